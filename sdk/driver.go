@@ -1,0 +1,97 @@
+// Package sdk is what the author of a holdfast driver imports.
+//
+// A driver is a program named holdfast-driver-NAME whose main calls [Serve].
+// It keeps no state that it cannot find again in the kernel or on disk, since
+// the agent may kill or replace it at any moment.
+package sdk
+
+import (
+	"context"
+
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// Driver is what every driver implements. Calls for different resources arrive
+// concurrently. Each must return when its context ends, and can be repeated.
+type Driver interface {
+	Describe() Description
+	// Validate checks a resource and names what it holds. Unless onNode is set
+	// it runs on any machine, perhaps unprivileged, and must not inspect it.
+	Validate(ctx context.Context, r Resource, onNode bool) Validation
+	// Start returns once the resource is usable. Starting what runs succeeds.
+	Start(ctx context.Context, r Resource, grant Grant) error
+	// Stop returns nil only when nothing of the resource's own is left.
+	// It follows a failed Start too, and leaves alone what is foreign.
+	Stop(ctx context.Context, r Resource) error
+	// Status asks the system. An error means "cannot tell", never "down".
+	Status(ctx context.Context, r Resource) (Status, error)
+}
+
+// Watcher is a driver that notices changes between checks.
+type Watcher interface {
+	// Watch runs while the resource should be up, until ctx ends. It calls
+	// changed once when it is watching, then whenever the status may differ.
+	Watch(ctx context.Context, r Resource, changed func()) error
+}
+
+// Reloader is a driver with keywords marked Live.
+type Reloader interface {
+	// Reload applies a change of live keywords to a running resource.
+	Reload(ctx context.Context, previous, r Resource, grant Grant) error
+}
+
+// Provisioner is a driver that can create what its resources need. Of the nodes
+// that share a resource, only the leader creates or destroys its data.
+type Provisioner interface {
+	// Provision never overwrites data. It reports whether it made anything.
+	Provision(ctx context.Context, r Resource, leader bool) (created bool, err error)
+	Unprovision(ctx context.Context, r Resource, leader bool) error
+}
+
+// Runner is a driver of resources in [StageJob].
+type Runner interface {
+	// Run does the job once and returns when it has ended.
+	Run(ctx context.Context, r Resource, grant Grant) error
+}
+
+// Informer is a driver that reports facts about a resource.
+type Informer interface {
+	Info(ctx context.Context, r Resource) (map[string]string, error)
+}
+
+// Grant is the node's right to run a resource.
+type Grant struct {
+	// FencingToken rises with every change of the service's owner.
+	FencingToken uint64
+	// LeaseDeadline is when the node's lease ends unless it is renewed. Serve
+	// refuses a call that arrives later. A call may outlast it: if the lease
+	// does end, the guard kills the driver and its process group.
+	LeaseDeadline boottime.Time
+	// Handover says that the cluster ran this resource before and has seen it
+	// stopped or fenced, so that a search for another holder need not delay it.
+	Handover bool
+	// Adopt asks to take over a foreign resource without restarting it.
+	Adopt bool
+}
+
+// State is how a resource is doing.
+type State string
+
+// The states that a driver reports.
+const (
+	Up   State = "up"
+	Down State = "down"
+	// Warn is a resource that is there but does not work. It counts as a failure.
+	Warn State = "warn"
+	// NotApplicable is a resource with nothing to test.
+	NotApplicable State = "n/a"
+)
+
+// Status is the result of one check.
+type Status struct {
+	State State
+	// Detail tells an admin why, in one line, such as "exited with status 3".
+	Detail string
+	// Foreign marks a resource that is present though holdfast did not start it.
+	Foreign bool
+}

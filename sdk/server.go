@@ -1,0 +1,165 @@
+package sdk
+
+import (
+	"context"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// server offers a Driver over gRPC.
+type server struct {
+	driverv1.UnimplementedDriverServiceServer
+	driver Driver
+	log    hclog.Logger
+}
+
+var errUnsupported = status.Error(codes.Unimplemented, ErrUnsupported.Error())
+
+func (s *server) open(ctx context.Context, message *driverv1.Resource) (context.Context, Resource) {
+	r := resourceFromProto(message)
+	return hclog.WithContext(ctx, s.log, "service", r.Service, "resource", r.ID), r
+}
+
+// admit refuses a grant that lapsed on its way here.
+func admit(message *driverv1.Grant) (Grant, error) {
+	grant := grantFromProto(message)
+	if boottime.Now() >= grant.LeaseDeadline {
+		return grant, status.Error(codes.FailedPrecondition, ErrLeaseEnded.Error())
+	}
+	return grant, nil
+}
+
+func (s *server) Describe(context.Context, *driverv1.DescribeRequest) (*driverv1.DescribeResponse, error) {
+	response := descriptionToProto(s.driver.Describe())
+	response.Protocol = Protocol
+	offer := func(call Call, offered bool) {
+		if offered {
+			response.OptionalCalls = append(response.OptionalCalls, string(call))
+		}
+	}
+	offer(CallWatch, implements[Watcher](s.driver))
+	offer(CallReload, implements[Reloader](s.driver))
+	offer(CallProvision, implements[Provisioner](s.driver))
+	offer(CallRun, implements[Runner](s.driver))
+	offer(CallInfo, implements[Informer](s.driver))
+	return response, nil
+}
+
+func implements[Optional any](driver Driver) bool {
+	_, ok := driver.(Optional)
+	return ok
+}
+
+func (s *server) Validate(ctx context.Context, request *driverv1.ValidateRequest) (*driverv1.ValidateResponse, error) {
+	ctx, r := s.open(ctx, request.GetResource())
+	return validationToProto(s.driver.Validate(ctx, r, request.GetOnNode())), nil
+}
+
+func (s *server) Start(ctx context.Context, request *driverv1.StartRequest) (*driverv1.StartResponse, error) {
+	grant, err := admit(request.GetGrant())
+	if err != nil {
+		return nil, err
+	}
+	ctx, r := s.open(ctx, request.GetResource())
+	return &driverv1.StartResponse{}, s.driver.Start(ctx, r, grant)
+}
+
+func (s *server) Stop(ctx context.Context, request *driverv1.StopRequest) (*driverv1.StopResponse, error) {
+	return &driverv1.StopResponse{}, s.driver.Stop(s.open(ctx, request.GetResource()))
+}
+
+func (s *server) Status(ctx context.Context, request *driverv1.StatusRequest) (*driverv1.StatusResponse, error) {
+	found, err := s.driver.Status(s.open(ctx, request.GetResource()))
+	return &driverv1.StatusResponse{State: string(found.State), Detail: found.Detail, Foreign: found.Foreign}, err
+}
+
+func (s *server) Watch(request *driverv1.WatchRequest, stream grpc.ServerStreamingServer[driverv1.WatchResponse]) error {
+	watcher, ok := s.driver.(Watcher)
+	if !ok {
+		return errUnsupported
+	}
+	ctx, r := s.open(stream.Context(), request.GetResource())
+	// A stream takes one sender, while a driver may report from several goroutines.
+	changes, ended := make(chan struct{}, 1), make(chan error, 1)
+	go func() {
+		ended <- watcher.Watch(ctx, r, func() {
+			select {
+			case changes <- struct{}{}:
+			default:
+			}
+		})
+	}()
+	for {
+		select {
+		case <-changes:
+			if err := stream.Send(&driverv1.WatchResponse{}); err != nil {
+				return err
+			}
+		case err := <-ended:
+			if len(changes) > 0 && err == nil {
+				return stream.Send(&driverv1.WatchResponse{})
+			}
+			return err
+		}
+	}
+}
+
+func (s *server) Reload(ctx context.Context, request *driverv1.ReloadRequest) (*driverv1.ReloadResponse, error) {
+	reloader, ok := s.driver.(Reloader)
+	if !ok {
+		return nil, errUnsupported
+	}
+	grant, err := admit(request.GetGrant())
+	if err != nil {
+		return nil, err
+	}
+	ctx, r := s.open(ctx, request.GetResource())
+	return &driverv1.ReloadResponse{}, reloader.Reload(ctx, resourceFromProto(request.GetPrevious()), r, grant)
+}
+
+func (s *server) Provision(ctx context.Context, request *driverv1.ProvisionRequest) (*driverv1.ProvisionResponse, error) {
+	provisioner, ok := s.driver.(Provisioner)
+	if !ok {
+		return nil, errUnsupported
+	}
+	ctx, r := s.open(ctx, request.GetResource())
+	created, err := provisioner.Provision(ctx, r, request.GetLeader())
+	return &driverv1.ProvisionResponse{Created: created}, err
+}
+
+func (s *server) Unprovision(ctx context.Context, request *driverv1.UnprovisionRequest) (*driverv1.UnprovisionResponse, error) {
+	provisioner, ok := s.driver.(Provisioner)
+	if !ok {
+		return nil, errUnsupported
+	}
+	ctx, r := s.open(ctx, request.GetResource())
+	return &driverv1.UnprovisionResponse{}, provisioner.Unprovision(ctx, r, request.GetLeader())
+}
+
+func (s *server) Run(ctx context.Context, request *driverv1.RunRequest) (*driverv1.RunResponse, error) {
+	runner, ok := s.driver.(Runner)
+	if !ok {
+		return nil, errUnsupported
+	}
+	grant, err := admit(request.GetGrant())
+	if err != nil {
+		return nil, err
+	}
+	ctx, r := s.open(ctx, request.GetResource())
+	return &driverv1.RunResponse{}, runner.Run(ctx, r, grant)
+}
+
+func (s *server) Info(ctx context.Context, request *driverv1.InfoRequest) (*driverv1.InfoResponse, error) {
+	informer, ok := s.driver.(Informer)
+	if !ok {
+		return nil, errUnsupported
+	}
+	facts, err := informer.Info(s.open(ctx, request.GetResource()))
+	return &driverv1.InfoResponse{Facts: facts}, err
+}

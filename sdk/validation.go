@@ -1,0 +1,65 @@
+package sdk
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Validation is a driver's judgement of one resource.
+type Validation struct {
+	// Problems found on the node rule that node out; others refuse the file.
+	Problems []Problem
+	// Claims are what no other service in the cluster may hold meanwhile.
+	Claims []Claim
+	// Cuts are what the guard removes when the node's lease ends.
+	Cuts []Cut
+	// Contained says that the cuts are all it takes to make the resource
+	// harmless. Otherwise a failover needs a watchdog or a fence device.
+	Contained bool
+	// OrderKey orders resources within a set, ahead of their ids.
+	OrderKey string
+}
+
+// Problem is a fault in a resource, or a warning about it.
+type Problem struct {
+	// Keyword is the one at fault, by its canonical name, if there is one.
+	Keyword string
+	Message string
+	Warning bool
+}
+
+// Errorf records a fault in a keyword.
+func (v *Validation) Errorf(keyword, format string, args ...any) {
+	v.Problems = append(v.Problems, Problem{Keyword: keyword, Message: fmt.Sprintf(format, args...)})
+}
+
+// Warnf records something that the user should know, but that works.
+func (v *Validation) Warnf(keyword, format string, args ...any) {
+	v.Problems = append(v.Problems, Problem{Keyword: keyword, Message: fmt.Sprintf(format, args...), Warning: true})
+}
+
+// Failed reports whether any problem is more than a warning.
+func (v *Validation) Failed() bool {
+	return slices.ContainsFunc(v.Problems, func(p Problem) bool { return !p.Warning })
+}
+
+// Claim names something that only one service may hold, as KIND:NAME. Drivers
+// that mean the same thing must spell it alike.
+type Claim string
+
+// AddressClaim claims an IP address. An IPv4-mapped one is its IPv4 address.
+func AddressClaim(addr netip.Addr) Claim {
+	return Claim("address:" + addr.Unmap().WithZone("").String())
+}
+
+// DeviceClaim claims a block device by a name that holds on every node.
+func DeviceClaim(name string) Claim { return Claim("device:" + name) }
+
+// Cut is one thing for the guard to remove. Exactly one field is set.
+type Cut struct {
+	// Address is one raised through package address.
+	Address netip.Addr `json:"address,omitzero"`
+	// ProcessGroup is a path that package procgroup opens.
+	ProcessGroup string `json:"process_group,omitempty"`
+}
