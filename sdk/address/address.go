@@ -1,0 +1,192 @@
+// Package address raises and removes floating IP addresses, for drivers and for
+// the guard.
+//
+// It touches only addresses with a [Marker], a file that is written before the
+// address is added and removed after it. Every address gets a kernel lifetime,
+// so that it goes even if all of holdfast dies.
+package address
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+const (
+	// Grace is how long after the lease's deadline the kernel drops an address.
+	// Lifetimes are whole seconds, so it may be up to one more.
+	Grace = 5 * time.Second
+	// leastGrace is how far Prolong lets that shrink before it renews.
+	leastGrace = 3 * time.Second
+)
+
+// ErrForeign is an address that is on the node, but not by holdfast's doing.
+var ErrForeign = errors.New("holdfast did not raise it")
+
+// Raise marks an address and adds it, or renews it if its owner has it already.
+// A foreign one is refused unless adopt is set; it then keeps its link, prefix
+// and label. IPv6 skips duplicate detection, which is left to the caller.
+func Raise(ctx context.Context, sharedRunDir string, want Marker, deadline boottime.Time, adopt bool) error {
+	if err := os.MkdirAll(markerDir(sharedRunDir), 0o755); err != nil {
+		return err
+	}
+	addr := want.Prefix.Addr()
+	file, err := lock(ctx, markerPath(sharedRunDir, addr), true)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	held, marked, err := readMarker(file.Name())
+	if err != nil {
+		return err
+	}
+	entries, err := List(addr)
+	if err != nil {
+		return err
+	}
+	if marked && slices.ContainsFunc(entries, held.Covers) {
+		if held.Owner != want.Owner {
+			return fmt.Errorf("%s is in use by %s", addr, held.Owner)
+		}
+		return file.apply(sharedRunDir, held, entries, deadline)
+	}
+	if want, err = placed(want, entries, adopt); err == nil {
+		err = errors.Join(file.write(want), want.promoteSecondaries())
+	}
+	if err == nil {
+		err = file.apply(sharedRunDir, want, entries, deadline)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	return nil
+}
+
+// placed returns the marker to write, given what the node has already.
+func placed(want Marker, entries []Entry, adopt bool) (Marker, error) {
+	addr := want.Prefix.Addr()
+	foreign := slices.DeleteFunc(slices.Clone(entries), func(e Entry) bool { return e.Prefix.Addr() != addr })
+	switch {
+	case len(foreign) == 0:
+		return want, nil
+	case !adopt:
+		return want, fmt.Errorf("%s is already on this node, and %w: remove it or adopt it", addr, ErrForeign)
+	case len(foreign) > 1 || foreign[0].LinkIndex != want.LinkIndex || foreign[0].pointToPoint:
+		return want, fmt.Errorf("%s can be adopted only as a plain address of %s alone", addr, want.Link)
+	}
+	want.Prefix, want.Label = foreign[0].Prefix, foreign[0].Label
+	return want, nil
+}
+
+// apply gives the marked address its lifetime, adding it if it is not in entries.
+func (f lockedMarker) apply(sharedRunDir string, m Marker, entries []Entry, deadline boottime.Time) error {
+	now := boottime.Now()
+	lifetime := (deadline.Add(Grace).Sub(now) + time.Second - 1).Truncate(time.Second)
+	if lifetime <= 0 {
+		return fmt.Errorf("the lease for %s ended %s ago", m.Prefix.Addr(), now.Sub(deadline).Round(time.Second))
+	}
+	request, send := m.request(), netlink.AddrAdd
+	request.ValidLft = int(lifetime / time.Second)
+	if i := slices.IndexFunc(entries, m.Covers); i >= 0 {
+		request.Flags, send = entries[i].Flags&^(unix.IFA_F_PERMANENT|unix.IFA_F_OPTIMISTIC), netlink.AddrReplace
+	}
+	if m.Prefix.Addr().Is4() {
+		request.Label, request.PreferedLft = m.Label, request.ValidLft
+	} else {
+		// With no preferred lifetime the address is not chosen as the source of
+		// the node's own connections, which would break whenever it moves.
+		request.Flags |= unix.IFA_F_NODAD
+		// The kernel would give the node's route to the subnet this lifetime too.
+		if request.Flags&unix.IFA_F_NOPREFIXROUTE == 0 && nodeHasSubnet(sharedRunDir, m, entries) {
+			request.Flags |= unix.IFA_F_NOPREFIXROUTE
+		}
+	}
+	if err := send(m.device(), request); err != nil {
+		return fmt.Errorf("setting %s on %s: %w", m.Prefix, m.Link, err)
+	}
+	// Without the note, the next Prolong merely renews early.
+	_ = f.setExpiry(now.Add(lifetime))
+	return nil
+}
+
+// nodeHasSubnet reports whether an address that is not holdfast's routes m's subnet.
+func nodeHasSubnet(sharedRunDir string, m Marker, entries []Entry) bool {
+	return slices.ContainsFunc(entries, func(e Entry) bool {
+		if e.LinkIndex != m.LinkIndex || e.Prefix.Masked() != m.Prefix.Masked() {
+			return false
+		}
+		_, marked, _ := Marked(sharedRunDir, e.Prefix.Addr())
+		return !marked
+	})
+}
+
+// Lower removes an address and then its marker, if the marker is owner's.
+func Lower(ctx context.Context, sharedRunDir string, addr netip.Addr, owner Owner) error {
+	file, err := lock(ctx, markerPath(sharedRunDir, addr), false)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	held, marked, err := readMarker(file.Name())
+	if err != nil || marked && held.Owner != owner {
+		return err
+	}
+	if marked {
+		if err := held.remove(); err != nil {
+			return err
+		}
+	}
+	return os.Remove(file.Name())
+}
+
+// Cut removes an address if it is marked, and leaves the marker for [Lower]. It
+// takes no lock, so a frozen driver cannot hold it up; for the same reason it
+// must not run at the same time as a [Prolong] of that address.
+func Cut(sharedRunDir string, addr netip.Addr) error {
+	held, marked, err := Marked(sharedRunDir, addr)
+	if !marked {
+		return err
+	}
+	return held.remove()
+}
+
+// Prolong makes a marked address that is up expire about [Grace] after deadline,
+// and never sooner than 3 s after it. That may also shorten its life. It never
+// waits: an address that a driver is changing just now is skipped.
+func Prolong(sharedRunDir string, addr netip.Addr, deadline boottime.Time) error {
+	file, err := tryLock(markerPath(sharedRunDir, addr), false)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errBusy) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	expiry, err := file.expiry()
+	if grace := expiry.Sub(deadline); err != nil || grace >= leastGrace && grace <= Grace+time.Second {
+		return err
+	}
+	held, marked, err := readMarker(file.Name())
+	if !marked {
+		return err
+	}
+	if boottime.Now() >= deadline.Add(Grace) {
+		return held.remove()
+	}
+	entries, err := List(held.Prefix.Addr())
+	if !slices.ContainsFunc(entries, held.Covers) {
+		return err
+	}
+	return file.apply(sharedRunDir, held, entries, deadline)
+}
