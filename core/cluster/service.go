@@ -1,0 +1,204 @@
+package cluster
+
+import (
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// Text is a configuration file as it was applied. It is stored as plain text.
+type Text string
+
+// Token is a fencing token. It rises with every change of a slot's owner.
+type Token uint64
+
+// Intent is what operators have asked of a service. It is rewritten with the file.
+type Intent struct {
+	// ID stands in for the `id` keyword where the file has none.
+	ID string `json:"id"`
+	// Home is the node of the first apply: the default of `nodes`.
+	Home string `json:"home"`
+	// Revision counts the versions of the file.
+	Revision uint64 `json:"revision"`
+
+	Stopped bool `json:"stopped,omitempty"`
+	// StandbyStopped extends Stopped to the standby resources.
+	StandbyStopped bool `json:"standby_stopped,omitempty"`
+	// StoppedResources were stopped by id, and stay so until they are started.
+	StoppedResources []string `json:"stopped_resources,omitempty"`
+	Frozen           bool     `json:"frozen,omitempty"`
+	// Deleting services are stopped everywhere, then removed.
+	Deleting bool `json:"deleting,omitempty"`
+	// Failed says why the service stays down until it is cleared.
+	Failed string `json:"failed,omitempty"`
+
+	// Probe rises when every candidate must look again at what it runs.
+	Probe uint64 `json:"probe"`
+	// Cleared rises with each `clear`, which voids the failures before it.
+	Cleared uint64 `json:"cleared,omitempty"`
+	// AssumeStopped is the operator's word, given with the latest `clear`, that
+	// what failed to stop is harmless.
+	AssumeStopped bool `json:"assume_stopped,omitempty"`
+
+	// Request is the command under way; Outcome tells how the last one ended.
+	Request *Request `json:"request,omitempty"`
+	Outcome Outcome  `json:"outcome,omitzero"`
+}
+
+// RequestKind is the command behind a request.
+type RequestKind string
+
+// The requests that placement carries out.
+const (
+	RequestStart    RequestKind = "start"
+	RequestSwitch   RequestKind = "switch"
+	RequestGiveback RequestKind = "giveback"
+)
+
+// RequestRestart is carried out by each owner in place; it answers in
+// [Instance.Handled].
+const RequestRestart RequestKind = "restart"
+
+// Request is a command that takes time. It is removed when it is done or has failed.
+type Request struct {
+	// ID rises from request to request of a service.
+	ID   uint64      `json:"id"`
+	Kind RequestKind `json:"kind"`
+	// To is the node asked for, if one was.
+	To string `json:"to,omitempty"`
+	// Before is at least the token of every slot taken before the request, and
+	// less than that of every slot taken since.
+	Before        Token `json:"before"`
+	ForceAffinity bool  `json:"force_affinity,omitempty"`
+	// Adopt takes over resources that already run outside holdfast.
+	Adopt bool `json:"adopt,omitempty"`
+	// Resources narrows the request to these ids.
+	Resources []string `json:"resources,omitempty"`
+	By        string   `json:"by,omitempty"`
+}
+
+// Outcome is how a request ended.
+type Outcome struct {
+	Request uint64 `json:"request"`
+	Error   string `json:"error,omitempty"`
+}
+
+// Slot is the right to run one instance of a service. Its key is locked by the
+// owner's session, but only the record counts: a free lock proves nothing.
+type Slot struct {
+	Number int `json:"number"`
+	// Owner and Epoch stay after a release, as the last owner.
+	Owner  string      `json:"owner"`
+	Epoch  Epoch       `json:"epoch"`
+	Token  Token       `json:"fencing_token"`
+	Claims []sdk.Claim `json:"claims,omitempty"`
+	// Proof is what a takeover needs if the owner is evicted.
+	Proof spec.Proof `json:"proof_needed"`
+	// Handover is set if an earlier owner ran the service.
+	Handover bool `json:"handover,omitempty"`
+	// Released is set once the owner has verified its stop.
+	Released ReleaseCause `json:"released,omitempty"`
+}
+
+// Held reports whether the slot's owner may be running the service.
+func (s *Slot) Held() bool { return s.Released == "" }
+
+// ReleaseCause is why a slot was given up.
+type ReleaseCause string
+
+// The causes of a release.
+const (
+	// ReleaseStopped follows stop, delete, disable or a lower flex target.
+	ReleaseStopped ReleaseCause = "stopped"
+	// ReleaseMoved services start again whatever their `orchestrate`.
+	ReleaseMoved ReleaseCause = "moved"
+	// ReleaseDrained follows a drain or a shutdown of the node.
+	ReleaseDrained ReleaseCause = "drained"
+	// ReleaseFailed follows a failure that the node gave up on.
+	ReleaseFailed ReleaseCause = "failed"
+	// ReleaseLost is for a slot whose owner's epoch ended and was proved harmless.
+	ReleaseLost ReleaseCause = "lost"
+)
+
+// ClaimHolder says which slot holds a claim.
+type ClaimHolder struct {
+	Service spec.Path `json:"service"`
+	Slot    int       `json:"slot"`
+}
+
+// Phase is what a node is doing with a service.
+type Phase string
+
+// The phases.
+const (
+	// Idle instances run nothing but standby resources.
+	Idle     Phase = "idle"
+	Starting Phase = "starting"
+	Running  Phase = "running"
+	Stopping Phase = "stopping"
+	// StartFailed instances were left half started by `rollback = false`.
+	StartFailed Phase = "start failed"
+	StopFailed  Phase = "stop failed"
+)
+
+// Instance is what one node reports of one service.
+type Instance struct {
+	// Epoch, Revision and Probe say what the report answers. Probe is 0 until the
+	// node has checked every resource in this epoch.
+	Epoch    Epoch  `json:"epoch"`
+	Revision uint64 `json:"revision"`
+	Probe    uint64 `json:"probe"`
+
+	Phase Phase `json:"phase"`
+	// Token is that of the node's latest start of the service.
+	Token Token `json:"fencing_token,omitempty"`
+	// Avail merges the resources that are not optional.
+	Avail     spec.Status      `json:"avail"`
+	Resources []ResourceStatus `json:"resources,omitempty"`
+	// Error is the cause of the phases StartFailed and StopFailed.
+	Error string `json:"error,omitempty"`
+
+	// Unfit says why the service cannot run here, such as a missing driver.
+	Unfit string `json:"unfit,omitempty"`
+	// Obstacle says what an idle node found present or could not check. It keeps
+	// the service from starting anywhere, unless it is adopted.
+	Obstacle string `json:"obstacle,omitempty"`
+	// Claims and Proof are what a slot would record if it were taken here.
+	Claims []sdk.Claim `json:"claims,omitempty"`
+	Proof  spec.Proof  `json:"proof_needed,omitempty"`
+	// FreshBoot is set from the node's boot until `orchestrate = start` has had its turn.
+	FreshBoot bool `json:"fresh_boot,omitempty"`
+
+	// Failures are removed by the node when they expire or are cleared.
+	Failures []Failure `json:"failures,omitempty"`
+	// Handled answers the latest request that the node carried out in place.
+	Handled Outcome `json:"handled,omitzero"`
+}
+
+// ResourceStatus is the result of a resource's last check.
+type ResourceStatus struct {
+	ID       string      `json:"id"`
+	Type     string      `json:"type"`
+	Subset   string      `json:"subset,omitempty"`
+	Status   spec.Status `json:"status"`
+	Detail   string      `json:"detail,omitempty"`
+	Optional bool        `json:"optional,omitempty"`
+}
+
+// Failure is one failed start or check on a node.
+type Failure struct {
+	Resource string `json:"resource"`
+	Reason   string `json:"reason"`
+	// Final failures made the node give up, and rule it out while they last.
+	Final bool `json:"final,omitempty"`
+	// Cleared is the intent's counter at the time. A lower one voids the failure.
+	Cleared uint64 `json:"cleared,omitempty"`
+	// At is on the clock of the node's Boot, and Lasts counts from it.
+	Boot  string        `json:"boot"`
+	At    boottime.Time `json:"at"`
+	Lasts Duration      `json:"lasts"`
+	// Expires is by the node's wall clock. It is shown, never compared.
+	Expires time.Time `json:"expires"`
+}

@@ -1,0 +1,148 @@
+package spec
+
+import (
+	"time"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// Instance is a service file evaluated for one node, with what its drivers say
+// of it. The agent saves it with what it runs, so as to stop that with the same
+// parameters whatever becomes of the file.
+type Instance struct {
+	// Resources are in start order. Disabled ones are included.
+	Resources []Resource `json:"resources"`
+
+	// Proof is what it takes to start the service after its owner was evicted.
+	Proof         Proof         `json:"proof"`
+	OnStopFailure OnStopFailure `json:"on_stop_failure,omitempty"`
+	Rollback      bool          `json:"rollback"`
+
+	// MonitorActions are an action and, perhaps, the one to fall back on. Empty is none.
+	MonitorActions   []MonitorAction `json:"monitor_actions,omitempty"`
+	PreMonitorAction []string        `json:"pre_monitor_action,omitempty"`
+	// FailureLimit is how many failures FailureWindow may hold; 0 is no limit.
+	FailureLimit  int           `json:"failure_limit"`
+	FailureWindow time.Duration `json:"failure_window"`
+
+	// Timeouts bound an action on the whole instance.
+	Timeouts Timeouts `json:"timeouts"`
+	// The schedules are in the syntax of package schedule.
+	StatusSchedule  string `json:"status_schedule"`
+	MonitorSchedule string `json:"monitor_schedule"`
+}
+
+// Timeouts holds a limit for each action. None is zero.
+type Timeouts struct {
+	Start       time.Duration `json:"start"`
+	Stop        time.Duration `json:"stop"`
+	Status      time.Duration `json:"status"`
+	Provision   time.Duration `json:"provision"`
+	Unprovision time.Duration `json:"unprovision"`
+}
+
+// Resource is one section, ready for its driver.
+type Resource struct {
+	sdk.Resource
+	Driver string    `json:"driver"`
+	Stage  sdk.Stage `json:"stage"`
+	Subset string    `json:"subset,omitempty"`
+	// Step rises through the start order; resources that share one start together.
+	Step int `json:"step"`
+	// LiveKeywords are those whose change the driver applies without a restart.
+	LiveKeywords []string `json:"live_keywords,omitempty"`
+
+	Claims    []sdk.Claim `json:"claims,omitempty"`
+	Cuts      []sdk.Cut   `json:"cuts,omitempty"`
+	Contained bool        `json:"contained,omitempty"`
+
+	Disabled bool     `json:"disabled,omitempty"`
+	Optional bool     `json:"optional,omitempty"`
+	Monitor  bool     `json:"monitor,omitempty"`
+	Standby  bool     `json:"standby,omitempty"`
+	Tags     []string `json:"tags,omitempty"`
+	// NoAction and NoStatus are the tags of those names.
+	NoAction bool `json:"no_action,omitempty"`
+	NoStatus bool `json:"no_status,omitempty"`
+
+	// Restart is how many restarts RestartWindow may hold.
+	Restart       int           `json:"restart,omitempty"`
+	RestartDelay  time.Duration `json:"restart_delay"`
+	RestartWindow time.Duration `json:"restart_window"`
+
+	// Shared, Provision and Unprovision are the keywords of those names.
+	Shared      bool `json:"shared,omitempty"`
+	Provision   bool `json:"provision,omitempty"`
+	Unprovision bool `json:"unprovision,omitempty"`
+
+	Hooks map[Action]Hooks `json:"hooks,omitempty"`
+}
+
+// Action is something done to a resource that hooks can surround.
+type Action string
+
+// The actions.
+const (
+	ActionStart       Action = "start"
+	ActionStop        Action = "stop"
+	ActionRun         Action = "run"
+	ActionProvision   Action = "provision"
+	ActionUnprovision Action = "unprovision"
+)
+
+// Hooks are the conditions and triggers of one action. Triggers are argument vectors.
+type Hooks struct {
+	Requires     []Requirement `json:"requires,omitempty"`
+	BlockingPre  []string      `json:"blocking_pre,omitempty"`
+	Pre          []string      `json:"pre,omitempty"`
+	BlockingPost []string      `json:"blocking_post,omitempty"`
+	Post         []string      `json:"post,omitempty"`
+}
+
+// Requirement is met while a resource has one of the statuses.
+type Requirement struct {
+	Resource string   `json:"resource"`
+	Statuses []Status `json:"statuses"`
+}
+
+// Proof shows that an evicted node can do no more harm.
+type Proof string
+
+// The proofs, weakest first. A service needs one of the first three; the
+// operator's word is as good as any.
+const (
+	ProofLease    Proof = "lease"
+	ProofWatchdog Proof = "watchdog"
+	ProofDevice   Proof = "device"
+	ProofOperator Proof = "operator"
+)
+
+var proofStrength = map[Proof]int{ProofLease: 1, ProofWatchdog: 2, ProofDevice: 3, ProofOperator: 4}
+
+// Covers reports whether p is enough where need is asked for.
+func (p Proof) Covers(need Proof) bool {
+	return proofStrength[p] > 0 && proofStrength[need] > 0 && proofStrength[p] >= proofStrength[need]
+}
+
+// OnStopFailure says what follows a failed stop. Empty means StopFailureFence
+// where the node has a fence device or a watchdog, and StopFailureBlock elsewhere.
+type OnStopFailure string
+
+// The values of `on_stop_failure`.
+const (
+	StopFailureBlock OnStopFailure = "block"
+	StopFailureFence OnStopFailure = "fence"
+)
+
+// MonitorAction is what a node does when a monitored resource is past restarting.
+type MonitorAction string
+
+// The values of `monitor_action`, and the one that `recovery = disable` stands for.
+const (
+	MonitorSwitch     MonitorAction = "switch"
+	MonitorFreezeStop MonitorAction = "freezestop"
+	MonitorReboot     MonitorAction = "reboot"
+	MonitorCrash      MonitorAction = "crash"
+	// MonitorDisable stops the service and leaves it failed until `clear`.
+	MonitorDisable MonitorAction = "disable"
+)

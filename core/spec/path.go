@@ -1,0 +1,66 @@
+package spec
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// Path names a service: "web" in the root namespace, else "test/svc/web".
+type Path string
+
+const (
+	rootNamespace = "root"
+	serviceKind   = "svc"
+)
+
+var namePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?$`)
+
+// CheckName says what is wrong with the name of a service, namespace or node.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a valid name: use up to 63 lower-case letters and digits, with '-', '_' or '.' between them", name)
+	}
+	return nil
+}
+
+// ParsePath reads web, svc/web or NAMESPACE/svc/web, in any case.
+func ParsePath(text string) (Path, error) { return parsePathIn(rootNamespace, text) }
+
+// parsePathIn reads a path that stands in a file of the given namespace.
+func parsePathIn(namespace, text string) (Path, error) {
+	parts := strings.Split(strings.ToLower(text), "/")
+	name := parts[len(parts)-1]
+	if len(parts) > 3 || len(parts) > 1 && parts[len(parts)-2] != serviceKind {
+		return "", fmt.Errorf("%q is not a service: write NAME or NAMESPACE/svc/NAME", text)
+	}
+	if len(parts) == 3 && parts[0] != "." {
+		namespace = parts[0]
+	}
+	for _, part := range []string{namespace, name} {
+		if err := CheckName(part); err != nil {
+			return "", err
+		}
+	}
+	if namespace == rootNamespace {
+		return Path(name), nil
+	}
+	return Path(namespace + "/" + serviceKind + "/" + name), nil
+}
+
+// Name is the path without its namespace.
+func (p Path) Name() string { return string(p[strings.LastIndexByte(string(p), '/')+1:]) }
+
+// Namespace is "root" unless the path names another.
+func (p Path) Namespace() string {
+	if namespace, _, found := strings.Cut(string(p), "/"); found {
+		return namespace
+	}
+	return rootNamespace
+}
+
+// Flat spells the path as one element of a key or file name: "web" or "test:web".
+func (p Path) Flat() string { return strings.Replace(string(p), "/"+serviceKind+"/", ":", 1) }
+
+// PathFromFlat undoes [Path.Flat].
+func PathFromFlat(flat string) Path { return Path(strings.Replace(flat, ":", "/"+serviceKind+"/", 1)) }
