@@ -1,0 +1,146 @@
+// Package prelude runs steps between fork and exec that os/exec has no place
+// for. The child begins as a copy of the calling program, which this package's
+// init holds back, sets up and replaces with the real command.
+package prelude
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	name = "holdfast-prelude"
+	// execSign is the child's last word before exec. A child that was killed
+	// closes the channel too, but in silence.
+	execSign = "!"
+)
+
+// Limit is a resource limit, soft and hard alike.
+type Limit struct {
+	// Resource is an RLIMIT_ constant.
+	Resource int
+	Value    uint64
+}
+
+// Steps are done in the child while it still has the caller's privileges.
+type Steps struct {
+	Limits []Limit
+	Umask  *int
+}
+
+type orders struct {
+	Steps
+	Path        string
+	Credential  *syscall.Credential
+	DeathSignal syscall.Signal
+}
+
+// Start calls start, which must start cmd, and lets the child go on only if that
+// succeeds. It returns once the command has been executed. After an error no
+// child is left.
+func Start(cmd *exec.Cmd, steps Steps, start func() error) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), name), os.NewFile(uintptr(pair[1]), name)
+	defer ours.Close()
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	given := orders{steps, cmd.Path, cmd.SysProcAttr.Credential, cmd.SysProcAttr.Pdeathsig}
+	cmd.SysProcAttr.Credential = nil
+	cmd.Path = "/proc/self/exe"
+	cmd.Args = append([]string{name, strconv.Itoa(3 + len(cmd.ExtraFiles))}, cmd.Args...)
+	cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
+
+	err = start()
+	_ = theirs.Close()
+	if err == nil {
+		err = release(ours, given)
+	}
+	if err != nil && cmd.Process != nil {
+		_ = cmd.Process.Kill()
+		go cmd.Process.Wait() //nolint:errcheck // only reaps; a frozen child may take its time
+	}
+	return err
+}
+
+func release(channel *os.File, given orders) error {
+	message, err := json.Marshal(given)
+	if err != nil {
+		return err
+	}
+	_, _ = channel.Write(message) // a dead child shows in the answer
+	switch answer, _ := io.ReadAll(channel); string(answer) {
+	case execSign:
+		return nil
+	case "":
+		return fmt.Errorf("%s was killed before it began", given.Path)
+	default:
+		return errors.New(string(answer[len(execSign):]))
+	}
+}
+
+func init() {
+	if len(os.Args) < 3 || os.Args[0] != name {
+		return
+	}
+	if fd, err := strconv.Atoi(os.Args[1]); err == nil {
+		syscall.CloseOnExec(fd)
+		channel := os.NewFile(uintptr(fd), name)
+		var given orders
+		if json.NewDecoder(channel).Decode(&given) == nil {
+			_, _ = channel.WriteString(execSign)
+			_, _ = channel.WriteString(given.execute(os.Args[2:]).Error())
+		}
+	}
+	os.Exit(127)
+}
+
+// execute returns only if it fails.
+func (o orders) execute(argv []string) error {
+	environment := os.Environ()
+	if o.Umask != nil {
+		syscall.Umask(*o.Umask)
+	}
+	for _, limit := range o.Limits {
+		if err := syscall.Setrlimit(limit.Resource, &syscall.Rlimit{Cur: limit.Value, Max: limit.Value}); err != nil {
+			return fmt.Errorf("setting resource limit %d to %d: %w", limit.Resource, limit.Value, err)
+		}
+	}
+	if o.Credential != nil {
+		if err := become(o.Credential); err != nil {
+			return fmt.Errorf("becoming user %d, group %d: %w", o.Credential.Uid, o.Credential.Gid, err)
+		}
+		// A change of user clears the signal.
+		if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(o.DeathSignal), 0, 0, 0); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("exec %s: %w", o.Path, syscall.Exec(o.Path, argv, environment))
+}
+
+func become(credential *syscall.Credential) error {
+	if !credential.NoSetGroups {
+		groups := make([]int, len(credential.Groups))
+		for i, group := range credential.Groups {
+			groups[i] = int(group)
+		}
+		if err := syscall.Setgroups(groups); err != nil {
+			return err
+		}
+	}
+	if err := syscall.Setgid(int(credential.Gid)); err != nil {
+		return err
+	}
+	return syscall.Setuid(int(credential.Uid))
+}
