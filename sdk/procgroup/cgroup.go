@@ -59,7 +59,7 @@ func set(dir, file, value string) error {
 
 // startAndMove holds the child back until it has been moved into the group.
 func startAndMove(path string, cmd *exec.Cmd) error {
-	return prelude.Start(cmd, prelude.Steps{}, func() error {
+	return prelude.Start(context.Background(), cmd, prelude.Steps{}, func() error {
 		if err := cmd.Start(); err != nil {
 			return err
 		}
@@ -82,10 +82,13 @@ func hasClone3() bool {
 }
 
 func (unified) start(path string, cmd *exec.Cmd) error {
+	// Cloning into a group is faster than moving, but some kernels kill a child
+	// cloned into one whose cgroup.kill was ever written.
+	used := hasKill(path)
 	if err := os.MkdirAll(path, 0o755); err != nil {
 		return err
 	}
-	if !hasKill(path) || !hasClone3() {
+	if used || !hasKill(path) || !hasClone3() {
 		return startAndMove(path, cmd)
 	}
 	dir, err := os.Open(path)

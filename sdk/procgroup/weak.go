@@ -65,7 +65,7 @@ func (weak) start(path string, cmd *exec.Cmd) error {
 		return err
 	}
 	cmd.Env = append(cmd.Environ(), markerVariable+"="+path)
-	return prelude.Start(cmd, prelude.Steps{}, func() error {
+	return prelude.Start(context.Background(), cmd, prelude.Steps{}, func() error {
 		if err := cmd.Start(); err != nil {
 			return err
 		}

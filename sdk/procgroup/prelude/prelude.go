@@ -4,6 +4,7 @@
 package prelude
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"os/exec"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,6 +27,8 @@ const (
 
 // Limit is a resource limit, soft and hard alike.
 type Limit struct {
+	// Name is for error messages.
+	Name string
 	// Resource is an RLIMIT_ constant.
 	Resource int
 	Value    uint64
@@ -38,34 +42,37 @@ type Steps struct {
 
 type orders struct {
 	Steps
-	Path        string
+	Path, Dir   string
 	Credential  *syscall.Credential
 	DeathSignal syscall.Signal
 }
 
 // Start calls start, which must start cmd, and lets the child go on only if that
 // succeeds. It returns once the command has been executed. After an error no
-// child is left.
-func Start(cmd *exec.Cmd, steps Steps, start func() error) error {
+// child is left. Unlike in os/exec, a dead file system under the command or its
+// directory stalls only the child, and only until ctx ends.
+func Start(ctx context.Context, cmd *exec.Cmd, steps Steps, start func() error) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
+	_ = unix.SetNonblock(pair[0], true) // for the deadline
 	ours, theirs := os.NewFile(uintptr(pair[0]), name), os.NewFile(uintptr(pair[1]), name)
 	defer ours.Close()
+	defer context.AfterFunc(ctx, func() { _ = ours.SetDeadline(time.Now()) })()
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	given := orders{steps, cmd.Path, cmd.SysProcAttr.Credential, cmd.SysProcAttr.Pdeathsig}
+	given := orders{steps, cmd.Path, cmd.Dir, cmd.SysProcAttr.Credential, cmd.SysProcAttr.Pdeathsig}
 	cmd.SysProcAttr.Credential = nil
-	cmd.Path = "/proc/self/exe"
+	cmd.Path, cmd.Dir = "/proc/self/exe", ""
 	cmd.Args = append([]string{name, strconv.Itoa(3 + len(cmd.ExtraFiles))}, cmd.Args...)
 	cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
 
 	err = start()
 	_ = theirs.Close()
 	if err == nil {
-		err = release(ours, given)
+		err = release(ctx, ours, given)
 	}
 	if err != nil && cmd.Process != nil {
 		_ = cmd.Process.Kill()
@@ -74,21 +81,38 @@ func Start(cmd *exec.Cmd, steps Steps, start func() error) error {
 	return err
 }
 
-func release(channel *os.File, given orders) error {
+func release(ctx context.Context, channel *os.File, given orders) error {
 	message, err := json.Marshal(given)
 	if err != nil {
 		return err
 	}
 	_, _ = channel.Write(message) // a dead child shows in the answer
-	switch answer, _ := io.ReadAll(channel); string(answer) {
+	answer, err := io.ReadAll(channel)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return context.Cause(ctx)
+	}
+	switch string(answer) {
 	case execSign:
 		return nil
 	case "":
 		return fmt.Errorf("%s was killed before it began", given.Path)
 	default:
-		return errors.New(string(answer[len(execSign):]))
+		var reported failure
+		if err := json.Unmarshal(answer[len(execSign):], &reported); err != nil {
+			return err
+		}
+		return reported
 	}
 }
+
+// failure is the child's error, in a form that crosses the channel.
+type failure struct {
+	Message string
+	Errno   syscall.Errno
+}
+
+func (f failure) Error() string { return f.Message }
+func (f failure) Unwrap() error { return f.Errno }
 
 func init() {
 	if len(os.Args) < 3 || os.Args[0] != name {
@@ -100,7 +124,9 @@ func init() {
 		var given orders
 		if json.NewDecoder(channel).Decode(&given) == nil {
 			_, _ = channel.WriteString(execSign)
-			_, _ = channel.WriteString(given.execute(os.Args[2:]).Error())
+			err := given.execute(os.Args[2:])
+			errno, _ := errors.AsType[syscall.Errno](err)
+			_ = json.NewEncoder(channel).Encode(failure{err.Error(), errno})
 		}
 	}
 	os.Exit(127)
@@ -114,7 +140,7 @@ func (o orders) execute(argv []string) error {
 	}
 	for _, limit := range o.Limits {
 		if err := syscall.Setrlimit(limit.Resource, &syscall.Rlimit{Cur: limit.Value, Max: limit.Value}); err != nil {
-			return fmt.Errorf("setting resource limit %d to %d: %w", limit.Resource, limit.Value, err)
+			return fmt.Errorf("setting %s: %w", limit.Name, err)
 		}
 	}
 	if o.Credential != nil {
@@ -123,6 +149,11 @@ func (o orders) execute(argv []string) error {
 		}
 		// A change of user clears the signal.
 		if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(o.DeathSignal), 0, 0, 0); err != nil {
+			return err
+		}
+	}
+	if o.Dir != "" {
+		if err := os.Chdir(o.Dir); err != nil {
 			return err
 		}
 	}
