@@ -1,0 +1,102 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+)
+
+// phase is how far holdfast has got with starting an app.
+type phase string
+
+const (
+	phaseNone     phase = ""
+	phaseStarting phase = "starting"
+	phaseFailed   phase = "failed"
+	phaseStarted  phase = "started"
+)
+
+// record is what a later driver needs to know. It is written before anything starts.
+type record struct {
+	Phase phase `json:"phase"`
+	// Main is the process of the start command.
+	Main procgroup.Process `json:"main,omitzero"`
+	// Daemon says that a forking app's start command left processes in the group.
+	Daemon bool `json:"daemon,omitempty"`
+}
+
+func recordPath(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "app.json") }
+
+// save does not sync, which would slow a failover: a reboot empties the directory.
+func (rec record) save(r sdk.Resource) error {
+	content, err := json.Marshal(rec)
+	if err != nil {
+		return err
+	}
+	draft := recordPath(r) + ".new"
+	if err := os.WriteFile(draft, content, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, recordPath(r))
+}
+
+func forget(r sdk.Resource) error {
+	if err := os.Remove(recordPath(r)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// sighting is what the disk and the kernel say of an app.
+type sighting struct {
+	record
+	group     procgroup.Group
+	pids      []int
+	mainAlive bool
+}
+
+func (s sighting) ours() bool { return s.Phase != phaseNone }
+
+func look(r sdk.Resource) (sighting, error) {
+	s := sighting{group: procgroup.Open(r.Places.ProcessGroup)}
+	content, err := os.ReadFile(recordPath(r))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return s, err
+	}
+	if err == nil && json.Unmarshal(content, &s.record) != nil {
+		s.record = record{Phase: phaseStarting} // torn, but proof of a start all the same
+	}
+	if s.pids, err = s.group.Pids(); err != nil {
+		return s, fmt.Errorf("listing the app's processes: %w", err)
+	}
+	if !s.ours() && len(s.pids) > 0 {
+		s.record = record{Phase: phaseStarted, Daemon: true} // nobody else starts anything in the group
+	}
+	if s.Main.Pid == 0 && r.Type == typeSimple {
+		s.Main = oldestLeader(s.pids)
+	}
+	if s.Main.Pid != 0 {
+		s.mainAlive, err = s.Main.Alive()
+	}
+	return s, err
+}
+
+// oldestLeader finds the main process if a driver died before it recorded it.
+func oldestLeader(pids []int) procgroup.Process {
+	var oldest procgroup.Process
+	for _, pid := range pids {
+		session, _ := unix.Getsid(pid)
+		if process, err := procgroup.Identify(pid); err == nil && session == pid && (oldest.Pid == 0 || process.Started < oldest.Started) {
+			oldest = process
+		}
+	}
+	return oldest
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/program"
+)
+
+func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
+	a := d.app(r)
+	if err := a.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer a.turn.Release(1)
+	s, err := look(r)
+	if err != nil {
+		return err
+	}
+	var commandErr error
+	if s.ours() && actionStop.set(r) {
+		limited, cancel := mostOf(ctx, 0)
+		exit, err := actionStop.command(r).Run(limited, string(actionStop))
+		cancel()
+		if commandErr = outcome(actionStop, exit, err); commandErr != nil {
+			sdk.Logger(ctx).Warn("going on with signals", "error", commandErr)
+		}
+	}
+	// The margin lets the reason for a failure reach the caller in time.
+	ctx, cancel := withMargin(ctx)
+	defer cancel()
+	if err := terminate(ctx, r, s); err != nil {
+		return err
+	}
+	if s.ours() && r.Type == typeForking {
+		if err := confirmStopped(ctx, r, s, commandErr); err != nil {
+			return err
+		}
+	}
+	if err := program.ClearErrands(ctx, r, string(actionStop), string(actionCheck), string(actionInfo)); err != nil {
+		return err
+	}
+	return forget(r)
+}
+
+func withMargin(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/20, time.Second)))
+}
+
+func stopGrace(r sdk.Resource) time.Duration {
+	if r.Has("stop_grace") {
+		return max(r.Duration("stop_grace"), 1)
+	}
+	return cmp.Or(actionStop.timeout(r), defaultStopGrace)
+}
+
+// terminate empties and removes the app's group: TERM, then KILL.
+func terminate(ctx context.Context, r sdk.Resource, s sighting) error {
+	if s.ours() {
+		signal, wait := s.group.Signal, s.group.WaitEmpty
+		if r.String("kill") == "parent" && s.mainAlive {
+			signal, wait = s.Main.Signal, s.Main.Wait
+		}
+		grace, cancel := mostOf(ctx, stopGrace(r))
+		defer cancel()
+		// A stopped process handles SIGTERM only once it continues.
+		err := errors.Join(signal(syscall.SIGTERM), signal(syscall.SIGCONT), wait(grace))
+		if errors.Is(ctx.Err(), context.Canceled) {
+			return ctx.Err() // the caller left, which does not shorten the grace
+		}
+		if err != nil {
+			sdk.Logger(ctx).Warn("sending SIGKILL, since SIGTERM did not end the app", "error", err)
+		}
+	}
+	return program.Clear(ctx, s.group)
+}
+
+// confirmStopped looks beyond the empty group, since a forking app may have had
+// its work started elsewhere, or have been adopted.
+func confirmStopped(ctx context.Context, r sdk.Resource, s sighting, commandErr error) error {
+	if !actionStart.set(r) && !actionStop.set(r) {
+		return nil // holdfast only watches it
+	}
+	// A start that failed often fails the stop command for the same reason.
+	doubtful := commandErr != nil && s.Phase != phaseFailed
+	if !actionCheck.set(r) {
+		if doubtful && !s.Daemon && len(s.pids) == 0 {
+			return fmt.Errorf("%w, and the app has neither a check nor a process to show that it stopped", commandErr)
+		}
+		return nil
+	}
+	if s.Daemon && s.group.Confines() && siblingAbsent(r) {
+		return nil // after a cut, the check may be answered by the next owner
+	}
+	vouched := actionStop.set(r) && commandErr == nil
+	patience, cancel := mostOf(ctx, stopGrace(r))
+	defer cancel()
+	for {
+		result := check(ctx, r)
+		if result.State == sdk.Down || !result.present() && !doubtful && (vouched || !result.unanswered) {
+			return nil
+		}
+		if !pause(patience, maxRetryPause) {
+			err := fmt.Errorf("the app's processes are gone, but its check does not say down: %s", cmp.Or(result.Detail, "it says up"))
+			if commandErr != nil {
+				err = fmt.Errorf("%w; %w", commandErr, err)
+			}
+			return err
+		}
+	}
+}
