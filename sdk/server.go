@@ -17,6 +17,7 @@ type server struct {
 	driverv1.UnimplementedDriverServiceServer
 	driver Driver
 	log    hclog.Logger
+	turns  turns
 }
 
 var errUnsupported = status.Error(codes.Unimplemented, ErrUnsupported.Error())
@@ -26,13 +27,15 @@ func (s *server) open(ctx context.Context, message *driverv1.Resource) (context.
 	return hclog.WithContext(ctx, s.log, "service", r.Service, "resource", r.ID), r
 }
 
-// admit refuses a grant that lapsed on its way here.
-func admit(message *driverv1.Grant) (Grant, error) {
-	grant := grantFromProto(message)
-	if boottime.Now() >= grant.LeaseDeadline {
-		return grant, status.Error(codes.FailedPrecondition, ErrLeaseEnded.Error())
-	}
-	return grant, nil
+// granted makes a call in the resource's turn, unless its grant has lapsed by then.
+func (s *server) granted(ctx context.Context, r Resource, message *driverv1.Grant, call func(context.Context, Resource, Grant) error) error {
+	return s.turns.take(ctx, r, func() error {
+		grant := grantFromProto(message)
+		if boottime.Now() >= grant.LeaseDeadline {
+			return status.Error(codes.FailedPrecondition, ErrLeaseEnded.Error())
+		}
+		return call(ctx, r, grant)
+	})
 }
 
 func (s *server) Describe(context.Context, *driverv1.DescribeRequest) (*driverv1.DescribeResponse, error) {
@@ -62,16 +65,13 @@ func (s *server) Validate(ctx context.Context, request *driverv1.ValidateRequest
 }
 
 func (s *server) Start(ctx context.Context, request *driverv1.StartRequest) (*driverv1.StartResponse, error) {
-	grant, err := admit(request.GetGrant())
-	if err != nil {
-		return nil, err
-	}
 	ctx, r := s.open(ctx, request.GetResource())
-	return &driverv1.StartResponse{}, s.driver.Start(ctx, r, grant)
+	return &driverv1.StartResponse{}, s.granted(ctx, r, request.GetGrant(), s.driver.Start)
 }
 
 func (s *server) Stop(ctx context.Context, request *driverv1.StopRequest) (*driverv1.StopResponse, error) {
-	return &driverv1.StopResponse{}, s.driver.Stop(s.open(ctx, request.GetResource()))
+	ctx, r := s.open(ctx, request.GetResource())
+	return &driverv1.StopResponse{}, s.turns.take(ctx, r, func() error { return s.driver.Stop(ctx, r) })
 }
 
 func (s *server) Status(ctx context.Context, request *driverv1.StatusRequest) (*driverv1.StatusResponse, error) {
@@ -115,12 +115,10 @@ func (s *server) Reload(ctx context.Context, request *driverv1.ReloadRequest) (*
 	if !ok {
 		return nil, errUnsupported
 	}
-	grant, err := admit(request.GetGrant())
-	if err != nil {
-		return nil, err
-	}
 	ctx, r := s.open(ctx, request.GetResource())
-	return &driverv1.ReloadResponse{}, reloader.Reload(ctx, resourceFromProto(request.GetPrevious()), r, grant)
+	return &driverv1.ReloadResponse{}, s.granted(ctx, r, request.GetGrant(), func(ctx context.Context, r Resource, grant Grant) error {
+		return reloader.Reload(ctx, resourceFromProto(request.GetPrevious()), r, grant)
+	})
 }
 
 func (s *server) Provision(ctx context.Context, request *driverv1.ProvisionRequest) (*driverv1.ProvisionResponse, error) {
@@ -147,12 +145,8 @@ func (s *server) Run(ctx context.Context, request *driverv1.RunRequest) (*driver
 	if !ok {
 		return nil, errUnsupported
 	}
-	grant, err := admit(request.GetGrant())
-	if err != nil {
-		return nil, err
-	}
 	ctx, r := s.open(ctx, request.GetResource())
-	return &driverv1.RunResponse{}, runner.Run(ctx, r, grant)
+	return &driverv1.RunResponse{}, s.granted(ctx, r, request.GetGrant(), runner.Run)
 }
 
 func (s *server) Info(ctx context.Context, request *driverv1.InfoRequest) (*driverv1.InfoResponse, error) {
