@@ -1,0 +1,100 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/address"
+)
+
+// locate decides where on this node an address goes.
+func locate(r sdk.Resource, addr netip.Addr, entries []address.Entry) (address.Marker, error) {
+	marker := address.Marker{Owner: ownerOf(r), Name: r.String("name")}
+	bits, err := parseNetmask(r.String("netmask"), addr)
+	if err != nil {
+		return marker, err
+	}
+	name, label, err := parseDev(r.String("dev"))
+	if err != nil {
+		return marker, err
+	}
+	subnets := subnetsHolding(addr, entries)
+	link, err := chooseLink(name, addr, subnets)
+	if err != nil {
+		return marker, err
+	}
+	marker.Link, marker.LinkIndex = link.Attrs().Name, link.Attrs().Index
+	if bits == 0 {
+		i := slices.IndexFunc(subnets, func(e address.Entry) bool { return e.LinkIndex == marker.LinkIndex })
+		if i < 0 {
+			return marker, faultIn("netmask", "%s is on no subnet that holds %s: set netmask", marker.Link, addr)
+		}
+		bits = subnets[i].Prefix.Bits()
+	}
+	marker.Prefix = netip.PrefixFrom(addr, bits)
+	if addr.Is4() {
+		if marker.Label = label; label == "" && r.Bool("alias") {
+			marker.Label = freeLabel(marker.Link, entries)
+		}
+	}
+	return marker, checkHostPart(marker.Prefix)
+}
+
+// subnetsHolding returns the narrowest first.
+func subnetsHolding(addr netip.Addr, entries []address.Entry) []address.Entry {
+	subnets := slices.DeleteFunc(slices.Clone(entries), func(e address.Entry) bool { return !e.Prefix.Contains(addr) })
+	slices.SortStableFunc(subnets, func(a, b address.Entry) int { return b.Prefix.Bits() - a.Prefix.Bits() })
+	return subnets
+}
+
+func chooseLink(name string, addr netip.Addr, subnets []address.Entry) (netlink.Link, error) {
+	if name != "" {
+		link, err := netlink.LinkByName(name)
+		if errors.As(err, &netlink.LinkNotFoundError{}) {
+			return nil, faultIn("dev", "this node has no interface %s", name)
+		}
+		return link, err
+	}
+	if len(subnets) == 0 {
+		return nil, faultIn("dev", "no interface is on a subnet that holds %s: set dev and netmask", addr)
+	}
+	best := subnets[0]
+	for _, e := range subnets {
+		if e.Prefix.Bits() == best.Prefix.Bits() && e.LinkIndex != best.LinkIndex {
+			return nil, faultIn("dev", "several interfaces are on %s: set dev", best.Prefix.Masked())
+		}
+	}
+	return netlink.LinkByIndex(best.LinkIndex)
+}
+
+// freeLabel returns nothing where the link's name leaves no room for a number.
+func freeLabel(link string, entries []address.Entry) string {
+	for n := 1; ; n++ {
+		label := fmt.Sprintf("%s:%d", link, n)
+		if len(label) >= unix.IFNAMSIZ {
+			return ""
+		}
+		if !slices.ContainsFunc(entries, func(e address.Entry) bool { return e.Label == label }) {
+			return label
+		}
+	}
+}
+
+// linkFault says why a link cannot serve r, if it cannot.
+func linkFault(r sdk.Resource, link *netlink.LinkAttrs) string {
+	switch {
+	case link.RawFlags&unix.IFF_UP == 0:
+		return link.Name + " is down"
+	case r.Bool("check_carrier") && !hasCarrier(link):
+		return link.Name + " has no carrier"
+	}
+	return ""
+}
+
+func hasCarrier(link *netlink.LinkAttrs) bool { return link.RawFlags&unix.IFF_LOWER_UP != 0 }
