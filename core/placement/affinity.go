@@ -1,0 +1,134 @@
+package placement
+
+import (
+	"slices"
+)
+
+// crowded applies the rules that depend on where other services are.
+func (p *planner) crowded(svc *Service, node *Node) ruling {
+	if request := p.head(svc).placing(); request != nil && request.ForceAffinity {
+		return ruling{}
+	}
+	here := p.index().residents[node.Name]
+	if svc.Policy.Exclusive {
+		if other := p.stranger(svc, here.all); other != nil {
+			return p.clash(RuleExclusive, other, ", and this service is exclusive")
+		}
+	}
+	if other := p.stranger(svc, here.exclusive); other != nil {
+		return p.clash(RuleExclusive, other, ", which is exclusive")
+	}
+	for _, path := range svc.Policy.HardAntiAffinity {
+		if other := p.service(path); other != nil && p.head(other) != p.head(svc) && p.expected(other, node.Name) {
+			return p.clash(RuleHardAntiAffinity, other, " (hard_anti_affinity)")
+		}
+	}
+	if r := p.unaccompanied(svc, node); r.applies() {
+		return r
+	}
+	// The other's rule is about its start, so it lasts only until that is over.
+	for _, other := range here.wary {
+		if p.head(other) != p.head(svc) && slices.Contains(other.Policy.HardAntiAffinity, svc.Path) && !p.runsOn(other, node) {
+			return ruling{rule: RuleHardAntiAffinity, passing: true, words: words{" is starting ", string(other.Path), ", whose hard_anti_affinity names this service"}}
+		}
+	}
+	return ruling{}
+}
+
+func (p *planner) clash(rule Rule, other *Service, why string) ruling {
+	intent := &p.head(other).Intent
+	return ruling{rule: rule, passing: intent.Stopped || intent.Deleting, words: words{" has ", string(other.Path), why}}
+}
+
+// unaccompanied applies hard_affinity.
+func (p *planner) unaccompanied(svc *Service, node *Node) ruling {
+	var result ruling
+	for _, path := range svc.Policy.HardAffinity {
+		other := p.service(path)
+		r := ruling{rule: RuleHardAffinity, words: words{" does not have ", string(path), " up (hard_affinity)"}}
+		if other == nil {
+			return r
+		}
+		if p.head(other) == p.head(svc) || p.upOn(other, node) {
+			continue
+		}
+		r.passing = p.onItsWay(other)
+		if !p.hasOwner(other) {
+			r.other = p.head(other)
+			if circle := p.circle(svc); slices.Contains(circle, other) {
+				if p.goesAhead(svc, other, circle, node) {
+					continue
+				}
+				if first := circle[0]; !r.passing && first != svc && !p.hasOwner(first) {
+					r.passing, r.other = true, first
+					if !p.onItsWay(first) {
+						r.needsStart = first.Path
+					}
+				}
+			}
+		}
+		if !r.passing {
+			return r
+		}
+		if !result.applies() {
+			result = r
+		}
+	}
+	return result
+}
+
+// goesAhead reports whether svc may start without other, which is down and names
+// it in turn. The first of such a circle starts anywhere while all are down; the
+// rest join a member that is up, in order.
+func (p *planner) goesAhead(svc, other *Service, circle []*Service, node *Node) bool {
+	if byPrecedence(svc, other) > 0 {
+		return false
+	}
+	allDown := true
+	for _, member := range circle {
+		if member == svc {
+			continue
+		}
+		if p.upOn(member, node) {
+			return true
+		}
+		allDown = allDown && !p.hasOwner(member) && len(p.index().reserved[member]) == 0
+	}
+	return allDown && circle[0] == svc
+}
+
+// circle lists, by precedence, the services whose hard affinities lead from svc
+// and back to it.
+func (p *planner) circle(svc *Service) []*Service {
+	circle, known := p.circles[svc]
+	if known {
+		return circle
+	}
+	for _, other := range p.reached(svc) {
+		if slices.Contains(p.reached(other), svc) {
+			circle = append(circle, other)
+		}
+	}
+	slices.SortFunc(circle, byPrecedence)
+	if p.circles == nil {
+		p.circles = map[*Service][]*Service{}
+	}
+	p.circles[svc] = circle
+	for _, member := range circle {
+		p.circles[member] = circle
+	}
+	return circle
+}
+
+// reached lists svc and all that its hard affinities lead to.
+func (p *planner) reached(svc *Service) []*Service {
+	found := []*Service{svc}
+	for i := 0; i < len(found); i++ {
+		for _, path := range found[i].Policy.HardAffinity {
+			if other := p.service(path); other != nil && other.Policy != nil && !slices.Contains(found, other) {
+				found = append(found, other)
+			}
+		}
+	}
+	return found
+}
