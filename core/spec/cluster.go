@@ -21,10 +21,14 @@ type Facts struct {
 type NodeFacts struct {
 	Name   string
 	Labels map[string]string
+	// Watchdog says that the node's guard has one.
+	Watchdog bool
 }
 
 // Settings is cluster.conf, evaluated.
 type Settings struct {
+	// Name is the cluster's: that of the file, else that of the facts.
+	Name string
 	// Nodes has an entry for every node of the facts.
 	Nodes   map[string]NodeSettings
 	Domains map[string]Domain
@@ -35,6 +39,8 @@ type NodeSettings struct {
 	Env         string
 	AllowEnvs   []string
 	MaxParallel int
+	// Labels are those of the file, overridden by those of the facts.
+	Labels map[string]string
 	// FenceLevels are tried in order. Every device of a level must succeed.
 	FenceLevels [][]FenceDevice
 }
@@ -71,6 +77,3 @@ type FenceDevice struct {
 	// CheckInterval is the time between tests of the device; 0 is never.
 	CheckInterval time.Duration
 }
-
-// ClusterFile is a parsed cluster.conf.
-type ClusterFile struct{}

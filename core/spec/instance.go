@@ -49,6 +49,8 @@ type Resource struct {
 	Subset string    `json:"subset,omitempty"`
 	// Step rises through the start order; resources that share one start together.
 	Step int `json:"step"`
+	// OrderKey is the driver's: a mount point, for a file system.
+	OrderKey string `json:"order_key,omitempty"`
 	// LiveKeywords are those whose change the driver applies without a restart.
 	LiveKeywords []string `json:"live_keywords,omitempty"`
 

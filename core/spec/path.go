@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"strings"
 )
@@ -26,6 +27,27 @@ func CheckName(name string) error {
 
 // ParsePath reads web, svc/web or NAMESPACE/svc/web, in any case.
 func ParsePath(text string) (Path, error) { return parsePathIn(rootNamespace, text) }
+
+// PathOfFile names the service of a file: web.conf, or .../namespaces/NS/svc/NAME.conf.
+func PathOfFile(filename string) (Path, error) {
+	parts := strings.Split(strings.ToLower(filepath.Clean(filename)), "/")
+	last := len(parts) - 1
+	name, isConf := strings.CutSuffix(parts[last], ".conf")
+	if !isConf {
+		return "", fmt.Errorf("%s: a service's file is named NAME.conf", filename)
+	}
+	if last >= 3 && parts[last-3] == "namespaces" {
+		name = parts[last-2] + "/" + parts[last-1] + "/" + name
+	}
+	path, err := ParsePath(name)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", filename, err)
+	}
+	if path.Name()+".conf" == ClusterFileName {
+		return "", fmt.Errorf("%s: the name \"cluster\" is reserved for the cluster's configuration", filename)
+	}
+	return path, nil
+}
 
 // parsePathIn reads a path that stands in a file of the given namespace.
 func parsePathIn(namespace, text string) (Path, error) {

@@ -1,0 +1,116 @@
+package spec
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+var (
+	// secretOptions are the options of fence agents that carry a password.
+	secretOptions = []string{"password", "passwd", "snmp_priv_passwd"}
+	// actionOptions say what an agent is to do; "option" is the older name.
+	actionOptions = []string{"action", "option"}
+)
+
+// agentOption spells an option as agents read it, for which '-' and '_' are alike.
+func agentOption(name string) string { return strings.ReplaceAll(name, "-", "_") }
+
+func checkFenceKey(set *setting, problems *Problems) {
+	family, option, dotted := strings.Cut(set.name, ".")
+	switch option = agentOption(option); {
+	case !dotted || fenceKind.index.find(set.name) == nil:
+	case option == "":
+		problems.errorf(set.place, "lacks the option's name after the dot")
+	case slices.Contains(actionOptions, option):
+		problems.errorf(set.place, "holdfast chooses the action; set power_on = true to have the node switched on again")
+	case family == "option" && slices.Contains(secretOptions, option):
+		problems.errorf(set.place, "anyone who can read the configuration would see this password; put it in a file and set secret_file.%s to the file's path", option)
+	}
+}
+
+// fence is a [fence#NAME] section with the nodes that it covers.
+type fence struct {
+	*section
+	nodes []string
+}
+
+func (sc *scene) fences() []fence {
+	var fences []fence
+	for _, s := range sc.ofKind(fenceKind) {
+		selector := sc.on("").filled(s, "nodes")
+		nodes := sc.selectNodes(selector.text, selector.at)
+		if len(nodes) == 0 && !sc.offline {
+			sc.found.warnf(selector.at, "selects no node of the cluster")
+		}
+		if s.keys["agent"] == nil {
+			sc.on("").required(s, "agent")
+		}
+		fences = append(fences, fence{s, nodes})
+	}
+	for _, s := range sc.ofKind(stonithKind) {
+		sc.named(s.index, s.place, len(sc.facts.Nodes))
+	}
+	return fences
+}
+
+func (e *evaluator) fenceLevels(fences []fence) [][]FenceDevice {
+	byLevel := map[int][]FenceDevice{}
+	for _, f := range fences {
+		if slices.Contains(f.nodes, e.node) {
+			level := e.atLeast(1, e.filled(f.section, "level"))
+			byLevel[level] = append(byLevel[level], e.fenceDevice(f.section))
+		}
+	}
+	var levels [][]FenceDevice
+	for _, level := range slices.Sorted(maps.Keys(byLevel)) {
+		levels = append(levels, byLevel[level])
+	}
+	if s := e.byName["stonith#"+e.node]; s != nil {
+		levels = append(levels, []FenceDevice{{
+			Name: s.section, Command: e.required(s, "command").command(), Timeout: e.positive(e.filled(s, "timeout")),
+		}})
+	}
+	return levels
+}
+
+func (e *evaluator) fenceDevice(s *section) FenceDevice {
+	agent := e.required(s, "agent")
+	if len(agent.list()) > 1 {
+		e.found.errorf(agent.at, "is one program, without arguments; give those as option.KEY")
+	}
+	device := FenceDevice{
+		Name: s.section, Agent: agent.text, Options: map[string]string{}, SecretFiles: map[string]string{},
+		PowerOn:       e.read(s, "power_on").bool(),
+		Timeout:       e.positive(e.filled(s, "timeout")),
+		CheckInterval: e.filled(s, "check_interval").duration(),
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.keys)) {
+		family, option, _ := strings.Cut(name, ".")
+		if name == "password_file" {
+			family, option = "secret_file", "password"
+		}
+		if option == "" || s.declaration(name) == nil {
+			continue
+		}
+		switch v := e.read(s, name); {
+		case v.text == "":
+			if !v.set && family == "option" {
+				// Without its plug or address, an agent may act on another node's.
+				e.found.warnf(v.at, "is set for other nodes, but not for %s", e.node)
+			}
+		case strings.ContainsAny(v.text, "\r\n"):
+			e.found.errorf(v.at, "must be one line: the agent would read the next as another option")
+		case device.Options[option] != "" || device.SecretFiles[option] != "":
+			e.found.errorf(v.at, "the option %s is already given another way", option)
+		case family == "option":
+			device.Options[option] = v.text
+		case !filepath.IsAbs(v.text):
+			e.found.errorf(v.at, "must be the absolute path of a file")
+		default:
+			device.SecretFiles[option] = v.text
+		}
+	}
+	return device
+}

@@ -1,0 +1,69 @@
+package spec
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// Storage reports whether the resource provides a disk or a file system.
+func (r *Resource) Storage() bool {
+	return r.Stage == sdk.StageDiskSync || r.Stage == sdk.StageDisk || r.Stage == sdk.StageFS
+}
+
+// DependsOn reports whether r has to stop before base, of the same instance, can
+// be replaced. Shares, containers and apps are leaves: nothing depends on them.
+func (r *Resource) DependsOn(base *Resource) bool {
+	switch {
+	case base.Step >= r.Step || r.Stage == sdk.StageJob || r.Stage == sdk.StageAddress:
+		return false
+	case base.Stage == sdk.StageAddress:
+		return !r.Storage()
+	case base.Stage == sdk.StageFS && r.Stage == sdk.StageFS:
+		return r.mentions(base.OrderKey)
+	}
+	return base.Storage()
+}
+
+// mentions reports whether any keyword names a path at or below dir.
+func (r *Resource) mentions(dir string) bool {
+	dir = strings.TrimSuffix(dir, "/") + "/"
+	for _, value := range r.Keywords {
+		if dir != "/" && strings.HasPrefix(value+"/", dir) {
+			return true
+		}
+	}
+	return false
+}
+
+// Change is what it takes to get from one version of a resource to another.
+type Change int
+
+// The changes, from the least disruptive.
+const (
+	Unchanged Change = iota
+	NeedsReload
+	NeedsRestart
+)
+
+// ChangeTo compares a resource with its next version. Keywords that only the
+// agent reads take effect without touching the resource.
+func (r *Resource) ChangeTo(next *Resource) Change {
+	if r.Driver != next.Driver || r.Type != next.Type || r.Standby != next.Standby ||
+		!slices.Equal(r.Cuts, next.Cuts) {
+		return NeedsRestart
+	}
+	change := Unchanged
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(r.Keywords)), maps.Keys(next.Keywords)) {
+		if r.Keywords[name] == next.Keywords[name] {
+			continue
+		}
+		if !slices.Contains(next.LiveKeywords, name) {
+			return NeedsRestart
+		}
+		change = NeedsReload
+	}
+	return change
+}

@@ -1,0 +1,221 @@
+package spec
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/holdfast-ha/holdfast/core/schedule"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// maxResources bounds a service, each of whose resources is told of all the others.
+const maxResources = 512
+
+// Instance evaluates the file for a node and has each enabled resource
+// validated by its driver. With onNode, the drivers may inspect this machine.
+// Steps count from 0.
+func (f *File) Instance(ctx context.Context, facts Facts, node string, drivers Drivers, onNode bool) (*Instance, Problems) {
+	b := f.newBuilder(facts, drivers)
+	if onNode {
+		// What runs must not rest on the stand-ins of an offline check.
+		b.offline = false
+	}
+	instance, _ := b.instance(ctx, node, onNode)
+	if b.flex && len(instance.Claims()) > 0 {
+		instances := []nodeInstance{{node, instance}}
+		for _, peer := range b.peers() {
+			if peer != node {
+				// What is wrong on another node does not rule this one out.
+				reported := len(b.found)
+				other, _ := b.instance(ctx, peer, false)
+				b.found, instances = b.found[:reported], append(instances, nodeInstance{peer, other})
+			}
+		}
+		b.checkFlexClaims(instances)
+	}
+	return instance, b.found.Sorted()
+}
+
+// Claims lists what the instance's resources claim, each once.
+func (in *Instance) Claims() []sdk.Claim {
+	var claims []sdk.Claim
+	for _, r := range in.Resources {
+		claims = append(claims, r.Claims...)
+	}
+	return unique(claims)
+}
+
+// builder makes the instances of one file.
+type builder struct {
+	*scene
+	drivers Drivers
+	flex    bool
+	// verdicts are the drivers' answers away from the node, by question.
+	verdicts map[string]sdk.Validation
+}
+
+func (f *File) newBuilder(facts Facts, drivers Drivers) *builder {
+	b := &builder{scene: f.newScene(facts), drivers: drivers, verdicts: map[string]sdk.Validation{}}
+	b.catalog = newCatalog(drivers)
+	b.flex = Topology(b.on(b.home).read(f.defaults, "topology").text) == Flex
+	return b
+}
+
+// instance also reports whether another node's could be different.
+func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *Instance, varies bool) {
+	e := b.on(node)
+	recovery := recoveries[e.read(b.file.defaults, "recovery").text]
+	if len(b.file.resources) > maxResources {
+		b.found.errorf(b.file.resources[maxResources].place, "a service may have at most %d resources", maxResources)
+		return e.serviceSettings(recovery), false
+	}
+	// Types come first: a reference may name a keyword that only a driver declares.
+	e.checkDefaultKeys(e.findTypes(b.catalog))
+	in, id := e.serviceSettings(recovery), e.serviceID()
+
+	unsound := map[string]bool{}
+	for _, s := range b.file.resources {
+		if t := e.types[s]; t != nil {
+			e.checkResourceKeys(s, t)
+			r, sound := e.resource(s, id, recovery)
+			in.Resources, unsound[r.ID] = append(in.Resources, r), !sound
+		}
+	}
+	// Siblings are by id, so that moving a section in the file changes nothing.
+	slices.SortFunc(in.Resources, func(a, b Resource) int { return cmp.Compare(a.ID, b.ID) })
+	var enabled []sdk.Resource
+	for _, r := range in.Resources {
+		if !r.Disabled {
+			enabled = append(enabled, r.Resource)
+		}
+	}
+	question := fingerprint(enabled)
+	for i := range in.Resources {
+		r := &in.Resources[i]
+		for _, sibling := range enabled {
+			if sibling.ID != r.ID {
+				r.Siblings = append(r.Siblings, sibling)
+			}
+		}
+		if !r.Disabled && !unsound[r.ID] {
+			verdict := b.validate(ctx, e, *r, question, onNode)
+			r.Claims, r.Cuts, r.Contained, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.Contained, verdict.OrderKey
+		}
+	}
+	e.arrange(in.Resources)
+	e.checkOwnClaims(in)
+	in.Proof = e.proof(in.Resources)
+	return in, e.varies
+}
+
+// fingerprint is the same for resources that differ only in their node.
+func fingerprint(resources []sdk.Resource) string {
+	resources = slices.Clone(resources)
+	for i := range resources {
+		resources[i].Node = ""
+	}
+	text, _ := json.Marshal(resources) // plain strings
+	return string(text)
+}
+
+func (b *builder) validate(ctx context.Context, e *evaluator, r Resource, question string, onNode bool) sdk.Validation {
+	s := b.byName[r.ID]
+	question = r.ID + question
+	verdict, asked := b.verdicts[question]
+	// A driver may make a flex instance's claim its own by way of the node's name.
+	if !asked || onNode || b.flex && len(verdict.Claims) > 0 {
+		var err error
+		if verdict, err = b.drivers.Validate(ctx, r.Driver, r.Resource, onNode); err != nil {
+			verdict = sdk.Validation{}
+			verdict.Errorf("", "the %s driver could not check it: %v", r.Driver, err)
+		}
+		if !onNode {
+			b.verdicts[question] = verdict
+		}
+	}
+	for _, problem := range verdict.Problems {
+		at := s.place
+		if problem.Keyword != "" {
+			at = e.lookup(s, problem.Keyword).at
+		}
+		b.found.add(at, problem.Warning, problem.Message)
+	}
+	return verdict
+}
+
+func (e *evaluator) serviceID() string {
+	v := e.referenced(e.file.defaults, "id").lowered()
+	if v.text != strings.ToLower(e.file.source.ID) && !v.failed && uuid.Validate(v.text) != nil {
+		e.found.errorf(v.at, "is not a UUID; leave it out, and the cluster gives the service one")
+	}
+	return v.text
+}
+
+func (e *evaluator) serviceSettings(recovery recoveryDefaults) *Instance {
+	get := func(name string) value { return e.filled(e.file.defaults, name) }
+	timeout := func(name string) time.Duration {
+		if v := get(name); v.text != "" {
+			return e.positive(v)
+		}
+		return e.positive(get("timeout"))
+	}
+	in := &Instance{
+		OnStopFailure:    OnStopFailure(get("on_stop_failure").text),
+		Rollback:         get("rollback").bool(),
+		MonitorActions:   slices.Clone(recovery.actions),
+		PreMonitorAction: get("pre_monitor_action").command(),
+		FailureLimit:     recovery.failureLimit,
+		FailureWindow:    e.positive(get("failure_window")),
+		Timeouts: Timeouts{
+			Start: timeout("start_timeout"), Stop: timeout("stop_timeout"), Status: timeout("status_timeout"),
+			Provision: timeout("provision_timeout"), Unprovision: timeout("unprovision_timeout"),
+		},
+		StatusSchedule:  e.schedule("status_schedule"),
+		MonitorSchedule: e.schedule("monitor_schedule"),
+	}
+	if limit := get("failure_limit"); limit.set {
+		in.FailureLimit = e.atLeast(0, limit)
+	}
+	if actions := get("monitor_action"); actions.set {
+		if in.MonitorActions = nil; len(actions.list()) > 2 {
+			e.found.errorf(actions.at, "takes one action, and at most one to fall back on")
+		}
+		for _, action := range actions.list() {
+			if action == "none" {
+				break
+			}
+			in.MonitorActions = append(in.MonitorActions, MonitorAction(action))
+		}
+	}
+	return in
+}
+
+func (e *evaluator) schedule(name string) string {
+	v := e.read(e.file.defaults, name)
+	if _, err := schedule.Parse(v.text); err != nil {
+		e.found.errorf(v.at, "%v", err)
+	}
+	return v.text
+}
+
+func (e *evaluator) proof(resources []Resource) Proof {
+	fencing := e.filled(e.file.defaults, "fencing")
+	switch {
+	case e.read(e.file.defaults, "stonith").bool():
+		if fencing.text != "auto" && Proof(fencing.text) != ProofDevice {
+			e.found.errorf(fencing.at, "contradicts stonith = true, which means fencing = device")
+		}
+		return ProofDevice
+	case fencing.text != "auto":
+		return Proof(fencing.text)
+	case slices.ContainsFunc(resources, func(r Resource) bool { return !r.Disabled && !r.Standby && !r.Contained }):
+		return ProofWatchdog
+	}
+	return ProofLease
+}

@@ -1,0 +1,108 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/spec/ini"
+)
+
+// splitKey reads `nodes`, `fs#1.mnt` or `ip#1.dev@n1`. Indexes, scopes and some
+// keys may all hold dots.
+func splitKey(key string) (sectionName, name, scope string) {
+	key, scope, _ = strings.Cut(strings.ToLower(strings.TrimSpace(key)), "@")
+	dot := strings.IndexByte(key, '.')
+	if dot < 0 {
+		return ini.Default, key, scope
+	}
+	if strings.Contains(key[:dot], "#") {
+		dot = strings.LastIndexByte(key, '.')
+		for _, family := range []string{".option.", ".secret_file."} {
+			if i := strings.Index(key, family); i >= 0 {
+				dot = i
+			}
+		}
+	}
+	return ini.SectionName(key[:dot]), key[dot+1:], scope
+}
+
+func withScope(name, scope string) string {
+	if scope == "" {
+		return name
+	}
+	return name + "@" + scope
+}
+
+// Set returns the text with a key, such as `nodes`, `fs#1.mnt` or `ip#1.dev@n1`,
+// set to a value. Comments and layout are kept.
+func Set(text, key, value string) (string, error) {
+	sectionName, name, scope := splitKey(key)
+	edited, err := ini.Set(text, sectionName, withScope(name, scope), value)
+	if err != nil {
+		return "", fmt.Errorf("cannot set %s: %w", key, err)
+	}
+	return edited, nil
+}
+
+// Unset returns the text without a key. Its other scopes stay.
+func Unset(text, key string) (string, error) {
+	sectionName, name, scope := splitKey(key)
+	edited, err := ini.Unset(text, sectionName, withScope(name, scope))
+	if err != nil {
+		return "", fmt.Errorf("cannot unset %s: %w", key, err)
+	}
+	return edited, nil
+}
+
+// Get returns a key's value as it is written, and whether it is there.
+func (d *document) Get(key string) (string, bool) {
+	sectionName, name, scope := splitKey(key)
+	s := d.byName[sectionName]
+	if s == nil {
+		return "", false
+	}
+	spellings := []string{name}
+	if declaration := s.declaration(name); declaration != nil {
+		spellings = append(spellings, declaration.spellings()...)
+	}
+	for _, spelling := range spellings {
+		if set := s.keys[spelling][scope]; set != nil {
+			return set.value, true
+		}
+	}
+	return "", false
+}
+
+// Eval returns a key's value on a node, after scopes, inheritance, references
+// and the core's defaults. A key's own @NODE wins over the node given.
+func (f *File) Eval(facts Facts, node, key string) (string, error) {
+	return f.newScene(facts).eval(node, key)
+}
+
+// Eval is like [File.Eval].
+func (c *ClusterFile) Eval(facts Facts, node, key string) (string, error) {
+	return c.newScene(facts).eval(node, key)
+}
+
+func (sc *scene) eval(node, key string) (string, error) {
+	sectionName, name, scope := splitKey(key)
+	s := sc.byName[sectionName]
+	if s == nil {
+		return "", fmt.Errorf("%s has no section [%s]", sc.fileName, sectionName)
+	}
+	if !isGroupScope(scope) {
+		node = cmp.Or(scope, node)
+	}
+	e := sc.on(cmp.Or(node, sc.home))
+	var v value
+	if set := s.keys[name][scope]; set != nil && scope != "" {
+		v = e.expandSetting(s, set)
+	} else {
+		v = e.referenced(s, name)
+	}
+	if !v.known {
+		return "", fmt.Errorf("%s does not set %s", sc.fileName, key)
+	}
+	return v.text, sc.found.Sorted().Err()
+}
