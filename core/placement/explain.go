@@ -140,7 +140,7 @@ func policyAdvantage(placement spec.Placement, better, worse *Node) string {
 }
 
 func (p *planner) why(svc *Service, e *Explanation) string {
-	decision, intent := &e.Decision, &svc.Intent
+	decision := &e.Decision
 	j := p.newJob(svc)
 	switch {
 	case len(decision.Stops) > 0:
@@ -151,20 +151,33 @@ func (p *planner) why(svc *Service, e *Explanation) string {
 		return j.whyThere(e)
 	case decision.Wait != nil:
 		return "it is down: " + decision.Wait.Reason
-	case e.Leader != "":
-		return "it is down, and starts only with its leader " + string(e.Leader)
-	case intent.Deleting:
-		return "it is being deleted"
-	case intent.Stopped:
-		return "it was stopped, and stays down until `" + svc.command("start") + "`"
-	case intent.Frozen:
-		return "it is down and frozen, so nothing starts it until `" + svc.command("thaw") + "`"
-	case svc.Policy.Placement == spec.PlaceNone:
-		return "it is down: with placement = none it needs `" + svc.command("start") + " --to NODE`"
-	case p.target(svc) == 0:
-		return "it is down: its flex_target is 0"
 	}
-	return "it is down: with orchestrate = " + string(svc.Policy.Orchestrate) + " it needs `" + svc.command("start") + "`"
+	reason, remedy := p.whyIdle(svc)
+	if remedy == "" {
+		return "it is down: " + reason
+	}
+	return "it is down: " + reason + "; run `" + remedy + "`"
+}
+
+// whyIdle says why nothing tries to start a service, and what would.
+func (p *planner) whyIdle(svc *Service) (reason, remedy string) {
+	switch intent, head := &svc.Intent, p.head(svc); {
+	case head != svc:
+		return "it starts only with its leader " + string(head.Path), ""
+	case intent.Deleting:
+		return "it is being deleted", ""
+	case intent.Stopped:
+		return "it was stopped", svc.command("start")
+	case svc.Policy.Placement == spec.PlaceNone:
+		return "with placement = none it goes only where it is told", svc.command("start") + " --to NODE"
+	case p.target(svc) == 0:
+		return "its flex_target is 0", ""
+	case intent.Frozen && svc.Policy.Orchestrate == spec.OrchestrateHA:
+		return "it is frozen", svc.command("thaw")
+	case svc.Policy.Orchestrate == spec.OrchestrateStart:
+		return "with orchestrate = start only a boot of its placement leader starts it", svc.command("start")
+	}
+	return "with orchestrate = no nothing starts it by itself", svc.command("start")
 }
 
 // whyThere explains a service that has owners and is staying with them.

@@ -88,9 +88,11 @@ func (p *planner) decide(svc *Service) *job {
 	}
 	j := p.newJob(svc)
 	p.jobs[svc] = j
-	if svc.Policy != nil && j.leader == nil && j.vacancies() > 0 {
-		for _, path := range slices.Concat(svc.Policy.SoftAffinity, svc.Policy.SoftAntiAffinity) {
-			if other := p.service(path); other != nil && p.head(other) != svc {
+	if j.leader == nil && p.mayBeWanted(svc) && j.vacancies() > 0 {
+		for _, path := range svc.softRelations() {
+			// Of two that name each other, precedence says which chooses first.
+			other := p.service(path)
+			if other != nil && p.mayBeWanted(p.head(other)) && !slices.Contains(other.softRelations(), svc.Path) {
 				p.decide(p.head(other))
 			}
 		}

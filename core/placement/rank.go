@@ -63,8 +63,9 @@ func (m merit) stableBetter(other merit, policy *spec.Policy) bool {
 	for _, c := range [...]criterion{byClassAmongPreferred, byClass, bySoftAffinity, bySoftAntiAffinity} {
 		m[c] = other[c]
 	}
-	switch policy.Placement {
-	case spec.PlaceLoadAvg, spec.PlaceScore, spec.PlaceLastStart, spec.PlaceInstallOrder, spec.PlaceNone:
+	fixed := policy.Placement == spec.PlaceNodesOrder || policy.Placement == spec.PlaceShift || policy.Placement == spec.PlaceSpread
+	// The equals of a domain do not displace each other.
+	if !fixed || policy.Domain != "" {
 		m[byPolicy], m[byNodesOrder] = other[byPolicy], other[byNodesOrder]
 	}
 	return m.compare(&other) < 0

@@ -200,6 +200,13 @@ func (s *Service) subgroups() []spec.Path {
 	return s.Policy.Subgroups
 }
 
+func (s *Service) softRelations() []spec.Path {
+	if s.Policy == nil {
+		return nil
+	}
+	return slices.Concat(s.Policy.SoftAffinity, s.Policy.SoftAntiAffinity)
+}
+
 func (s *Service) flex() bool { return s.Policy != nil && s.Policy.Topology == spec.Flex }
 
 func (s *Service) disabledOn(node string) bool {
