@@ -2,7 +2,10 @@ package placement
 
 import (
 	"fmt"
+	"runtime"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,6 +34,13 @@ func fleet(services, nodes int, placement spec.Placement, home func(i int) int) 
 
 func evenly(i int) int { return i }
 
+// cpuTime includes the garbage collector's, but no wait for a busy processor.
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 func BenchmarkPlaceAfterNodeLoss(b *testing.B) {
 	for _, services := range []int{1000, 10000} {
 		for _, layout := range []struct {
@@ -46,9 +56,12 @@ func BenchmarkPlaceAfterNodeLoss(b *testing.B) {
 				w.evict(&w.Nodes[0], spec.ProofLease)
 				require.NotEmpty(b, Place(w.Snapshot).Decisions[0].Starts)
 				b.ReportAllocs()
+				runtime.GC()
+				before := cpuTime(b)
 				for b.Loop() {
 					Place(w.Snapshot)
 				}
+				b.ReportMetric((cpuTime(b)-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
 			})
 		}
 	}

@@ -269,7 +269,8 @@ func (p *planner) doubt(slot *cluster.Slot, needed bool) *hindrance {
 	h := lasting("holdfast node confirm-down "+name, "%s is lost and may still be running it: ", name)
 	switch {
 	case p.live(node) && node.Epoch > slot.Epoch && departure.Proof != "":
-		h.Reason, h.Stuck = name+" is back, and has yet to clean up what it ran", false
+		// confirm-down is refused for a node that is heard.
+		h.Reason, h.Remedy, h.Stuck = name+" is back, and has yet to clean up what it ran", "", false
 	case departure.Watchdog > 0 && departure.Proof != "" && spec.ProofWatchdog.Covers(slot.Proof):
 		h.Reason, h.Stuck = h.Reason+"its watchdog resets it within "+departure.Watchdog.String(), false
 	case device && departure.FenceError != "":

@@ -12,6 +12,10 @@ type occupancy struct {
 	claims    map[sdk.Claim][]claimant
 	// reserved lists the nodes that this plan has promised to a service.
 	reserved map[*Service][]string
+	// free are the claims last found open to the failover service freeFor. Most
+	// services claim the same on every node.
+	free    []sdk.Claim
+	freeFor *Service
 }
 
 // residents are the services that may be running on a node, or soon will.
@@ -33,9 +37,15 @@ func (p *planner) index() *occupancy {
 	if p.occupancy != nil {
 		return p.occupancy
 	}
+	claims := 0
+	for _, svc := range p.Services {
+		for _, slot := range svc.Slots {
+			claims += len(slot.Claims)
+		}
+	}
 	p.occupancy = &occupancy{
 		residents: make(map[string]*residents, len(p.Nodes)),
-		claims:    make(map[sdk.Claim][]claimant, len(p.Services)),
+		claims:    make(map[sdk.Claim][]claimant, claims),
 		reserved:  map[*Service][]string{},
 	}
 	for i := range p.Nodes {
@@ -47,9 +57,7 @@ func (p *planner) index() *occupancy {
 				continue
 			}
 			lost := p.takeable(slot)
-			for _, claim := range slot.Claims {
-				p.claims[claim] = append(p.claims[claim], claimant{svc, slot.Owner, lost || svc.Intent.Stopped || svc.Intent.Deleting})
-			}
+			p.record(slot.Claims, claimant{svc, slot.Owner, lost || svc.Intent.Stopped || svc.Intent.Deleting})
 			if here := p.residents[slot.Owner]; here != nil && !lost {
 				for member := range p.group(svc) {
 					here.add(member)
@@ -58,6 +66,19 @@ func (p *planner) index() *occupancy {
 		}
 	}
 	return p.occupancy
+}
+
+func (o *occupancy) record(claims []sdk.Claim, holder claimant) {
+	o.freeFor = nil
+	// Claims with one holder share this slice: it is full, so an append copies it.
+	alone := []claimant{holder}
+	for _, claim := range claims {
+		if earlier := o.claims[claim]; earlier != nil {
+			o.claims[claim] = append(earlier, holder)
+		} else {
+			o.claims[claim] = alone
+		}
+	}
 }
 
 func (r *residents) add(svc *Service) {
@@ -86,9 +107,7 @@ func (p *planner) reserve(svc *Service, node *Node) {
 	for member := range p.group(svc) {
 		index.residents[node.Name].add(member)
 		if report := member.report(node); report != nil {
-			for _, claim := range report.Claims {
-				index.claims[claim] = append(index.claims[claim], claimant{svc: member, node: node.Name})
-			}
+			index.record(report.Claims, claimant{svc: member, node: node.Name})
 		}
 	}
 }
@@ -116,8 +135,12 @@ func (p *planner) stranger(svc *Service, services []*Service) *Service {
 
 // claimed rules out a node where the service would need what another slot holds.
 func (p *planner) claimed(svc *Service, node *Node, claims []sdk.Claim) ruling {
+	index := p.index()
+	if index.freeFor == svc && slices.Equal(index.free, claims) {
+		return ruling{}
+	}
 	for _, claim := range claims {
-		for _, holder := range p.index().claims[claim] {
+		for _, holder := range index.claims[claim] {
 			// A failover service's own slot is free by the time that it starts again.
 			if holder.svc != svc || svc.flex() && holder.node != node.Name && !holder.leaving {
 				return ruling{
@@ -126,6 +149,9 @@ func (p *planner) claimed(svc *Service, node *Node, claims []sdk.Claim) ruling {
 				}
 			}
 		}
+	}
+	if !svc.flex() {
+		index.free, index.freeFor = claims, svc
 	}
 	return ruling{}
 }

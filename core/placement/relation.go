@@ -32,13 +32,25 @@ func (p *planner) missingParent(svc *Service) *spec.Relation {
 			continue
 		}
 		if !slices.ContainsFunc(parent.Slots, func(slot *cluster.Slot) bool {
+			node := p.runner(parent, slot)
 			return (relation.Node == "" || relation.Node == slot.Owner) &&
-				p.runner(parent, slot) != nil && available(parent.Instances[slot.Owner])
+				node != nil && available(parent.Instances[slot.Owner]) && !p.evacuating(parent, node)
 		}) {
 			return relation
 		}
 	}
 	return nil
+}
+
+// evacuating reports whether a drain or a shutdown is about to stop the node's
+// instance. A child that started now would lose its parent halfway.
+func (p *planner) evacuating(svc *Service, node *Node) bool {
+	head := p.head(svc)
+	if !node.emptying() || node.State != cluster.Leaving && (head.Intent.Frozen || head.Policy == nil) {
+		return false
+	}
+	h := p.awaitChildren(head, node)
+	return h == nil || !h.Stuck
 }
 
 // awaitParents says which parent of the service or of a subgroup is not up.
@@ -79,7 +91,7 @@ func (s *Service) revival() string {
 func (p *planner) onItsWay(svc *Service) bool {
 	head, running := p.head(svc), 0
 	for _, slot := range svc.Slots {
-		if p.owner(slot) == nil {
+		if node := p.owner(slot); node == nil || p.evacuating(svc, node) {
 			continue
 		}
 		switch svc.phase(slot) {
