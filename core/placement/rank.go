@@ -86,6 +86,56 @@ type candidate struct {
 
 // assess judges every node, in installation order. The next call reuses the result.
 func (p *planner) assess(svc *Service) []candidate {
+	candidates := p.markAll(svc)
+	for i := range candidates {
+		p.judge(svc, i)
+	}
+	if svc.Policy.Placement == spec.PlaceShift {
+		shift(candidates, svc.Path)
+	}
+	return candidates
+}
+
+// judge applies the rules that rule out to a node that has its marks.
+func (p *planner) judge(svc *Service, index int) {
+	c := &p.candidates[index]
+	c.out = p.unsuited(svc, c.node, index)
+	if c.suited = !c.out.applies(); c.suited {
+		c.out = p.contested(svc, c.node)
+	}
+}
+
+// bestTwo finds the two best nodes that are open. It judges only those whose
+// marks could make them one, so with fewer than two it has judged them all.
+func (p *planner) bestTwo(svc *Service, open func(*Node) bool) (best, next *candidate) {
+	// shift counts the suited nodes, so it needs them all judged first.
+	judged := svc.Policy.Placement == spec.PlaceShift
+	if judged {
+		p.assess(svc)
+	} else {
+		p.markAll(svc)
+	}
+	for i := range p.candidates {
+		c := &p.candidates[i]
+		if next != nil && c.merit.compare(&next.merit) >= 0 {
+			continue
+		}
+		if !judged {
+			p.judge(svc, i)
+		}
+		switch {
+		case c.out.applies() || !open(c.node):
+		case best == nil || c.merit.compare(&best.merit) < 0:
+			best, next = c, best
+		default:
+			next = c
+		}
+	}
+	return best, next
+}
+
+// markAll gives every node its marks, but for those of shift.
+func (p *planner) markAll(svc *Service) []candidate {
 	if p.candidates == nil {
 		p.candidates = make([]candidate, len(p.Nodes))
 	}
@@ -94,15 +144,8 @@ func (p *planner) assess(svc *Service) []candidate {
 		c, node := &p.candidates[i], &p.Nodes[i]
 		c.node, c.why = node, ""
 		c.listed = p.markStable(&c.merit, svc, i)
-		c.out = p.unsuited(svc, node, i)
-		if c.suited = !c.out.applies(); c.suited {
-			c.out = p.contested(svc, node)
-		}
 		p.markCompany(&c.merit, svc, node)
 		p.markVolatile(&c.merit, svc, i, after)
-	}
-	if svc.Policy.Placement == spec.PlaceShift {
-		shift(p.candidates, svc.Path)
 	}
 	return p.candidates
 }

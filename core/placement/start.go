@@ -221,20 +221,10 @@ func (j *job) pick(goal aim) (candidate, *hindrance) {
 	case svc.Policy.Placement == spec.PlaceNone:
 		return candidate{}, fatal(svc.command("start")+" --to NODE", "with placement = none it goes only where it is told")
 	}
-	var best, next *candidate
-	candidates := j.assess(svc)
-	for i := range candidates {
-		switch c := &candidates[i]; {
-		case c.out.applies() || c.node.Name == goal.avoid || j.present(svc, c.node.Name):
-		case best == nil || c.merit.compare(&best.merit) < 0:
-			best, next = c, best
-		case next == nil || c.merit.compare(&next.merit) < 0:
-			next = c
-		}
-	}
+	best, next := j.bestTwo(svc, func(node *Node) bool { return node.Name != goal.avoid && !j.present(svc, node.Name) })
 	switch {
 	case best == nil:
-		return candidate{}, j.nowhere(candidates, goal.avoid)
+		return candidate{}, j.nowhere(j.candidates, goal.avoid)
 	case next == nil:
 		best.why = "no other node can take it"
 	default:
