@@ -1,0 +1,38 @@
+export CGO_ENABLED := 0
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
+
+DRIVERS := $(patsubst plugins/%/main.go,%,$(wildcard plugins/*/main.go))
+# PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
+PACKAGES ?= ./...
+
+.PHONY: build helpers test demo lint generate clean
+
+# Go decides what is stale. It cannot rename its outputs, so they are linked into bin/.
+build:
+	@mkdir -p bin .tools/build
+	go build -ldflags '-s -w $(LDFLAGS)' -o .tools/build/ ./cmd/holdfast $(DRIVERS:%=./plugins/%)
+	@ln -f .tools/build/holdfast bin/holdfast
+	@for name in $(DRIVERS); do ln -f .tools/build/$$name bin/holdfast-driver-$$name || exit; done
+
+helpers:
+	@scripts/tool.sh consul version >/dev/null
+	go build -ldflags '-s -w' -o .tools/bin/ ./testing/cmd/...
+
+test: build helpers
+	@scripts/install-test-packages.sh
+	@scripts/fetch-guest-kernel.sh
+	@HOLDFAST_BIN='$(CURDIR)/bin' scripts/test.sh '$(PACKAGES)' $(TESTFLAGS)
+
+demo: build helpers
+	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/demo $(DEMOFLAGS)
+
+lint:
+	go vet ./...
+	@scripts/tool.sh golangci-lint run ./...
+	@cd proto && ../scripts/tool.sh buf lint
+
+generate:
+	@cd proto && ../scripts/tool.sh buf generate
+
+clean:
+	rm -rf bin dist .tools

@@ -1,0 +1,75 @@
+// Command testreport sums up the output of `go test -json`: a line a package,
+// the output of what failed, and why tests were skipped. With CI set, a skipped
+// test is a failure.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+type subject struct{ Package, Test string }
+
+type event struct {
+	subject
+	Action, Output string
+}
+
+func main() {
+	if err := report(os.Stdin, os.Stdout, os.Getenv("CI") != ""); err != nil {
+		fmt.Fprintln(os.Stderr, "testreport:", err)
+		os.Exit(1)
+	}
+}
+
+func report(in io.Reader, out io.Writer, strict bool) error {
+	held := map[subject][]string{}
+	tests := map[string]int{}
+	broken := false
+	for decoder := json.NewDecoder(in); ; {
+		var e event
+		if err := decoder.Decode(&e); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		switch e.Action {
+		case "build-output":
+			fmt.Fprint(out, e.Output)
+		case "output":
+			if !strings.HasPrefix(e.Output, "=== ") && e.Output != "PASS\n" {
+				held[e.subject] = append(held[e.subject], e.Output)
+			}
+		case "abort": // go test itself failed
+			broken = true
+		case "pass", "fail", "skip":
+			broken = broken || e.Action == "fail"
+			if e.Test != "" {
+				tests[e.Action]++
+			}
+			// Passed tests and packages without tests are not worth a line.
+			quiet := e.Test != "" && e.Action == "pass" || e.Test == "" && e.Action == "skip"
+			for other, lines := range held {
+				// A package's end also ends the tests that a crash or a timeout cut short.
+				if other == e.subject || e.Test == "" && other.Package == e.Package {
+					if !quiet {
+						fmt.Fprint(out, strings.Join(lines, ""))
+					}
+					delete(held, other)
+				}
+			}
+		}
+	}
+	fmt.Fprintf(out, "%d passed, %d failed, %d skipped\n", tests["pass"], tests["fail"], tests["skip"])
+	switch {
+	case broken:
+		return errors.New("tests failed")
+	case strict && tests["skip"] > 0:
+		return errors.New("no test may be skipped in CI")
+	}
+	return nil
+}

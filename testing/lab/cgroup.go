@@ -1,0 +1,85 @@
+package lab
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// cgroup is a group in one hierarchy.
+type cgroup struct {
+	dir     string
+	unified bool
+}
+
+// ownCgroups lists this process's groups, where it may make others beneath them.
+var ownCgroups = sync.OnceValue(func() (groups []cgroup) {
+	memberships, _ := os.ReadFile("/proc/self/cgroup")
+	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup", "cgroup2"))
+	for line := range strings.Lines(string(memberships)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		controller, _, _ := strings.Cut(fields[1], ",")
+		unified := controller == ""
+		for _, m := range mounts {
+			matches := unified && m.FSType == "cgroup2" || slices.Contains(strings.Split(m.VFSOptions, ","), controller)
+			relative, within := strings.CutPrefix(fields[2], m.Root)
+			if dir := filepath.Join(m.Mountpoint, relative); matches && within && unix.Access(dir, unix.W_OK) == nil {
+				groups = append(groups, cgroup{dir: dir, unified: unified})
+				break
+			}
+		}
+	}
+	return groups
+})
+
+func makeCgroups(name string) (made []cgroup, err error) {
+	for _, parent := range ownCgroups() {
+		group := cgroup{dir: filepath.Join(parent.dir, name), unified: parent.unified}
+		if err := os.Mkdir(group.dir, 0o755); err != nil {
+			return made, err
+		}
+		made = append(made, group)
+		// A new version 1 cpuset has no processors or memory until it is given some.
+		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
+			if value, missing := os.ReadFile(filepath.Join(parent.dir, file)); missing == nil && !group.unified {
+				err = errors.Join(err, os.WriteFile(filepath.Join(group.dir, file), value, 0))
+			}
+		}
+	}
+	return made, err
+}
+
+// cgroupTree lists a group and those beneath it, children first.
+func cgroupTree(top string) (dirs []string) {
+	_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			dirs = append(dirs, path)
+		}
+		return nil
+	})
+	slices.Reverse(dirs)
+	return dirs
+}
+
+// thawCgroup lets processes die that the version 1 freezer holds.
+func thawCgroup(top string) {
+	for _, dir := range cgroupTree(top) {
+		_ = os.WriteFile(filepath.Join(dir, "freezer.state"), []byte("THAWED"), 0)
+	}
+}
+
+func removeCgroup(top string) error {
+	return settle(func() (err error) {
+		for _, dir := range cgroupTree(top) {
+			err = errors.Join(err, os.Remove(dir))
+		}
+		return err
+	})
+}
