@@ -1,0 +1,67 @@
+package drivers
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+)
+
+// beneath is empty if root is.
+func beneath(root string, elements ...string) string {
+	if root == "" {
+		return ""
+	}
+	return filepath.Join(root, filepath.Join(elements...))
+}
+
+// serviceGroup has a suffix so that a service named "tasks" or "cpu.stat" does
+// not meet the cgroup's file of that name.
+func (h *Host) serviceGroup(service spec.Path) string {
+	return beneath(h.config.GroupRoot, service.Flat()+".svc")
+}
+
+func (h *Host) serviceRunDir(service spec.Path) string {
+	return beneath(h.config.RunDir, "resources", service.Flat())
+}
+
+// Places says where a resource keeps things. It is empty where there is no agent.
+func (h *Host) Places(service spec.Path, resourceID string) sdk.Places {
+	return sdk.Places{
+		RunDir:       beneath(h.serviceRunDir(service), resourceID),
+		SharedRunDir: beneath(h.config.RunDir, "shared"),
+		StateDir:     beneath(h.config.StateDir, "resources", service.Flat(), resourceID),
+		LogFile:      beneath(h.LogDir(service), resourceID+".log"),
+		ProcessGroup: beneath(h.serviceGroup(service), resourceID),
+	}
+}
+
+// LogDir holds RESOURCEID.log for each of a service's resources.
+func (h *Host) LogDir(service spec.Path) string {
+	return beneath(h.config.StateDir, "logs", service.Flat())
+}
+
+// StartTriggerCut names the group of all of a service's start and run triggers.
+func (h *Host) StartTriggerCut(service spec.Path) sdk.Cut {
+	return sdk.Cut{ProcessGroup: beneath(h.serviceGroup(service), "@triggers")}
+}
+
+// Forget removes the groups and run directories of a deleted service, unless a
+// process of it is left. Its logs and its resources' state directories stay.
+func (h *Host) Forget(service spec.Path) error {
+	if service == "" {
+		return errors.New("no service is named")
+	}
+	if group := h.serviceGroup(service); group != "" {
+		if err := procgroup.Open(group).Remove(); err != nil {
+			return err
+		}
+	}
+	for _, d := range h.drivers.Range {
+		d.(*driver).dropUser(service)
+	}
+	return os.RemoveAll(h.serviceRunDir(service))
+}

@@ -1,0 +1,182 @@
+package drivers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+)
+
+const (
+	// probeInterval is how often a driver with a slow call is asked for a sign of life.
+	probeInterval = 500 * time.Millisecond
+	// probeLimit is how long it has to give one.
+	probeLimit = 3 * time.Second
+)
+
+// process is one run of a driver's file.
+type process struct {
+	*sdk.Process
+	file    binary
+	version string
+	born    time.Time
+	group   group
+	record  string
+
+	// life ends when the process is killed, and gone is closed when nothing of its group runs.
+	life    context.Context
+	endLife context.CancelCauseFunc
+	gone    chan struct{}
+	doubts  chan struct{}
+
+	announcing *semaphore.Weighted
+	announced  bool
+
+	// The driver's lock covers the rest.
+	calls, watches, uses int
+	idle                 *time.Timer
+	// unsettled are the resources whose latest change the process has not answered.
+	unsettled map[resourceKey]bool
+}
+
+func startProcess(ctx context.Context, file binary, socketDir string, log hclog.Logger) (*process, sdk.Manifest, error) {
+	launched, err := sdk.Launch(file.path, socketDir, log)
+	if err != nil {
+		return nil, sdk.Manifest{}, err
+	}
+	p := &process{
+		Process: launched, file: file, born: time.Now(), gone: make(chan struct{}), doubts: make(chan struct{}, 1),
+		announcing: semaphore.NewWeighted(1), unsettled: map[resourceKey]bool{},
+	}
+	manifest, err := p.introduce(ctx)
+	if err != nil {
+		launched.Kill()
+		return nil, manifest, err
+	}
+	if p.record, err = p.group.save(socketDir); err != nil {
+		log.Warn("the driver's commands could outlive a crash of the agent", "error", err)
+	}
+	p.version = manifest.Version
+	p.life, p.endLife = context.WithCancelCause(context.Background())
+	return p, manifest, nil
+}
+
+func (p *process) introduce(ctx context.Context) (sdk.Manifest, error) {
+	ctx, cancel := context.WithTimeout(ctx, launchPatience)
+	defer cancel()
+	manifest, err := p.Describe(ctx)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("%s did not describe itself: %v", p.file.path, err) //nolint:errorlint // it is not the caller's timeout
+	case manifest.Protocol != sdk.Protocol:
+		err = fmt.Errorf("%s speaks driver protocol %d, and this holdfast speaks %d", p.file.path, manifest.Protocol, sdk.Protocol)
+	case manifest.Name != p.file.name:
+		err = fmt.Errorf("%s calls itself %q, not %q; rename it", p.file.path, manifest.Name, p.file.name)
+	default:
+		p.group, err = groupOf(p.Pid())
+	}
+	return manifest, err
+}
+
+func (p *process) hold(r request) {
+	p.uses++
+	if r.kind == watching {
+		p.watches++
+	} else {
+		p.calls++
+	}
+	if r.changes() {
+		p.unsettled[r.key] = true
+	}
+}
+
+func (p *process) letGo(r request, answered bool) {
+	if r.kind == watching {
+		p.watches--
+	} else {
+		p.calls--
+	}
+	// The driver makes a resource's changes in turn, so the earlier ones are over too.
+	if r.changes() && answered {
+		delete(p.unsettled, r.key)
+	}
+}
+
+// announce tells launched of the process, until that has succeeded once.
+func (p *process) announce(ctx context.Context, launched func(procgroup.Process) error) error {
+	if launched == nil {
+		return nil
+	}
+	if err := p.announcing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer p.announcing.Release(1)
+	if !p.announced {
+		if err := launched(p.group.Leader); err != nil {
+			return fmt.Errorf("registering the %s driver with the guard: %w", p.file.name, err)
+		}
+		p.announced = true
+	}
+	return nil
+}
+
+// doubt has the process asked for a sign of life.
+func (p *process) doubt() {
+	select {
+	case p.doubts <- struct{}{}:
+	default:
+	}
+}
+
+// doubtUntil keeps doubting the process until ctx ends.
+func (p *process) doubtUntil(ctx context.Context) {
+	time.AfterFunc(probeInterval, func() {
+		if ctx.Err() == nil {
+			p.doubt()
+			p.doubtUntil(ctx)
+		}
+	})
+}
+
+// supervise returns when the process has ended or no longer answers.
+func (p *process) supervise() error {
+	exited := make(chan error, 1)
+	go func() { exited <- p.group.Leader.Wait(p.life) }()
+	for {
+		select {
+		case <-p.life.Done():
+			return nil
+		case err := <-exited:
+			if err == nil {
+				return sdk.ErrDriverGone
+			}
+		case <-p.doubts:
+			ctx, cancel := context.WithTimeout(p.life, probeLimit)
+			_, err := p.Describe(ctx)
+			cancel()
+			if errors.Is(err, context.DeadlineExceeded) {
+				return fmt.Errorf("it gave no sign of life for %s", probeLimit)
+			}
+		}
+	}
+}
+
+func (p *process) kill(cause error) {
+	p.endLife(cause)
+	p.Kill()
+}
+
+func (p *process) awaitGone() {
+	for p.group.waitEmpty(context.Background()) != nil {
+		time.Sleep(probeInterval) // not knowing is no proof
+	}
+	_ = os.Remove(p.record) // the next run finds its group empty
+	close(p.gone)
+}
