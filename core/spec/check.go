@@ -39,6 +39,7 @@ func Check(ctx context.Context, facts Facts, changed, others []*File, drivers Dr
 		}
 		ledger.enter(b, instances)
 		b.checkScopes()
+		b.checkSubsets(instances)
 		b.checkPlacement(policy)
 		b.checkFailover(policy, instances)
 		if settings != nil && len(instances) > 1 {

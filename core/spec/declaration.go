@@ -59,6 +59,7 @@ func newKind(header string, inCluster bool, help string, keywords ...[]Declarati
 	if len(keywords) > 0 {
 		kind.Keywords = append(kind.Keywords, declare("comment", keyword.String, "", "Free text for the reader.").unscopable().own())
 	}
+	markUnimplemented(kind.Keywords)
 	kind.index = newSchema(kind.Keywords)
 	return kind
 }

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -22,16 +23,19 @@ func (r *Resource) DependsOn(base *Resource) bool {
 	case base.Stage == sdk.StageAddress:
 		return !r.Storage()
 	case base.Stage == sdk.StageFS && r.Stage == sdk.StageFS:
-		return r.mentions(base.OrderKey)
+		return r.mentions(base.OrderKey) || slices.ContainsFunc(slices.Collect(maps.Values(base.Keywords)), r.mentions)
 	}
 	return base.Storage()
 }
 
 // mentions reports whether any keyword names a path at or below dir.
 func (r *Resource) mentions(dir string) bool {
-	dir = strings.TrimSuffix(dir, "/") + "/"
+	if !path.IsAbs(dir) {
+		return false
+	}
+	dir = path.Clean(dir) + "/"
 	for _, value := range r.Keywords {
-		if dir != "/" && strings.HasPrefix(value+"/", dir) {
+		if strings.HasPrefix(path.Clean(value)+"/", dir) {
 			return true
 		}
 	}

@@ -136,12 +136,12 @@ func (s *section) checkSpelling(set *setting, d *Declaration, problems *Problems
 	}
 }
 
-// checkFolded warns of keywords that stray indentation made part of this value.
+// checkFolded finds keywords that stray indentation made part of this value.
 func (set *setting) checkFolded(known func(name string) bool, problems *Problems) {
 	for _, folded := range set.folded {
 		if name, _, _ := strings.Cut(folded.Key, "@"); known(name) {
-			problems.warnf(place{set.file, folded.Line, set.section, folded.Key},
-				"is indented, so it is read as part of the value of %s; line it up with that keyword", set.keyword)
+			problems.add(place{set.file, folded.Line, set.section, folded.Key}, !folded.Spaced || set.name == "comment",
+				"is indented, so it is read as part of the value of "+set.keyword+`; line it up with that keyword, or put """ around the whole value`)
 		}
 	}
 }

@@ -135,6 +135,12 @@ func (e *evaluator) locate(s *section, name string, d *Declaration) *setting {
 func (e *evaluator) lookup(s *section, name string) value {
 	d := e.declarationIn(s, name)
 	if set := e.locate(s, name, d); set != nil {
+		// Each resource that inherits a value gets its own copy.
+		if set.place.section != s.section || set.file != s.file {
+			if e.produced += len(set.value); e.produced > maxProduced {
+				return e.refuse(value{at: set.place, known: true, set: true}, tooMuch)
+			}
+		}
 		return e.expandSetting(s, set)
 	}
 	v := value{at: place{s.file, s.line, s.section, name}, known: d != nil}
@@ -154,9 +160,10 @@ func (e *evaluator) read(s *section, name string) value {
 	if v.failed {
 		return v
 	}
+	written := strings.ToLower(v.text)
 	var err error
 	if v.text, err = d.Normalize(v.text); err != nil {
-		e.found.errorf(v.at, "%v", err)
+		e.found.errorf(v.at, "%v%s", err, suggestion(written, d.Candidates))
 		v.text, v.failed = "", true
 	}
 	return v

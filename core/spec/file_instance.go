@@ -180,7 +180,7 @@ func (e *evaluator) serviceSettings(recovery recoveryDefaults) *Instance {
 		MonitorSchedule: e.schedule("monitor_schedule"),
 	}
 	if limit := get("failure_limit"); limit.set {
-		in.FailureLimit = e.atLeast(0, limit)
+		in.FailureLimit = e.failureCount(limit)
 	}
 	if actions := get("monitor_action"); actions.set {
 		if in.MonitorActions = nil; len(actions.list()) > 2 {

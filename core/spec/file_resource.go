@@ -21,7 +21,18 @@ var recoveries = map[string]recoveryDefaults{
 	"disable":  {monitor: true, actions: []MonitorAction{MonitorDisable}},
 }
 
-const leastStandbyRestarts = 2
+const (
+	leastStandbyRestarts = 2
+	// MaxFailureCount bounds restart and failure_limit: a node remembers only one failure more.
+	MaxFailureCount = 100
+)
+
+func (e *evaluator) failureCount(v value) int {
+	if v.int() > MaxFailureCount {
+		e.found.errorf(v.at, "must be at most %d, the most failures that a node counts; shorten the window to allow more", MaxFailureCount)
+	}
+	return min(e.atLeast(0, v), MaxFailureCount)
+}
 
 func (e *evaluator) disabled(s *section) bool {
 	return e.read(s, "disable").bool() || e.read(e.file.defaults, "disable").bool()
@@ -62,7 +73,7 @@ func (e *evaluator) resource(s *section, serviceID string, recovery recoveryDefa
 		r.Monitor = monitor.bool()
 	}
 	if restart := get("restart"); restart.set {
-		r.Restart = e.atLeast(0, restart)
+		r.Restart = e.failureCount(restart)
 	}
 	if r.Standby {
 		r.Restart = max(r.Restart, leastStandbyRestarts)
@@ -98,7 +109,7 @@ func (e *evaluator) standby(s *section) bool {
 func (e *evaluator) hooks(s *section) map[Action]Hooks {
 	var all map[Action]Hooks
 	for _, hook := range hookActions {
-		action := string(hook.action)
+		action := string(hook)
 		h := Hooks{
 			Requires:     e.requirements(s, e.read(s, action+"_requires")),
 			BlockingPre:  e.read(s, "blocking_pre_"+action).command(),
@@ -110,7 +121,7 @@ func (e *evaluator) hooks(s *section) map[Action]Hooks {
 			if all == nil {
 				all = map[Action]Hooks{}
 			}
-			all[hook.action] = h
+			all[hook] = h
 		}
 	}
 	return all

@@ -49,7 +49,7 @@ type Resource struct {
 	Subset string    `json:"subset,omitempty"`
 	// Step rises through the start order; resources that share one start together.
 	Step int `json:"step"`
-	// OrderKey is the driver's: a mount point, for a file system.
+	// OrderKey is the driver's. It sorts a set's resources, ahead of their ids.
 	OrderKey string `json:"order_key,omitempty"`
 	// LiveKeywords are those whose change the driver applies without a restart.
 	LiveKeywords []string `json:"live_keywords,omitempty"`

@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/spec/ini"
@@ -34,11 +35,38 @@ func withScope(name, scope string) string {
 	return name + "@" + scope
 }
 
+// otherSpellings lists the other names of one of the core's keywords.
+func otherSpellings(sectionName, name string) []string {
+	kind := defaultKind
+	if strings.HasPrefix(sectionName, "stonith#") {
+		kind = stonithKind
+	} else if sectionName != ini.Default {
+		return nil
+	}
+	if kind.index[name] == nil {
+		return nil
+	}
+	return slices.DeleteFunc(kind.index[name].spellings(), func(spelling string) bool { return spelling == name })
+}
+
+func unsetAll(text, sectionName string, names []string, scope string) (_ string, err error) {
+	for _, name := range names {
+		if text, err = ini.Unset(text, sectionName, withScope(name, scope)); err != nil {
+			return "", err
+		}
+	}
+	return text, nil
+}
+
 // Set returns the text with a key, such as `nodes`, `fs#1.mnt` or `ip#1.dev@n1`,
-// set to a value. Comments and layout are kept.
+// set to a value. Comments and layout are kept. A value that the core would read
+// under another name of the keyword is removed.
 func Set(text, key, value string) (string, error) {
 	sectionName, name, scope := splitKey(key)
 	edited, err := ini.Set(text, sectionName, withScope(name, scope), value)
+	if err == nil {
+		edited, err = unsetAll(edited, sectionName, otherSpellings(sectionName, name), scope)
+	}
 	if err != nil {
 		return "", fmt.Errorf("cannot set %s: %w", key, err)
 	}
@@ -48,7 +76,7 @@ func Set(text, key, value string) (string, error) {
 // Unset returns the text without a key. Its other scopes stay.
 func Unset(text, key string) (string, error) {
 	sectionName, name, scope := splitKey(key)
-	edited, err := ini.Unset(text, sectionName, withScope(name, scope))
+	edited, err := unsetAll(text, sectionName, append(otherSpellings(sectionName, name), name), scope)
 	if err != nil {
 		return "", fmt.Errorf("cannot unset %s: %w", key, err)
 	}

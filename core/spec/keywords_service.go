@@ -54,7 +54,7 @@ var behaviourKeywords = []Declaration{
 	declare("recovery", keyword.String, "none", "Changes the defaults of monitor, restart, monitor_action and failure_limit, so that a failed resource is restarted, moves the service, or stops it.").oneOf("none", "restart", "relocate", "disable"),
 	declare("monitor_action", keyword.List, "none", "What to do when a monitored resource is past restarting, and perhaps what to do if that fails.").oneOf("none", "switch", "freezestop", "reboot", "crash"),
 	declare("pre_monitor_action", keyword.Command, "", "A command to run before monitor_action."),
-	declare("failure_limit", keyword.Int, "0", "More failures than this within failure_window, over all resources, end the restarts in place. 0 is no limit."),
+	declare("failure_limit", keyword.Int, "0", "More failures than this within failure_window, over all resources, end the restarts in place. Up to 100; 0 is no limit."),
 	declare("failure_window", keyword.Duration, "6h", "How long a failure counts towards failure_limit."),
 	declare("fencing", keyword.String, "auto", "The proof that a lost node is harmless, needed before another takes over. auto is lease if the guard can cut every resource, else watchdog.").oneOf("auto", "lease", "watchdog", "device").unscopable(),
 	declare("stonith", keyword.Bool, "false", "The same as fencing = device.").unscopable(),
@@ -67,20 +67,20 @@ var behaviourKeywords = []Declaration{
 	declare("status_schedule", keyword.String, "@10m", "When all resources are checked."),
 	declare("monitor_schedule", keyword.String, "@1m", "When monitored resources are checked."),
 
-	declare("info_schedule", keyword.String, "@60m", "When facts about the resources are gathered.").alias("resinfo_schedule").noEffect(),
-	declare("run_schedule", keyword.String, "", "The schedule of tasks that have none.").noEffect(),
-	declare("sync_schedule", keyword.String, "04:00-06:00", "The schedule of syncs that have none.").noEffect(),
-	declare("sync_timeout", keyword.Duration, "", "The limit on a sync.").noEffect(),
-	declare("wait_syncs_timeout", keyword.Duration, "10m", "How long a stop waits for running syncs.").noEffect(),
-	declare("provision", keyword.Bool, "true", "Allow the service to be provisioned.").noEffect(),
-	declare("unprovision", keyword.Bool, "true", "Allow the service to be unprovisioned.").noEffect(),
-	declare("provision_timeout", keyword.Duration, "", "The limit on provisioning.").noEffect(),
-	declare("unprovision_timeout", keyword.Duration, "", "The limit on unprovisioning.").noEffect(),
-	declare("shared", keyword.Bool, "true", "Inherited by resources, if set.").noEffect(),
-	declare("create_pg", keyword.Bool, "true", "Put the service's processes in groups that can be capped.").noEffect(),
-	declare("comp_schedule", keyword.String, "~00:00-06:00", "When OpenSVC's compliance rules are run.").noEffect(),
-	declare("encapnodes", keyword.List, "", "Agents inside the service's containers.").unscopable().noEffect(),
-	declare("restore_from", keyword.String, "", "The snapshot that fills newly provisioned storage.").unscopable().noEffect(),
+	declare("info_schedule", keyword.String, "@60m", "When facts about the resources are gathered.").alias("resinfo_schedule"),
+	declare("run_schedule", keyword.String, "", "The schedule of tasks that have none."),
+	declare("sync_schedule", keyword.String, "04:00-06:00", "The schedule of syncs that have none."),
+	declare("sync_timeout", keyword.Duration, "", "The limit on a sync."),
+	declare("wait_syncs_timeout", keyword.Duration, "10m", "How long a stop waits for running syncs."),
+	declare("provision", keyword.Bool, "true", "Allow the service to be provisioned."),
+	declare("unprovision", keyword.Bool, "true", "Allow the service to be unprovisioned."),
+	declare("provision_timeout", keyword.Duration, "", "The limit on provisioning."),
+	declare("unprovision_timeout", keyword.Duration, "", "The limit on unprovisioning."),
+	declare("shared", keyword.Bool, "true", "Inherited by resources, if set."),
+	declare("create_pg", keyword.Bool, "true", "Put the service's processes in groups that can be capped."),
+	declare("comp_schedule", keyword.String, "~00:00-06:00", "When OpenSVC's compliance rules are run."),
+	declare("encapnodes", keyword.List, "", "Agents inside the service's containers.").unscopable(),
+	declare("restore_from", keyword.String, "", "The snapshot that fills newly provisioned storage.").unscopable(),
 	declare("type", keyword.String, "", "Resources do not inherit their type.").unscopable().noEffect(),
 }
 
@@ -101,7 +101,7 @@ var capKeywords = []Declaration{
 
 // A cap is a string because each may be "default".
 func capKeyword(name, help string) Declaration {
-	return declare(name, keyword.String, "", help).own().noEffect()
+	return declare(name, keyword.String, "", help).own()
 }
 
 var resourceKeywords = []Declaration{
@@ -110,7 +110,7 @@ var resourceKeywords = []Declaration{
 	declare("disable", keyword.Bool, "false", "Take no action on the resource, and report it as n/a."),
 	declare("optional", keyword.Bool, "false", "A failure of the resource does not fail the service. A value in DEFAULT wins over the resource's.").overriddenByDefault(),
 	declare("monitor", keyword.Bool, "false", "Take monitor_action when the resource has failed and its restarts are used up."),
-	declare("restart", keyword.Int, "0", "How many restarts in place restart_window may hold. At least 2 for a standby resource."),
+	declare("restart", keyword.Int, "0", "How many restarts in place restart_window may hold, up to 100. At least 2 for a standby resource."),
 	declare("restart_delay", keyword.Duration, "500ms", "The least time between restarts."),
 	declare("restart_window", keyword.Duration, "900s", "How long a restart counts towards restart."),
 	declare("standby", keyword.Bool, "false", "Keep the resource up on the service's other nodes too."),
@@ -118,25 +118,20 @@ var resourceKeywords = []Declaration{
 	declare("possible_owners", keyword.List, "", "Selects the only nodes that can run this resource, and so the service.").unscopable(),
 	declare("subset", keyword.String, "", "The set, within its group, that the resource starts in."),
 	declare("tags", keyword.List, "", "Words to select resources by. noaction leaves the resource alone and makes it optional; nostatus reports it as n/a."),
-	declare("shared", keyword.Bool, "false", "Provision the resource once, from the leading node.").noEffect(),
-	declare("provision", keyword.Bool, "true", "Include the resource in provisioning.").noEffect(),
-	declare("unprovision", keyword.Bool, "true", "Include the resource in unprovisioning.").noEffect(),
-	declare("encap", keyword.Bool, "false", "Leave the resource to an agent inside a container.").noEffect(),
+	declare("shared", keyword.Bool, "false", "Provision the resource once, from the leading node."),
+	declare("provision", keyword.Bool, "true", "Include the resource in provisioning."),
+	declare("unprovision", keyword.Bool, "true", "Include the resource in unprovisioning."),
+	declare("encap", keyword.Bool, "false", "Leave the resource to an agent inside a container."),
 }
 
 // hookActions are the actions that hooks can surround.
-var hookActions = []struct {
-	action   Action
-	noEffect bool
-}{{ActionStart, false}, {ActionStop, false}, {ActionRun, false}, {ActionProvision, true}, {ActionUnprovision, true}}
+var hookActions = []Action{ActionStart, ActionStop, ActionRun, ActionProvision, ActionUnprovision}
 
 func hookKeywords() []Declaration {
 	var declarations []Declaration
-	for _, hook := range hookActions {
+	for _, action := range hookActions {
 		add := func(name string, kind keyword.Kind, help string) {
-			d := declare(fmt.Sprintf(name, hook.action), kind, "", fmt.Sprintf(help, hook.action))
-			d.NoEffect = hook.noEffect
-			declarations = append(declarations, d)
+			declarations = append(declarations, declare(fmt.Sprintf(name, action), kind, "", fmt.Sprintf(help, action)))
 		}
 		add("%s_requires", keyword.String, "Resources that must be up, or in the statuses given as in ip#1(up,warn), for %s to go ahead.")
 		add("blocking_pre_%s", keyword.Command, "A command to run before %s, which fails if the command does.")

@@ -70,10 +70,28 @@ func (e *evaluator) arrange(resources []Resource) {
 	}
 }
 
-func (e *evaluator) subsetOf(group string, r Resource) *section {
+func (sc *scene) subsetOf(group string, r Resource) *section {
 	name := ""
 	if r.Subset != "" {
 		name = ":" + r.Subset
 	}
-	return cmp.Or(e.byName["subset#"+group+name], e.byName["subset#"+group+"."+r.Type+name])
+	return cmp.Or(sc.byName["subset#"+group+name], sc.byName["subset#"+group+"."+r.Type+name])
+}
+
+// checkSubsets warns of the subset sections that no resource is in, on any node.
+func (sc *scene) checkSubsets(instances []nodeInstance) {
+	if sc.found.Failed() {
+		return // a resource may be missing
+	}
+	used := map[*section]bool{}
+	for _, in := range instances {
+		for _, r := range in.Resources {
+			used[sc.subsetOf(sc.byName[r.ID].group, r)] = true
+		}
+	}
+	for _, s := range sc.ofKind(subsetKind) {
+		if !used[s] {
+			sc.found.warnf(s.place, "has no effect: no resource is in this subset")
+		}
+	}
 }

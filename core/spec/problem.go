@@ -100,11 +100,24 @@ func nearest(word string, candidates []string) string {
 		if max(len(word)-len(candidate), len(candidate)-len(word)) > limit {
 			continue
 		}
-		if distance := levenshtein.ComputeDistance(word, strings.ToLower(candidate)); distance <= limit {
+		if distance := slips(word, strings.ToLower(candidate)); distance <= limit {
 			best, limit = candidate, distance-1
 		}
 	}
 	return best
+}
+
+// slips is the edit distance, in which two swapped neighbours are one slip.
+func slips(word, candidate string) int {
+	for i := 1; i < len(word) && len(word) == len(candidate); i++ {
+		if word[i-1] != candidate[i-1] {
+			if word[i-1] == candidate[i] && word[i] == candidate[i-1] && word[i+1:] == candidate[i+1:] {
+				return 1
+			}
+			break
+		}
+	}
+	return levenshtein.ComputeDistance(word, candidate)
 }
 
 // suggestion is the end of a message about an unknown word.

@@ -22,6 +22,7 @@ const (
 	maxValueSize       = ini.MaxSize
 	// maxProduced bounds all the values of one file on one node.
 	maxProduced = 16 * maxValueSize
+	tooMuch     = "references and inherited values expand to more than the limit of 256 KiB a value or 4 MiB a file"
 
 	configDir       = "/etc/holdfast"
 	defaultStateDir = "/var/lib/holdfast"
@@ -117,7 +118,7 @@ func (e *evaluator) substitute(s *section, v value) value {
 		}
 		out, v.depth = append(out[:start], target.text...), max(v.depth, target.depth+1)
 		if len(out) > maxValueSize || e.produced > maxProduced {
-			return e.refuse(v, "references expand to more than the limit of 256 KiB a value or 4 MiB a file")
+			return e.refuse(v, tooMuch)
 		}
 	}
 	v.text = string(out)
@@ -209,12 +210,8 @@ func (e *evaluator) target(s *section, name string, at place) value {
 	sectionName, key, _ := splitKey(name)
 	var v value
 	switch label, isLabel := strings.CutPrefix(name, "node.labels."); {
-	case isLabel && e.file == nil && s.kind == nodeLabelsKind:
-		v = e.lookup(s, label)
 	case isLabel:
-		node, _ := e.member(e.node, 1)
-		v.text, v.known = e.label(node, label)
-		e.varies = true
+		v = e.nodeLabel(label)
 	case e.byName[sectionName] != nil:
 		v = e.referenced(e.byName[sectionName], key)
 	case sectionName == "node" || sectionName == "cluster" || strings.HasPrefix(name, "client#"):
@@ -230,6 +227,16 @@ func (e *evaluator) target(s *section, name string, at place) value {
 		e.found.warnf(at, "{%s} names nothing, so it stays as it is written", name)
 	}
 	return v
+}
+
+// nodeLabel stays with this evaluator's chain of references, so that a loop through a label shows.
+func (e *evaluator) nodeLabel(key string) value {
+	e.varies = true
+	node, _ := e.member(e.node, 1)
+	if text, has := node.label(key); has {
+		return value{text: text, known: true}
+	}
+	return e.fromCluster("labels", key)
 }
 
 // referenced is lookup, with the keywords that are more than their text.

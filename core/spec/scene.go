@@ -140,12 +140,19 @@ func (sc *scene) allNodes() []string {
 	return names
 }
 
-// label returns one of a node's labels, from the facts or else from cluster.conf.
-func (sc *scene) label(node NodeFacts, key string) (string, bool) {
-	for name, text := range node.Labels {
+func (n NodeFacts) label(key string) (string, bool) {
+	for name, text := range n.Labels {
 		if strings.EqualFold(name, key) {
 			return text, true
 		}
+	}
+	return "", false
+}
+
+// label returns one of a node's labels, from the facts or else from cluster.conf.
+func (sc *scene) label(node NodeFacts, key string) (string, bool) {
+	if text, has := node.label(key); has {
+		return text, true
 	}
 	cluster := sc.clusterScene()
 	labels := cluster.byName["labels"]

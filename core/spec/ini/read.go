@@ -50,6 +50,8 @@ type Entry struct {
 type Folded struct {
 	Key  string
 	Line int
+	// Spaced is set for `key = value`, which a word of a command or a list is not.
+	Spaced bool
 }
 
 // Problem is a fault in the text. It never quotes a value.
@@ -280,7 +282,7 @@ func (r *reader) readContinuation(entry *Entry, indent string) {
 			continue
 		}
 		if key, ok := foldedKey(line); ok {
-			entry.Folded = append(entry.Folded, Folded{Key: key, Line: r.line})
+			entry.Folded = append(entry.Folded, Folded{Key: key, Line: r.line, Spaced: isBlank(line[strings.IndexByte(line, '=')-1])})
 		}
 		lines, last = append(lines, strings.TrimPrefix(indentOf(raw), indent)+line), r.line
 	}
