@@ -23,9 +23,14 @@ func (r *Resource) DependsOn(base *Resource) bool {
 	case base.Stage == sdk.StageAddress:
 		return !r.Storage()
 	case base.Stage == sdk.StageFS && r.Stage == sdk.StageFS:
-		return r.mentions(base.OrderKey) || slices.ContainsFunc(slices.Collect(maps.Values(base.Keywords)), r.mentions)
+		return r.liesIn(base)
 	}
 	return base.Storage()
+}
+
+// liesIn reports whether r names a path at or below one that base names.
+func (r *Resource) liesIn(base *Resource) bool {
+	return r.mentions(base.OrderKey) || slices.ContainsFunc(slices.Collect(maps.Values(base.Keywords)), r.mentions)
 }
 
 // mentions reports whether any keyword names a path at or below dir.

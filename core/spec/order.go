@@ -62,12 +62,27 @@ func (e *evaluator) arrange(resources []Resource) {
 		return cmp.Or(cmp.Compare(p.rank, q.rank), cmp.Compare(p.subset, q.subset), cmp.Compare(p.group, q.group),
 			cmp.Compare(p.orderKey, q.orderKey), cmp.Compare(a.ID, b.ID))
 	})
+	first := 0
 	for i := 1; i < len(resources); i++ {
-		resources[i].Step = resources[i-1].Step
-		if p := positions[resources[i].ID]; !p.parallel || p != positions[resources[i-1].ID] {
-			resources[i].Step++
+		r := &resources[i]
+		r.Step = resources[first].Step
+		if !joins(r, resources[first:i], positions) {
+			r.Step, first = r.Step+1, i
 		}
 	}
+}
+
+// joins reports whether r may start together with the resources of a step.
+func joins(r *Resource, step []Resource, positions map[string]position) bool {
+	own, theirs := positions[r.ID], positions[step[0].ID]
+	if r.Stage == sdk.StageFS {
+		// Every mount has its own key, but only one that lies in another must wait.
+		own.orderKey = theirs.orderKey
+		if own.parallel && slices.ContainsFunc(step, func(base Resource) bool { return r.liesIn(&base) }) {
+			return false
+		}
+	}
+	return own.parallel && own == theirs
 }
 
 func (sc *scene) subsetOf(group string, r Resource) *section {
