@@ -112,8 +112,6 @@ type Departure struct {
 	Watchdog Duration `json:"watchdog,omitzero"`
 	// Proof is the strongest so far. It is empty if another machine took the name.
 	Proof spec.Proof `json:"proof,omitempty"`
-	// Session is the epoch's last, until it has been destroyed.
-	Session string `json:"session,omitempty"`
 	// FenceError is why the last attempt to fence the node failed.
 	FenceError string `json:"fence_error,omitempty"`
 }

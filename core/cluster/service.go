@@ -57,9 +57,13 @@ const (
 	RequestGiveback RequestKind = "giveback"
 )
 
-// RequestRestart is carried out by each owner in place; it answers in
-// [Instance.Handled].
-const RequestRestart RequestKind = "restart"
+// The requests that each owner carries out in place, and answers in [Instance.Handled].
+const (
+	RequestRestart RequestKind = "restart"
+	// RequestResume starts the resources that have failed, and is answered once
+	// the instance is as the file and the intent say.
+	RequestResume RequestKind = "resume"
+)
 
 // Request is a command that takes time. It is removed when it is done or has failed.
 type Request struct {
@@ -195,10 +199,11 @@ type Failure struct {
 	Final bool `json:"final,omitempty"`
 	// Cleared is the intent's counter at the time. A lower one voids the failure.
 	Cleared uint64 `json:"cleared,omitempty"`
-	// At is on the clock of the node's Boot, and Lasts counts from it.
+	// At is on the clock of the node's Boot, and Lasts counts from it. A failure
+	// that lasts 0 is a freezestop: it stays until `thaw` or `clear`.
 	Boot  string        `json:"boot"`
 	At    boottime.Time `json:"at"`
 	Lasts Duration      `json:"lasts"`
 	// Expires is by the node's wall clock. It is shown, never compared.
-	Expires time.Time `json:"expires"`
+	Expires time.Time `json:"expires,omitzero"`
 }

@@ -1,0 +1,47 @@
+package cluster
+
+import "strings"
+
+// Record is any value that holdfast keeps under a key.
+type Record interface{ record() }
+
+// Journal lists the keys that a node's latest transactions changed, so that other
+// agents fetch just those. Each of the node's transactions replaces it by
+// compare-and-set, which also keeps a delayed one from landing after a later one.
+type Journal struct {
+	// Sequence counts the node's transactions.
+	Sequence uint64 `json:"sequence"`
+	// Nonce tells the writer which of its attempts landed.
+	Nonce uint64 `json:"nonce,string"`
+	// Changed holds the keys of the last few transactions, the newest last.
+	Changed [][]string `json:"changed"`
+}
+
+func (*Identity) record()    {}
+func (*Halt) record()        {}
+func (*Member) record()      {}
+func (*Vote) record()        {}
+func (*Journal) record()     {}
+func (*Allowed) record()     {}
+func (*NodeIntent) record()  {}
+func (*NodeReport) record()  {}
+func (*Departure) record()   {}
+func (*FenceLock) record()   {}
+func (*ClaimHolder) record() {}
+func (Text) record()         {}
+func (*Intent) record()      {}
+func (*Slot) record()        {}
+func (*Instance) record()    {}
+func (*Events) record()      {}
+
+// MaxMessage bounds, in bytes, the free text that a record quotes from a driver.
+const MaxMessage = 512
+
+// Shorten cuts free text to [MaxMessage], and makes it survive a trip through JSON.
+func Shorten(message string) string {
+	message = strings.ToValidUTF8(message, "?")
+	if len(message) <= MaxMessage {
+		return message
+	}
+	return strings.ToValidUTF8(message[:MaxMessage-3], "") + "..."
+}

@@ -1,0 +1,85 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+)
+
+// ErrOutdated refuses a change that was checked against a file which has changed since.
+var ErrOutdated = errors.New("somebody else has changed it meanwhile")
+
+// Edit is a checked file that is to replace another.
+type Edit struct {
+	// Source has an empty path for cluster.conf.
+	Source spec.Source
+	// Replaces is the text against which it was checked; empty for a new file.
+	Replaces cluster.Text
+	// Adopt starts the service by taking over what already runs.
+	Adopt bool
+}
+
+// Apply stores files, all or none.
+func Apply(edits []Edit, by string) Command {
+	return func(v *view.View) (Change, error) {
+		var change Change
+		for _, edit := range edits {
+			store := change.storeService
+			if edit.Source.Path == "" {
+				store = change.storeSettings
+			}
+			if err := store(v, edit, by); err != nil {
+				return Change{}, fmt.Errorf("%s: %w", edit.Source.FileName, err)
+			}
+		}
+		return change, nil
+	}
+}
+
+func (c *Change) storeSettings(v *view.View, edit Edit, by string) error {
+	switch text := cluster.Text(edit.Source.Text); v.SettingsText() {
+	case text:
+	case edit.Replaces:
+		c.Ops = append(c.Ops, v.Entry(store.SettingsKey).Replace(text))
+		c.Events = append(c.Events, cluster.Event{Kind: cluster.EventCommand, Message: "applied " + spec.ClusterFileName, By: by})
+	default:
+		return ErrOutdated
+	}
+	return nil
+}
+
+func (c *Change) storeService(v *view.View, edit Edit, by string) error {
+	path, text := edit.Source.Path, cluster.Text(edit.Source.Text)
+	intent := cluster.Intent{ID: edit.Source.ID, Home: edit.Source.Home, Cleared: fresh(v)}
+	service := v.Service(path)
+	switch {
+	case service == nil && edit.Replaces != "":
+		return ErrOutdated
+	case service == nil:
+	case service.Intent.Deleting:
+		return errors.New("the service is being deleted; wait for that, or run `holdfast abort`")
+	case service.Text == text && !edit.Adopt:
+		return nil
+	case service.Text != text && service.Text != edit.Replaces:
+		return ErrOutdated
+	default:
+		intent = service.Intent
+	}
+	intent.Probe = fresh(v)
+	if service == nil || service.Text != text {
+		intent.Revision++
+		c.Ops = append(c.Ops, store.Put(store.FileKey(path), text))
+	}
+	if edit.Adopt {
+		intent.Stopped = false
+		if err := (Action{Verb: Start, Adopt: true, By: by}).request(v, &intent, cluster.RequestStart, nil); err != nil {
+			return err
+		}
+	}
+	c.writeIntent(v, path, &intent, by, fmt.Sprintf("applied revision %d", intent.Revision))
+	return nil
+}

@@ -1,0 +1,198 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/placement"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/view"
+)
+
+// Verb is a command on a service.
+type Verb string
+
+// The verbs.
+const (
+	Start    Verb = "start"
+	Stop     Verb = "stop"
+	Restart  Verb = "restart"
+	Switch   Verb = "switch"
+	Giveback Verb = "giveback"
+	Freeze   Verb = "freeze"
+	Thaw     Verb = "thaw"
+	Clear    Verb = "clear"
+	Abort    Verb = "abort"
+	Delete   Verb = "delete"
+)
+
+// Action is a verb with its options.
+type Action struct {
+	Verb Verb
+	By   string
+	// To is the node for start and switch.
+	To            string
+	ForceAffinity bool
+	Adopt         bool
+	// Parts narrows start, stop and restart.
+	Parts Parts
+	// Standby has stop take the standby resources down too.
+	Standby bool
+	// AssumeStopped has clear give up on what failed to stop.
+	AssumeStopped bool
+}
+
+// On returns the command that applies the action to a service.
+func (a Action) On(path spec.Path) Command {
+	return func(v *view.View) (Change, error) {
+		service, err := Find(v, path)
+		if err != nil {
+			return Change{}, err
+		}
+		intent := service.Intent
+		if err := a.change(v, service, &intent); err != nil {
+			return Change{}, fmt.Errorf("%s: %w", path, err)
+		}
+		var change Change
+		if reflect.DeepEqual(intent, service.Intent) {
+			return change, nil
+		}
+		if intent.Request != nil && intent.Request != service.Intent.Request {
+			change.Ops = SlotsUnchanged(v, service) // so that the request's Before holds
+		}
+		change.writeIntent(v, path, &intent, a.By, a.String())
+		return change, nil
+	}
+}
+
+func (a Action) String() string {
+	words := []string{string(a.Verb)}
+	add := func(given bool, flag string) {
+		if given {
+			words = append(words, flag)
+		}
+	}
+	add(a.To != "", "--to "+a.To)
+	add(a.ForceAffinity, "--force-affinity")
+	add(a.Adopt, "--adopt")
+	add(a.Standby, "--force")
+	add(a.AssumeStopped, "--assume-stopped")
+	add(len(a.Parts.IDs) > 0, "--rid "+strings.Join(a.Parts.IDs, ","))
+	add(len(a.Parts.Subsets) > 0, "--subset "+strings.Join(a.Parts.Subsets, ","))
+	return strings.Join(words, " ")
+}
+
+func (a Action) change(v *view.View, service *view.Service, intent *cluster.Intent) error {
+	if intent.Deleting && a.Verb != Delete && a.Verb != Clear && a.Verb != Abort {
+		return errors.New("it is being deleted; `holdfast abort` would keep it")
+	}
+	if leader, led := placement.LeaderOf(v.Snapshot(), service.Path); led && a.Parts.whole() && slices.Contains([]Verb{Start, Stop, Switch, Giveback, Delete}, a.Verb) {
+		return fmt.Errorf("it is a subgroup of %s, and starts, stops and moves with that", leader)
+	}
+	if !a.Parts.whole() {
+		return a.changeParts(v, service, intent)
+	}
+	switch a.Verb {
+	case Start:
+		// A service that has been down may have been started by hand meanwhile.
+		if !held(service) {
+			intent.Probe = fresh(v)
+		}
+		intent.Stopped, intent.StandbyStopped, intent.StoppedResources = false, false, nil
+		return a.request(v, intent, cluster.RequestStart, nil)
+	case Stop, Delete:
+		cancel(intent, "a "+string(a.Verb)+" took its place")
+		intent.Stopped, intent.StoppedResources = true, nil
+		intent.StandbyStopped, intent.Deleting = intent.StandbyStopped || a.Standby, a.Verb == Delete
+	case Restart:
+		intent.StoppedResources = nil
+		return a.request(v, intent, cluster.RequestRestart, nil)
+	case Switch:
+		return a.request(v, intent, cluster.RequestSwitch, nil)
+	case Giveback:
+		return a.request(v, intent, cluster.RequestGiveback, nil)
+	case Freeze:
+		intent.Frozen = true
+	case Thaw:
+		if frozenStopped(service) {
+			intent.Cleared, intent.AssumeStopped, intent.Failed = fresh(v), false, ""
+		}
+		if intent.Frozen || intent.Cleared != service.Intent.Cleared {
+			intent.Frozen, intent.Probe = false, fresh(v)
+		}
+	case Clear:
+		intent.Cleared, intent.Probe, intent.Failed, intent.AssumeStopped = fresh(v), fresh(v), "", a.AssumeStopped
+	case Abort:
+		cancel(intent, "it was aborted")
+		intent.Deleting = false
+	default:
+		return fmt.Errorf("%q is not a command", a.Verb)
+	}
+	return nil
+}
+
+func (a Action) changeParts(v *view.View, service *view.Service, intent *cluster.Intent) error {
+	ids, err := a.Parts.resolve(service)
+	switch {
+	case err != nil:
+		return err
+	case !held(service) || intent.Stopped:
+		return errors.New("it is not running, so it can only be started as a whole")
+	}
+	others := slices.DeleteFunc(slices.Clone(intent.StoppedResources), func(id string) bool { return slices.Contains(ids, id) })
+	intent.StoppedResources = others
+	switch a.Verb {
+	case Stop:
+		intent.StoppedResources = slices.Sorted(slices.Values(append(others, ids...)))
+		return a.request(v, intent, cluster.RequestResume, ids)
+	case Start:
+		return a.request(v, intent, cluster.RequestResume, ids)
+	case Restart:
+		return a.request(v, intent, cluster.RequestRestart, ids)
+	}
+	return fmt.Errorf("%s applies to a whole service", a.Verb)
+}
+
+func (a Action) request(v *view.View, intent *cluster.Intent, kind cluster.RequestKind, ids []string) error {
+	if a.To != "" {
+		if err := CheckNode(v, a.To); err != nil {
+			return err
+		}
+	}
+	if pending := intent.Request; pending != nil {
+		// Repeating a command that was interrupted goes on waiting for it.
+		if pending.Kind == kind && pending.To == a.To && pending.Adopt == a.Adopt && pending.ForceAffinity == a.ForceAffinity && kind != cluster.RequestResume && slices.Equal(pending.Resources, ids) {
+			return nil
+		}
+		return fmt.Errorf("a %s is under way; wait for it, or run `holdfast abort`", pending.Kind)
+	}
+	intent.Request = &cluster.Request{
+		ID: fresh(v), Kind: kind, To: a.To, Before: v.Token(),
+		ForceAffinity: a.ForceAffinity, Adopt: a.Adopt, Resources: ids, By: a.By,
+	}
+	return nil
+}
+
+func cancel(intent *cluster.Intent, why string) {
+	if intent.Request != nil {
+		intent.Request, intent.Outcome = nil, cluster.Outcome{Request: intent.Request.ID, Error: why}
+	}
+}
+
+func held(service *view.Service) bool {
+	return slices.ContainsFunc(service.Slots, (*cluster.Slot).Held)
+}
+
+// frozenStopped reports whether a node has taken `monitor_action = freezestop`.
+func frozenStopped(service *view.Service) bool {
+	for _, report := range service.Instances {
+		if slices.ContainsFunc(report.Failures, func(f cluster.Failure) bool { return f.Lasts == 0 && f.Cleared >= service.Intent.Cleared }) {
+			return true
+		}
+	}
+	return false
+}

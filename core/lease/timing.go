@@ -1,0 +1,42 @@
+// Package lease holds the rules by which a node keeps its right to run services,
+// and by which its peers end that right. It does no I/O and is given the time.
+// docs/architecture.md states the rules under the numbers used here.
+package lease
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	// Default is the lease of an agent that is not told otherwise.
+	Default = 3 * time.Second
+	// Shortest leaves a margin of 50 ms for the cut.
+	Shortest = 500 * time.Millisecond
+	// Longest bounds how long a dead node can hold its services up.
+	Longest = 5 * time.Minute
+	// Restart is the lease that an agent publishes before it restarts on purpose.
+	Restart = time.Minute
+	// Patience is how long peers that reach Consul vouch for a node that does not.
+	Patience = time.Minute
+)
+
+// Check refuses a lease that cannot be safe or useful.
+func Check(lease time.Duration) error {
+	if lease < Shortest || lease > Longest {
+		return fmt.Errorf("a lease of %s is out of range: use %s to %s", lease, Shortest, Longest)
+	}
+	return nil
+}
+
+// Margin covers the cut and the drift between two nodes' clocks.
+func Margin(lease time.Duration) time.Duration { return lease / 10 }
+
+// Interval is the time between renewals while all is well.
+func Interval(lease time.Duration) time.Duration { return lease / 6 }
+
+// Retry is the time between attempts while renewals go unanswered. Each is a new
+// request, since the last may be stuck behind a dead server.
+func Retry(lease time.Duration) time.Duration {
+	return min(max(lease/30, 40*time.Millisecond), 250*time.Millisecond)
+}

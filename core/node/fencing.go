@@ -1,0 +1,292 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/lease"
+	"github.com/holdfast-ha/holdfast/core/placement"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// fenceRetry is how long a node leaves a target to the others after it has failed.
+const fenceRetry = 5 * time.Second
+
+// fencing gets the proofs that evicted nodes are harmless.
+type fencing struct {
+	heard map[string]call
+	// seen is when this node first saw each departure.
+	seen    map[store.Key]boottime.Time
+	jobs    map[string]*fenceJob
+	retryAt map[string]boottime.Time
+	checks  map[deviceID]*deviceCheck
+	// checked is the snapshot for which checks were last shared out.
+	checked *placement.Snapshot
+}
+
+// call is a peer's latest request.
+type call struct {
+	at        boottime.Time
+	returning bool
+}
+
+// fenceJob is one attempt on one target, under the target's lock.
+type fenceJob struct {
+	// by is the operator who asked for it, if one did.
+	by      string
+	waiting []func(error)
+
+	began, ended boottime.Time
+	how          string
+	err          error
+}
+
+func (f *fencing) init() {
+	f.heard, f.seen = map[string]call{}, map[store.Key]boottime.Time{}
+	f.jobs, f.retryAt, f.checks = map[string]*fenceJob{}, map[string]boottime.Time{}, map[deviceID]*deviceCheck{}
+}
+
+func (f *fencing) forget(cause error) {
+	for _, target := range slices.Sorted(maps.Keys(f.jobs)) {
+		f.finish(target, cause)
+	}
+	clear(f.seen)
+}
+
+func (f *fencing) finish(target string, err error) {
+	if job := f.jobs[target]; job != nil {
+		delete(f.jobs, target)
+		for _, done := range job.waiting {
+			done(err)
+		}
+	}
+}
+
+func (n *Node) fenceLevels(target string) [][]spec.FenceDevice {
+	return n.view.Settings().Nodes[target].FenceLevels
+}
+
+// fenceLock returns the lock on a target, unless its holder's epoch has ended.
+func (n *Node) fenceLock(target string) *cluster.FenceLock {
+	lock, locked := n.view.Entry(store.FenceLockKey(target)).Record.(*cluster.FenceLock)
+	if !locked {
+		return nil
+	}
+	if holder, known := n.view.Live.Member(lock.By); known && (holder.Epoch > lock.ByEpoch || holder.Epoch == lock.ByEpoch && !holder.Live()) {
+		return nil
+	}
+	return lock
+}
+
+func (n *Node) holdsFenceLock(target string) bool {
+	lock := n.fenceLock(target)
+	return lock != nil && lock.By == n.config.Name && lock.ByEpoch == n.member.epoch
+}
+
+// Fence switches a node off for an operator, and records the proof.
+func (n *Node) Fence(target, by string, done func(error)) {
+	n.handle(func() {
+		switch _, known := n.view.Live.Member(target); {
+		case n.trouble() != "":
+			done(errors.New(n.trouble()))
+		case target == n.config.Name:
+			done(errors.New("a node cannot fence itself: run this on another member"))
+		case !known:
+			done(fmt.Errorf("%s has never been a member", target))
+		case len(n.fenceLevels(target)) == 0:
+			done(fmt.Errorf("%s has no fence device in %s; if you know it to be off, run `holdfast node confirm-down %[1]s`", target, spec.ClusterFileName))
+		default:
+			if n.fencing.jobs[target] == nil {
+				n.fencing.jobs[target] = &fenceJob{}
+			}
+			job := n.fencing.jobs[target]
+			job.by, job.waiting, n.writer.stale = by, append(job.waiting, done), true
+		}
+	})
+}
+
+// fence runs the devices for the targets whose locks this node has got.
+func (n *Node) fence() {
+	if !n.informed() {
+		return
+	}
+	n.checkDevices()
+	if len(n.fencing.jobs) == 0 || !n.inTouch() || !n.guarding.leased {
+		return
+	}
+	for _, target := range slices.Sorted(maps.Keys(n.fencing.jobs)) {
+		job := n.fencing.jobs[target]
+		if job.began != 0 || !n.holdsFenceLock(target) {
+			continue
+		}
+		job.began = n.now
+		n.event(cluster.Event{Kind: cluster.EventFence, Message: "fencing " + target, By: job.by})
+		n.ports.Host.Fence(target, n.fenceLevels(target), then(n, func(how string, err error) {
+			job.ended, job.how, job.err, n.writer.stale = n.now, how, err, true
+		}))
+	}
+}
+
+func (n *Node) proposeFencing(b *batch) {
+	f := &n.fencing
+	seen := map[store.Key]boottime.Time{}
+	for _, departure := range n.view.Departures() {
+		key := store.DepartureKey(departure.Node, departure.Epoch)
+		if seen[key] = f.seen[key]; seen[key] == 0 {
+			seen[key] = n.now
+		}
+	}
+	f.seen = seen
+	needed := map[string]bool{}
+	for _, decision := range n.plan.Decisions {
+		for _, unproved := range decision.Unproved {
+			if !needed[unproved.Node] && n.shouldFence(decision.Service, unproved) {
+				needed[unproved.Node] = true
+				if f.jobs[unproved.Node] == nil {
+					f.jobs[unproved.Node] = &fenceJob{}
+				}
+			}
+		}
+	}
+	for _, target := range slices.Sorted(maps.Keys(f.jobs)) {
+		n.proposeJobStep(b, target, needed[target])
+	}
+	for _, lock := range n.view.FenceLocks() {
+		if f.jobs[lock.Target] == nil && n.holdsFenceLock(lock.Target) {
+			n.propose(b, &proposal{subject: "fence " + lock.Target, ops: n.view.Entry(store.FenceLockKey(lock.Target)).Remove()})
+		}
+	}
+	n.proposeWatchdogProofs(b)
+}
+
+// shouldFence is false for a node that has come back, or is about to.
+func (n *Node) shouldFence(path spec.Path, unproved placement.Unproved) bool {
+	target := unproved.Node
+	member, known := n.view.Live.Member(target)
+	departure := n.view.Departure(target, unproved.Epoch)
+	if !known || member.Live() || member.Epoch < unproved.Epoch || member.Machine != departure.Machine ||
+		len(n.fenceLevels(target)) == 0 || !n.guarding.leased || n.parting.leaving || n.later(n.fencing.retryAt[target]) {
+		return false
+	}
+	call := n.fencing.heard[target]
+	if !call.returning {
+		return true
+	}
+	grace := lease.Patience
+	if in := n.services.instances[path]; in != nil && in.runner.Spec() != nil {
+		grace = in.runner.Spec().Timeouts.Stop
+	}
+	since := n.fencing.seen[store.DepartureKey(target, unproved.Epoch)]
+	if n.now >= min(call.at.Add(n.config.Lease), since.Add(grace)) {
+		return true
+	}
+	n.later(n.now.Add(n.retry()))
+	return false
+}
+
+func (n *Node) proposeJobStep(b *batch, target string, needed bool) {
+	job, subject := n.fencing.jobs[target], "fence "+target
+	member, _ := n.view.Live.Member(target)
+	entry := n.view.Entry(store.FenceLockKey(target))
+	switch {
+	case job.ended != 0:
+		if p := n.fenceOutcome(member, job); p != nil {
+			p.subject, p.ops = subject, append(p.ops, entry.Remove()...)
+			n.propose(b, p)
+		}
+	case job.began != 0:
+	case job.by == "" && !needed:
+		delete(n.fencing.jobs, target)
+	case n.fenceLock(target) == nil:
+		ops := []store.Op{entry.Replace(&cluster.FenceLock{Target: target, By: n.config.Name, ByEpoch: n.member.epoch})}
+		if job.by == "" {
+			ops = append(ops, member.Entry.Unchanged()) // it has not rejoined
+		}
+		n.propose(b, &proposal{subject: subject, ops: ops})
+	}
+}
+
+// fenceOutcome is nil while a live member that was switched off has yet to fall silent.
+func (n *Node) fenceOutcome(member view.Member, job *fenceJob) *proposal {
+	target := member.Node
+	p := &proposal{}
+	if job.err == nil && member.Live() {
+		length := time.Duration(member.Terms.Lease)
+		due, _ := n.member.voter.Due(target)
+		switch {
+		case due > job.ended.Add(2*length):
+			job.err = fmt.Errorf("%s reports it off, but it is still running: check which machine the device controls", job.how)
+		case n.later(due):
+			return nil
+		default:
+			p = n.eviction(member, "it was fenced", spec.ProofDevice)
+		}
+	}
+	if !member.Live() {
+		p.ops = append(p.ops, member.Entry.Unchanged())
+	}
+	message := fmt.Sprintf("fenced %s: %s", target, job.how)
+	if job.err != nil {
+		message = fmt.Sprintf("fencing %s failed: %v", target, job.err)
+	}
+	p.ops = append(p.ops, amendDepartures(n.view, target, func(departure *cluster.Departure) {
+		switch {
+		case departure.Machine != member.Machine || departure.Proof.Covers(spec.ProofDevice):
+		case job.err != nil:
+			departure.FenceError = cluster.Shorten(job.err.Error())
+		default:
+			departure.Proof, departure.FenceError = spec.ProofDevice, ""
+		}
+	})...)
+	p.events = append(p.events, cluster.Event{Kind: cluster.EventFence, Message: message, Took: cluster.Duration(job.ended.Sub(job.began)), By: job.by})
+	evicted := p.landed
+	p.landed = func() {
+		if evicted != nil {
+			evicted()
+		}
+		if job.err != nil {
+			n.fencing.retryAt[target] = n.now.Add(fenceRetry)
+		}
+		n.fencing.finish(target, job.err)
+	}
+	return p
+}
+
+// amendDepartures writes those of a node's departures that amend changes.
+func amendDepartures(v *view.View, node string, amend func(*cluster.Departure)) []store.Op {
+	var ops []store.Op
+	for _, departure := range v.Departures() {
+		if amended := *departure; departure.Node == node && len(ops) < MaxOps/2 {
+			if amend(&amended); amended != *departure {
+				ops = append(ops, v.Entry(store.DepartureKey(node, departure.Epoch)).Replace(&amended))
+			}
+		}
+	}
+	return ops
+}
+
+// proposeWatchdogProofs records the watchdogs that must have fired, unless their
+// nodes stopped everything. A node that has rejoined may be feeding its own again.
+func (n *Node) proposeWatchdogProofs(b *batch) {
+	for _, departure := range n.view.Departures() {
+		member, known := n.view.Live.Member(departure.Node)
+		timeout, key := time.Duration(departure.Watchdog), store.DepartureKey(departure.Node, departure.Epoch)
+		if timeout == 0 || departure.Proof != spec.ProofLease || !known || member.Epoch != departure.Epoch || member.Live() ||
+			n.later(n.fencing.seen[key].Add(timeout+lease.Margin(timeout))) || !n.myTurn(b, string(key)) {
+			continue
+		}
+		proved := *departure
+		proved.Proof = spec.ProofWatchdog
+		n.propose(b, &proposal{
+			subject: string(key), ops: []store.Op{member.Entry.Unchanged(), n.view.Entry(key).Replace(&proved)},
+			events: []cluster.Event{{Kind: cluster.EventFence, Message: fmt.Sprintf("the watchdog of %s has had its %s", departure.Node, timeout)}},
+		})
+	}
+}

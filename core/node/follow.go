@@ -1,0 +1,240 @@
+package node
+
+import (
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// readAllTimeout allows for the state of a very large cluster.
+const readAllTimeout = 30 * time.Second
+
+// following keeps the view up to date. Watches and the mirror read stale; a
+// consistent read, a verification, tells a lagging server from a restored one.
+type following struct {
+	live, journals watch
+
+	mirror  *store.Mirror
+	reading bool
+	readAt  boottime.Time
+	// lagged counts the reads in a row that were older than the view.
+	lagged int
+	// noticed are journals that arrived during a read, which they would outdate.
+	noticed []store.Entry
+	// highest is the index of the newest journal ever seen.
+	highest uint64
+	// floor is the index that the view must reach to be as new as the last verification.
+	floor uint64
+
+	verified     bool
+	wantVerify   bool
+	verifyAt     boottime.Time
+	verifyPause  time.Duration
+	verifyNumber uint64
+	// answered is the number of the latest verification that came back.
+	answered uint64
+	freshAt  boottime.Time
+
+	halt      string
+	lastError error
+}
+
+type watch struct {
+	prefix store.Key
+	cursor uint64
+	// pending is nil unless a request is under way; replacing it disowns that request.
+	pending *bool
+	nextAt  boottime.Time
+}
+
+func (f *following) init(highest uint64) {
+	*f = following{
+		live: watch{prefix: store.Live}, journals: watch{prefix: store.Journals},
+		mirror: store.NewMirror(), highest: highest, wantVerify: true,
+		verifyNumber: f.verifyNumber, answered: f.verifyNumber,
+	}
+}
+
+// current reports whether the view is Consul's, and at least as new as this run.
+func (n *Node) current() bool { return n.following.verified && n.view.Index() >= n.following.floor }
+
+func (n *Node) follow() {
+	f := &n.following
+	if (f.wantVerify || n.halted()) && n.due(f.verifyAt) {
+		n.verify()
+	}
+	if !f.verified || n.halted() {
+		return
+	}
+	n.watch(&f.live, n.sawLive)
+	n.watch(&f.journals, n.sawJournals)
+	if !f.reading && f.mirror.Behind() && n.due(f.readAt) {
+		n.readState()
+	}
+}
+
+func (n *Node) watch(w *watch, saw func([]store.Entry)) {
+	if w.pending != nil || !n.due(w.nextAt) {
+		return
+	}
+	pending, asked := new(bool), n.now
+	w.pending = pending
+	n.ports.Consul.Watch(w.prefix, w.cursor, then(n, func(listing store.Listing, err error) {
+		if w.pending != pending {
+			return
+		}
+		w.pending = nil
+		if err != nil || listing.Cursor <= w.cursor {
+			w.nextAt = asked.Add(n.retry()) // so that a watch that fails or wakes for nothing cannot spin
+		}
+		w.cursor = listing.Cursor
+		if err == nil && !n.halted() {
+			saw(listing.Entries)
+		}
+	}))
+}
+
+func (n *Node) sawLive(entries []store.Entry) {
+	live := view.ReadLive(entries)
+	if !live.Follows(&n.view.Live) || live.Halt != nil || n.view.Live.Identity == nil && live.Identity != nil {
+		n.suspect()
+		return
+	}
+	n.takeLive(live)
+}
+
+func (n *Node) takeLive(live view.Live) {
+	facts := n.view.FactsVersion()
+	changed := n.view.SetLive(live)
+	n.observeSelf()
+	n.observePeers()
+	if changed {
+		n.viewChanged(view.Changes{Nodes: true}, facts)
+	}
+	n.again = true
+}
+
+func (n *Node) sawJournals(entries []store.Entry) {
+	f := &n.following
+	f.highest = max(f.highest, newestJournal(entries))
+	if f.reading {
+		f.noticed = append(f.noticed, entries...)
+		return
+	}
+	f.mirror.Notice(entries)
+	f.readAt = 0
+}
+
+func newestJournal(entries []store.Entry) (index uint64) {
+	for _, entry := range entries {
+		if _, ok := entry.Record.(*cluster.Journal); ok {
+			index = max(index, entry.Index)
+		}
+	}
+	return index
+}
+
+func (n *Node) readState() {
+	f := &n.following
+	mirror, prefixes, timeout := f.mirror, f.mirror.NextRead(), n.patience()
+	if prefixes[0] == store.State {
+		timeout = readAllTimeout
+	}
+	// A server that keeps lagging is passed over for the leader.
+	consistency := store.Consistency(f.lagged > 1)
+	f.reading = true
+	n.ports.Consul.Read(prefixes, consistency, timeout, then(n, func(entries []store.Entry, err error) {
+		if f.mirror != mirror {
+			return
+		}
+		f.reading = false
+		switch {
+		case n.halted():
+		case err != nil:
+			f.readAt, f.lagged, f.lastError = n.now.Add(n.retry()), 0, err
+		default:
+			n.absorb(prefixes, entries)
+		}
+		mirror.Notice(f.noticed)
+		f.noticed = nil
+	}))
+}
+
+func (n *Node) absorb(prefixes []store.Key, entries []store.Entry) {
+	f := &n.following
+	update, fresh := f.mirror.Absorb(prefixes, entries)
+	if !fresh {
+		if f.lagged++; f.lagged > 2 {
+			f.readAt = n.now.Add(n.retry())
+			n.suspect()
+		}
+		return
+	}
+	f.lagged, f.highest = 0, max(f.highest, newestJournal(entries))
+	if update == nil {
+		return
+	}
+	facts := n.view.FactsVersion()
+	changes := n.view.Apply(*update)
+	n.resolveBatches()
+	n.viewChanged(changes, facts)
+}
+
+func (n *Node) viewChanged(changes view.Changes, factsBefore uint64) {
+	n.writer.stale = true
+	n.noteChanges(changes, factsBefore != n.view.FactsVersion())
+	n.ports.Observer.Changed()
+}
+
+// suspect asks for a verification that begins no earlier than now.
+func (n *Node) suspect() { n.following.wantVerify, n.again = true, true }
+
+// verify reads consistently. It is repeated until an answer to one that began
+// after the last suspicion has come, since any one may be stuck on a dead leader.
+func (n *Node) verify() {
+	f := &n.following
+	f.verifyNumber++
+	number, asked := f.verifyNumber, n.now
+	before, highest := n.view.Live, f.highest
+	arming := n.member.holder
+	f.wantVerify = false
+	f.verifyPause = min(max(2*f.verifyPause, n.retry()), n.interval())
+	f.verifyAt = n.now.Add(f.verifyPause)
+	n.due(f.verifyAt)
+	n.ports.Consul.Read([]store.Key{store.Live, store.Journals}, store.Consistent, n.patience(), then(n, func(entries []store.Entry, err error) {
+		if number <= f.answered {
+			return
+		}
+		if f.lastError = err; err != nil {
+			f.wantVerify = f.wantVerify || number == f.verifyNumber
+			return
+		}
+		f.answered, f.verifyPause = number, 0
+		live := view.ReadLive(entries)
+		if !n.sameCluster(&before, highest, &live, entries) {
+			return
+		}
+		f.verifyAt = min(f.verifyAt, asked.Add(n.retry()/4))
+		n.verified(live, entries, arming != nil && arming == n.member.holder)
+		f.freshAt = asked
+	}))
+}
+
+func (n *Node) verified(live view.Live, entries []store.Entry, arm bool) {
+	f := &n.following
+	arm = arm && n.member.voter == nil
+	if !f.verified || arm {
+		f.verified, f.floor = true, newestJournal(entries)
+		n.services.reviewAll = true
+	}
+	if live.Follows(&n.view.Live) {
+		n.takeLive(live)
+	}
+	n.sawJournals(entries)
+	if arm && n.member.holder != nil {
+		n.armVoter(live)
+	}
+}

@@ -1,0 +1,75 @@
+package node
+
+import (
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+)
+
+// A halted node has found that Consul lost records. It keeps its last view and,
+// while its peers vouch, what it runs. It writes nothing but the halt itself.
+func (n *Node) halted() bool { return n.following.halt != "" }
+
+// sameCluster judges a consistent read against what was known before it began,
+// and reports whether the view may take it.
+func (n *Node) sameCluster(before *view.Live, highest uint64, live *view.Live, entries []store.Entry) bool {
+	known, found := before.Identity, live.Identity
+	switch {
+	case known != nil && found != nil && found.ID != known.ID:
+		// It may be a healthy cluster reached by mistake, so it is not told to halt.
+		n.halt("Consul holds another cluster, " + found.ID)
+	case found != nil && found.Format > cluster.Format:
+		n.halt("Consul holds records of a later release of holdfast")
+	case live.Halt != nil:
+		n.halt(live.Halt.Reason)
+	case found != nil && (known == nil && n.halted() || known != nil && found.Generation > known.Generation):
+		n.startOver()
+	case known != nil && found == nil:
+		n.halt("Consul has been wiped")
+		n.spreadHalt(entries)
+	case n.halted(), !live.Follows(before), newestJournal(entries) < highest:
+		n.halt("Consul has been restored to an earlier state")
+		n.spreadHalt(entries)
+	default:
+		return true
+	}
+	return false
+}
+
+func (n *Node) halt(reason string) {
+	n.following.verifyAt = n.now.Add(n.interval())
+	if n.halted() {
+		return
+	}
+	n.following.halt = reason
+	n.event(cluster.Event{Kind: cluster.EventMember, Message: n.trouble()})
+	n.dropBatches()
+	n.services.reviewAll = true
+	n.ports.Observer.Changed()
+}
+
+// spreadHalt stops the agents that have no means of noticing, such as a new one.
+func (n *Node) spreadHalt(entries []store.Entry) {
+	identity := store.Entry{Key: store.IdentityKey}
+	for _, entry := range entries {
+		if entry.Key == store.IdentityKey {
+			identity = entry
+		}
+	}
+	halt := &cluster.Halt{Node: n.config.Name, Reason: n.following.halt}
+	ops := []store.Op{identity.Unchanged(), store.Entry{Key: store.HaltKey}.Replace(halt)}
+	n.ports.Consul.Txn(ops, n.patience(), func(store.Result, error) {}) // the next verification shows whether it landed
+}
+
+// startOver follows a recovery. The node resumes its epoch as a restarted agent
+// would, on the deadline that it has.
+func (n *Node) startOver() {
+	n.event(cluster.Event{Kind: cluster.EventMember, Message: "the cluster's records have been rebuilt"})
+	n.guarding.inherited = n.guarding.end()
+	n.view = view.New(n.config.StateDir)
+	n.following.init(0)
+	n.member, n.joining = membership{}, joining{}
+	n.dropBatches()
+	n.fencing.forget(errEpochEnded)
+	n.again = true
+}

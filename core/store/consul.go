@@ -1,0 +1,183 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// DefaultPrefix is where a cluster keeps its keys unless it is told otherwise.
+const DefaultPrefix = "holdfast/"
+
+// Consistency says which server may answer a read.
+type Consistency bool
+
+const (
+	// Stale reads are answered by the nearest server, even while there is no leader.
+	Stale Consistency = false
+	// Consistent reads see every write that was confirmed before they began.
+	Consistent Consistency = true
+)
+
+// Listing is the answer to a watch.
+type Listing struct {
+	Entries []Entry
+	// Cursor is for the next watch. It may fall as well as rise.
+	Cursor uint64
+}
+
+// Consul is a cluster's keys in a real Consul. It uses only calls that every
+// release since 1.7 has. No call has a time limit but its context's.
+type Consul struct {
+	client *api.Client
+	prefix string
+
+	mu sync.Mutex
+	// watched spares decoding the keys that a watch returns unchanged.
+	watched map[Key]watchedEntry
+}
+
+type watchedEntry struct {
+	Entry
+	value []byte
+}
+
+// NewConsul connects lazily. The CONSUL_* variables fill in what config leaves out.
+func NewConsul(config *api.Config, prefix string) (*Consul, error) {
+	client, err := api.NewClient(config)
+	if err != nil {
+		return nil, fmt.Errorf("setting up the Consul client: %w", err)
+	}
+	return &Consul{client: client, prefix: strings.Trim(prefix, "/") + "/", watched: map[Key]watchedEntry{}}, nil
+}
+
+// Txn applies all operations or none. After an error it may yet be applied.
+func (c *Consul) Txn(ctx context.Context, ops []Op) (Result, error) {
+	request := make(api.TxnOps, len(ops))
+	for i, op := range ops {
+		kv := &api.KVTxnOp{Verb: api.KVOp(op.Verb), Key: c.prefix + string(op.Key), Index: op.Index, Session: string(op.Session)}
+		if op.Record != nil {
+			var err error
+			if kv.Value, err = Encode(op.Record); err != nil {
+				return Result{}, err
+			}
+		}
+		request[i] = &api.TxnOp{KV: kv}
+	}
+	applied, response, _, err := c.client.Txn().Txn(request, (&api.QueryOptions{}).WithContext(ctx))
+	if err != nil {
+		return Result{}, err
+	}
+	var result Result
+	if !applied {
+		for _, failure := range response.Errors {
+			if strings.Contains(failure.What, "Permission denied") {
+				return Result{}, fmt.Errorf("writing %s: %s", ops[failure.OpIndex].Key, failure.What)
+			}
+			result.Failed = append(result.Failed, failure.OpIndex)
+		}
+		if result.Applied() {
+			return Result{}, errors.New("a transaction was refused without a reason")
+		}
+	}
+	for _, written := range response.Results {
+		result.Index = max(result.Index, written.KV.ModifyIndex)
+	}
+	return result, nil
+}
+
+// Read returns the keys under up to [MaxOps] prefixes, all as of one moment.
+func (c *Consul) Read(ctx context.Context, prefixes []Key, consistency Consistency) ([]Entry, error) {
+	request := make(api.TxnOps, len(prefixes))
+	for i, prefix := range prefixes {
+		request[i] = &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: c.prefix + string(prefix)}}
+	}
+	options := &api.QueryOptions{AllowStale: consistency == Stale, RequireConsistent: consistency == Consistent}
+	ok, response, _, err := c.client.Txn().Txn(request, options.WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	if !ok {
+		return nil, fmt.Errorf("a read was refused: %s", response.Errors[0].What)
+	}
+	entries := make([]Entry, 0, len(response.Results))
+	for _, result := range response.Results {
+		entry, err := c.decode(result.KV)
+		if err != nil {
+			return nil, err
+		}
+		if entry.Record != nil {
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}
+
+// Watch returns the keys under a prefix once its index differs from cursor, or
+// after wait. It reads stale: a query forwarded to a leader that has lost power
+// hangs long after a new one is elected.
+func (c *Consul) Watch(ctx context.Context, prefix Key, cursor uint64, wait time.Duration) (Listing, error) {
+	options := &api.QueryOptions{AllowStale: true, WaitIndex: cursor, WaitTime: wait}
+	pairs, meta, err := c.client.KV().List(c.prefix+string(prefix), options.WithContext(ctx))
+	if err != nil {
+		return Listing{}, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	listing := Listing{Cursor: max(meta.LastIndex, 1)} // a cursor of 0 would never block
+	for _, pair := range pairs {
+		known := c.watched[c.key(pair)]
+		if known.Index != pair.ModifyIndex || known.Session != Session(pair.Session) || !slices.Equal(known.value, pair.Value) {
+			if known.Entry, err = c.decode(pair); err != nil {
+				return Listing{}, err
+			}
+			known.value = pair.Value
+			c.watched[known.Key] = known
+		}
+		if known.Record != nil {
+			listing.Entries = append(listing.Entries, known.Entry)
+		}
+	}
+	return listing, nil
+}
+
+func (c *Consul) key(pair *api.KVPair) Key { return Key(strings.TrimPrefix(pair.Key, c.prefix)) }
+
+func (c *Consul) decode(pair *api.KVPair) (Entry, error) {
+	record, err := Decode(c.key(pair), pair.Value)
+	return Entry{Key: c.key(pair), Index: pair.ModifyIndex, Session: Session(pair.Session), Record: record}, err
+}
+
+func (c *Consul) sessionName(node string) string { return c.prefix + " agent on " + node }
+
+// CreateSession makes a session for a node's agent. It has no TTL, health check
+// or lock delay: leases decide who is alive.
+func (c *Consul) CreateSession(ctx context.Context, node string) (Session, error) {
+	entry := &api.SessionEntry{Name: c.sessionName(node), LockDelay: time.Millisecond} // 0 would mean 15 s
+	id, _, err := c.client.Session().CreateNoChecks(entry, (&api.WriteOptions{}).WithContext(ctx))
+	return Session(id), err
+}
+
+// DestroySession ends a session, which frees its keys and raises their indexes.
+func (c *Consul) DestroySession(ctx context.Context, session Session) error {
+	_, err := c.client.Session().Destroy(string(session), (&api.WriteOptions{}).WithContext(ctx))
+	return err
+}
+
+// Sessions lists the sessions made for a node.
+func (c *Consul) Sessions(ctx context.Context, node string) ([]Session, error) {
+	entries, _, err := c.client.Session().List((&api.QueryOptions{}).WithContext(ctx))
+	var sessions []Session
+	for _, entry := range entries {
+		if entry.Name == c.sessionName(node) {
+			sessions = append(sessions, Session(entry.ID))
+		}
+	}
+	return sessions, err
+}
