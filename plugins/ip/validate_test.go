@@ -66,3 +66,15 @@ func TestValidateOnNodeNeedsTheInterfaceAndSubnet(t *testing.T) {
 	l.ip("addr add 10.1.0.3/24 dev eth1")
 	assert.Contains(t, check(), "dev: several interfaces are on 10.1.0.0/24")
 }
+
+func FuzzValidResourceHasOneClaim(f *testing.F) {
+	f.Add("10.0.0.1", "255.255.255.0", "eth0:1")
+	f.Add("fd00::1", "64", "")
+	f.Add("vip.test", "", "eth0")
+	f.Fuzz(func(t *testing.T, name, netmask, dev string) {
+		if v := testDriver.Validate(t.Context(), resource("name="+name, "netmask="+netmask, "dev="+dev), false); !v.Failed() {
+			assert.Len(t, v.Claims, 1)
+			assert.NotContains(t, name, "/", "a DNS name becomes a file name")
+		}
+	})
+}
