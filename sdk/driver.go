@@ -12,7 +12,8 @@ import (
 )
 
 // Driver is what every driver implements. Calls for different resources arrive
-// concurrently. Each must return when its context ends, and can be repeated.
+// concurrently. Each can be repeated, and must return when its context ends: a
+// driver that is still at it 5 s later is ended and replaced.
 type Driver interface {
 	Describe() Description
 	// Validate checks a resource and names what it holds. Unless onNode is set

@@ -1,10 +1,12 @@
 package sdk
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -30,6 +32,10 @@ type Process struct {
 	plugin    *plugin.Client
 	pid       int
 	socketDir string
+	// socketHandle is open while it stands in for a socketDir that is too long.
+	socketHandle *os.File
+	killing      sync.Once
+	killed       chan struct{}
 }
 
 // Launch starts a driver binary and agrees on a protocol version with it. The
@@ -39,7 +45,7 @@ func Launch(binary, socketRoot string, log hclog.Logger) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	process := &Process{socketDir: socketDir}
+	process := &Process{socketDir: socketDir, killed: make(chan struct{})}
 	if err := process.start(binary, log); err != nil {
 		process.Kill()
 		return nil, fmt.Errorf("launching %s: %w", binary, err)
@@ -47,12 +53,24 @@ func Launch(binary, socketRoot string, log hclog.Logger) (*Process, error) {
 	return process, nil
 }
 
+// shortSocketDir names the socket's directory in few enough bytes.
+func (p *Process) shortSocketDir() (dir string, err error) {
+	if len(p.socketDir) <= maxSocketDir {
+		return p.socketDir, nil
+	}
+	if p.socketHandle, err = os.Open(p.socketDir); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), p.socketHandle.Fd()), nil
+}
+
 func (p *Process) start(binary string, log hclog.Logger) error {
-	if len(p.socketDir) > maxSocketDir {
-		return fmt.Errorf("the path %s is too long for a socket", p.socketDir)
+	socketDir, err := p.shortSocketDir()
+	if err != nil {
+		return err
 	}
 	cmd := exec.Command(binary) //nolint:noctx // it outlives any one call
-	cmd.Env = []string{"PATH=" + SystemPath, plugin.EnvUnixSocketDir + "=" + p.socketDir}
+	cmd.Env = []string{"PATH=" + SystemPath, plugin.EnvUnixSocketDir + "=" + socketDir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	p.plugin = plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  handshake,
@@ -61,17 +79,24 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 		Cmd:              cmd,
 		SkipHostEnv:      true, // the host's may hold a Consul token
 		StartTimeout:     launchTimeout,
-		Logger:           log,
+		Logger:           pluginLog{log, p.killed},
 	})
 	started := make(chan error)
-	launcher() <- func() {
+	go func() {
+		// The kernel sends Pdeathsig when the launching thread ends. With a thread
+		// for each driver, one that hangs in its handshake holds up no other.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
 		_, err := p.plugin.Start()
 		started <- err
+		<-p.killed
+	}()
+	if err = <-started; cmd.Process != nil {
+		p.pid = cmd.Process.Pid
 	}
-	if err := <-started; err != nil {
-		return err
+	if err != nil {
+		return handshakeError(err)
 	}
-	p.pid = cmd.Process.Pid
 	connection, err := p.plugin.Client()
 	if err != nil {
 		return err
@@ -84,18 +109,38 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 	return nil
 }
 
-// launcher runs functions on a thread that never ends, because the kernel sends
-// Pdeathsig when the launching thread does.
-var launcher = sync.OnceValue(func() chan<- func() {
-	launches := make(chan func())
-	go func() {
-		runtime.LockOSThread()
-		for launch := range launches {
-			launch()
-		}
-	}()
-	return launches
-})
+// handshakeError puts go-plugin's page of guesses into one line.
+func handshakeError(err error) error {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	switch printed, unrecognized := strings.CutPrefix(line, "Unrecognized remote plugin message: "); {
+	case unrecognized && printed == "":
+		return errors.New("it ended before its handshake; run it by hand to see why")
+	case unrecognized:
+		return fmt.Errorf("it printed %.80q in place of a driver's handshake", printed)
+	case strings.Contains(line, "API version"):
+		return fmt.Errorf("it does not speak driver protocol %d: %s", Protocol, strings.TrimSpace(line))
+	}
+	return err
+}
+
+// pluginLog keeps go-plugin from reporting a kill as a fault. The driver's own
+// lines go through Named, and so are not touched.
+type pluginLog struct {
+	hclog.Logger
+	killed <-chan struct{}
+}
+
+func (l pluginLog) Warn(message string, args ...any)  { l.Log(l.level(hclog.Warn), message, args...) }
+func (l pluginLog) Error(message string, args ...any) { l.Log(l.level(hclog.Error), message, args...) }
+
+func (l pluginLog) level(usual hclog.Level) hclog.Level {
+	select {
+	case <-l.killed:
+		return hclog.Debug
+	default:
+		return usual
+	}
+}
 
 // Pid is the id of the process and of its process group.
 func (p *Process) Pid() int { return p.pid }
@@ -106,14 +151,20 @@ func (p *Process) Exited() bool { return p.plugin.Exited() }
 // Kill ends the driver and the commands in its process group, even if it is
 // frozen. What it started in sessions of their own runs on.
 func (p *Process) Kill() {
-	if p.pid != 0 {
-		// A group's id is not reused while the group has members.
-		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
-	}
-	if p.plugin != nil {
-		// go-plugin waits for the driver's output to close, which a command
-		// stuck in the kernel can put off for ever.
-		go p.plugin.Kill()
-	}
-	_ = os.RemoveAll(p.socketDir)
+	p.killing.Do(func() {
+		close(p.killed)
+		if p.pid != 0 {
+			// A group's id is not reused while the group has members.
+			_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+		}
+		if p.plugin != nil {
+			// go-plugin waits for the driver's output to close, which a command
+			// stuck in the kernel can put off for ever.
+			go p.plugin.Kill()
+		}
+		if p.socketHandle != nil {
+			_ = p.socketHandle.Close()
+		}
+		_ = os.RemoveAll(p.socketDir)
+	})
 }

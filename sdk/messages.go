@@ -3,6 +3,7 @@ package sdk
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -16,6 +17,10 @@ func convertAll[From, To any](from []From, convert func(From) To) []To {
 	}
 	return to
 }
+
+// wireText mends text that may come from a command's output, since one byte that
+// is not UTF-8 would fail the whole call.
+func wireText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 func resourceToProto(r Resource) *driverv1.Resource {
 	return &driverv1.Resource{
@@ -87,7 +92,7 @@ func keywordFromProto(m *driverv1.Keyword) keyword.Keyword {
 func validationToProto(v Validation) *driverv1.ValidateResponse {
 	return &driverv1.ValidateResponse{
 		Problems: convertAll(v.Problems, func(p Problem) *driverv1.Problem {
-			return &driverv1.Problem{Keyword: p.Keyword, Message: p.Message, Warning: p.Warning}
+			return &driverv1.Problem{Keyword: p.Keyword, Message: wireText(p.Message), Warning: p.Warning}
 		}),
 		Claims: convertAll(v.Claims, func(c Claim) string { return string(c) }),
 		Cuts: convertAll(v.Cuts, func(c Cut) *driverv1.Cut {

@@ -3,6 +3,8 @@ package sdk
 import (
 	"context"
 	"os"
+	"path"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
@@ -14,7 +16,11 @@ import (
 // Protocol is the version of the driver protocol that this SDK speaks.
 const Protocol = 1
 
-const pluginName = "driver"
+const (
+	pluginName = "driver"
+	// overrunLimit is how long a call may go on after its context has ended.
+	overrunLimit = 5 * time.Second
+)
 
 var handshake = plugin.HandshakeConfig{MagicCookieKey: "HOLDFAST_DRIVER", MagicCookieValue: "resource"}
 
@@ -24,9 +30,34 @@ func Serve(driver Driver) {
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig:  handshake,
 		VersionedPlugins: pluginSets(&server{driver: driver, log: log}),
-		GRPCServer:       plugin.DefaultGRPCServer,
-		Logger:           log.Named("plugin"),
+		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
+			return grpc.NewServer(append(options, grpc.UnaryInterceptor(exitOnOverrun(log)))...)
+		},
+		Logger: log.Named("plugin"),
 	})
+}
+
+// exitOnOverrun ends a driver that goes on with a call after its context has
+// ended. The agent cannot see that, and the stop that follows would wait for ever.
+func exitOnOverrun(log hclog.Logger) grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		returned := make(chan struct{})
+		defer close(returned)
+		defer context.AfterFunc(ctx, func() {
+			select {
+			case <-returned:
+			case <-time.After(overrunLimit):
+				var r *driverv1.Resource
+				if about, ok := request.(interface{ GetResource() *driverv1.Resource }); ok {
+					r = about.GetResource()
+				}
+				log.Error("exiting, as a call has not returned though its context ended",
+					"call", path.Base(info.FullMethod), "service", r.GetService(), "resource", r.GetId())
+				os.Exit(1)
+			}
+		})()
+		return handler(ctx, request)
+	}
 }
 
 // Logger returns the log of a driver call. Its lines reach the agent's log,

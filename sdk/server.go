@@ -76,7 +76,7 @@ func (s *server) Stop(ctx context.Context, request *driverv1.StopRequest) (*driv
 
 func (s *server) Status(ctx context.Context, request *driverv1.StatusRequest) (*driverv1.StatusResponse, error) {
 	found, err := s.driver.Status(s.open(ctx, request.GetResource()))
-	return &driverv1.StatusResponse{State: string(found.State), Detail: found.Detail, Foreign: found.Foreign}, err
+	return &driverv1.StatusResponse{State: string(found.State), Detail: wireText(found.Detail), Foreign: found.Foreign}, err
 }
 
 func (s *server) Watch(request *driverv1.WatchRequest, stream grpc.ServerStreamingServer[driverv1.WatchResponse]) error {
@@ -127,8 +127,11 @@ func (s *server) Provision(ctx context.Context, request *driverv1.ProvisionReque
 		return nil, errUnsupported
 	}
 	ctx, r := s.open(ctx, request.GetResource())
-	created, err := provisioner.Provision(ctx, r, request.GetLeader())
-	return &driverv1.ProvisionResponse{Created: created}, err
+	response := &driverv1.ProvisionResponse{}
+	return response, s.turns.take(ctx, r, func() (err error) {
+		response.Created, err = provisioner.Provision(ctx, r, request.GetLeader())
+		return err
+	})
 }
 
 func (s *server) Unprovision(ctx context.Context, request *driverv1.UnprovisionRequest) (*driverv1.UnprovisionResponse, error) {
@@ -137,7 +140,7 @@ func (s *server) Unprovision(ctx context.Context, request *driverv1.UnprovisionR
 		return nil, errUnsupported
 	}
 	ctx, r := s.open(ctx, request.GetResource())
-	return &driverv1.UnprovisionResponse{}, provisioner.Unprovision(ctx, r, request.GetLeader())
+	return &driverv1.UnprovisionResponse{}, s.turns.take(ctx, r, func() error { return provisioner.Unprovision(ctx, r, request.GetLeader()) })
 }
 
 func (s *server) Run(ctx context.Context, request *driverv1.RunRequest) (*driverv1.RunResponse, error) {
@@ -155,5 +158,9 @@ func (s *server) Info(ctx context.Context, request *driverv1.InfoRequest) (*driv
 		return nil, errUnsupported
 	}
 	facts, err := informer.Info(s.open(ctx, request.GetResource()))
-	return &driverv1.InfoResponse{Facts: facts}, err
+	response := &driverv1.InfoResponse{Facts: map[string]string{}}
+	for name, value := range facts {
+		response.Facts[wireText(name)] = wireText(value)
+	}
+	return response, err
 }

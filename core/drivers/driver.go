@@ -14,16 +14,6 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-const (
-	// launchPatience is how long a launch is waited for by those who can do without it.
-	launchPatience = 10 * time.Second
-	// unusedLimit is the life of a process that has only described itself.
-	unusedLimit = time.Second
-	// A file that would not launch is tried again, since the cause may pass.
-	minRelaunchPause = time.Second
-	maxRelaunchPause = 10 * time.Minute
-)
-
 var errReplaced = errors.New("the driver was replaced")
 
 // driver keeps the processes of one driver. Only one of them takes calls that
@@ -48,61 +38,13 @@ type driver struct {
 	users map[spec.Path]bool
 }
 
-// description is what came of launching a file.
-type description struct {
-	file     binary
-	manifest sdk.Manifest
-	err      error
-}
-
-type launch struct {
-	began time.Time
-	done  chan struct{}
-	file  binary
-	err   error
-}
-
 func newDriver(h *Host, name string) *driver {
 	return &driver{host: h, name: name, log: h.config.Log.With("driver", name), users: map[spec.Path]bool{}}
 }
 
-// wait reports false if the launch takes longer than it is worth waiting for.
-func (l *launch) wait(ctx context.Context, patient bool) bool {
-	var tired <-chan time.Time
-	if !patient {
-		tired = time.After(launchPatience - time.Since(l.began))
-	}
-	select {
-	case <-l.done:
-		return true
-	case <-tired:
-	case <-ctx.Done():
-	}
-	return false
-}
-
-func (d *driver) describe() description {
-	for {
-		file, err := locate(d.host.config.Dirs, d.name)
-		if err != nil {
-			return description{file: file, err: err}
-		}
-		d.mu.Lock()
-		if known := d.known; known.file == file {
-			d.mu.Unlock()
-			return known
-		}
-		pending := d.launch(file)
-		d.mu.Unlock()
-		if !pending.wait(d.host.open, false) {
-			return description{file: file, err: fmt.Errorf("%s has not answered since it was launched", file.path)}
-		}
-	}
-}
-
 // acquire returns a process for a request, which the caller must release.
 func (d *driver) acquire(ctx context.Context, r request) (*process, error) {
-	for settle := false; ; {
+	for settle, launches := false, 0; ; launches++ {
 		if d.host.open.Err() != nil {
 			return nil, errClosed
 		}
@@ -116,6 +58,9 @@ func (d *driver) acquire(ctx context.Context, r request) (*process, error) {
 			d.mu.Unlock()
 			return p, nil
 		}
+		if err == nil && launches > maxRepeats {
+			err = fmt.Errorf("%s ends as soon as it is launched", file.path)
+		}
 		if err != nil {
 			d.mu.Unlock()
 			return nil, err
@@ -123,8 +68,10 @@ func (d *driver) acquire(ctx context.Context, r request) (*process, error) {
 		pending, alone := d.launch(file), d.current == nil
 		d.mu.Unlock()
 		settle = !pending.wait(ctx, alone)
-		if !settle && alone && pending.file == file && pending.err != nil {
-			return nil, pending.err
+		if !settle && pending.file == file && pending.err != nil {
+			if settle = true; alone {
+				return nil, pending.err
+			}
 		}
 	}
 }
@@ -151,60 +98,6 @@ func (d *driver) release(p *process, r request, answered bool) {
 	p.letGo(r, answered)
 	d.promote()
 	d.endWhenIdle(p, d.host.idleLimit)
-}
-
-// launch returns the launch under way, or begins one. The lock is held.
-func (d *driver) launch(file binary) *launch {
-	if d.launching == nil {
-		pending := &launch{began: time.Now(), done: make(chan struct{}), file: file}
-		d.launching = pending
-		go func() {
-			defer close(pending.done)
-			p, manifest, err := startProcess(d.host.open, file, d.host.socketDir, d.log)
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			d.launching, pending.err = nil, err
-			d.learn(description{file, manifest, err}, time.Since(pending.began) >= launchPatience)
-			if err == nil {
-				d.install(p)
-			}
-		}()
-	}
-	return d.launching
-}
-
-func (d *driver) learn(found description, late bool) {
-	before := d.known
-	if found.err != nil && before.file == found.file && before.err == nil {
-		d.log.Warn("the driver could not be launched", "error", found.err)
-		return // it has run before, so its manifest holds
-	}
-	d.known = found
-	differs := before.file != found.file || (before.err == nil) != (found.err == nil)
-	if late || differs && before.file != (binary{}) {
-		d.host.noteChange()
-	}
-	if differs {
-		d.pause = 0
-	}
-	if found.err != nil && d.host.open.Err() == nil {
-		if differs {
-			d.log.Warn("the driver cannot be used", "error", found.err)
-		}
-		d.pause = min(max(2*d.pause, minRelaunchPause), maxRelaunchPause)
-		pause := d.pause
-		time.AfterFunc(pause, func() { d.relaunchIf(func() bool { return d.known.err != nil && d.pause == pause }) })
-	}
-}
-
-// relaunchIf launches the driver with no call waiting, if needed says so under the lock.
-func (d *driver) relaunchIf(needed func() bool) {
-	file, err := locate(d.host.config.Dirs, d.name)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err == nil && d.host.open.Err() == nil && needed() {
-		d.launch(file)
-	}
 }
 
 func (d *driver) install(p *process) {

@@ -37,6 +37,12 @@ type request struct {
 
 func (r request) changes() bool { return r.kind == removing || r.kind == raising }
 
+// isAnswer reports whether a change that ended with err has had its turn in the driver.
+func isAnswer(err error) bool {
+	return !errors.Is(err, sdk.ErrDriverGone) && !errors.Is(err, sdk.ErrUnsupported) &&
+		!errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
+}
+
 // call makes a request, and makes it again if the process is lost under it.
 func (d *driver) call(ctx context.Context, r request) error {
 	for repeats := 0; ; repeats++ {
@@ -74,7 +80,7 @@ func (d *driver) attempt(ctx context.Context, r request) error {
 			p.doubtUntil(bound)
 		}
 		err = r.send(bound, p.Client)
-		answered = err == nil
+		answered = isAnswer(err) && (err == nil || bound.Err() == nil)
 	}
 	switch {
 	case err == nil:
