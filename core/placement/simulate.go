@@ -117,7 +117,7 @@ func Simulate(snapshot *Snapshot, change Change) Forecast {
 	}
 	s.fail(change.Fail)
 	s.settle()
-	s.Forecast.Services = Summarize(s.Snapshot)
+	s.Services = Summarize(s.Snapshot)
 	s.listUnmet(before, change)
 	return s.Forecast
 }

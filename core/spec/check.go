@@ -33,6 +33,11 @@ func Check(ctx context.Context, facts Facts, changed, others []*File, drivers Dr
 		if f.unreadable {
 			continue
 		}
+		if len(f.sections) == 0 && len(f.problems) == 0 {
+			// Applied over a service, the remains of a failed copy would stop all its resources.
+			problems.errorf(place{file: f.fileName}, "the file is empty; to remove a service, run `holdfast delete %s`", f.Path())
+			continue
+		}
 		instances := b.instances(ctx)
 		if b.flex {
 			b.checkFlexClaims(instances)

@@ -18,7 +18,7 @@ recovery = restrat
 prioirty = 1
 topology@n1 = flex
 [ip#1]
-nmae = 10.0.0.1
+naem = 10.0.0.1
 dve = eth0
 [ip#2]
 name = 10.0.0.1
@@ -36,7 +36,7 @@ just words
 		`web.conf:4: [DEFAULT] prioirty: unknown keyword; did you mean "priority"?`,
 		`web.conf:5: [DEFAULT] topology@n1: takes no @scope`,
 		`web.conf:6: [ip#1] name: is required`,
-		`web.conf:7: [ip#1] nmae: unknown keyword; did you mean "name"?`,
+		`web.conf:7: [ip#1] naem: unknown keyword; did you mean "name"?`,
 		`web.conf:8: [ip#1] dve: unknown keyword; did you mean "dev"?`,
 		`web.conf:11: [ip#2] name@n2: is not an address`,
 		`web.conf:13: [app#1] type: ... did you mean "simple"?`,
@@ -82,6 +82,10 @@ func TestOneFaultGivesOneProblem(t *testing.T) {
 		assertProblems(t, problems, want)
 		assert.NotContains(t, problems[0].Message, "secret")
 	}
+}
+
+func TestAnEmptyFileIsRefused(t *testing.T) {
+	assertProblems(t, check(t, "\ufeff# web\n\n"), "web.conf: the file is empty")
 }
 
 func TestKeywordsThatNothingImplementsWarn(t *testing.T) {

@@ -8,6 +8,9 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
+// maxSpelledNodes bounds the work of a check without a cluster, which evaluates the file for each name in it.
+const maxSpelledNodes = 256
+
 type nodeInstance struct {
 	node string
 	*Instance
@@ -28,6 +31,10 @@ func (b *builder) instances(ctx context.Context) []nodeInstance {
 	nodes := b.peers()
 	if len(nodes) == 0 {
 		nodes = []string{standInNode}
+	}
+	if b.offline && len(nodes) > maxSpelledNodes {
+		b.found.errorf(b.file.placeOf("nodes"), "the file names more than the limit of %d nodes", maxSpelledNodes)
+		nodes = nodes[:1]
 	}
 	first, varies := b.instance(ctx, nodes[0], false)
 	instances := []nodeInstance{{nodes[0], first}}

@@ -93,10 +93,10 @@ func declare(name string, kind keyword.Kind, fallback, help string) Declaration 
 }
 
 // foreign declares OpenSVC keywords that mean nothing to holdfast.
-func foreign(help, names string) []Declaration {
+func foreign(names string) []Declaration {
 	var declarations []Declaration
 	for name := range strings.FieldsSeq(names) {
-		declarations = append(declarations, declare(name, keyword.String, "", help).noEffect())
+		declarations = append(declarations, declare(name, keyword.String, "", foreignHelp).noEffect())
 	}
 	return declarations
 }

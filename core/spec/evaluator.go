@@ -136,7 +136,7 @@ func (e *evaluator) lookup(s *section, name string) value {
 	d := e.declarationIn(s, name)
 	if set := e.locate(s, name, d); set != nil {
 		// Each resource that inherits a value gets its own copy.
-		if set.place.section != s.section || set.file != s.file {
+		if set.section != s.section || set.file != s.file {
 			if e.produced += len(set.value); e.produced > maxProduced {
 				return e.refuse(value{at: set.place, known: true, set: true}, tooMuch)
 			}

@@ -145,6 +145,7 @@ func (e *evaluator) requirements(s *section, v value) []Requirement {
 		switch target := e.byName[form[1]]; {
 		case target == nil || target.kind != resourceKind:
 			e.found.errorf(v.at, "the service has no resource %s%s", form[1], suggestion(form[1], e.sectionNames()))
+			return nil
 		case target == s && v.at.section != s.section:
 			continue // inherited from DEFAULT, and meant for the others
 		}

@@ -5,13 +5,13 @@ import "github.com/holdfast-ha/holdfast/sdk/keyword"
 var (
 	clusterKind = newKind("cluster", true, "The cluster as a whole.", []Declaration{
 		declare("name", keyword.String, "", "The cluster's name, read with {clustername}.").unscopable(),
-	}, foreign(foreignHelp, "dns drpnodes id nodes quorum secret vip"))
+	}, foreign("dns drpnodes id nodes quorum secret vip"))
 
 	nodeKind = newKind("node", true, "Settings of every node; KEY@NODE sets one node's.", []Declaration{
 		declare("env", keyword.String, "TST", "The node's code, such as PRD or DEV, and the default of its services'."),
 		declare("allow_envs", keyword.List, "", "The other codes whose services a PRD node may run."),
 		declare("max_parallel", keyword.Int, "10", "How many services the node starts or stops at once."),
-	}, foreign(foreignHelp, "maintenance_grace_period ready_period rejoin_grace_period split_action"))
+	}, foreign("maintenance_grace_period ready_period rejoin_grace_period split_action"))
 
 	nodeLabelsKind = newKind("labels", true, "Labels that selectors match as KEY=VALUE; KEY@NODE sets one node's.")
 

@@ -145,11 +145,11 @@ func hookKeywords() []Declaration {
 const foreignHelp = "Accepted so that OpenSVC's files can be read."
 
 var (
-	foreignDefaultKeywords = foreign(foreignHelp, `autostart_node cluster constraints disable_rollback docker_daemon_args
+	foreignDefaultKeywords = foreign(`autostart_node cluster constraints disable_rollback docker_daemon_args
 		docker_daemon_private docker_data_dir docker_exe dockerd_exe drp_type drpnode flex_cpu_high_threshold
 		flex_cpu_low_threshold lock_timeout mode postsnap_trigger presnap_trigger push_schedule scale scaler_slave
 		show_disabled slaves svc_env`)
-	foreignResourceKeywords = foreign(foreignHelp, `no_preempt_abort prkey promote_rw scsireserv sync_requires update_requires`)
+	foreignResourceKeywords = foreign(`no_preempt_abort prkey promote_rw scsireserv sync_requires update_requires`)
 )
 
 // foreignDriverKeywords are those of OpenSVC's drivers, by group. One that the

@@ -21,7 +21,7 @@ type Problem struct {
 	Warning bool   `json:"warning,omitempty"`
 }
 
-// String gives `web.conf:7: [ip#1] nmae: unknown keyword`, with "warning: " after the line if it is one.
+// String gives `web.conf:7: [ip#1] naem: unknown keyword`, with "warning: " after the line if it is one.
 func (p Problem) String() string {
 	text := p.File
 	if p.Line > 0 {

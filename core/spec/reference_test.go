@@ -138,6 +138,12 @@ func TestSizeLimits(t *testing.T) {
 		text += fmt.Sprintf("[app#%d]\n", i)
 	}
 	assertProblems(t, check(t, text), "[app#512] a service may have at most 512 resources")
+
+	text = "orchestrate = no\nnodes ="
+	for i := range maxSpelledNodes + 1 {
+		text += fmt.Sprintf(" n%d", i)
+	}
+	assertProblems(t, checkIn(t, Facts{}, fileOf("web", text)), "web.conf:2: [DEFAULT] nodes: the file names more than the limit of 256 nodes")
 }
 
 func FuzzReferences(f *testing.F) {

@@ -14,6 +14,7 @@ import (
 
 const (
 	maxLength = 1024
+	maxDepth  = 32
 	maxBits   = 128
 	alphabet  = "0123456789.+-*/%<>=!&|^~()$ \t"
 )
@@ -31,9 +32,9 @@ func Expand(text string) (string, error) {
 		}
 		out.WriteString(text[:start])
 		text = text[start:]
-		length := extent(text)
-		if length > maxLength {
-			return "", fmt.Errorf("an arithmetic expression is longer than the limit of %d characters", maxLength)
+		length, err := extent(text)
+		if err != nil {
+			return "", err
 		}
 		p := parser{tokens: token.FindAllString(text[:length], -1)}
 		switch result := p.atom(); {
@@ -50,23 +51,25 @@ func Expand(text string) (string, error) {
 }
 
 // extent is the length of the bracket that text begins with, or 0 if it cannot be arithmetic.
-func extent(text string) int {
+func extent(text string) (int, error) {
 	depth := 0
 	for i := range len(text) {
 		switch c := text[i]; {
-		case i > maxLength:
-			return i
+		case i >= maxLength:
+			return 0, fmt.Errorf("an arithmetic expression is longer than the limit of %d characters", maxLength)
 		case strings.IndexByte(alphabet, c) < 0:
-			return 0
+			return 0, nil
 		case c == '(':
-			depth++
+			if depth++; depth > maxDepth {
+				return 0, fmt.Errorf("an arithmetic expression is nested more than %d deep", maxDepth)
+			}
 		case c == ')':
 			if depth--; depth == 0 {
-				return i + 1
+				return i + 1, nil
 			}
 		}
 	}
-	return 0
+	return 0, nil
 }
 
 type number struct {

@@ -51,15 +51,16 @@ func TestWhatIsNotArithmeticReachesTheShell(t *testing.T) {
 
 func TestErrors(t *testing.T) {
 	for text, cause := range map[string]string{
-		"$(1/0)":                    "division by zero",
-		"$(1%0)":                    "division by zero",
-		"$(0**-1)":                  "division by zero",
-		"$(9**9**9)":                "128 bits",
-		"$(1<<999999999)":           "128 bits",
-		"$(1<<-1)":                  "negative",
-		"$(1.5&1)":                  "whole numbers",
-		"$(4**0.5)":                 "whole exponent",
-		strings.Repeat("$(", 1<<17): "limit of 1024",
+		"$(1/0)":                                "division by zero",
+		"$(1%0)":                                "division by zero",
+		"$(0**-1)":                              "division by zero",
+		"$(9**9**9)":                            "128 bits",
+		"$(1<<999999999)":                       "128 bits",
+		"$(1<<-1)":                              "negative",
+		"$(1.5&1)":                              "whole numbers",
+		"$(4**0.5)":                             "whole exponent",
+		strings.Repeat("$(", 1<<17):             "more than 32 deep",
+		"$(" + strings.Repeat("1+", 512) + "1)": "limit of 1024",
 	} {
 		_, err := Expand(text)
 		assert.ErrorContains(t, err, cause)
