@@ -76,7 +76,7 @@ func TestFaultsInClusterConf(t *testing.T) {
 		"[fence#a]\nagent = a -x":               "without arguments",
 		"[fense#a]":                             `did you mean "fence"?`,
 		"[fence]":                               "needs a name",
-		fence + "lvel = 2":                     `cluster.conf:4: [fence#a] lvel: unknown keyword; did you mean "level"?`,
+		fence + "lvel = 2":                      `cluster.conf:4: [fence#a] lvel: unknown keyword; did you mean "level"?`,
 		fence + "level = 0":                     "at least 1",
 		fence + "option.password = hunter2":     "set secret_file.password",
 		fence + "option.action = on":            "holdfast chooses the action",
