@@ -20,6 +20,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 func TestCallIsRepeatedAfterACrashOnceTheOldCommandsAreDead(t *testing.T) {
@@ -57,7 +58,7 @@ func TestStartThatTheGuardCutIsNotRepeated(t *testing.T) {
 	start := callOf(runner.CallStart, r.puppet(values{"start": "wait"}))
 	start.Grant.LeaseDeadline = boottime.Now().Add(2 * time.Second)
 	ended := r.begin(t.Context(), start, nil)
-	r.awaitJournal(1)
+	r.awaitCall()
 	require.Eventually(t, func() bool { return boottime.Now() > start.Grant.LeaseDeadline }, patience, tick)
 	require.NoError(t, syscall.Kill(-process.Pid, syscall.SIGKILL))
 	assert.ErrorIs(t, receive(t, ended), sdk.ErrLeaseEnded)
@@ -115,7 +116,7 @@ func TestStopNeverOverlapsAnAbandonedStart(t *testing.T) {
 	resource := r.puppet(values{"start": "wait linger sign"})
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := r.begin(ctx, callOf(runner.CallStart, resource), nil)
-	r.awaitJournal(1)
+	r.awaitCall()
 	cancel()
 	require.ErrorIs(t, receive(t, ended), context.Canceled)
 	require.NoError(t, r.do(runner.CallStop, resource))
@@ -135,13 +136,45 @@ func TestDriverThatOverrunsItsDeadlineIsReplaced(t *testing.T) {
 	assert.False(t, alive(command))
 }
 
+// In the v1 freezer a process outlives SIGKILL, as it does in a system call on a dead disk.
+func TestStopWaitsForAKilledDriverThatIsStuckInItsStart(t *testing.T) {
+	t.Parallel()
+	freezer := sandbox.GroupRoot(t, sandbox.CgroupV1)
+	r := newRig(t)
+	_, stuck := r.serving()
+	resource := r.puppet(values{"start": "hang"})
+	ctx, cancel := context.WithCancel(t.Context())
+	started := r.begin(ctx, callOf(runner.CallStart, resource), nil)
+	r.awaitCall()
+	require.NoError(t, os.WriteFile(freezer+"/cgroup.procs", []byte(strconv.Itoa(stuck.Pid)), 0))
+	require.NoError(t, os.WriteFile(freezer+"/freezer.state", []byte("FROZEN"), 0))
+	require.Eventually(t, func() bool {
+		state, _ := os.ReadFile(freezer + "/freezer.state")
+		return string(state) == "FROZEN\n"
+	}, patience, tick)
+	cancel()
+	require.ErrorIs(t, receive(t, started), context.Canceled)
+
+	_, successor := r.serving()
+	require.NotEqual(t, stuck, successor)
+	require.NoError(t, r.do(runner.CallStop, puppetIn(r.dir, "x#2", values{"journal": ""})), "another resource is served")
+	stop := callOf(runner.CallStop, resource)
+	stop.Timeout = 500 * time.Millisecond
+	assert.ErrorContains(t, r.Do(t.Context(), nil, stop, nil).Err, "an earlier call is stuck")
+	assert.Equal(t, []string{"start"}, r.journal())
+
+	require.NoError(t, os.WriteFile(freezer+"/freezer.state", []byte("THAWED"), 0))
+	assert.NoError(t, r.do(runner.CallStop, resource))
+	assert.False(t, alive(stuck))
+}
+
 func TestReplacementWaitsForCallsAndEndsWatches(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	_, watchEnded := r.watch(r.puppet(nil))
 	_, old := r.serving()
 	started := r.begin(t.Context(), callOf(runner.CallStart, r.puppet(values{"start": "gate sign"})), nil)
-	r.awaitJournal(1)
+	r.awaitCall()
 
 	r.install("bin/holdfast-driver-puppet", "puppet", "2")
 	version, _ := r.serving()

@@ -191,9 +191,9 @@ func (r *rig) journal() []string {
 	return strings.FieldsFunc(string(content), func(c rune) bool { return c == '\n' })
 }
 
-func (r *rig) awaitJournal(lines int) {
+func (r *rig) awaitCall() {
 	r.t.Helper()
-	require.Eventually(r.t, func() bool { return len(r.journal()) >= lines }, patience, tick)
+	require.Eventually(r.t, func() bool { return len(r.journal()) > 0 }, patience, tick)
 }
 
 // running lists the processes of the rig's drivers.

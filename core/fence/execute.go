@@ -20,7 +20,7 @@ import (
 const (
 	defaultTimeout = time.Minute
 	// pipeLimit is how long a background child may hold the output open.
-	pipeLimit  = 200 * time.Millisecond
+	pipeLimit  = time.Second
 	maxOutput  = 256 << 10
 	maxExcerpt = 300
 )

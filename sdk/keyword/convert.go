@@ -2,9 +2,8 @@ package keyword
 
 import (
 	"fmt"
-	"math"
+	"math/big"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +21,21 @@ func ParseBool(value string) (bool, error) {
 	return false, fmt.Errorf("%q is neither true nor false", value)
 }
 
+// maxQuantityLength bounds the arithmetic on one duration or size.
+const maxQuantityLength = 100
+
+// scaled multiplies exactly: in floating point, 4.1MB falls a byte short.
+func scaled(decimal string, unit int64) *big.Rat {
+	number, _ := new(big.Rat).SetString(decimal) // the patterns let only decimals through
+	return number.Mul(number, big.NewRat(unit, 1))
+}
+
+// whole rounds down, and reports whether the result fits.
+func whole(number *big.Rat) (int64, bool) {
+	n := new(big.Int).Quo(number.Num(), number.Denom())
+	return n.Int64(), n.IsInt64()
+}
+
 const day = 24 * time.Hour
 
 var (
@@ -34,50 +48,55 @@ var (
 
 // ParseDuration reads seconds, or terms such as 1h30m with Go's units and d, w and y.
 func ParseDuration(value string) (time.Duration, error) {
+	if len(value) > maxQuantityLength {
+		return 0, fmt.Errorf("%.20q... is too long for a duration", value)
+	}
 	rest := strings.ToLower(value)
-	if strings.Trim(rest, "0123456789") == "" {
+	if strings.Trim(rest, "0123456789.") == "" {
 		rest += "s"
 	}
-	var total float64
+	total := new(big.Rat)
 	for rest != "" {
 		term := durationTerm.FindStringSubmatch(rest)
 		if term == nil || durationUnits[term[2]] == 0 {
 			return 0, fmt.Errorf("%q is not a duration such as 90, 500ms or 1h30m", value)
 		}
-		count, _ := strconv.ParseFloat(term[1], 64) // out of range gives +Inf, refused below
-		total += count * float64(durationUnits[term[2]])
+		total.Add(total, scaled(term[1], int64(durationUnits[term[2]])))
 		rest = rest[len(term[0]):]
 	}
-	if total >= math.MaxInt64 {
+	nanoseconds, fits := whole(total)
+	if !fits {
 		return 0, fmt.Errorf("%q is too long a duration", value)
 	}
-	return time.Duration(math.Round(total)), nil
+	return time.Duration(nanoseconds), nil
 }
 
-var sizeForm = regexp.MustCompile(`^(\d+(?:[.,]\d+)?)\s*(?:([kmgtpe])(i?b?)|b?)$`)
+var sizeForm = regexp.MustCompile(`^\+?(\d+(?:[.,]\d+)?)\s*(?:([kmgtpe])(i?b?)|b?)$`)
 
 // ParseSize reads bytes, or a number with a unit. As in OpenSVC 3, 1m and 1MiB
 // are powers of 1024, and 1MB is a power of 1000.
 func ParseSize(value string) (int64, error) {
-	if n, err := strconv.ParseInt(value, 10, 64); err == nil && n >= 0 {
-		return n, nil
+	if len(value) > maxQuantityLength {
+		return 0, fmt.Errorf("%.20q... is too long for a size", value)
 	}
 	form := sizeForm.FindStringSubmatch(strings.ToLower(value))
 	if form == nil {
 		return 0, fmt.Errorf("%q is not a size such as 4096, 512m or 1.5g", value)
 	}
-	size, _ := strconv.ParseFloat(strings.Replace(form[1], ",", ".", 1), 64) // as above
-	if unit := form[2]; unit != "" {
-		base := 1024.0
-		if form[3] == "b" {
-			base = 1000
-		}
-		size *= math.Pow(base, float64(strings.Index("kmgtpe", unit)+1))
+	unit, base := int64(1), int64(1024)
+	if form[3] == "b" {
+		base = 1000
 	}
-	if size >= math.MaxInt64 {
+	if prefix := form[2]; prefix != "" {
+		for range strings.Index("kmgtpe", prefix) + 1 {
+			unit *= base
+		}
+	}
+	size, fits := whole(scaled(strings.Replace(form[1], ",", ".", 1), unit))
+	if !fits {
 		return 0, fmt.Errorf("%q is too large a size", value)
 	}
-	return int64(size), nil
+	return size, nil
 }
 
 // ParseWords splits as a POSIX shell would, with quotes but no expansion.
