@@ -1,0 +1,63 @@
+// Command holdfast-driver-fs mounts file systems, and makes directories and flags.
+package main
+
+import (
+	"context"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+func main() { sdk.Serve(driver{}) }
+
+type driver struct{}
+
+// handler is the behaviour of one resource.
+type handler interface {
+	validate(ctx context.Context, v *sdk.Validation, onNode bool)
+	start(ctx context.Context, adopt bool) error
+	stop(ctx context.Context) error
+	status(ctx context.Context) (sdk.Status, error)
+	// reload applies the live keywords.
+	reload(ctx context.Context) error
+	provision(ctx context.Context, leader bool) (created bool, err error)
+	unprovision(ctx context.Context, leader bool) error
+}
+
+func handlerOf(r sdk.Resource) handler {
+	switch r.Type {
+	case typeFlag:
+		return flag{r}
+	case typeDirectory:
+		return directory{r}
+	default:
+		return mountOf(r)
+	}
+}
+
+func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
+	v := sdk.Validation{OrderKey: orderKey(r)}
+	handlerOf(r).validate(ctx, &v, onNode)
+	return v
+}
+
+func (driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	return handlerOf(r).start(ctx, grant.Adopt)
+}
+
+func (driver) Stop(ctx context.Context, r sdk.Resource) error { return handlerOf(r).stop(ctx) }
+
+func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
+	return handlerOf(r).status(ctx)
+}
+
+func (driver) Reload(ctx context.Context, _, r sdk.Resource, _ sdk.Grant) error {
+	return handlerOf(r).reload(ctx)
+}
+
+func (driver) Provision(ctx context.Context, r sdk.Resource, leader bool) (bool, error) {
+	return handlerOf(r).provision(ctx, leader)
+}
+
+func (driver) Unprovision(ctx context.Context, r sdk.Resource, leader bool) error {
+	return handlerOf(r).unprovision(ctx, leader)
+}
