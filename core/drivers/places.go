@@ -32,7 +32,7 @@ func (h *Host) serviceRunDir(service spec.Path) string {
 func (h *Host) Places(service spec.Path, resourceID string) sdk.Places {
 	return sdk.Places{
 		RunDir:       beneath(h.serviceRunDir(service), resourceID),
-		SharedRunDir: beneath(h.config.RunDir, "shared"),
+		SharedRunDir: h.SharedRunDir(),
 		StateDir:     beneath(h.config.StateDir, "resources", service.Flat(), resourceID),
 		LogFile:      beneath(h.LogDir(service), resourceID+".log"),
 		ProcessGroup: beneath(h.serviceGroup(service), resourceID),
@@ -65,3 +65,6 @@ func (h *Host) Forget(service spec.Path) error {
 	}
 	return os.RemoveAll(h.serviceRunDir(service))
 }
+
+// SharedRunDir is common to all resources on the node.
+func (h *Host) SharedRunDir() string { return beneath(h.config.RunDir, "shared") }

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"errors"
+
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/core/view"
@@ -73,3 +75,25 @@ func (n *Node) startOver() {
 	n.fencing.forget(errEpochEnded)
 	n.again = true
 }
+
+// Testify gives the node's last view for a recovery, with its own record as it holds it.
+func (n *Node) Testify() ([]store.Entry, error) {
+	switch {
+	case !n.halted():
+		return nil, errors.New("this node has not found Consul wiped or restored, so there is nothing to recover")
+	case n.view.Live.Identity == nil || n.view.Index() == 0:
+		return nil, errors.New("this node has no copy of the cluster's records; run this on another")
+	}
+	entries := n.view.Entries()
+	if own := n.Condition().Member; own != nil {
+		for i := range entries {
+			if entries[i].Key == n.member.entry.Key {
+				entries[i].Record = own
+			}
+		}
+	}
+	return entries, nil
+}
+
+// Note adds an event of the agent's to the cluster's history.
+func (n *Node) Note(event cluster.Event) { n.handle(func() { n.event(event) }) }

@@ -5,11 +5,12 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
 // MaxFailures bounds a history, and with it how many restarts can be counted.
-const MaxFailures = 101
+const MaxFailures = spec.MaxFailureCount + 1
 
 // History holds a service's recent failures on this node. They age by the node's
 // own boot clock, so no change of the wall clock moves them.

@@ -1,0 +1,292 @@
+package guard
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/core/machine"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/sdk/address"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+const (
+	// Cuts are repeated, quickly at first, against whatever was still starting.
+	firstRecut = 5 * time.Millisecond
+	// longestNap bounds how late a deadline is noticed after a suspend, which Go's timers skip.
+	longestNap = 500 * time.Millisecond
+	// upkeepPeriod leaves addresses a lifetime of at least address.Grace less this.
+	upkeepPeriod = 2 * time.Second
+)
+
+// Dirs are the agent's directories.
+type Dirs struct {
+	Run, SharedRun, State string
+}
+
+// guard is the state of the guard process. It belongs to one goroutine.
+type guard struct {
+	targets
+	dirs  Dirs
+	files files
+	log   hclog.Logger
+
+	deadline     boottime.Time
+	deadlineFile deadlineFile
+	// cutSince is 0 unless the guard is cutting.
+	cutSince  boottime.Time
+	cutFailed bool
+	// prolongedTo is the deadline for which the addresses' lifetimes were last set.
+	prolongedTo boottime.Time
+
+	wanted   Watchdog
+	watchdog *armedWatchdog
+	notes    chan *node.Reset
+
+	agent reviver
+}
+
+// Run is the guard process. It returns once an agent has left with nothing running.
+func Run(dirs Dirs, log hclog.Logger) error {
+	// Only the agent's goodbye, or SIGKILL, ends the guard. The signals are caught
+	// rather than ignored, which children would inherit.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR2)
+	runtime.LockOSThread()
+	g := &guard{dirs: dirs, files: filesIn(dirs.Run), log: log, notes: make(chan *node.Reset, 1)}
+	if err := g.recall(); err != nil {
+		return err
+	}
+	protect(log)
+	_ = os.Remove(g.files.socket()) // a forerunner's
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: g.files.socket()})
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	go g.keepNotes()
+	return g.serve(accept(listener))
+}
+
+func (g *guard) recall() (err error) {
+	if g.deadlineFile, err = g.files.openDeadline(); err != nil {
+		return err
+	}
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	if err := unix.FcntlFlock(g.deadlineFile.Fd(), unix.F_SETLK, &lock); err != nil {
+		return fmt.Errorf("another guard is running: %w", err)
+	}
+	records, err := g.files.readRecords()
+	if err != nil {
+		return err
+	}
+	g.deadline, g.targets = g.deadlineFile.read(), targets{sharedRunDir: g.dirs.SharedRun, items: armedItems(records)}
+	// Once armed, a watchdog has to be fed for the rest of the boot, whatever a later agent's flags say.
+	if text, err := os.ReadFile(g.files.path("watchdog")); err == nil {
+		return json.Unmarshal(text, &g.wanted)
+	}
+	return nil
+}
+
+// protect keeps the guard running on time in a machine that is short of memory or CPU.
+func protect(log hclog.Logger) {
+	err := errors.Join(
+		os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0),
+		unix.Setpriority(unix.PRIO_PROCESS, 0, -20),
+	)
+	// Under a limit on locked memory, locking future pages would make allocations fail.
+	unlimited := unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
+	flags := unix.MCL_CURRENT | unix.MCL_ONFAULT
+	if unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unlimited) == nil {
+		flags |= unix.MCL_FUTURE
+	}
+	if err = errors.Join(err, unix.Mlockall(flags)); err != nil {
+		log.Warn("the guard is not fully shielded from memory and CPU pressure", "error", oneLine(err))
+	}
+}
+
+func (g *guard) serve(messages <-chan message) error {
+	var current *connection
+	nap := time.NewTimer(0)
+	for {
+		select {
+		case <-nap.C:
+		case m := <-messages:
+			g.enforce() // a request that comes late must not undo the deadline that it missed
+			switch {
+			case m.request != nil && m.request.Hello != nil:
+				current.close()
+				current = m.from
+				current.answer(g.obey(m.request))
+			case m.from != current:
+			case m.request != nil:
+				current.answer(g.obey(m.request))
+			default:
+				current = nil
+				g.killDrivers()
+				g.agent.lost()
+			}
+		}
+		if current == nil && g.agent.goodbye == Leaving && len(g.items) == 0 {
+			return g.retire()
+		}
+		wait := g.enforce()
+		if current == nil {
+			wait = min(wait, g.agent.revive(g.log))
+		}
+		nap.Reset(wait)
+	}
+}
+
+func (g *guard) obey(r *request) reply {
+	var err error
+	var answer reply
+	if hello := r.Hello; hello != nil {
+		g.agent.greet(hello)
+		g.items, answer.Build = hello.Items, build()
+		if g.wanted.Device == "" {
+			g.wanted = hello.Watchdog
+		}
+	}
+	if r.Item != nil {
+		g.set(*r.Item)
+		g.prolongedTo = 0
+	}
+	if r.Drivers != nil {
+		g.drivers = r.Drivers
+	}
+	if r.Deadline != nil {
+		if err = g.deadlineFile.write(*r.Deadline); err == nil {
+			g.deadline = *r.Deadline
+		}
+	}
+	g.agent.goodbye = r.Goodbye
+	if err = errors.Join(err, g.tendWatchdog()); err != nil {
+		answer.Error = oneLine(err)
+	}
+	if g.watchdog != nil {
+		answer.Watchdog = g.watchdog.timeout
+	}
+	return answer
+}
+
+// safe reports whether the node may go on: it holds the lease, or runs nothing.
+func (g *guard) safe() bool { return boottime.Now() < g.deadline || len(g.items) == 0 }
+
+// enforce does what the deadline asks for now, and returns how long it may be left.
+func (g *guard) enforce() time.Duration {
+	now := boottime.Now()
+	if !g.safe() {
+		g.cutAll(now)
+		return min(max(now.Sub(g.cutSince)/2, firstRecut), longestNap)
+	}
+	if g.cutSince != 0 {
+		g.cutSince, g.cutFailed = 0, false
+		g.note(nil)
+	}
+	if err := g.tendWatchdog(); err != nil && g.watchdog != nil {
+		g.log.Error("cannot feed the watchdog", "error", err)
+	}
+	if len(g.items) == 0 {
+		return longestNap
+	}
+	if g.deadline < g.prolongedTo || g.deadline.Sub(g.prolongedTo) > upkeepPeriod {
+		g.upkeep()
+	}
+	return min(g.deadline.Sub(boottime.Now()), longestNap)
+}
+
+func (g *guard) cutAll(now boottime.Time) {
+	first := g.cutSince == 0
+	if first {
+		g.cutSince = now
+		g.killDrivers()
+	}
+	err := g.cut()
+	if first {
+		services := slices.Sorted(maps.Keys(g.items))
+		g.log.Warn("the lease has ended: cut the services' addresses and programs", "services", services)
+		g.note(&node.Reset{Reason: fmt.Sprintf("its watchdog fired, as its lease had ended and it had not stopped %s in time", services)})
+	}
+	if err != nil && !g.cutFailed {
+		g.log.Error("a cut has failed", "error", oneLine(err))
+	}
+	g.cutFailed = err != nil
+}
+
+// upkeep renews the addresses' kernel lifetimes, the backstop for the guard's own death.
+func (g *guard) upkeep() {
+	g.prolongedTo = g.deadline
+	g.forgetEndedDrivers()
+	for service, cuts := range g.items {
+		for _, cut := range cuts {
+			if !cut.Address.IsValid() || !g.safe() {
+				continue
+			}
+			if err := address.Prolong(g.sharedRunDir, cut.Address, g.deadline); err != nil {
+				g.log.Error("cannot prolong an address", "service", service, "error", err)
+			}
+		}
+	}
+}
+
+// tendWatchdog feeds the watchdog, or opens it, which feeds it too, only while that is safe.
+func (g *guard) tendWatchdog() (err error) {
+	switch {
+	case g.wanted.Device == "" || !g.safe():
+		return nil
+	case g.watchdog != nil:
+		return g.watchdog.feed()
+	}
+	if g.watchdog, err = g.wanted.arm(); err != nil {
+		return err
+	}
+	g.log.Info("the watchdog is armed", "device", g.wanted.Device, "timeout", g.watchdog.timeout)
+	text, _ := json.Marshal(g.wanted)
+	return replace(g.files.path("watchdog"), text)
+}
+
+// note leaves word of a coming reset, or withdraws it, without waiting for the disk.
+func (g *guard) note(reset *node.Reset) {
+	if g.wanted.Device == "" {
+		return
+	}
+	select {
+	case <-g.notes:
+	default:
+	}
+	g.notes <- reset
+}
+
+func (g *guard) keepNotes() {
+	for reset := range g.notes {
+		var err error
+		if reset == nil {
+			err = machine.WithdrawReset(g.dirs.State)
+		} else {
+			err = machine.NoteReset(g.dirs.State, *reset)
+		}
+		if err != nil {
+			g.log.Error("cannot keep the note on the watchdog", "error", err)
+		}
+	}
+}
+
+func (g *guard) retire() error {
+	err := g.deadlineFile.write(0)
+	if g.watchdog != nil {
+		err = errors.Join(err, g.watchdog.disarm(), os.Remove(g.files.path("watchdog")), machine.WithdrawReset(g.dirs.State))
+	}
+	return err
+}

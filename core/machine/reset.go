@@ -1,0 +1,89 @@
+package machine
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/core/node"
+)
+
+const (
+	noteFile = "reset.json"
+	// initialPIDNamespace is the kernel's fixed inode number for it.
+	initialPIDNamespace = 0xEFFFFFFC
+)
+
+// Reboot restarts the machine at once, without stopping or syncing anything.
+// In a container it ends the container.
+func Reboot() error { return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART) }
+
+// Crash makes the kernel panic, for a crash dump.
+func Crash() error {
+	var namespace unix.Stat_t
+	if err := unix.Stat("/proc/self/ns/pid", &namespace); err != nil {
+		return err
+	}
+	if namespace.Ino != initialPIDNamespace {
+		return errors.New("this node is a container, and the kernel is not its own to crash")
+	}
+	if err := os.WriteFile("/proc/sysrq-trigger", []byte("c"), 0); err != nil {
+		return err
+	}
+	return errors.New("the kernel did not crash")
+}
+
+// NoteReset puts on disk why the node is about to be reset.
+func NoteReset(stateDir string, reset node.Reset) error {
+	text, err := json.Marshal(reset)
+	if err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(filepath.Join(stateDir, noteFile), text, 0o600); err != nil {
+		return err
+	}
+	return syncDir(stateDir)
+}
+
+// WithdrawReset removes the note, as the reset is not going to happen.
+func WithdrawReset(stateDir string) error {
+	if err := os.Remove(filepath.Join(stateDir, noteFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return syncDir(stateDir)
+}
+
+// TakeReset moves the note, if there is one, to a directory that lasts for this boot.
+func TakeReset(stateDir, runDir string) error {
+	reset, err := ReadReset(stateDir)
+	if reset == nil || err != nil {
+		return err
+	}
+	return errors.Join(NoteReset(runDir, *reset), WithdrawReset(stateDir))
+}
+
+// ReadReset returns the note in a directory, or nil.
+func ReadReset(dir string) (*node.Reset, error) {
+	text, err := os.ReadFile(filepath.Join(dir, noteFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var reset node.Reset
+	return &reset, json.Unmarshal(text, &reset)
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

@@ -1,0 +1,180 @@
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/logs"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	peerv1 "github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1"
+)
+
+const (
+	// redialAfter is how long a call may go unanswered before the next one takes a
+	// new connection. After a blip, TCP's own retries would come too late.
+	redialAfter  = 200 * time.Millisecond
+	maxTestimony = 1 << 30
+	// A fixed window spares the pings by which gRPC would size one.
+	window = 1 << 20
+)
+
+// Client calls other agents. It is safe for concurrent use.
+type Client struct {
+	key     *Key
+	allowed *AllowList
+
+	mu    sync.Mutex
+	links map[string]*link
+}
+
+// link is one connection to a node.
+type link struct {
+	address string
+	conn    *grpc.ClientConn
+	calls   int
+	// silentSince is when the oldest call since the last answer began.
+	silentSince time.Time
+}
+
+// NewClient returns a client that talks only to nodes on the allow list.
+func NewClient(key *Key, allowed *AllowList) *Client {
+	return &Client{key: key, allowed: allowed, links: map[string]*link{}}
+}
+
+func (c *Client) dial(to *cluster.Member) (*grpc.ClientConn, error) {
+	config, err := c.key.tlsConfig(func(key string) error {
+		if name, _ := c.allowed.nodeOf(key); name != to.Node {
+			return fmt.Errorf("what answers at %s does not have the key of %s", to.Address, to.Node)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return grpc.NewClient("passthrough:///"+to.Address, grpc.WithTransportCredentials(credentials.NewTLS(config)),
+		grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
+}
+
+// call makes a short call on the node's link. Whichever link answers becomes the node's.
+func (c *Client) call(to *cluster.Member, rpc func(peerv1.PeerServiceClient) error) error {
+	l, err := c.acquire(to)
+	if err != nil {
+		return err
+	}
+	err = rpc(peerv1.NewPeerServiceClient(l.conn))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l.calls--
+	current := c.links[to.Node]
+	switch {
+	case err == nil && (current == nil || current == l || !current.silentSince.IsZero()):
+		l.silentSince = time.Time{}
+		c.replace(to.Node, l)
+	case err != nil && current == l:
+		c.replace(to.Node, nil) // gRPC would back off for seconds before it tried again
+	case current != l:
+		l.closeIfUnused()
+	}
+	return err
+}
+
+func (c *Client) acquire(to *cluster.Member) (*link, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l := c.links[to.Node]
+	if l == nil || l.address != to.Address || !l.silentSince.IsZero() && time.Since(l.silentSince) > redialAfter {
+		conn, err := c.dial(to)
+		if err != nil {
+			return nil, err
+		}
+		l = &link{address: to.Address, conn: conn}
+		c.replace(to.Node, l)
+	}
+	if l.calls++; l.silentSince.IsZero() {
+		l.silentSince = time.Now()
+	}
+	return l, nil
+}
+
+func (c *Client) replace(name string, next *link) {
+	if old := c.links[name]; old != nil && old != next {
+		old.closeIfUnused()
+	}
+	c.links[name] = next
+}
+
+func (l *link) closeIfUnused() {
+	if l.calls == 0 {
+		go l.conn.Close()
+	}
+}
+
+// Vouch asks a member to vouch for this node.
+func (c *Client) Vouch(ctx context.Context, to *cluster.Member, request node.VouchRequest) (answer node.VouchAnswer, err error) {
+	err = c.call(to, func(rpc peerv1.PeerServiceClient) error {
+		response, err := rpc.Vouch(ctx, &peerv1.VouchRequest{Epoch: uint64(request.Epoch), Machine: request.Machine, Returning: request.Returning})
+		answer = node.VouchAnswer{Granted: response.GetGranted(), Since: cluster.Epoch(response.GetSince())}
+		return err
+	})
+	return answer, err
+}
+
+// Inquire asks a member what it has heard of a node.
+func (c *Client) Inquire(ctx context.Context, to *cluster.Member, about string) (hearsay node.Hearsay, err error) {
+	err = c.call(to, func(rpc peerv1.PeerServiceClient) error {
+		response, err := rpc.Inquire(ctx, &peerv1.InquireRequest{Node: about})
+		hearsay = node.Hearsay{Leased: response.GetLeased(), Heard: response.GetHeard(), Halted: response.GetHalted()}
+		return err
+	})
+	return hearsay, err
+}
+
+// Testify fetches a member's copy of the records. Like Logs, it takes a connection
+// of its own, so that no vouch queues behind it.
+func (c *Client) Testify(ctx context.Context, to *cluster.Member) ([]store.Entry, error) {
+	conn, err := c.dial(to)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	response, err := peerv1.NewPeerServiceClient(conn).Testify(ctx, &peerv1.TestifyRequest{}, grpc.MaxCallRecvMsgSize(maxTestimony))
+	if err != nil {
+		return nil, err
+	}
+	var entries []store.Entry
+	err = json.Unmarshal(response.GetEntries(), &entries)
+	return entries, err
+}
+
+// Logs streams the output of a service's programs on a member.
+func (c *Client) Logs(ctx context.Context, to *cluster.Member, service spec.Path, options logs.Options, emit func(logs.Line) error) error {
+	conn, err := c.dial(to)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	stream, err := peerv1.NewPeerServiceClient(conn).Logs(ctx, &peerv1.LogsRequest{
+		Service: string(service), Lines: uint32(max(options.Lines, 0)), Follow: options.Follow,
+	})
+	for err == nil {
+		var line *peerv1.LogsResponse
+		if line, err = stream.Recv(); err == nil {
+			err = emit(logs.Line{Node: to.Node, Resource: line.GetResource(), Text: line.GetText()})
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	grpcpeer "google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/logs"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	peerv1 "github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1"
+)
+
+const (
+	maxRequest       = 4 << 10
+	maxCalls         = 256
+	handshakeTimeout = 5 * time.Second
+	// A connection that a peer gave up on during a partition is never closed by it.
+	idleTimeout = 2 * time.Minute
+)
+
+// Handler answers the peers.
+type Handler interface {
+	Vouch(ctx context.Context, from string, request node.VouchRequest) (node.VouchAnswer, error)
+	Hearsay(ctx context.Context, about string) (node.Hearsay, error)
+	Testify(ctx context.Context) ([]store.Entry, error)
+	OwnLogs(ctx context.Context, service spec.Path, options logs.Options, emit func(logs.Line) error) error
+}
+
+// Serve answers allowed nodes in the background, until stop is called.
+func Serve(listener net.Listener, key *Key, allowed *AllowList, handler Handler) (stop func(), err error) {
+	config, err := key.tlsConfig(func(key string) error {
+		_, err := allowed.nodeOf(key)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	rpc := grpc.NewServer(
+		grpc.Creds(credentials.NewTLS(config)), grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.MaxRecvMsgSize(maxRequest), grpc.MaxConcurrentStreams(maxCalls), grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: idleTimeout}),
+	)
+	peerv1.RegisterPeerServiceServer(rpc, &server{allowed: allowed, handler: handler})
+	go func() { _ = rpc.Serve(listener) }() // it returns only when stopped
+	return rpc.Stop, nil
+}
+
+type server struct {
+	peerv1.UnimplementedPeerServiceServer
+	allowed *AllowList
+	handler Handler
+}
+
+func (s *server) caller(ctx context.Context) (string, error) {
+	key := ""
+	if from, ok := grpcpeer.FromContext(ctx); ok {
+		if info, ok := from.AuthInfo.(credentials.TLSInfo); ok {
+			key = keyOf(info.State)
+		}
+	}
+	name, err := s.allowed.nodeOf(key)
+	if err != nil {
+		return "", status.Error(codes.PermissionDenied, err.Error())
+	}
+	return name, nil
+}
+
+func (s *server) Vouch(ctx context.Context, request *peerv1.VouchRequest) (*peerv1.VouchResponse, error) {
+	from, err := s.caller(ctx)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := s.handler.Vouch(ctx, from, node.VouchRequest{
+		Epoch: cluster.Epoch(request.GetEpoch()), Machine: request.GetMachine(), Returning: request.GetReturning(),
+	})
+	return &peerv1.VouchResponse{Granted: answer.Granted, Since: uint64(answer.Since)}, err
+}
+
+func (s *server) Inquire(ctx context.Context, request *peerv1.InquireRequest) (*peerv1.InquireResponse, error) {
+	if _, err := s.caller(ctx); err != nil {
+		return nil, err
+	}
+	hearsay, err := s.handler.Hearsay(ctx, request.GetNode())
+	return &peerv1.InquireResponse{Leased: hearsay.Leased, Heard: hearsay.Heard, Halted: hearsay.Halted}, err
+}
+
+func (s *server) Testify(ctx context.Context, _ *peerv1.TestifyRequest) (*peerv1.TestifyResponse, error) {
+	if _, err := s.caller(ctx); err != nil {
+		return nil, err
+	}
+	entries, err := s.handler.Testify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(entries)
+	return &peerv1.TestifyResponse{Entries: text}, err
+}
+
+func (s *server) Logs(request *peerv1.LogsRequest, stream grpc.ServerStreamingServer[peerv1.LogsResponse]) error {
+	if _, err := s.caller(stream.Context()); err != nil {
+		return err
+	}
+	service, err := spec.ParsePath(request.GetService())
+	if err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	options := logs.Options{Lines: int(request.GetLines()), Follow: request.GetFollow()}
+	return s.handler.OwnLogs(stream.Context(), service, options, func(line logs.Line) error {
+		return stream.Send(&peerv1.LogsResponse{Resource: line.Resource, Text: line.Text})
+	})
+}

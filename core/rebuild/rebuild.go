@@ -1,0 +1,169 @@
+// Package rebuild writes a cluster's records anew after Consul has lost them,
+// from the copies that its agents hold.
+package rebuild
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+)
+
+// Testimonies are the agents' views, by node. Each has its own member record as
+// its agent holds it.
+type Testimonies map[string]*view.View
+
+// newest shows every slot on which any of the agents has acted.
+func (t Testimonies) newest() (string, *view.View) {
+	name := slices.MaxFunc(slices.Sorted(maps.Keys(t)), func(a, b string) int { return int(t[a].Token() - t[b].Token()) })
+	return name, t[name]
+}
+
+// members holds the latest record of each node.
+func (t Testimonies) members() map[string]view.Member {
+	_, newest := t.newest()
+	members := map[string]view.Member{}
+	for _, v := range t {
+		for _, member := range v.Live.Members {
+			if *v.Live.Identity == *newest.Live.Identity && member.Entry.Index >= members[member.Node].Entry.Index {
+				members[member.Node] = member
+			}
+		}
+	}
+	for name, v := range t {
+		if own, known := v.Live.Member(name); known && own.Live() && members[name].Member != nil && members[name].Live() && members[name].Epoch == own.Epoch {
+			members[name] = own
+		}
+	}
+	return members
+}
+
+// Missing lists the live members that have not testified.
+func (t Testimonies) Missing() []*cluster.Member {
+	var missing []*cluster.Member
+	members := t.members()
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		if members[name].Live() && t[name] == nil {
+			missing = append(missing, members[name].Member)
+		}
+	}
+	return missing
+}
+
+// Plan is the records to write.
+type Plan struct {
+	Identity cluster.Identity
+	Records  map[store.Key]cluster.Record
+	Summary  string
+}
+
+// Plan needs a testimony, or an operator's word that it is down, for every live member.
+func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
+	source, newest := t.newest()
+	plan := Plan{Identity: *newest.Live.Identity, Records: map[store.Key]cluster.Record{}}
+	plan.Identity.Generation++
+	for _, entry := range newest.Entries() {
+		switch record := entry.Record.(type) {
+		case *cluster.Identity, *cluster.Member, *cluster.Journal, *cluster.FenceLock:
+		case *cluster.Instance: // every node reports again before anything starts
+		case *cluster.Intent:
+			intent := *record
+			intent.Probe++
+			plan.Records[entry.Key] = &intent
+		default:
+			plan.Records[entry.Key] = record
+		}
+	}
+	for _, name := range confirmedDown {
+		if t[name] != nil {
+			return Plan{}, fmt.Errorf("%s is not down: its agent answers", name)
+		}
+	}
+	var silent []string
+	for name, member := range t.members() {
+		record := *member.Member
+		departure := cluster.Departure{Node: name, Epoch: record.Epoch, Machine: record.Machine}
+		switch known := newest.Departure(name, record.Epoch); {
+		case slices.Contains(confirmedDown, name) && record.State != cluster.Left:
+			record.State, departure.Proof, departure.Reason = cluster.Evicted, spec.ProofOperator, "an operator confirmed it down"
+		case known != nil:
+			record.State = cluster.Evicted
+		case record.State == cluster.Evicted:
+			departure.Proof, departure.Reason = spec.ProofLease, "it was evicted just before Consul lost its records"
+		case record.Live() && t[name] == nil:
+			silent = append(silent, name)
+		}
+		if departure.Proof != "" {
+			plan.Records[store.DepartureKey(name, record.Epoch)] = &departure
+		}
+		plan.Records[store.MemberKey(name)] = &record
+	}
+	if slices.Sort(silent); len(silent) > 0 {
+		return Plan{}, fmt.Errorf("no answer from %s, which may know more or still run services: start its agent, or make sure that it is off and add --confirm-down %s",
+			strings.Join(silent, ", "), strings.Join(silent, " --confirm-down "))
+	}
+	plan.Summary = fmt.Sprintf("rebuilt the records of %d services and %d nodes from the copy on %s", len(newest.Paths()), len(newest.Allowed()), source)
+	return plan, nil
+}
+
+// Write replaces what Consul holds. The halt stays until the last transaction, so
+// a rebuild that is cut short can simply be run again.
+func (p Plan) Write(ctx context.Context, consul *store.Consul, node string, nonce uint64) error {
+	entries, err := consul.Read(ctx, []store.Key{store.Live}, store.Consistent)
+	if err != nil {
+		return err
+	}
+	found := map[store.Key]store.Entry{store.IdentityKey: {Key: store.IdentityKey}, store.HaltKey: {Key: store.HaltKey}}
+	for _, entry := range entries {
+		found[entry.Key] = entry
+	}
+	if identity, ok := found[store.IdentityKey].Record.(*cluster.Identity); ok {
+		switch {
+		case identity.ID != p.Identity.ID:
+			return fmt.Errorf("another cluster, %s, is in Consul: point the agents at the right Consul, or stop that cluster's agents and delete its keys", identity.ID)
+		case identity.Generation >= p.Identity.Generation:
+			return errors.New("the records have been rebuilt already")
+		}
+	}
+	halt := &cluster.Halt{Node: node, Reason: fmt.Sprintf("Consul lost records, and rebuild %x is unfinished", nonce)}
+	begun, err := apply(ctx, consul, []store.Op{
+		found[store.IdentityKey].Unchanged(), found[store.HaltKey].Replace(halt),
+		store.DeleteTree(store.State), store.DeleteTree(store.Members), store.DeleteTree(store.Votes),
+	})
+	if err != nil {
+		return err
+	}
+	ours := store.Entry{Key: store.HaltKey, Index: begun}
+	ops := []store.Op{ours.Unchanged()}
+	for _, key := range slices.Sorted(maps.Keys(p.Records)) {
+		put := store.Put(key, p.Records[key])
+		if len(ops) == store.MaxOps || len(ops) > 1 && store.Size(append(ops, put)) > store.MaxBytes {
+			if _, err := apply(ctx, consul, ops); err != nil {
+				return err
+			}
+			ops = ops[:1]
+		}
+		ops = append(ops, put)
+	}
+	if _, err := apply(ctx, consul, ops); err != nil {
+		return err
+	}
+	journal := store.JournalOp(store.Entry{Key: store.JournalKey(node)}, nonce, nil)
+	_, err = apply(ctx, consul, append(ours.Remove(), store.Put(store.IdentityKey, &p.Identity), journal))
+	return err
+}
+
+func apply(ctx context.Context, consul *store.Consul, ops []store.Op) (index uint64, err error) {
+	result, err := consul.Txn(ctx, ops)
+	if err == nil && !result.Applied() {
+		err = errors.New("somebody else is writing to Consul, perhaps another recovery: try again")
+	}
+	return result.Index, err
+}
