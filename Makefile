@@ -23,7 +23,9 @@ test: build helpers
 	@scripts/fetch-guest-kernel.sh
 	@HOLDFAST_BIN='$(CURDIR)/bin' scripts/test.sh '$(PACKAGES)' $(TESTFLAGS)
 
+# As root, the demo also has a disk and fence devices.
 demo: build helpers
+	@[ "$$(id -u)" != 0 ] || scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents
 	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/demo $(DEMOFLAGS)
 
 lint:

@@ -1,9 +1,10 @@
 #!/bin/sh
-# Installs the Debian packages in test-packages.txt that are missing, starting
-# no daemon. Where it cannot, it says what the tests will lack.
+# Usage: install-test-packages.sh [PACKAGE...]
+# Installs the Debian packages that are missing, by default of test-packages.txt,
+# starting no daemon. Where it cannot, it says what the tests will lack.
 set -eu
 
-wanted=$(sed 's/#.*//' "$(dirname "$0")/test-packages.txt" | sort -u | xargs)
+wanted=${*:-$(sed 's/#.*//' "$(dirname "$0")/test-packages.txt" | sort -u | xargs)}
 
 if [ "$(id -u)" != 0 ]; then
 	echo "Without root, tests that need loop devices, cgroups or other users are skipped."

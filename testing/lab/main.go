@@ -27,6 +27,9 @@ const (
 	runVariable = "HOLDFAST_LAB_RUN"
 )
 
+// PreparedEnv, in the environment of a test program in a guest, keeps [Main] from building.
+const PreparedEnv = runVariable + "=lab-guest"
+
 // T is what a lab needs of a test. testify's require and assert accept it too.
 type T interface {
 	Helper()

@@ -163,6 +163,9 @@ func raise(links *netlink.Handle, name string, prefixes ...string) error {
 	return nil
 }
 
+// HostAddresses returns the addresses that go with a host number.
+func HostAddresses(host int) (ip, ip6 string) { return serviceNet.ip(host), serviceNet.ip6(host) }
+
 // Tap returns a new port on the lab's network for a virtual machine, which should
 // use a host number from 200 to 249. The port goes when the file is closed.
 func (l *Lab) Tap() *os.File {

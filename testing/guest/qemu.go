@@ -1,0 +1,61 @@
+package guest
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+const (
+	qemuProgram = "qemu-system-x86_64"
+	// guestMark is on the kernel's command line in a guest, and nowhere else.
+	guestMark = "holdfast_guest=1"
+)
+
+// The files that QEMU inherits.
+const (
+	monitorFD = iota + 3
+	jobsFD
+	tapFD
+)
+
+func (g *Guest) qemuArgs() []string {
+	// Commas separate QEMU's options, unless doubled.
+	escape := strings.NewReplacer(",", ",,").Replace
+	args := []string{
+		"-accel", "tcg", "-cpu", "qemu64,+rdrand", "-m", strconv.Itoa(cmp.Or(g.config.MemoryMiB, 768)),
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-uuid", g.id.String(),
+		// A reset ends QEMU, and the next boot gets a new one.
+		"-no-reboot", "-device", "i6300esb", "-action", "watchdog=reset",
+		"-kernel", filepath.Join(g.kernel, "vmlinux"), "-initrd", filepath.Join(g.kernel, "initrd"), "-append", g.kernelArgs(),
+		"-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", monitorFD), "-mon", "monitor,mode=control",
+		"-chardev", fmt.Sprintf("socket,id=jobs,fd=%d", jobsFD), "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=jobs",
+		"-virtfs", "local,path=/,mount_tag=host,security_model=none,multidevs=remap,readonly=on",
+		"-virtfs", "local,mount_tag=shared,security_model=none,multidevs=remap,path=" + escape(g.Dir),
+	}
+	for i, image := range append([]string{g.persistentImage()}, g.config.Disks...) {
+		// Whatever reaches QEMU outlasts it in the host's cache, so flushing that would only take time.
+		args = append(args,
+			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,cache=unsafe,file.locking=off,file=%s", i, escape(image)),
+			"-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d", i))
+	}
+	if g.tap != nil {
+		args = append(args,
+			"-netdev", fmt.Sprintf("tap,id=lab,fd=%d", tapFD),
+			"-device", fmt.Sprintf("virtio-net-pci,netdev=lab,romfile=,mac=02:00:00:4d:00:%02x", g.host))
+	}
+	return args
+}
+
+func (g *Guest) kernelArgs() string {
+	return strings.Join([]string{
+		"console=ttyS0 quiet panic=1 sysrq_always_enabled",
+		// These save time, or keep a busy host from looking like faulty hardware.
+		"acpi=noirq rodata=off mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 apparmor=0 noreplace-smp no_timer_check tsc=reliable rcupdate.rcu_expedited=1",
+		guestMark,
+		fmt.Sprintf(`name=%s machine_id=%x address=%s address6=%s shared="%s" modules="%s"`,
+			g.Name, g.id[:], g.IP, g.IP6, g.Dir, filepath.Join(g.kernel, "kernel/lib/modules")),
+	}, " ")
+}
