@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/core/runner"
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -99,6 +100,11 @@ func TestFrozenDriverIsReplacedAndHoldsUpNoOther(t *testing.T) {
 	changes, _ := r.watch(r.puppet(nil))
 	_, frozen := r.serving()
 	require.NoError(t, frozen.Signal(syscall.SIGSTOP))
+	// Its threads can answer a call until the last of them has taken the signal.
+	require.Eventually(t, func() bool {
+		var info unix.Siginfo
+		return unix.Waitid(unix.P_PID, frozen.Pid, &info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && info.Signo != 0
+	}, patience, tick)
 	stopped := r.begin(t.Context(), callOf(runner.CallStop, r.puppet(nil)), nil)
 	require.NoError(t, r.do(runner.CallStatus, other))
 	assert.True(t, alive(stuck), "a launch that hangs was waited for")
