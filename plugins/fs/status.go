@@ -112,7 +112,7 @@ func (m mount) statusUnlisted(ctx context.Context, point string) (sdk.Status, er
 		return sdk.Status{State: sdk.Up}, nil
 	}
 	if remains := m.checkReleased(k); remains != nil {
-		return statusf(sdk.Warn, "%v", remains), nil //nolint:nilerr // it is the finding
+		return statusf(sdk.Warn, "%v", remains), nil
 	}
 	if other := t.at(point); other != nil {
 		return statusf(sdk.Down, "it was unmounted, and now %s", describe(other)), nil

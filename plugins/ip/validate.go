@@ -25,14 +25,13 @@ func faultIn(keyword, format string, args ...any) error {
 	return keywordError{keyword, fmt.Sprintf(format, args...)}
 }
 
-// report records err, if any, and says whether there was one.
-func report(v *sdk.Validation, err error) bool {
+// report records err, if any.
+func report(v *sdk.Validation, err error) {
 	if err != nil {
 		var fault keywordError
 		errors.As(err, &fault)
 		v.Errorf(fault.keyword, "%v", err)
 	}
-	return err != nil
 }
 
 func (*driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
@@ -93,17 +94,20 @@ func Boot(t testing.TB, config Config) *Guest {
 func New(t testing.TB, config Config) *Guest {
 	t.Helper()
 	g := &Guest{Name: cmp.Or(config.Name, "guest"), t: t, config: config, kernel: needKernel(t), id: uuid.New()}
-	var err error
+	number := int(guestCount.Add(1))
 	if config.Lab != nil {
-		g.host = firstHost + int(guestCount.Add(1))%hosts
+		if unix.Access("/dev/net/tun", unix.R_OK|unix.W_OK) != nil {
+			sandbox.Lack(t, "access to /dev/net/tun")
+		}
+		g.host = firstHost + number%hosts
 		g.IP, g.IP6 = lab.HostAddresses(g.host)
 		g.Dir, g.tap = config.Lab.Dir, config.Lab.Tap()
 		t.Cleanup(func() { _ = g.tap.Close() })
 	} else {
 		g.Dir = t.TempDir()
 	}
-	g.home, err = os.MkdirTemp(g.Dir, g.Name+"-")
-	require.NoError(t, err)
+	g.home = filepath.Join(g.Dir, fmt.Sprint("guest", number))
+	require.NoError(t, os.Mkdir(g.home, 0o755))
 	output, err := exec.CommandContext(t.Context(), sandbox.NeedProgram(t, "mkfs.ext4"), "-q", "-E", "lazy_itable_init=0", g.persistentImage(), "64M").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	t.Cleanup(func() {
@@ -176,9 +180,7 @@ func (g *Guest) WaitReady() {
 	g.t.Helper()
 	g.Wait(g.Name+" to boot", func() bool {
 		b := g.running()
-		if b == nil {
-			g.t.Fatalf("%s is off", g)
-		}
+		require.NotNil(g.t, b, "%s is off", g)
 		return b.ready.Load()
 	})
 }

@@ -27,7 +27,7 @@ const (
 	runVariable = "HOLDFAST_LAB_RUN"
 )
 
-// PreparedEnv, in the environment of a test program in a guest, keeps [Main] from building.
+// PreparedEnv keeps [Main] from building when it is in the environment, as in a guest.
 const PreparedEnv = runVariable + "=lab-guest"
 
 // T is what a lab needs of a test. testify's require and assert accept it too.

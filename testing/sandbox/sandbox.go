@@ -23,7 +23,7 @@ const (
 	unprivilegedVariable = "HOLDFAST_SANDBOX_UNPRIVILEGED"
 )
 
-// InsideEnv, in a program's environment, tells [Run] that it has a machine to itself already.
+// InsideEnv is the environment entry that tells [Run] that it has a machine to itself already.
 const InsideEnv = stageVariable + "=" + stageInside
 
 // Main is the body of a TestMain: it runs the package's tests inside [Run].
