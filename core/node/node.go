@@ -106,6 +106,9 @@ func (n *Node) Wake() { n.handle(func() {}) }
 // View is the node's copy of the cluster's records.
 func (n *Node) View() *view.View { return n.view }
 
+// Epoch is the node's, or 0 between epochs.
+func (n *Node) Epoch() cluster.Epoch { return n.member.epoch }
+
 // handle is the one way in. A lapse of the lease is noticed before anything else,
 // since the process may have been frozen for any length of time.
 func (n *Node) handle(happened func()) {

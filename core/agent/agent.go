@@ -1,0 +1,278 @@
+// Package agent runs a node on a real machine: it wires the node's ports to
+// Consul, the peers, the guard and the drivers, and owns its goroutine.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/holdfast-ha/holdfast/core/control"
+	"github.com/holdfast-ha/holdfast/core/drivers"
+	"github.com/holdfast-ha/holdfast/core/guard"
+	"github.com/holdfast-ha/holdfast/core/machine"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/peer"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// ErrRestart asks the caller of [Agent.Wait] to execute the agent again.
+var ErrRestart = errors.New("the agent is to be restarted")
+
+// Config is an agent's flags.
+type Config struct {
+	Node     string
+	StateDir string
+	// RunDir is chosen by the agent if it is empty.
+	RunDir     string
+	Listen     netip.AddrPort
+	Consul     *api.Config
+	Prefix     string
+	Lease      time.Duration
+	Witness    bool
+	Watchdog   guard.Watchdog
+	CgroupRoot string
+	DriverDirs []string
+	Version    string
+	Log        hclog.Logger
+
+	// Self starts this agent again, and Guard starts its guard.
+	Self  guard.Command
+	Guard func(guard.Dirs) guard.Command
+	// Revived is set if the guard started this agent.
+	Revived bool
+}
+
+// Agent is a running agent.
+type Agent struct {
+	config Config
+	log    hclog.Logger
+	// ctx ends with the agent, and with it all that the ports have under way.
+	ctx  context.Context
+	stop context.CancelFunc
+
+	loop    *loop
+	node    *node.Node
+	consul  *store.Consul
+	allowed peer.AllowList
+	peers   *peer.Client
+	guard   *guard.Client
+	drivers *drivers.Host
+	// deadline is the one that the guard was last given.
+	deadline atomic.Int64
+
+	// scanning keeps lists of drivers in order.
+	scanning   sync.Mutex
+	saving     sync.Mutex
+	saveFailed bool
+
+	mu      sync.Mutex
+	changed chan struct{}
+
+	// farewells are the calls that are worth finishing before the process ends.
+	farewells sync.WaitGroup
+	ended     chan ending
+	closers   []func()
+}
+
+type ending struct {
+	goodbye guard.Goodbye
+	err     error
+}
+
+// Start returns once the agent answers on its sockets. It joins the cluster in the background.
+func Start(config Config) (*Agent, error) {
+	a := &Agent{config: config, log: config.Log, loop: newLoop(), changed: make(chan struct{}), ended: make(chan ending, 1)}
+	a.ctx, a.stop = context.WithCancel(context.Background())
+	if err := a.start(); err != nil {
+		a.close(guard.Leaving)
+		return nil, err
+	}
+	return a, nil
+}
+
+func (a *Agent) start() error {
+	config := a.config
+	key, err := peer.LoadKey(config.StateDir)
+	if err != nil {
+		return err
+	}
+	unlock, err := lockStateDir(config.StateDir, config.Revived, config.Log)
+	if err != nil {
+		return err
+	}
+	a.closers = append(a.closers, unlock)
+	listener, err := new(net.ListenConfig).Listen(a.ctx, "tcp", config.Listen.String())
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	a.closers = append(a.closers, func() { _ = listener.Close() })
+	if a.consul, err = connectConsul(config.Consul, config.Prefix); err != nil {
+		return err
+	}
+	run, err := openRunDir(config)
+	if err != nil {
+		return err
+	}
+	memory, err := recall(config)
+	if err != nil {
+		return err
+	}
+	nodeConfig := node.Config{
+		Name: config.Node, Key: key.Public(), Address: listener.Addr().String(), Boot: run.Boot, FreshBoot: run.fresh,
+		Lease: config.Lease, Witness: config.Witness, Version: config.Version, StateDir: config.StateDir, Log: a.log,
+		Remembered: memory.Entries, LastReset: run.reset,
+	}
+	if nodeConfig.Machine, err = machine.ID(config.Listen.Addr()); err != nil {
+		return err
+	}
+	if err := a.startHelpers(run, &nodeConfig); err != nil {
+		return err
+	}
+	a.peers = peer.NewClient(key, &a.allowed)
+	a.node = node.New(nodeConfig, node.Ports{
+		Clock: clock{a.loop}, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: newHostPort(a), Observer: observer{a},
+	})
+	a.allowed.Set(a.node.View().Allowed())
+	go a.loop.run(a.ctx, a.node.Wake)
+	go a.remember()
+	go a.noteDrivers()
+	return a.serve(listener, key, memory.SavedAt)
+}
+
+// startHelpers starts the guard and the host of the drivers.
+func (a *Agent) startHelpers(run runDir, nodeConfig *node.Config) (err error) {
+	config := a.config
+	a.drivers, err = drivers.NewHost(drivers.Config{
+		Dirs: config.DriverDirs, RunDir: run.path, StateDir: config.StateDir, GroupRoot: run.GroupRoot, Log: a.log,
+		Launched: a.registerDriver, Changed: func() { go a.noteDrivers() },
+		LeaseDeadline: func() boottime.Time { return min(boottime.Time(a.deadline.Load()), boottime.Now().Add(config.Lease)) },
+	})
+	if err != nil {
+		return err
+	}
+	a.closers = append(a.closers, a.drivers.Close)
+	dirs := guard.Dirs{Run: run.path, SharedRun: a.drivers.SharedRunDir(), State: config.StateDir}
+	client, inherited, err := guard.Connect(guard.Config{
+		Dirs: dirs, Guard: config.Guard(dirs), Agent: config.Self, Lease: config.Lease, Watchdog: config.Watchdog, Log: a.log,
+	})
+	a.guard, nodeConfig.Records, nodeConfig.Deadline = client, inherited.Records, inherited.Deadline
+	return err
+}
+
+func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) error {
+	stopPeers, err := peer.Serve(listener, key, &a.allowed, peerHandler{a})
+	if err != nil {
+		return err
+	}
+	a.closers = append(a.closers, stopPeers)
+	local, err := control.Listen(control.Config{
+		Agent: a, Node: a.config.Node, StateDir: a.config.StateDir, Drivers: a.drivers, Consul: a.consul, SavedAt: savedAt, Log: a.log,
+	})
+	if err != nil {
+		return err
+	}
+	a.closers = append(a.closers, func() { local.Close() })
+	a.log.Info("the agent is running", "node", a.config.Node, "listen", listener.Addr(), "lease", a.config.Lease, "version", a.config.Version)
+	return nil
+}
+
+// Wait returns when the agent has ended, and has let go of its sockets and drivers.
+func (a *Agent) Wait() error {
+	end := <-a.ended
+	a.saveView()
+	a.farewells.Wait()
+	a.close(end.goodbye)
+	return end.err
+}
+
+func (a *Agent) close(goodbye guard.Goodbye) {
+	if a.guard != nil {
+		a.guard.Part(goodbye)
+	}
+	a.stop()
+	for i := len(a.closers) - 1; i >= 0; i-- {
+		a.closers[i]()
+	}
+}
+
+func (a *Agent) end(goodbye guard.Goodbye, err error) {
+	select {
+	case a.ended <- ending{goodbye, err}:
+	default:
+	}
+}
+
+// Leave hands the node's services over, and ends the agent.
+func (a *Agent) Leave() { a.loop.post(a.node.Leave) }
+
+// Quit ends the agent at once. The guard cuts what is left when the lease ends.
+func (a *Agent) Quit() {
+	a.end(guard.Leaving, errors.New("ended without handing the services over"))
+}
+
+// Pause ends the agent under a long lease, for another to adopt its services.
+func (a *Agent) Pause(ctx context.Context) error { return a.pause(ctx, nil) }
+
+// Restart is like [Agent.Pause], but has [Agent.Wait] return [ErrRestart].
+func (a *Agent) Restart(ctx context.Context) error { return a.pause(ctx, ErrRestart) }
+
+func (a *Agent) pause(ctx context.Context, outcome error) error {
+	paused := make(chan error, 1)
+	a.loop.post(func() {
+		a.node.Pause(func(err error) {
+			if paused <- err; err == nil {
+				a.log.Info("ending for a planned restart; the services run on")
+				a.end(guard.Restarting, outcome)
+			}
+		})
+	})
+	select {
+	case err := <-paused:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// OnLoop runs f on the node's goroutine, and waits for it.
+func (a *Agent) OnLoop(ctx context.Context, f func(*node.Node)) error {
+	// Whoever flips this first decides whether f runs, so that it never outlives the call.
+	var claimed atomic.Bool
+	done := make(chan struct{})
+	a.loop.post(func() {
+		if claimed.CompareAndSwap(false, true) {
+			f(a.node)
+			close(done)
+		}
+	})
+	err := errors.New("the agent is ending")
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-a.ctx.Done():
+	}
+	if claimed.CompareAndSwap(false, true) {
+		return err
+	}
+	<-done
+	return nil
+}
+
+// Changed is closed at the next change of the view.
+func (a *Agent) Changed() <-chan struct{} {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.changed
+}

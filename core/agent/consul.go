@@ -1,0 +1,59 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/holdfast-ha/holdfast/core/store"
+)
+
+const (
+	watchWait      = 30 * time.Second
+	watchTimeout   = watchWait + 5*time.Second
+	sessionTimeout = 5 * time.Second
+	// Two watches, a heartbeat, a batch and a read may be under way at once.
+	idleConnections = 8
+)
+
+func connectConsul(config *api.Config, prefix string) (*store.Consul, error) {
+	config.Transport.MaxIdleConnsPerHost = idleConnections
+	config.Transport.DisableCompression = true // it costs more CPU than it saves time
+	return store.NewConsul(config, prefix)
+}
+
+type consulPort struct{ *Agent }
+
+func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.Result, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) (store.Result, error) { return p.consul.Txn(ctx, ops) }, done)
+}
+
+func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, timeout time.Duration, done func([]store.Entry, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) ([]store.Entry, error) { return p.consul.Read(ctx, prefixes, consistency) }, done)
+}
+
+func (p consulPort) Watch(prefix store.Key, cursor uint64, done func(store.Listing, error)) {
+	async(p.Agent, watchTimeout, func(ctx context.Context) (store.Listing, error) {
+		return p.consul.Watch(ctx, prefix, cursor, watchWait)
+	}, done)
+}
+
+func (p consulPort) CreateSession(timeout time.Duration, done func(store.Session, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) (store.Session, error) { return p.consul.CreateSession(ctx, p.config.Node) }, done)
+}
+
+func (p consulPort) Sessions(done func([]store.Session, error)) {
+	async(p.Agent, sessionTimeout, func(ctx context.Context) ([]store.Session, error) { return p.consul.Sessions(ctx, p.config.Node) }, done)
+}
+
+// DestroySession may outlast the agent by a moment. One that is missed is swept when its node next joins.
+func (p consulPort) DestroySession(session store.Session) {
+	p.farewells.Go(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		if err := p.consul.DestroySession(ctx, session); err != nil {
+			p.log.Debug("cannot destroy a session", "error", err)
+		}
+	})
+}

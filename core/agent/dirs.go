@@ -1,0 +1,134 @@
+package agent
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/core/guard"
+	"github.com/holdfast-ha/holdfast/core/machine"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+)
+
+const (
+	lockPoll = 10 * time.Millisecond
+	// An agent that has been told to make way first publishes a long lease.
+	makeWayTimeout = 30 * time.Second
+	// One that has just been killed takes a moment to let go.
+	dyingTimeout = 200 * time.Millisecond
+)
+
+// lockStateDir keeps a second agent out. An agent that the guard revived is asked
+// to make way, so that a service manager gets its own process back.
+func lockStateDir(stateDir string, revived bool, log hclog.Logger) (unlock func(), err error) {
+	file, err := os.OpenFile(filepath.Join(stateDir, "agent.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	asked := false
+	for giveUp := time.Now().Add(dyingTimeout); ; time.Sleep(lockPoll) {
+		lock := unix.Flock_t{Type: unix.F_WRLCK}
+		if unix.FcntlFlock(file.Fd(), unix.F_SETLK, &lock) == nil {
+			return func() { _ = file.Close() }, nil
+		}
+		if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
+			return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
+		}
+		if holder := int(lock.Pid); !revived && !asked && lock.Type != unix.F_UNLCK && wasRevived(holder) {
+			log.Info("taking over from the agent that the guard started", "pid", holder)
+			asked, giveUp = syscall.Kill(holder, syscall.SIGUSR2) == nil, time.Now().Add(makeWayTimeout)
+		}
+		if time.Now().After(giveUp) {
+			return nil, errors.Join(fmt.Errorf("another agent, process %d, is using %s", lock.Pid, stateDir), file.Close())
+		}
+	}
+}
+
+func wasRevived(pid int) bool {
+	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // it may have ended
+	return strings.Contains("\x00"+string(environment), "\x00"+guard.RevivedVariable+"=")
+}
+
+// runDir is where the agent, the guard and the drivers keep what lasts for one boot.
+type runDir struct {
+	// Boot is the kernel's id and a random part, since a node that has lost this
+	// directory knows as little as one that has rebooted.
+	Boot string `json:"boot"`
+	// GroupRoot stays that of the first agent, wherever a later one is started.
+	GroupRoot string `json:"group_root"`
+
+	path  string
+	fresh bool
+	reset *node.Reset
+}
+
+func openRunDir(config Config) (run runDir, err error) {
+	tag := fmt.Sprintf("%x", sha256.Sum256([]byte(config.StateDir)))[:8]
+	if run.path, err = chooseRunDir(config, tag); err != nil {
+		return run, err
+	}
+	bootID, err := machine.BootID()
+	if err != nil {
+		return run, err
+	}
+	marker := filepath.Join(run.path, "boot.json")
+	text, err := os.ReadFile(marker)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return run, err
+	}
+	if json.Unmarshal(text, &run) != nil || !strings.HasPrefix(run.Boot, bootID) {
+		if err := run.begin(config, bootID, tag); err != nil {
+			return run, err
+		}
+		text, _ = json.Marshal(run)
+		if err := renameio.WriteFile(marker, text, 0o600); err != nil {
+			return run, err
+		}
+	}
+	if !procgroup.Open(run.GroupRoot).Confines() && !config.Witness {
+		config.Log.Warn("no cgroup can be made here, so a program that detaches itself may escape a stop; run as root, or give --cgroup-root")
+	}
+	run.reset, err = machine.ReadReset(run.path)
+	return run, err
+}
+
+// begin sets the directory up for a new boot.
+func (run *runDir) begin(config Config, bootID, tag string) (err error) {
+	// A directory that is not in memory still has the last boot's.
+	if err := errors.Join(os.RemoveAll(run.path), os.Mkdir(run.path, 0o711)); err != nil {
+		return err
+	}
+	run.Boot, run.fresh = bootID+"."+strings.ToLower(rand.Text()[:8]), true
+	if run.GroupRoot, err = procgroup.Root(config.CgroupRoot, "holdfast-"+tag, filepath.Join(run.path, "groups")); err != nil {
+		return fmt.Errorf("--cgroup-root: %w", err)
+	}
+	if err := machine.TakeReset(config.StateDir, run.path); err != nil {
+		config.Log.Error("cannot read why this node was reset", "error", err)
+	}
+	return nil
+}
+
+// chooseRunDir gives each state directory one of its own, beneath --run-dir.
+func chooseRunDir(config Config, tag string) (string, error) {
+	if config.RunDir != "" {
+		return filepath.Join(config.RunDir, tag), os.MkdirAll(config.RunDir, 0o755)
+	}
+	const system = "/run/holdfast"
+	if os.MkdirAll(system, 0o755) == nil && unix.Access(system, unix.W_OK) == nil {
+		return filepath.Join(system, tag), nil
+	}
+	return filepath.Join(config.StateDir, "run"), nil
+}

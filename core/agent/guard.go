@@ -1,0 +1,37 @@
+package agent
+
+import (
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+)
+
+type guardPort struct{ *Agent }
+
+func (p guardPort) Extend(deadline boottime.Time, done func(time.Duration, error)) {
+	p.deadline.Store(min(p.deadline.Load(), int64(deadline)))
+	go func() {
+		watchdog, err := p.guard.Extend(deadline)
+		if err == nil {
+			p.deadline.Store(int64(deadline))
+		}
+		p.loop.post(func() { done(watchdog, err) })
+	}()
+}
+
+func (p guardPort) Record(service spec.Path, record *node.Record, done func(error)) {
+	if record != nil && record.Armed {
+		record.Cuts = append(record.Cuts, p.drivers.StartTriggerCut(service))
+	}
+	go func() {
+		err := p.guard.Record(service, record)
+		p.loop.post(func() { done(err) })
+	}()
+}
+
+func (p guardPort) Cut() { p.guard.Cut() }
+
+func (a *Agent) registerDriver(driver procgroup.Process) error { return a.guard.AddDriver(driver) }

@@ -1,0 +1,141 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"hash/fnv"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/fence"
+	"github.com/holdfast-ha/holdfast/core/machine"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/runner"
+	"github.com/holdfast-ha/holdfast/core/schedule"
+	"github.com/holdfast-ha/holdfast/core/spec"
+)
+
+const (
+	evaluateTimeout = time.Minute
+	// Evaluations and checks of many services at once must not starve the lease.
+	parallelEvaluations = 4
+	parallelChecks      = 32
+	// A note on a reset is worth this long a wait for a disk that may be the trouble.
+	noteTimeout = 2 * time.Second
+)
+
+type hostPort struct {
+	*Agent
+	evaluations, checks chan struct{}
+	schedules           map[string]schedule.Schedule
+}
+
+func newHostPort(a *Agent) *hostPort {
+	return &hostPort{
+		Agent: a, schedules: map[string]schedule.Schedule{},
+		evaluations: make(chan struct{}, parallelEvaluations), checks: make(chan struct{}, parallelChecks),
+	}
+}
+
+// takeTurn waits for a place, and gives it up after a moment even if the work hangs.
+func takeTurn(places chan struct{}) (release func()) {
+	places <- struct{}{}
+	timer := time.AfterFunc(time.Second, func() { <-places })
+	return func() {
+		if timer.Stop() {
+			<-places
+		}
+	}
+}
+
+func (p *hostPort) Evaluate(file *spec.File, facts spec.Facts, done func(*spec.Instance, error)) {
+	go func() {
+		defer takeTurn(p.evaluations)()
+		ctx, cancel := context.WithTimeout(p.ctx, evaluateTimeout)
+		defer cancel()
+		instance, problems := file.Instance(ctx, facts, p.config.Node, p.drivers, true)
+		p.loop.post(func() { done(instance, problems.Err()) })
+	}()
+}
+
+func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call runner.Call, done func(runner.Result)) func() {
+	ctx, cancel := context.WithCancel(p.ctx)
+	deliver := func(result runner.Result) { p.loop.post(func() { done(result) }) }
+	go func() {
+		defer cancel()
+		switch call.Kind {
+		case runner.CallReset:
+			deliver(runner.Result{Err: p.reset(service, call)})
+			return
+		case runner.CallStatus:
+			defer takeTurn(p.checks)()
+		}
+		deliver(p.drivers.Do(ctx, instance, call, func() { deliver(runner.Result{Ongoing: true}) }))
+	}()
+	return cancel
+}
+
+// reset returns only if the machine could not be reset.
+func (p *hostPort) reset(service spec.Path, call runner.Call) error {
+	noted := make(chan error, 1)
+	go func() {
+		noted <- machine.NoteReset(p.config.StateDir, node.Reset{
+			Service: service, Resource: call.Resource.ID, Reason: "monitor_action " + string(call.Reset) + " of " + string(service) + ": " + call.Reason,
+		})
+	}()
+	select {
+	case <-noted:
+	case <-time.After(noteTimeout):
+	}
+	reset := machine.Reboot
+	if call.Reset == spec.MonitorCrash {
+		reset = machine.Crash
+	}
+	return errors.Join(reset(), machine.WithdrawReset(p.config.StateDir))
+}
+
+func (p *hostPort) Forget(service spec.Path) {
+	if err := p.drivers.Forget(service); err != nil {
+		p.log.Warn("cannot remove what was kept for a service", "service", service, "error", err)
+	}
+}
+
+func (p *hostPort) UntilNext(service spec.Path, text string) (time.Duration, bool) {
+	parsed, known := p.schedules[text]
+	if !known {
+		parsed, _ = schedule.Parse(text) // the file has been checked
+		p.schedules[text] = parsed
+	}
+	if interval, plain := parsed.Interval(); plain && !parsed.Never() {
+		return interval, true
+	}
+	seed := fnv.New64a()
+	_, _ = seed.Write([]byte(p.config.Node + "/" + string(service)))
+	now := time.Now()
+	next, ever := parsed.Next(now, now, seed.Sum64())
+	return max(next.Sub(now), time.Second), ever
+}
+
+func (*hostPort) Load() cluster.Load { return machine.Load() }
+
+func (p *hostPort) Fence(target string, levels [][]spec.FenceDevice, done func(string, error)) {
+	go func() {
+		how, err := fence.Operator{Log: p.log}.Fence(p.ctx, target, levels)
+		p.loop.post(func() { done(how, err) })
+	}()
+}
+
+func (p *hostPort) CheckFence(target string, device spec.FenceDevice, done func(error)) {
+	go func() {
+		err := fence.Operator{Log: p.log}.Check(p.ctx, target, device)
+		p.loop.post(func() { done(err) })
+	}()
+}
+
+// noteDrivers tells the node which drivers there are.
+func (a *Agent) noteDrivers() {
+	a.scanning.Lock()
+	defer a.scanning.Unlock()
+	versions := a.drivers.Versions()
+	a.loop.post(func() { a.node.SetDrivers(versions) })
+}

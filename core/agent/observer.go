@@ -1,0 +1,41 @@
+package agent
+
+import (
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/guard"
+)
+
+type observer struct{ *Agent }
+
+func (o observer) Changed() {
+	if allowed := o.node.View().Allowed(); len(allowed) > 0 {
+		o.allowed.Set(allowed)
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	close(o.changed)
+	o.changed = make(chan struct{})
+}
+
+func (o observer) Event(event cluster.Event) {
+	log := o.log
+	for _, field := range [][2]string{{"service", event.Service}, {"resource", event.Resource}, {"by", event.By}} {
+		if field[1] != "" {
+			log = log.With(field[0], field[1])
+		}
+	}
+	if event.Took != 0 {
+		log = log.With("took", time.Duration(event.Took).Round(time.Millisecond))
+	}
+	level := hclog.Info
+	if event.Kind == cluster.EventFailure || event.Kind == cluster.EventFence || event.Kind == cluster.EventLease {
+		level = hclog.Warn
+	}
+	log.Log(level, event.Message)
+}
+
+func (o observer) Ended(err error) { o.end(guard.Leaving, err) }

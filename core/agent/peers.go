@@ -1,0 +1,67 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/logs"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+)
+
+type peerPort struct{ *Agent }
+
+func (p peerPort) Vouch(to *cluster.Member, request node.VouchRequest, timeout time.Duration, done func(node.VouchAnswer, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) (node.VouchAnswer, error) { return p.peers.Vouch(ctx, to, request) }, done)
+}
+
+func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(node.Hearsay, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) (node.Hearsay, error) { return p.peers.Inquire(ctx, to, about) }, done)
+}
+
+type peerHandler struct{ *Agent }
+
+func (h peerHandler) Vouch(ctx context.Context, from string, request node.VouchRequest) (answer node.VouchAnswer, err error) {
+	err = h.OnLoop(ctx, func(n *node.Node) { answer = n.Vouch(from, request) })
+	return answer, err
+}
+
+func (h peerHandler) Hearsay(ctx context.Context, about string) (hearsay node.Hearsay, err error) {
+	err = h.OnLoop(ctx, func(n *node.Node) { hearsay = n.Hearsay(about) })
+	return hearsay, err
+}
+
+func (h peerHandler) Testify(ctx context.Context) (entries []store.Entry, err error) {
+	if ended := h.OnLoop(ctx, func(n *node.Node) { entries, err = n.Testify() }); ended != nil {
+		return nil, ended
+	}
+	return entries, err
+}
+
+func (h peerHandler) OwnLogs(ctx context.Context, service spec.Path, options logs.Options, emit func(logs.Line) error) error {
+	return logs.Read(ctx, h.drivers.LogDir(service), options, func(line logs.Line) error {
+		line.Node = h.config.Node
+		return emit(line)
+	})
+}
+
+// Logs streams the output of a service's programs on any node.
+func (a *Agent) Logs(ctx context.Context, nodeName string, service spec.Path, options logs.Options, emit func(logs.Line) error) error {
+	if nodeName == a.config.Node {
+		return peerHandler{a}.OwnLogs(ctx, service, options, emit)
+	}
+	var to *cluster.Member
+	if err := a.OnLoop(ctx, func(n *node.Node) {
+		member, _ := n.View().Live.Member(nodeName)
+		to = member.Member
+	}); err != nil {
+		return err
+	}
+	if to == nil {
+		return fmt.Errorf("%s has never been a member", nodeName)
+	}
+	return a.peers.Logs(ctx, to, service, options, emit)
+}

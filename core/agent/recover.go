@@ -1,0 +1,83 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/rebuild"
+	"github.com/holdfast-ha/holdfast/core/view"
+)
+
+const testifyTimeout = 10 * time.Second
+
+// Recover rebuilds the records that Consul has lost, from the agents' copies.
+func (a *Agent) Recover(ctx context.Context, confirmedDown []string, by string) (string, error) {
+	entries, err := peerHandler{a}.Testify(ctx)
+	if err != nil {
+		return "", err
+	}
+	testimonies := rebuild.Testimonies{a.config.Node: view.Restore(a.config.StateDir, entries)}
+	// A later copy may name members that this one lacks.
+	for asked := map[string]bool{}; ; {
+		missing := slices.DeleteFunc(testimonies.Missing(), func(m *cluster.Member) bool { return asked[m.Node] })
+		if len(missing) == 0 {
+			break
+		}
+		asked[missing[0].Node] = true
+		if err := a.hear(ctx, missing[0], testimonies); err != nil {
+			return "", err
+		}
+	}
+	plan, err := testimonies.Plan(confirmedDown)
+	if err != nil {
+		return "", err
+	}
+	if err := plan.Write(ctx, a.consul, a.config.Node, rand.Uint64()); err != nil {
+		return "", err
+	}
+	a.loop.post(func() { a.node.Note(cluster.Event{Kind: cluster.EventCommand, Message: plan.Summary, By: by}) })
+	return plan.Summary, a.awaitRecovery(ctx)
+}
+
+// hear adds a member's testimony. One that cannot be reached at all is left out.
+func (a *Agent) hear(ctx context.Context, member *cluster.Member, testimonies rebuild.Testimonies) error {
+	reach, cancel := context.WithTimeout(ctx, a.config.Lease)
+	defer cancel()
+	if _, err := a.peers.Inquire(reach, member, member.Node); err != nil {
+		a.log.Warn("a member does not answer", "node", member.Node, "error", err)
+		return ctx.Err()
+	}
+	// It may take a moment to notice what has become of Consul.
+	ctx, cancel = context.WithTimeout(ctx, testifyTimeout)
+	defer cancel()
+	for {
+		entries, err := a.peers.Testify(ctx, member)
+		if err == nil {
+			testimonies[member.Node] = view.Restore(a.config.StateDir, entries)
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%s runs, but gives no copy of the records: %w", member.Node, err)
+		case <-time.After(a.config.Lease / 10):
+		}
+	}
+}
+
+func (a *Agent) awaitRecovery(ctx context.Context) error {
+	for {
+		changed, halted := a.Changed(), true
+		if err := a.OnLoop(ctx, func(n *node.Node) { halted = n.Condition().Halted }); err != nil || !halted {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}

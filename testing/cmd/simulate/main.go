@@ -1,0 +1,55 @@
+// Command simulate runs the cluster simulator over a range of seeds, or replays one.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/testing/sim"
+)
+
+func main() {
+	first := flag.Uint64("first", 1, "the first seed")
+	seeds := flag.Uint64("seeds", 1000, "how many seeds to run")
+	replay := flag.Uint64("replay", 0, "print the timeline of this seed")
+	tolerate := flag.Int64("failures", 1, "stop after this many failed seeds")
+	flag.Parse()
+	debug.SetGCPercent(1600)
+	if *replay != 0 {
+		if sim.Run(*replay, os.Stdout).Err != nil {
+			os.Exit(1)
+		}
+		return
+	}
+	var next, ran atomic.Uint64
+	var faults, failed, simulated atomic.Int64
+	var workers sync.WaitGroup
+	began := time.Now()
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < *seeds && failed.Load() < *tolerate; i = next.Add(1) - 1 {
+				outcome := sim.Run(*first+i, nil)
+				ran.Add(1)
+				faults.Add(int64(outcome.Faults))
+				simulated.Add(int64(outcome.Took))
+				if outcome.Err != nil {
+					failed.Add(1)
+					fmt.Printf("seed %d fails %v\n", *first+i, outcome.Err)
+				}
+			}
+		})
+	}
+	workers.Wait()
+	fmt.Printf("%d seeds, %d faults, %.0f simulated hours, %d failed, in %s\n",
+		ran.Load(), faults.Load(), time.Duration(simulated.Load()).Hours(), failed.Load(), time.Since(began).Round(time.Second))
+	if failed.Load() > 0 {
+		fmt.Println("for a timeline: go run ./testing/cmd/simulate -replay SEED")
+		os.Exit(1)
+	}
+}

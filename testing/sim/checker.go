@@ -1,0 +1,105 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+)
+
+// checker holds the promises against what is true on the machines and in Consul,
+// never against what an agent believes.
+type checker struct {
+	// started is the latest start of each failover service.
+	started map[spec.Path]tenure
+	slots   map[store.Key]*cluster.Slot
+	// evicted is each machine's latest epoch that was ended with a proof.
+	evicted map[*machine]cluster.Epoch
+	// granted is the epoch for which each machine's guard has its deadline.
+	granted map[*machine]cluster.Epoch
+	// tolerated names a fault that must evict nobody, while it lasts.
+	tolerated string
+}
+
+type tenure struct {
+	machine *machine
+	token   cluster.Token
+}
+
+// checkStart is the first promise: no claim, and no failover service, has two holders.
+func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
+	if started.spec.Standby {
+		return
+	}
+	single := !w.setup.service(started.service).flex
+	for _, other := range w.machines {
+		if !other.on() {
+			continue
+		}
+		for _, r := range other.running {
+			shared := len(r.spec.Claims) > 0 && slices.Equal(r.spec.Claims, started.spec.Claims)
+			if shared || single && other != m && r.service == started.service && !r.spec.Standby {
+				w.fail("two holders: %s starts %s %s while %s runs %s %s", m.name, started.service, started.spec.ID, other.name, r.service, r.spec.ID)
+			}
+		}
+	}
+	if record := m.guard.records[started.service]; record == nil || !record.Armed {
+		w.fail("%s starts %s %s, of which its guard knows nothing", m.name, started.service, started.spec.ID)
+	}
+	if last := w.checker.started[started.service]; single && (token < last.token || token == last.token && m != last.machine) {
+		w.fail("a token does not rise: %s starts %s with %d, after %d", m.name, started.service, token, last.token)
+	}
+	w.checker.started[started.service] = tenure{m, token}
+}
+
+func (w *world) checkWrite(entry store.Entry) {
+	switch record := entry.Record.(type) {
+	case *cluster.Slot:
+		last := w.checker.slots[entry.Key]
+		if last != nil && record.Held() && record.Token <= last.Token && (record.Token < last.Token || !last.Held() || record.Owner != last.Owner || record.Epoch != last.Epoch) {
+			w.fail("a token does not rise: %s goes to %s with %d, after %d", entry.Key, record.Owner, record.Token, last.Token)
+		}
+		w.checker.slots[entry.Key] = record
+	case *cluster.Departure:
+		w.checkProof(w.machine(record.Node), record)
+	case *cluster.Member:
+		if m := w.machine(record.Node); record.Live() && record.Epoch <= w.checker.evicted[m] {
+			w.fail("a heartbeat of %s has overwritten its eviction", m.name)
+		}
+	}
+}
+
+// checkProof holds a proof to its word, whether or not anybody goes on to rely on it.
+func (w *world) checkProof(m *machine, departure *cluster.Departure) {
+	if w.checker.tolerated != "" {
+		w.fail("%s is evicted for %s", m.name, w.checker.tolerated)
+	}
+	w.checker.evicted[m] = max(w.checker.evicted[m], departure.Epoch)
+	if !m.on() || w.checker.granted[m] > departure.Epoch {
+		return
+	}
+	w.checkDeadline(m, w.checker.granted[m])
+	for _, r := range m.running {
+		// Where agent and guard may fail together, no service relies on the lease alone.
+		if !r.spec.Standby && (departure.Proof != spec.ProofLease || r.spec.Contained && !w.setup.strict) {
+			w.fail("%s is proved harmless by %s, but runs %s %s", m.name, departure.Proof, r.service, r.spec.ID)
+		}
+	}
+}
+
+// checkDeadline is the lease's promise: an evicted epoch has no time left.
+func (w *world) checkDeadline(m *machine, epoch cluster.Epoch) {
+	if epoch != 0 {
+		w.checker.granted[m] = epoch
+	}
+	if left := m.guard.deadline.Sub(m.clock()); left > 0 && w.checker.granted[m] != 0 && w.checker.granted[m] <= w.checker.evicted[m] {
+		w.fail("%s is evicted from epoch %d with %s of its lease left", m.name, w.checker.granted[m], left)
+	}
+}
+
+func (w *world) checkFence(by, victim *machine) {
+	if w.checker.tolerated != "" {
+		w.fail("%s fences %s for %s", by.name, victim.name, w.checker.tolerated)
+	}
+}

@@ -1,0 +1,151 @@
+package sim
+
+import (
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/store"
+)
+
+// watchWait is as long as the agent's.
+const watchWait = 30 * time.Second
+
+// consul is the servers around the [KV]: elections, and followers that lag.
+type consul struct {
+	*KV
+	world *world
+	// committed holds the time of each index.
+	committed []instant
+	// elections counts the faults that leave the servers without a leader.
+	elections int
+	watches   []*watch
+}
+
+type watch struct {
+	*exchange
+	prefix store.Key
+	cursor uint64
+	done   func(store.Listing, error)
+	// due is set while a look is scheduled.
+	due bool
+}
+
+// visible is the index that a machine's nearest server has reached.
+func (c *consul) visible(m *machine) uint64 {
+	horizon := c.world.now - m.lag
+	return uint64(max(1, sort.Search(len(c.committed), func(i int) bool { return c.committed[i] > horizon })-1))
+}
+
+func (c *consul) wrote(entries []store.Entry) {
+	for uint64(len(c.committed)) <= c.index {
+		c.committed = append(c.committed, c.world.now)
+	}
+	for _, entry := range entries {
+		c.world.checkWrite(entry)
+	}
+	for _, w := range c.watches {
+		if !w.due && slices.ContainsFunc(entries, func(entry store.Entry) bool { return entry.Key.Under(w.prefix) }) {
+			c.lookLater(w)
+		}
+	}
+}
+
+func (c *consul) lookLater(w *watch) {
+	w.due = true
+	c.world.after(w.from.lag, func() { c.look(w) })
+}
+
+func (c *consul) look(w *watch) {
+	w.due = false
+	visible := c.visible(w.from.machine)
+	listing := c.List(w.prefix, visible)
+	switch {
+	case listing.Cursor > w.cursor || w.from.dead:
+		c.watches = slices.DeleteFunc(c.watches, func(other *watch) bool { return other == w })
+		w.expires = c.world.now + c.world.between(time.Millisecond*10, watchWait) // if the answer is lost
+		w.reply(func() { w.done(listing, nil) })
+	case visible < c.index && c.List(w.prefix, c.index).Cursor > w.cursor:
+		c.lookLater(w)
+	}
+}
+
+type consulPort struct{ *agent }
+
+// lead sends a request that needs the leader. Without one it fails, hangs, or waits for the next.
+func lead[T any](a *agent, timeout, holdBack time.Duration, serve func() (T, error), done func(T, error)) {
+	c := a.world.consul
+	var nothing T
+	var attempt func(x *exchange)
+	attempt = func(x *exchange) {
+		if c.elections == 0 {
+			result, err := serve()
+			x.reply(func() { done(result, err) })
+			return
+		}
+		if c.world.chance(0.3) {
+			x.expires = min(x.expires, c.world.now+c.world.upTo(timeout))
+		}
+		if x.mayExpire(); c.world.chance(0.2) {
+			c.world.after(c.world.upTo(7*time.Second), func() { attempt(x) })
+		}
+	}
+	a.request(a.world.consulEnd(), timeout, holdBack, attempt, func() { done(nothing, errTimeout) })
+}
+
+func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.Result, error)) {
+	c := p.world.consul
+	lead(p.agent, timeout, p.world.ambush(p.agent, ops), func() (store.Result, error) {
+		result, written, err := c.KV.Txn(ops)
+		if err != nil {
+			p.world.fail("%s sent a transaction that Consul refuses: %v", p.name, err)
+		}
+		c.wrote(written)
+		return result, err
+	}, done)
+}
+
+func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, timeout time.Duration, done func([]store.Entry, error)) {
+	c := p.world.consul
+	if consistency == store.Consistent {
+		lead(p.agent, timeout, 0, func() ([]store.Entry, error) { return c.KV.Read(prefixes, c.index), nil }, done)
+		return
+	}
+	p.request(p.world.consulEnd(), timeout, 0, func(x *exchange) {
+		entries := c.KV.Read(prefixes, c.visible(p.machine))
+		x.reply(func() { done(entries, nil) })
+	}, func() { done(nil, errTimeout) })
+}
+
+func (p consulPort) Watch(prefix store.Key, cursor uint64, done func(store.Listing, error)) {
+	c := p.world.consul
+	timeout := watchWait
+	if p.world.troubled {
+		timeout = p.world.between(50*time.Millisecond, watchWait) // a lost connection is reset, or hangs
+	}
+	p.request(p.world.consulEnd(), timeout, 0, func(x *exchange) {
+		w := &watch{exchange: x, prefix: prefix, cursor: cursor, done: done}
+		c.watches = append(c.watches, w)
+		c.look(w)
+	}, func() { done(store.Listing{}, errTimeout) })
+}
+
+func (p consulPort) CreateSession(timeout time.Duration, done func(store.Session, error)) {
+	c := p.world.consul
+	lead(p.agent, timeout, 0, func() (store.Session, error) {
+		defer c.wrote(nil)
+		return c.KV.CreateSession(p.name), nil
+	}, done)
+}
+
+func (p consulPort) Sessions(done func([]store.Session, error)) {
+	lead(p.agent, 5*time.Second, 0, func() ([]store.Session, error) { return p.world.consul.KV.Sessions(p.name), nil }, done)
+}
+
+func (p consulPort) DestroySession(session store.Session) {
+	c := p.world.consul
+	lead(p.agent, time.Second, 0, func() (struct{}, error) {
+		c.wrote(c.KV.DestroySession(session))
+		return struct{}{}, nil
+	}, func(struct{}, error) {})
+}

@@ -1,0 +1,207 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/runner"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
+)
+
+var errDriver = errors.New("the driver failed")
+
+// drivers describes the simulated driver. An ip and an app can be cut; a disk cannot.
+type drivers struct{}
+
+var manifests = func() []sdk.Manifest {
+	manifest := sdk.Manifest{Description: sdk.Description{Name: "sim"}}
+	for group, stage := range map[string]sdk.Stage{"ip": sdk.StageAddress, "disk": sdk.StageDisk, "app": sdk.StageApp} {
+		manifest.Types = append(manifest.Types, sdk.Type{
+			Group: group, Name: "sim", Default: true, Stage: stage, Keywords: []keyword.Keyword{{Name: "name", Kind: keyword.String}},
+		})
+	}
+	return []sdk.Manifest{manifest}
+}()
+
+func (drivers) Manifests() []sdk.Manifest { return manifests }
+
+func (drivers) Validate(_ context.Context, _ string, r sdk.Resource, _ bool) (sdk.Validation, error) {
+	var verdict sdk.Validation
+	if r.Group() != "app" {
+		verdict.Claims = []sdk.Claim{sdk.Claim(r.Group() + ":" + r.String("name"))}
+	}
+	if r.Group() != "disk" {
+		verdict.Cuts, verdict.Contained = []sdk.Cut{{ProcessGroup: r.Service + "/" + r.ID + "/" + r.String("name")}}, true
+	}
+	return verdict, nil
+}
+
+// resource is something that runs on a machine.
+type resource struct {
+	service spec.Path
+	spec    *spec.Resource
+	// watcher is told once when it ends.
+	watcher func()
+}
+
+func (r *resource) changed() {
+	if r.watcher != nil {
+		r.watcher()
+	}
+}
+
+func (m *machine) find(service spec.Path, wanted *spec.Resource) int {
+	return slices.IndexFunc(m.running, func(r *resource) bool {
+		return r.service == service && r.spec.ID == wanted.ID && r.spec.String("name") == wanted.String("name")
+	})
+}
+
+// driverCall is a start or a stop under way.
+type driverCall struct {
+	over bool
+	// killed is what becomes of it if the drivers are.
+	killed func()
+}
+
+func (m *machine) killDrivers() {
+	calls := m.calls
+	m.calls = nil
+	for _, call := range calls {
+		if !call.over {
+			call.over = true
+			call.killed()
+		}
+	}
+}
+
+type hostPort struct{ *agent }
+
+func (p hostPort) Evaluate(file *spec.File, facts spec.Facts, done func(*spec.Instance, error)) {
+	instance, problems := file.Instance(context.Background(), facts, p.name, drivers{}, true)
+	if err := problems.Err(); err != nil {
+		p.world.fail("a simulated file is faulty: %v", err)
+	}
+	p.soon(func() { done(instance, nil) })
+}
+
+func (p hostPort) Call(service spec.Path, _ *spec.Instance, call runner.Call, done func(runner.Result)) func() {
+	switch call.Kind {
+	case runner.CallWatch:
+		return p.watch(service, call, done)
+	case runner.CallReset:
+		p.later(time.Millisecond, func() {
+			p.resetNote = &node.Reset{Service: service, Resource: call.Resource.ID, Reason: call.Reason}
+			p.reboot("monitor_action")
+		})
+		return func() {}
+	}
+	return p.act(service, call, done)
+}
+
+func (p hostPort) watch(service spec.Path, call runner.Call, done func(runner.Result)) func() {
+	notify := func() { p.soon(func() { done(runner.Result{Ongoing: true}) }) }
+	if i := p.find(service, call.Resource); i >= 0 {
+		p.running[i].watcher = notify
+	}
+	notify()
+	return func() { p.soon(func() { done(runner.Result{Err: context.Canceled}) }) }
+}
+
+// act makes a call that may be slow, fail with or without effect, or hang.
+func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Result)) func() {
+	w := p.world
+	pending := &driverCall{}
+	finish := func(result runner.Result) {
+		pending.over = true
+		p.soon(func() { done(result) })
+	}
+	pending.killed = func() { finish(runner.Result{Err: sdk.ErrDriverGone}) }
+	p.calls = append(slices.DeleteFunc(p.calls, func(c *driverCall) bool { return c.over }), pending)
+	takes, effect, outcome := w.upTo(5*time.Millisecond), true, error(nil)
+	if w.troubled && w.chance(w.setup.driverTrouble) {
+		w.setup.failuresExpected = true
+		w.faults++
+		switch w.random.IntN(4) {
+		case 0:
+			effect, outcome = w.chance(0.5) && call.Kind == runner.CallStart, errDriver
+		case 1:
+			takes, effect, outcome = call.Timeout, false, context.DeadlineExceeded
+		default:
+			takes = min(w.between(p.lease/10, 3*p.lease), call.Timeout)
+		}
+	}
+	if call.Kind == runner.CallStart && p.clock() >= call.Grant.LeaseDeadline {
+		takes, effect, outcome = 0, false, sdk.ErrLeaseEnded
+	}
+	p.later(takes, func() {
+		if !pending.over {
+			result := runner.Result{Err: outcome}
+			if effect {
+				result.Status = p.takeEffect(service, call)
+			}
+			finish(result)
+		}
+	})
+	return func() {
+		if !pending.over {
+			if call.Kind == runner.CallStart && effect && w.chance(0.5) {
+				p.takeEffect(service, call)
+			}
+			finish(runner.Result{Err: context.Canceled})
+		}
+	}
+}
+
+func (m *machine) takeEffect(service spec.Path, call runner.Call) sdk.Status {
+	i := m.find(service, call.Resource)
+	switch {
+	case call.Kind == runner.CallStart && i < 0:
+		m.world.tell(m.name, "+ %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
+		started := &resource{service: service, spec: call.Resource}
+		m.world.checkStart(m, started, cluster.Token(call.Grant.FencingToken))
+		if m.running = append(m.running, started); m.guard.cutting {
+			m.guard.enforce()
+		}
+	case call.Kind == runner.CallStop && i >= 0:
+		m.world.tell(m.name, "- %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
+		m.running = slices.Delete(m.running, i, i+1)
+	case i >= 0:
+		return sdk.Status{State: sdk.Up}
+	}
+	return sdk.Status{State: sdk.Down}
+}
+
+func (hostPort) Forget(spec.Path)   {}
+func (hostPort) Load() cluster.Load { return cluster.Load{} }
+
+func (p hostPort) UntilNext(spec.Path, string) (time.Duration, bool) { return 20 * p.lease, true }
+
+func (p hostPort) CheckFence(_ string, _ spec.FenceDevice, done func(error)) {
+	p.soon(func() { done(nil) })
+}
+
+// Fence works even if its agent is frozen or evicted meanwhile, as a real device would.
+func (p hostPort) Fence(target string, _ [][]spec.FenceDevice, done func(string, error)) {
+	w, victim := p.world, p.world.machine(target)
+	w.checkFence(p.machine, victim)
+	w.after(w.between(10*time.Millisecond, p.lease), func() {
+		if p.dead {
+			return
+		}
+		if w.troubled && w.chance(0.2) {
+			p.soon(func() { done("", fmt.Errorf("the device of %s does not answer", target)) })
+			return
+		}
+		if victim.powerOff("fenced by " + p.name); w.chance(0.5) || !w.troubled {
+			victim.reboot("")
+		}
+		w.after(w.between(time.Millisecond, p.lease), func() { p.deliver(func() { done("fence#sim", nil) }) })
+	})
+}

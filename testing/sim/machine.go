@@ -1,0 +1,220 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// bootTakes is what a machine's clock shows when its agent first starts.
+const bootTakes = 5 * time.Second
+
+// machine is one node's hardware, kernel and disk.
+type machine struct {
+	world  *world
+	number int
+	name   string
+	// rate is how fast its clock runs.
+	rate     float64
+	lease    time.Duration
+	watchdog time.Duration
+	witness  bool
+	// lag is how far behind its nearest Consul server is.
+	lag time.Duration
+
+	// The state directory.
+	remembered []store.Entry
+	resetNote  *node.Reset
+
+	boots int
+	// agent is nil while none runs.
+	agent *agent
+	// kernel is nil while the machine is off.
+	*kernel
+}
+
+// kernel is all that a loss of power ends.
+type kernel struct {
+	bootedAt instant
+	fresh    bool
+	reset    *node.Reset
+	guard    guard
+	// running is what the drivers have started, oldest first.
+	running []*resource
+	// calls are those that a kill of the drivers would end.
+	calls []*driverCall
+}
+
+func (w *world) machine(name string) *machine { return w.machines[name[1]-'1'] }
+
+func (m *machine) on() bool { return m.kernel != nil }
+
+func (m *machine) clock() boottime.Time {
+	return boottime.Time(bootTakes + time.Duration(float64(m.world.now-m.bootedAt)*m.rate))
+}
+
+// until is the true time until the machine's clock shows at.
+func (m *machine) until(at boottime.Time) time.Duration {
+	return time.Duration(float64(min(at.Sub(m.clock()), time.Hour))/m.rate) + 2
+}
+
+// later runs f after a delay, unless the machine has lost power meanwhile.
+func (m *machine) later(delay time.Duration, f func()) {
+	k := m.kernel
+	m.world.after(delay, func() {
+		if m.kernel == k {
+			f()
+		}
+	})
+}
+
+func (m *machine) powerOn() {
+	if m.on() {
+		return
+	}
+	m.boots++
+	m.kernel = &kernel{bootedAt: m.world.now, fresh: true, reset: m.resetNote, guard: guard{machine: m, records: map[spec.Path]*node.Record{}}}
+	m.resetNote = nil
+	m.world.tell(m.name, "boots")
+	m.startAgent()
+}
+
+func (m *machine) powerOff(why string) {
+	if m.on() {
+		m.world.tell(m.name, "is off: %s", why)
+		m.killAgent()
+		m.kernel = nil
+	}
+}
+
+func (m *machine) reboot(why string) {
+	m.powerOff(why)
+	m.world.after(m.world.between(50*time.Millisecond, 4*m.lease), m.powerOn)
+}
+
+// agent is one run of an agent's process.
+type agent struct {
+	*machine
+	node *node.Node
+	dead bool
+	// frozen agents get their backlog when they thaw.
+	frozen  bool
+	backlog []func()
+
+	// ending is set once it has been asked to leave or to restart.
+	ending bool
+	// slowGuard is set while the guard takes long to answer.
+	slowGuard bool
+
+	wakeAt boottime.Time
+	// alarm is the time of the earliest wake-up that is scheduled, or 0.
+	alarm boottime.Time
+}
+
+func (m *machine) startAgent() {
+	if !m.on() || m.agent != nil {
+		return
+	}
+	m.world.tell(m.name, "starts its agent, with a lease of %s", m.lease)
+	a := &agent{machine: m}
+	m.agent = a
+	m.guard.revive()
+	a.node = node.New(node.Config{
+		Name: m.name, Key: "key of " + m.name, Address: m.name, Machine: "machine " + m.name, Boot: fmt.Sprint("boot ", m.boots),
+		Lease: m.lease, Witness: m.witness, Log: hclog.NewNullLogger(),
+		Remembered: m.remembered, Records: maps.Clone(m.guard.records), Deadline: m.guard.deadline, FreshBoot: m.fresh, LastReset: m.reset,
+	}, node.Ports{Clock: a, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: hostPort{a}, Observer: a})
+	m.fresh = false
+	a.WakeAt(m.clock())
+}
+
+func (m *machine) killAgent() {
+	a := m.agent
+	if a == nil {
+		return
+	}
+	// The view is saved with a delay, so the disk may have an older one.
+	if v := a.node.View(); v.Live.Identity != nil && v.Index() != 0 && m.world.chance(0.5) {
+		m.remembered = v.Entries()
+	}
+	a.dead, m.agent = true, nil
+	m.killDrivers()
+}
+
+func (a *agent) deliver(f func()) {
+	switch {
+	case a.dead:
+	case a.frozen:
+		a.backlog = append(a.backlog, f)
+	default:
+		f()
+	}
+}
+
+// soon delivers a local answer.
+func (a *agent) soon(f func()) {
+	a.world.after(a.world.upTo(time.Millisecond), func() { a.deliver(f) })
+}
+
+func (a *agent) thaw() {
+	backlog := a.backlog
+	a.frozen, a.backlog = false, nil
+	a.world.random.Shuffle(len(backlog), func(i, j int) { backlog[i], backlog[j] = backlog[j], backlog[i] })
+	for _, f := range backlog {
+		a.deliver(f)
+	}
+}
+
+func (a *agent) Now() boottime.Time { return a.clock() }
+func (a *agent) Random() uint64     { return a.world.random.Uint64() }
+
+// Wall jumps about by hours, which must not matter.
+func (a *agent) Wall() time.Time {
+	return time.Unix(1e9, 0).Add(a.world.now + time.Duration(a.world.events%7-3)*time.Hour)
+}
+
+func (a *agent) WakeAt(at boottime.Time) {
+	if a.wakeAt = at; a.dead || a.alarm != 0 && a.alarm <= at {
+		return
+	}
+	a.alarm = at
+	a.world.after(a.until(at), func() {
+		if a.dead || a.alarm != at {
+			return
+		}
+		if a.alarm = 0; a.clock() < a.wakeAt {
+			a.WakeAt(a.wakeAt)
+			return
+		}
+		a.deliver(a.node.Wake)
+	})
+}
+
+func (a *agent) Changed() {}
+
+func (a *agent) Event(event cluster.Event) {
+	if a.world.timeline != nil {
+		a.world.tell(a.name, "%s %s %s", event.Service, event.Resource, event.Message)
+	}
+}
+
+func (a *agent) Ended(err error) {
+	a.world.tell(a.name, "has ended its agent: %v", err)
+	a.world.after(0, func() {
+		if !a.dead {
+			a.machine.killAgent()
+			a.guard.dismiss()
+		}
+	})
+}
+
+// epoch is the agent's, or 0.
+func (a *agent) epoch() cluster.Epoch { return a.node.Epoch() }

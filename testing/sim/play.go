@@ -1,0 +1,178 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/command"
+	"github.com/holdfast-ha/holdfast/core/lease"
+	"github.com/holdfast-ha/holdfast/core/placement"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+)
+
+const (
+	maxFaults = 40
+	// troubledLeases is how long faults go on striking.
+	troubledLeases = 6
+)
+
+func (w *world) play() {
+	w.found()
+	w.settle("the cluster does not come up")
+	switch w.random.IntN(20) {
+	case 0:
+		w.rideOut()
+	case 1:
+		w.blip()
+	default:
+		w.trouble()
+	}
+	w.settle("after healing")
+}
+
+func (w *world) found() {
+	founder := w.machines[0]
+	founder.powerOn()
+	w.runFor(100 * time.Millisecond)
+	for _, m := range w.machines[1:] {
+		w.submit("node allow "+m.name, command.Allow(m.name, "key of "+m.name, "operator"))
+		w.runFor(20 * time.Millisecond)
+	}
+	settings := command.Edit{Source: spec.Source{Text: w.setup.settings()}}
+	w.submit("apply cluster.conf", command.Apply([]command.Edit{settings}, "operator"))
+	for _, m := range w.machines[1:] {
+		w.after(w.upTo(w.setup.lease/6), m.powerOn)
+	}
+	w.runFor(w.setup.lease / 5)
+}
+
+// trouble strikes with a few kinds of fault, so that each kind meets each other often.
+func (w *world) trouble() {
+	kinds := slices.DeleteFunc(slices.Clone(faults), func(fault) bool { return w.chance(0.6) })
+	kinds = append(kinds, oneOf(w, faults...))
+	length, favourite := troubledLeases*w.setup.lease, oneOf(w, w.machines...)
+	w.troubled = true
+	for range 2 + w.random.IntN(12) {
+		w.after(w.upTo(length*3/4), func() { oneOf(w, kinds...)(w, oneOf(w, favourite, oneOf(w, w.machines...))) })
+	}
+	w.runFor(length)
+	w.troubled = false
+	w.tell("world", "heals")
+	for _, undo := range w.undo {
+		undo()
+	}
+}
+
+// rideOut strikes only with what must interrupt nothing.
+func (w *world) rideOut() {
+	w.runFor(w.setup.lease)
+	before, m := w.everything(), oneOf(w, w.machines...)
+	w.checker.tolerated = "trouble that it should ride out"
+	span := w.between(w.setup.lease, 8*w.setup.lease)
+	switch w.random.IntN(5) {
+	case 0, 1:
+		w.consul.elections++
+		w.during("consul", "has no leader", span, func() { w.consul.elections-- })
+	case 2:
+		span = min(span, lease.Patience*3/4)
+		w.drop(m.name, "loses Consul", span, func(from, to int) bool {
+			return from+to == m.number+w.consulEnd() && (from == m.number || to == m.number)
+		})
+	case 3:
+		destroySession(w, m)
+	default:
+		restartAgent(w, m)
+	}
+	w.runFor(span + 2*w.setup.lease)
+	if !slices.Equal(before, w.everything()) {
+		w.fail("trouble that should be ridden out has interrupted a service")
+	}
+	w.checker.tolerated = ""
+}
+
+// blip takes the whole network down. Services stop, but nobody is to blame.
+func (w *world) blip() {
+	w.runFor(w.setup.lease)
+	for _, m := range w.machines {
+		m.watchdog = 0 // whether a node stops in time is another matter
+	}
+	span := w.between(w.setup.lease/4, 4*w.setup.lease)
+	w.checker.tolerated = "a blip of the whole network"
+	w.drop("network", "is down", span, func(int, int) bool { return true })
+	w.runFor(span + 3*w.setup.lease)
+	w.checker.tolerated = ""
+}
+
+func (w *world) everything() []*resource {
+	var all []*resource
+	for _, m := range w.machines {
+		if m.on() {
+			all = append(all, m.running...)
+		}
+	}
+	return all
+}
+
+// settle is the last promise: once all is healed, every service runs again.
+func (w *world) settle(occasion string) {
+	giveUp := w.now + 3*lease.Restart + 30*w.setup.lease
+	for round := 0; w.failure == nil; round++ {
+		if round%4 == 0 {
+			for _, m := range w.machines {
+				m.powerOn()
+				m.startAgent()
+			}
+			w.tidy()
+		}
+		w.runFor(w.setup.lease / 6)
+		amiss := w.amiss()
+		if amiss == "" {
+			return
+		}
+		if w.now > giveUp {
+			w.fail("%s: %s", occasion, amiss)
+		}
+	}
+}
+
+// amiss says what is not yet as it should be.
+func (w *world) amiss() string {
+	for _, m := range w.machines {
+		member, joined := w.consul.Get(store.MemberKey(m.name)).Record.(*cluster.Member)
+		if m.agent == nil || m.agent.ending || !joined || member.State != cluster.Active || len(member.Terms.Peers) != len(w.machines)-1 {
+			return m.name + " is no active member"
+		}
+		if condition := m.agent.node.Condition(); condition.Trouble != "" || !condition.Leased {
+			return m.name + " has no lease: " + condition.Trouble
+		}
+	}
+	v := w.machines[0].agent.node.View()
+	for _, s := range w.setup.services {
+		wanted, parts := 1, 1
+		switch {
+		case s.flex:
+			wanted = min(2, len(w.machines))
+		case s.disk != "":
+			parts = 3
+		default:
+			parts = 2
+		}
+		whole := 0
+		for _, m := range w.machines {
+			if len(slices.DeleteFunc(slices.Clone(m.running), func(r *resource) bool { return r.service != s.path || r.spec.Standby })) == parts {
+				whole++
+			}
+		}
+		stored := v.Service(s.path)
+		if stored == nil || string(stored.Text) != s.text() || stored.Intent.Request != nil || stored.Intent.Stopped || whole != wanted {
+			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Snapshot(), s.path).Why)
+		}
+	}
+	if decisions := placement.Place(v.Snapshot()).Decisions; len(decisions) > 0 {
+		return fmt.Sprintf("%s is not at rest: %s", decisions[0].Service, placement.Explain(v.Snapshot(), decisions[0].Service).Why)
+	}
+	return ""
+}

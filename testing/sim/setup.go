@@ -1,0 +1,128 @@
+package sim
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+)
+
+const (
+	maxNodes = 7
+	// maxDrift is how far a clock's rate may be from true. Real ones are within 0.05%.
+	maxDrift = 0.02
+)
+
+// setup is what a seed makes of the cluster.
+type setup struct {
+	lease, shortestLease time.Duration
+	devices              bool
+	// strict services all need a watchdog or a device, so agent and guard may fail together.
+	strict        bool
+	driverTrouble float64
+	ambushes      bool
+	services      []*service
+	// failuresExpected is set once a resource has been made to fail.
+	failuresExpected bool
+}
+
+// service is a service's file, in the parts that edits change.
+type service struct {
+	path    spec.Path
+	flex    bool
+	general string
+	address string
+	// disk is empty for none.
+	disk    string
+	program string
+	standby bool
+}
+
+func (s *setup) service(path spec.Path) *service { return s.services[path[1]-'1'] }
+
+func (s *service) text() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "[DEFAULT]\nnodes = *\norchestrate = ha\n%s[app#1]\nname = %s\n", s.general, s.program)
+	if !s.flex {
+		fmt.Fprintf(&text, "[ip#1]\nname = %s\n", s.address)
+	}
+	if s.disk != "" {
+		fmt.Fprintf(&text, "[disk#1]\nname = %s\n", s.disk)
+	}
+	if s.standby {
+		text.WriteString("[app#2]\nname = helper\nstandby = true\n")
+	}
+	return text.String()
+}
+
+func (w *world) build() {
+	s := &w.setup
+	s.lease = oneOf(w, 500*time.Millisecond, time.Second, 3*time.Second, 3*time.Second, 10*time.Second, 30*time.Second)
+	s.shortestLease = max(500*time.Millisecond, s.lease/3)
+	s.devices, s.strict, s.driverTrouble = w.chance(0.4), w.chance(0.25), oneOf(w, 0, 0, 0.05, 0.2)
+	s.ambushes = w.chance(0.5)
+	watchdogs := oneOf(w, 0, 0.5, 1)
+	count := oneOf(w, 1, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5, 5, 6, maxNodes)
+	for i := range count {
+		m := &machine{world: w, number: i, name: fmt.Sprint("n", i+1), lease: s.lease, rate: 1 + maxDrift*oneOf(w, -1.0, 0, 1)}
+		if m.witness = i >= 2 && i == count-1 && w.chance(0.2); w.chance(watchdogs) {
+			m.watchdog = max(2*time.Second, w.between(s.lease/2, 2*s.lease)).Round(time.Second)
+		}
+		w.machines = append(w.machines, m)
+	}
+	for range count + 1 {
+		w.cut = append(w.cut, make([]int, count+1))
+	}
+	w.consul = &consul{KV: NewKV(), world: w}
+	w.consul.wrote(nil)
+	w.checker = checker{
+		started: map[spec.Path]tenure{}, slots: map[store.Key]*cluster.Slot{},
+		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{},
+	}
+	for i := range 1 + w.random.IntN(3) {
+		s.services = append(s.services, w.newService(i))
+	}
+	w.tell("setup", "%d nodes, lease %s, fence devices %t, strict %t", count, s.lease, s.devices, s.strict)
+	for _, m := range w.machines {
+		w.tell("setup", "%s: clock rate %.2f, watchdog %s, witness %t", m.name, m.rate, m.watchdog, m.witness)
+	}
+}
+
+func (w *world) newService(i int) *service {
+	s := &service{path: spec.Path(fmt.Sprint("s", i+1)), flex: w.chance(0.15), address: fmt.Sprint("a", i+1), program: "v1", standby: w.chance(0.15)}
+	lines := []string{
+		"recovery = " + oneOf(w, "restart", "restart", "relocate", "disable"),
+		"placement = " + oneOf(w, "nodes order", "spread", "last start", "install order"),
+		"timeout = " + (4 * w.setup.lease).String(),
+		"status_timeout = " + w.setup.lease.String(),
+		oneOf(w, "", "", "", "failback = true", "on_stop_failure = block", "rollback = false", "monitor_action = reboot", "monitor_action = freezestop crash"),
+	}
+	switch {
+	case s.flex:
+		lines = append(lines, "topology = flex", fmt.Sprint("flex_target = ", min(2, len(w.machines))))
+	case w.chance(0.5):
+		s.disk = fmt.Sprint("d", i+1)
+	}
+	switch {
+	case w.setup.devices && w.chance(0.3):
+		lines = append(lines, "stonith = true")
+	case w.setup.strict:
+		lines = append(lines, "fencing = watchdog")
+	}
+	if i > 0 && w.chance(0.2) {
+		lines = append(lines, oneOf(w, "parents = s1", "soft_anti_affinity = s1", "soft_affinity = s1"))
+	}
+	s.general = strings.Join(lines, "\n") + "\n"
+	w.tell("setup", "%s: %s", s.path, strings.ReplaceAll(s.text(), "\n", "; "))
+	return s
+}
+
+func (s *setup) settings() string {
+	if s.devices {
+		return "[fence#sim]\nagent = fence_sim\n"
+	}
+	return "[node]\nmax_parallel = 1\n"
+}

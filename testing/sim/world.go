@@ -1,0 +1,133 @@
+// Package sim runs whole clusters of the shipped node code under virtual time.
+// One seed fixes the cluster, its services, every fault and every delay, so a
+// run that fails replays exactly.
+package sim
+
+import (
+	"container/heap"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"time"
+)
+
+// instant is the true time since the run began. No node can read it.
+type instant = time.Duration
+
+// maxEvents ends a run in which something spins.
+const maxEvents = 3_000_000
+
+// world is one run.
+type world struct {
+	random *rand.Rand
+	now    instant
+	queue  agenda
+	events int
+
+	setup    setup
+	consul   *consul
+	machines []*machine
+	// cut counts, for each pair of endpoints, the faults that drop what the first sends.
+	cut [][]int
+	// weather is how the network treats each message for now.
+	weather weather
+	// troubled is set while faults may strike.
+	troubled bool
+	faults   int
+	// undo ends the faults so far.
+	undo []func()
+
+	checker checker
+	// timeline is nil unless the run is being replayed for a person.
+	timeline io.Writer
+	failure  error
+}
+
+// Outcome is how a run went.
+type Outcome struct {
+	// Err names the promise that was broken, if one was.
+	Err    error
+	Faults int
+	// Events and Took fingerprint the run.
+	Events int
+	Took   time.Duration
+}
+
+// Run simulates one seed. If timeline is not nil, it gets all that happens.
+func Run(seed uint64, timeline io.Writer) Outcome {
+	w := &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline}
+	w.build()
+	w.play()
+	return Outcome{Err: w.failure, Faults: w.faults, Events: w.events, Took: w.now}
+}
+
+func (w *world) after(delay time.Duration, happen func()) {
+	w.events++
+	heap.Push(&w.queue, &event{at: w.now + max(delay, 0), order: w.events, happen: happen})
+}
+
+// runFor lets time pass, unless a promise is broken before.
+func (w *world) runFor(duration time.Duration) {
+	end := w.now + duration
+	for w.failure == nil && len(w.queue) > 0 && w.queue[0].at <= end {
+		next := heap.Pop(&w.queue).(*event)
+		w.now = next.at
+		if next.happen(); w.events > maxEvents {
+			w.fail("the run does not come to rest")
+		}
+	}
+	if w.failure == nil {
+		w.now = end
+	}
+}
+
+func (w *world) fail(format string, args ...any) {
+	if w.failure == nil {
+		w.failure = errors.New(fmt.Sprintf("at %.3fs: ", w.now.Seconds()) + fmt.Sprintf(format, args...))
+		w.tell("FAILED", format, args...)
+	}
+}
+
+func (w *world) tell(who, format string, args ...any) {
+	if w.timeline != nil {
+		fmt.Fprintf(w.timeline, "%9.3fs %-8s %s\n", w.now.Seconds(), who, fmt.Sprintf(format, args...))
+	}
+}
+
+func (w *world) chance(probability float64) bool { return w.random.Float64() < probability }
+
+// between is evenly spread over the orders of magnitude from least to most.
+func (w *world) between(least, most time.Duration) time.Duration {
+	return time.Duration(float64(least) * math.Pow(float64(most)/float64(least), w.random.Float64()))
+}
+
+// upTo is evenly spread from 0 to most.
+func (w *world) upTo(most time.Duration) time.Duration {
+	return time.Duration(w.random.Int64N(int64(most) + 1))
+}
+
+func oneOf[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
+
+type event struct {
+	at     instant
+	order  int
+	happen func()
+}
+
+type agenda []*event
+
+func (a agenda) Len() int      { return len(a) }
+func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a *agenda) Push(e any)   { *a = append(*a, e.(*event)) }
+
+func (a agenda) Less(i, j int) bool {
+	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].order < a[j].order
+}
+
+func (a *agenda) Pop() any {
+	last := (*a)[len(*a)-1]
+	*a = (*a)[:len(*a)-1]
+	return last
+}
