@@ -83,3 +83,21 @@ func (c *Change) storeService(v *view.View, edit Edit, by string) error {
 	c.writeIntent(v, path, &intent, by, fmt.Sprintf("applied revision %d", intent.Revision))
 	return nil
 }
+
+// Batches splits edits, in order, into as few as fit one transaction each.
+func Batches(edits []Edit, maxOps, maxBytes int) [][]Edit {
+	var batches [][]Edit
+	ops, size := 0, 0
+	for _, edit := range edits {
+		needed := []store.Op{{Record: cluster.Text(edit.Source.Text)}, {Record: &cluster.Intent{}}}
+		if cluster.Text(edit.Source.Text) == edit.Replaces && !edit.Adopt {
+			needed = nil
+		}
+		if len(batches) == 0 || ops+len(needed) > maxOps || size+store.Size(needed) > maxBytes {
+			batches, ops, size = append(batches, nil), 0, 0
+		}
+		last := len(batches) - 1
+		batches[last], ops, size = append(batches[last], edit), ops+len(needed), size+store.Size(needed)
+	}
+	return batches
+}

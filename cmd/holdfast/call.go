@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/holdfast-ha/holdfast/core/control"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+)
+
+func stateDirFlag() cli.Flag {
+	return &cli.StringFlag{Name: "state-dir", Value: "/var/lib/holdfast", EnvVars: []string{"HOLDFAST_STATE_DIR"}, Usage: "the agent's state `DIR`"}
+}
+
+// commonFlags adds those that every command has.
+func commonFlags(own ...cli.Flag) []cli.Flag {
+	return append(own, &cli.StringFlag{Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "`FORMAT`: text or json"}, stateDirFlag())
+}
+
+// call is one run of a command.
+type call struct {
+	*cli.Context
+	// ctx ends at Ctrl-C.
+	ctx  context.Context
+	json bool
+	// agent is nil until connect.
+	agent agentv1.AgentServiceClient
+	conn  *grpc.ClientConn
+}
+
+// offline makes the action of a command that may do without an agent.
+func offline(arguments arity, action func(*call) error) cli.ActionFunc {
+	return func(cliContext *cli.Context) error {
+		format := cliContext.String("output")
+		if format != "text" && format != "json" {
+			return usageError(fmt.Sprintf("-o takes text or json, not %q", format))
+		}
+		if err := arguments.check(cliContext); err != nil {
+			return err
+		}
+		for _, name := range cliContext.LocalFlagNames() {
+			if cliContext.Value(name) == "" {
+				return usageError("--" + name + " needs a value")
+			}
+		}
+		ctx, stop := signal.NotifyContext(cliContext.Context, os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		c := &call{Context: cliContext, ctx: ctx, json: format == "json"}
+		defer c.disconnect()
+		return c.explained(action(c))
+	}
+}
+
+// online makes the action of a command that talks to the agent.
+func online(arguments arity, action func(*call) error) cli.ActionFunc {
+	return offline(arguments, func(c *call) error {
+		if err := c.connect(); err != nil {
+			return err
+		}
+		return action(c)
+	})
+}
+
+var errNoAgent = errors.New("no agent answers")
+
+func (c *call) socket() string { return filepath.Join(c.String("state-dir"), control.SocketName) }
+
+func (c *call) connect() error {
+	c.disconnect()
+	conn, err := control.Dial(c.ctx, c.String("state-dir"))
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("permission denied on %s; run this as the agent's user, usually root", c.socket())
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return fmt.Errorf("%w at %s; start `holdfast agent`, or name its directory with --state-dir or HOLDFAST_STATE_DIR", errNoAgent, c.socket())
+	case err != nil:
+		return fmt.Errorf("connecting to %s: %w", c.socket(), err)
+	}
+	c.conn, c.agent = conn, agentv1.NewAgentServiceClient(conn)
+	return nil
+}
+
+func (c *call) disconnect() {
+	if c.conn != nil {
+		c.conn.Close()
+	}
+}
+
+// explained puts gRPC's own errors in the user's terms.
+func (c *call) explained(err error) error {
+	switch status.Code(err) {
+	case codes.Canceled:
+		return errors.New("interrupted; what the agent had begun may still take effect")
+	case codes.DeadlineExceeded:
+		return fmt.Errorf("the agent at %s does not answer; ask another node", c.socket())
+	case codes.Unavailable:
+		return fmt.Errorf("the agent at %s has ended or restarted; what it had accepted carries on, as `holdfast status` shows", c.socket())
+	case codes.Unimplemented:
+		return errors.New("the agent is older than this command; run `holdfast node restart-agent`")
+	}
+	return err
+}
+
+// receive hands each message of a stream to take.
+func receive[M any](stream grpc.ServerStreamingClient[M], take func(*M) error) error {
+	for {
+		message, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = take(message)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// untilInterrupted makes Ctrl-C the proper end of a command that follows.
+func (c *call) untilInterrupted(err error) error {
+	if c.ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func decode[D any](document []byte) (decoded D, err error) {
+	if err = json.Unmarshal(document, &decoded); err != nil {
+		err = fmt.Errorf("reading the agent's answer: %w", err)
+	}
+	return decoded, err
+}

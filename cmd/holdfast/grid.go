@@ -1,0 +1,215 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/placement"
+	"github.com/holdfast-ha/holdfast/core/report"
+	"github.com/holdfast-ha/holdfast/core/spec"
+)
+
+func renderStatus(t *text, status report.Status) {
+	renderTrouble(t, status.Agent)
+	rows := [][]cell{cells(bold, "SERVICE", "STATUS"), cells(plain, "", "")}
+	for _, node := range status.Nodes {
+		rows[0], rows[1] = append(rows[0], cell{node.Name, bold}), append(rows[1], nodeCell(node))
+	}
+	rows[1][0] = cell{"(node)", faint}
+	for _, service := range status.Services {
+		row := []cell{{text: string(service.Path)}, serviceCell(service)}
+		for _, node := range status.Nodes {
+			row = append(row, instanceCell(service, node.Name))
+		}
+		rows = append(rows, row)
+	}
+	t.table(rows)
+	if len(status.Services) == 0 {
+		t.gap()
+		t.line("There are no services; `holdfast apply FILE` adds one.")
+	}
+	t.gap()
+	for _, node := range status.Nodes {
+		renderNodeNotes(t, node)
+	}
+	for _, service := range status.Services {
+		renderServiceNotes(t, service)
+	}
+	for _, service := range status.Services {
+		renderResources(t, service)
+	}
+	t.trim()
+}
+
+func renderTrouble(t *text, agent report.Agent) {
+	if agent.Trouble == "" {
+		return
+	}
+	t.paint(red, "%s: %s", agent.Node, agent.Trouble)
+	if agent.ViewAge == nil {
+		t.paint(red, "It has not seen the cluster yet.")
+	} else {
+		t.paint(red, "This view is %s old.", time.Duration(*agent.ViewAge*float64(time.Second)).Round(time.Second))
+	}
+	t.gap()
+}
+
+func nodeCell(node report.Node) cell {
+	c := cell{string(node.State), yellow}
+	switch node.State {
+	case report.NodeUp:
+		c.colour = green
+	case report.NodeDown:
+		c.colour = red
+	}
+	c.flag(node.Frozen, "frozen", yellow)
+	c.flag(node.Drained, "drained", yellow)
+	c.flag(node.Witness, "witness", c.colour)
+	return c
+}
+
+func (c *cell) flag(set bool, word string, colour colour) {
+	if set {
+		if c.text += ", " + word; c.colour != red {
+			c.colour = colour
+		}
+	}
+}
+
+func statusCell(status spec.Status) cell {
+	switch status {
+	case spec.Up, spec.StandbyUp:
+		return cell{string(status), green}
+	case spec.Warn, spec.StandbyDown:
+		return cell{string(status), yellow}
+	}
+	return cell{string(status), faint}
+}
+
+func serviceCell(service report.Service) cell {
+	c := statusCell(service.Status)
+	if service.Status == spec.Down && !service.Stopped {
+		c.colour = red
+	}
+	c.flag(service.Stopped && !service.Deleting, "stopped", c.colour)
+	c.flag(service.Deleting, "deleting", yellow)
+	c.flag(service.Frozen, "frozen", yellow)
+	c.flag(service.Failed != "", "failed", red)
+	return c
+}
+
+func instanceCell(service report.Service, node string) cell {
+	i := slices.IndexFunc(service.Instances, func(in report.Instance) bool { return in.Node == node })
+	if i < 0 {
+		return cell{"-", faint}
+	}
+	switch in := service.Instances[i]; {
+	case in.Phase == "" && in.Holds:
+		return cell{"held", red}
+	case in.Phase == "":
+		return cell{"?", faint}
+	case in.Phase == cluster.StartFailed || in.Phase == cluster.StopFailed:
+		return cell{string(in.Phase), red}
+	case in.Phase == cluster.Starting || in.Phase == cluster.Stopping:
+		return cell{string(in.Phase), yellow}
+	case in.Unfit != "" && in.Phase == cluster.Idle:
+		return cell{"unfit", yellow}
+	default:
+		return statusCell(in.Status)
+	}
+}
+
+func renderNodeNotes(t *text, node report.Node) {
+	if d := node.Departure; d != nil {
+		note := fmt.Sprintf("%s: epoch %d was evicted: %s", node.Name, d.Epoch, d.Reason)
+		if d.Proof != "" {
+			note += "; proof so far: " + string(d.Proof)
+		}
+		t.paint(yellow, "%s", note)
+		if d.FenceError != "" {
+			t.paint(red, "%s: fencing failed: %s", node.Name, d.FenceError)
+		}
+	}
+	for _, check := range node.FailingFenceChecks {
+		t.paint(red, "%s: %s fails its test from %s: %s", node.Name, check.Device, check.From, check.Error)
+	}
+	if node.LastReset != "" {
+		t.paint(yellow, "%s: was last reset because %s", node.Name, node.LastReset)
+	}
+}
+
+func renderServiceNotes(t *text, service report.Service) {
+	name := service.Path
+	if request := service.Request; request != nil {
+		to := ""
+		if request.To != "" {
+			to = " to " + request.To
+		}
+		t.line("%s: a %s%s is under way, asked for by %s", name, request.Kind, to, request.By)
+	}
+	if service.Unreadable != "" {
+		t.paint(red, "%s: its file cannot be read: %s", name, service.Unreadable)
+	}
+	if service.Failed != "" && (service.Wait == nil || !strings.Contains(service.Wait.Reason, service.Failed)) {
+		t.paint(red, "%s: failed: %s", name, withRemedy(service.Failed, "holdfast clear "+string(name)))
+	}
+	if wait := service.Wait; wait != nil {
+		t.paint(map[bool]colour{false: yellow, true: red}[wait.Stuck], "%s: waiting: %s", name, withRemedy(wait.Reason, wait.Remedy))
+	}
+	if len(service.StoppedResources) > 0 {
+		t.paint(yellow, "%s: stopped by hand: %s", name, strings.Join(service.StoppedResources, ", "))
+	}
+	for _, failures := range service.Failures {
+		t.paint(yellow, "%s: %s", name, describeFailures(failures))
+	}
+	for _, in := range service.Instances {
+		for _, note := range []string{in.Error, in.Unfit, in.Obstacle} {
+			if note != "" && (service.Wait == nil || !strings.Contains(service.Wait.Reason, note)) {
+				t.paint(yellow, "%s on %s: %s", name, in.Node, note)
+			}
+		}
+	}
+}
+
+func describeFailures(failures placement.FailureCount) string {
+	note := count(failures.Count, "failure") + " on " + failures.Node
+	if failures.RuledOut {
+		note += ", which is ruled out"
+	}
+	if !failures.Expires.IsZero() {
+		note += "; forgotten by " + failures.Expires.Local().Format(time.DateTime)
+	}
+	return note
+}
+
+func renderResources(t *text, service report.Service) {
+	var rows [][]cell
+	for _, in := range service.Instances {
+		if len(in.Resources) == 0 {
+			continue
+		}
+		detail := ""
+		if in.LastFailure != "" {
+			detail = "last failure: " + in.LastFailure
+		}
+		rows = append(rows, []cell{{fmt.Sprintf("%s on %s", service.Path, in.Node), bold}, {text: string(in.Phase)}, statusCell(in.Status), {detail, yellow}})
+		for i, r := range in.Resources {
+			branch, kind := "├─ ", r.Type
+			if i == len(in.Resources)-1 {
+				branch = "└─ "
+			}
+			if r.Subset != "" {
+				kind += ", subset " + r.Subset
+			}
+			if r.Optional {
+				kind += ", optional"
+			}
+			rows = append(rows, []cell{{text: branch + r.ID}, {text: kind}, statusCell(r.Status), {text: r.Detail}})
+		}
+	}
+	t.gap()
+	t.table(rows)
+}

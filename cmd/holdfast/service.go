@@ -1,0 +1,85 @@
+package main
+
+import (
+	"github.com/kballard/go-shellquote"
+	"github.com/urfave/cli/v2"
+
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+)
+
+func appFlag() cli.Flag {
+	return &cli.StringFlag{Name: "app", Usage: "select the services whose app keyword is `NAME`"}
+}
+
+func (c *call) selector() *agentv1.Selector {
+	return &agentv1.Selector{Terms: c.Args().Slice(), App: c.String("app")}
+}
+
+func serviceCommands() []*cli.Command {
+	moving := func(own ...cli.Flag) []cli.Flag {
+		return append(own, &cli.StringFlag{Name: "to", Usage: "the `NODE` to run on"},
+			&cli.BoolFlag{Name: "force-affinity", Usage: "ignore hard_affinity and hard_anti_affinity"})
+	}
+	partial := func(own ...cli.Flag) []cli.Flag {
+		return append(own, &cli.StringSliceFlag{Name: "rid", Usage: "only these resources: `IDS` such as fs#1, globs, or groups such as app"},
+			&cli.StringSliceFlag{Name: "subset", Usage: "only the resources of these `SUBSETS`"})
+	}
+	thaw := serviceCommand("thaw", agentv1.Verb_VERB_THAW, "let the agents act on frozen services again")
+	thaw.Aliases = []string{"unfreeze"}
+	return []*cli.Command{
+		serviceCommand("start", agentv1.Verb_VERB_START, "start services",
+			partial(moving(&cli.BoolFlag{Name: "adopt", Usage: "take over resources that already run outside holdfast"})...)...),
+		serviceCommand("stop", agentv1.Verb_VERB_STOP, "stop services, and keep them stopped",
+			partial(&cli.BoolFlag{Name: "force", Usage: "stop the standby resources too"})...),
+		serviceCommand("restart", agentv1.Verb_VERB_RESTART, "restart services where they run", partial()...),
+		serviceCommand("switch", agentv1.Verb_VERB_SWITCH, "move services to another node", moving()...),
+		serviceCommand("giveback", agentv1.Verb_VERB_GIVEBACK, "move services to the nodes that placement ranks first"),
+		serviceCommand("freeze", agentv1.Verb_VERB_FREEZE, "keep the agents from starting, moving or recovering services"),
+		thaw,
+		serviceCommand("clear", agentv1.Verb_VERB_CLEAR, "forget failures, and try a failed stop again",
+			&cli.BoolFlag{Name: "assume-stopped", Usage: "give your word that what failed to stop is harmless"}),
+		serviceCommand("abort", agentv1.Verb_VERB_ABORT, "take back the start, restart, switch, giveback or delete that is under way"),
+		serviceCommand("delete", agentv1.Verb_VERB_DELETE, "stop services and remove their files; their data stays"),
+	}
+}
+
+func serviceCommand(name string, verb agentv1.Verb, usage string, flags ...cli.Flag) *cli.Command {
+	return &cli.Command{
+		Name: name, Usage: usage, ArgsUsage: "SELECTOR...", Flags: waitFlags(append(flags, appFlag())...),
+		Action: offline(atLeast(0), func(c *call) error { return act(c, verb) }),
+	}
+}
+
+func act(c *call, verb agentv1.Verb) error {
+	request := &agentv1.ActRequest{
+		Verb: verb, Selector: c.selector(), To: c.String("to"), ForceAffinity: c.Bool("force-affinity"), Adopt: c.Bool("adopt"),
+		Resources: list(c.Context, "rid"), Subsets: list(c.Context, "subset"),
+		Standby: c.Bool("force"), AssumeStopped: c.Bool("assume-stopped"), NoWait: c.Bool("no-wait"),
+	}
+	partial := len(request.GetResources())+len(request.GetSubsets()) > 0
+	switch {
+	case c.NArg() == 0 && c.String("app") == "":
+		return usageError("name the services, or select them with a glob or --app; '**' selects all")
+	case partial && (request.GetTo() != "" || request.GetForceAffinity() || request.GetAdopt() || request.GetStandby()):
+		return usageError("--to, --force-affinity, --adopt and --force are for whole services, not for --rid or --subset")
+	}
+	if err := c.connect(); err != nil {
+		return err
+	}
+	selector := c.Args().Slice()
+	if app := c.String("app"); app != "" {
+		selector = append(selector, "--app", app)
+	}
+	t := &tracker{call: c}
+	switch verb {
+	case agentv1.Verb_VERB_CLEAR, agentv1.Verb_VERB_THAW:
+	case agentv1.Verb_VERB_STOP: // abort ends requests, and a stop is none
+		t.undo = "start " + shellquote.Join(selector...)
+	default:
+		t.undo = "abort " + shellquote.Join(selector...)
+	}
+	ctx, cancel := c.patience()
+	defer cancel()
+	stream, err := c.agent.Act(ctx, request)
+	return t.conclude(track(ctx, t, stream, err))
+}
