@@ -57,9 +57,9 @@ func newApp() *cli.App {
 		Usage:           "keep services running on the right node of a cluster, and never on two",
 		HideHelpCommand: true,
 		Commands: slices.Concat(
-			category("Configuration", validateCommand(), planCommand(), applyCommand()),
+			category("Configuration", validateCommand(), planCommand(), applyCommand(), configCommand()),
 			category("Services", serviceCommands()...),
-			category("Looking", statusCommand(), monCommand()),
+			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), eventsCommand(), logsCommand()),
 			category("The cluster", agentCommand(), guardCommand(), nodeCommand(), clusterCommand(), driverCommand(), versionCommand()),
 		),
 		DisableSliceFlagSeparator: true,

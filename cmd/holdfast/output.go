@@ -170,3 +170,11 @@ func (t *text) trim() {
 		t.buffer.Truncate(t.buffer.Len() - 1)
 	}
 }
+
+// verbatim keeps a user's own text whole for a file or a pipe.
+func (t *text) verbatim(s string) {
+	if onTerminal() {
+		s = printableLines(s)
+	}
+	t.write(plain, s)
+}

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/holdfast-ha/holdfast/core/report"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+)
+
+// rewriteAttempts bounds how often set and unset start over because somebody else was first.
+const rewriteAttempts = 20
+
+func configCommand() *cli.Command {
+	return &cli.Command{Name: "config", Usage: "read and change a stored file; the name cluster means cluster.conf", Subcommands: []*cli.Command{
+		{Name: "show", Usage: "print a file as it was applied", ArgsUsage: "SERVICE", Flags: commonFlags(), Action: online(exactly(1), showConfig)},
+		{
+			Name: "get", Usage: "print a key's value, such as that of nodes or ip#1.name", ArgsUsage: "SERVICE KEY",
+			Flags: commonFlags(&cli.BoolFlag{Name: "eval", Usage: "resolve scopes, references and defaults"},
+				&cli.StringFlag{Name: "node", Usage: "resolve them for this `NODE`"}),
+			Action: online(exactly(2), getKey),
+		},
+		{Name: "set", Usage: "set keys, in one change", ArgsUsage: "SERVICE KEY=VALUE...", Flags: commonFlags(restartFlag()), Action: offline(atLeast(2), setKeys)},
+		{
+			Name: "unset", Usage: "remove keys, in one change", ArgsUsage: "SERVICE KEY...", Flags: commonFlags(restartFlag()),
+			Action: online(atLeast(2), func(c *call) error { return rewrite(c, spec.Unset) }),
+		},
+		{Name: "edit", Usage: "change a file in $VISUAL or $EDITOR", ArgsUsage: "SERVICE", Flags: commonFlags(restartFlag()), Action: online(exactly(1), editConfig)},
+	}}
+}
+
+func (c *call) fetchConfig() (*agentv1.GetConfigResponse, error) {
+	return c.agent.GetConfig(c.ctx, &agentv1.GetConfigRequest{Service: c.Args().First()})
+}
+
+func showConfig(c *call) error {
+	type document struct {
+		Name string `json:"name"`
+		Text string `json:"text"`
+	}
+	config, err := c.fetchConfig()
+	if err != nil {
+		return err
+	}
+	return show(c, document{config.GetService(), string(config.GetText())}, func(t *text, d document) { t.verbatim(d.Text) })
+}
+
+func getKey(c *call) error {
+	type document struct {
+		Name  string `json:"name"`
+		Key   string `json:"key"`
+		Value string `json:"value"`
+	}
+	key := c.Args().Get(1)
+	config, err := c.agent.GetConfig(c.ctx, &agentv1.GetConfigRequest{
+		Service: c.Args().First(), Key: key, Evaluate: c.Bool("eval") || c.IsSet("node"), Node: c.String("node"),
+	})
+	if err != nil {
+		return err
+	}
+	return show(c, document{config.GetService(), key, config.GetValue()}, func(t *text, d document) { t.verbatim(d.Value + "\n") })
+}
+
+func setKeys(c *call) error {
+	for _, assignment := range c.Args().Tail() {
+		if !strings.Contains(assignment, "=") {
+			return usageError(fmt.Sprintf("%q is not KEY=VALUE; quote a value that has spaces", assignment))
+		}
+	}
+	if err := c.connect(); err != nil {
+		return err
+	}
+	return rewrite(c, func(text, assignment string) (string, error) {
+		key, value, _ := strings.Cut(assignment, "=")
+		return spec.Set(text, strings.TrimSpace(key), strings.TrimSpace(value))
+	})
+}
+
+// rewrite changes the stored text once for each argument after the first.
+func rewrite(c *call, change func(text, argument string) (string, error)) error {
+	for attempt := 1; ; attempt++ {
+		config, err := c.fetchConfig()
+		if err != nil {
+			return err
+		}
+		text := string(config.GetText())
+		for _, argument := range c.Args().Tail() {
+			if text, err = change(text, argument); err != nil {
+				return fmt.Errorf("%s: %w", config.GetFileName(), err)
+			}
+		}
+		application, err := c.replace(config, config.GetFileName(), []byte(text))
+		switch {
+		case err == nil:
+			return c.concludeApply(application, false)
+		case status.Code(err) != codes.Aborted || attempt == rewriteAttempts:
+			return err
+		}
+	}
+}
+
+// replace applies a text, provided that the stored one is still that of config.
+func (c *call) replace(config *agentv1.GetConfigResponse, fileName string, text []byte) (report.Application, error) {
+	file := &agentv1.File{Name: fileName, Service: config.GetService(), Text: text, Replaces: append([]byte{}, config.GetText()...)}
+	return c.apply(&agentv1.ApplyRequest{Files: []*agentv1.File{file}})
+}
+
+func editConfig(c *call) error {
+	config, err := c.fetchConfig()
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "holdfast-edit")
+	if err != nil {
+		return err
+	}
+	draft := filepath.Join(dir, config.GetFileName())
+	if strings.Contains(config.GetService(), "/") { // where `apply` would take it for this service
+		draft = filepath.Join(dir, "namespaces", config.GetService()+".conf")
+	}
+	err = editDraft(c, config, draft)
+	if text, unread := readFile(draft); err != nil && unread == nil && !bytes.Equal(text, config.GetText()) {
+		return fmt.Errorf("%s\nYour text is kept in %s; `holdfast apply` takes it from there", status.Convert(c.explained(err)).Message(), draft)
+	}
+	return cmp.Or(err, os.RemoveAll(dir))
+}
+
+func editDraft(c *call, config *agentv1.GetConfigResponse, draft string) error {
+	if err := os.MkdirAll(filepath.Dir(draft), 0o700); err != nil {
+		return err
+	}
+	if err := os.WriteFile(draft, config.GetText(), 0o600); err != nil {
+		return err
+	}
+	// By custom the variable is shell text. Ctrl-C is the editor's to answer.
+	name := cmp.Or(os.Getenv("VISUAL"), os.Getenv("EDITOR"), "vi")
+	editor := exec.CommandContext(c.Context.Context, "/bin/sh", "-c", name+` "$1"`, "sh", draft)
+	editor.Stdin, editor.Stdout, editor.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if err := editor.Run(); err != nil {
+		return fmt.Errorf("the editor %s failed, so nothing was changed: %w", name, err)
+	}
+	text, err := readFile(draft)
+	if err != nil {
+		return err
+	}
+	application, err := c.replace(config, config.GetFileName(), text)
+	if err != nil {
+		return err
+	}
+	return c.concludeApply(application, false)
+}
