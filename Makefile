@@ -13,6 +13,7 @@ build:
 	go build -ldflags '-s -w $(LDFLAGS)' -o .tools/build/ ./cmd/holdfast $(DRIVERS:%=./plugins/%)
 	@ln -f .tools/build/holdfast bin/holdfast
 	@for name in $(DRIVERS); do ln -f .tools/build/$$name bin/holdfast-driver-$$name || exit; done
+	@chown "$$(id -u)" bin bin/* && chmod go-w bin bin/* # the agent refuses drivers that others can replace
 
 helpers:
 	@scripts/tool.sh consul version >/dev/null

@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -148,4 +150,18 @@ func (b *BMC) Stop() {
 		b.stop()
 		b.stop = nil
 	}
+}
+
+// FenceConfig is a cluster.conf that fences each node through its BMC. The lines
+// are added to its one section, [fence#ipmi].
+func (l *Lab) FenceConfig(lines ...string) string {
+	lines = append([]string{"[fence#ipmi]", "agent = fence_ipmilan"}, lines...)
+	for _, n := range l.nodesWhere(func(n *Node) bool { return n.BMC != nil }) {
+		lines = append(lines, fmt.Sprintf("password_file@%s = %s", n.Name, n.BMC.PasswordFile))
+		params := n.BMC.Params()
+		for _, name := range slices.Sorted(maps.Keys(params)) {
+			lines = append(lines, fmt.Sprintf("option.%s@%s = %s", name, n.Name, params[name]))
+		}
+	}
+	return strings.Join(lines, "\n") + "\n"
 }
