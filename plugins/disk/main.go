@@ -1,0 +1,107 @@
+// Command holdfast-driver-disk attaches loop devices, and activates LVM volume groups and volumes.
+package main
+
+import (
+	"context"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
+)
+
+func main() { sdk.Serve(driver{}) }
+
+const (
+	typeLoop   = "loop"
+	typeGroup  = "vg"
+	typeVolume = "lv"
+)
+
+type driver struct{}
+
+// handler is the behaviour of one resource.
+type handler interface {
+	validate(onNode bool) sdk.Validation
+	start(ctx context.Context, grant sdk.Grant) error
+	stop(ctx context.Context) error
+	status(ctx context.Context) (sdk.Status, error)
+	provision(ctx context.Context) (created bool, err error)
+	unprovision(ctx context.Context) error
+}
+
+func handlerOf(r sdk.Resource) handler {
+	switch r.Type {
+	case typeLoop:
+		return loopOf(r)
+	case typeGroup:
+		return group{r, r.String("name")}
+	default:
+		return volume{r, group{r, r.String("vg")}, r.String("name")}
+	}
+}
+
+func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Validation {
+	v := handlerOf(r).validate(onNode)
+	v.OrderKey = map[string]string{typeLoop: "1", typeGroup: "2", typeVolume: "3"}[r.Type]
+	return v
+}
+
+func (driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	return handlerOf(r).start(ctx, grant)
+}
+
+func (driver) Stop(ctx context.Context, r sdk.Resource) error { return handlerOf(r).stop(ctx) }
+
+func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
+	return handlerOf(r).status(ctx)
+}
+
+// Reload has nothing to do: the live keywords serve only provisioning.
+func (driver) Reload(context.Context, sdk.Resource, sdk.Resource, sdk.Grant) error { return nil }
+
+func (driver) Provision(ctx context.Context, r sdk.Resource, leader bool) (bool, error) {
+	if !leader {
+		return false, nil
+	}
+	return handlerOf(r).provision(ctx)
+}
+
+func (driver) Unprovision(ctx context.Context, r sdk.Resource, leader bool) error {
+	if !leader {
+		return nil
+	}
+	return handlerOf(r).unprovision(ctx)
+}
+
+func (driver) Describe() sdk.Description {
+	types := []sdk.Type{
+		{
+			Name: typeLoop, Help: "A file, attached as a block device.",
+			Keywords: []keyword.Keyword{
+				{Name: "file", Required: true, Example: "/shared/web.img", Help: "The image."},
+				{Name: "link", Example: "/dev/web", Help: "A symbolic link to the device, made at start, for other resources to name it by."},
+				{Name: "size", Kind: keyword.Size, Default: "100m", Live: true, Help: "The size of the sparse file that `provision` makes."},
+			},
+		},
+		{
+			Name: typeGroup, Aliases: []string{"lvm"}, Help: "An LVM volume group, active on one node at a time.",
+			Keywords: []keyword.Keyword{
+				{Name: "name", Aliases: []string{"vgname"}, Required: true, Example: "data", Help: "The volume group."},
+				{Name: "pvs", Kind: keyword.List, Live: true, Example: "/dev/mapper/lun7", Help: "The devices, or files of loop resources, that `provision` makes the group of."},
+				{Name: "options", Kind: keyword.Words, Live: true, Example: "--physicalextentsize 16m", Help: "Options for vgcreate."},
+			},
+		},
+		{
+			Name: typeVolume, Help: "An LVM logical volume.",
+			Keywords: []keyword.Keyword{
+				{Name: "name", Required: true, Example: "home", Help: "The volume, which appears as /dev/VG/NAME."},
+				{Name: "vg", Required: true, Example: "data", Help: "Its volume group."},
+				{Name: "size", Live: true, Example: "10g", Help: "The size that `provision` gives it: bytes with a unit, or a share such as 100%FREE or 50%VG."},
+				{Name: "create_options", Kind: keyword.Words, Live: true, Example: "--stripes 2", Help: "Options for lvcreate."},
+			},
+		},
+	}
+	for i := range types {
+		types[i].Group, types[i].Stage = "disk", sdk.StageDisk
+	}
+	return sdk.Description{Name: "disk", Version: "0.1.0", Help: "Loop devices and LVM.", Types: types}
+}
