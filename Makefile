@@ -5,7 +5,7 @@ DRIVERS := $(patsubst plugins/%/main.go,%,$(wildcard plugins/*/main.go))
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
-.PHONY: build helpers test demo lint generate clean
+.PHONY: build helpers test demo demo-shell simulate soak lint generate clean
 
 # Go decides what is stale. It cannot rename its outputs, so they are linked into bin/.
 build:
@@ -28,6 +28,21 @@ test: build helpers
 demo: build helpers
 	@[ "$$(id -u)" != 0 ] || scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents
 	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/demo $(DEMOFLAGS)
+
+# The demo, left running with a shell in it.
+demo-shell:
+	@$(MAKE) --no-print-directory demo DEMOFLAGS=-shell
+
+SEED ?= 1
+SEEDS ?= 100000
+FAULTS ?= 200
+
+simulate:
+	go run ./testing/cmd/simulate -first $(SEED) -seeds $(SEEDS)
+
+soak: build helpers
+	@scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents
+	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/soak -v -count 1 -timeout 2h -seed $(SEED) -faults $(FAULTS)
 
 lint:
 	go vet ./...

@@ -121,11 +121,16 @@ func (l *Lab) WipeConsul() {
 // through partitions and reboots, and gives up on a request after [Patience].
 func (n *Node) Consul() *api.Client { return n.consulClient(Patience) }
 
-func (n *Node) consulClient(timeout time.Duration) *api.Client {
+// ConsulConfig is the configuration behind [Node.Consul].
+func (n *Node) ConsulConfig() *api.Config { return n.consulConfig(Patience) }
+
+func (n *Node) consulConfig(timeout time.Duration) *api.Config {
 	transport := &http.Transport{DialContext: n.Dial, DisableKeepAlives: true}
-	client, err := api.NewClient(&api.Config{
-		Address: n.consulAddress(), Scheme: "http", HttpClient: &http.Client{Transport: transport, Timeout: timeout},
-	})
+	return &api.Config{Address: n.consulAddress(), Scheme: "http", HttpClient: &http.Client{Transport: transport, Timeout: timeout}}
+}
+
+func (n *Node) consulClient(timeout time.Duration) *api.Client {
+	client, err := api.NewClient(n.consulConfig(timeout))
 	n.lab.must(err)
 	return client
 }

@@ -122,7 +122,16 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 		pending.over = true
 		p.soon(func() { done(result) })
 	}
-	pending.killed = func() { finish(runner.Result{Err: sdk.ErrDriverGone}) }
+	// The host repeats a call whose driver has ended.
+	var cancelRepeat func()
+	cancelled := false
+	pending.killed = func() {
+		p.soon(func() {
+			if cancelRepeat = p.act(service, call, done); cancelled {
+				cancelRepeat()
+			}
+		})
+	}
 	p.calls = append(slices.DeleteFunc(p.calls, func(c *driverCall) bool { return c.over }), pending)
 	takes, effect, outcome := w.upTo(5*time.Millisecond), true, error(nil)
 	if w.troubled && w.chance(w.setup.driverTrouble) {
@@ -150,6 +159,9 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 		}
 	})
 	return func() {
+		if cancelled = true; cancelRepeat != nil {
+			cancelRepeat()
+		}
 		if !pending.over {
 			if call.Kind == runner.CallStart && effect && w.chance(0.5) {
 				p.takeEffect(service, call)

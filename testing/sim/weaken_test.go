@@ -1,0 +1,103 @@
+package sim
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// weakening breaks one rule in the shipped source. In its new text, WEAK is true
+// while it is the one being tried. The shipped code itself has no such switch.
+type weakening struct{ name, file, old, new string }
+
+// The numbers are those of the rules in docs/architecture.md.
+var weakenings = []weakening{
+	{"1: a heartbeat is no compare-and-set", "node/heartbeat.go", "ops := based.Lock(&record, m.session)",
+		"ops := based.Lock(&record, m.session); if WEAK { ops = ops[1:] }"},
+	{"2: peers are not asked to vouch", "node/vouch.go", "request.Epoch = m.epoch", "if !WEAK { request.Epoch = m.epoch }"},
+	{"3: a heartbeat counts from its answer", "node/heartbeat.go", "m.holder.Confirmed(b.record.Terms, b.sent)",
+		"if WEAK { b.sent = n.now }; m.holder.Confirmed(b.record.Terms, b.sent)"},
+	{"3: a vouch counts from its answer", "node/vouch.go", "if err == nil && answer.Granted && holder != nil {",
+		"asked := asked; if WEAK { asked = n.now }; if err == nil && answer.Granted && holder != nil {"},
+	{"3: half is taken for a majority", "lease/holder.go", "needed := (len(terms.Peers) + 1) / 2",
+		"needed := (len(terms.Peers) + 1) / 2; if WEAK { needed = len(terms.Peers) / 2 }"},
+	{"4: new terms count only once confirmed", "lease/holder.go", "if h.proposed != nil {\n\t\trenewed", "if h.proposed != nil && !WEAK {\n\t\trenewed"},
+	{"4: the guard is told after the heartbeat", "node/heartbeat.go", "ok && n.guarding.latest <= m.holder.Deadline(n.now)",
+		"ok && (WEAK || n.guarding.latest <= m.holder.Deadline(n.now))"},
+	{"5: no margin", "lease/timing.go", "{ return lease / 10 }", "{ if WEAK { return 0 }; return lease / 10 }"},
+	{"5: the last vouch is forgotten", "lease/voter.go", "peer.lastVouch = now", "if !WEAK { peer.lastVouch = now }"},
+	{"5: the lease is not the heartbeat's", "lease/voter.go", "length := time.Duration(peer.member.Terms.Lease)",
+		"length := time.Duration(peer.member.Terms.Lease); if WEAK { length = min(length, Restart/2) }"},
+	{"5: a voter need not be in touch", "lease/voter.go", "now < due || !confirmed || !settled", "now < due || !WEAK && (!confirmed || !settled)"},
+	{"6: a voter goes on vouching", "lease/voter.go", "if peer.votedAgainst >= peer.index {", "if peer.votedAgainst >= peer.index && !WEAK {"},
+	{"7: a restarted agent forgets its votes", "node/vouch.go", "m.voter.Recall(vote)", "if !WEAK { m.voter.Recall(vote) }"},
+	{"7: a vote needs no session", "node/vouch.go", "\t\tn.ports.Consul.Txn(ops,", "\t\tif WEAK { ops = ops[1:] }; n.ports.Consul.Txn(ops,"},
+	{"7: an evicted epoch is vouched for", "lease/voter.go", "peer.member.Epoch != epoch || !peer.member.Live()", "peer.member.Epoch != epoch || !peer.member.Live() && !WEAK"},
+	{"8: one vote too few", "lease/tally.go", "return member.Live() &&", "if WEAK && against > 0 { against++ }; return member.Live() &&"},
+	{"8: votes against older heartbeats count", "lease/tally.go", "vote.Heartbeat == heartbeat", "(WEAK || vote.Heartbeat == heartbeat)"},
+	{"8: an eviction does not check the index", "node/vouch.go", "evicted.State = cluster.Evicted",
+		"evicted.State = cluster.Evicted; if WEAK { return &proposal{ops: append(departureOps(member.Member, reason, proof), store.Put(member.Entry.Key, &evicted))} }"},
+
+	{"slots: any proof will do", "spec/instance.go", "func (p Proof) Covers(need Proof) bool {", "func (p Proof) Covers(need Proof) bool { if WEAK && p != \"\" { return true }"},
+	{"slots: claims are not looked at", "node/instance.go", "return slot.Proof.Covers(holdings.Proof) &&", "return WEAK || slot.Proof.Covers(holdings.Proof) &&"},
+	{"slots: a release does not wait for the stop", "node/slots.go", `in.release != "" && in.idle()`, `in.release != "" && (WEAK || in.idle())`},
+	{"slots: a stale view may take one", "node/slots.go", "return &proposal{\n\t\tsubject: \"slot \" + string(in.path),\n\t\tops:     append(ops,",
+		"if WEAK { return &proposal{ops: []store.Op{store.Put(store.SlotKey(in.path, start.Slot), slot)}} }\nreturn &proposal{\n\t\tsubject: \"slot \" + string(in.path),\n\t\tops:     append(ops,"},
+	{"guard: a start does not wait for the record", "node/record.go", "return !in.uncertain &&", "return WEAK || !in.uncertain &&"},
+	{"proofs: the watchdog gets no time", "node/fencing.go", "n.later(n.fencing.seen[key]", "!WEAK && n.later(n.fencing.seen[key]"},
+	{"proofs: a failed fence counts", "node/fencing.go", "case job.err != nil:", "case job.err != nil && !WEAK:"},
+}
+
+// buildWeakened builds the simulator once, with every weakening behind a variable.
+func buildWeakened(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	core, err := filepath.Abs("../../core")
+	require.NoError(t, err)
+	sources := map[string]string{}
+	for i, w := range weakenings {
+		path := filepath.Join(core, w.file)
+		if sources[path] == "" {
+			text, err := os.ReadFile(path)
+			require.NoError(t, err)
+			sources[path] = string(text)
+		}
+		require.Equal(t, 1, strings.Count(sources[path], w.old), "%q no longer fits %s", w.name, w.file)
+		sources[path] = strings.Replace(sources[path], w.old, strings.ReplaceAll(w.new, "WEAK", fmt.Sprintf(`(weakening == "%d")`, i)), 1)
+		sources[filepath.Join(filepath.Dir(path), "weakening.go")] = fmt.Sprintf(
+			"package %s\nimport \"os\"\nvar weakening = os.Getenv(\"WEAKENING\")\n", filepath.Dir(w.file))
+	}
+	overlay := struct{ Replace map[string]string }{map[string]string{}}
+	for path, text := range sources {
+		overlay.Replace[path] = filepath.Join(dir, fmt.Sprint(len(overlay.Replace), ".go"))
+		require.NoError(t, os.WriteFile(overlay.Replace[path], []byte(text), 0o600))
+	}
+	text, err := json.Marshal(overlay)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(dir+"/overlay.json", text, 0o600))
+	output, err := exec.CommandContext(t.Context(), "go", "build", "-overlay", dir+"/overlay.json", "-o", dir+"/simulate", "../cmd/simulate").CombinedOutput()
+	require.NoError(t, err, string(output))
+	return dir + "/simulate"
+}
+
+// The seeds that are tried here all pass without a weakening.
+func TestEveryWeakenedRuleIsCaught(t *testing.T) {
+	t.Parallel()
+	simulate := buildWeakened(t)
+	for i, w := range weakenings {
+		t.Run(w.name, func(t *testing.T) {
+			cmd := exec.CommandContext(t.Context(), simulate, "-seeds", fmt.Sprint(seedsInTests))
+			cmd.Env = append(os.Environ(), fmt.Sprint("WEAKENING=", i))
+			output, _ := cmd.CombinedOutput()
+			verdict, _, _ := strings.Cut(string(output), "\n")
+			require.Regexp(t, `^seed \d+ fails`, verdict)
+			t.Log(verdict)
+		})
+	}
+}

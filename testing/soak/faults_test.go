@@ -1,0 +1,78 @@
+package soak
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/testing/lab"
+)
+
+// fault strikes a node, which may have been fenced meanwhile. Healing the network
+// and switching nodes on need no undo.
+type fault struct {
+	name   string
+	strike func(*run, *lab.Node) (undo func())
+}
+
+func nothing() {}
+
+// signal sends a signal to the processes that run a program, and perhaps another to undo it.
+func signal(strike, undo unix.Signal, program string, args ...string) func(*run, *lab.Node) func() {
+	return func(_ *run, n *lab.Node) func() {
+		processes := n.Processes(program, args...)
+		for _, p := range processes {
+			p.Signal(strike)
+		}
+		return func() {
+			for _, p := range processes {
+				p.Signal(undo)
+			}
+		}
+	}
+}
+
+func plain(strike func(*run, *lab.Node)) func(*run, *lab.Node) func() {
+	return func(r *run, n *lab.Node) func() {
+		strike(r, n)
+		return nothing
+	}
+}
+
+func powerLoss(_ *run, n *lab.Node) { n.PowerOff() }
+
+var singleFaults = []fault{
+	{"power loss", plain(powerLoss)},
+	{"power loss", plain(powerLoss)},
+	{"partition", plain(func(r *run, n *lab.Node) { r.Partition(n) })},
+	{"isolation", plain(func(_ *run, n *lab.Node) { n.Isolate() })},
+	{"one-way loss", plain(func(r *run, n *lab.Node) {
+		for _, other := range r.Except(n) {
+			r.Drop(other, n)
+		}
+	})},
+	{"whole network down", plain(func(r *run, _ *lab.Node) { r.PartitionAll() })},
+	{"Consul blocked", plain(func(_ *run, n *lab.Node) { n.BlockConsul() })},
+	{"Consul frozen", signal(unix.SIGSTOP, unix.SIGCONT, "consul")},
+	{"agent frozen", signal(unix.SIGSTOP, unix.SIGCONT, "holdfast", "agent")},
+	{"agent killed", signal(unix.SIGKILL, 0, "holdfast", "agent")},
+	{"guard frozen", signal(unix.SIGSTOP, unix.SIGCONT, "holdfast", "guard")},
+	{"guard killed", signal(unix.SIGKILL, 0, "holdfast", "guard")},
+	{"fs driver killed", signal(unix.SIGKILL, 0, "holdfast-driver-fs")},
+	{"program killed", signal(unix.SIGKILL, 0, "labserver")},
+	{"switch", plain(func(_ *run, n *lab.Node) { n.CLI("switch", "db", "--no-wait") })},
+	{"agent restarted", plain(func(_ *run, n *lab.Node) { n.CLI("node", "restart-agent") })},
+}
+
+var wholeNodeFrozen = fault{"whole node frozen", signal(unix.SIGSTOP, unix.SIGCONT, "")}
+
+// draw picks one fault, or two that overlap on different nodes.
+func (r *run) draw() []fault {
+	choices := singleFaults
+	if r.strict {
+		choices = append([]fault{wholeNodeFrozen, wholeNodeFrozen}, choices...)
+	}
+	drawn := make([]fault, 1+r.random.IntN(2))
+	for i := range drawn {
+		drawn[i] = choices[r.random.IntN(len(choices))]
+	}
+	return drawn
+}
