@@ -74,9 +74,14 @@ func (in *instance) tendReset() {
 	}
 }
 
+// looked reports whether every check that can be made has been.
+func (in *instance) looked() bool {
+	return in.runner.Spec() == nil || in.runner.Probed() || in.runner.Phase() == cluster.StopFailed
+}
+
 // answer notes what the runner has achieved, and carries out a request in place.
 func (in *instance) answer(service *view.Service, slot *cluster.Slot, want runner.Want) {
-	if in.upToDate(service) && (in.unfit != "" && in.runner.Spec() == nil || in.runner.Probed()) {
+	if in.upToDate(service) && in.looked() {
 		in.probed, in.revision = in.asked, service.Intent.Revision
 	}
 	request := service.Intent.Request

@@ -48,7 +48,7 @@ func (in *instance) compose(service *view.Service) {
 	if published != nil && published.Epoch != n.member.epoch {
 		published = nil
 	}
-	checked := in.probed == in.asked && (in.runner.Spec() == nil || in.runner.Probed())
+	checked := in.probed == in.asked && in.looked()
 	if in.freshBoot && checked && (service.Policy == nil || service.Policy.Orchestrate != spec.OrchestrateStart ||
 		published != nil && published.FreshBoot && published.Probe == service.Intent.Probe && n.services.decisions[in.path] == nil) {
 		in.freshBoot = false

@@ -16,12 +16,6 @@ import (
 // proposeSlots gives up, amends and takes this node's slots, in that order.
 func (n *Node) proposeSlots(b *batch) {
 	s := &n.services
-	if n.member.entry.Session != n.writer.lockedBy {
-		n.writer.lockedBy = n.member.entry.Session
-		for path := range s.instances {
-			s.unwritten[path] = true
-		}
-	}
 	for _, path := range slices.SortedFunc(maps.Keys(s.unwritten), n.byPriority) {
 		if b.full() {
 			return
@@ -94,8 +88,7 @@ func (in *instance) cleanedUp(service *view.Service, old *cluster.Slot) bool {
 
 // checked reports whether the report answers the present file, probe and epoch.
 func (in *instance) checked(service *view.Service) bool {
-	return in.upToDate(service) && in.report != nil && in.report.Epoch == in.node.member.epoch && in.report.Probe == service.Intent.Probe &&
-		(in.runner.Spec() == nil || in.runner.Probed())
+	return in.upToDate(service) && in.report != nil && in.report.Epoch == in.node.member.epoch && in.report.Probe == service.Intent.Probe && in.looked()
 }
 
 // giveUp releases the slot after a verified stop. The report goes with it, so that

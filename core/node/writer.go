@@ -123,7 +123,7 @@ func (n *Node) write() {
 	if !n.informed() || n.halted() || n.member.session == "" || n.member.entry.Session != n.member.session {
 		return
 	}
-	if w.current == nil && !w.awaitView && n.inTouch() && (w.stale || n.due(w.gatherAt)) {
+	if w.current == nil && !w.awaitView && n.inTouch() && (w.stale || w.lockedBy != n.member.session || n.due(w.gatherAt)) {
 		w.stale, w.gatherAt = false, never
 		w.current = n.gather()
 		n.due(w.gatherAt)
@@ -140,6 +140,12 @@ func (n *Node) gather() *batch {
 		journal: n.view.Entry(store.JournalKey(n.config.Name)),
 		ops:     []store.Op{store.HeldBy(n.member.entry.Key, n.member.session)}, subjects: []string{""},
 		written: map[store.Key]bool{}, chores: map[string]boottime.Time{},
+	}
+	if w.lockedBy != n.member.session {
+		w.lockedBy = n.member.session
+		for path := range n.services.instances {
+			n.services.unwritten[path] = true
+		}
 	}
 	// Every member races to evict, and a lost race must not hold up the rest.
 	if n.proposeEvictions(b); len(b.proposals) == 0 {

@@ -268,6 +268,8 @@ func (p *planner) doubt(slot *cluster.Slot, needed bool) *hindrance {
 	device := node != nil && node.HasFenceDevice
 	h := lasting("holdfast node confirm-down "+name, "%s is lost and may still be running it: ", name)
 	switch {
+	case node != nil && node.Machine != departure.Machine:
+		h.Reason += "another machine now bears its name, and proves nothing about the first"
 	case p.live(node) && node.Epoch > slot.Epoch && departure.Proof != "":
 		// confirm-down is refused for a node that is heard.
 		h.Reason, h.Remedy, h.Stuck = name+" is back, and has yet to clean up what it ran", "", false

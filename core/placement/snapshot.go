@@ -24,6 +24,8 @@ type Node struct {
 	// State is empty for a node that has never joined.
 	State cluster.MemberState `json:"state,omitempty"`
 	Epoch cluster.Epoch       `json:"epoch,omitempty"`
+	// Machine is the hardware that bears the name in that epoch.
+	Machine string `json:"machine,omitempty"`
 	// Newcomer nodes own nothing until a member that ran alone has named them.
 	Newcomer bool `json:"newcomer,omitempty"`
 	Witness  bool `json:"witness,omitempty"`

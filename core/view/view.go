@@ -242,7 +242,7 @@ func (v *View) placementNode(name string) placement.Node {
 		HasFenceDevice: len(settings.FenceLevels) > 0,
 	}
 	if member, joined := v.Live.Member(name); joined {
-		node.State, node.Epoch, node.Witness = member.State, member.Epoch, member.Witness
+		node.State, node.Epoch, node.Machine, node.Witness = member.State, member.Epoch, member.Machine, member.Witness
 		node.Watchdog, node.Newcomer = member.Terms.Watchdog, v.Live.newcomer(name)
 	}
 	return node

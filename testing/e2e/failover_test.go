@@ -95,8 +95,9 @@ func TestADiskMovesBySwitchAndWaitsForProofAfterAPowerLoss(t *testing.T) {
 	start, third := l.Except(second)[0], l.Except(second)[1]
 	db := newService(l, "db", 0)
 	db.disk = l.AddDisk("db")
+	warned := start.CLI("apply", l.WriteFile("db.conf", db.text(start, second, third)))
+	require.Contains(t, warned.Stderr, "confirm-down", "apply warns of the missing proof")
 	probe := db.run(start, second, third)
-	require.Contains(t, l.Apply("db", db.text(start, second, third)), "confirm-down", "apply warns of the missing proof")
 	db.write("first")
 
 	start.Holdfast("switch", "db", "--to", second.Name)

@@ -118,7 +118,7 @@ func TestAFailedStopHandsTheRestOverAndFencesTheNode(t *testing.T) {
 	webProbe.WaitFor(heir)
 	stuckProbe.WaitFor(heir)
 	require.False(t, owner.IsOn())
-	require.Regexp(t, `(?s)web .*stopped.*evicted.*fenced `+owner.Name, heir.Holdfast("events"))
+	require.Regexp(t, `(?s)web: stopped.*evicted.*fenced `+owner.Name, heir.Holdfast("events"))
 }
 
 func TestMonitorActions(t *testing.T) {

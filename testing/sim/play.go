@@ -166,6 +166,9 @@ func (w *world) amiss() string {
 				whole++
 			}
 		}
+		if slot := w.consul.Get(store.SlotKey(s.path, 0)); slot.Record != nil && slot.Record.(*cluster.Slot).Held() && slot.Session == "" {
+			return fmt.Sprintf("the slot of %s is not locked", s.path)
+		}
 		stored := v.Service(s.path)
 		if stored == nil || string(stored.Text) != s.text() || stored.Intent.Request != nil || stored.Intent.Stopped || whole != wanted {
 			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Snapshot(), s.path).Why)
