@@ -1,0 +1,164 @@
+package main
+
+import (
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/conformance"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
+	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+)
+
+func TestMain(m *testing.M) { stage.Main(m, main) }
+
+const (
+	image = "localhost/busybox"
+	// daemon shows that it was asked to stop, and not just killed.
+	daemon   = `sh -c 'trap "echo farewell; exit" TERM; echo ready; sleep 600 & wait'`
+	patience = time.Minute
+	tick     = 20 * time.Millisecond
+)
+
+// bench runs one engine's tests, each with a container name of its own.
+type bench struct {
+	*testing.T
+	engine engine
+}
+
+func (b bench) cli(args string) string { return stage.Sh(b, string(b.engine)+" "+args+" 2>/dev/null") }
+
+func (b bench) name() string { return strings.ReplaceAll(b.Name(), "/", ".") }
+
+func (b bench) open(pairs ...string) stage.Subject {
+	return stage.Open(b.T, string(b.engine), append([]string{"image=" + image, "name=" + b.name(), "command=" + daemon}, pairs...)...)
+}
+
+func (b bench) start(s stage.Subject) (facts map[string]string) {
+	before := strings.Count(s.Log(), "ready")
+	require.NoError(b, s.Start())
+	require.Eventually(b, func() bool { return strings.Count(s.Log(), "ready") > before }, patience, tick)
+	facts, err := s.Info()
+	require.NoError(b, err)
+	return facts
+}
+
+func testEngine(t *testing.T, e engine) {
+	stage.Sh(t, `tar -C "$1" -c . | $2 import - $3`, stage.RootFS(t, t.TempDir()), string(e), image)
+	for name, test := range map[string]func(bench){
+		"conformance": func(b bench) {
+			conformance.Test(b, stage.Self, stage.Sample(string(e), "image="+image, "command=sleep 600", "stop_timeout=1"))
+		},
+		"keywords": testKeywords, "restart": testRestart, "foreign": testForeign, "joined": testJoined, "failure": testFailure,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(bench{t, e})
+		})
+	}
+}
+
+func TestPodman(t *testing.T) {
+	sandbox.NeedRoot(t, "containers")
+	sandbox.NeedProgram(t, "podman")
+	stage.Sh(t, stage.Podman)
+	testEngine(t, podman)
+}
+
+func TestDocker(t *testing.T) {
+	sandbox.NeedProgram(t, "dockerd")
+	s := stage.Open(t, string(docker))
+	assert.Equal(t, sdk.Down, s.Is().State, "a standby's daemon may be off")
+	assert.NoError(t, s.Stop())
+	assert.ErrorContains(t, s.Start(), "the engine is not available")
+
+	dockerd := exec.CommandContext(t.Context(), "sh", "-c", stage.Docker)
+	require.NoError(t, procgroup.Open(sandbox.GroupRoot(t, sandbox.CgroupV2)).Start(dockerd))
+	go dockerd.Wait() //nolint:errcheck // it is killed
+	require.Eventually(t, func() bool { return exec.CommandContext(t.Context(), "docker", "version").Run() == nil }, patience, 10*tick)
+	testEngine(t, docker)
+}
+
+func testKeywords(b bench) {
+	dir := b.TempDir()
+	stage.Sh(b, `echo s3cret >"$1/secret"; mkdir -m 777 "$1/out"`, dir)
+	s := b.open("detach=false", "entrypoint=sh -c", "hostname=box", "user=12:34", "cwd=/bin", "read_only=true", "run_args=-d --env EXTRA=1",
+		`environment=TITLE='a $b "c"'`, "secrets_environment=PASSWORD="+dir+"/secret", "volume_mounts="+dir+"/out:/out",
+		`command='echo $(hostname) $(id -u) $(pwd) $TITLE $PASSWORD $EXTRA $HOLDFAST_FENCING_TOKEN >>/out/seen'`)
+	require.NoError(b, s.Start())
+	require.NoError(b, s.Start())
+	assert.Equal(b, `box 12 /bin a $b "c" s3cret 1 1`, stage.Sh(b, `cat "$1/out/seen"`, dir))
+	assert.Equal(b, sdk.Status{State: sdk.NotApplicable}, s.Is())
+	require.NoError(b, s.Stop())
+	assert.NotContains(b, b.cli("ps --all"), b.name(), "the engine would keep the secret")
+}
+
+func testRestart(b bench) {
+	s := b.open()
+	first := b.start(s)
+	require.NoError(b, s.Stop())
+	assert.Equal(b, 1, strings.Count(s.Log(), "farewell"))
+	second := b.start(s)
+	assert.Equal(b, first["id"], second["id"], "a restart in place keeps the container")
+	s.Pushed(sdk.Down, func() {
+		pid, _ := strconv.Atoi(second["pid"])
+		require.Positive(b, pid)
+		require.NoError(b, syscall.Kill(pid, syscall.SIGKILL))
+	})
+	require.NoError(b, s.Stop())
+	s.Grant.FencingToken++
+	assert.NotEqual(b, first["id"], b.start(s)["id"], "a new owner needs its own token")
+	require.NoError(b, s.Stop())
+}
+
+func testForeign(b bench) {
+	id := b.cli("run --detach --name " + b.name() + " " + image + " " + daemon)
+	s := b.open("stop_timeout=1")
+	require.ErrorContains(b, s.Start(), "holdfast did not start it")
+	require.NoError(b, s.Stop())
+	require.Equal(b, sdk.Status{State: sdk.Up, Foreign: true}, s.Is())
+	s.Grant.Adopt = true
+	require.NoError(b, s.Start())
+	require.Equal(b, sdk.Status{State: sdk.Up}, s.Is())
+	require.NoError(b, s.Stop())
+
+	other := b.open("rm=true")
+	require.ErrorContains(b, other.Start(), "that holdfast did not make")
+	require.NoError(b, other.Stop())
+	assert.Equal(b, id+" exited", b.cli("inspect --format '{{.Id}} {{.State.Status}}' "+b.name()))
+}
+
+func testJoined(b bench) {
+	base, joiner := b.open(), b.open("name="+b.name()+".joiner", "netns=container#0", "ipcns=container#0")
+	base.Resource.ID = "container#0"
+	base.Resource.Siblings, joiner.Resource.Siblings = []sdk.Resource{joiner.Resource}, []sdk.Resource{base.Resource}
+	network := func(facts map[string]string) string { return stage.Sh(b, "readlink /proc/"+facts["pid"]+"/ns/net") }
+	for range 2 { // the second owner must replace both containers
+		assert.Equal(b, network(b.start(base)), network(b.start(joiner)))
+		require.NoError(b, joiner.Stop())
+		require.NoError(b, base.Stop())
+		base.Grant.FencingToken++
+	}
+}
+
+func testFailure(b bench) {
+	for want, pairs := range map[string][]string{
+		"the container exited with status 3": {"detach=false", "command=sh -c 'exit 3'"},
+		"no-such-program":                    {"init=false", "command=no-such-program"},
+		"unknown flag: --bogus":              {"run_args=--bogus"},
+		" pull":                              {"image=localhost:1/absent", "pull_timeout=1"},
+	} {
+		s := b.open(pairs...)
+		assert.ErrorContains(b, s.Start(), want)
+		assert.NoError(b, s.Stop())
+		assert.Equal(b, sdk.Status{State: sdk.Down}, s.Is())
+	}
+}

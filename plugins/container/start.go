@@ -1,0 +1,183 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/holdfast-ha/holdfast/plugins/script/delegate"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/program"
+)
+
+func (driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	c, err := open(r)
+	if err != nil {
+		return err
+	}
+	if err := program.SaveToken(r, grant); err != nil {
+		return err
+	}
+	s, err := c.look(ctx)
+	if err != nil {
+		return err
+	}
+	if s.exists() && !c.owns(s) {
+		if err := c.adopt(s, grant); err != nil {
+			return err
+		}
+	}
+	_, alive := s.process()
+	running := s.State.Status == "running" && alive
+	if !running && !c.finished(s) {
+		return c.launch(ctx, s, grant)
+	}
+	if err := c.markStarted(); err != nil {
+		return err
+	}
+	ctx, cancel := delegate.MostOf(ctx, r.Duration("start_timeout"))
+	defer cancel()
+	return c.awaitStep(ctx, s.ID)
+}
+
+// finished reports whether a container that is not detached has done its work since the last stop.
+func (c container) finished(s sighting) bool {
+	ended := s.State.Status == "exited" || s.State.Status == "stopped"
+	return !c.Bool("detach") && c.started && c.owns(s) && ended && s.State.ExitCode == 0
+}
+
+func (c container) markStarted() error {
+	return renameio.Symlink(string(c.engine), startedLink(c.Resource))
+}
+
+func (c container) adopt(s sighting, grant sdk.Grant) error {
+	switch name := containerName(c.Resource); {
+	case !s.active():
+		return fmt.Errorf("%s has a container %s that holdfast did not make; remove it, or set name", c.engine, name)
+	case !grant.Adopt:
+		return fmt.Errorf("the container %s is running, though holdfast did not start it; remove it or adopt it", name)
+	}
+	if err := os.MkdirAll(c.Places.StateDir, 0o700); err != nil {
+		return err
+	}
+	return renameio.Symlink(s.ID, adoptedLink(c.Resource))
+}
+
+func (c container) launch(ctx context.Context, old sighting, grant sdk.Grant) error {
+	if c.started || old.active() {
+		// An earlier start was cut short, or the container has died under its monitor.
+		if err := c.halt(ctx, old); err != nil {
+			return err
+		}
+	}
+	image, err := c.fetchImage(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := delegate.MostOf(ctx, c.Duration("start_timeout"))
+	defer cancel()
+	// The token is among the container's variables, so a new owner makes a new container.
+	digest := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %s %d", c.recipe(), image, grant.FencingToken)))
+	reusable := old.Labels[recipeLabel] == digest && !disposable(c.Resource) && c.Bool("detach")
+	if old.exists() && !reusable {
+		if err := c.remove(ctx, old.ID); err != nil {
+			return err
+		}
+	}
+	if err := c.markStarted(); err != nil {
+		return err
+	}
+	if !reusable {
+		if err := c.create(ctx, digest); err != nil {
+			return err
+		}
+	}
+	if err := c.boot(ctx); err != nil {
+		return err
+	}
+	return c.awaitStep(ctx, containerName(c.Resource))
+}
+
+// fetchImage returns the image's id.
+func (c container) fetchImage(ctx context.Context) (string, error) {
+	if c.Has("rootfs") {
+		return "", nil
+	}
+	identify := func() (string, error) {
+		output, err := c.run(ctx, looking, "image", "inspect", "--format", "{{.Id}}", imageOf(c.Resource))
+		output = strings.TrimSpace(output)
+		return output[strings.LastIndexByte(output, '\n')+1:], err
+	}
+	if id, err := identify(); err == nil && c.String("image_pull_policy") != "always" {
+		return id, nil
+	}
+	pull := c.command("pull", "--quiet", imageOf(c.Resource))
+	pull.Timeout = c.Duration("pull_timeout")
+	if dir := credentialsDir(c.Resource); c.Has("registry_creds") {
+		pull.Env = []string{"DOCKER_CONFIG=" + dir, "REGISTRY_AUTH_FILE=" + filepath.Join(dir, "config.json")}
+	}
+	if _, err := capture(ctx, changing, "pull", pull); err != nil {
+		return "", err
+	}
+	return identify()
+}
+
+func (c container) create(ctx context.Context, digest string) error {
+	for _, mount := range c.Words("volume_mounts") {
+		source, _, _ := strings.Cut(mount, ":")
+		if _, err := os.Lstat(source); errors.Is(err, fs.ErrNotExist) {
+			if err := os.MkdirAll(source, 0o755); err != nil {
+				return err
+			}
+		}
+	}
+	create := c.command(slices.Concat([]string{"create", "--label=" + recipeLabel + "=" + digest}, c.recipe())...)
+	for _, name := range []string{"configs_environment", "secrets_environment"} {
+		create.Resource.Keywords[name] = c.String(name)
+	}
+	_, err := capture(ctx, changing, "create", create)
+	return err
+}
+
+// boot starts the container from the resource's process group, where podman's
+// monitor may stay, and copies its output to the resource's log.
+func (c container) boot(ctx context.Context) error {
+	name, printed, began := containerName(c.Resource), delegate.LogFrom(c.Resource), time.Now()
+	starter, err := c.command("start", name).Spawn(ctx)
+	if err != nil {
+		return err
+	}
+	exit, err := starter.Wait(ctx)
+	if err := failure(string(c.engine)+" start", exit, printed(), err); err != nil {
+		return err
+	}
+	_, err = c.command("logs", "--follow", "--since="+began.UTC().Format(time.RFC3339Nano), name).Spawn(ctx)
+	return err
+}
+
+// awaitStep waits for a container that is not detached.
+func (c container) awaitStep(ctx context.Context, id string) error {
+	if c.Bool("detach") {
+		return nil
+	}
+	if _, err := c.run(ctx, changing, "wait", id); err != nil {
+		return err
+	}
+	s, err := c.look(ctx)
+	if err == nil && s.State.ExitCode != 0 {
+		return errors.New(s.ending())
+	}
+	return err
+}
+
+// Reload has nothing to do: every call reads the live keywords anew.
+func (driver) Reload(context.Context, sdk.Resource, sdk.Resource, sdk.Grant) error { return nil }

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/program"
+)
+
+func find(ctx context.Context, r sdk.Resource) (container, sighting, error) {
+	c, err := open(r)
+	if err != nil {
+		return c, sighting{}, err
+	}
+	s, err := c.look(ctx)
+	return c, s, err
+}
+
+func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
+	c, s, err := find(ctx, r)
+	switch {
+	case errors.Is(err, errNoEngine) && !c.started:
+		return sdk.Status{State: sdk.Down, Detail: err.Error()}, nil
+	case err != nil:
+		return sdk.Status{}, err
+	case c.finished(s):
+		return sdk.Status{State: sdk.NotApplicable}, nil
+	case !s.active() && !c.started:
+		return sdk.Status{State: sdk.Down}, nil
+	case !s.active():
+		return sdk.Status{State: sdk.Down, Detail: s.ending()}, nil
+	}
+	status := sdk.Status{State: sdk.Warn, Foreign: !c.owns(s)}
+	switch _, alive := s.process(); {
+	case s.State.Status != "running":
+		status.Detail = "the container is " + s.State.Status
+	case !alive:
+		return sdk.Status{State: sdk.Down, Detail: "the container's process has ended"}, nil
+	case s.State.Health.Status == "unhealthy":
+		status.Detail = "the container's health check fails"
+	default:
+		status.State = sdk.Up
+	}
+	return status, nil
+}
+
+func (s sighting) ending() string {
+	switch {
+	case !s.exists():
+		return "there is no container"
+	case s.State.OOMKilled:
+		return "the container ran out of memory"
+	case s.State.Status == "exited" || s.State.Status == "stopped":
+		return fmt.Sprintf("the container exited with status %d", s.State.ExitCode)
+	}
+	return "the container has not started"
+}
+
+func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
+	_, s, err := find(ctx, r)
+	if err != nil {
+		return err
+	}
+	changed()
+	if process, alive := s.process(); alive {
+		go func() {
+			if process.Wait(ctx) == nil {
+				changed()
+			}
+		}()
+	}
+	program.KeepLogBounded(ctx, r)
+	return nil
+}
+
+func (driver) Info(ctx context.Context, r sdk.Resource) (map[string]string, error) {
+	c, s, err := find(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	facts := map[string]string{"engine": string(c.engine), "name": containerName(r)}
+	if s.active() {
+		facts["id"], facts["pid"] = s.ID, strconv.Itoa(s.State.Pid)
+	}
+	return facts, nil
+}

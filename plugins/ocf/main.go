@@ -1,0 +1,73 @@
+// Command holdfast-driver-ocf runs OCF resource agents.
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/plugins/script/delegate"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
+)
+
+func main() { sdk.Serve(&driver{}) }
+
+type driver struct{ catalog catalog }
+
+func (*driver) Describe() sdk.Description {
+	keywords := slices.Concat([]keyword.Keyword{{
+		Name: "agent", Required: true, Example: "heartbeat:pgsql",
+		Help: "The agent: NAME or PROVIDER:NAME under " + agentDir + ", or an absolute path. The provider is heartbeat by default, and `ocf:` may come first.",
+	}, {
+		Name: "params", Kind: keyword.Words, Example: `pgdata=/srv/db monitor_sql="select 1"`,
+		Help: "The agent's parameters, as NAME=value words. For a password, set OCF_RESKEY_NAME in `secrets_environment`.",
+	}, {
+		Name: "instance", Example: "db",
+		Help: "The name that the agent knows the resource by, and often names its files after. By default it is made of the service's and the section's.",
+	}, {
+		Name: "check_level", Default: "0", Candidates: []string{"0", "10", "20"}, Live: true,
+		Help: "How deeply the agent checks a running resource.",
+	}, {
+		Name: "unpromoted", Kind: keyword.Bool, Default: "false",
+		Help: "Accept an agent that offers promotion, because it also works as a plain resource that is only started and stopped.",
+	}}, delegate.ScriptKeywords("By default, what the agent's metadata advises."))
+	position := func(group string, stage sdk.Stage, what string) sdk.Type {
+		return sdk.Type{Group: group, Name: "ocf", Stage: stage, Keywords: keywords, Help: "An OCF resource agent, started with the " + what + "."}
+	}
+	return sdk.Description{
+		Name: "ocf", Version: "0.1.0", Help: "Runs OCF resource agents, such as those of the resource-agents package.",
+		Types: []sdk.Type{
+			position("ip", sdk.StageAddress, "addresses"), position("disk", sdk.StageDisk, "disks"),
+			position("fs", sdk.StageFS, "file systems"), position("app", sdk.StageApp, "apps"),
+		},
+	}
+}
+
+// manager takes an empty process group and a quiet monitor as proof that an app
+// has stopped. A disk that is half released can look the same.
+func (d *driver) manager(r sdk.Resource) delegate.Manager {
+	return delegate.Script{Dialect: d, StrictStop: r.Group() != "app"}
+}
+
+func (d *driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	if err := makeStateDir(); err != nil {
+		return err
+	}
+	return delegate.Start(ctx, d.manager(r), r, grant)
+}
+
+func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
+	return delegate.Stop(ctx, d.manager(r), r)
+}
+
+func (d *driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
+	_ = makeStateDir() // few agents need it for a check, and those say so
+	return delegate.Status(ctx, d.manager(r), r)
+}
+
+func (*driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
+	return delegate.Watch(ctx, r, changed)
+}
+
+// Reload has nothing to do: every call reads the live keywords anew.
+func (*driver) Reload(context.Context, sdk.Resource, sdk.Resource, sdk.Grant) error { return nil }
