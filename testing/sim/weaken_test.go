@@ -86,13 +86,13 @@ func buildWeakened(t *testing.T) string {
 	return dir + "/simulate"
 }
 
-// The seeds that are tried here all pass without a weakening.
+// The search ends at the first seed that fails. `make simulate` shows that all pass otherwise.
 func TestEveryWeakenedRuleIsCaught(t *testing.T) {
 	t.Parallel()
 	simulate := buildWeakened(t)
 	for i, w := range weakenings {
 		t.Run(w.name, func(t *testing.T) {
-			cmd := exec.CommandContext(t.Context(), simulate, "-seeds", fmt.Sprint(seedsInTests))
+			cmd := exec.CommandContext(t.Context(), simulate, "-seeds", "20000")
 			cmd.Env = append(os.Environ(), fmt.Sprint("WEAKENING=", i))
 			output, _ := cmd.CombinedOutput()
 			verdict, _, _ := strings.Cut(string(output), "\n")

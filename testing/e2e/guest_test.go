@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/testing/guest"
+	"github.com/holdfast-ha/holdfast/testing/lab"
+)
+
+// machine is a member with a kernel, a clock and a watchdog of its own.
+type machine struct {
+	*guest.Guest
+	lab *lab.Lab
+}
+
+const machineState = guest.Persistent + "/holdfast"
+
+func (m machine) startAgent(flags ...string) {
+	m.Start(m.lab.Binary("holdfast"), append([]string{
+		"agent", "--node", m.Name, "--listen", m.IP + ":" + lab.AgentPort, "--consul", m.lab.Node("n1").IP + ":8500",
+		"--watchdog", "/dev/watchdog", "--watchdog-timeout", "5s",
+		"--lease", "5s", // its processor is emulated
+	}, flags...)...)
+}
+
+func (m machine) joins() int { return strings.Count(m.LogOf("holdfast"), "joined in epoch") }
+
+// comeBack waits for the next reset, and for the agent to join after it.
+func (m machine) comeBack(t *testing.T, resets int, cause guest.Cause) {
+	t.Helper()
+	require.Equal(t, cause, m.WaitResets(resets)[resets-1])
+	before := m.joins()
+	m.startAgent()
+	m.Wait("the agent to join", func() bool { return m.joins() > before })
+}
+
+func (m machine) signal(signal, role string) {
+	m.Sh(fmt.Sprintf(`for p in /proc/[0-9]*; do if tr '\0' ' ' <$p/cmdline | grep -q '^[^ ]*%s'; then kill -%s ${p#/proc/}; fi; done`, role, signal))
+}
+
+// Hazards C7 and C8.
+func TestARealWatchdogRebootAndCrash(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{Nodes: 2})
+	n1, n2 := l.Node("n1"), l.Node("n2")
+	m := machine{guest.Boot(t, guest.Config{Name: "vm", Lab: l, Env: []string{"HOLDFAST_STATE_DIR=" + machineState}}), l}
+	n1.Holdfast("node", "allow", "vm", m.Must(l.Binary("holdfast"), "node", "key"))
+	m.Sh("sync")
+	m.startAgent()
+	web := newService(l, "web", 0)
+	stuck := l.Dir + "/stuck"
+	web.more = "blocking_pre_stop@vm = /usr/bin/test ! -e " + stuck
+	apply := func(general string) {
+		web.general = "fencing = watchdog\nrestart = 0\n" + general
+		l.Apply("web", strings.Replace(web.text(n1), "nodes = ", "nodes = vm ", 1))
+	}
+	runsOn := func(name string) {
+		l.WaitOK("web to answer from "+name, func() error {
+			answer, err := l.Client().Get("http://" + web.endpoint() + "/")
+			if err == nil && !strings.HasPrefix(answer, name+" ") {
+				return fmt.Errorf("the answer is %q", answer)
+			}
+			return err
+		})
+	}
+	moveBack := func() {
+		n1.Holdfast("clear", "web")
+		n1.Holdfast("switch", "web", "--to", "vm")
+	}
+	cutOff := func() {
+		for _, n := range l.Nodes() {
+			n.Sh("ip route add blackhole " + m.IP)
+		}
+	}
+	heal := func() {
+		for _, n := range l.Nodes() {
+			n.Sh("ip route del blackhole " + m.IP)
+		}
+	}
+	m.Wait("the agent to join", func() bool { return m.joins() == 1 })
+	apply("")
+	runsOn("vm")
+
+	t.Log("steps of the wall clock change nothing")
+	for _, step := range []string{"+1 hour", "-2 hours", "+1 hour"} {
+		m.Must("date", "-s", step)
+		n2.Holdfast("clear", "web")
+	}
+	require.NotRegexp(t, "lease has ended|stopping", m.LogOf("holdfast"))
+
+	t.Log("a node that stops cleanly is not reset")
+	cutOff()
+	runsOn("n1")
+	require.Contains(t, n1.Holdfast("events"), "the watchdog of vm")
+	heal()
+	m.Wait("the agent to join", func() bool { return m.joins() == 2 })
+	require.Empty(t, m.Resets())
+
+	t.Log("one that cannot stop is reset before the takeover, and says why")
+	moveBack()
+	require.NoError(t, os.WriteFile(stuck, nil, 0o600))
+	cutOff()
+	runsOn("n1")
+	require.Len(t, m.Resets(), 1)
+	heal()
+	require.NoError(t, os.Remove(stuck))
+	m.comeBack(t, 1, guest.Watchdog)
+	waitSays(l, n1, "its watchdog fired", "status")
+
+	for i, cause := range []guest.Cause{guest.Reboot, guest.Crash} {
+		t.Log("monitor_action =", cause)
+		apply("monitor_action = " + string(cause))
+		moveBack()
+		m.Start("sh", "-c", "kill -9 $(pidof labserver)")
+		m.comeBack(t, 2+i, cause)
+		runsOn("n1")
+		waitSays(l, n1, "monitor_action "+string(cause)+" of web", "status")
+		require.Equal(t, 1, n1.CLI("switch", "web", "--to", "vm").Status, "the failure rules the node out")
+	}
+
+	t.Log("an agent that leaves disarms the watchdog")
+	m.signal("TERM", "holdfast agent")
+	m.Wait("the watchdog to be disarmed", func() bool { return m.Sh("cat /sys/class/watchdog/watchdog0/state") == "inactive" })
+}
