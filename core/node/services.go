@@ -200,3 +200,11 @@ func (n *Node) plannedStart(path spec.Path) *placement.Start {
 	}
 	return nil
 }
+
+// InstanceOf is a service as this node runs it or would, or nil.
+func (n *Node) InstanceOf(path spec.Path) *spec.Instance {
+	if in := n.services.instances[path]; in != nil && in.unfit == "" {
+		return in.runner.Spec()
+	}
+	return nil
+}
