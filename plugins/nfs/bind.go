@@ -16,12 +16,22 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-func isLocal(addr netip.Addr) bool {
-	local, _ := net.InterfaceAddrs() // on failure, the address is treated as yet to come
-	return addr.IsUnspecified() || slices.ContainsFunc(local, func(a net.Addr) bool {
+func hasAddress(matches func(netip.Addr) bool) bool {
+	local, _ := net.InterfaceAddrs() // either answer is safe to act on
+	return slices.ContainsFunc(local, func(a net.Addr) bool {
 		prefix, err := netip.ParsePrefix(a.String())
-		return err == nil && prefix.Addr() == addr
+		return err == nil && matches(prefix.Addr())
 	})
+}
+
+func isLocal(addr netip.Addr) bool {
+	return addr.IsUnspecified() || hasAddress(func(a netip.Addr) bool { return a == addr })
+}
+
+// ignoresBindAddress spots the case in which Ganesha 4 reads an IPv4 address into an IPv6 socket's, as zeros.
+func ignoresBindAddress() bool {
+	_, err := os.Stat("/proc/net/if_inet6")
+	return err == nil && !hasAddress(func(a netip.Addr) bool { return a.Is6() && !a.IsLoopback() })
 }
 
 // An export starts before its address, and Ganesha cannot ask to bind one that is

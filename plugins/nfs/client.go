@@ -69,7 +69,9 @@ func parseAddresses(text string) (target, error) {
 	if err != nil || addr.Zone() != "" {
 		return target{}, fmt.Errorf("%q is not an address or a network", text)
 	}
-	if !masked {
+	if !masked && addr.Unmap().IsUnspecified() {
+		return target{}, fmt.Errorf("%q is no host's address: write * for everyone", text)
+	} else if !masked {
 		return target{oneHost, addr.Unmap().String()}, nil
 	}
 	if dotted, err := netip.ParseAddr(mask); err == nil && dotted.Is4() && addr.Is4() {
@@ -94,7 +96,11 @@ func (t target) addresses(ctx context.Context) ([]netip.Addr, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
 	defer cancel()
-	return sharing.Lookup(ctx, t.name)
+	addresses, err := sharing.Lookup(ctx, t.name)
+	if slices.ContainsFunc(addresses, netip.Addr.IsUnspecified) { // as a blocked name may; to Ganesha it means everyone
+		return nil, errors.New("its address is all zeros")
+	}
+	return addresses, err
 }
 
 // client is one word of `opts`.

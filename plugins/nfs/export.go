@@ -111,6 +111,9 @@ func (e *export) takeClient(v *sdk.Validation, word string) {
 	for _, option := range c.options {
 		checkOption(v, e.r.Type, c, option)
 	}
+	if e.r.Type == typeGanesha {
+		checkGaneshaReads(v, c.target)
+	}
 	if slices.ContainsFunc(e.clients, func(other client) bool { return other.target == c.target }) {
 		v.Errorf("opts", "%s is listed twice", c.name)
 	}

@@ -59,6 +59,9 @@ func (g ganeshaExport) validate(v *sdk.Validation, onNode bool) {
 	g.validateRecovery(v, g.server)
 	if onNode {
 		sharing.NeedPrograms(v, "ganesha.nfsd", "dbus-daemon")
+		if g.listen != anyAddress && ignoresBindAddress() {
+			v.Warnf("listen", "this node has no IPv6 address, not even a link-local one, so Ganesha may listen on all addresses and leave no room for a second server")
+		}
 		v.Cuts, v.Contained = []sdk.Cut{g.server.Cut()}, g.server.Confined()
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 // mountPort is alike for all servers on a node, since rpcbind knows only one.
@@ -71,10 +73,24 @@ func (e export) exportBlock(outcomes []outcome) string {
 	return block.String() + "}\n"
 }
 
+// checkGaneshaReads refuses the clients that Ganesha would drop without a word.
+func checkGaneshaReads(v *sdk.Validation, t target) {
+	if prefix, err := netip.ParsePrefix(t.name); err == nil && prefix.Bits() >= 100 && !prefix.IsSingleIP() {
+		v.Errorf("opts", "%s: Ganesha cannot read prefixes from 100 to 127; list the hosts", t.name)
+	} else if strings.HasPrefix(t.name, "?") {
+		v.Errorf("opts", "%s: Ganesha cannot read a wildcard that starts with ?", t.name)
+	}
+}
+
 // ganeshaNames gives a host by its addresses: a name that Ganesha could not resolve would fail the whole export.
 func (o outcome) ganeshaNames() string {
-	if o.kind != oneHost {
-		return o.name
+	switch { // its parser takes prefixes from 1 to 99
+	case o.name == "0.0.0.0/0":
+		return "0.0.0.0/1, 128.0.0.0/1"
+	case o.name == "::/0":
+		return "::/1, 8000::/1"
+	case o.kind != oneHost:
+		return strings.TrimSuffix(o.name, "/128")
 	}
 	var names []string
 	for _, addr := range o.addresses {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -48,17 +49,20 @@ func (driver) Start(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
 	return sharing.InTurn(ctx, s.server.Path(), func() error { return s.start(ctx) })
 }
 
-// Reload closes the share's connections if it may have narrowed access, since smbd judges each only once.
+// Reload closes the share's connections if it narrows access, since smbd judges each only once.
 func (d driver) Reload(ctx context.Context, previous, r sdk.Resource, grant sdk.Grant) error {
-	if err := d.Start(ctx, r, grant); err != nil {
+	if err := d.Start(ctx, r, grant); err != nil || !narrows(previous, r) {
 		return err
 	}
-	for _, name := range []string{"read_only", "guest_ok", "valid_users", "hosts_allow", "options"} {
-		if previous.String(name) != r.String(name) {
-			return shareOf(r).control(ctx, "close-denied-share", shareOf(r).name)
-		}
+	return shareOf(r).control(ctx, "close-share", shareOf(r).name)
+}
+
+func narrows(previous, r sdk.Resource) bool {
+	shrinks := func(before, now []string) bool {
+		return len(now) > 0 && (len(before) == 0 || slices.ContainsFunc(before, func(name string) bool { return !slices.Contains(now, name) }))
 	}
-	return nil
+	return r.Bool("read_only") && !previous.Bool("read_only") || !r.Bool("guest_ok") && previous.Bool("guest_ok") ||
+		shrinks(previous.Words("valid_users"), r.Words("valid_users")) || shrinks(previous.List("hosts_allow"), r.List("hosts_allow"))
 }
 
 func (s share) start(ctx context.Context) error {
