@@ -58,6 +58,7 @@ func offline(arguments arity, action func(*call) error) cli.ActionFunc {
 		}
 		ctx, stop := signal.NotifyContext(cliContext.Context, os.Interrupt, syscall.SIGTERM)
 		defer stop()
+		context.AfterFunc(ctx, stop) // a second Ctrl-C ends even a read that blocks
 		c := &call{Context: cliContext, ctx: ctx, json: format == "json"}
 		defer c.disconnect()
 		return c.explained(action(c))
@@ -132,7 +133,7 @@ func receive[M any](stream grpc.ServerStreamingClient[M], take func(*M) error) e
 
 // untilInterrupted makes Ctrl-C the proper end of a command that follows.
 func (c *call) untilInterrupted(err error) error {
-	if c.ctx.Err() != nil {
+	if status.Code(err) == codes.Canceled && errors.Is(c.ctx.Err(), context.Canceled) {
 		return nil
 	}
 	return err

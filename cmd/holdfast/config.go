@@ -130,7 +130,7 @@ func editConfig(c *call) error {
 	}
 	err = editDraft(c, config, draft)
 	if text, unread := readFile(draft); err != nil && unread == nil && !bytes.Equal(text, config.GetText()) {
-		return fmt.Errorf("%s\nYour text is kept in %s; `holdfast apply` takes it from there", status.Convert(c.explained(err)).Message(), draft)
+		return fmt.Errorf("%s\nYour text is kept in %s", status.Convert(c.explained(err)).Message(), draft)
 	}
 	return cmp.Or(err, os.RemoveAll(dir))
 }

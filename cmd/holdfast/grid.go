@@ -137,7 +137,7 @@ func renderNodeNotes(t *text, node report.Node) {
 		t.paint(red, "%s: %s fails its test from %s: %s", node.Name, check.Device, check.From, check.Error)
 	}
 	if node.LastReset != "" {
-		t.paint(yellow, "%s: was last reset because %s", node.Name, node.LastReset)
+		t.paint(yellow, "%s: was last reset: %s", node.Name, node.LastReset)
 	}
 }
 

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"math"
 	"reflect"
 	"sync"
@@ -35,6 +36,9 @@ func (a *api) look(ctx context.Context, selector command.Selector) (sight, error
 		s = sight{Cluster: report.Capture(n.View()), agent: a.describe(n.Condition())}
 		if !selector.Empty() {
 			s.selected, err = selector.Resolve(n.View())
+		}
+		if err != nil && s.agent.Trouble != "" {
+			err = fmt.Errorf("%w, but this node's view may be out of date: %s", err, s.agent.Trouble)
 		}
 		return s, err
 	})

@@ -91,7 +91,7 @@ func (a *api) TestFence(ctx context.Context, request *agentv1.TestFenceRequest) 
 	for _, device := range devices {
 		check := report.FenceCheck{Device: device.Name, From: a.Node}
 		if err := (fence.Operator{Log: a.Log}).Check(ctx, name, device); err != nil {
-			check.Error = err.Error()
+			check.Error = strings.TrimPrefix(err.Error(), device.Name+": ")
 		}
 		test.Checks = append(test.Checks, check)
 	}

@@ -63,7 +63,7 @@ func (c Cluster) progress(goal Goal, decisions Decisions) Result {
 	case goal.Verb == command.Freeze:
 		return Result{State: Done, Message: "frozen"}
 	case goal.Verb == command.Abort:
-		return Result{State: Done, Message: "no command is under way"}
+		return Result{State: Done, Message: "no command is under way now"}
 	case goal.Verb == command.Thaw:
 		return c.probeProgress(goal, service, "thawed")
 	case goal.Verb == command.Clear:
