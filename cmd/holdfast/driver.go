@@ -45,6 +45,7 @@ func driverCommand() *cli.Command {
 			Name: "show", Usage: "describe a driver's types and keywords", ArgsUsage: "NAME",
 			Flags: commonFlags(driverDirsFlag()), Action: offline(exactly(1), showDriver),
 		},
+		driverTestCommand(),
 	}}
 }
 

@@ -22,6 +22,9 @@ const (
 	minHealthInterval   = 10 * time.Millisecond
 )
 
+// version can be set by the linker.
+var version = "0.1.0"
+
 // action is the name of a keyword that holds a command.
 type action string
 
@@ -34,7 +37,7 @@ const (
 
 func (*driver) Describe() sdk.Description {
 	return sdk.Description{
-		Name: "app", Version: "0.1.0", Help: "Runs programs, each in a process group of its own.",
+		Name: "app", Version: version, Help: "Runs programs, each in a process group of its own.",
 		Types: []sdk.Type{{
 			Group: "app", Name: typeForking, Default: true, Stage: sdk.StageApp,
 			Help: "A program whose start command returns, usually leaving a daemon behind.",

@@ -1,0 +1,14 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/holdfast-ha/holdfast/sdk/conformance"
+)
+
+func TestConformance(t *testing.T) {
+	binary := conformance.Build(t, ".")
+	bothFamilies(t, func(l lan) {
+		conformance.Test(l, binary, conformance.Sample{Keywords: map[string]string{"name": l.vip}})
+	})
+}
