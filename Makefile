@@ -5,7 +5,7 @@ DRIVERS := $(patsubst plugins/%/main.go,%,$(wildcard plugins/*/main.go))
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
-.PHONY: build helpers test demo demo-shell simulate soak lint generate clean
+.PHONY: build helpers test demo demo-shell simulate soak lint proto-baseline generate clean
 
 # Go decides what is stale. It cannot rename its outputs, so they are linked into bin/.
 build:
@@ -48,6 +48,11 @@ lint:
 	go vet ./...
 	@scripts/tool.sh golangci-lint run ./...
 	@cd proto && ../scripts/tool.sh buf lint
+	@cd proto && ../scripts/tool.sh buf breaking --against baseline.binpb
+
+# Makes the protocols as they are now what later changes must stay compatible with.
+proto-baseline:
+	@cd proto && ../scripts/tool.sh buf build --exclude-source-info --output baseline.binpb
 
 generate:
 	@cd proto && ../scripts/tool.sh buf generate
