@@ -48,6 +48,8 @@ func (m Manifest) Offers(call Call) bool { return slices.Contains(m.Calls, call)
 // [Driver] and the optional interfaces. [Launch] returns one.
 type Client struct {
 	rpc driverv1.DriverServiceClient
+	// channelDir is where a run's channel to its peers listens.
+	channelDir string
 }
 
 // callError turns a gRPC status back into the driver's own words.
@@ -148,9 +150,15 @@ func (c Client) Unprovision(ctx context.Context, r Resource, leader bool) error 
 	return callError(err)
 }
 
-// Run calls [Runner.Run].
+// Run calls [Runner.Run], with the peers that [WithPeers] has put in ctx.
 func (c Client) Run(ctx context.Context, r Resource, grant Grant) error {
-	_, err := c.rpc.Run(ctx, &driverv1.RunRequest{Resource: resourceToProto(r), Grant: grantToProto(grant)})
+	request := &driverv1.RunRequest{Resource: resourceToProto(r), Grant: grantToProto(grant)}
+	withdraw, err := c.offerPeers(ctx, request)
+	if err != nil {
+		return err
+	}
+	defer withdraw()
+	_, err = c.rpc.Run(ctx, request)
 	return callError(err)
 }
 

@@ -69,6 +69,7 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 	if err != nil {
 		return err
 	}
+	p.channelDir = socketDir
 	cmd := exec.Command(binary) //nolint:noctx // it outlives any one call
 	cmd.Env = []string{"PATH=" + SystemPath, plugin.EnvUnixSocketDir + "=" + socketDir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}

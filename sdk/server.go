@@ -18,6 +18,8 @@ type server struct {
 	driver Driver
 	log    hclog.Logger
 	turns  turns
+	// receives take turns apart from the other calls.
+	receives turns
 }
 
 var errUnsupported = status.Error(codes.Unimplemented, ErrUnsupported.Error())
@@ -51,6 +53,7 @@ func (s *server) Describe(context.Context, *driverv1.DescribeRequest) (*driverv1
 	offer(CallProvision, implements[Provisioner](s.driver))
 	offer(CallRun, implements[Runner](s.driver))
 	offer(CallInfo, implements[Informer](s.driver))
+	offer(CallReceive, implements[Receiver](s.driver))
 	return response, nil
 }
 
@@ -149,6 +152,11 @@ func (s *server) Run(ctx context.Context, request *driverv1.RunRequest) (*driver
 		return nil, errUnsupported
 	}
 	ctx, r := s.open(ctx, request.GetResource())
+	ctx, hangUp, err := reachPeers(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	defer hangUp()
 	return &driverv1.RunResponse{}, s.granted(ctx, r, request.GetGrant(), runner.Run)
 }
 

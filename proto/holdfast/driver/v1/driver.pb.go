@@ -1513,9 +1513,12 @@ func (*UnprovisionResponse) Descriptor() ([]byte, []int) {
 }
 
 type RunRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
-	Grant         *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Grant    *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	Peers    []*Peer                `protobuf:"bytes,3,rep,name=peers,proto3" json:"peers,omitempty"`
+	// The Unix socket of the ChannelService, if there are peers.
+	ChannelSocket string `protobuf:"bytes,4,opt,name=channel_socket,json=channelSocket,proto3" json:"channel_socket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1562,6 +1565,20 @@ func (x *RunRequest) GetGrant() *Grant {
 		return x.Grant
 	}
 	return nil
+}
+
+func (x *RunRequest) GetPeers() []*Peer {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+func (x *RunRequest) GetChannelSocket() string {
+	if x != nil {
+		return x.ChannelSocket
+	}
+	return ""
 }
 
 type RunResponse struct {
@@ -1688,6 +1705,366 @@ func (x *InfoResponse) GetFacts() map[string]string {
 	return nil
 }
 
+// Peer is another of the service's nodes.
+type Peer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Drp   bool                   `protobuf:"varint,2,opt,name=drp,proto3" json:"drp,omitempty"`
+	Down  bool                   `protobuf:"varint,3,opt,name=down,proto3" json:"down,omitempty"`
+	// Why no data may go there, if none may.
+	Barred        string `protobuf:"bytes,4,opt,name=barred,proto3" json:"barred,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Peer) Reset() {
+	*x = Peer{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Peer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Peer) ProtoMessage() {}
+
+func (x *Peer) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Peer.ProtoReflect.Descriptor instead.
+func (*Peer) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Peer) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Peer) GetDrp() bool {
+	if x != nil {
+		return x.Drp
+	}
+	return false
+}
+
+func (x *Peer) GetDown() bool {
+	if x != nil {
+		return x.Down
+	}
+	return false
+}
+
+func (x *Peer) GetBarred() string {
+	if x != nil {
+		return x.Barred
+	}
+	return ""
+}
+
+// The first OpenRequest names the peer, and the others carry data.
+type OpenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenRequest) Reset() {
+	*x = OpenRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenRequest) ProtoMessage() {}
+
+func (x *OpenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
+func (*OpenRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *OpenRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *OpenRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type OpenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenResponse) Reset() {
+	*x = OpenResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenResponse) ProtoMessage() {}
+
+func (x *OpenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenResponse.ProtoReflect.Descriptor instead.
+func (*OpenResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *OpenResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// The first ReceiveRequest has the resource and the sender, and the others carry data.
+type ReceiveRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Sender        string                 `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
+	FencingToken  uint64                 `protobuf:"varint,3,opt,name=fencing_token,json=fencingToken,proto3" json:"fencing_token,omitempty"`
+	Data          []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReceiveRequest) Reset() {
+	*x = ReceiveRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReceiveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReceiveRequest) ProtoMessage() {}
+
+func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
+func (*ReceiveRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ReceiveRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *ReceiveRequest) GetSender() string {
+	if x != nil {
+		return x.Sender
+	}
+	return ""
+}
+
+func (x *ReceiveRequest) GetFencingToken() uint64 {
+	if x != nil {
+		return x.FencingToken
+	}
+	return 0
+}
+
+func (x *ReceiveRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type ReceiveResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReceiveResponse) Reset() {
+	*x = ReceiveResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReceiveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReceiveResponse) ProtoMessage() {}
+
+func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
+func (*ReceiveResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ReceiveResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type SettleRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettleRequest) Reset() {
+	*x = SettleRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettleRequest) ProtoMessage() {}
+
+func (x *SettleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
+func (*SettleRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *SettleRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+type SettleResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettleResponse) Reset() {
+	*x = SettleResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettleResponse) ProtoMessage() {}
+
+func (x *SettleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettleResponse.ProtoReflect.Descriptor instead.
+func (*SettleResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{35}
+}
+
 var File_holdfast_driver_v1_driver_proto protoreflect.FileDescriptor
 
 const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
@@ -1792,11 +2169,13 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x12UnprovisionRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\bR\x06leader\"\x15\n" +
-	"\x13UnprovisionResponse\"w\n" +
+	"\x13UnprovisionResponse\"\xce\x01\n" +
 	"\n" +
 	"RunRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
-	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"\r\n" +
+	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\x12.\n" +
+	"\x05peers\x18\x03 \x03(\v2\x18.holdfast.driver.v1.PeerR\x05peers\x12%\n" +
+	"\x0echannel_socket\x18\x04 \x01(\tR\rchannelSocket\"\r\n" +
 	"\vRunResponse\"G\n" +
 	"\vInfoRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x8b\x01\n" +
@@ -1805,7 +2184,27 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x95\a\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"X\n" +
+	"\x04Peer\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x10\n" +
+	"\x03drp\x18\x02 \x01(\bR\x03drp\x12\x12\n" +
+	"\x04down\x18\x03 \x01(\bR\x04down\x12\x16\n" +
+	"\x06barred\x18\x04 \x01(\tR\x06barred\"5\n" +
+	"\vOpenRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\"\n" +
+	"\fOpenResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x9b\x01\n" +
+	"\x0eReceiveRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x16\n" +
+	"\x06sender\x18\x02 \x01(\tR\x06sender\x12#\n" +
+	"\rfencing_token\x18\x03 \x01(\x04R\ffencingToken\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"%\n" +
+	"\x0fReceiveResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"I\n" +
+	"\rSettleRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x10\n" +
+	"\x0eSettleResponse2\xbe\b\n" +
 	"\rDriverService\x12U\n" +
 	"\bDescribe\x12#.holdfast.driver.v1.DescribeRequest\x1a$.holdfast.driver.v1.DescribeResponse\x12U\n" +
 	"\bValidate\x12#.holdfast.driver.v1.ValidateRequest\x1a$.holdfast.driver.v1.ValidateResponse\x12L\n" +
@@ -1817,7 +2216,11 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\tProvision\x12$.holdfast.driver.v1.ProvisionRequest\x1a%.holdfast.driver.v1.ProvisionResponse\x12^\n" +
 	"\vUnprovision\x12&.holdfast.driver.v1.UnprovisionRequest\x1a'.holdfast.driver.v1.UnprovisionResponse\x12F\n" +
 	"\x03Run\x12\x1e.holdfast.driver.v1.RunRequest\x1a\x1f.holdfast.driver.v1.RunResponse\x12I\n" +
-	"\x04Info\x12\x1f.holdfast.driver.v1.InfoRequest\x1a .holdfast.driver.v1.InfoResponseBCZAgithub.com/holdfast-ha/holdfast/proto/holdfast/driver/v1;driverv1b\x06proto3"
+	"\x04Info\x12\x1f.holdfast.driver.v1.InfoRequest\x1a .holdfast.driver.v1.InfoResponse\x12V\n" +
+	"\aReceive\x12\".holdfast.driver.v1.ReceiveRequest\x1a#.holdfast.driver.v1.ReceiveResponse(\x010\x01\x12O\n" +
+	"\x06Settle\x12!.holdfast.driver.v1.SettleRequest\x1a\".holdfast.driver.v1.SettleResponse2_\n" +
+	"\x0eChannelService\x12M\n" +
+	"\x04Open\x12\x1f.holdfast.driver.v1.OpenRequest\x1a .holdfast.driver.v1.OpenResponse(\x010\x01BCZAgithub.com/holdfast-ha/holdfast/proto/holdfast/driver/v1;driverv1b\x06proto3"
 
 var (
 	file_holdfast_driver_v1_driver_proto_rawDescOnce sync.Once
@@ -1831,7 +2234,7 @@ func file_holdfast_driver_v1_driver_proto_rawDescGZIP() []byte {
 	return file_holdfast_driver_v1_driver_proto_rawDescData
 }
 
-var file_holdfast_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_holdfast_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_holdfast_driver_v1_driver_proto_goTypes = []any{
 	(*DescribeRequest)(nil),     // 0: holdfast.driver.v1.DescribeRequest
 	(*DescribeResponse)(nil),    // 1: holdfast.driver.v1.DescribeResponse
@@ -1862,13 +2265,20 @@ var file_holdfast_driver_v1_driver_proto_goTypes = []any{
 	(*RunResponse)(nil),         // 26: holdfast.driver.v1.RunResponse
 	(*InfoRequest)(nil),         // 27: holdfast.driver.v1.InfoRequest
 	(*InfoResponse)(nil),        // 28: holdfast.driver.v1.InfoResponse
-	nil,                         // 29: holdfast.driver.v1.Resource.KeywordsEntry
-	nil,                         // 30: holdfast.driver.v1.InfoResponse.FactsEntry
+	(*Peer)(nil),                // 29: holdfast.driver.v1.Peer
+	(*OpenRequest)(nil),         // 30: holdfast.driver.v1.OpenRequest
+	(*OpenResponse)(nil),        // 31: holdfast.driver.v1.OpenResponse
+	(*ReceiveRequest)(nil),      // 32: holdfast.driver.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),     // 33: holdfast.driver.v1.ReceiveResponse
+	(*SettleRequest)(nil),       // 34: holdfast.driver.v1.SettleRequest
+	(*SettleResponse)(nil),      // 35: holdfast.driver.v1.SettleResponse
+	nil,                         // 36: holdfast.driver.v1.Resource.KeywordsEntry
+	nil,                         // 37: holdfast.driver.v1.InfoResponse.FactsEntry
 }
 var file_holdfast_driver_v1_driver_proto_depIdxs = []int32{
 	2,  // 0: holdfast.driver.v1.DescribeResponse.types:type_name -> holdfast.driver.v1.ResourceType
 	3,  // 1: holdfast.driver.v1.ResourceType.keywords:type_name -> holdfast.driver.v1.Keyword
-	29, // 2: holdfast.driver.v1.Resource.keywords:type_name -> holdfast.driver.v1.Resource.KeywordsEntry
+	36, // 2: holdfast.driver.v1.Resource.keywords:type_name -> holdfast.driver.v1.Resource.KeywordsEntry
 	4,  // 3: holdfast.driver.v1.Resource.siblings:type_name -> holdfast.driver.v1.Resource
 	5,  // 4: holdfast.driver.v1.Resource.places:type_name -> holdfast.driver.v1.Places
 	4,  // 5: holdfast.driver.v1.ValidateRequest.resource:type_name -> holdfast.driver.v1.Resource
@@ -1886,35 +2296,44 @@ var file_holdfast_driver_v1_driver_proto_depIdxs = []int32{
 	4,  // 17: holdfast.driver.v1.UnprovisionRequest.resource:type_name -> holdfast.driver.v1.Resource
 	4,  // 18: holdfast.driver.v1.RunRequest.resource:type_name -> holdfast.driver.v1.Resource
 	10, // 19: holdfast.driver.v1.RunRequest.grant:type_name -> holdfast.driver.v1.Grant
-	4,  // 20: holdfast.driver.v1.InfoRequest.resource:type_name -> holdfast.driver.v1.Resource
-	30, // 21: holdfast.driver.v1.InfoResponse.facts:type_name -> holdfast.driver.v1.InfoResponse.FactsEntry
-	0,  // 22: holdfast.driver.v1.DriverService.Describe:input_type -> holdfast.driver.v1.DescribeRequest
-	6,  // 23: holdfast.driver.v1.DriverService.Validate:input_type -> holdfast.driver.v1.ValidateRequest
-	11, // 24: holdfast.driver.v1.DriverService.Start:input_type -> holdfast.driver.v1.StartRequest
-	13, // 25: holdfast.driver.v1.DriverService.Stop:input_type -> holdfast.driver.v1.StopRequest
-	15, // 26: holdfast.driver.v1.DriverService.Status:input_type -> holdfast.driver.v1.StatusRequest
-	17, // 27: holdfast.driver.v1.DriverService.Watch:input_type -> holdfast.driver.v1.WatchRequest
-	19, // 28: holdfast.driver.v1.DriverService.Reload:input_type -> holdfast.driver.v1.ReloadRequest
-	21, // 29: holdfast.driver.v1.DriverService.Provision:input_type -> holdfast.driver.v1.ProvisionRequest
-	23, // 30: holdfast.driver.v1.DriverService.Unprovision:input_type -> holdfast.driver.v1.UnprovisionRequest
-	25, // 31: holdfast.driver.v1.DriverService.Run:input_type -> holdfast.driver.v1.RunRequest
-	27, // 32: holdfast.driver.v1.DriverService.Info:input_type -> holdfast.driver.v1.InfoRequest
-	1,  // 33: holdfast.driver.v1.DriverService.Describe:output_type -> holdfast.driver.v1.DescribeResponse
-	7,  // 34: holdfast.driver.v1.DriverService.Validate:output_type -> holdfast.driver.v1.ValidateResponse
-	12, // 35: holdfast.driver.v1.DriverService.Start:output_type -> holdfast.driver.v1.StartResponse
-	14, // 36: holdfast.driver.v1.DriverService.Stop:output_type -> holdfast.driver.v1.StopResponse
-	16, // 37: holdfast.driver.v1.DriverService.Status:output_type -> holdfast.driver.v1.StatusResponse
-	18, // 38: holdfast.driver.v1.DriverService.Watch:output_type -> holdfast.driver.v1.WatchResponse
-	20, // 39: holdfast.driver.v1.DriverService.Reload:output_type -> holdfast.driver.v1.ReloadResponse
-	22, // 40: holdfast.driver.v1.DriverService.Provision:output_type -> holdfast.driver.v1.ProvisionResponse
-	24, // 41: holdfast.driver.v1.DriverService.Unprovision:output_type -> holdfast.driver.v1.UnprovisionResponse
-	26, // 42: holdfast.driver.v1.DriverService.Run:output_type -> holdfast.driver.v1.RunResponse
-	28, // 43: holdfast.driver.v1.DriverService.Info:output_type -> holdfast.driver.v1.InfoResponse
-	33, // [33:44] is the sub-list for method output_type
-	22, // [22:33] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	29, // 20: holdfast.driver.v1.RunRequest.peers:type_name -> holdfast.driver.v1.Peer
+	4,  // 21: holdfast.driver.v1.InfoRequest.resource:type_name -> holdfast.driver.v1.Resource
+	37, // 22: holdfast.driver.v1.InfoResponse.facts:type_name -> holdfast.driver.v1.InfoResponse.FactsEntry
+	4,  // 23: holdfast.driver.v1.ReceiveRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 24: holdfast.driver.v1.SettleRequest.resource:type_name -> holdfast.driver.v1.Resource
+	0,  // 25: holdfast.driver.v1.DriverService.Describe:input_type -> holdfast.driver.v1.DescribeRequest
+	6,  // 26: holdfast.driver.v1.DriverService.Validate:input_type -> holdfast.driver.v1.ValidateRequest
+	11, // 27: holdfast.driver.v1.DriverService.Start:input_type -> holdfast.driver.v1.StartRequest
+	13, // 28: holdfast.driver.v1.DriverService.Stop:input_type -> holdfast.driver.v1.StopRequest
+	15, // 29: holdfast.driver.v1.DriverService.Status:input_type -> holdfast.driver.v1.StatusRequest
+	17, // 30: holdfast.driver.v1.DriverService.Watch:input_type -> holdfast.driver.v1.WatchRequest
+	19, // 31: holdfast.driver.v1.DriverService.Reload:input_type -> holdfast.driver.v1.ReloadRequest
+	21, // 32: holdfast.driver.v1.DriverService.Provision:input_type -> holdfast.driver.v1.ProvisionRequest
+	23, // 33: holdfast.driver.v1.DriverService.Unprovision:input_type -> holdfast.driver.v1.UnprovisionRequest
+	25, // 34: holdfast.driver.v1.DriverService.Run:input_type -> holdfast.driver.v1.RunRequest
+	27, // 35: holdfast.driver.v1.DriverService.Info:input_type -> holdfast.driver.v1.InfoRequest
+	32, // 36: holdfast.driver.v1.DriverService.Receive:input_type -> holdfast.driver.v1.ReceiveRequest
+	34, // 37: holdfast.driver.v1.DriverService.Settle:input_type -> holdfast.driver.v1.SettleRequest
+	30, // 38: holdfast.driver.v1.ChannelService.Open:input_type -> holdfast.driver.v1.OpenRequest
+	1,  // 39: holdfast.driver.v1.DriverService.Describe:output_type -> holdfast.driver.v1.DescribeResponse
+	7,  // 40: holdfast.driver.v1.DriverService.Validate:output_type -> holdfast.driver.v1.ValidateResponse
+	12, // 41: holdfast.driver.v1.DriverService.Start:output_type -> holdfast.driver.v1.StartResponse
+	14, // 42: holdfast.driver.v1.DriverService.Stop:output_type -> holdfast.driver.v1.StopResponse
+	16, // 43: holdfast.driver.v1.DriverService.Status:output_type -> holdfast.driver.v1.StatusResponse
+	18, // 44: holdfast.driver.v1.DriverService.Watch:output_type -> holdfast.driver.v1.WatchResponse
+	20, // 45: holdfast.driver.v1.DriverService.Reload:output_type -> holdfast.driver.v1.ReloadResponse
+	22, // 46: holdfast.driver.v1.DriverService.Provision:output_type -> holdfast.driver.v1.ProvisionResponse
+	24, // 47: holdfast.driver.v1.DriverService.Unprovision:output_type -> holdfast.driver.v1.UnprovisionResponse
+	26, // 48: holdfast.driver.v1.DriverService.Run:output_type -> holdfast.driver.v1.RunResponse
+	28, // 49: holdfast.driver.v1.DriverService.Info:output_type -> holdfast.driver.v1.InfoResponse
+	33, // 50: holdfast.driver.v1.DriverService.Receive:output_type -> holdfast.driver.v1.ReceiveResponse
+	35, // 51: holdfast.driver.v1.DriverService.Settle:output_type -> holdfast.driver.v1.SettleResponse
+	31, // 52: holdfast.driver.v1.ChannelService.Open:output_type -> holdfast.driver.v1.OpenResponse
+	39, // [39:53] is the sub-list for method output_type
+	25, // [25:39] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_driver_v1_driver_proto_init() }
@@ -1932,9 +2351,9 @@ func file_holdfast_driver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_driver_v1_driver_proto_rawDesc), len(file_holdfast_driver_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   38,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_holdfast_driver_v1_driver_proto_goTypes,
 		DependencyIndexes: file_holdfast_driver_v1_driver_proto_depIdxs,

@@ -440,6 +440,128 @@ func (x *LogsResponse) GetText() string {
 	return ""
 }
 
+// The first CarryRequest names the resource and the caller's slot, and the others carry data.
+type CarryRequest struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Service      string                 `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	Resource     string                 `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
+	FencingToken uint64                 `protobuf:"varint,3,opt,name=fencing_token,json=fencingToken,proto3" json:"fencing_token,omitempty"`
+	// The version of the service's file that the caller has.
+	Revision      uint64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	Data          []byte `protobuf:"bytes,5,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CarryRequest) Reset() {
+	*x = CarryRequest{}
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CarryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CarryRequest) ProtoMessage() {}
+
+func (x *CarryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CarryRequest.ProtoReflect.Descriptor instead.
+func (*CarryRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *CarryRequest) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *CarryRequest) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *CarryRequest) GetFencingToken() uint64 {
+	if x != nil {
+		return x.FencingToken
+	}
+	return 0
+}
+
+func (x *CarryRequest) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *CarryRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type CarryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CarryResponse) Reset() {
+	*x = CarryResponse{}
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CarryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CarryResponse) ProtoMessage() {}
+
+func (x *CarryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CarryResponse.ProtoReflect.Descriptor instead.
+func (*CarryResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CarryResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_holdfast_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_holdfast_peer_v1_peer_proto_rawDesc = "" +
@@ -467,12 +589,21 @@ const file_holdfast_peer_v1_peer_proto_rawDesc = "" +
 	"\x06follow\x18\x03 \x01(\bR\x06follow\">\n" +
 	"\fLogsResponse\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text2\xc0\x02\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\x99\x01\n" +
+	"\fCarryRequest\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1a\n" +
+	"\bresource\x18\x02 \x01(\tR\bresource\x12#\n" +
+	"\rfencing_token\x18\x03 \x01(\x04R\ffencingToken\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x04R\brevision\x12\x12\n" +
+	"\x04data\x18\x05 \x01(\fR\x04data\"#\n" +
+	"\rCarryResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\x8e\x03\n" +
 	"\vPeerService\x12H\n" +
 	"\x05Vouch\x12\x1e.holdfast.peer.v1.VouchRequest\x1a\x1f.holdfast.peer.v1.VouchResponse\x12N\n" +
 	"\aInquire\x12 .holdfast.peer.v1.InquireRequest\x1a!.holdfast.peer.v1.InquireResponse\x12N\n" +
 	"\aTestify\x12 .holdfast.peer.v1.TestifyRequest\x1a!.holdfast.peer.v1.TestifyResponse\x12G\n" +
-	"\x04Logs\x12\x1d.holdfast.peer.v1.LogsRequest\x1a\x1e.holdfast.peer.v1.LogsResponse0\x01B?Z=github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1;peerv1b\x06proto3"
+	"\x04Logs\x12\x1d.holdfast.peer.v1.LogsRequest\x1a\x1e.holdfast.peer.v1.LogsResponse0\x01\x12L\n" +
+	"\x05Carry\x12\x1e.holdfast.peer.v1.CarryRequest\x1a\x1f.holdfast.peer.v1.CarryResponse(\x010\x01B?Z=github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1;peerv1b\x06proto3"
 
 var (
 	file_holdfast_peer_v1_peer_proto_rawDescOnce sync.Once
@@ -486,7 +617,7 @@ func file_holdfast_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_holdfast_peer_v1_peer_proto_rawDescData
 }
 
-var file_holdfast_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_holdfast_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_holdfast_peer_v1_peer_proto_goTypes = []any{
 	(*VouchRequest)(nil),    // 0: holdfast.peer.v1.VouchRequest
 	(*VouchResponse)(nil),   // 1: holdfast.peer.v1.VouchResponse
@@ -496,18 +627,22 @@ var file_holdfast_peer_v1_peer_proto_goTypes = []any{
 	(*TestifyResponse)(nil), // 5: holdfast.peer.v1.TestifyResponse
 	(*LogsRequest)(nil),     // 6: holdfast.peer.v1.LogsRequest
 	(*LogsResponse)(nil),    // 7: holdfast.peer.v1.LogsResponse
+	(*CarryRequest)(nil),    // 8: holdfast.peer.v1.CarryRequest
+	(*CarryResponse)(nil),   // 9: holdfast.peer.v1.CarryResponse
 }
 var file_holdfast_peer_v1_peer_proto_depIdxs = []int32{
 	0, // 0: holdfast.peer.v1.PeerService.Vouch:input_type -> holdfast.peer.v1.VouchRequest
 	2, // 1: holdfast.peer.v1.PeerService.Inquire:input_type -> holdfast.peer.v1.InquireRequest
 	4, // 2: holdfast.peer.v1.PeerService.Testify:input_type -> holdfast.peer.v1.TestifyRequest
 	6, // 3: holdfast.peer.v1.PeerService.Logs:input_type -> holdfast.peer.v1.LogsRequest
-	1, // 4: holdfast.peer.v1.PeerService.Vouch:output_type -> holdfast.peer.v1.VouchResponse
-	3, // 5: holdfast.peer.v1.PeerService.Inquire:output_type -> holdfast.peer.v1.InquireResponse
-	5, // 6: holdfast.peer.v1.PeerService.Testify:output_type -> holdfast.peer.v1.TestifyResponse
-	7, // 7: holdfast.peer.v1.PeerService.Logs:output_type -> holdfast.peer.v1.LogsResponse
-	4, // [4:8] is the sub-list for method output_type
-	0, // [0:4] is the sub-list for method input_type
+	8, // 4: holdfast.peer.v1.PeerService.Carry:input_type -> holdfast.peer.v1.CarryRequest
+	1, // 5: holdfast.peer.v1.PeerService.Vouch:output_type -> holdfast.peer.v1.VouchResponse
+	3, // 6: holdfast.peer.v1.PeerService.Inquire:output_type -> holdfast.peer.v1.InquireResponse
+	5, // 7: holdfast.peer.v1.PeerService.Testify:output_type -> holdfast.peer.v1.TestifyResponse
+	7, // 8: holdfast.peer.v1.PeerService.Logs:output_type -> holdfast.peer.v1.LogsResponse
+	9, // 9: holdfast.peer.v1.PeerService.Carry:output_type -> holdfast.peer.v1.CarryResponse
+	5, // [5:10] is the sub-list for method output_type
+	0, // [0:5] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -524,7 +659,7 @@ func file_holdfast_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_peer_v1_peer_proto_rawDesc), len(file_holdfast_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

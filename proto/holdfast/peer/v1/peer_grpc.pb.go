@@ -26,6 +26,7 @@ const (
 	PeerService_Inquire_FullMethodName = "/holdfast.peer.v1.PeerService/Inquire"
 	PeerService_Testify_FullMethodName = "/holdfast.peer.v1.PeerService/Testify"
 	PeerService_Logs_FullMethodName    = "/holdfast.peer.v1.PeerService/Logs"
+	PeerService_Carry_FullMethodName   = "/holdfast.peer.v1.PeerService/Carry"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -40,6 +41,8 @@ type PeerServiceClient interface {
 	Testify(ctx context.Context, in *TestifyRequest, opts ...grpc.CallOption) (*TestifyResponse, error)
 	// Logs streams the output of a service's programs.
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error)
+	// Carry joins a run on a service's owner to the same resource on this node.
+	Carry(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CarryRequest, CarryResponse], error)
 }
 
 type peerServiceClient struct {
@@ -99,6 +102,19 @@ func (c *peerServiceClient) Logs(ctx context.Context, in *LogsRequest, opts ...g
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PeerService_LogsClient = grpc.ServerStreamingClient[LogsResponse]
 
+func (c *peerServiceClient) Carry(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CarryRequest, CarryResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PeerService_ServiceDesc.Streams[1], PeerService_Carry_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CarryRequest, CarryResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_CarryClient = grpc.BidiStreamingClient[CarryRequest, CarryResponse]
+
 // PeerServiceServer is the server API for PeerService service.
 // All implementations must embed UnimplementedPeerServiceServer
 // for forward compatibility.
@@ -111,6 +127,8 @@ type PeerServiceServer interface {
 	Testify(context.Context, *TestifyRequest) (*TestifyResponse, error)
 	// Logs streams the output of a service's programs.
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error
+	// Carry joins a run on a service's owner to the same resource on this node.
+	Carry(grpc.BidiStreamingServer[CarryRequest, CarryResponse]) error
 	mustEmbedUnimplementedPeerServiceServer()
 }
 
@@ -132,6 +150,9 @@ func (UnimplementedPeerServiceServer) Testify(context.Context, *TestifyRequest) 
 }
 func (UnimplementedPeerServiceServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
+}
+func (UnimplementedPeerServiceServer) Carry(grpc.BidiStreamingServer[CarryRequest, CarryResponse]) error {
+	return status.Error(codes.Unimplemented, "method Carry not implemented")
 }
 func (UnimplementedPeerServiceServer) mustEmbedUnimplementedPeerServiceServer() {}
 func (UnimplementedPeerServiceServer) testEmbeddedByValue()                     {}
@@ -219,6 +240,13 @@ func _PeerService_Logs_Handler(srv interface{}, stream grpc.ServerStream) error 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PeerService_LogsServer = grpc.ServerStreamingServer[LogsResponse]
 
+func _PeerService_Carry_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServiceServer).Carry(&grpc.GenericServerStream[CarryRequest, CarryResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_CarryServer = grpc.BidiStreamingServer[CarryRequest, CarryResponse]
+
 // PeerService_ServiceDesc is the grpc.ServiceDesc for PeerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -244,6 +272,12 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Logs",
 			Handler:       _PeerService_Logs_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Carry",
+			Handler:       _PeerService_Carry_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "holdfast/peer/v1/peer.proto",
