@@ -60,7 +60,7 @@ func (in *instance) evaluate(service *view.Service) {
 		in.touch()
 		switch {
 		case err != nil:
-			in.unfit = cluster.Shorten(err.Error())
+			in.unfit = cluster.Shorten(err.Error() + n.unusableDrivers())
 		case len(evaluated.Resources) > maxResources || len(evaluated.Claims()) > maxClaims:
 			in.unfit = fmt.Sprintf("a service may have %d resources, and %d addresses and devices", maxResources, maxClaims)
 		case !reflect.DeepEqual(evaluated, in.configured):
@@ -68,6 +68,16 @@ func (in *instance) evaluate(service *view.Service) {
 			in.runner.Configure(evaluated)
 		}
 	}))
+}
+
+// unusableDrivers ends a reason for being unfit: the types of such a driver look uninstalled.
+func (n *Node) unusableDrivers() (text string) {
+	for _, driver := range n.reporting.drivers {
+		if driver.Error != "" {
+			text += "; the " + driver.Name + " driver cannot be used: " + driver.Error
+		}
+	}
+	return text
 }
 
 // SetDrivers tells the node which drivers it has, at first and after each change.
