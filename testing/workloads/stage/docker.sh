@@ -3,6 +3,7 @@
 set -e
 mkdir -p /run/engine/docker-etc
 exec unshare --mount --cgroup sh -ec '
+	mount -t tmpfs cover /sys/fs/cgroup
 	mount -t cgroup2 cgroup2 /sys/fs/cgroup
 	mount --bind /run/engine/docker-etc /etc/docker
 	mount -t tmpfs opt /opt

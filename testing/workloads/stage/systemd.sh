@@ -24,7 +24,8 @@ exec unshare --mount --pid --cgroup --ipc --fork --kill-child --mount-proc sh -e
 	for device in null zero random urandom; do cp -a /dev/$device /run/dev/; done
 	mount --move /run/dev /dev
 	for dir in /tmp /dev/shm /run/lock; do mount -t tmpfs -o X-mount.mkdir tmp $dir; done
-	mount -t sysfs -o ro sysfs /sys
+	mount -o remount,bind,ro /sys
+	mount -t tmpfs cover /sys/fs/cgroup
 	mount -t cgroup2 cgroup2 /sys/fs/cgroup
 	mount --bind -o ro /proc/sys /proc/sys
 	mount -o remount,bind,ro /

@@ -1,0 +1,111 @@
+package workloads
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+)
+
+// ownDriverDirs gives each node a directory of drivers of its own.
+var ownDriverDirs = lab.Config{NodeConfig: lab.NodeConfig{AgentFlags: []string{"--driver-dir", lab.Local + "/drivers"}}}
+
+func install(n *lab.Node, binary, name string) {
+	n.Must("sh", "-ec", `mkdir -p -m 755 "$0"; install -m 755 "$1" "$0/.new"; mv "$0/.new" "$0/holdfast-driver-$2"`, lab.Local+"/drivers", binary, name)
+}
+
+// guide holds the code blocks of docs/writing-a-driver.md, by language.
+type guide map[string][]string
+
+func readGuide(t *testing.T, checkout string) guide {
+	page, err := os.ReadFile(filepath.Join(checkout, "docs/writing-a-driver.md"))
+	require.NoError(t, err)
+	blocks := guide{}
+	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		blocks[block[1]] = append(blocks[block[1]], block[2])
+	}
+	return blocks
+}
+
+// build follows the guide in a module of its own, which also runs the conformance kit.
+func (g guide) build(t *testing.T, checkout string) string {
+	dir := t.TempDir()
+	assert.Less(t, strings.Count(g["go"][0], "\n"), 100)
+	require.NoError(t, os.WriteFile(dir+"/main.go", []byte(g["go"][0]), 0o644))
+	require.NoError(t, os.WriteFile(dir+"/main_test.go", []byte(g["go"][1]), 0o644))
+	// The sandbox has no network, so modules come from the cache and their sums from the checkout.
+	output := stage.Sh(t, `cd "$1"; cp "$2/go.sum" .; export HOLDFAST_SOURCE="$2" GOPROXY=off GOFLAGS= CGO_ENABLED=0; `+g["sh"][0], dir, checkout)
+	assert.Contains(t, output, "passed  adoption after a kill")
+	assert.Contains(t, output, "The driver passes.")
+	return dir + "/holdfast-driver-link"
+}
+
+func TestTheGuidesDriverRunsWhereItIsInstalled(t *testing.T) {
+	checkout, err := lab.Checkout()
+	require.NoError(t, err)
+	g := readGuide(t, checkout)
+	binary := g.build(t, checkout)
+	l := lab.New(t, ownDriverDirs)
+	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
+	linked := lab.Claim{Name: "the link", HeldBy: func(n *lab.Node) bool {
+		_, err := os.Readlink(n.Path("/run/maintenance"))
+		return err == nil
+	}}
+	l.Observe(linked)
+
+	install(n3, binary, "link")
+	install(n2, l.WriteFile("future", "#!/bin/sh\necho '1|99|unix|/run/none|grpc'\nexec sleep 600\n"), "link")
+	waitSays(l, n3, "type = link", "driver", "show", "link")
+	n3.Holdfast("apply", l.WriteFile("web.conf", highlyAvailable(l, n1)+g["ini"][0]))
+	l.WaitUp("web", n3)
+	require.Equal(t, []*lab.Node{n3}, l.Holders(linked))
+	waitSays(l, n3, "does not speak driver protocol 1", "explain", "web")
+	explained := n3.Holdfast("explain", "web")
+	assert.Regexp(t, `n1.*no driver is installed for app resources of type "link"`, explained)
+	assert.Regexp(t, `n2.*does not speak driver protocol 1`, explained)
+	assert.Equal(t, 1, n3.CLI("switch", "web", "--to", "n2").Status)
+	require.Equal(t, []*lab.Node{n3}, l.Holders(linked))
+
+	install(n2, binary, "link")
+	l.WaitOK("n2 to take the service, now that it has the driver", func() error { return n3.CLI("switch", "web", "--to", "n2").Err() })
+	require.Equal(t, []*lab.Node{n2}, l.Holders(linked))
+}
+
+func TestADriverIsUpgradedUnderItsResources(t *testing.T) {
+	newer := t.TempDir() + "/app"
+	stage.Sh(t, `CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w -X main.version=9.9.9' -o "$1" ../../plugins/app`, newer)
+	config := ownDriverDirs
+	config.Nodes = 1
+	l := lab.New(t, config)
+	n1 := l.Node("n1")
+	install(n1, l.Binary("holdfast-driver-app"), "app")
+	l.Apply("web", "[DEFAULT]\norchestrate = ha\nrecovery = restart\n[app#1]\ntype = simple\nstart = "+l.Binary("labserver"))
+	l.WaitUp("web")
+	server, older := n1.Process("labserver"), n1.Driver("app")
+
+	install(n1, newer, "app")
+	waitSays(l, n1, "9.9.9", "driver", "list")
+	l.Wait("the older driver to end", func() bool { return !older.Alive() })
+	l.WaitUp("web")
+	require.True(t, server.Alive())
+
+	// The new driver watches what the old one started.
+	server.Kill()
+	require.NotEqual(t, server.PID, n1.Process("labserver").PID)
+}
+
+func TestTheKitsCommandReportsAFailure(t *testing.T) {
+	const run = `status=0; holdfast driver test "$@" || status=$?; echo "status $status"`
+	app := stage.Sh(t, "command -v holdfast-driver-app")
+	assert.Regexp(t, `(?s)The schema is sound.*status 0`, stage.Sh(t, run, app))
+	assert.Regexp(t, `(?s)failed  sample: app.simple has no keyword strat.*status 1`, stage.Sh(t, run, app, "type=simple", "start=x", "strat=x"))
+	assert.Regexp(t, `(?s)"passed": false.*"check": "handshake".*status 1`, stage.Sh(t, run, "/bin/true", "-o", "json"))
+	assert.Regexp(t, `(?s)is not KEYWORD=VALUE.*status 2`, stage.Sh(t, run, app, "simple"))
+}
