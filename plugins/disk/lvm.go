@@ -37,8 +37,9 @@ func run(ctx context.Context, argv ...string) (string, error) {
 
 // lvm runs a command on the group. Hints are off because other nodes change the
 // disks, and the group is let past a volume_list that keeps all else from activating it.
+// LVM makes the links in /dev itself if no udev does.
 func (g group) lvm(ctx context.Context, systemID, command string, args ...string) (string, error) {
-	config := fmt.Sprintf(`devices/hints="none" activation/volume_list=["%s"]`, g.name)
+	config := fmt.Sprintf(`devices/hints="none" activation/verify_udev_operations=1 activation/volume_list=["%s"]`, g.name)
 	if systemID != "" {
 		config += fmt.Sprintf(` local/extra_system_ids=["%s"]`, systemID)
 	}
@@ -162,20 +163,27 @@ func (g group) isActive(volume string) bool {
 	return slices.ContainsFunc(g.mappings(), func(m mapping) bool { return m.volume == volume })
 }
 
-// deactivate believes only the kernel. If LVM cannot read the disks any more, the
-// mappings are removed directly, which the kernel refuses while they are in use.
+// deactivate believes only the kernel.
 func (g group) deactivate(ctx context.Context, chosen func(mapping) bool, command, name string) error {
-	left := func() []mapping { return slices.DeleteFunc(g.mappings(), func(m mapping) bool { return !chosen(m) }) }
-	if len(left()) == 0 {
+	if !slices.ContainsFunc(g.mappings(), chosen) {
 		return nil
 	}
 	_, complaint := g.lvm(ctx, "", command, "--activate", "n", name)
+	if err := g.removeMappings(ctx, chosen); err != nil {
+		return errors.Join(err, complaint)
+	}
+	return nil
+}
+
+// removeMappings works where LVM cannot read the disks any more. The kernel refuses it for one in use.
+func (g group) removeMappings(ctx context.Context, chosen func(mapping) bool) error {
+	left := func() []mapping { return slices.DeleteFunc(g.mappings(), func(m mapping) bool { return !chosen(m) }) }
 	return whileBusy(ctx, func() error {
 		for _, m := range left() {
 			_, _ = run(ctx, "dmsetup", "remove", m.name) // the next listing decides
 		}
 		if rest := left(); len(rest) > 0 {
-			return errors.Join(fmt.Errorf("/dev/mapper/%s %w", rest[0].name, errInUse), complaint)
+			return fmt.Errorf("/dev/mapper/%s %w", rest[0].name, errInUse)
 		}
 		return nil
 	})

@@ -1,0 +1,78 @@
+package fileserver
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/testing/guest"
+	"github.com/holdfast-ha/holdfast/testing/lab"
+)
+
+// Hazards N1 to N3, with two guests on one disk and a third as their client.
+func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
+	needPrograms(t, "rpc.nfsd", "nfsdcld", "vgchange", "gcc", "mount.nfs")
+	t.Parallel()
+	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "10s"}}})
+	witness, disk := l.Node("n1"), guest.NewDisk(t, 96)
+	boot := func(name string, disks ...string) *guest.Guest {
+		g := guest.New(t, guest.Config{Name: name, Lab: l, Disks: disks, Env: []string{"HOLDFAST_STATE_DIR=" + guest.Persistent + "/holdfast"}})
+		g.PowerOn()
+		return g
+	}
+	vm1, vm2, client := boot("vm1", disk), boot("vm2", disk), boot("client")
+	program := buildWriter(t, l)
+	const ip, dir = "10.77.0.101", "/srv/home"
+	g := readGuide(t, "/dev/mapper/homes", "/dev/vdb", "n1 n2 n3", "vm1 vm2", "lease_time = 30s", "lease_time = 15s")
+
+	cluster := g.file("cluster.conf")
+	for _, vm := range []*guest.Guest{vm1, vm2} {
+		vm.WaitReady()
+		witness.Holdfast("node", "allow", vm.Name, vm.Must(l.Binary("holdfast"), "node", "key"))
+		// Their processors are emulated, hence the long lease.
+		vm.Start(l.Binary("holdfast"), "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "10s")
+		cluster += fmt.Sprintf("[stonith#%s]\ncommand = /usr/bin/test -e %s/%[1]s.off\n", vm.Name, l.Dir)
+	}
+	vm2.Sh("dmsetup create --noudevsync spacer --table '0 1 error'") // so that the volume's number differs
+	for _, vm := range []*guest.Guest{vm1, vm2} {
+		witness.WaitStatus(vm.Name+" to join", func(s lab.Status) bool { return s.Node(vm.Name).State == "up" })
+	}
+	runsOn := func(vm *guest.Guest) {
+		t.Helper()
+		vm.Wait("home to be up", func() bool {
+			home := witness.Status().Service("home")
+			return home.Status == "up" && strings.Join(home.RunningOn, " ") == vm.Name
+		})
+	}
+	vm1.Sh(`export DM_DISABLE_UDEV=1; vgcreate --setautoactivation n homes /dev/vdb; lvcreate -n home -l 100%FREE homes; mkfs.ext4 -q /dev/homes/home; vgchange -an homes`)
+	l.Apply("cluster", cluster)
+	assert.NotContains(t, l.Apply("home", g.file("home.conf")), "will be lost")
+	runsOn(vm1)
+	twin := witness.CLI("apply", l.WriteFile("twin.conf", "[share#1]\npath = /srv/twin\nopts = *(ro,fsid=root)\n"))
+	assert.Contains(t, twin.Stdout+twin.Stderr, "twin and home both claim fsid 0")
+
+	client.WaitReady()
+	kernel := startKernelWriter(t, client, program, g.command("mount -t nfs4 -o timeo=50 "+ip))
+	kernel.requireLockedOn(vm1, dir)
+	number := vm1.Must("stat", "-c", "%D", dir)
+
+	t.Log("a move")
+	witness.Holdfast("switch", "home", "--to", "vm2", "--no-wait")
+	runsOn(vm2)
+	kernel.carriesOn()
+	kernel.requireLockedOn(vm2, dir)
+	require.NotEqual(t, number, vm2.Must("stat", "-c", "%D", dir))
+	assert.Equal(t, "0", vm1.Sh("cat /proc/fs/nfsd/threads /var/lib/nfs/etab; ls /sys/block | grep dm- || true"))
+
+	t.Log("a loss of power")
+	vm2.PowerOff()
+	l.WriteFile("vm2.off", "")
+	runsOn(vm1)
+	kernel.carriesOn()
+	kernel.requireLockedOn(vm1, dir)
+	assert.Regexp(t, "fenc.*vm2|vm2.*fenc", witness.Holdfast("events"))
+	kernel.finish(vm1, dir)
+}
