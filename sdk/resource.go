@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -42,6 +43,15 @@ type Places struct {
 	LogFile string
 	// ProcessGroup is the resource's own group, for package procgroup.
 	ProcessGroup string
+}
+
+// ServiceGroup is the process group that holds all those of the service.
+func (p Places) ServiceGroup() string {
+	parent := filepath.Dir(p.ProcessGroup)
+	if strings.HasPrefix(filepath.Base(parent), "subset#") {
+		return filepath.Dir(parent)
+	}
+	return parent
 }
 
 // Group is the part of the id before the '#'.

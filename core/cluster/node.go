@@ -75,6 +75,7 @@ const (
 	EventStart   EventKind = "start"
 	EventStop    EventKind = "stop"
 	EventFailure EventKind = "failure"
+	EventWarning EventKind = "warning"
 )
 
 // Events are those that a node wrote in one transaction.

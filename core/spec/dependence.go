@@ -64,6 +64,10 @@ func (r *Resource) ChangeTo(next *Resource) Change {
 		!slices.Equal(r.Cuts, next.Cuts) {
 		return NeedsRestart
 	}
+	// A program stays in the process group that it was started in.
+	if r.SubsetGroup != next.SubsetGroup && r.Stage != sdk.StageAddress && !r.Storage() {
+		return NeedsRestart
+	}
 	change := Unchanged
 	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(r.Keywords)), maps.Keys(next.Keywords)) {
 		if r.Keywords[name] == next.Keywords[name] {
@@ -75,4 +79,13 @@ func (r *Resource) ChangeTo(next *Resource) Change {
 		change = NeedsReload
 	}
 	return change
+}
+
+// Syncs reports whether the resource copies data to other nodes.
+func (r *Resource) Syncs() bool { return r.Group() == "sync" }
+
+// Runs reports whether the resource is run, by command or on a schedule. A sync
+// at the disk level is also started and stopped, and runs if it has a schedule.
+func (r *Resource) Runs() bool {
+	return r.Stage == sdk.StageJob || r.Stage == sdk.StageDiskSync && r.Has("schedule")
 }

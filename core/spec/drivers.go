@@ -13,7 +13,8 @@ import (
 // Drivers are the installed drivers.
 type Drivers interface {
 	Manifests() []sdk.Manifest
-	// Validate fills in the resource's Places and asks the driver.
+	// Validate fills in the resource's Places and asks the driver. Places comes
+	// with only ProcessGroup, set to [Resource.SubsetGroup].
 	Validate(ctx context.Context, driver string, r sdk.Resource, onNode bool) (sdk.Validation, error)
 }
 

@@ -79,11 +79,14 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 	e.checkDefaultKeys(e.findTypes(b.catalog))
 	in, id := e.serviceSettings(recovery), e.serviceID()
 
+	in.Caps, in.Uncapped = e.caps(b.file.defaults), !e.filled(b.file.defaults, "create_pg").bool()
+
 	unsound := map[string]bool{}
 	for _, s := range b.file.resources {
 		if t := e.types[s]; t != nil {
 			e.checkResourceKeys(s, t)
 			r, sound := e.resource(s, id, recovery)
+			e.nest(in, s, &r)
 			in.Resources, unsound[r.ID] = append(in.Resources, r), !sound
 		}
 	}
@@ -131,6 +134,7 @@ func (b *builder) validate(ctx context.Context, e *evaluator, r Resource, questi
 	// A driver may make a flex instance's claim its own by way of the node's name.
 	if !asked || onNode || b.flex && len(verdict.Claims) > 0 {
 		var err error
+		r.Places.ProcessGroup = r.SubsetGroup // the host builds the whole path around it
 		if verdict, err = b.drivers.Validate(ctx, r.Driver, r.Resource, onNode); err != nil {
 			verdict = sdk.Validation{}
 			verdict.Errorf("", "the %s driver could not check it: %v", r.Driver, err)
@@ -175,9 +179,11 @@ func (e *evaluator) serviceSettings(recovery recoveryDefaults) *Instance {
 		Timeouts: Timeouts{
 			Start: timeout("start_timeout"), Stop: timeout("stop_timeout"), Status: timeout("status_timeout"),
 			Provision: timeout("provision_timeout"), Unprovision: timeout("unprovision_timeout"),
+			Sync: timeout("sync_timeout"), WaitSyncs: get("wait_syncs_timeout").duration(),
 		},
 		StatusSchedule:  e.schedule("status_schedule"),
 		MonitorSchedule: e.schedule("monitor_schedule"),
+		InfoSchedule:    e.schedule("info_schedule"),
 	}
 	if limit := get("failure_limit"); limit.set {
 		in.FailureLimit = e.failureCount(limit)

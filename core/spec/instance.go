@@ -25,11 +25,18 @@ type Instance struct {
 	FailureLimit  int           `json:"failure_limit"`
 	FailureWindow time.Duration `json:"failure_window"`
 
+	// Caps are the whole service's, and SubsetCaps are by [Resource.SubsetGroup].
+	Caps       Caps            `json:"caps,omitempty"`
+	SubsetCaps map[string]Caps `json:"subset_caps,omitempty"`
+	// Uncapped is create_pg = false, which lifts the caps of every level.
+	Uncapped bool `json:"uncapped,omitempty"`
+
 	// Timeouts bound an action on the whole instance.
 	Timeouts Timeouts `json:"timeouts"`
 	// The schedules are in the syntax of package schedule.
 	StatusSchedule  string `json:"status_schedule"`
 	MonitorSchedule string `json:"monitor_schedule"`
+	InfoSchedule    string `json:"info_schedule"`
 }
 
 // Timeouts holds a limit for each action. None is zero.
@@ -39,6 +46,8 @@ type Timeouts struct {
 	Status      time.Duration `json:"status"`
 	Provision   time.Duration `json:"provision"`
 	Unprovision time.Duration `json:"unprovision"`
+	Sync        time.Duration `json:"sync"`
+	WaitSyncs   time.Duration `json:"wait_syncs"`
 }
 
 // Resource is one section, ready for its driver.
@@ -78,6 +87,10 @@ type Resource struct {
 	Unprovision bool `json:"unprovision,omitempty"`
 
 	Hooks map[Action]Hooks `json:"hooks,omitempty"`
+
+	Caps Caps `json:"caps,omitempty"`
+	// SubsetGroup names the process group, if any, between the service's and the resource's.
+	SubsetGroup string `json:"subset_group,omitempty"`
 }
 
 // Action is something done to a resource that hooks can surround.

@@ -77,7 +77,7 @@ var behaviourKeywords = []Declaration{
 	declare("provision_timeout", keyword.Duration, "", "The limit on provisioning."),
 	declare("unprovision_timeout", keyword.Duration, "", "The limit on unprovisioning."),
 	declare("shared", keyword.Bool, "true", "Inherited by resources, if set."),
-	declare("create_pg", keyword.Bool, "true", "Put the service's processes in groups that can be capped."),
+	declare("create_pg", keyword.Bool, "true", "Apply the pg_* caps. Processes are kept in groups either way."),
 	declare("comp_schedule", keyword.String, "~00:00-06:00", "When OpenSVC's compliance rules are run."),
 	declare("encapnodes", keyword.List, "", "Agents inside the service's containers.").unscopable(),
 	declare("restore_from", keyword.String, "", "The snapshot that fills newly provisioned storage.").unscopable(),

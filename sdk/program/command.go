@@ -144,7 +144,8 @@ func (c Command) Spawn(ctx context.Context) (*Child, error) {
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
 	group := procgroup.Open(c.Resource.Places.ProcessGroup)
-	if steps.Umask == nil && steps.Limits == nil && !c.Resource.Has("cwd") {
+	steps.Writes = readCaps(ctx, c.Resource)
+	if steps.Umask == nil && steps.Limits == nil && steps.Writes == nil && !c.Resource.Has("cwd") {
 		err = group.Start(cmd) // spares a failover the prelude's milliseconds
 	} else {
 		err = prelude.Start(ctx, cmd, steps, func() error { return group.Start(cmd) })

@@ -34,7 +34,7 @@ type Server struct {
 // process group's name, so that the agent restarts the shares when they change.
 func ServerOf(r sdk.Resource, kind string, addresses ...string) Server {
 	name := fmt.Sprintf("@%s-%.4x", kind, sha256.Sum256([]byte(strings.Join(addresses, " "))))
-	return Server{kind: kind, r: r, group: filepath.Join(filepath.Dir(r.Places.ProcessGroup), name)}
+	return Server{kind: kind, r: r, group: filepath.Join(r.Places.ServiceGroup(), name)}
 }
 
 // shortName leaves room in the paths of Unix sockets.

@@ -38,6 +38,25 @@ type Limit struct {
 type Steps struct {
 	Limits []Limit
 	Umask  *int
+	// Writes are attempts: one that fails does not hold the command back.
+	Writes []Write
+}
+
+// Write puts a value in a control file of a cgroup.
+type Write struct {
+	File  string `json:"file"`
+	Value string `json:"value"`
+}
+
+// Do never creates the file.
+func (w Write) Do() error {
+	control, err := os.OpenFile(w.File, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer control.Close()
+	_, err = control.WriteString(w.Value)
+	return err
 }
 
 type orders struct {
@@ -135,6 +154,9 @@ func init() {
 // execute returns only if it fails.
 func (o orders) execute(argv []string) error {
 	environment := os.Environ()
+	for _, write := range o.Writes {
+		_ = write.Do()
+	}
 	if o.Umask != nil {
 		syscall.Umask(*o.Umask)
 	}
