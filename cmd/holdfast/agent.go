@@ -1,10 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
-	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 	"github.com/urfave/cli/v2"
 
@@ -22,8 +21,8 @@ import (
 	"github.com/holdfast-ha/holdfast/core/guard"
 	"github.com/holdfast-ha/holdfast/core/lease"
 	"github.com/holdfast-ha/holdfast/core/logs"
+	"github.com/holdfast-ha/holdfast/core/setup"
 	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
 )
 
 const (
@@ -43,15 +42,14 @@ func agentCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "agent",
 		Usage: "run this node's agent in the foreground",
-		Description: "SIGTERM or SIGINT hands the services over and leaves the cluster; a second SIGINT ends the agent at once.\n" +
+		Description: "After `cluster init` or `cluster join` it needs no flags.\n" +
+			"SIGTERM or SIGINT hands the services over and leaves the cluster; a second SIGINT ends the agent at once.\n" +
 			"SIGUSR2 ends it with the services running, for a new agent to adopt within a minute.",
 		HideHelpCommand: true,
-		Flags: append([]cli.Flag{
+		Flags: slices.Concat([]cli.Flag{
 			&cli.StringFlag{Name: "node", Usage: "this node's `NAME`", DefaultText: "the short host name"},
 			stateDirFlag(),
 			&cli.StringFlag{Name: "listen", Usage: "the `IP:PORT` at which the other agents reach this one"},
-			&cli.StringFlag{Name: "consul", Usage: "Consul's `ADDRESS`; the CONSUL_* variables work too", DefaultText: "127.0.0.1:8500"},
-			&cli.StringFlag{Name: "prefix", Value: store.DefaultPrefix, Usage: "the `PREFIX` of the cluster's keys in Consul"},
 			&cli.DurationFlag{Name: "lease", Value: lease.Default, Usage: "how long the node may run services without a renewal"},
 			&cli.BoolFlag{Name: "witness", Usage: "vouch and vote, but run no services"},
 			&cli.StringFlag{Name: "watchdog", Usage: "have the guard feed this watchdog `DEVICE`"},
@@ -59,7 +57,7 @@ func agentCommand() *cli.Command {
 			&cli.StringFlag{Name: "cgroup-root", Usage: "the `CGROUP` for services' own", DefaultText: "beneath the agent's"},
 			&cli.StringFlag{Name: "driver-dir", Usage: "look for drivers in `DIR` before the directory of this program"},
 			&cli.StringFlag{Name: "run-dir", Usage: "`DIR` for what lasts one boot", DefaultText: "/run/holdfast"},
-		}, logFlags()...),
+		}, consulFlags(), logFlags()),
 		Action: runAgent,
 	}
 }
@@ -124,33 +122,58 @@ func obeySignals(ctx context.Context, running *agent.Agent, signals <-chan os.Si
 
 func agentConfig(c *cli.Context) (config agent.Config, err error) {
 	config = agent.Config{
-		Node: strings.ToLower(c.String("node")), Consul: api.DefaultConfig(), Prefix: c.String("prefix"),
-		Lease: c.Duration("lease"), Witness: c.Bool("witness"), CgroupRoot: c.String("cgroup-root"), Version: version,
+		Lease: c.Duration("lease"), CgroupRoot: c.String("cgroup-root"), Version: version,
 		Watchdog: guard.Watchdog{Device: c.String("watchdog"), Timeout: c.Duration("watchdog-timeout")},
 		Revived:  os.Getenv(guard.RevivedVariable) != "",
 	}
-	if config.Node == "" {
-		host, _ := os.Hostname()
-		config.Node, _, _ = strings.Cut(strings.ToLower(host), ".")
-	}
-	if c.IsSet("consul") {
-		config.Consul.Address = c.String("consul")
-	}
-	if config.Listen, err = netip.ParseAddrPort(c.String("listen")); err != nil || config.Listen.Addr().IsUnspecified() {
-		return config, usageError("--listen must be the IP:PORT at which the other nodes reach this one, such as 10.0.0.1:7420")
+	if err := identify(c, &config); err != nil {
+		return config, err
 	}
 	if err := checkAgentFlags(c, config); err != nil {
 		return config, usageError(err.Error())
 	}
+	if config.Operations, err = operationsOf(c); err != nil {
+		return config, err
+	}
 	return config, locate(c, &config)
+}
+
+// identify lays the flags over what `cluster init` or `cluster join` has saved.
+func identify(c *cli.Context, config *agent.Config) error {
+	saved, err := setup.Load(c.String("state-dir"))
+	if err != nil {
+		return err
+	}
+	config.Node = cmp.Or(strings.ToLower(c.String("node")), saved.Name, shortHostName())
+	config.Listen, config.Witness, config.Managed = saved.Listen, saved.Witness, saved.Managed
+	if c.IsSet("witness") {
+		config.Witness = c.Bool("witness")
+	}
+	switch flag := givenConsulFlag(c); {
+	case saved.Name != "" && saved.Name != config.Node:
+		return usageError(fmt.Sprintf("--node: %s is set up for %s", c.String("state-dir"), saved.Name))
+	case saved.Managed && flag != "":
+		return usageError(flag + " does not apply: holdfast manages this cluster's Consul")
+	case c.IsSet("listen"):
+		if config.Listen, err = parseAddress("--listen", c.String("listen")); err != nil {
+			return err
+		}
+	case !saved.Listen.IsValid():
+		return usageError("this node is not set up: run `holdfast cluster init` or `holdfast cluster join`, or give --listen")
+	}
+	if config.Reach, err = overrideConsul(c, saved.Consul); err != nil {
+		return err
+	}
+	if config.Prefix = config.Reach.Prefix; !saved.Managed {
+		config.Consul, err = config.Reach.Config()
+	}
+	return err
 }
 
 func checkAgentFlags(c *cli.Context, config agent.Config) error {
 	switch {
 	case c.NArg() > 0:
 		return fmt.Errorf("agent takes no arguments, but got %q", c.Args().First())
-	case strings.Trim(config.Prefix, "/") == "":
-		return errors.New("--prefix cannot be empty")
 	case c.IsSet("watchdog-timeout") && config.Watchdog.Device == "":
 		return errors.New("--watchdog-timeout needs --watchdog")
 	case config.Watchdog.Timeout < shortestWatchdogTimeout:

@@ -59,8 +59,9 @@ func newApp() *cli.App {
 		Commands: slices.Concat(
 			category("Configuration", validateCommand(), planCommand(), applyCommand(), configCommand()),
 			category("Services", serviceCommands()...),
-			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), eventsCommand(), logsCommand()),
-			category("The cluster", agentCommand(), guardCommand(), nodeCommand(), clusterCommand(), driverCommand(), versionCommand()),
+			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), eventsCommand(), logsCommand(), scheduleCommand(), doctorCommand()),
+			category("The cluster", operable(agentCommand()), guardCommand(), nodeCommand(), clusterCommand(), driverCommand(), versionCommand()),
+			category("The shell", shellCommands()...),
 		),
 		DisableSliceFlagSeparator: true,
 		ExitErrHandler:            func(*cli.Context, error) {},

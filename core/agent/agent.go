@@ -15,12 +15,15 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/holdfast-ha/holdfast/core/caps"
 	"github.com/holdfast-ha/holdfast/core/control"
 	"github.com/holdfast-ha/holdfast/core/drivers"
 	"github.com/holdfast-ha/holdfast/core/guard"
 	"github.com/holdfast-ha/holdfast/core/machine"
+	"github.com/holdfast-ha/holdfast/core/managed"
 	"github.com/holdfast-ha/holdfast/core/node"
 	"github.com/holdfast-ha/holdfast/core/peer"
+	"github.com/holdfast-ha/holdfast/core/setup"
 	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
@@ -42,8 +45,13 @@ type Config struct {
 	Watchdog   guard.Watchdog
 	CgroupRoot string
 	DriverDirs []string
+	Operations Operations
 	Version    string
 	Log        hclog.Logger
+
+	// Managed agents run a Consul of their own. Reach is what others tell a newcomer of theirs.
+	Managed bool
+	Reach   setup.Consul
 
 	// Self starts this agent again, and Guard starts its guard.
 	Self  guard.Command
@@ -63,12 +71,16 @@ type Agent struct {
 	loop    *loop
 	node    *node.Node
 	consul  *store.Consul
+	keeper  *managed.Keeper
 	allowed peer.AllowList
 	peers   *peer.Client
 	guard   *guard.Client
 	drivers *drivers.Host
+	caps    *caps.Keeper
 	// deadline is the one that the guard was last given.
 	deadline atomic.Int64
+
+	displays displays
 
 	// scanning keeps lists of drivers in order.
 	scanning   sync.Mutex
@@ -116,7 +128,10 @@ func (a *Agent) start() error {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	a.closers = append(a.closers, func() { _ = listener.Close() })
-	if a.consul, err = connectConsul(config.Consul, config.Prefix); err != nil {
+	if a.consul, err = a.connectConsul(key); err != nil {
+		return err
+	}
+	if err := a.prepareDisplays(); err != nil {
 		return err
 	}
 	run, err := openRunDir(config)
@@ -145,6 +160,7 @@ func (a *Agent) start() error {
 	a.allowed.Set(a.node.View().Allowed())
 	go a.loop.run(a.ctx, a.node.Wake)
 	go a.remember()
+	go a.tendMembership(key.Public())
 	go a.noteDrivers()
 	return a.serve(listener, key, memory.SavedAt)
 }
@@ -154,13 +170,14 @@ func (a *Agent) startHelpers(run runDir, nodeConfig *node.Config) (err error) {
 	config := a.config
 	a.drivers, err = drivers.NewHost(drivers.Config{
 		Dirs: config.DriverDirs, RunDir: run.path, StateDir: config.StateDir, GroupRoot: run.GroupRoot, Log: a.log,
-		Launched: a.registerDriver, Changed: func() { go a.noteDrivers() },
+		Launched: a.registerDriver, Cap: a.enforceCaps, Changed: func() { go a.noteDrivers() },
 		LeaseDeadline: func() boottime.Time { return min(boottime.Time(a.deadline.Load()), boottime.Now().Add(config.Lease)) },
 	})
 	if err != nil {
 		return err
 	}
 	a.closers = append(a.closers, a.drivers.Close)
+	a.caps = a.newCapKeeper(run)
 	dirs := guard.Dirs{Run: run.path, SharedRun: a.drivers.SharedRunDir(), State: config.StateDir}
 	client, inherited, err := guard.Connect(guard.Config{
 		Dirs: dirs, Guard: config.Guard(dirs), Agent: config.Self, Lease: config.Lease, Watchdog: config.Watchdog, Log: a.log,
@@ -176,12 +193,14 @@ func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) e
 	}
 	a.closers = append(a.closers, stopPeers)
 	local, err := control.Listen(control.Config{
-		Agent: a, Node: a.config.Node, StateDir: a.config.StateDir, Drivers: a.drivers, Consul: a.consul, SavedAt: savedAt, Log: a.log,
+		Agent: a, Node: a.config.Node, StateDir: a.config.StateDir, Drivers: a.drivers, Consul: a.consul, Keeper: a.keeper, SavedAt: savedAt, Log: a.log,
+		Groups: a.config.Operations.Groups,
 	})
 	if err != nil {
 		return err
 	}
 	a.closers = append(a.closers, func() { local.Close() })
+	a.serveDisplays(local)
 	a.log.Info("the agent is running", "node", a.config.Node, "listen", listener.Addr(), "lease", a.config.Lease, "version", a.config.Version)
 	return nil
 }
@@ -224,7 +243,12 @@ func (a *Agent) Quit() {
 func (a *Agent) Pause(ctx context.Context) error { return a.pause(ctx, nil) }
 
 // Restart is like [Agent.Pause], but has [Agent.Wait] return [ErrRestart].
-func (a *Agent) Restart(ctx context.Context) error { return a.pause(ctx, ErrRestart) }
+func (a *Agent) Restart(ctx context.Context) error {
+	if err := a.canRestart(ctx); err != nil {
+		return err
+	}
+	return a.pause(ctx, ErrRestart)
+}
 
 func (a *Agent) pause(ctx context.Context, outcome error) error {
 	paused := make(chan error, 1)

@@ -22,6 +22,7 @@ func (o observer) Changed() {
 }
 
 func (o observer) Event(event cluster.Event) {
+	o.displays.tell(event)
 	log := o.log
 	for _, field := range [][2]string{{"service", event.Service}, {"resource", event.Resource}, {"by", event.By}} {
 		if field[1] != "" {
@@ -32,10 +33,15 @@ func (o observer) Event(event cluster.Event) {
 		log = log.With("took", time.Duration(event.Took).Round(time.Millisecond))
 	}
 	level := hclog.Info
-	if event.Kind == cluster.EventFailure || event.Kind == cluster.EventFence || event.Kind == cluster.EventLease {
+	if event.Kind == cluster.EventFailure || event.Kind == cluster.EventFence || event.Kind == cluster.EventLease || event.Kind == cluster.EventWarning {
 		level = hclog.Warn
 	}
 	log.Log(level, event.Message)
 }
 
-func (o observer) Ended(err error) { o.end(guard.Leaving, err) }
+func (o observer) Ended(err error) {
+	if err == nil {
+		o.withdraw()
+	}
+	o.end(guard.Leaving, err)
+}

@@ -64,12 +64,15 @@ func actionOf(request *agentv1.ActRequest, by string) command.Action {
 		Verb: command.Verb(strings.ToLower(strings.TrimPrefix(request.GetVerb().String(), "VERB_"))), By: by,
 		To: strings.ToLower(request.GetTo()), ForceAffinity: request.GetForceAffinity(), Adopt: request.GetAdopt(),
 		Parts:   command.Parts{IDs: request.GetResources(), Subsets: request.GetSubsets()},
-		Standby: request.GetStandby(), AssumeStopped: request.GetAssumeStopped(),
+		Standby: request.GetStandby(), AssumeStopped: request.GetAssumeStopped(), Confirmed: request.GetConfirmed(),
 	}
 }
 
 func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer[agentv1.ActResponse]) error {
 	ctx, selector := stream.Context(), selectorOf(request.GetSelector())
+	if err := permitAct(ctx, request); err != nil {
+		return err
+	}
 	if selector.Empty() {
 		return errors.New("no service is selected")
 	}

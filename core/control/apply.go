@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -51,6 +52,9 @@ func (a *api) apply(ctx context.Context, request *agentv1.ApplyRequest) (*report
 	if err != nil {
 		return nil, err
 	}
+	if err := a.permitApply(ctx, h.stored, request); err != nil {
+		return nil, err
+	}
 	p, err := h.check(ctx, request.GetFiles(), a.Drivers, &a.claims)
 	if err != nil {
 		return nil, err
@@ -69,7 +73,10 @@ func (a *api) apply(ctx context.Context, request *agentv1.ApplyRequest) (*report
 		return application, nil
 	}
 	for i := range p.edits {
-		p.edits[i].Adopt = request.GetAdopt()
+		p.edits[i].Adopt, p.edits[i].At = request.GetAdopt(), time.Now().UTC().Truncate(time.Second)
+	}
+	if err := a.archive(ctx, p.edits); err != nil {
+		return nil, err
 	}
 	return application, a.store(ctx, p.edits, application)
 }

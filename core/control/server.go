@@ -11,12 +11,15 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/holdfast-ha/holdfast/core/access"
+	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/command"
+	"github.com/holdfast-ha/holdfast/core/doctor"
 	"github.com/holdfast-ha/holdfast/core/drivers"
 	"github.com/holdfast-ha/holdfast/core/logs"
+	"github.com/holdfast-ha/holdfast/core/managed"
 	"github.com/holdfast-ha/holdfast/core/node"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/store"
@@ -40,6 +43,8 @@ type Agent interface {
 	Logs(ctx context.Context, nodeName string, service spec.Path, options logs.Options, emit func(logs.Line) error) error
 	// Recover rebuilds the records after Consul was wiped or restored.
 	Recover(ctx context.Context, confirmedDown []string, by string) (summary string, err error)
+	// Checkup has any member look at itself.
+	Checkup(ctx context.Context, member *cluster.Member) doctor.Checkup
 	// Restart returns when the agent is about to execute itself again.
 	Restart(ctx context.Context) error
 }
@@ -50,6 +55,9 @@ type Config struct {
 	Node, StateDir string
 	Drivers        *drivers.Host
 	Consul         *store.Consul
+	Groups         access.Groups
+	// Keeper is nil unless Consul is managed.
+	Keeper *managed.Keeper
 	// SavedAt is when the remembered view was saved.
 	SavedAt time.Time
 	Log     hclog.Logger
@@ -58,6 +66,7 @@ type Config struct {
 // Server answers on the socket.
 type Server struct {
 	grpc       *grpc.Server
+	api        *api
 	endStreams context.CancelFunc
 }
 
@@ -83,11 +92,15 @@ func Listen(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := openToGroups(config.StateDir, config.Groups); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
 	a := &api{Config: config, run: rand.Text()}
-	s := &Server{grpc: grpc.NewServer(grpc.Creds(peerCredentials{insecure.NewCredentials()}), grpc.MaxRecvMsgSize(MaxRequest),
-		grpc.StreamInterceptor(a.endWithServer))}
+	s := &Server{grpc: grpc.NewServer(append(gate(config.Groups), grpc.MaxRecvMsgSize(MaxRequest),
+		grpc.StreamInterceptor(a.endWithServer))...), api: a}
 	a.serving, s.endStreams = context.WithCancel(context.Background())
 	agentv1.RegisterAgentServiceServer(s.grpc, a)
+	a.serveMembership(s.grpc)
 	go func() {
 		if err := s.grpc.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 			config.Log.Error("the local API has stopped", "error", err)

@@ -18,6 +18,9 @@ func (a *api) Simulate(ctx context.Context, request *agentv1.SimulateRequest) (*
 	if err != nil {
 		return nil, err
 	}
+	if err := a.permitSimulate(ctx, h.stored, request); err != nil {
+		return nil, err
+	}
 	return h.simulate(ctx, h.cluster.Snapshot, request, a.Drivers)
 }
 

@@ -8,15 +8,12 @@ import (
 	"math"
 	"net"
 	"os"
-	"os/user"
 	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/peer"
 )
 
 // SocketName is the socket's name in the state directory.
@@ -67,38 +64,6 @@ func Dial(ctx context.Context, stateDir string) (*grpc.ClientConn, error) {
 	trial.Close()
 	return grpc.NewClient("passthrough:///agent", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
-}
-
-// peerCredentials has the kernel say who is calling.
-type peerCredentials struct {
-	credentials.TransportCredentials
-}
-
-type callerInfo struct{ name string }
-
-func (callerInfo) AuthType() string { return "SO_PEERCRED" }
-
-func (peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	raw, err := conn.(*net.UnixConn).SyscallConn()
-	if err != nil {
-		return nil, nil, err
-	}
-	var caller *unix.Ucred
-	var callErr error
-	err = raw.Control(func(fd uintptr) { caller, callErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err = errors.Join(err, callErr); err != nil {
-		return nil, nil, err
-	}
-	uid := strconv.FormatUint(uint64(caller.Uid), 10)
-	if account, err := user.LookupId(uid); err == nil {
-		return conn, callerInfo{account.Username}, nil
-	}
-	return conn, callerInfo{"uid " + uid}, nil
-}
-
-func callerName(ctx context.Context) string {
-	caller, _ := peer.FromContext(ctx)
-	return caller.AuthInfo.(callerInfo).name
 }
 
 // restrictToOwner sets the mode that bind gives the file, so it is never open to others.

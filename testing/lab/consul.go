@@ -61,7 +61,7 @@ func (n *Node) startConsul() error {
 	type object = map[string]any
 	config := object{
 		"node_name": n.label, "node_id": n.id.String(), "data_dir": n.consulData(),
-		"bind_addr": n.IP, "client_addr": "0.0.0.0", "ports": object{"dns": -1, "serf_wan": -1},
+		"bind_addr": n.IP, "client_addr": "0.0.0.0", "ports": object{"serf_wan": -1},
 		"retry_interval": "100ms", "disable_update_check": true, "disable_coordinates": true,
 		"performance": object{"raft_multiplier": 1},
 		// A server that loses power is still one of the quorum.

@@ -37,6 +37,11 @@ const (
 	Verb_VERB_CLEAR       Verb = 8
 	Verb_VERB_ABORT       Verb = 9
 	Verb_VERB_DELETE      Verb = 10
+	Verb_VERB_PROVISION   Verb = 11
+	Verb_VERB_UNPROVISION Verb = 12
+	Verb_VERB_PURGE       Verb = 13
+	Verb_VERB_RUN         Verb = 14
+	Verb_VERB_SYNC        Verb = 15
 )
 
 // Enum value maps for Verb.
@@ -53,6 +58,11 @@ var (
 		8:  "VERB_CLEAR",
 		9:  "VERB_ABORT",
 		10: "VERB_DELETE",
+		11: "VERB_PROVISION",
+		12: "VERB_UNPROVISION",
+		13: "VERB_PURGE",
+		14: "VERB_RUN",
+		15: "VERB_SYNC",
 	}
 	Verb_value = map[string]int32{
 		"VERB_UNSPECIFIED": 0,
@@ -66,6 +76,11 @@ var (
 		"VERB_CLEAR":       8,
 		"VERB_ABORT":       9,
 		"VERB_DELETE":      10,
+		"VERB_PROVISION":   11,
+		"VERB_UNPROVISION": 12,
+		"VERB_PURGE":       13,
+		"VERB_RUN":         14,
+		"VERB_SYNC":        15,
 	}
 )
 
@@ -799,6 +814,86 @@ func (x *LogsResponse) GetDocument() []byte {
 	return nil
 }
 
+type DoctorRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DoctorRequest) Reset() {
+	*x = DoctorRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DoctorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DoctorRequest) ProtoMessage() {}
+
+func (x *DoctorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DoctorRequest.ProtoReflect.Descriptor instead.
+func (*DoctorRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+}
+
+type DoctorResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Document      []byte                 `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DoctorResponse) Reset() {
+	*x = DoctorResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DoctorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DoctorResponse) ProtoMessage() {}
+
+func (x *DoctorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DoctorResponse.ProtoReflect.Descriptor instead.
+func (*DoctorResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DoctorResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
 type GetConfigRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A service's path, or "cluster".
@@ -814,7 +909,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +921,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +934,7 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetConfigRequest) GetService() string {
@@ -882,7 +977,7 @@ type GetConfigResponse struct {
 
 func (x *GetConfigResponse) Reset() {
 	*x = GetConfigResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +989,7 @@ func (x *GetConfigResponse) String() string {
 func (*GetConfigResponse) ProtoMessage() {}
 
 func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1002,7 @@ func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetConfigResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetConfigResponse) GetService() string {
@@ -953,7 +1048,7 @@ type ApplyRequest struct {
 
 func (x *ApplyRequest) Reset() {
 	*x = ApplyRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1060,7 @@ func (x *ApplyRequest) String() string {
 func (*ApplyRequest) ProtoMessage() {}
 
 func (x *ApplyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1073,7 @@ func (x *ApplyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ApplyRequest) GetFiles() []*File {
@@ -1019,7 +1114,7 @@ type ApplyResponse struct {
 
 func (x *ApplyResponse) Reset() {
 	*x = ApplyResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1126,7 @@ func (x *ApplyResponse) String() string {
 func (*ApplyResponse) ProtoMessage() {}
 
 func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1139,7 @@ func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ApplyResponse) GetDocument() []byte {
@@ -1069,14 +1164,16 @@ type ActRequest struct {
 	// End once the command is stored.
 	NoWait bool `protobuf:"varint,10,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
 	// Store nothing, and follow the request with this id of the one selected service.
-	AwaitRequest  uint64 `protobuf:"varint,11,opt,name=await_request,json=awaitRequest,proto3" json:"await_request,omitempty"`
+	AwaitRequest uint64 `protobuf:"varint,11,opt,name=await_request,json=awaitRequest,proto3" json:"await_request,omitempty"`
+	// The yes that unprovision and purge need, and a task that asks for one.
+	Confirmed     bool `protobuf:"varint,12,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ActRequest) Reset() {
 	*x = ActRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1185,7 @@ func (x *ActRequest) String() string {
 func (*ActRequest) ProtoMessage() {}
 
 func (x *ActRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1198,7 @@ func (x *ActRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActRequest.ProtoReflect.Descriptor instead.
 func (*ActRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ActRequest) GetVerb() Verb {
@@ -1181,6 +1278,13 @@ func (x *ActRequest) GetAwaitRequest() uint64 {
 	return 0
 }
 
+func (x *ActRequest) GetConfirmed() bool {
+	if x != nil {
+		return x.Confirmed
+	}
+	return false
+}
+
 type ActResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One result each, sent whenever it changes.
@@ -1191,7 +1295,7 @@ type ActResponse struct {
 
 func (x *ActResponse) Reset() {
 	*x = ActResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1307,7 @@ func (x *ActResponse) String() string {
 func (*ActResponse) ProtoMessage() {}
 
 func (x *ActResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1320,7 @@ func (x *ActResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActResponse.ProtoReflect.Descriptor instead.
 func (*ActResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ActResponse) GetDocuments() [][]byte {
@@ -1236,7 +1340,7 @@ type AllowNodeRequest struct {
 
 func (x *AllowNodeRequest) Reset() {
 	*x = AllowNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1352,7 @@ func (x *AllowNodeRequest) String() string {
 func (*AllowNodeRequest) ProtoMessage() {}
 
 func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1365,7 @@ func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeRequest.ProtoReflect.Descriptor instead.
 func (*AllowNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AllowNodeRequest) GetNode() string {
@@ -1286,7 +1390,7 @@ type AllowNodeResponse struct {
 
 func (x *AllowNodeResponse) Reset() {
 	*x = AllowNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1298,7 +1402,7 @@ func (x *AllowNodeResponse) String() string {
 func (*AllowNodeResponse) ProtoMessage() {}
 
 func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1311,7 +1415,7 @@ func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeResponse.ProtoReflect.Descriptor instead.
 func (*AllowNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 type LabelNodeRequest struct {
@@ -1326,7 +1430,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1442,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1455,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LabelNodeRequest) GetNode() string {
@@ -1377,7 +1481,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1493,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1506,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *LabelNodeResponse) GetNode() string {
@@ -1424,7 +1528,7 @@ type ActOnNodeRequest struct {
 
 func (x *ActOnNodeRequest) Reset() {
 	*x = ActOnNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1540,7 @@ func (x *ActOnNodeRequest) String() string {
 func (*ActOnNodeRequest) ProtoMessage() {}
 
 func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1553,7 @@ func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeRequest.ProtoReflect.Descriptor instead.
 func (*ActOnNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ActOnNodeRequest) GetVerb() NodeVerb {
@@ -1483,7 +1587,7 @@ type ActOnNodeResponse struct {
 
 func (x *ActOnNodeResponse) Reset() {
 	*x = ActOnNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1495,7 +1599,7 @@ func (x *ActOnNodeResponse) String() string {
 func (*ActOnNodeResponse) ProtoMessage() {}
 
 func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1508,7 +1612,7 @@ func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeResponse.ProtoReflect.Descriptor instead.
 func (*ActOnNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ActOnNodeResponse) GetDocuments() [][]byte {
@@ -1527,7 +1631,7 @@ type TestFenceRequest struct {
 
 func (x *TestFenceRequest) Reset() {
 	*x = TestFenceRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1643,7 @@ func (x *TestFenceRequest) String() string {
 func (*TestFenceRequest) ProtoMessage() {}
 
 func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1656,7 @@ func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceRequest.ProtoReflect.Descriptor instead.
 func (*TestFenceRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *TestFenceRequest) GetNode() string {
@@ -1571,7 +1675,7 @@ type TestFenceResponse struct {
 
 func (x *TestFenceResponse) Reset() {
 	*x = TestFenceResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1583,7 +1687,7 @@ func (x *TestFenceResponse) String() string {
 func (*TestFenceResponse) ProtoMessage() {}
 
 func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1596,7 +1700,7 @@ func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceResponse.ProtoReflect.Descriptor instead.
 func (*TestFenceResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TestFenceResponse) GetDocument() []byte {
@@ -1614,7 +1718,7 @@ type RestartAgentRequest struct {
 
 func (x *RestartAgentRequest) Reset() {
 	*x = RestartAgentRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1730,7 @@ func (x *RestartAgentRequest) String() string {
 func (*RestartAgentRequest) ProtoMessage() {}
 
 func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1743,7 @@ func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentRequest.ProtoReflect.Descriptor instead.
 func (*RestartAgentRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 type RestartAgentResponse struct {
@@ -1652,7 +1756,7 @@ type RestartAgentResponse struct {
 
 func (x *RestartAgentResponse) Reset() {
 	*x = RestartAgentResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1664,7 +1768,7 @@ func (x *RestartAgentResponse) String() string {
 func (*RestartAgentResponse) ProtoMessage() {}
 
 func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1677,7 +1781,7 @@ func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentResponse.ProtoReflect.Descriptor instead.
 func (*RestartAgentResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RestartAgentResponse) GetRun() string {
@@ -1696,7 +1800,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +1812,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +1825,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RecoverRequest) GetConfirmedDown() []string {
@@ -1740,7 +1844,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1856,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +1869,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RecoverResponse) GetSummary() string {
@@ -1783,7 +1887,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +1899,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +1912,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 type ListNodesResponse struct {
@@ -1820,7 +1924,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +1936,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +1949,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListNodesResponse) GetDocument() []byte {
@@ -1863,7 +1967,7 @@ type ListDriversRequest struct {
 
 func (x *ListDriversRequest) Reset() {
 	*x = ListDriversRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +1979,7 @@ func (x *ListDriversRequest) String() string {
 func (*ListDriversRequest) ProtoMessage() {}
 
 func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +1992,7 @@ func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversRequest.ProtoReflect.Descriptor instead.
 func (*ListDriversRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 type ListDriversResponse struct {
@@ -1900,7 +2004,7 @@ type ListDriversResponse struct {
 
 func (x *ListDriversResponse) Reset() {
 	*x = ListDriversResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1912,7 +2016,7 @@ func (x *ListDriversResponse) String() string {
 func (*ListDriversResponse) ProtoMessage() {}
 
 func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1925,7 +2029,7 @@ func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversResponse.ProtoReflect.Descriptor instead.
 func (*ListDriversResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListDriversResponse) GetDocument() []byte {
@@ -1944,7 +2048,7 @@ type ShowDriverRequest struct {
 
 func (x *ShowDriverRequest) Reset() {
 	*x = ShowDriverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1956,7 +2060,7 @@ func (x *ShowDriverRequest) String() string {
 func (*ShowDriverRequest) ProtoMessage() {}
 
 func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1969,7 +2073,7 @@ func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverRequest.ProtoReflect.Descriptor instead.
 func (*ShowDriverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ShowDriverRequest) GetName() string {
@@ -1988,7 +2092,7 @@ type ShowDriverResponse struct {
 
 func (x *ShowDriverResponse) Reset() {
 	*x = ShowDriverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2000,7 +2104,7 @@ func (x *ShowDriverResponse) String() string {
 func (*ShowDriverResponse) ProtoMessage() {}
 
 func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2013,10 +2117,206 @@ func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverResponse.ProtoReflect.Descriptor instead.
 func (*ShowDriverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ShowDriverResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
+type GetHistoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A service's path, or "cluster".
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// If set, the answer has this revision's text.
+	Revision      uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetHistoryRequest) Reset() {
+	*x = GetHistoryRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetHistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetHistoryRequest) ProtoMessage() {}
+
+func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetHistoryRequest.ProtoReflect.Descriptor instead.
+func (*GetHistoryRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *GetHistoryRequest) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *GetHistoryRequest) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type GetHistoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What `config history -o json` prints.
+	Document      []byte `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	Text          []byte `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetHistoryResponse) Reset() {
+	*x = GetHistoryResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetHistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetHistoryResponse) ProtoMessage() {}
+
+func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetHistoryResponse.ProtoReflect.Descriptor instead.
+func (*GetHistoryResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *GetHistoryResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
+func (x *GetHistoryResponse) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+type GetScheduleRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Selector      *Selector              `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetScheduleRequest) Reset() {
+	*x = GetScheduleRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetScheduleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetScheduleRequest) ProtoMessage() {}
+
+func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetScheduleRequest.ProtoReflect.Descriptor instead.
+func (*GetScheduleRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *GetScheduleRequest) GetSelector() *Selector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+type GetScheduleResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What `schedule -o json` prints.
+	Document      []byte `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetScheduleResponse) Reset() {
+	*x = GetScheduleResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetScheduleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetScheduleResponse) ProtoMessage() {}
+
+func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetScheduleResponse.ProtoReflect.Descriptor instead.
+func (*GetScheduleResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *GetScheduleResponse) GetDocument() []byte {
 	if x != nil {
 		return x.Document
 	}
@@ -2065,6 +2365,9 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x04last\x18\x02 \x01(\rR\x04last\x12\x16\n" +
 	"\x06follow\x18\x03 \x01(\bR\x06follow\"*\n" +
 	"\fLogsResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x0f\n" +
+	"\rDoctorRequest\",\n" +
+	"\x0eDoctorResponse\x12\x1a\n" +
 	"\bdocument\x18\x01 \x01(\fR\bdocument\"n\n" +
 	"\x10GetConfigRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x10\n" +
@@ -2082,7 +2385,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\arestart\x18\x03 \x01(\bR\arestart\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"+\n" +
 	"\rApplyResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"\xf6\x02\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x94\x03\n" +
 	"\n" +
 	"ActRequest\x12+\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x17.holdfast.agent.v1.VerbR\x04verb\x127\n" +
@@ -2096,7 +2399,8 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x0eassume_stopped\x18\t \x01(\bR\rassumeStopped\x12\x17\n" +
 	"\ano_wait\x18\n" +
 	" \x01(\bR\x06noWait\x12#\n" +
-	"\rawait_request\x18\v \x01(\x04R\fawaitRequest\"+\n" +
+	"\rawait_request\x18\v \x01(\x04R\fawaitRequest\x12\x1c\n" +
+	"\tconfirmed\x18\f \x01(\bR\tconfirmed\"+\n" +
 	"\vActResponse\x12\x1c\n" +
 	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"8\n" +
 	"\x10AllowNodeRequest\x12\x12\n" +
@@ -2134,7 +2438,17 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x11ShowDriverRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"0\n" +
 	"\x12ShowDriverResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument*\xc2\x01\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"I\n" +
+	"\x11GetHistoryRequest\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\"D\n" +
+	"\x12GetHistoryResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\fR\x04text\"M\n" +
+	"\x12GetScheduleRequest\x127\n" +
+	"\bselector\x18\x01 \x01(\v2\x1b.holdfast.agent.v1.SelectorR\bselector\"1\n" +
+	"\x13GetScheduleResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument*\x99\x02\n" +
 	"\x04Verb\x12\x14\n" +
 	"\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2150,21 +2464,31 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"VERB_ABORT\x10\t\x12\x0f\n" +
 	"\vVERB_DELETE\x10\n" +
-	"*\x95\x01\n" +
+	"\x12\x12\n" +
+	"\x0eVERB_PROVISION\x10\v\x12\x14\n" +
+	"\x10VERB_UNPROVISION\x10\f\x12\x0e\n" +
+	"\n" +
+	"VERB_PURGE\x10\r\x12\f\n" +
+	"\bVERB_RUN\x10\x0e\x12\r\n" +
+	"\tVERB_SYNC\x10\x0f*\x95\x01\n" +
 	"\bNodeVerb\x12\x19\n" +
 	"\x15NODE_VERB_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_VERB_FREEZE\x10\x01\x12\x12\n" +
 	"\x0eNODE_VERB_THAW\x10\x02\x12\x13\n" +
 	"\x0fNODE_VERB_DRAIN\x10\x03\x12\x1a\n" +
 	"\x16NODE_VERB_CONFIRM_DOWN\x10\x04\x12\x13\n" +
-	"\x0fNODE_VERB_FENCE\x10\x052\xb4\v\n" +
+	"\x0fNODE_VERB_FENCE\x10\x052\xbc\r\n" +
 	"\fAgentService\x12O\n" +
 	"\x06Status\x12 .holdfast.agent.v1.StatusRequest\x1a!.holdfast.agent.v1.StatusResponse0\x01\x12P\n" +
 	"\aExplain\x12!.holdfast.agent.v1.ExplainRequest\x1a\".holdfast.agent.v1.ExplainResponse\x12S\n" +
 	"\bSimulate\x12\".holdfast.agent.v1.SimulateRequest\x1a#.holdfast.agent.v1.SimulateResponse\x12O\n" +
 	"\x06Events\x12 .holdfast.agent.v1.EventsRequest\x1a!.holdfast.agent.v1.EventsResponse0\x01\x12I\n" +
-	"\x04Logs\x12\x1e.holdfast.agent.v1.LogsRequest\x1a\x1f.holdfast.agent.v1.LogsResponse0\x01\x12V\n" +
-	"\tGetConfig\x12#.holdfast.agent.v1.GetConfigRequest\x1a$.holdfast.agent.v1.GetConfigResponse\x12J\n" +
+	"\x04Logs\x12\x1e.holdfast.agent.v1.LogsRequest\x1a\x1f.holdfast.agent.v1.LogsResponse0\x01\x12M\n" +
+	"\x06Doctor\x12 .holdfast.agent.v1.DoctorRequest\x1a!.holdfast.agent.v1.DoctorResponse\x12V\n" +
+	"\tGetConfig\x12#.holdfast.agent.v1.GetConfigRequest\x1a$.holdfast.agent.v1.GetConfigResponse\x12Y\n" +
+	"\n" +
+	"GetHistory\x12$.holdfast.agent.v1.GetHistoryRequest\x1a%.holdfast.agent.v1.GetHistoryResponse\x12\\\n" +
+	"\vGetSchedule\x12%.holdfast.agent.v1.GetScheduleRequest\x1a&.holdfast.agent.v1.GetScheduleResponse\x12J\n" +
 	"\x05Apply\x12\x1f.holdfast.agent.v1.ApplyRequest\x1a .holdfast.agent.v1.ApplyResponse\x12F\n" +
 	"\x03Act\x12\x1d.holdfast.agent.v1.ActRequest\x1a\x1e.holdfast.agent.v1.ActResponse0\x01\x12V\n" +
 	"\tAllowNode\x12#.holdfast.agent.v1.AllowNodeRequest\x1a$.holdfast.agent.v1.AllowNodeResponse\x12V\n" +
@@ -2191,7 +2515,7 @@ func file_holdfast_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_holdfast_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(Verb)(0),                    // 0: holdfast.agent.v1.Verb
 	(NodeVerb)(0),                // 1: holdfast.agent.v1.NodeVerb
@@ -2207,30 +2531,36 @@ var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(*EventsResponse)(nil),       // 11: holdfast.agent.v1.EventsResponse
 	(*LogsRequest)(nil),          // 12: holdfast.agent.v1.LogsRequest
 	(*LogsResponse)(nil),         // 13: holdfast.agent.v1.LogsResponse
-	(*GetConfigRequest)(nil),     // 14: holdfast.agent.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),    // 15: holdfast.agent.v1.GetConfigResponse
-	(*ApplyRequest)(nil),         // 16: holdfast.agent.v1.ApplyRequest
-	(*ApplyResponse)(nil),        // 17: holdfast.agent.v1.ApplyResponse
-	(*ActRequest)(nil),           // 18: holdfast.agent.v1.ActRequest
-	(*ActResponse)(nil),          // 19: holdfast.agent.v1.ActResponse
-	(*AllowNodeRequest)(nil),     // 20: holdfast.agent.v1.AllowNodeRequest
-	(*AllowNodeResponse)(nil),    // 21: holdfast.agent.v1.AllowNodeResponse
-	(*LabelNodeRequest)(nil),     // 22: holdfast.agent.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),    // 23: holdfast.agent.v1.LabelNodeResponse
-	(*ActOnNodeRequest)(nil),     // 24: holdfast.agent.v1.ActOnNodeRequest
-	(*ActOnNodeResponse)(nil),    // 25: holdfast.agent.v1.ActOnNodeResponse
-	(*TestFenceRequest)(nil),     // 26: holdfast.agent.v1.TestFenceRequest
-	(*TestFenceResponse)(nil),    // 27: holdfast.agent.v1.TestFenceResponse
-	(*RestartAgentRequest)(nil),  // 28: holdfast.agent.v1.RestartAgentRequest
-	(*RestartAgentResponse)(nil), // 29: holdfast.agent.v1.RestartAgentResponse
-	(*RecoverRequest)(nil),       // 30: holdfast.agent.v1.RecoverRequest
-	(*RecoverResponse)(nil),      // 31: holdfast.agent.v1.RecoverResponse
-	(*ListNodesRequest)(nil),     // 32: holdfast.agent.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),    // 33: holdfast.agent.v1.ListNodesResponse
-	(*ListDriversRequest)(nil),   // 34: holdfast.agent.v1.ListDriversRequest
-	(*ListDriversResponse)(nil),  // 35: holdfast.agent.v1.ListDriversResponse
-	(*ShowDriverRequest)(nil),    // 36: holdfast.agent.v1.ShowDriverRequest
-	(*ShowDriverResponse)(nil),   // 37: holdfast.agent.v1.ShowDriverResponse
+	(*DoctorRequest)(nil),        // 14: holdfast.agent.v1.DoctorRequest
+	(*DoctorResponse)(nil),       // 15: holdfast.agent.v1.DoctorResponse
+	(*GetConfigRequest)(nil),     // 16: holdfast.agent.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),    // 17: holdfast.agent.v1.GetConfigResponse
+	(*ApplyRequest)(nil),         // 18: holdfast.agent.v1.ApplyRequest
+	(*ApplyResponse)(nil),        // 19: holdfast.agent.v1.ApplyResponse
+	(*ActRequest)(nil),           // 20: holdfast.agent.v1.ActRequest
+	(*ActResponse)(nil),          // 21: holdfast.agent.v1.ActResponse
+	(*AllowNodeRequest)(nil),     // 22: holdfast.agent.v1.AllowNodeRequest
+	(*AllowNodeResponse)(nil),    // 23: holdfast.agent.v1.AllowNodeResponse
+	(*LabelNodeRequest)(nil),     // 24: holdfast.agent.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),    // 25: holdfast.agent.v1.LabelNodeResponse
+	(*ActOnNodeRequest)(nil),     // 26: holdfast.agent.v1.ActOnNodeRequest
+	(*ActOnNodeResponse)(nil),    // 27: holdfast.agent.v1.ActOnNodeResponse
+	(*TestFenceRequest)(nil),     // 28: holdfast.agent.v1.TestFenceRequest
+	(*TestFenceResponse)(nil),    // 29: holdfast.agent.v1.TestFenceResponse
+	(*RestartAgentRequest)(nil),  // 30: holdfast.agent.v1.RestartAgentRequest
+	(*RestartAgentResponse)(nil), // 31: holdfast.agent.v1.RestartAgentResponse
+	(*RecoverRequest)(nil),       // 32: holdfast.agent.v1.RecoverRequest
+	(*RecoverResponse)(nil),      // 33: holdfast.agent.v1.RecoverResponse
+	(*ListNodesRequest)(nil),     // 34: holdfast.agent.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),    // 35: holdfast.agent.v1.ListNodesResponse
+	(*ListDriversRequest)(nil),   // 36: holdfast.agent.v1.ListDriversRequest
+	(*ListDriversResponse)(nil),  // 37: holdfast.agent.v1.ListDriversResponse
+	(*ShowDriverRequest)(nil),    // 38: holdfast.agent.v1.ShowDriverRequest
+	(*ShowDriverResponse)(nil),   // 39: holdfast.agent.v1.ShowDriverResponse
+	(*GetHistoryRequest)(nil),    // 40: holdfast.agent.v1.GetHistoryRequest
+	(*GetHistoryResponse)(nil),   // 41: holdfast.agent.v1.GetHistoryResponse
+	(*GetScheduleRequest)(nil),   // 42: holdfast.agent.v1.GetScheduleRequest
+	(*GetScheduleResponse)(nil),  // 43: holdfast.agent.v1.GetScheduleResponse
 }
 var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: holdfast.agent.v1.StatusRequest.selector:type_name -> holdfast.agent.v1.Selector
@@ -2239,45 +2569,52 @@ var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	0,  // 3: holdfast.agent.v1.ActRequest.verb:type_name -> holdfast.agent.v1.Verb
 	2,  // 4: holdfast.agent.v1.ActRequest.selector:type_name -> holdfast.agent.v1.Selector
 	1,  // 5: holdfast.agent.v1.ActOnNodeRequest.verb:type_name -> holdfast.agent.v1.NodeVerb
-	4,  // 6: holdfast.agent.v1.AgentService.Status:input_type -> holdfast.agent.v1.StatusRequest
-	6,  // 7: holdfast.agent.v1.AgentService.Explain:input_type -> holdfast.agent.v1.ExplainRequest
-	8,  // 8: holdfast.agent.v1.AgentService.Simulate:input_type -> holdfast.agent.v1.SimulateRequest
-	10, // 9: holdfast.agent.v1.AgentService.Events:input_type -> holdfast.agent.v1.EventsRequest
-	12, // 10: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
-	14, // 11: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
-	16, // 12: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
-	18, // 13: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
-	20, // 14: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
-	22, // 15: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
-	24, // 16: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
-	26, // 17: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
-	28, // 18: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
-	30, // 19: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
-	32, // 20: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
-	34, // 21: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
-	36, // 22: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
-	5,  // 23: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
-	7,  // 24: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
-	9,  // 25: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
-	11, // 26: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
-	13, // 27: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
-	15, // 28: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
-	17, // 29: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
-	19, // 30: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
-	21, // 31: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
-	23, // 32: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
-	25, // 33: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
-	27, // 34: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
-	29, // 35: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
-	31, // 36: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
-	33, // 37: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
-	35, // 38: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
-	37, // 39: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
-	23, // [23:40] is the sub-list for method output_type
-	6,  // [6:23] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	2,  // 6: holdfast.agent.v1.GetScheduleRequest.selector:type_name -> holdfast.agent.v1.Selector
+	4,  // 7: holdfast.agent.v1.AgentService.Status:input_type -> holdfast.agent.v1.StatusRequest
+	6,  // 8: holdfast.agent.v1.AgentService.Explain:input_type -> holdfast.agent.v1.ExplainRequest
+	8,  // 9: holdfast.agent.v1.AgentService.Simulate:input_type -> holdfast.agent.v1.SimulateRequest
+	10, // 10: holdfast.agent.v1.AgentService.Events:input_type -> holdfast.agent.v1.EventsRequest
+	12, // 11: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
+	14, // 12: holdfast.agent.v1.AgentService.Doctor:input_type -> holdfast.agent.v1.DoctorRequest
+	16, // 13: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
+	40, // 14: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
+	42, // 15: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
+	18, // 16: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
+	20, // 17: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
+	22, // 18: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
+	24, // 19: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
+	26, // 20: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
+	28, // 21: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
+	30, // 22: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
+	32, // 23: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
+	34, // 24: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
+	36, // 25: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
+	38, // 26: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
+	5,  // 27: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
+	7,  // 28: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
+	9,  // 29: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
+	11, // 30: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
+	13, // 31: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
+	15, // 32: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
+	17, // 33: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
+	41, // 34: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
+	43, // 35: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
+	19, // 36: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
+	21, // 37: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
+	23, // 38: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
+	25, // 39: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
+	27, // 40: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
+	29, // 41: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
+	31, // 42: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
+	33, // 43: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
+	35, // 44: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
+	37, // 45: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
+	39, // 46: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
+	27, // [27:47] is the sub-list for method output_type
+	7,  // [7:27] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_agent_v1_agent_proto_init() }
@@ -2292,7 +2629,7 @@ func file_holdfast_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_agent_v1_agent_proto_rawDesc), len(file_holdfast_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   36,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -327,6 +327,87 @@ func (x *TestifyResponse) GetEntries() []byte {
 	return nil
 }
 
+type ExamineRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExamineRequest) Reset() {
+	*x = ExamineRequest{}
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExamineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExamineRequest) ProtoMessage() {}
+
+func (x *ExamineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExamineRequest.ProtoReflect.Descriptor instead.
+func (*ExamineRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+}
+
+type ExamineResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// JSON.
+	Checkup       []byte `protobuf:"bytes,1,opt,name=checkup,proto3" json:"checkup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExamineResponse) Reset() {
+	*x = ExamineResponse{}
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExamineResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExamineResponse) ProtoMessage() {}
+
+func (x *ExamineResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExamineResponse.ProtoReflect.Descriptor instead.
+func (*ExamineResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ExamineResponse) GetCheckup() []byte {
+	if x != nil {
+		return x.Checkup
+	}
+	return nil
+}
+
 type LogsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service string                 `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
@@ -339,7 +420,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -351,7 +432,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -364,7 +445,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -398,7 +479,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -410,7 +491,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -423,7 +504,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LogsResponse) GetResource() string {
@@ -455,7 +536,7 @@ type CarryRequest struct {
 
 func (x *CarryRequest) Reset() {
 	*x = CarryRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -467,7 +548,7 @@ func (x *CarryRequest) String() string {
 func (*CarryRequest) ProtoMessage() {}
 
 func (x *CarryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -480,7 +561,7 @@ func (x *CarryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CarryRequest.ProtoReflect.Descriptor instead.
 func (*CarryRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CarryRequest) GetService() string {
@@ -527,7 +608,7 @@ type CarryResponse struct {
 
 func (x *CarryResponse) Reset() {
 	*x = CarryResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +620,7 @@ func (x *CarryResponse) String() string {
 func (*CarryResponse) ProtoMessage() {}
 
 func (x *CarryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +633,7 @@ func (x *CarryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CarryResponse.ProtoReflect.Descriptor instead.
 func (*CarryResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CarryResponse) GetData() []byte {
@@ -582,7 +663,10 @@ const file_holdfast_peer_v1_peer_proto_rawDesc = "" +
 	"\x06halted\x18\x03 \x01(\bR\x06halted\"\x10\n" +
 	"\x0eTestifyRequest\"+\n" +
 	"\x0fTestifyResponse\x12\x18\n" +
-	"\aentries\x18\x01 \x01(\fR\aentries\"U\n" +
+	"\aentries\x18\x01 \x01(\fR\aentries\"\x10\n" +
+	"\x0eExamineRequest\"+\n" +
+	"\x0fExamineResponse\x12\x18\n" +
+	"\acheckup\x18\x01 \x01(\fR\acheckup\"U\n" +
 	"\vLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x14\n" +
 	"\x05lines\x18\x02 \x01(\rR\x05lines\x12\x16\n" +
@@ -597,11 +681,12 @@ const file_holdfast_peer_v1_peer_proto_rawDesc = "" +
 	"\brevision\x18\x04 \x01(\x04R\brevision\x12\x12\n" +
 	"\x04data\x18\x05 \x01(\fR\x04data\"#\n" +
 	"\rCarryResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x8e\x03\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xde\x03\n" +
 	"\vPeerService\x12H\n" +
 	"\x05Vouch\x12\x1e.holdfast.peer.v1.VouchRequest\x1a\x1f.holdfast.peer.v1.VouchResponse\x12N\n" +
 	"\aInquire\x12 .holdfast.peer.v1.InquireRequest\x1a!.holdfast.peer.v1.InquireResponse\x12N\n" +
-	"\aTestify\x12 .holdfast.peer.v1.TestifyRequest\x1a!.holdfast.peer.v1.TestifyResponse\x12G\n" +
+	"\aTestify\x12 .holdfast.peer.v1.TestifyRequest\x1a!.holdfast.peer.v1.TestifyResponse\x12N\n" +
+	"\aExamine\x12 .holdfast.peer.v1.ExamineRequest\x1a!.holdfast.peer.v1.ExamineResponse\x12G\n" +
 	"\x04Logs\x12\x1d.holdfast.peer.v1.LogsRequest\x1a\x1e.holdfast.peer.v1.LogsResponse0\x01\x12L\n" +
 	"\x05Carry\x12\x1e.holdfast.peer.v1.CarryRequest\x1a\x1f.holdfast.peer.v1.CarryResponse(\x010\x01B?Z=github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1;peerv1b\x06proto3"
 
@@ -617,7 +702,7 @@ func file_holdfast_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_holdfast_peer_v1_peer_proto_rawDescData
 }
 
-var file_holdfast_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_holdfast_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_holdfast_peer_v1_peer_proto_goTypes = []any{
 	(*VouchRequest)(nil),    // 0: holdfast.peer.v1.VouchRequest
 	(*VouchResponse)(nil),   // 1: holdfast.peer.v1.VouchResponse
@@ -625,27 +710,31 @@ var file_holdfast_peer_v1_peer_proto_goTypes = []any{
 	(*InquireResponse)(nil), // 3: holdfast.peer.v1.InquireResponse
 	(*TestifyRequest)(nil),  // 4: holdfast.peer.v1.TestifyRequest
 	(*TestifyResponse)(nil), // 5: holdfast.peer.v1.TestifyResponse
-	(*LogsRequest)(nil),     // 6: holdfast.peer.v1.LogsRequest
-	(*LogsResponse)(nil),    // 7: holdfast.peer.v1.LogsResponse
-	(*CarryRequest)(nil),    // 8: holdfast.peer.v1.CarryRequest
-	(*CarryResponse)(nil),   // 9: holdfast.peer.v1.CarryResponse
+	(*ExamineRequest)(nil),  // 6: holdfast.peer.v1.ExamineRequest
+	(*ExamineResponse)(nil), // 7: holdfast.peer.v1.ExamineResponse
+	(*LogsRequest)(nil),     // 8: holdfast.peer.v1.LogsRequest
+	(*LogsResponse)(nil),    // 9: holdfast.peer.v1.LogsResponse
+	(*CarryRequest)(nil),    // 10: holdfast.peer.v1.CarryRequest
+	(*CarryResponse)(nil),   // 11: holdfast.peer.v1.CarryResponse
 }
 var file_holdfast_peer_v1_peer_proto_depIdxs = []int32{
-	0, // 0: holdfast.peer.v1.PeerService.Vouch:input_type -> holdfast.peer.v1.VouchRequest
-	2, // 1: holdfast.peer.v1.PeerService.Inquire:input_type -> holdfast.peer.v1.InquireRequest
-	4, // 2: holdfast.peer.v1.PeerService.Testify:input_type -> holdfast.peer.v1.TestifyRequest
-	6, // 3: holdfast.peer.v1.PeerService.Logs:input_type -> holdfast.peer.v1.LogsRequest
-	8, // 4: holdfast.peer.v1.PeerService.Carry:input_type -> holdfast.peer.v1.CarryRequest
-	1, // 5: holdfast.peer.v1.PeerService.Vouch:output_type -> holdfast.peer.v1.VouchResponse
-	3, // 6: holdfast.peer.v1.PeerService.Inquire:output_type -> holdfast.peer.v1.InquireResponse
-	5, // 7: holdfast.peer.v1.PeerService.Testify:output_type -> holdfast.peer.v1.TestifyResponse
-	7, // 8: holdfast.peer.v1.PeerService.Logs:output_type -> holdfast.peer.v1.LogsResponse
-	9, // 9: holdfast.peer.v1.PeerService.Carry:output_type -> holdfast.peer.v1.CarryResponse
-	5, // [5:10] is the sub-list for method output_type
-	0, // [0:5] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	0,  // 0: holdfast.peer.v1.PeerService.Vouch:input_type -> holdfast.peer.v1.VouchRequest
+	2,  // 1: holdfast.peer.v1.PeerService.Inquire:input_type -> holdfast.peer.v1.InquireRequest
+	4,  // 2: holdfast.peer.v1.PeerService.Testify:input_type -> holdfast.peer.v1.TestifyRequest
+	6,  // 3: holdfast.peer.v1.PeerService.Examine:input_type -> holdfast.peer.v1.ExamineRequest
+	8,  // 4: holdfast.peer.v1.PeerService.Logs:input_type -> holdfast.peer.v1.LogsRequest
+	10, // 5: holdfast.peer.v1.PeerService.Carry:input_type -> holdfast.peer.v1.CarryRequest
+	1,  // 6: holdfast.peer.v1.PeerService.Vouch:output_type -> holdfast.peer.v1.VouchResponse
+	3,  // 7: holdfast.peer.v1.PeerService.Inquire:output_type -> holdfast.peer.v1.InquireResponse
+	5,  // 8: holdfast.peer.v1.PeerService.Testify:output_type -> holdfast.peer.v1.TestifyResponse
+	7,  // 9: holdfast.peer.v1.PeerService.Examine:output_type -> holdfast.peer.v1.ExamineResponse
+	9,  // 10: holdfast.peer.v1.PeerService.Logs:output_type -> holdfast.peer.v1.LogsResponse
+	11, // 11: holdfast.peer.v1.PeerService.Carry:output_type -> holdfast.peer.v1.CarryResponse
+	6,  // [6:12] is the sub-list for method output_type
+	0,  // [0:6] is the sub-list for method input_type
+	0,  // [0:0] is the sub-list for extension type_name
+	0,  // [0:0] is the sub-list for extension extendee
+	0,  // [0:0] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_peer_v1_peer_proto_init() }
@@ -659,7 +748,7 @@ func file_holdfast_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_peer_v1_peer_proto_rawDesc), len(file_holdfast_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	PeerService_Vouch_FullMethodName   = "/holdfast.peer.v1.PeerService/Vouch"
 	PeerService_Inquire_FullMethodName = "/holdfast.peer.v1.PeerService/Inquire"
 	PeerService_Testify_FullMethodName = "/holdfast.peer.v1.PeerService/Testify"
+	PeerService_Examine_FullMethodName = "/holdfast.peer.v1.PeerService/Examine"
 	PeerService_Logs_FullMethodName    = "/holdfast.peer.v1.PeerService/Logs"
 	PeerService_Carry_FullMethodName   = "/holdfast.peer.v1.PeerService/Carry"
 )
@@ -39,6 +40,8 @@ type PeerServiceClient interface {
 	Inquire(ctx context.Context, in *InquireRequest, opts ...grpc.CallOption) (*InquireResponse, error)
 	// Testify asks for the agent's copy of the records, after Consul has lost them.
 	Testify(ctx context.Context, in *TestifyRequest, opts ...grpc.CallOption) (*TestifyResponse, error)
+	// Examine asks what the node lacks, and how fast its disk and its Consul are.
+	Examine(ctx context.Context, in *ExamineRequest, opts ...grpc.CallOption) (*ExamineResponse, error)
 	// Logs streams the output of a service's programs.
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error)
 	// Carry joins a run on a service's owner to the same resource on this node.
@@ -77,6 +80,16 @@ func (c *peerServiceClient) Testify(ctx context.Context, in *TestifyRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TestifyResponse)
 	err := c.cc.Invoke(ctx, PeerService_Testify_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) Examine(ctx context.Context, in *ExamineRequest, opts ...grpc.CallOption) (*ExamineResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExamineResponse)
+	err := c.cc.Invoke(ctx, PeerService_Examine_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -125,6 +138,8 @@ type PeerServiceServer interface {
 	Inquire(context.Context, *InquireRequest) (*InquireResponse, error)
 	// Testify asks for the agent's copy of the records, after Consul has lost them.
 	Testify(context.Context, *TestifyRequest) (*TestifyResponse, error)
+	// Examine asks what the node lacks, and how fast its disk and its Consul are.
+	Examine(context.Context, *ExamineRequest) (*ExamineResponse, error)
 	// Logs streams the output of a service's programs.
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error
 	// Carry joins a run on a service's owner to the same resource on this node.
@@ -147,6 +162,9 @@ func (UnimplementedPeerServiceServer) Inquire(context.Context, *InquireRequest) 
 }
 func (UnimplementedPeerServiceServer) Testify(context.Context, *TestifyRequest) (*TestifyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Testify not implemented")
+}
+func (UnimplementedPeerServiceServer) Examine(context.Context, *ExamineRequest) (*ExamineResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Examine not implemented")
 }
 func (UnimplementedPeerServiceServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
@@ -229,6 +247,24 @@ func _PeerService_Testify_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PeerService_Examine_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExamineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).Examine(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_Examine_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).Examine(ctx, req.(*ExamineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PeerService_Logs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(LogsRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -265,6 +301,10 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Testify",
 			Handler:    _PeerService_Testify_Handler,
+		},
+		{
+			MethodName: "Examine",
+			Handler:    _PeerService_Examine_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/holdfast-ha/holdfast/core/access"
+	"github.com/holdfast-ha/holdfast/core/agent"
+	"github.com/holdfast-ha/holdfast/core/spec/ini"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
+)
+
+const checkTimeout = 10 * time.Second
+
+// operable gives the agent's command a configuration file, and the flags for access and monitoring.
+func operable(command *cli.Command) *cli.Command {
+	command.Flags = append(command.Flags,
+		&cli.StringFlag{Name: "config", Usage: "read flags from `FILE`, as NAME = VALUE; the command line wins"},
+		&cli.BoolFlag{Name: "check", Usage: "check the flags and the file, and exit"},
+		&cli.StringFlag{Name: "read-group", Value: "holdfast-read", Usage: "the `GROUP`, by name or number, that may look"},
+		&cli.StringFlag{Name: "operator-group", Value: "holdfast-operator", Usage: "the `GROUP` that may also start, stop and move services"},
+		&cli.StringFlag{Name: "prioritizer-group", Value: "holdfast-prioritizer", Usage: "the `GROUP` that may also set their priority"},
+		&cli.BoolFlag{Name: "catalog", Value: true, Usage: "show running services in Consul's catalog and DNS"},
+		&cli.StringFlag{Name: "metrics", Usage: "serve Prometheus metrics at `HOST:PORT`"},
+		&cli.StringFlag{Name: "hook", Usage: "run `COMMAND` for each event on this node"},
+		&cli.DurationFlag{Name: "hook-timeout", Value: 30 * time.Second, Usage: "how long one run of the hook may take"},
+	)
+	run := command.Action
+	command.Action = func(c *cli.Context) error {
+		if err := readAgentFile(c); err != nil {
+			return err
+		}
+		if !c.Bool("check") {
+			return run(c)
+		}
+		_, _, logErr := newLogger(c, "agent")
+		_, err := agentConfig(c)
+		return errors.Join(err, logErr)
+	}
+	return command
+}
+
+// readAgentFile sets the flags that the command line has not.
+func readAgentFile(c *cli.Context) error {
+	path := c.String("config")
+	if path == "" {
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("--config: %w", err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, ini.MaxSize+1))
+	if err != nil {
+		return fmt.Errorf("--config: %w", err)
+	}
+	document, problems := ini.Read(string(text))
+	for _, problem := range problems {
+		if !problem.Warning {
+			return fmt.Errorf("%s:%d: %s", path, problem.Line, problem.Message)
+		}
+	}
+	given, lines := c.LocalFlagNames(), map[string]int{}
+	for _, entry := range document.Entries {
+		name := strings.ReplaceAll(entry.Key, "_", "-")
+		switch {
+		case entry.Section != ini.Default:
+			err = errors.New("this file has no sections")
+		case lines[name] != 0:
+			err = fmt.Errorf("also set on line %d", lines[name])
+		case len(entry.Folded) > 0:
+			err = fmt.Errorf("line %d is indented, which makes it part of this value", entry.Folded[0].Line)
+		case !slices.Contains(given, name):
+			err = setFlag(c, name, entry.Value)
+		}
+		if lines[name] = entry.Line; err != nil {
+			return fmt.Errorf("%s:%d: %s: %w", path, entry.Line, entry.Key, err)
+		}
+	}
+	return nil
+}
+
+// setFlag reads booleans and durations as service files do.
+func setFlag(c *cli.Context, name, value string) error {
+	found := slices.IndexFunc(c.Command.Flags, func(flag cli.Flag) bool { return flag.Names()[0] == name })
+	if found < 0 || name == "check" || name == "help" {
+		return errors.New("unknown setting; `holdfast agent --help` lists them")
+	}
+	var err error
+	switch c.Command.Flags[found].(type) {
+	case *cli.BoolFlag:
+		var on bool
+		on, err = keyword.ParseBool(value)
+		value = fmt.Sprint(on)
+	case *cli.DurationFlag:
+		var duration time.Duration
+		duration, err = keyword.ParseDuration(value)
+		value = duration.String()
+	}
+	if err != nil {
+		return err
+	}
+	return c.Set(name, value)
+}
+
+func operationsOf(c *cli.Context) (operations agent.Operations, err error) {
+	operations = agent.Operations{
+		Groups:  access.Groups{access.Reader: c.String("read-group"), access.Operator: c.String("operator-group"), access.Prioritizer: c.String("prioritizer-group")},
+		Catalog: c.Bool("catalog"), Metrics: c.String("metrics"), HookTimeout: c.Duration("hook-timeout"),
+	}
+	if _, _, err := net.SplitHostPort(operations.Metrics); operations.Metrics != "" && err != nil {
+		return operations, usageError("--metrics must be HOST:PORT, such as 127.0.0.1:7421")
+	}
+	if operations.HookTimeout <= 0 {
+		return operations, usageError("--hook-timeout must be more than 0")
+	}
+	if operations.Hook, err = keyword.ParseCommand(c.String("hook")); err != nil {
+		return operations, usageError("--hook: " + err.Error())
+	}
+	self, err := os.Executable()
+	operations.CanRestart = func(ctx context.Context) error { return tryAgent(ctx, self) }
+	return operations, err
+}
+
+// tryAgent keeps a slip in the file, or a broken upgrade, from ending a working agent.
+func tryAgent(ctx context.Context, program string) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, program, slices.Concat([]string{"--check"}, os.Args[1:])...).CombinedOutput()
+	if err != nil {
+		reason, _, _ := strings.Cut(strings.TrimPrefix(string(output), "holdfast: "), "\n")
+		return fmt.Errorf("a new agent would not start (%w): %s", err, reason)
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+// Package access decides what a caller of the local API may do.
+package access
+
+import (
+	"fmt"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+)
+
+// Role is what a caller may do. Each includes those below it.
+type Role int
+
+// The roles.
+const (
+	None Role = iota
+	Reader
+	Operator
+	Prioritizer
+	Root
+)
+
+func (r Role) String() string {
+	return [...]string{"none", "read-only", "operator", "prioritizer", "root"}[r]
+}
+
+// Groups names the Unix group of each role but root, by name or by number.
+type Groups map[Role]string
+
+// groupID is looked up anew each time, so that changes to /etc/group count at once.
+func groupID(name string) (uint32, bool) {
+	if group, err := user.LookupGroup(name); err == nil {
+		name = group.Gid
+	}
+	id, err := strconv.ParseUint(name, 10, 32)
+	return uint32(id), err == nil
+}
+
+// Exist reports whether anyone but root could have a role.
+func (g Groups) Exist() bool {
+	for _, name := range g {
+		if _, exists := groupID(name); exists {
+			return true
+		}
+	}
+	return false
+}
+
+// Caller is a process at the other end of the socket.
+type Caller struct {
+	Name string
+	Role Role
+
+	groups Groups
+}
+
+// Identify gives a process its role. The agent's own user counts as root.
+func (g Groups) Identify(uid uint32, gids []uint32) Caller {
+	number := strconv.FormatUint(uint64(uid), 10)
+	caller := Caller{Name: "uid " + number, groups: g}
+	if account, err := user.LookupId(number); err == nil {
+		caller.Name = account.Username
+	}
+	if uid == 0 || int(uid) == os.Geteuid() {
+		caller.Role = Root
+		return caller
+	}
+	for role, name := range g {
+		if id, exists := groupID(name); exists && slices.Contains(gids, id) {
+			caller.Role = max(caller.Role, role)
+		}
+	}
+	return caller
+}
+
+// Need is the least role for something.
+type Need struct {
+	Role Role
+	// For is the subject of the refusal, such as "this command".
+	For string
+}
+
+// Check says why the caller falls short, and what to do.
+func (c Caller) Check(need Need) error {
+	switch {
+	case c.Role >= need.Role:
+		return nil
+	case c.groups[need.Role] == "" || need.Role == Root:
+		return fmt.Errorf("permission denied: %s needs root, and the role of %s is %s", need.For, c.Name, c.Role)
+	}
+	return fmt.Errorf("permission denied: %s needs the %s role, and that of %s is %s; the group %s gives it",
+		need.For, need.Role, c.Name, c.Role, c.groups[need.Role])
+}

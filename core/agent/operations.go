@@ -1,0 +1,173 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/holdfast-ha/holdfast/core/access"
+	"github.com/holdfast-ha/holdfast/core/catalog"
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/control"
+	"github.com/holdfast-ha/holdfast/core/doctor"
+	"github.com/holdfast-ha/holdfast/core/hook"
+	"github.com/holdfast-ha/holdfast/core/metrics"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/spec"
+)
+
+const checkupTimeout = time.Minute
+
+// Operations says who may use an agent, and how it shows itself.
+type Operations struct {
+	Groups  access.Groups
+	Catalog bool
+	// Metrics is an address to listen on, and Hook a command. Either may be empty.
+	Metrics     string
+	Hook        []string
+	HookTimeout time.Duration
+	// CanRestart, if set, says why a new agent would not start.
+	CanRestart func(context.Context) error
+}
+
+// displays show the node to the outside. Each is nil if it is turned off.
+type displays struct {
+	catalog         *catalog.Publisher
+	hook            *hook.Hook
+	metrics         *metrics.Metrics
+	metricsListener net.Listener
+	checkups        singleflight.Group
+}
+
+// prepareDisplays comes before the node's first event.
+func (a *Agent) prepareDisplays() (err error) {
+	config, d := a.config.Operations, &a.displays
+	if config.Metrics != "" {
+		if d.metricsListener, err = new(net.ListenConfig).Listen(a.ctx, "tcp", config.Metrics); err != nil {
+			return fmt.Errorf("--metrics: %w", err)
+		}
+		d.metrics, a.closers = metrics.New(a.config.Version), append(a.closers, func() { _ = d.metricsListener.Close() })
+	}
+	if len(config.Hook) > 0 {
+		d.hook = hook.Start(hook.Config{Command: config.Hook, Timeout: config.HookTimeout, StateDir: a.config.StateDir, Log: a.log})
+		if a.closers = append(a.closers, d.hook.Close); d.metrics != nil {
+			d.metrics.CountHook(d.hook.Counts)
+		}
+	}
+	if config.Catalog {
+		d.catalog = &catalog.Publisher{Config: catalog.Config{
+			Client: a.consul.Client(), Prefix: a.consul.Prefix(), Look: a.catalogSight, Changed: a.Changed, Log: a.log,
+		}}
+	}
+	return nil
+}
+
+func (a *Agent) serveDisplays(local *control.Server) {
+	d := &a.displays
+	if d.metrics != nil {
+		a.closers = append(a.closers, d.metrics.Serve(d.metricsListener, local.Status))
+	}
+	if d.catalog != nil {
+		go d.catalog.Run(a.ctx)
+	}
+}
+
+// tell never blocks.
+func (d *displays) tell(event cluster.Event) {
+	if d.metrics != nil {
+		d.metrics.Count(event)
+	}
+	if d.hook != nil {
+		d.hook.Tell(event)
+	}
+}
+
+// withdraw is for a node that has stopped its services and left.
+func (a *Agent) withdraw() {
+	if a.displays.catalog != nil {
+		a.farewells.Go(a.displays.catalog.Withdraw)
+	}
+}
+
+func (a *Agent) canRestart(ctx context.Context) error {
+	if check := a.config.Operations.CanRestart; check != nil {
+		return check(ctx)
+	}
+	return nil
+}
+
+func (a *Agent) catalogSight(ctx context.Context) (sight catalog.Sight, err error) {
+	err = a.OnLoop(ctx, func(n *node.Node) {
+		condition, live := n.Condition(), n.View().Live
+		live.Members = slices.Clone(live.Members)
+		if own, known := live.Member(a.config.Node); known && condition.Trouble == "" && condition.Member != nil && own.Epoch == condition.Member.Epoch {
+			sight = catalog.Sight{Snapshot: n.View().Snapshot(), Live: live, Self: condition.Member}
+		}
+	})
+	return sight, err
+}
+
+// Checkup has any member look at itself.
+func (a *Agent) Checkup(ctx context.Context, member *cluster.Member) (checkup doctor.Checkup) {
+	ctx, cancel := context.WithTimeout(ctx, checkupTimeout)
+	defer cancel()
+	var text []byte
+	var err error
+	if member.Node == a.config.Node {
+		text, err = peerHandler{a}.Examine(ctx)
+	} else {
+		text, err = a.peers.Examine(ctx, member)
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &checkup)
+	}
+	if err != nil {
+		checkup.Error = err.Error()
+	}
+	return checkup
+}
+
+// Examine lets callers that come together share one checkup.
+func (h peerHandler) Examine(ctx context.Context) ([]byte, error) {
+	select {
+	case result := <-h.displays.checkups.DoChan("", func() (any, error) { return h.examine() }):
+		return result.Val.([]byte), result.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (a *Agent) examine() ([]byte, error) {
+	ctx, cancel := context.WithTimeout(a.ctx, checkupTimeout)
+	defer cancel()
+	name := a.config.Node
+	patient := doctor.Patient{Node: name, Drivers: a.drivers, StateDir: a.config.StateDir, Consul: a.consul}
+	if err := a.OnLoop(ctx, func(n *node.Node) {
+		patient.Facts = n.View().Facts()
+		for _, path := range n.View().Paths() {
+			service := n.View().Service(path)
+			if p := service.Policy; p != nil && service.File != nil && (slices.Contains(p.Nodes, name) || slices.Contains(p.DRPNodes, name)) && mayOwn(p, name) {
+				patient.Files = append(patient.Files, service.File)
+			}
+		}
+	}); err != nil {
+		return nil, err
+	}
+	checkup := patient.Examine(ctx)
+	if publisher := a.displays.catalog; publisher != nil {
+		if err := publisher.Failure(); err != nil {
+			checkup.CatalogError = err.Error()
+		}
+	}
+	return json.Marshal(checkup)
+}
+
+func mayOwn(policy *spec.Policy, name string) bool {
+	return !slices.Contains(policy.DisabledOn, name) &&
+		!slices.ContainsFunc(policy.PossibleOwners, func(r spec.Restriction) bool { return !slices.Contains(r.Nodes, name) })
+}
