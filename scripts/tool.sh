@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: tool.sh consul|buf|golangci-lint [ARG...]
+# Usage: tool.sh consul|buf|golangci-lint|nfpm [ARG...]
 # Runs a tool from PATH. One that is missing is first put in .tools/bin, from
 # conda-forge or else from its makers.
 set -eu
@@ -13,10 +13,12 @@ case $name in
 consul) version=1.7.3 ;;
 buf) version=1.66.0 package=github.com/bufbuild/buf/cmd/buf ;;
 golangci-lint) version=2.12.2 package=github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
+nfpm) version=2.48.0 package=github.com/goreleaser/nfpm/v2/cmd/nfpm ;;
 *) echo "tool.sh: unknown tool $name" >&2 && exit 2 ;;
 esac
 
 from_conda_forge() {
+	[ "$name" != nfpm ] || return # it is not there
 	conda=$(command -v micromamba || command -v conda) || return
 	rm -rf "$tools/conda/$name"
 	"$conda" create --quiet --yes --prefix "$tools/conda/$name" --override-channels --channel conda-forge "$name=$version" &&
