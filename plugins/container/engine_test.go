@@ -1,9 +1,14 @@
 package main
 
 import (
+	"encoding/base64"
+	"net"
+	"net/http"
+	"os"
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -58,6 +63,7 @@ func testEngine(t *testing.T, e engine) {
 			conformance.Test(b, stage.Self, stage.Sample(string(e), "image="+image, "command=sleep 600", "stop_timeout=1"))
 		},
 		"keywords": testKeywords, "restart": testRestart, "foreign": testForeign, "joined": testJoined, "failure": testFailure,
+		"pull": testPull,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -154,11 +160,40 @@ func testFailure(b bench) {
 		"the container exited with status 3": {"detach=false", "command=sh -c 'exit 3'"},
 		"no-such-program":                    {"init=false", "command=no-such-program"},
 		"unknown flag: --bogus":              {"run_args=--bogus"},
-		" pull":                              {"image=localhost:1/absent", "pull_timeout=1"},
 	} {
 		s := b.open(pairs...)
 		assert.ErrorContains(b, s.Start(), want)
 		assert.NoError(b, s.Stop())
 		assert.Equal(b, sdk.Status{State: sdk.Down}, s.Is())
 	}
+}
+
+// testPull has a registry of its own, which has no images and notes who asks.
+func testPull(b bench) {
+	const registry = "localhost:5000"
+	var password atomic.Value
+	listener, err := new(net.ListenConfig).Listen(b.Context(), "tcp", registry)
+	require.NoError(b, err)
+	defer listener.Close()
+	go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:errcheck // it ends with the listener
+		if _, given, sent := r.BasicAuth(); sent {
+			password.Store(given)
+			http.NotFound(w, r)
+			return
+		}
+		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	dir, account := b.TempDir(), base64.StdEncoding.EncodeToString([]byte("me:s3cret"))
+	require.NoError(b, os.WriteFile(dir+"/config.json", []byte(`{"auths": {"`+registry+`": {"auth": "`+account+`"}}}`), 0o600))
+	b.cli("tag " + image + " " + registry + "/known")
+
+	s := b.open("image="+registry+"/known", "registry_creds="+dir, "detach=false", "command=echo")
+	require.NoError(b, s.Start())
+	require.NoError(b, s.Stop())
+	assert.Nil(b, password.Load(), "an image that the node has is not pulled")
+	s.Resource.Keywords["image_pull_policy"] = "always"
+	assert.ErrorContains(b, s.Start(), string(b.engine)+" pull exited")
+	assert.Equal(b, "s3cret", password.Load())
+	assert.NoError(b, s.Stop())
 }

@@ -64,7 +64,7 @@ type check struct {
 func Check(ctx context.Context, binary string, log hclog.Logger, samples ...Sample) iter.Seq[Result] {
 	return func(yield func(Result) bool) {
 		s, err := launch(ctx, binary, log)
-		defer s.close() //nolint:errcheck // nothing was started
+		defer s.close() // nothing was started
 		if !yield(judge("", "handshake", err)) || err != nil {
 			return
 		}
@@ -83,7 +83,7 @@ func Check(ctx context.Context, binary string, log hclog.Logger, samples ...Samp
 
 func checkSample(ctx context.Context, binary string, log hclog.Logger, sample Sample, yield func(Result) bool) bool {
 	s, err := launch(ctx, binary, log)
-	defer s.close() //nolint:errcheck // a stop that leaves something has failed its check
+	defer s.close() // a stop that leaves something has failed its check
 	if err == nil {
 		err = s.adopt(sample)
 	}

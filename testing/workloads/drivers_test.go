@@ -86,7 +86,7 @@ func TestADriverIsUpgradedUnderItsResources(t *testing.T) {
 	l := lab.New(t, config)
 	n1 := l.Node("n1")
 	install(n1, l.Binary("holdfast-driver-app"), "app")
-	l.Apply("web", "[DEFAULT]\norchestrate = ha\nrecovery = restart\n[app#1]\ntype = simple\nstart = "+l.Binary("labserver"))
+	l.Apply("web", "[DEFAULT]\norcheboguse = ha\nrecovery = restart\n[app#1]\ntype = simple\nstart = "+l.Binary("labserver"))
 	l.WaitUp("web")
 	server, older := n1.Process("labserver"), n1.Driver("app")
 
@@ -105,7 +105,7 @@ func TestTheKitsCommandReportsAFailure(t *testing.T) {
 	const run = `status=0; holdfast driver test "$@" || status=$?; echo "status $status"`
 	app := stage.Sh(t, "command -v holdfast-driver-app")
 	assert.Regexp(t, `(?s)The schema is sound.*status 0`, stage.Sh(t, run, app))
-	assert.Regexp(t, `(?s)failed  sample: app.simple has no keyword strat.*status 1`, stage.Sh(t, run, app, "type=simple", "start=x", "strat=x"))
+	assert.Regexp(t, `(?s)failed  sample: app.simple has no keyword bogus.*status 1`, stage.Sh(t, run, app, "type=simple", "start=x", "bogus=x"))
 	assert.Regexp(t, `(?s)"passed": false.*"check": "handshake".*status 1`, stage.Sh(t, run, "/bin/true", "-o", "json"))
 	assert.Regexp(t, `(?s)is not KEYWORD=VALUE.*status 2`, stage.Sh(t, run, app, "simple"))
 }

@@ -9,6 +9,11 @@ driver = "vfs"
 graphroot = "/run/engine/storage"
 runroot = "/run/engine/run"
 EOF
+cat >/run/engine/etc/registries.conf <<EOF
+[[registry]]
+location = "localhost:5000"
+insecure = true
+EOF
 cat >/run/engine/etc/containers.conf <<EOF
 [containers]
 cgroups = "disabled"
