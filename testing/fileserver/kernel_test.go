@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,15 +16,19 @@ import (
 // Hazards N1 to N3, with two guests on one disk and a third as their client.
 func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	needPrograms(t, "rpc.nfsd", "nfsdcld", "vgchange", "gcc", "mount.nfs")
-	t.Parallel()
 	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "10s"}}})
 	witness, disk := l.Node("n1"), guest.NewDisk(t, 96)
+	// An agent launches every driver that it finds, which takes a guest long.
+	bin := t.TempDir()
+	for _, name := range []string{"", "-driver-ip", "-driver-disk", "-driver-fs", "-driver-nfs"} {
+		witness.Must("cp", "--dereference", l.Binary("holdfast"+name), bin)
+	}
 	boot := func(name string, disks ...string) *guest.Guest {
 		g := guest.New(t, guest.Config{Name: name, Lab: l, Disks: disks, Env: []string{"HOLDFAST_STATE_DIR=" + guest.Persistent + "/holdfast"}})
 		g.PowerOn()
 		return g
 	}
-	vm1, vm2, client := boot("vm1", disk), boot("vm2", disk), boot("client")
+	vm1, vm2 := boot("vm1", disk), boot("vm2", disk)
 	program := buildWriter(t, l)
 	const ip, dir = "10.77.0.101", "/srv/home"
 	g := readGuide(t, "/dev/mapper/homes", "/dev/vdb", "n1 n2 n3", "vm1 vm2", "lease_time = 30s", "lease_time = 15s")
@@ -31,23 +36,25 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	cluster := g.file("cluster.conf")
 	for _, vm := range []*guest.Guest{vm1, vm2} {
 		vm.WaitReady()
-		witness.Holdfast("node", "allow", vm.Name, vm.Must(l.Binary("holdfast"), "node", "key"))
+		witness.Holdfast("node", "allow", vm.Name, vm.Must(bin+"/holdfast", "node", "key"))
 		// Their processors are emulated, hence the long lease.
-		vm.Start(l.Binary("holdfast"), "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "10s")
+		vm.Start(bin+"/holdfast", "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "10s")
 		cluster += fmt.Sprintf("[stonith#%s]\ncommand = /usr/bin/test -e %s/%[1]s.off\n", vm.Name, l.Dir)
 	}
 	vm2.Sh("dmsetup create --noudevsync spacer --table '0 1 error'") // so that the volume's number differs
 	for _, vm := range []*guest.Guest{vm1, vm2} {
-		witness.WaitStatus(vm.Name+" to join", func(s lab.Status) bool { return s.Node(vm.Name).State == "up" })
+		vm.WaitLog("holdfast", "joined in epoch")
 	}
 	runsOn := func(vm *guest.Guest) {
 		t.Helper()
-		vm.Wait("home to be up", func() bool {
-			home := witness.Status().Service("home")
+		require.Eventually(t, func() bool {
+			status, _ := witness.TryStatus() // an empty one is not up
+			home := status.Service("home")
 			return home.Status == "up" && strings.Join(home.RunningOn, " ") == vm.Name
-		})
+		}, guest.Patience, 250*time.Millisecond, "home is to run on %s", vm)
 	}
 	vm1.Sh(`export DM_DISABLE_UDEV=1; vgcreate --setautoactivation n homes /dev/vdb; lvcreate -n home -l 100%FREE homes; mkfs.ext4 -q /dev/homes/home; vgchange -an homes`)
+	client := boot("client")
 	l.Apply("cluster", cluster)
 	assert.NotContains(t, l.Apply("home", g.file("home.conf")), "will be lost")
 	runsOn(vm1)
