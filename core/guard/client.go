@@ -132,14 +132,19 @@ func (c *Client) Cut() {
 	}
 }
 
-// Part says goodbye. The client is of no use afterwards.
+// Part says goodbye, and leaves nothing running without a guard. The client is of
+// no use afterwards.
 func (c *Client) Part(goodbye Goodbye) {
 	c.turn.Lock()
 	defer c.turn.Unlock()
-	if c.conn != nil {
-		_, _ = c.exchange(request{Goodbye: goodbye}) // a guard that misses it only restarts the agent
-		c.hangUp()
+	if c.parted {
+		return
 	}
+	if _, err := c.askInTurn(request{Goodbye: goodbye}); c.conn == nil {
+		c.config.Log.Error("no guard can be left behind: cutting the services' addresses and programs", "error", err)
+		c.Cut()
+	}
+	c.hangUp()
 	c.parted = true
 }
 
@@ -199,6 +204,7 @@ func (c *Client) greet() error {
 	}
 	c.conn, c.decoder = conn, json.NewDecoder(conn)
 	c.mu.Lock()
+	c.targets.forgetEndedDrivers()
 	greeting := request{
 		Hello:   &hello{Agent: c.config.Agent, Lease: c.config.Lease, Watchdog: c.config.Watchdog, Items: maps.Clone(c.targets.items)},
 		Drivers: slices.Clone(c.targets.drivers),

@@ -4,14 +4,12 @@ import (
 	"encoding/json"
 	"net"
 	"strings"
-	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// answerTimeout keeps an agent that does not read from holding the guard up.
-const answerTimeout = 10 * time.Millisecond
-
 // connection is the guard's end of one agent's.
-type connection struct{ conn net.Conn }
+type connection struct{ conn *net.UnixConn }
 
 // message is a request, or with none the end of its connection.
 type message struct {
@@ -19,11 +17,11 @@ type message struct {
 	request *request
 }
 
-func accept(listener net.Listener) <-chan message {
+func accept(listener *net.UnixListener) <-chan message {
 	messages := make(chan message)
 	go func() {
 		for {
-			conn, err := listener.Accept()
+			conn, err := listener.AcceptUnix()
 			if err != nil {
 				return
 			}
@@ -45,9 +43,19 @@ func (c *connection) read(messages chan<- message) {
 	}
 }
 
+// answer never waits, so an agent that does not read cannot hold the guard up. A
+// time limit would not do: it also runs out when the guard itself is held up.
 func (c *connection) answer(r reply) {
-	_ = c.conn.SetWriteDeadline(time.Now().Add(answerTimeout))
-	if err := json.NewEncoder(c.conn).Encode(r); err != nil {
+	text, _ := json.Marshal(r)
+	text = append(text, '\n')
+	written := 0
+	if raw, err := c.conn.SyscallConn(); err == nil {
+		_ = raw.Write(func(fd uintptr) bool {
+			written, _ = unix.Write(int(fd), text)
+			return true
+		})
+	}
+	if written != len(text) {
 		c.close()
 	}
 }

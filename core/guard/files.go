@@ -91,6 +91,13 @@ func (f files) openDeadline() (deadlineFile, error) {
 	return deadlineFile{file}, err
 }
 
+// replaced reports whether the directory has been removed and made anew since own was opened.
+func (f files) replaced(own deadlineFile) bool {
+	opened, err := own.Stat()
+	present, missing := os.Stat(f.path("deadline"))
+	return err == nil && missing == nil && !os.SameFile(opened, present)
+}
+
 // read gives 0, which has passed, for a file that was never written.
 func (f deadlineFile) read() boottime.Time {
 	var raw [8]byte

@@ -18,6 +18,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/machine"
 	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/sdk/address"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
@@ -48,17 +49,24 @@ type guard struct {
 	// cutSince is 0 unless the guard is cutting.
 	cutSince  boottime.Time
 	cutFailed bool
+	recutAt   boottime.Time
 	// prolongedTo is the deadline for which the addresses' lifetimes were last set.
 	prolongedTo boottime.Time
+	// sweepAt is when ended drivers are next forgotten.
+	sweepAt boottime.Time
 
-	wanted   Watchdog
+	wanted Watchdog
+	// bound is set once wanted has been armed in this boot. It then has to be fed,
+	// whatever a later agent's flags say.
+	bound    bool
 	watchdog *armedWatchdog
 	notes    chan *node.Reset
 
 	agent reviver
 }
 
-// Run is the guard process. It returns once an agent has left with nothing running.
+// Run is the guard process. It returns once an agent has left with nothing running,
+// or another guard has taken its place.
 func Run(dirs Dirs, log hclog.Logger) error {
 	// Only the agent's goodbye, or SIGKILL, ends the guard. The signals are caught
 	// rather than ignored, which children would inherit.
@@ -74,6 +82,7 @@ func Run(dirs Dirs, log hclog.Logger) error {
 	if err != nil {
 		return err
 	}
+	listener.SetUnlinkOnClose(false) // by then the path may be a successor's
 	defer listener.Close()
 	go g.keepNotes()
 	return g.serve(accept(listener))
@@ -92,8 +101,8 @@ func (g *guard) recall() (err error) {
 		return err
 	}
 	g.deadline, g.targets = g.deadlineFile.read(), targets{sharedRunDir: g.dirs.SharedRun, items: armedItems(records)}
-	// Once armed, a watchdog has to be fed for the rest of the boot, whatever a later agent's flags say.
 	if text, err := os.ReadFile(g.files.path("watchdog")); err == nil {
+		g.bound = true
 		return json.Unmarshal(text, &g.wanted)
 	}
 	return nil
@@ -138,11 +147,17 @@ func (g *guard) serve(messages <-chan message) error {
 				g.agent.lost()
 			}
 		}
-		if current == nil && g.agent.goodbye == Leaving && len(g.items) == 0 {
-			return g.retire()
-		}
 		wait := g.enforce()
-		if current == nil {
+		switch {
+		case current != nil:
+		case g.files.replaced(g.deadlineFile):
+			// No agent will find this guard again, and it must not cut what the next one starts.
+			if len(g.items) == 0 || g.cutSince != 0 && !g.cutFailed {
+				return g.makeWay()
+			}
+		case g.agent.goodbye == Leaving && len(g.items) == 0:
+			return g.retire()
+		default:
 			wait = min(wait, g.agent.revive(g.log))
 		}
 		nap.Reset(wait)
@@ -155,13 +170,13 @@ func (g *guard) obey(r *request) reply {
 	if hello := r.Hello; hello != nil {
 		g.agent.greet(hello)
 		g.items, answer.Build = hello.Items, build()
-		if g.wanted.Device == "" {
+		if !g.bound {
 			g.wanted = hello.Watchdog
 		}
 	}
 	if r.Item != nil {
 		g.set(*r.Item)
-		g.prolongedTo = 0
+		g.prolong(r.Item.Service)
 	}
 	if r.Drivers != nil {
 		g.drivers = r.Drivers
@@ -186,17 +201,24 @@ func (g *guard) safe() bool { return boottime.Now() < g.deadline || len(g.items)
 
 // enforce does what the deadline asks for now, and returns how long it may be left.
 func (g *guard) enforce() time.Duration {
-	now := boottime.Now()
 	if !g.safe() {
-		g.cutAll(now)
-		return min(max(now.Sub(g.cutSince)/2, firstRecut), longestNap)
+		// A cut for each request would keep an agent that stops many services waiting.
+		if now := boottime.Now(); now >= g.recutAt {
+			g.cutAll(now)
+			g.recutAt = boottime.Now().Add(min(max(now.Sub(g.cutSince)/2, firstRecut), longestNap))
+		}
+		return g.recutAt.Sub(boottime.Now())
 	}
 	if g.cutSince != 0 {
-		g.cutSince, g.cutFailed = 0, false
+		g.cutSince, g.recutAt, g.cutFailed = 0, 0, false
 		g.note(nil)
 	}
 	if err := g.tendWatchdog(); err != nil && g.watchdog != nil {
 		g.log.Error("cannot feed the watchdog", "error", err)
+	}
+	if now := boottime.Now(); now >= g.sweepAt {
+		g.sweepAt = now.Add(longestNap)
+		g.forgetEndedDrivers()
 	}
 	if len(g.items) == 0 {
 		return longestNap
@@ -228,15 +250,18 @@ func (g *guard) cutAll(now boottime.Time) {
 // upkeep renews the addresses' kernel lifetimes, the backstop for the guard's own death.
 func (g *guard) upkeep() {
 	g.prolongedTo = g.deadline
-	g.forgetEndedDrivers()
-	for service, cuts := range g.items {
-		for _, cut := range cuts {
-			if !cut.Address.IsValid() || !g.safe() {
-				continue
-			}
-			if err := address.Prolong(g.sharedRunDir, cut.Address, g.deadline); err != nil {
-				g.log.Error("cannot prolong an address", "service", service, "error", err)
-			}
+	for service := range g.items {
+		g.prolong(service)
+	}
+}
+
+func (g *guard) prolong(service spec.Path) {
+	for _, cut := range g.items[service] {
+		if !cut.Address.IsValid() || !g.safe() {
+			continue
+		}
+		if err := address.Prolong(g.sharedRunDir, cut.Address, g.deadline); err != nil {
+			g.log.Error("cannot prolong an address", "service", service, "error", err)
 		}
 	}
 }
@@ -252,6 +277,7 @@ func (g *guard) tendWatchdog() (err error) {
 	if g.watchdog, err = g.wanted.arm(); err != nil {
 		return err
 	}
+	g.bound = true
 	g.log.Info("the watchdog is armed", "device", g.wanted.Device, "timeout", g.watchdog.timeout)
 	text, _ := json.Marshal(g.wanted)
 	return replace(g.files.path("watchdog"), text)
@@ -281,6 +307,15 @@ func (g *guard) keepNotes() {
 			g.log.Error("cannot keep the note on the watchdog", "error", err)
 		}
 	}
+}
+
+// makeWay leaves the files to the successor. A watchdog fires unless all was verified stopped.
+func (g *guard) makeWay() error {
+	g.log.Warn("the run directory was removed, and another guard has taken over")
+	if g.watchdog != nil && len(g.items) == 0 {
+		return g.watchdog.disarm()
+	}
+	return nil
 }
 
 func (g *guard) retire() error {

@@ -42,11 +42,14 @@ func (r *reviver) lost() {
 
 // revive starts the agent if it is time, and returns how long it may be left.
 func (r *reviver) revive(log hclog.Logger) time.Duration {
-	if r.hello == nil || r.goodbye != "" || r.running.Load() {
+	if r.hello == nil || r.goodbye != "" {
 		return longestNap
 	}
 	if wait := time.Until(r.at); wait > 0 {
 		return wait
+	}
+	if r.running.Load() {
+		return r.hello.Lease / 15 // it is starting, or has yet to be reaped
 	}
 	r.backoff = min(r.backoff*3/2+10*time.Millisecond, longestBackoff)
 	r.at = time.Now().Add(r.hello.Lease/3 + r.backoff)
@@ -64,5 +67,5 @@ func (r *reviver) revive(log hclog.Logger) time.Duration {
 			log.Error("cannot start the agent", "error", err)
 		}
 	}()
-	return longestNap
+	return time.Until(r.at)
 }

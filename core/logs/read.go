@@ -44,15 +44,15 @@ func Read(ctx context.Context, dir string, options Options, emit func(Line) erro
 		}
 		for _, file := range files {
 			resource, isLog := strings.CutSuffix(file.Name(), ".log")
-			if !isLog {
+			if !isLog || !file.Type().IsRegular() {
 				continue
 			}
 			lines, end, err := readFrom(filepath.Join(dir, file.Name()), offsets[resource], !options.Follow)
-			if err != nil {
+			if err != nil && !errors.Is(err, os.ErrNotExist) {
 				return err
 			}
 			if offsets[resource] = end; first {
-				lines = lines[max(0, len(lines)-options.Lines):]
+				lines = lines[max(0, len(lines)-max(0, options.Lines)):]
 			}
 			for _, text := range lines {
 				if err := emit(Line{Resource: resource, Text: text}); err != nil {

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/holdfast-ha/holdfast/sdk/address"
 )
 
 // BootID changes with each boot of the kernel.
@@ -23,21 +25,22 @@ func BootID() (string, error) {
 // system's own ids it takes the burnt-in address of the interface that has the
 // agent's address or, where there is none, that address itself.
 func ID(listen netip.Addr) (string, error) {
+	hardware := listen.String()
+	listen = listen.Unmap().WithZone("")
 	hash := sha256.New()
 	for _, path := range []string{"/etc/machine-id", "/sys/class/dmi/id/product_uuid"} {
 		id, _ := os.ReadFile(path) // either may be missing
 		fmt.Fprintf(hash, "%s\n", id)
 	}
-	addresses, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	addresses, err := address.List(listen) // it allows for the guard changing them meanwhile
 	if err != nil {
-		return "", fmt.Errorf("listing this machine's addresses: %w", err)
+		return "", err
 	}
-	hardware := listen.String()
-	for _, address := range addresses {
-		if !address.IP.Equal(listen.AsSlice()) {
+	for _, entry := range addresses {
+		if entry.Prefix.Addr() != listen {
 			continue
 		}
-		link, err := netlink.LinkByIndex(address.LinkIndex)
+		link, err := netlink.LinkByIndex(entry.LinkIndex)
 		if err != nil {
 			return "", fmt.Errorf("the interface of %s: %w", listen, err)
 		}

@@ -23,6 +23,18 @@ func (l *AllowList) Set(allowed []*cluster.Allowed) {
 	l.names.Store(&names)
 }
 
+// keyOf is empty for a node that is not allowed.
+func (l *AllowList) keyOf(node string) string {
+	if names := l.names.Load(); names != nil {
+		for key, name := range *names {
+			if name == node {
+				return key
+			}
+		}
+	}
+	return ""
+}
+
 func (l *AllowList) nodeOf(key string) (string, error) {
 	if names := l.names.Load(); names != nil && key != "" && (*names)[key] != "" {
 		return (*names)[key], nil

@@ -41,8 +41,10 @@ type Client struct {
 // link is one connection to a node.
 type link struct {
 	address string
-	conn    *grpc.ClientConn
-	calls   int
+	// key is the one that the allow list had for the node when the link was made.
+	key   string
+	conn  *grpc.ClientConn
+	calls int
 	// silentSince is when the oldest call since the last answer began.
 	silentSince time.Time
 }
@@ -54,7 +56,7 @@ func NewClient(key *Key, allowed *AllowList) *Client {
 
 func (c *Client) dial(to *cluster.Member) (*grpc.ClientConn, error) {
 	config, err := c.key.tlsConfig(func(key string) error {
-		if name, _ := c.allowed.nodeOf(key); name != to.Node {
+		if key == "" || key != c.allowed.keyOf(to.Node) {
 			return fmt.Errorf("what answers at %s does not have the key of %s", to.Address, to.Node)
 		}
 		return nil
@@ -92,13 +94,13 @@ func (c *Client) call(to *cluster.Member, rpc func(peerv1.PeerServiceClient) err
 func (c *Client) acquire(to *cluster.Member) (*link, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l := c.links[to.Node]
-	if l == nil || l.address != to.Address || !l.silentSince.IsZero() && time.Since(l.silentSince) > redialAfter {
+	l, key := c.links[to.Node], c.allowed.keyOf(to.Node)
+	if l == nil || l.address != to.Address || l.key != key || !l.silentSince.IsZero() && time.Since(l.silentSince) > redialAfter {
 		conn, err := c.dial(to)
 		if err != nil {
 			return nil, err
 		}
-		l = &link{address: to.Address, conn: conn}
+		l = &link{address: to.Address, key: key, conn: conn}
 		c.replace(to.Node, l)
 	}
 	if l.calls++; l.silentSince.IsZero() {

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	maxRequest       = 4 << 10
+	maxRequest       = 36 << 10 // room for one chunk of a sync
 	maxCalls         = 256
 	handshakeTimeout = 5 * time.Second
 	// A connection that a peer gave up on during a partition is never closed by it.
@@ -46,13 +46,16 @@ func Serve(listener net.Listener, key *Key, allowed *AllowList, handler Handler)
 	if err != nil {
 		return nil, err
 	}
+	limited := newLimits(listener, allowed)
 	rpc := grpc.NewServer(
+		limited.onCalls(),
 		grpc.Creds(credentials.NewTLS(config)), grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxRecvMsgSize(maxRequest), grpc.MaxConcurrentStreams(maxCalls), grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: idleTimeout}),
 	)
 	peerv1.RegisterPeerServiceServer(rpc, &server{allowed: allowed, handler: handler})
-	go func() { _ = rpc.Serve(listener) }() // it returns only when stopped
+	serveEnrolment(rpc, allowed, handler)
+	go func() { _ = rpc.Serve(limited) }() // it returns only when stopped
 	return rpc.Stop, nil
 }
 

@@ -3,6 +3,7 @@
 package rebuild
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ type Testimonies map[string]*view.View
 
 // newest shows every slot on which any of the agents has acted.
 func (t Testimonies) newest() (string, *view.View) {
-	name := slices.MaxFunc(slices.Sorted(maps.Keys(t)), func(a, b string) int { return int(t[a].Token() - t[b].Token()) })
+	name := slices.MaxFunc(slices.Sorted(maps.Keys(t)), func(a, b string) int { return cmp.Compare(t[a].Token(), t[b].Token()) })
 	return name, t[name]
 }
 
@@ -38,7 +39,9 @@ func (t Testimonies) members() map[string]view.Member {
 		}
 	}
 	for name, v := range t {
-		if own, known := v.Live.Member(name); known && own.Live() && members[name].Member != nil && members[name].Live() && members[name].Epoch == own.Epoch {
+		// A restarted agent's own copy comes from its disk, and may have older terms.
+		own, known := v.Live.Member(name)
+		if seen := members[name].Member; known && own.Live() && seen != nil && seen.Live() && seen.Epoch == own.Epoch && own.Heartbeat >= seen.Heartbeat {
 			members[name] = own
 		}
 	}
@@ -81,15 +84,19 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 			plan.Records[entry.Key] = record
 		}
 	}
+	members := t.members()
 	for _, name := range confirmedDown {
-		if t[name] != nil {
+		switch {
+		case t[name] != nil:
 			return Plan{}, fmt.Errorf("%s is not down: its agent answers", name)
+		case members[name].Member == nil:
+			return Plan{}, fmt.Errorf("%s has never been a member", name)
 		}
 	}
 	var silent []string
-	for name, member := range t.members() {
+	for name, member := range members {
 		record := *member.Member
-		departure := cluster.Departure{Node: name, Epoch: record.Epoch, Machine: record.Machine}
+		departure := cluster.Departure{Node: name, Epoch: record.Epoch, Machine: record.Machine, Watchdog: record.Terms.Watchdog}
 		switch known := newest.Departure(name, record.Epoch); {
 		case slices.Contains(confirmedDown, name) && record.State != cluster.Left:
 			record.State, departure.Proof, departure.Reason = cluster.Evicted, spec.ProofOperator, "an operator confirmed it down"
@@ -109,13 +116,40 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 		return Plan{}, fmt.Errorf("no answer from %s, which may know more or still run services: start its agent, or make sure that it is off and add --confirm-down %s",
 			strings.Join(silent, ", "), strings.Join(silent, " --confirm-down "))
 	}
+	plan.addMissingDepartures(newest, members)
 	plan.Summary = fmt.Sprintf("rebuilt the records of %d services and %d nodes from the copy on %s", len(newest.Paths()), len(newest.Allowed()), source)
 	return plan, nil
 }
 
+// addMissingDepartures is for a node that had just joined again when Consul lost its
+// records. Without a departure, no proof could ever free the slots of its earlier epoch.
+func (p Plan) addMissingDepartures(newest *view.View, members map[string]view.Member) {
+	for _, entry := range newest.Entries() {
+		slot, ok := entry.Record.(*cluster.Slot)
+		if !ok || !slot.Held() {
+			continue
+		}
+		key, owner := store.DepartureKey(slot.Owner, slot.Epoch), members[slot.Owner].Member
+		if p.Records[key] != nil || owner == nil || owner.Epoch <= slot.Epoch {
+			continue
+		}
+		departure := &cluster.Departure{Node: slot.Owner, Epoch: slot.Epoch, Reason: "its epoch ended just before Consul lost its records"}
+		if owner.Since <= slot.Epoch {
+			departure.Machine, departure.Proof = owner.Machine, spec.ProofLease
+		}
+		p.Records[key] = departure
+	}
+}
+
+// Consul is what a rebuild needs of [store.Consul].
+type Consul interface {
+	Read(ctx context.Context, prefixes []store.Key, consistency store.Consistency) ([]store.Entry, error)
+	Txn(ctx context.Context, ops []store.Op) (store.Result, error)
+}
+
 // Write replaces what Consul holds. The halt stays until the last transaction, so
 // a rebuild that is cut short can simply be run again.
-func (p Plan) Write(ctx context.Context, consul *store.Consul, node string, nonce uint64) error {
+func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint64) error {
 	entries, err := consul.Read(ctx, []store.Key{store.Live}, store.Consistent)
 	if err != nil {
 		return err
@@ -160,7 +194,7 @@ func (p Plan) Write(ctx context.Context, consul *store.Consul, node string, nonc
 	return err
 }
 
-func apply(ctx context.Context, consul *store.Consul, ops []store.Op) (index uint64, err error) {
+func apply(ctx context.Context, consul Consul, ops []store.Op) (index uint64, err error) {
 	result, err := consul.Txn(ctx, ops)
 	if err == nil && !result.Applied() {
 		err = errors.New("somebody else is writing to Consul, perhaps another recovery: try again")

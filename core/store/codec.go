@@ -60,6 +60,10 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.FenceLock{}
 	case key.Under(Claims):
 		return &cluster.ClaimHolder{}
+	case key.Under(History) && key.Leaf() == fileLeaf:
+		return cluster.Text("")
+	case key.Under(History), key == SettingsRevisionKey:
+		return &cluster.Revision{}
 	case key.Under(Events):
 		return &cluster.Events{}
 	case key.Under(Services):
@@ -86,7 +90,9 @@ func blankServiceRecord(key Key) cluster.Record {
 type savedEntry struct {
 	Key   Key    `json:"key"`
 	Index uint64 `json:"index"`
-	Value string `json:"value"`
+	// Session is not read again until the index changes, and a takeover must name it.
+	Session Session `json:"session,omitempty"`
+	Value   string  `json:"value"`
 }
 
 // MarshalJSON lets an agent keep entries in its state directory, or send them to a peer.
@@ -95,7 +101,7 @@ func (e Entry) MarshalJSON() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(savedEntry{Key: e.Key, Index: e.Index, Value: string(value)})
+	return json.Marshal(savedEntry{Key: e.Key, Index: e.Index, Session: e.Session, Value: string(value)})
 }
 
 // UnmarshalJSON undoes [Entry.MarshalJSON].
@@ -105,6 +111,6 @@ func (e *Entry) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	record, err := Decode(saved.Key, []byte(saved.Value))
-	*e = Entry{Key: saved.Key, Index: saved.Index, Record: record}
+	*e = Entry{Key: saved.Key, Index: saved.Index, Session: saved.Session, Record: record}
 	return err
 }

@@ -104,6 +104,9 @@ func (c *Consul) Read(ctx context.Context, prefixes []Key, consistency Consisten
 		return nil, err
 	}
 	if !ok {
+		if len(response.Errors) == 0 {
+			return nil, errors.New("a read was refused without a reason")
+		}
 		return nil, fmt.Errorf("a read was refused: %s", response.Errors[0].What)
 	}
 	entries := make([]Entry, 0, len(response.Results))

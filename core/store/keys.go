@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -25,18 +26,20 @@ const (
 	Members     Key = Live + "members/"
 	Votes       Key = Live + "votes/"
 
-	State       Key = "state/"
-	Journals    Key = State + "journals/"
-	SettingsKey Key = State + "cluster.conf"
-	AllowList   Key = State + "allowed/"
-	NodeIntents Key = State + "nodes/"
-	NodeReports Key = State + "reports/"
-	Departures  Key = State + "departures/"
-	FenceLocks  Key = State + "fencing/"
-	Claims      Key = State + "claims/"
-	Services    Key = State + "services/"
+	State               Key = "state/"
+	Journals            Key = State + "journals/"
+	SettingsKey         Key = State + "cluster.conf"
+	SettingsRevisionKey Key = State + "cluster.revision"
+	AllowList           Key = State + "allowed/"
+	NodeIntents         Key = State + "nodes/"
+	NodeReports         Key = State + "reports/"
+	Departures          Key = State + "departures/"
+	FenceLocks          Key = State + "fencing/"
+	Claims              Key = State + "claims/"
+	Services            Key = State + "services/"
 
-	Events Key = "events/"
+	Events  Key = "events/"
+	History Key = "history/"
 )
 
 // The keys of a service, below its own prefix.
@@ -112,4 +115,16 @@ func InstanceKey(path spec.Path, node string) Key { return serviceKey(path, stat
 // EventsKey holds [cluster.Events]. A node's batches overwrite each other in a ring.
 func EventsKey(node string, batch uint64) Key {
 	return Events + Key(fmt.Sprintf("%s/%03d", node, batch%EventBatches))
+}
+
+// Revisions is how many earlier versions of each file are kept.
+const Revisions = 20
+
+// HistoryOf is the prefix of a service's earlier versions or, for "", those of cluster.conf.
+func HistoryOf(path spec.Path) Key { return History + Key(cmp.Or(path.Flat(), "cluster")) + "/" }
+
+// RevisionKeys hold a [cluster.Revision] and its [cluster.Text]. They are reused in a ring.
+func RevisionKeys(path spec.Path, number uint64) (about, file Key) {
+	prefix := HistoryOf(path) + Key(fmt.Sprintf("%02d/", number%Revisions))
+	return prefix + "about", prefix + fileLeaf
 }

@@ -1,0 +1,134 @@
+package store_test
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/testing/sim"
+)
+
+// follower keeps a copy of a KV's state by way of a mirror.
+type follower struct {
+	*testing.T
+	kv     *sim.KV
+	mirror *store.Mirror
+	copied map[store.Key]store.Entry
+	// index is that of the newest journal in the copy.
+	index uint64
+}
+
+func newFollower(t *testing.T) *follower {
+	return &follower{T: t, kv: sim.NewKV(), mirror: store.NewMirror(), copied: map[store.Key]store.Entry{}}
+}
+
+func (f *follower) write(node string, ops ...store.Op) {
+	result, _, err := f.kv.Txn(append(ops, store.JournalOp(f.kv.Get(store.JournalKey(node)), f.kv.Index(), ops)))
+	require.NoError(f, err)
+	require.True(f, result.Applied())
+}
+
+func (f *follower) notice(index uint64) { f.mirror.Notice(f.kv.List(store.Journals, index).Entries) }
+
+// read answers the mirror's next read as of an index, and holds any update to be
+// the whole state of one moment, no earlier than the last.
+func (f *follower) read(index uint64) (fresh bool) {
+	prefixes := f.mirror.NextRead()
+	require.LessOrEqual(f, len(prefixes), store.MaxOps)
+	update, fresh := f.mirror.Absorb(prefixes, f.kv.Read(prefixes, index))
+	if update == nil {
+		return fresh
+	}
+	if update.Complete {
+		clear(f.copied)
+	}
+	for _, entry := range update.Entries {
+		if f.copied[entry.Key] = entry; entry.Record == nil {
+			delete(f.copied, entry.Key)
+		}
+	}
+	state, newest := map[store.Key]store.Entry{}, uint64(0)
+	for _, entry := range f.kv.List(store.State, index).Entries {
+		state[entry.Key], newest = entry, max(newest, entry.Index)
+	}
+	require.True(f, maps.Equal(state, f.copied), "the copy is not the state at %d", index)
+	require.GreaterOrEqual(f, newest, f.index)
+	f.index = newest
+	return fresh
+}
+
+func (f *follower) catchUp() {
+	f.notice(f.kv.Index())
+	for reads := 0; f.mirror.Behind(); reads++ {
+		require.Less(f, reads, 10)
+		require.True(f, f.read(f.kv.Index()))
+	}
+}
+
+// slotKey gives keys of which some are prefixes of others.
+func slotKey(n int) store.Key { return store.SlotKey(spec.Path(fmt.Sprint("s", n/20)), n%20) }
+
+func TestMirrorOnlyEverShowsWholeStatesInOrder(t *testing.T) {
+	for seed := range uint64(100) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			f, random := newFollower(t), rand.New(rand.NewPCG(seed, 0))
+			keys, batch, eagerness := 5<<random.IntN(7), 1+random.IntN(store.MaxOps-1), 1+random.IntN(6)
+			lagging := func() uint64 { return f.kv.Index() - random.Uint64N(min(f.kv.Index(), 4)) }
+			for step := range 150 {
+				switch {
+				case random.IntN(7) >= eagerness:
+					var ops []store.Op
+					for _, n := range random.Perm(keys)[:random.IntN(min(batch, keys)+1)] {
+						op := store.Put(slotKey(n), &cluster.Slot{Token: cluster.Token(step)})
+						if random.IntN(4) == 0 {
+							op = store.Delete(op.Key)
+						}
+						ops = append(ops, op)
+					}
+					f.write(fmt.Sprint("n", random.IntN(3)), ops...)
+				case random.IntN(2) == 0:
+					f.notice(lagging())
+				case f.mirror.Behind():
+					f.read(lagging())
+				}
+			}
+			f.catchUp()
+			require.Equal(t, f.kv.Index(), f.index)
+		})
+	}
+}
+
+func TestMirrorReadsOnlyWhatChangedUnlessItFellFarBehind(t *testing.T) {
+	f := newFollower(t)
+	f.write("n1", store.Put(slotKey(0), &cluster.Slot{}))
+	f.catchUp()
+	f.write("n1", store.Put(slotKey(1), &cluster.Slot{}))
+	f.notice(f.kv.Index())
+	require.Equal(t, []store.Key{slotKey(1), store.Journals}, f.mirror.NextRead())
+	require.False(t, f.read(f.kv.Index()-1), "a lagging server's answer")
+
+	for n := range 20 {
+		f.write("n1", store.Delete(slotKey(n)))
+	}
+	f.notice(f.kv.Index())
+	require.Equal(t, []store.Key{store.State}, f.mirror.NextRead())
+	f.catchUp()
+}
+
+func TestDoubtFindsALockThatEndedWithItsSession(t *testing.T) {
+	f := newFollower(t)
+	session := f.kv.CreateSession("n1")
+	f.write("n1", f.kv.Get(slotKey(0)).Lock(&cluster.Slot{}, session)...)
+	f.catchUp()
+	require.Equal(t, session, f.copied[slotKey(0)].Session)
+	f.kv.DestroySession(session)
+	f.mirror.Doubt(slotKey(0))
+	f.catchUp()
+	require.Empty(t, f.copied[slotKey(0)].Session)
+}
