@@ -7,6 +7,9 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -56,6 +59,9 @@ func (g ganeshaExport) validate(v *sdk.Validation, onNode bool) {
 	} else if !g.r.Has("listen") && len(sharing.AddressNames(g.r)) > 1 {
 		v.Warnf("listen", "Ganesha binds one address, so only %s is served; * serves all of the node's, and leaves no room for another NFS server", g.listen)
 	}
+	if slices.ContainsFunc(g.r.Siblings, func(s sdk.Resource) bool { return s.Group() == "share" && s.Type == typeKernel }) {
+		v.Errorf("", "Ganesha and the kernel's server need the same port: give all the service's exports one type")
+	}
 	g.validateRecovery(v, g.server)
 	if onNode {
 		sharing.NeedPrograms(v, "ganesha.nfsd", "dbus-daemon")
@@ -82,7 +88,7 @@ func (g ganeshaExport) start(ctx context.Context, _ bool) error {
 		if err != nil {
 			return err
 		}
-		if err := g.server.Join(note); err != nil {
+		if err := errors.Join(g.server.Join(note), os.RemoveAll(g.lapsedFile(g.r))); err != nil {
 			return err
 		}
 		block := g.exportBlock(outcomes)
@@ -132,8 +138,7 @@ func (g ganeshaExport) launch(ctx context.Context, block string) error {
 		if err != nil {
 			return err
 		}
-		reachable := isLocal(addr)
-		others, err := g.otherBlocks(ctx, reachable)
+		others, err := g.otherBlocks(ctx)
 		if err != nil {
 			return err
 		}
@@ -143,16 +148,21 @@ func (g ganeshaExport) launch(ctx context.Context, block string) error {
 		if err := g.startBus(ctx); err != nil {
 			return err
 		}
-		if reachable {
+		if isLocal(addr) {
 			return g.startDaemon(ctx, addr)
 		}
 		return withNonlocalBind(ctx, g.r, addr, func() error { return g.startDaemon(ctx, addr) })
 	})
 }
 
-// otherBlocks has the other members. If clients can reach the server at once, it
-// has the exports that are yet to start too, or their file handles would be stale meanwhile.
-func (g ganeshaExport) otherBlocks(ctx context.Context, reachable bool) (string, error) {
+// lapsedFile marks an export that was stopped only because its server had died.
+func (g ganeshaExport) lapsedFile(r sdk.Resource) string {
+	return filepath.Join(filepath.Dir(g.r.Places.RunDir), r.ID+".lapsed")
+}
+
+// otherBlocks has the other members, and the lapsed exports ahead of their own
+// starts: the address is still up, so their file handles would be stale meanwhile.
+func (g ganeshaExport) otherBlocks(ctx context.Context) (string, error) {
 	record, err := g.server.Record()
 	if err != nil {
 		return "", err
@@ -164,7 +174,7 @@ func (g ganeshaExport) otherBlocks(ctx context.Context, reachable bool) (string,
 		}
 	}
 	for _, fellow := range sharing.Fellows(g.r) {
-		if reachable && !record.Has(fellow) {
+		if _, err := os.Stat(g.lapsedFile(fellow)); err == nil && !record.Has(fellow) {
 			others = append(others, fellow)
 		}
 	}
@@ -203,6 +213,14 @@ func (g ganeshaExport) stop(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if record.Runs() {
+			err = os.RemoveAll(g.lapsedFile(g.r))
+		} else if record.Ready && record.Has(g.r) {
+			err = sharing.Write(g.lapsedFile(g.r), "")
+		}
+		if err != nil {
+			return err
+		}
 		if !record.HasOthers(g.r) {
 			// Ganesha buffers no data, and an orderly exit would take from rpcbind what other servers need.
 			return g.server.End(ctx, 0)
@@ -210,7 +228,6 @@ func (g ganeshaExport) stop(ctx context.Context) error {
 		if record.Runs() {
 			if err := g.withdraw(ctx); err != nil {
 				sdk.Logger(ctx).Warn("restarting the server without the export", "error", err)
-				g.r.Siblings = withoutShares(g.r.Siblings)
 				if err := g.launch(ctx, ""); err != nil {
 					return err
 				}
@@ -218,15 +235,6 @@ func (g ganeshaExport) stop(ctx context.Context) error {
 		}
 		return g.server.Leave()
 	})
-}
-
-func withoutShares(siblings []sdk.Resource) (rest []sdk.Resource) {
-	for _, s := range siblings {
-		if s.Group() != "share" {
-			rest = append(rest, s)
-		}
-	}
-	return rest
 }
 
 func (g ganeshaExport) withdraw(ctx context.Context) error {

@@ -126,7 +126,7 @@ func TestGaneshaServesAServicesExportsAndNoOthers(t *testing.T) {
 	a, inner, b := files[0], files[1], files[2]
 	other := service("other", exportAt("/c"), disk(point), address(otherIP))[0]
 	n.start(a)
-	assert.True(t, n.canList(ip, point+"/b"), "a server that clients can reach starts with all its exports")
+	assert.False(t, n.canList(ip, point+"/b"))
 	n.start(inner, b, other)
 	assert.False(t, n.canList(ip, point+"/c"))
 	assert.Contains(t, n.run("ss", "-Hltn"), "["+otherIP+"]:2049")
@@ -150,9 +150,11 @@ func TestGaneshaServesAServicesExportsAndNoOthers(t *testing.T) {
 		<-changes
 	}
 	assert.Equal(t, sdk.Up, n.status(other).State)
-	n.stop(b)
+	n.stop(b, inner)
 	n.start(b)
-	assert.Equal(t, sdk.Up, n.status(inner).State)
+	assert.True(t, n.canList(ip, point+"/a/inner"), "the exports of a server that died come back together")
+	assert.Equal(t, -1, n.upload(ip, point+"/a"), "but not one that had been stopped")
+	n.start(inner)
 
 	clash := service("clash", exportAt("/d"), disk(point), address(ip))[0]
 	require.ErrorContains(t, n.tryStart(clash), "another NFS server")

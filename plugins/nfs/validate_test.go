@@ -73,6 +73,10 @@ func TestBadKeywordsAreRefused(t *testing.T) {
 	}
 }
 
+func TestTheTwoServersDoNotMix(t *testing.T) {
+	assert.Contains(t, problems(validated(t, typeGanesha, nil, share(typeKernel, nil)), false), "the same port")
+}
+
 func TestN1FsidsAreFixedAndClashesRefused(t *testing.T) {
 	// Clients hold these in their file handles, so no release may change them.
 	assert.Equal(t, fsid("3f5f6bd4-b68a-3095-5209-7b59cedd44db"), exportOf(service("files", share(typeKernel, values{"path": "/srv/data/"}))[0]).fsid)

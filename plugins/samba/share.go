@@ -90,9 +90,6 @@ func (s share) start(ctx context.Context) error {
 	shares := sharesOf(record)
 	shares[s.r.ID] = s.r
 	global := s.globalSection(addresses, stateDir)
-	if err := s.checkConfig(ctx, s.config(global, shares)); err != nil {
-		return err
-	}
 	if err := s.server.Join(""); err != nil {
 		return err
 	}
@@ -114,25 +111,6 @@ func sharesOf(record sharing.Record) map[string]sdk.Resource {
 		shares[id] = member.Resource
 	}
 	return shares
-}
-
-var ignoredParameter = regexp.MustCompile(`(?im)^.*(unknown parameter|found in service section|ignoring invalid value|invalid boolean|not boolean).*$`)
-
-// checkConfig refuses parameters that smbd would pass over. It is skipped without
-// any of the user's, as it takes about as long as the start itself.
-func (s share) checkConfig(ctx context.Context, text string) error {
-	if !s.r.Has("options") && !s.r.Has("global_options") {
-		return nil
-	}
-	draft := s.server.Path("draft.conf")
-	if err := errors.Join(sharing.Write(draft, text), s.makeRunDirs()); err != nil {
-		return err
-	}
-	output, err := sharing.Run(ctx, "testparm", "--suppress-prompt", "--parameter-name=workgroup", draft)
-	if complaint := ignoredParameter.FindString(output); complaint != "" {
-		return errors.New("testparm: " + complaint)
-	}
-	return err
 }
 
 func (s share) makeRunDirs() error {

@@ -190,8 +190,6 @@ func TestSharesComeAndGoInAServicesOwnServer(t *testing.T) {
 	assert.False(t, secondWorks())
 	assert.Contains(t, n.smbclient("//192.0.2.1/odd one", "-c", "ls"), "BAD_NETWORK_NAME")
 	require.NoError(t, n.reload(&all, values{"comment": "new", "options": `"create mask=0600"`}))
-	require.ErrorContains(t, n.reload(new(all), values{"options": `"create musk=0600"`}), "create musk")
-	require.ErrorContains(t, n.reload(new(all), values{"options": `"map to guest=never"`}), "map to guest")
 	assert.True(t, allWorks(), "its session is kept throughout")
 
 	require.NoError(t, n.reload(&all, values{"read_only": "true"}))
@@ -210,6 +208,15 @@ func TestSharesComeAndGoInAServicesOwnServer(t *testing.T) {
 	require.NoError(t, unix.Unmount(n.disk, 0))
 	require.ErrorContains(t, n.tryStart(all), "is not mounted")
 	assert.Equal(t, sdk.Status{State: sdk.Down}, n.status(all))
+}
+
+func TestTheNodesSambaJudgesFurtherParameters(t *testing.T) {
+	n := newNode(t)
+	for word, sound := range map[string]bool{"create mask=0600": true, "create musk=0600": false, "map to guest=never": false, "oplocks=perhaps": false} {
+		r := service(t, "files", n.disk, "192.0.2.1", values{"path": n.disk, "options": `"` + word + `"`, "global_options": `"map to guest=never"`})[0]
+		v := driver{}.Validate(t.Context(), n.placed(r), true)
+		assert.Equal(t, sound, !v.Failed(), "%s: %v", word, v.Problems)
+	}
 }
 
 func TestAMissingAddressIsNamed(t *testing.T) {

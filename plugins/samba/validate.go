@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -25,7 +26,7 @@ var (
 	hostsForm     = regexp.MustCompile(`^[A-Za-z0-9.:/@_-]+$`)
 )
 
-func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Validation {
+func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	s := shareOf(r)
 	v := s.validateText()
 	v.Contained = true
@@ -49,6 +50,10 @@ func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Valid
 	}
 	if onNode {
 		sharing.NeedPrograms(&v, "smbd", "smbcontrol", "smbstatus", "testparm")
+		if !v.Failed() {
+			testParameters(ctx, &v, r, "global_options", "[global]\n")
+			testParameters(ctx, &v, r, "options", "[share]\npath = /\n")
+		}
 		v.Cuts, v.Contained = []sdk.Cut{s.server.Cut()}, s.server.Confined()
 	}
 	return v
@@ -130,5 +135,27 @@ func checkParameters(v *sdk.Validation, r sdk.Resource, keyword string) {
 		case strings.HasSuffix(strings.TrimSpace(value), `\`):
 			v.Errorf(keyword, "%s ends in a backslash, which would take in the next line", name)
 		}
+	}
+}
+
+var ignoredParameter = regexp.MustCompile(`(?im)^.*(unknown parameter|found in service section|ignoring invalid value|not boolean|error loading).*$`)
+
+// testParameters refuses what the node's own smbd would pass over or choke on.
+func testParameters(ctx context.Context, v *sdk.Validation, r sdk.Resource, keyword, heading string) {
+	if !r.Has(keyword) {
+		return
+	}
+	var draft section
+	draft.WriteString(heading)
+	draft.setWords(r.Words(keyword))
+	file := filepath.Join(r.Places.RunDir, keyword+".conf")
+	if err := sharing.Write(file, draft.String()); err != nil {
+		v.Errorf(keyword, "%v", err)
+		return
+	}
+	// Its exit status also judges directories that this draft leaves at their defaults.
+	output, _ := sharing.Run(ctx, "testparm", "--suppress-prompt", "--parameter-name=workgroup", file)
+	if complaint := ignoredParameter.FindString(output); complaint != "" {
+		v.Errorf(keyword, "testparm: %s", complaint)
 	}
 }
