@@ -23,7 +23,9 @@ const rewriteAttempts = 20
 
 func configCommand() *cli.Command {
 	return &cli.Command{Name: "config", Usage: "read and change a stored file; the name cluster means cluster.conf", Subcommands: []*cli.Command{
-		{Name: "show", Usage: "print a file as it was applied", ArgsUsage: "SERVICE", Flags: commonFlags(), Action: online(exactly(1), showConfig)},
+		{Name: "show", Usage: "print a file as it was applied", ArgsUsage: "SERVICE", Action: online(exactly(1), showConfig),
+			Flags: commonFlags(&cli.Uint64Flag{Name: "revision", Usage: "print the earlier revision with this `NUMBER`", DefaultText: "the present one"})},
+		historyCommand(), rollbackCommand(),
 		{
 			Name: "get", Usage: "print a key's value, such as that of nodes or ip#1.name", ArgsUsage: "SERVICE KEY",
 			Flags: commonFlags(&cli.BoolFlag{Name: "eval", Usage: "resolve scopes, references and defaults"},
@@ -51,6 +53,13 @@ func showConfig(c *call) error {
 	config, err := c.fetchConfig()
 	if err != nil {
 		return err
+	}
+	if number := c.Uint64("revision"); number != 0 {
+		earlier, err := c.fetchRevision(number)
+		if err != nil {
+			return err
+		}
+		config.Text = earlier.GetText()
 	}
 	return show(c, document{config.GetService(), string(config.GetText())}, func(t *text, d document) { t.verbatim(d.Text) })
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -67,6 +68,7 @@ func nodeCell(node report.Node) cell {
 	}
 	c.flag(node.Frozen, "frozen", yellow)
 	c.flag(node.Drained, "drained", yellow)
+	c.flag(node.Revoked, "revoked", yellow)
 	c.flag(node.Witness, "witness", c.colour)
 	return c
 }
@@ -159,6 +161,16 @@ func renderServiceNotes(t *text, service report.Service) {
 	if wait := service.Wait; wait != nil {
 		t.paint(map[bool]colour{false: yellow, true: red}[wait.Stuck], "%s: waiting: %s", name, withRemedy(wait.Reason, wait.Remedy))
 	}
+	if errand := service.Errand; errand != nil {
+		t.line("%s: its %s is under way on %s", name, errand.Kind, strings.Join(errand.Nodes, ", "))
+	}
+	for _, in := range service.Instances {
+		for _, run := range in.Runs {
+			if in.Holds && run.Error != "" {
+				t.paint(yellow, "%s: the last run of %s on %s failed: %s", name, run.Resource, in.Node, run.Error)
+			}
+		}
+	}
 	if len(service.StoppedResources) > 0 {
 		t.paint(yellow, "%s: stopped by hand: %s", name, strings.Join(service.StoppedResources, ", "))
 	}
@@ -207,9 +219,23 @@ func renderResources(t *text, service report.Service) {
 			if r.Optional {
 				kind += ", optional"
 			}
-			rows = append(rows, []cell{{text: branch + r.ID}, {text: kind}, statusCell(r.Status), {text: r.Detail}})
+			rows = append(rows, []cell{{text: branch + r.ID}, {text: kind}, statusCell(r.Status), {text: resourceDetail(r, in.Runs)}})
 		}
 	}
 	t.gap()
 	t.table(rows)
+}
+
+func resourceDetail(r cluster.ResourceStatus, runs []cluster.Run) string {
+	parts := []string{r.Detail}
+	for _, run := range runs {
+		switch {
+		case run.Resource != r.ID || run.Began.IsZero():
+		case run.Running:
+			parts = append(parts, "running since "+localTime(run.Began))
+		default:
+			parts = append(parts, fmt.Sprintf("last run %s, %s: %s", localTime(run.Began), run.Took, cmp.Or(run.Error, "ok")))
+		}
+	}
+	return strings.TrimPrefix(strings.Join(parts, "; "), "; ")
 }

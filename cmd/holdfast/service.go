@@ -24,6 +24,7 @@ func serviceCommands() []*cli.Command {
 		return append(own, &cli.StringSliceFlag{Name: "rid", Usage: "only these resources: `IDS` such as fs#1, globs, or groups such as app"},
 			&cli.StringSliceFlag{Name: "subset", Usage: "only the resources of these `SUBSETS`"})
 	}
+	yes := &cli.BoolFlag{Name: "yes", Usage: "destroy the data without asking"}
 	thaw := serviceCommand("thaw", agentv1.Verb_VERB_THAW, "let the agents act on frozen services again")
 	thaw.Aliases = []string{"unfreeze"}
 	return []*cli.Command{
@@ -38,8 +39,14 @@ func serviceCommands() []*cli.Command {
 		thaw,
 		serviceCommand("clear", agentv1.Verb_VERB_CLEAR, "forget failures, and try a failed stop again",
 			&cli.BoolFlag{Name: "assume-stopped", Usage: "give your word that what failed to stop is harmless"}),
-		serviceCommand("abort", agentv1.Verb_VERB_ABORT, "take back the start, restart, switch, giveback or delete that is under way"),
+		serviceCommand("abort", agentv1.Verb_VERB_ABORT, "take back the command that is under way, unless it is a stop"),
 		serviceCommand("delete", agentv1.Verb_VERB_DELETE, "stop services and remove their files; their data stays"),
+		serviceCommand("provision", agentv1.Verb_VERB_PROVISION, "create what services need, such as volumes and file systems, and start them", moving()...),
+		serviceCommand("unprovision", agentv1.Verb_VERB_UNPROVISION, "stop services and destroy what provision made, data included", yes),
+		serviceCommand("purge", agentv1.Verb_VERB_PURGE, "unprovision services, then delete them", yes),
+		serviceCommand("run", agentv1.Verb_VERB_RUN, "run services' tasks now",
+			partial(&cli.BoolFlag{Name: "confirm", Usage: "also run the tasks that ask for a confirmation"})...),
+		serviceCommand("sync", agentv1.Verb_VERB_SYNC, "run services' syncs now", partial()...),
 	}
 }
 
@@ -55,6 +62,7 @@ func act(c *call, verb agentv1.Verb) error {
 		Verb: verb, Selector: c.selector(), To: c.String("to"), ForceAffinity: c.Bool("force-affinity"), Adopt: c.Bool("adopt"),
 		Resources: list(c.Context, "rid"), Subsets: list(c.Context, "subset"),
 		Standby: c.Bool("force"), AssumeStopped: c.Bool("assume-stopped"), NoWait: c.Bool("no-wait"),
+		Confirmed: c.Bool("yes") || c.Bool("confirm"),
 	}
 	partial := len(request.GetResources())+len(request.GetSubsets()) > 0
 	switch {
@@ -65,6 +73,11 @@ func act(c *call, verb agentv1.Verb) error {
 	}
 	if err := c.connect(); err != nil {
 		return err
+	}
+	if (verb == agentv1.Verb_VERB_UNPROVISION || verb == agentv1.Verb_VERB_PURGE) && !request.GetConfirmed() {
+		if err := askBeforeDestroying(c, request); err != nil {
+			return err
+		}
 	}
 	selector := c.Args().Slice()
 	if app := c.String("app"); app != "" {

@@ -54,6 +54,9 @@ func (p *hostPort) Evaluate(file *spec.File, facts spec.Facts, done func(*spec.I
 		ctx, cancel := context.WithTimeout(p.ctx, evaluateTimeout)
 		defer cancel()
 		instance, problems := file.Instance(ctx, facts, p.config.Node, p.drivers, true)
+		if !problems.Failed() {
+			p.caps.Update(file.Path(), instance)
+		}
 		p.loop.post(func() { done(instance, problems.Err()) })
 	}()
 }
@@ -66,6 +69,9 @@ func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call runner.
 		switch call.Kind {
 		case runner.CallReset:
 			deliver(runner.Result{Err: p.reset(service, call)})
+			return
+		case runner.CallRun:
+			deliver(p.runJob(ctx, service, instance, call))
 			return
 		case runner.CallStatus:
 			defer takeTurn(p.checks)()
@@ -95,25 +101,29 @@ func (p *hostPort) reset(service spec.Path, call runner.Call) error {
 }
 
 func (p *hostPort) Forget(service spec.Path) {
-	if err := p.drivers.Forget(service); err != nil {
+	if err := errors.Join(p.drivers.Forget(service), p.caps.Forget(service)); err != nil {
 		p.log.Warn("cannot remove what was kept for a service", "service", service, "error", err)
 	}
 }
 
 func (p *hostPort) UntilNext(service spec.Path, text string) (time.Duration, bool) {
+	now := time.Now()
+	due := p.NextRun(service, text, now)
+	return max(due.At.Sub(now), time.Second), !due.At.IsZero()
+}
+
+func (p *hostPort) NextRun(service spec.Path, text string, last time.Time) runner.Due {
 	parsed, known := p.schedules[text]
 	if !known {
 		parsed, _ = schedule.Parse(text) // the file has been checked
 		p.schedules[text] = parsed
 	}
-	if interval, plain := parsed.Interval(); plain && !parsed.Never() {
-		return interval, true
-	}
 	seed := fnv.New64a()
-	_, _ = seed.Write([]byte(p.config.Node + "/" + string(service)))
-	now := time.Now()
-	next, ever := parsed.Next(now, now, seed.Sum64())
-	return max(next.Sub(now), time.Second), ever
+	_, _ = seed.Write([]byte(service))
+	var due runner.Due
+	due.At, _ = parsed.Next(last, time.Now(), seed.Sum64())
+	_, due.Plain = parsed.Interval()
+	return due
 }
 
 func (*hostPort) Load() cluster.Load { return machine.Load() }

@@ -29,7 +29,8 @@ type Halt struct {
 // Allowed is an entry of the allow list.
 type Allowed struct {
 	Node string `json:"node"`
-	Key  string `json:"key"`
+	// Key is empty for a node that has been revoked.
+	Key string `json:"key"`
 	// Order is the node's place in the order of installation.
 	Order int `json:"order"`
 }

@@ -32,6 +32,7 @@ func (Text) record()         {}
 func (*Intent) record()      {}
 func (*Slot) record()        {}
 func (*Instance) record()    {}
+func (*Revision) record()    {}
 func (*Events) record()      {}
 
 // MaxMessage bounds, in bytes, the free text that a record quotes from a driver.

@@ -22,6 +22,9 @@ type Intent struct {
 	Home string `json:"home"`
 	// Revision counts the versions of the file.
 	Revision uint64 `json:"revision"`
+	// AppliedBy and AppliedAt tell of the present version.
+	AppliedBy string    `json:"applied_by,omitempty"`
+	AppliedAt time.Time `json:"applied_at,omitzero"`
 
 	Stopped bool `json:"stopped,omitempty"`
 	// StandbyStopped extends Stopped to the standby resources.
@@ -45,6 +48,35 @@ type Intent struct {
 	// Request is the command under way; Outcome tells how the last one ended.
 	Request *Request `json:"request,omitempty"`
 	Outcome Outcome  `json:"outcome,omitzero"`
+	// Errand follows the request, if there is one, and also ends in Outcome.
+	Errand *Errand `json:"errand,omitempty"`
+}
+
+// CancelErrand ends the errand, if there is one.
+func (i *Intent) CancelErrand(why string) {
+	if i.Errand != nil {
+		i.Errand, i.Outcome = nil, Outcome{Request: i.Errand.ID, Error: why}
+	}
+}
+
+// ErrandKind is what an errand does.
+type ErrandKind string
+
+// The kinds of errand.
+const (
+	ErrandProvision   ErrandKind = "provision"
+	ErrandUnprovision ErrandKind = "unprovision"
+)
+
+// Errand is work that a service's nodes do one after another, without its slot.
+// Each answers in [Instance.Errand], and the first failure ends it.
+type Errand struct {
+	ID   uint64     `json:"id"`
+	Kind ErrandKind `json:"kind"`
+	// Nodes are in turn. The last to unprovision is the leader.
+	Nodes []string `json:"nodes"`
+	// Purge deletes the service afterwards.
+	Purge bool `json:"purge,omitempty"`
 }
 
 // RequestKind is the command behind a request.
@@ -63,6 +95,8 @@ const (
 	// RequestResume starts the resources that have failed, and is answered once
 	// the instance is as the file and the intent say.
 	RequestResume RequestKind = "resume"
+	// RequestRun runs the tasks or syncs among Resources.
+	RequestRun RequestKind = "run"
 )
 
 // Request is a command that takes time. It is removed when it is done or has failed.
@@ -78,6 +112,10 @@ type Request struct {
 	ForceAffinity bool  `json:"force_affinity,omitempty"`
 	// Adopt takes over resources that already run outside holdfast.
 	Adopt bool `json:"adopt,omitempty"`
+	// Provision has a start create what each resource needs first.
+	Provision bool `json:"provision,omitempty"`
+	// Confirmed is the operator's yes to the tasks that ask for one.
+	Confirmed bool `json:"confirmed,omitempty"`
 	// Resources narrows the request to these ids.
 	Resources []string `json:"resources,omitempty"`
 	By        string   `json:"by,omitempty"`
@@ -179,6 +217,28 @@ type Instance struct {
 	Failures []Failure `json:"failures,omitempty"`
 	// Handled answers the latest request that the node carried out in place.
 	Handled Outcome `json:"handled,omitzero"`
+	// Errand answers the latest errand.
+	Errand Outcome `json:"errand,omitzero"`
+	// Runs are the latest of each task and sync on this node.
+	Runs []Run `json:"runs,omitempty"`
+}
+
+// Run is the latest run of a task or a sync. Its times are by the node's wall clock.
+type Run struct {
+	Resource string    `json:"resource"`
+	Began    time.Time `json:"began,omitzero"`
+	Running  bool      `json:"running,omitempty"`
+	Took     Duration  `json:"took,omitzero"`
+	Error    string    `json:"error,omitempty"`
+	// Next is set on the node that will make the next run.
+	Next time.Time `json:"next,omitzero"`
+}
+
+// Revision describes one version of a file.
+type Revision struct {
+	Number    uint64    `json:"revision"`
+	AppliedBy string    `json:"applied_by,omitempty"`
+	AppliedAt time.Time `json:"applied_at,omitzero"`
 }
 
 // ResourceStatus is the result of a resource's last check.
@@ -189,6 +249,10 @@ type ResourceStatus struct {
 	Status   spec.Status `json:"status"`
 	Detail   string      `json:"detail,omitempty"`
 	Optional bool        `json:"optional,omitempty"`
+	// Job marks a resource that can be run.
+	Job bool `json:"job,omitempty"`
+	// Info is what its driver last said of it.
+	Info map[string]string `json:"info,omitempty"`
 }
 
 // Failure is one failed start or check on a node.

@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/spec"
@@ -19,6 +20,8 @@ type Edit struct {
 	Source spec.Source
 	// Replaces is the text against which it was checked; empty for a new file.
 	Replaces cluster.Text
+	// At is when it was applied, for the history.
+	At time.Time
 	// Adopt starts the service by taking over what already runs.
 	Adopt bool
 }
@@ -44,7 +47,9 @@ func (c *Change) storeSettings(v *view.View, edit Edit, by string) error {
 	switch text := cluster.Text(edit.Source.Text); v.SettingsText() {
 	case text:
 	case edit.Replaces:
-		c.Ops = append(c.Ops, v.Entry(store.SettingsKey).Replace(text))
+		last, _ := Present(v, "")
+		revision := &cluster.Revision{Number: last.Number + 1, AppliedBy: by, AppliedAt: edit.At}
+		c.Ops = append(c.Ops, v.Entry(store.SettingsKey).Replace(text), store.Put(store.SettingsRevisionKey, revision))
 		c.Events = append(c.Events, cluster.Event{Kind: cluster.EventCommand, Message: "applied " + spec.ClusterFileName, By: by})
 	default:
 		return ErrOutdated
@@ -62,6 +67,8 @@ func (c *Change) storeService(v *view.View, edit Edit, by string) error {
 	case service == nil:
 	case service.Intent.Deleting:
 		return errors.New("the service is being deleted; wait for that, or run `holdfast abort`")
+	case service.Intent.Errand != nil && service.Text != text:
+		return underWay(string(service.Intent.Errand.Kind))
 	case service.Text == text && !edit.Adopt:
 		return nil
 	case service.Text != text && service.Text != edit.Replaces:
@@ -71,7 +78,7 @@ func (c *Change) storeService(v *view.View, edit Edit, by string) error {
 	}
 	intent.Probe = fresh(v)
 	if service == nil || service.Text != text {
-		intent.Revision++
+		intent.Revision, intent.AppliedBy, intent.AppliedAt = intent.Revision+1, by, edit.At
 		c.Ops = append(c.Ops, store.Put(store.FileKey(path), text))
 	}
 	if edit.Adopt {

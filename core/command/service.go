@@ -28,6 +28,12 @@ const (
 	Clear    Verb = "clear"
 	Abort    Verb = "abort"
 	Delete   Verb = "delete"
+
+	Provision   Verb = "provision"
+	Unprovision Verb = "unprovision"
+	Purge       Verb = "purge"
+	Run         Verb = "run"
+	Sync        Verb = "sync"
 )
 
 // Action is a verb with its options.
@@ -44,6 +50,8 @@ type Action struct {
 	Standby bool
 	// AssumeStopped has clear give up on what failed to stop.
 	AssumeStopped bool
+	// Confirmed is the operator's yes to destroying data, or to a task that asks.
+	Confirmed bool
 }
 
 // On returns the command that applies the action to a service.
@@ -90,8 +98,11 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 	if intent.Deleting && a.Verb != Delete && a.Verb != Clear && a.Verb != Abort {
 		return errors.New("it is being deleted; `holdfast abort` would keep it")
 	}
-	if leader, led := placement.LeaderOf(v.Snapshot(), service.Path); led && a.Parts.whole() && slices.Contains([]Verb{Start, Stop, Switch, Giveback, Delete}, a.Verb) {
+	if leader, led := placement.LeaderOf(v.Snapshot(), service.Path); led && a.Parts.whole() && slices.Contains([]Verb{Start, Stop, Switch, Giveback, Delete, Provision}, a.Verb) {
 		return fmt.Errorf("it is a subgroup of %s, and starts, stops and moves with that", leader)
+	}
+	if a.Verb == Run || a.Verb == Sync {
+		return a.run(v, service, intent)
 	}
 	if !a.Parts.whole() {
 		return a.changeParts(v, service, intent)
@@ -115,6 +126,10 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		return a.request(v, intent, cluster.RequestSwitch, nil)
 	case Giveback:
 		return a.request(v, intent, cluster.RequestGiveback, nil)
+	case Provision:
+		return a.provision(v, service, intent)
+	case Unprovision, Purge:
+		return a.unprovision(v, service, intent)
 	case Freeze:
 		intent.Frozen = true
 	case Thaw:
@@ -163,6 +178,9 @@ func (a Action) request(v *view.View, intent *cluster.Intent, kind cluster.Reque
 			return err
 		}
 	}
+	if intent.Errand != nil {
+		return underWay(string(intent.Errand.Kind))
+	}
 	if pending := intent.Request; pending != nil {
 		// Repeating a command that was interrupted goes on waiting for it.
 		if pending.Kind == kind && pending.To == a.To && pending.Adopt == a.Adopt && pending.ForceAffinity == a.ForceAffinity && kind != cluster.RequestResume && slices.Equal(pending.Resources, ids) {
@@ -172,7 +190,7 @@ func (a Action) request(v *view.View, intent *cluster.Intent, kind cluster.Reque
 	}
 	intent.Request = &cluster.Request{
 		ID: fresh(v), Kind: kind, To: a.To, Before: v.Token(),
-		ForceAffinity: a.ForceAffinity, Adopt: a.Adopt, Resources: ids, By: a.By,
+		ForceAffinity: a.ForceAffinity, Adopt: a.Adopt, Confirmed: a.Confirmed, Resources: ids, By: a.By,
 	}
 	return nil
 }
@@ -181,6 +199,7 @@ func cancel(intent *cluster.Intent, why string) {
 	if intent.Request != nil {
 		intent.Request, intent.Outcome = nil, cluster.Outcome{Request: intent.Request.ID, Error: why}
 	}
+	intent.CancelErrand(why)
 }
 
 func held(service *view.Service) bool {

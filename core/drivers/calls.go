@@ -28,6 +28,7 @@ func limited(ctx context.Context, timeout time.Duration) (context.Context, conte
 func (h *Host) complete(instance *spec.Instance, r *spec.Resource) sdk.Resource {
 	whole := r.Resource
 	whole.Places = h.Places(spec.Path(r.Service), r.ID)
+	whole.Places.ProcessGroup = beneath(h.ServiceGroup(spec.Path(r.Service)), r.SubsetGroup, r.ID)
 	if instance == nil {
 		return whole
 	}
@@ -63,7 +64,7 @@ func (s subject) call(ctx context.Context, kind requestKind, send func(context.C
 func (h *Host) Validate(ctx context.Context, driver string, r sdk.Resource, onNode bool) (verdict sdk.Validation, err error) {
 	ctx, cancel := limited(ctx, questionLimit)
 	defer cancel()
-	s := h.subject(nil, &spec.Resource{Resource: r, Driver: driver})
+	s := h.subject(nil, &spec.Resource{Resource: r, Driver: driver, SubsetGroup: r.Places.ProcessGroup})
 	if onNode {
 		s.driver.addUser(spec.Path(r.Service))
 	}
@@ -103,6 +104,14 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call runner.Call
 		})
 	case runner.CallWatch:
 		result.Err = s.call(ctx, watching, func(ctx context.Context, c sdk.Client) error { return c.Watch(ctx, s.whole, ongoing) })
+	case runner.CallRun:
+		result.Err = h.Run(ctx, instance, call.Resource, call.Grant)
+	case runner.CallInfo:
+		result.Info, result.Err = h.Info(ctx, instance, call.Resource)
+	case runner.CallProvision:
+		result.Created, result.Err = h.Provision(ctx, instance, call.Resource, call.Leader)
+	case runner.CallUnprovision:
+		result.Err = h.Unprovision(ctx, instance, call.Resource, call.Leader)
 	case runner.CallCommand:
 		result.Err = s.command(ctx, call.Command)
 	default:

@@ -23,6 +23,7 @@ func (n *Node) proposeChores(b *batch) {
 			n.propose(b, n.conclusion(n.view.Service(decision.Service), decision))
 		}
 	}
+	n.proposeErrandEnds(b)
 	for _, departure := range n.view.Departures() {
 		key := store.DepartureKey(departure.Node, departure.Epoch)
 		if n.outlived(departure) && n.myTurn(b, string(key)) {
@@ -65,7 +66,7 @@ func (n *Node) conclusion(service *view.Service, decision *placement.Decision) *
 			p.ops = append(p.ops, n.view.Entry(store.SlotKey(service.Path, slot.Number)).Remove()...)
 		}
 		if len(slots) == len(service.Slots) {
-			p.ops = append(p.ops, store.Delete(entry.Key), store.Delete(store.FileKey(service.Path)))
+			p.ops = append(p.ops, store.Delete(entry.Key), store.Delete(store.FileKey(service.Path)), store.DeleteTree(store.HistoryOf(service.Path)))
 			note(cluster.EventCommand, "deleted")
 		}
 		return p
@@ -75,7 +76,9 @@ func (n *Node) conclusion(service *view.Service, decision *placement.Decision) *
 		if outcome.Error != "" {
 			note(cluster.EventCommand, fmt.Sprintf("%s failed: %s", intent.Request.Kind, outcome.Error))
 		}
-		intent.Request, intent.Outcome = nil, *outcome
+		if intent.Request, intent.Outcome = nil, *outcome; outcome.Error != "" {
+			intent.CancelErrand(outcome.Error)
+		}
 	}
 	if decision.Fail != "" {
 		intent.Failed = cluster.Shorten(decision.Fail)

@@ -31,6 +31,8 @@ type instance struct {
 	token cluster.Token
 	// release is why that slot is being given up. Once it is set, nothing starts under it.
 	release cluster.ReleaseCause
+	// stayUntil puts off the next unasked move, after one that had to be called off.
+	stayUntil boottime.Time
 	// adopting is set if the slot was taken in order to adopt what was found here.
 	adopting bool
 	// admitted instances have their turn under max_parallel, and are to start.
@@ -126,7 +128,7 @@ func (in *instance) tendTenure(slot *cluster.Slot) {
 		return
 	case slot.Token != in.token && in.idle():
 		in.token, in.release, in.freshBoot = slot.Token, "", false
-		in.adopting = in.report != nil && in.report.Obstacle != "" && adopting(n.view, in.service())
+		in.adopting = in.report != nil && in.report.Obstacle != "" && in.askedToAdopt()
 		in.runner.Pardon()
 	}
 	if slot.Token != in.token || in.release != "" {
@@ -142,7 +144,7 @@ func (in *instance) tendTenure(slot *cluster.Slot) {
 	}
 	if decision := n.services.decisions[in.path]; decision != nil && !n.services.mood.halted && !n.services.mood.paused {
 		for _, stop := range decision.Stops {
-			if stop.Slot == slot.Number && stop.Node == n.config.Name && (in.idle() || in.takeTurn()) {
+			if stop.Slot == slot.Number && stop.Node == n.config.Name && !in.staying(stop) && (in.idle() || in.takeTurn()) {
 				in.release = stop.Cause
 				in.Event(cluster.Event{Kind: cluster.EventPlace, Message: "stopping: " + stop.Reason})
 			}
@@ -182,6 +184,9 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 	decision := n.services.decisions[in.path]
 	in.admitted = mayStart && want.Mode == runner.Active && in.idle() && in.runner.Spec() != nil &&
 		(decision == nil || !decision.Hold) && in.takeTurn()
+	if service != nil && mood.informed && !mood.halted && n.guarding.leased {
+		in.wantOfJobs(&want, service, slot)
+	}
 	if !mayStart {
 		return want
 	}
@@ -273,6 +278,11 @@ func (in *instance) Event(event cluster.Event) {
 // UntilNext implements [runner.Env].
 func (in *instance) UntilNext(schedule string) (time.Duration, bool) {
 	return in.node.ports.Host.UntilNext(in.path, schedule)
+}
+
+// NextRun implements [runner.Env].
+func (in *instance) NextRun(schedule string, last time.Time) runner.Due {
+	return in.node.ports.Host.NextRun(in.path, schedule, last)
 }
 
 // Wall implements [runner.Env].

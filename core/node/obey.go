@@ -16,8 +16,11 @@ type obedience struct {
 	// revision is that of the file behind the last finished probe.
 	revision uint64
 	// handling is the request being carried out in place.
-	handling  uint64
-	handled   cluster.Outcome
+	handling uint64
+	handled  cluster.Outcome
+	// running are the jobs of the request being handled.
+	running   []string
+	errand    cluster.Outcome
 	freshBoot bool
 }
 
@@ -57,12 +60,16 @@ func (in *instance) meet(service *view.Service) {
 	in.freshBoot = n.config.FreshBoot && !n.services.booted
 	if earlier := n.publishedReport(in.path); earlier != nil {
 		in.runner.History.Recall(n.now, in.Wall(), earlier.Failures)
-		in.handled = earlier.Handled
+		in.runner.RecallRuns(earlier.Runs)
+		in.handled, in.errand = earlier.Handled, earlier.Errand
 		if in.token == 0 {
 			in.token = earlier.Token
 		}
 	}
 	in.runner.History.Clear(in.cleared)
+	if request := service.Intent.Request; request != nil && request.Kind == cluster.RequestRun && !in.idle() && in.handled.Request != request.ID {
+		in.handled = cluster.Outcome{Request: request.ID, Error: "the agent was restarted meanwhile"} // it may have run
+	}
 }
 
 // tendReset keeps a service off the node that it had reset, for its failure window.
@@ -84,8 +91,17 @@ func (in *instance) answer(service *view.Service, slot *cluster.Slot, want runne
 	if in.upToDate(service) && in.looked() {
 		in.probed, in.revision = in.asked, service.Intent.Revision
 	}
+	in.answerErrand(service, slot)
 	request := service.Intent.Request
+	if in.running != nil && (request == nil || request.ID != in.handling) {
+		in.runner.AbortRuns(in.running)
+		in.running = nil
+	}
 	if request == nil || request.ID == in.handled.Request || slot == nil || want.Mode != runner.Active {
+		return
+	}
+	if request.Kind == cluster.RequestRun {
+		in.answerRun(request, slot)
 		return
 	}
 	if request.Kind != cluster.RequestRestart && request.Kind != cluster.RequestResume && request.Kind != cluster.RequestStart {

@@ -107,6 +107,7 @@ type Host interface {
 	Forget(service spec.Path)
 	// UntilNext is the time to a schedule's next run, if it has one.
 	UntilNext(service spec.Path, schedule string) (time.Duration, bool)
+	NextRun(service spec.Path, schedule string, last time.Time) runner.Due
 	Load() cluster.Load
 	// Fence returns once the target is known to be off, and says by what.
 	Fence(target string, levels [][]spec.FenceDevice, done func(how string, err error))

@@ -55,7 +55,7 @@ func (in *instance) compose(service *view.Service) {
 	}
 	report := &cluster.Instance{
 		Epoch: n.member.epoch, Revision: in.revision, Phase: cluster.Idle, Token: in.token, Avail: spec.Undefined,
-		Unfit: in.unfit, FreshBoot: in.freshBoot, Handled: in.handled, Failures: in.runner.History.Failures(),
+		Unfit: in.unfit, FreshBoot: in.freshBoot, Handled: in.handled, Errand: in.errand, Failures: in.runner.History.Failures(),
 	}
 	if in.probed.epoch == n.member.epoch {
 		report.Probe = in.probed.number
@@ -73,7 +73,7 @@ func (in *instance) compose(service *view.Service) {
 	case published == nil && report.Phase == cluster.Idle && in.slot() == nil:
 		report = n.publishedReport(in.path) // there is nothing to tell yet
 	case published == nil:
-	case published.Phase == report.Phase && published.Token == report.Token && len(published.Failures) >= len(report.Failures):
+	case published.Phase == report.Phase && published.Token == report.Token && published.Errand == report.Errand && len(published.Failures) >= len(report.Failures):
 		report = published // checks under way would only make it flicker
 	case report.Obstacle == "" && report.Phase == cluster.Idle:
 		report.Obstacle = published.Obstacle

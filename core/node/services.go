@@ -17,6 +17,9 @@ import (
 type services struct {
 	instances map[spec.Path]*instance
 	decisions map[spec.Path]*placement.Decision
+	// leaders maps subgroups to the services that name them; errands lists the services that have one.
+	leaders   map[spec.Path]spec.Path
+	errands   []spec.Path
 	dirty     map[spec.Path]bool
 	reviewAll bool
 	wakeAt    boottime.Time
@@ -89,6 +92,21 @@ func (n *Node) takeDecisions() {
 	}
 	for path := range earlier {
 		s.dirty[path] = true
+	}
+	s.leaders, s.errands = nil, nil
+	for _, service := range n.planned.Services {
+		if service.Intent.Errand != nil {
+			s.errands, s.dirty[service.Path] = append(s.errands, service.Path), true
+		}
+		if service.Policy == nil {
+			continue
+		}
+		for _, subgroup := range service.Policy.Subgroups {
+			if s.leaders == nil {
+				s.leaders = map[spec.Path]spec.Path{}
+			}
+			s.leaders[subgroup] = cmp.Or(s.leaders[subgroup], service.Path)
+		}
 	}
 }
 

@@ -59,6 +59,8 @@ func (in *instance) slotChange() *proposal {
 	switch {
 	case slot == nil || slot.Token != in.token:
 		return nil
+	case in.release != "" && in.runner.Refusal() != "":
+		return in.callOff(service)
 	case in.release != "" && in.idle():
 		return in.giveUp(service, slot)
 	}
@@ -142,7 +144,7 @@ func (n *Node) claimOps(path spec.Path, slot *cluster.Slot, claims []sdk.Claim) 
 // take takes a slot that placement has found free, or its owner proved harmless.
 func (in *instance) take(start *placement.Start) *proposal {
 	n, service := in.node, in.service()
-	if !in.idle() || in.slot() != nil || in.unfit != "" || !in.checked(service) || in.report.Obstacle != "" && !adopting(n.view, service) {
+	if !in.idle() || in.slot() != nil || in.unfit != "" || !in.checked(service) || in.report.Obstacle != "" && !in.askedToAdopt() {
 		return nil
 	}
 	holdings := in.runner.Holdings()
@@ -170,14 +172,4 @@ func (in *instance) take(start *placement.Start) *proposal {
 			Message: fmt.Sprintf("starting with fencing token %d: %s", slot.Token, start.Reason),
 		}},
 	}
-}
-
-// adopting reports whether the service, or its leader, is being started with --adopt.
-func adopting(v *view.View, service *view.Service) bool {
-	if service.Intent.Request == nil {
-		if leader, ok := placement.LeaderOf(v.Snapshot(), service.Path); ok {
-			service = v.Service(leader)
-		}
-	}
-	return service.Intent.Request != nil && service.Intent.Request.Adopt
 }

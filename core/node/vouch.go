@@ -57,7 +57,7 @@ func (n *Node) returning() bool {
 		return false
 	case n.parting.silent || n.services.stuck():
 		return false
-	case n.services.armed() || j.cleanAt == 0:
+	case n.services.armed() || j.cleanAt == 0 || n.current() && n.fenceLock(n.config.Name) != nil:
 		j.cleanAt = n.now
 	}
 	return n.now.Sub(j.cleanAt) < 3*n.config.Lease

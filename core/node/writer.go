@@ -72,9 +72,12 @@ type batch struct {
 	loose int
 
 	unanswered int
-	applied    bool
-	sentAt     boottime.Time
-	pause      time.Duration
+	// failures counts the errors with a confirmed heartbeat between them.
+	failures int
+	failedAt boottime.Time
+	applied  bool
+	sentAt   boottime.Time
+	pause    time.Duration
 }
 
 func (w *writer) init() { w.cooldowns, w.gatherAt = map[string]cooldown{}, never }
@@ -193,7 +196,7 @@ func (n *Node) send(b *batch) {
 	b.unanswered++
 	n.ports.Consul.Txn(b.ops, batchTimeout, then(n, func(result store.Result, err error) {
 		if err != nil {
-			n.log.Debug("a write to Consul failed", "error", err)
+			n.writeFailed(b, err)
 			return
 		}
 		b.unanswered--
@@ -206,6 +209,23 @@ func (n *Node) send(b *batch) {
 			n.refused(b, result)
 		}
 	}))
+}
+
+// writeFailed sets a batch aside that fails while heartbeats get through, as one
+// does that is too large or not permitted. Its changes come up again one by one.
+func (n *Node) writeFailed(b *batch, err error) {
+	if b != n.writer.current || b.applied || n.member.confirmedSent < b.failedAt {
+		return
+	}
+	if b.failures, b.failedAt = b.failures+1, n.now; b.failures < 3 {
+		return
+	}
+	n.log.Error("Consul does not take a write", "error", err)
+	w := &n.writer
+	w.current, w.stale, w.abandoned = nil, true, append(w.abandoned, b)
+	for i, p := range b.proposals {
+		w.cooldowns[p.subject] = cooldown{until: n.now.Add(time.Duration(i+1) * n.retry()), length: longestPause}
+	}
 }
 
 func (n *Node) refused(b *batch, result store.Result) {

@@ -58,6 +58,8 @@ func (c Cluster) progress(goal Goal, decisions Decisions) Result {
 	switch {
 	case gone && goal.Verb == command.Delete:
 		return Result{State: Done, Message: "deleted"}
+	case gone && goal.Verb == command.Purge:
+		return Result{State: Done, Message: "purged"}
 	case gone:
 		return Result{State: Failed, Message: "it has been deleted"}
 	case goal.Verb == command.Freeze:
@@ -68,6 +70,8 @@ func (c Cluster) progress(goal Goal, decisions Decisions) Result {
 		return c.probeProgress(goal, service, "thawed")
 	case goal.Verb == command.Clear:
 		return c.probeProgress(goal, service, "cleared")
+	case goal.Intent.Errand != nil:
+		return c.errandProgress(goal, service, decisions)
 	case goal.Intent.Request != nil:
 		return c.requestProgress(goal, service, decisions)
 	}
@@ -84,10 +88,29 @@ func (c Cluster) requestProgress(goal Goal, service *placement.Service, decision
 	case outcome.Error != "":
 		return Result{State: Failed, Message: outcome.Error}
 	case len(request.Resources) > 0:
-		past := map[command.Verb]string{command.Start: "started", command.Stop: "stopped", command.Restart: "restarted"}[goal.Verb]
+		past := map[command.Verb]string{command.Start: "started", command.Stop: "stopped", command.Restart: "restarted", command.Run: "ran", command.Sync: "ran"}[goal.Verb]
 		return Result{State: Done, Message: past + " " + strings.Join(request.Resources, ", ")}
 	}
 	return Result{State: Done, Message: c.whereabouts(service)}
+}
+
+func (c Cluster) errandProgress(goal Goal, service *placement.Service, decisions Decisions) Result {
+	errand, outcome := goal.Intent.Errand, service.Intent.Outcome
+	switch pending := service.Intent.Errand; {
+	case pending != nil && pending.ID == errand.ID:
+		if errand.Kind == cluster.ErrandUnprovision {
+			if stop := c.stopProgress(goal, service, decisions); stop.State == Failed {
+				stop.State = Waiting // the errand stays, until it is aborted
+				return stop
+			}
+		}
+		return c.underWay(service, decisions[service.Path].Wait)
+	case outcome.Request == errand.ID && outcome.Error != "":
+		return Result{State: Failed, Message: outcome.Error}
+	case service.Intent.Deleting:
+		return Result{State: Waiting, Message: "being deleted"}
+	}
+	return Result{State: Done, Message: fmt.Sprintf("%sed on %s; %s", errand.Kind, strings.Join(errand.Nodes, ", "), c.whereabouts(service))}
 }
 
 func (c Cluster) whereabouts(service *placement.Service) string {
@@ -139,6 +162,8 @@ func stopFailure(service *placement.Service, node placement.Node, report *cluste
 
 func (c Cluster) stopProgress(goal Goal, service *placement.Service, decisions Decisions) Result {
 	switch {
+	case !service.Intent.Stopped && service.Intent.Request == nil && service.Intent.Outcome != goal.Intent.Outcome && service.Intent.Outcome.Error != "":
+		return Result{State: Failed, Message: service.Intent.Outcome.Error}
 	case goal.Verb == command.Delete && !service.Intent.Deleting:
 		return Result{State: Failed, Message: "it was aborted"}
 	case !service.Intent.Stopped:

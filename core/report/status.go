@@ -45,6 +45,7 @@ type Service struct {
 	Unreadable       string          `json:"unreadable,omitempty"`
 	StoppedResources []string        `json:"stopped_resources,omitempty"`
 	Request          *Request        `json:"request,omitempty"`
+	Errand           *cluster.Errand `json:"errand,omitempty"`
 	Wait             *placement.Wait `json:"wait,omitempty"`
 	Instances        []Instance      `json:"instances"`
 }
@@ -68,6 +69,8 @@ type Instance struct {
 	Error    string `json:"error,omitempty"`
 	Unfit    string `json:"unfit,omitempty"`
 	Obstacle string `json:"obstacle,omitempty"`
+	// Runs are the latest of each task and sync here.
+	Runs []cluster.Run `json:"runs,omitempty"`
 	// Resources and LastFailure are given for selected services.
 	Resources   []cluster.ResourceStatus `json:"resources,omitempty"`
 	LastFailure string                   `json:"last_failure,omitempty"`
@@ -91,7 +94,7 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 	intent := s.Intent
 	service := Service{
 		Revision: intent.Revision, Frozen: intent.Frozen, Stopped: intent.Stopped, Deleting: intent.Deleting,
-		Failed: intent.Failed, Unreadable: s.Unreadable, StoppedResources: intent.StoppedResources, Instances: []Instance{},
+		Failed: intent.Failed, Unreadable: s.Unreadable, StoppedResources: intent.StoppedResources, Errand: intent.Errand, Instances: []Instance{},
 	}
 	if s.Policy != nil {
 		service.App = s.Policy.App
@@ -106,7 +109,7 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 		}
 		report := currentReport(s, node)
 		if report != nil {
-			instance.Status, instance.Phase = report.Avail, report.Phase
+			instance.Status, instance.Phase, instance.Runs = report.Avail, report.Phase, report.Runs
 			instance.Error, instance.Unfit, instance.Obstacle = report.Error, report.Unfit, report.Obstacle
 			if detailed {
 				instance.Resources, instance.LastFailure = report.Resources, lastFailure(report, intent.Cleared)

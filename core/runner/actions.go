@@ -24,6 +24,8 @@ func (r *Runner) stopNext(now boottime.Time) bool {
 			last = u
 		}
 		switch {
+		case u.job.running != nil:
+			u.job.running.abort()
 		case u.action != nil && u.action.kind != CallStop:
 			u.action.abort()
 		case u.action == nil && u.Step == last.Step && r.phase != cluster.StopFailed:
@@ -40,7 +42,7 @@ func (r *Runner) startNext(now boottime.Time) {
 	}
 	var first *unit
 	for _, u := range r.units {
-		waiting := r.wanted(u) && (!u.started && r.blocker(u) == nil || u.reloadTo != nil)
+		waiting := r.wanted(u) && ((!u.started || r.owesProvision(u)) && r.blocker(u) == nil || u.reloadTo != nil)
 		if !waiting && u.action == nil {
 			continue
 		}
@@ -53,6 +55,8 @@ func (r *Runner) startNext(now boottime.Time) {
 		case u.action != nil:
 		case now < u.notBefore:
 			r.wake(u.notBefore)
+		case r.owesProvision(u):
+			r.provision(now, u)
 		case u.started:
 			r.reload(u)
 		default:
@@ -73,13 +77,13 @@ func (r *Runner) blocker(u *unit) *unit {
 
 // act makes a call that changes a unit. The stop that follows an aborted call
 // waits for its result, so that the two never overlap.
-func (r *Runner) act(u *unit, call Call, done func(now boottime.Time, aborted bool, err error)) {
+func (r *Runner) act(u *unit, call Call, done func(now boottime.Time, result Result, aborted bool)) {
 	u.stopLooking()
 	action := &pending{kind: call.Kind}
 	u.action = action
 	action.cancel = r.env.Call(call, func(now boottime.Time, result Result) {
-		u.action = nil
-		done(now, action.cancelled, describe(call, result.Err))
+		u.action, result.Err = nil, describe(call, result.Err)
+		done(now, result, action.cancelled)
 	})
 }
 
@@ -99,8 +103,8 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 	}
 	u.present = true
 	call := Call{Kind: CallStart, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
-	r.act(u, call, func(now boottime.Time, aborted bool, err error) {
-		switch {
+	r.act(u, call, func(now boottime.Time, result Result, aborted bool) {
+		switch err := result.Err; {
 		case aborted:
 			u.bounce = true
 		case errors.Is(err, sdk.ErrLeaseEnded):
@@ -127,8 +131,8 @@ func (r *Runner) startFailed(now boottime.Time, u *unit, err error) {
 func (r *Runner) reload(u *unit) {
 	next := u.reloadTo
 	call := Call{Kind: CallReload, Resource: next, Previous: u.Resource, Grant: *r.want.Grant, Timeout: r.spec.Timeouts.Start}
-	r.act(u, call, func(now boottime.Time, aborted bool, err error) {
-		if aborted || err != nil {
+	r.act(u, call, func(now boottime.Time, result Result, aborted bool) {
+		if err := result.Err; aborted || err != nil {
 			r.env.Event(cluster.Event{Kind: cluster.EventFailure, Resource: u.ID, Message: fmt.Sprintf("restarting, as the change could not be applied live: %v", err)})
 			r.bounceWithDependents(u)
 			return
@@ -144,9 +148,9 @@ func (r *Runner) stop(now boottime.Time, u *unit) {
 		return
 	}
 	call := Call{Kind: CallStop, Resource: u.Resource, Timeout: r.remaining(now, r.spec.Timeouts.Stop)}
-	r.act(u, call, func(now boottime.Time, _ bool, err error) {
-		if err != nil {
-			r.stopFailed(now, u, err)
+	r.act(u, call, func(now boottime.Time, result Result, _ bool) {
+		if result.Err != nil {
+			r.stopFailed(now, u, result.Err)
 			return
 		}
 		u.stopped(r.nextCheck(now, u))

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 // Configure gives the runner the next version of its service. What that changes or
@@ -32,7 +33,7 @@ func (r *Runner) outdated(u *unit) bool {
 	if next == nil {
 		return true
 	}
-	if next.Disabled {
+	if next.Disabled || u.Stage == sdk.StageJob && u.Driver == next.Driver && u.Type == next.Type && slices.Equal(u.Cuts, next.Cuts) {
 		return false
 	}
 	// A new disk or mount must go beneath what is to use it.
@@ -52,7 +53,7 @@ func (r *Runner) takeIncoming() bool {
 			r.bounceWithDependents(u)
 			ready = false
 		}
-		ready = ready && (u.action == nil || u.action.kind == CallStart)
+		ready = ready && !r.onErrand() && (u.action == nil || u.action.kind == CallStart)
 	}
 	if !ready {
 		return false
@@ -76,6 +77,10 @@ func (r *Runner) carryOver(next *spec.Resource) *unit {
 	u := r.unit(next.ID)
 	if u == nil || !u.present {
 		return newUnit(next)
+	}
+	if next.Stage == sdk.StageJob && !next.Disabled { // the next run takes the new parameters
+		u.Resource, u.disabled, u.checkAt = next, false, 0
+		return u
 	}
 	u.disabled, u.reloadTo, u.checkAt = next.Disabled, nil, 0
 	if next.Disabled || u.ChangeTo(next) == spec.NeedsReload {

@@ -30,7 +30,7 @@ func (r *Runner) Probe() {
 
 // Probed reports whether every resource has been checked since the last [Runner.Probe].
 func (r *Runner) Probed() bool {
-	return r.incoming == nil && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked })
+	return r.incoming == nil && !r.onErrand() && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked })
 }
 
 // look begins the checks and watches that are due.
@@ -55,6 +55,7 @@ func (r *Runner) look(now boottime.Time) {
 		if u.check == nil && r.due(now, u.checkAt) {
 			r.beginCheck(now, u)
 		}
+		r.gatherInfo(now, u)
 	}
 }
 
@@ -104,7 +105,7 @@ func (r *Runner) checked(now boottime.Time, u *unit, status spec.Status, detail 
 	if !u.faulty() || status != u.status {
 		u.status, u.detail = status, cluster.Shorten(detail)
 	}
-	u.unchecked, u.checkAt = false, r.nextCheck(now, u)
+	u.unchecked, u.checkedAt, u.checkAt = false, now, r.nextCheck(now, u)
 	u.counted = u.counted && u.faulty()
 }
 
@@ -113,7 +114,7 @@ func (r *Runner) nextCheck(now boottime.Time, u *unit) boottime.Time {
 		return now.Add(obstacleInterval)
 	}
 	schedules := []string{r.spec.StatusSchedule}
-	if u.started && (u.Monitor || u.Restart > 0) {
+	if u.monitored() {
 		schedules = append(schedules, r.spec.MonitorSchedule)
 	}
 	next := never

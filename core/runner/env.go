@@ -20,19 +20,25 @@ type Env interface {
 	Event(cluster.Event)
 	// UntilNext is the time to a schedule's next run, if it has one.
 	UntilNext(schedule string) (time.Duration, bool)
-	// Wall is the wall clock, for display only.
+	// NextRun is when a job is due whose last run began at last, or never did.
+	NextRun(schedule string, last time.Time) Due
+	// Wall is the wall clock, for display and for jobs' schedules.
 	Wall() time.Time
 }
 
 // CallKind is what a call asks for.
 type CallKind string
 
-// The kinds of call. The first five go to the resource's driver.
+// The kinds of call. All but the last two go to the resource's driver.
 const (
-	CallStart  CallKind = "start"
-	CallStop   CallKind = "stop"
-	CallStatus CallKind = "status"
-	CallReload CallKind = "reload"
+	CallStart       CallKind = "start"
+	CallStop        CallKind = "stop"
+	CallStatus      CallKind = "status"
+	CallReload      CallKind = "reload"
+	CallRun         CallKind = "run"
+	CallInfo        CallKind = "info"
+	CallProvision   CallKind = "provision"
+	CallUnprovision CallKind = "unprovision"
 	// CallWatch gives results that are Ongoing, then one that is not.
 	CallWatch CallKind = "watch"
 	// CallCommand runs Command.
@@ -50,6 +56,8 @@ type Call struct {
 	Grant    sdk.Grant
 	Timeout  time.Duration
 	Command  []string
+	// Leader is set if provisioning may create or destroy the resource's data.
+	Leader bool
 	// Reset and Reason belong to CallReset.
 	Reset  spec.MonitorAction
 	Reason string
@@ -60,6 +68,9 @@ type Result struct {
 	Err     error
 	Status  sdk.Status
 	Ongoing bool
+	// Created is set if provisioning made anything.
+	Created bool
+	Info    map[string]string
 }
 
 // Mode is how much of a service should run on this node.
@@ -86,4 +97,23 @@ type Want struct {
 	Grant *sdk.Grant
 	// FailuresElsewhere count towards the service's failure limit.
 	FailuresElsewhere int
+	// RunsElsewhere says when each job last began on another node.
+	RunsElsewhere map[string]time.Time
+	// Leads is false for all but one instance of a flex service.
+	Leads bool
+	// Provision is the id of a request to provision each resource before its start, or 0.
+	Provision uint64
+	// Errand has id 0 if there is none.
+	Errand Errand
+	// Parting is set for a planned stop, while the node still has the slot and the lease.
+	Parting *Parting
+}
+
+// Parting is what a planned stop owes to the service's syncs.
+type Parting struct {
+	Grant sdk.Grant
+	// Moving asks for a last sync.
+	Moving bool
+	// Forced stops go ahead whatever becomes of the syncs.
+	Forced bool
 }

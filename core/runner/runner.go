@@ -28,6 +28,15 @@ type Runner struct {
 	failure  string
 	sentence *sentence
 	wakeAt   boottime.Time
+
+	errand *errand
+	runs   map[string]cluster.Run
+	// waitingSince is when a planned stop began to wait for syncs.
+	waitingSince boottime.Time
+	// owesSync is set during the stop of a move, until synced have had their last run.
+	owesSync bool
+	synced   []*unit
+	refusal  string
 }
 
 // New returns an idle runner. boot names the clock that it will be given.
@@ -49,14 +58,19 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	if r.spec == nil {
 		return r.wakeAt
 	}
+	if want.Parting == nil {
+		r.refusal = ""
+	}
 	for r.transition(now) {
 	}
 	if r.phase == cluster.StopFailed {
 		return r.wakeAt
 	}
-	if !r.stopNext(now) && r.incoming == nil {
+	if !r.lastSync(now) && !r.stopNext(now) && r.incoming == nil {
 		r.startNext(now)
 	}
+	r.runJobs(now)
+	r.runErrand()
 	r.look(now)
 	return r.wakeAt
 }
@@ -70,22 +84,28 @@ func (r *Runner) transition(now boottime.Time) bool {
 	}
 	switch r.phase {
 	case cluster.Idle:
-		if r.want.Mode == Active && !r.want.Hold && r.want.Grant != nil && r.sentence == nil && r.incoming == nil {
+		if r.want.Mode == Active && !r.want.Hold && r.want.Grant != nil && r.sentence == nil && r.incoming == nil && !r.onErrand() {
 			r.enter(now, cluster.Starting)
 			return true
 		}
 	case cluster.Starting, cluster.Running, cluster.StartFailed:
 		if r.want.Mode != Active {
+			if r.awaitSyncs(now) {
+				return false
+			}
+			moving := r.phase == cluster.Running && r.want.Parting != nil && r.want.Parting.Moving
 			r.enter(now, cluster.Stopping)
+			r.owesSync = moving && slices.ContainsFunc(r.units, func(u *unit) bool { return u.Syncs() && r.mayRun(u) })
 			return true
 		}
+		r.waitingSince = 0
 		if r.phase == cluster.Starting && r.Settled() {
 			r.env.Event(cluster.Event{Kind: cluster.EventStart, Message: "started", Took: cluster.Duration(now.Sub(r.phaseBegan))})
 			r.enter(now, cluster.Running)
 			return true
 		}
 	case cluster.Stopping:
-		if !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present && !u.Standby }) {
+		if !r.owesSync && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present && !u.Standby }) {
 			r.env.Event(cluster.Event{Kind: cluster.EventStop, Message: "stopped", Took: cluster.Duration(now.Sub(r.phaseBegan))})
 			r.enter(now, cluster.Idle)
 			return true
@@ -96,6 +116,7 @@ func (r *Runner) transition(now boottime.Time) bool {
 
 func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
 	r.phase, r.phaseBegan, r.phaseEnds, r.failure = phase, now, 0, ""
+	r.owesSync, r.synced, r.waitingSince = false, nil, 0
 	switch phase {
 	case cluster.Starting:
 		r.phaseEnds = now.Add(r.spec.Timeouts.Start)
@@ -139,20 +160,20 @@ func (r *Runner) mustStop(u *unit) bool {
 // checked since, whatever the check found.
 func (r *Runner) Settled() bool {
 	return r.incoming == nil && !slices.ContainsFunc(r.units, func(u *unit) bool {
-		return u.action != nil || u.reloadTo != nil || r.mustStop(u) ||
+		return u.action != nil || u.reloadTo != nil || r.mustStop(u) || r.wanted(u) && r.owesProvision(u) && r.blocker(u) == nil ||
 			r.wanted(u) && (u.started && u.unchecked || !u.started && r.blocker(u) == nil)
 	})
 }
 
-// Acting reports whether a start, a stop or a reload is under way.
+// Acting reports whether anything but a check is under way.
 func (r *Runner) Acting() bool {
-	return r.phase == cluster.Starting || r.phase == cluster.Stopping ||
-		slices.ContainsFunc(r.units, func(u *unit) bool { return u.action != nil })
+	return r.phase == cluster.Starting || r.phase == cluster.Stopping || r.onErrand() ||
+		slices.ContainsFunc(r.units, func(u *unit) bool { return u.action != nil || u.job.running != nil })
 }
 
 // Empty reports whether nothing at all may be running, standby resources included.
 func (r *Runner) Empty() bool {
-	return r.phase == cluster.Idle && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present })
+	return r.phase == cluster.Idle && !r.onErrand() && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present })
 }
 
 // Interrupt stops the instance in order after the guard's cut. It is no failure:

@@ -61,7 +61,7 @@ func (r *Runner) Adopt(now boottime.Time, saved Saved, owner bool) {
 	r.Configure(&saved.Spec)
 	for _, u := range r.units {
 		u.started = slices.Contains(saved.Started, u.ID)
-		u.present = u.started || u.managed() && (owner || u.Standby)
+		u.present = u.started || u.managed() && (owner || u.Standby) || u.runnable() && owner
 	}
 	switch {
 	case !owner:
@@ -87,7 +87,7 @@ type Holdings struct {
 func (r *Runner) Holdings() Holdings {
 	holdings := Holdings{Proof: r.spec.Proof}
 	for _, u := range r.units {
-		if u.Standby || !u.managed() && !u.present {
+		if u.Standby || !u.managed() && !u.runnable() && !u.present {
 			continue
 		}
 		holdings.Claims = append(holdings.Claims, u.Claims...)
@@ -96,7 +96,7 @@ func (r *Runner) Holdings() Holdings {
 		}
 		holdings.Cuts = append(holdings.Cuts, u.Cuts...)
 		// The file's proof leaves out what was disabled, and trusts that a cut works.
-		if (u.stopFailed || !u.managed() && !u.Contained) && !holdings.Proof.Covers(spec.ProofWatchdog) {
+		if (u.stopFailed || !u.managed() && !u.runnable() && !u.Contained) && !holdings.Proof.Covers(spec.ProofWatchdog) {
 			holdings.Proof = spec.ProofWatchdog
 		}
 	}
@@ -108,10 +108,11 @@ func (r *Runner) Holdings() Holdings {
 // Report fills in the parts of an instance's report that the runner knows.
 func (r *Runner) Report(report *cluster.Instance) {
 	report.Phase, report.Error, report.Failures = r.phase, r.failure, r.History.Failures()
+	report.Runs = r.reportRuns()
 	var required []spec.Status
 	var obstacles []string
 	for _, u := range r.units {
-		status := cluster.ResourceStatus{ID: u.ID, Type: u.Type, Subset: u.Subset, Status: u.shown(), Detail: u.detail, Optional: u.Optional}
+		status := cluster.ResourceStatus{ID: u.ID, Type: u.Type, Subset: u.Subset, Status: u.shown(), Detail: u.detail, Optional: u.Optional, Job: u.runnable(), Info: u.info}
 		if r.excepted(u) && !u.present {
 			status.Detail = "stopped by an operator"
 		}

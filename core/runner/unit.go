@@ -41,6 +41,13 @@ type unit struct {
 	check     *pending
 	watch     *pending
 	watchAt   boottime.Time
+	checkedAt boottime.Time
+
+	info               map[string]string
+	infoAt, informedAt boottime.Time
+	// provisioned is the request for which it last was.
+	provisioned uint64
+	job         job
 }
 
 // pending is a call under way. A result counts only while its unit still points here.
@@ -67,6 +74,9 @@ func (u *unit) managed() bool { return !u.disabled && !u.NoAction && u.Stage != 
 // checkable units have a status of their own.
 func (u *unit) checkable() bool { return !u.disabled && !u.NoStatus }
 
+// monitored units are checked on monitor_schedule too.
+func (u *unit) monitored() bool { return u.started && (u.Monitor || u.Restart > 0) }
+
 // faulty units were started, and are not working.
 func (u *unit) faulty() bool {
 	return u.started && !u.disabled && (u.status == spec.Down || u.status == spec.Warn)
@@ -88,7 +98,10 @@ func (u *unit) shown() spec.Status {
 // stopped notes that nothing of the unit is left.
 func (u *unit) stopped(nextCheck boottime.Time) {
 	u.present, u.started, u.bounce, u.stopFailed, u.counted, u.unchecked = false, false, false, false, false, false
-	u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
+	u.info, u.infoAt, u.job = nil, 0, job{}
+	if u.Stage != sdk.StageJob { // whose status tells of its last run
+		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
+	}
 	if u.reloadTo != nil {
 		u.Resource, u.reloadTo = u.reloadTo, nil
 	}

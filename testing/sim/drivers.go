@@ -195,6 +195,10 @@ func (hostPort) Load() cluster.Load { return cluster.Load{} }
 
 func (p hostPort) UntilNext(spec.Path, string) (time.Duration, bool) { return 20 * p.lease, true }
 
+func (p hostPort) NextRun(_ spec.Path, _ string, _ time.Time) runner.Due {
+	return runner.Due{At: p.Wall().Add(2 * p.lease), Plain: true}
+}
+
 func (p hostPort) CheckFence(_ string, _ spec.FenceDevice, done func(error)) {
 	p.soon(func() { done(nil) })
 }

@@ -129,9 +129,13 @@ func (r *run) victim() *lab.Node {
 func (r *run) awaitRecovery(w *writer) {
 	r.Heal()
 	before := w.count()
+	lastOn := map[*lab.Node]time.Time{}
 	r.WaitOK("every node and service to be back", func() error {
 		for _, n := range r.Nodes() {
-			if !n.IsOn() {
+			// A fence agent has to see the node off, so the operator is not too quick.
+			if n.IsOn() || lastOn[n].IsZero() {
+				lastOn[n] = time.Now()
+			} else if time.Since(lastOn[n]) > 3*lease {
 				n.PowerOn()
 			}
 		}

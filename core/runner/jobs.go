@@ -1,0 +1,278 @@
+package runner
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+var errInterrupted = errors.New("it was interrupted")
+
+// clockCheck is how soon a step of the wall clock is noticed.
+const clockCheck = 15 * time.Second
+
+// job is the state of a resource that is run: a task or a sync.
+type job struct {
+	running *pending
+	asked   bool
+	// planned is the schedule and the last run from which due was worked out.
+	planned plan
+	due     Due
+	// dueAt stands in for the wall clock where the schedule is a plain interval.
+	dueAt boottime.Time
+}
+
+type plan struct {
+	schedule string
+	last     time.Time
+}
+
+// Due is when a schedule's next run is. The zero value is never.
+type Due struct {
+	At time.Time
+	// Plain intervals take no notice of the wall clock.
+	Plain bool
+}
+
+func (u *unit) runnable() bool { return u.Runs() && !u.disabled && !u.NoAction }
+
+// mayRun is false for a sync on all but the leading instance of a flex service.
+func (r *Runner) mayRun(u *unit) bool { return u.runnable() && (!u.Syncs() || r.want.Leads) }
+
+// Run has jobs run once, as soon as may be.
+func (r *Runner) Run(ids []string, confirmed bool) error {
+	var chosen []*unit
+	for _, u := range r.units {
+		switch {
+		case !slices.Contains(ids, u.ID) || !r.mayRun(u):
+		case u.Bool("confirmation") && !confirmed:
+			return fmt.Errorf("%s asks for a confirmation: give --confirm", u.ID)
+		case u.job.running != nil && !u.Syncs():
+			return fmt.Errorf("%s is running already", u.ID)
+		default:
+			chosen = append(chosen, u) // a sync under way may have missed the latest changes
+		}
+	}
+	for _, u := range chosen {
+		u.job.asked = true
+	}
+	return nil
+}
+
+// Ran reports whether the jobs that were asked for have ended, and which failed.
+func (r *Runner) Ran(ids []string) (ended bool, failures string) {
+	var failed []string
+	for _, u := range r.units {
+		switch {
+		case !slices.Contains(ids, u.ID) || !r.mayRun(u):
+		case u.job.asked || u.job.running != nil:
+			return false, ""
+		case r.lastRun(u.ID).Error != "":
+			failed = append(failed, u.ID+": "+r.lastRun(u.ID).Error)
+		}
+	}
+	return true, strings.Join(failed, "; ")
+}
+
+// AbortRuns ends the named jobs.
+func (r *Runner) AbortRuns(ids []string) {
+	for _, u := range r.units {
+		if slices.Contains(ids, u.ID) {
+			u.job.asked = false
+			u.job.running.abort()
+		}
+	}
+}
+
+// RecallRuns takes back what an earlier run of the agent reported.
+func (r *Runner) RecallRuns(runs []cluster.Run) {
+	for _, run := range runs {
+		if run.Running {
+			run.Running, run.Error = false, "its agent ended meanwhile"
+		}
+		r.noteRun(run)
+	}
+}
+
+func (r *Runner) lastRun(id string) cluster.Run {
+	run := r.runs[id]
+	run.Resource = id
+	return run
+}
+
+func (r *Runner) noteRun(run cluster.Run) {
+	if r.runs == nil {
+		r.runs = map[string]cluster.Run{}
+	}
+	r.runs[run.Resource] = run
+}
+
+func (r *Runner) reportRuns() []cluster.Run {
+	var runs []cluster.Run
+	for _, u := range r.units {
+		run := r.lastRun(u.ID)
+		if run.Next = (time.Time{}); r.phase == cluster.Running && r.mayRun(u) && !u.job.due.At.IsZero() && !run.Running {
+			run.Next = shownTime(u.job.due.At)
+		}
+		if u.Runs() && (!run.Began.IsZero() || !run.Next.IsZero()) {
+			runs = append(runs, run)
+		}
+	}
+	return runs
+}
+
+// runJobs begins the jobs that were asked for or are due. A job never overlaps itself.
+func (r *Runner) runJobs(now boottime.Time) {
+	if r.phase != cluster.Running || r.want.Grant == nil || r.sentence != nil || r.incoming != nil {
+		return
+	}
+	for _, u := range r.units {
+		if !r.mayRun(u) || u.job.running != nil || u.action != nil || u.bounce {
+			continue
+		}
+		if u.job.asked || r.scheduled(now, u) {
+			r.run(now, u, *r.want.Grant)
+		}
+	}
+}
+
+// scheduled goes by the latest run on any node, so that a move neither skips nor doubles one.
+func (r *Runner) scheduled(now boottime.Time, u *unit) bool {
+	if !u.Has("schedule") || u.Bool("confirmation") {
+		u.job.due = Due{}
+		return false
+	}
+	wanted := plan{u.String("schedule"), r.lastRun(u.ID).Began}
+	if elsewhere := r.want.RunsElsewhere[u.ID]; elsewhere.After(wanted.last) {
+		wanted.last = elsewhere
+	}
+	if j := &u.job; wanted != j.planned {
+		j.planned, j.due = wanted, r.env.NextRun(wanted.schedule, wanted.last)
+		j.dueAt = now.Add(j.due.At.Sub(r.env.Wall()))
+	}
+	switch wait := u.job.due.At.Sub(r.env.Wall()); {
+	case u.job.due.At.IsZero():
+		return false
+	case u.job.due.Plain:
+		return r.due(now, u.job.dueAt)
+	default:
+		return r.due(now, now.Add(min(wait, clockCheck)))
+	}
+}
+
+func (r *Runner) run(now boottime.Time, u *unit, grant sdk.Grant) {
+	run := cluster.Run{Resource: u.ID, Began: r.env.Wall().UTC().Truncate(time.Millisecond), Running: true}
+	// Routine runs would soon crowd everything else out of the history.
+	news := u.job.asked || r.phase == cluster.Stopping
+	ended := func(at boottime.Time, err error) {
+		run.Running, run.Took = false, cluster.Duration(at.Sub(now).Round(time.Millisecond))
+		if err != nil {
+			run.Error = cluster.Shorten(err.Error())
+			r.env.Event(cluster.Event{Kind: cluster.EventFailure, Resource: u.ID, Message: "run failed: " + run.Error, Took: run.Took})
+		} else if news {
+			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "ran", Took: run.Took})
+		}
+		r.noteRun(run)
+		u.checkAt = at
+	}
+	u.job.asked, u.job.planned = false, plan{}
+	if err := cmp.Or(r.unmet(u, spec.ActionRun), r.missingBase(u)); err != nil {
+		ended(now, err)
+		r.wake(now)
+		return
+	}
+	call := Call{Kind: CallRun, Resource: u.Resource, Grant: grant}
+	if u.Syncs() {
+		call.Timeout = r.spec.Timeouts.Sync
+	}
+	r.noteRun(run)
+	running := &pending{kind: CallRun}
+	u.job.running, u.present = running, true
+	running.cancel = r.env.Call(call, func(at boottime.Time, result Result) {
+		u.job.running = nil
+		if running.cancelled && result.Err != nil {
+			result.Err = errInterrupted
+		}
+		ended(at, describe(call, result.Err))
+	})
+}
+
+// missingBase refuses a job whose storage is not up: a mirror of nothing would wipe its target.
+func (r *Runner) missingBase(u *unit) error {
+	for _, base := range r.units {
+		if u.Syncs() && base.Storage() && base != u && base.managed() && !base.Optional && (!base.started || base.faulty()) {
+			return fmt.Errorf("%s is not up", base.ID)
+		}
+	}
+	return nil
+}
+
+func (r *Runner) syncing() bool {
+	return slices.ContainsFunc(r.units, func(u *unit) bool { return u.job.running != nil && u.Syncs() })
+}
+
+// awaitSyncs reports whether a planned stop has to wait, or has been refused.
+func (r *Runner) awaitSyncs(now boottime.Time) bool {
+	parting := r.want.Parting
+	if parting == nil || r.phase != cluster.Running || !r.syncing() && r.refusal == "" {
+		r.waitingSince = 0
+		return false
+	}
+	if r.waitingSince == 0 {
+		r.waitingSince = now
+		r.env.Event(cluster.Event{Kind: cluster.EventStop, Message: "waiting for the syncs under way"})
+	}
+	if !r.due(now, r.waitingSince.Add(r.spec.Timeouts.WaitSyncs)) {
+		return true
+	}
+	if !parting.Forced {
+		r.refusal = fmt.Sprintf("a sync is still running after wait_syncs_timeout, %s", r.spec.Timeouts.WaitSyncs)
+	}
+	return !parting.Forced
+}
+
+// lastSync runs the syncs of an instance that is moving, once its programs have
+// stopped and before its storage does. It reports whether the stop has to wait.
+func (r *Runner) lastSync(now boottime.Time) bool {
+	parting := r.want.Parting
+	if r.phase != cluster.Stopping || !r.owesSync {
+		return false
+	}
+	if parting == nil {
+		r.owesSync = false // the lease has ended
+		r.wake(now)
+		return false
+	}
+	if len(r.synced) == 0 && slices.ContainsFunc(r.units, func(u *unit) bool { return r.mustStop(u) && !u.Storage() && u.Stage != sdk.StageAddress }) {
+		return false
+	}
+	for _, u := range r.units {
+		if u.Syncs() && r.mayRun(u) && !slices.Contains(r.synced, u) {
+			r.synced = append(r.synced, u)
+			r.run(now, u, parting.Grant)
+		}
+	}
+	if r.syncing() {
+		return true
+	}
+	for _, u := range r.synced {
+		if failure := r.lastRun(u.ID).Error; failure != "" && !parting.Forced {
+			r.refusal = fmt.Sprintf("the last sync, %s, failed: %s", u.ID, failure)
+		}
+	}
+	r.owesSync, r.phaseEnds = false, now.Add(r.spec.Timeouts.Stop)
+	r.wake(now)
+	return false
+}
+
+// Refusal says why a planned stop must be called off, so as not to leave the
+// next owner an old copy. It lasts until the instance is wanted again.
+func (r *Runner) Refusal() string { return r.refusal }
