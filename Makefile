@@ -5,7 +5,7 @@ DRIVERS := $(patsubst plugins/%/main.go,%,$(wildcard plugins/*/main.go))
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
-.PHONY: build helpers test demo demo-shell simulate soak lint proto-baseline generate clean
+.PHONY: build helpers dist test demo demo-shell simulate soak lint proto-baseline generate clean
 
 # Go decides what is stale. It cannot rename its outputs, so they are linked into bin/.
 build:
@@ -19,9 +19,13 @@ helpers:
 	@scripts/tool.sh consul version >/dev/null
 	go build -ldflags '-s -w' -o .tools/bin/ ./testing/cmd/...
 
+dist:
+	GOFLAGS=-trimpath scripts/dist.sh dist amd64 arm64
+
 test: build helpers
 	@scripts/install-test-packages.sh
 	@scripts/fetch-guest-kernel.sh
+	@scripts/tool.sh nfpm --version >/dev/null
 	@HOLDFAST_BIN='$(CURDIR)/bin' scripts/test.sh '$(PACKAGES)' $(TESTFLAGS)
 
 # As root, the demo also has a disk and fence devices.

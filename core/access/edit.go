@@ -80,7 +80,7 @@ func ofKeywords(oldText, text string) Need {
 	for _, at := range places {
 		was, had := old[at]
 		value, has := next[at]
-		if role := at.role(value); (had != has || was != value) && role > need.Role {
+		if role := max(at.role(was), at.role(value)); (had != has || was != value) && role > need.Role {
 			need = Need{role, strings.TrimSpace(fmt.Sprintf("changing [%s] %s", at.section, at.key))}
 		}
 	}

@@ -46,7 +46,7 @@ func TestWhatAnEditNeeds(t *testing.T) {
 		{"", "nodes=n3 n1,orchestrate=ha,recovery=restart,app#1.restart@n1=2", Operator},
 		{"", "monitor_action=Switch freezestop", Operator},
 		{"monitor_action=reboot", "comment=hello", Operator},
-		{"monitor_action=reboot", "monitor_action=none", Operator},
+		{"monitor_action=reboot", "monitor_action=none", Root},
 		{"priority=1", "app=other", Operator},
 		{"", "priority=1", Prioritizer},
 		{"priority=1", "priority", Prioritizer},

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/placement"
-	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/core/view"
 )
@@ -145,7 +143,7 @@ func (p *Publisher) publish(ctx context.Context, sight Sight) error {
 		p.published = nil
 	}
 	// The session keeps an evicted member's late write out.
-	guard := &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVCheckSession, Key: p.Prefix + string(store.MemberKey(sight.Self.Node)), Session: string(own.Entry.Session)}}
+	guard := condition{Verb: api.KVCheckSession, Key: p.Prefix + string(store.MemberKey(sight.Self.Node)), Session: string(own.Entry.Session)}
 	if p.published == nil || !slices.Equal(members, p.members) || time.Since(p.auditedAt) >= auditEvery {
 		if err := p.audit(ctx, sight, guard); err != nil {
 			return err
@@ -154,7 +152,7 @@ func (p *Publisher) publish(ctx context.Context, sight Sight) error {
 	}
 	wanted := entriesOf(sight.Snapshot, sight.Self)
 	for ops := range slices.Chunk(p.changes(wanted), store.MaxOps-2) { // even, so a service stays with its check
-		if err := p.transact(ctx, append(api.TxnOps{guard}, ops...)); err != nil {
+		if err := p.transact(ctx, guard, ops...); err != nil {
 			return err
 		}
 	}
@@ -164,7 +162,7 @@ func (p *Publisher) publish(ctx context.Context, sight Sight) error {
 
 // audit reads the cluster's catalog nodes, but not their services, so that an idle
 // cluster's traffic does not grow with those.
-func (p *Publisher) audit(ctx context.Context, sight Sight, guard *api.TxnOp) error {
+func (p *Publisher) audit(ctx context.Context, sight Sight, guard condition) error {
 	limited, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	options := (&api.QueryOptions{NodeMeta: map[string]string{prefixMeta: p.Prefix}}).WithContext(limited)
@@ -173,16 +171,16 @@ func (p *Publisher) audit(ctx context.Context, sight Sight, guard *api.TxnOp) er
 		return err
 	}
 	present := false
-	for _, node := range nodes {
-		name := node.Meta[nodeMeta]
+	for _, listed := range nodes {
+		name := listed.Meta[nodeMeta]
 		present = present || name == sight.Self.Node
 		if member, known := sight.Live.Member(name); !known || !member.Live() {
 			// The index keeps a stale view from removing a member that is back.
-			unchanged := &api.KVTxnOp{Verb: api.KVCheckIndex, Key: p.Prefix + string(store.MemberKey(name)), Index: member.Entry.Index}
+			unchanged := condition{Verb: api.KVCheckIndex, Key: p.Prefix + string(store.MemberKey(name)), Index: member.Entry.Index}
 			if !known {
 				unchanged.Verb = api.KVCheckNotExists
 			}
-			if err := p.transact(ctx, api.TxnOps{{KV: unchanged}, {Node: &api.NodeTxnOp{Verb: api.NodeDelete, Node: api.Node{Node: node.Node}}}}); err != nil {
+			if err := p.transact(ctx, unchanged, op{Node: &nodeOp{api.NodeDelete, node{Node: listed.Node}}}); err != nil {
 				return err
 			}
 		}
@@ -197,29 +195,29 @@ func (p *Publisher) audit(ctx context.Context, sight Sight, guard *api.TxnOp) er
 }
 
 // enrol writes the member's node, and reads what an earlier run has left in it.
-func (p *Publisher) enrol(ctx context.Context, self *cluster.Member, guard *api.TxnOp) error {
+func (p *Publisher) enrol(ctx context.Context, self *cluster.Member, guard condition) error {
 	address, _, _ := net.SplitHostPort(self.Address)
-	node := api.Node{Node: p.nodeName(self.Node), Address: address, Meta: map[string]string{prefixMeta: p.Prefix, nodeMeta: self.Node}}
+	own := node{Node: p.nodeName(self.Node), Address: address, Meta: map[string]string{prefixMeta: p.Prefix, nodeMeta: self.Node}}
 	p.self = self.Node
-	if err := p.transact(ctx, api.TxnOps{guard, {Node: &api.NodeTxnOp{Verb: api.NodeSet, Node: node}}}); err != nil {
+	if err := p.transact(ctx, guard, op{Node: &nodeOp{api.NodeSet, own}}); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	found, _, err := p.Client.Catalog().Node(node.Node, new(api.QueryOptions).WithContext(ctx))
+	found, _, err := p.Client.Catalog().Node(own.Node, new(api.QueryOptions).WithContext(ctx))
 	if err != nil {
 		return err
 	}
 	p.published = map[string]entry{}
 	if found != nil {
-		for id, service := range found.Services {
-			p.published[id] = entry{path: spec.Path(service.Meta[pathMeta])} // without its health, it is written again
+		for id := range found.Services {
+			p.published[id] = entry{} // its health is not known, so it is written again
 		}
 	}
 	return nil
 }
 
-func (p *Publisher) changes(wanted map[string]entry) (ops api.TxnOps) {
+func (p *Publisher) changes(wanted map[string]entry) (ops []op) {
 	node := p.nodeName(p.self)
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
 		e := wanted[id]
@@ -227,33 +225,17 @@ func (p *Publisher) changes(wanted map[string]entry) (ops api.TxnOps) {
 			continue
 		}
 		name := ServiceName(e.path)
-		ops = append(ops, &api.TxnOp{Service: &api.ServiceTxnOp{Verb: api.ServiceSet, Node: node, Service: api.AgentService{
+		ops = append(ops, op{Service: &serviceOp{Verb: api.ServiceSet, Node: node, Service: service{
 			ID: id, Service: name, Address: e.address, Tags: []string{"holdfast", dnsLabel(p.self)},
 			Meta: map[string]string{pathMeta: string(e.path)}, Weights: api.AgentWeights{Passing: 1, Warning: 1},
-		}}}, &api.TxnOp{Check: &api.CheckTxnOp{Verb: api.CheckSet, Check: api.HealthCheck{
+		}}}, op{Check: &checkOp{Verb: api.CheckSet, Check: check{
 			Node: node, CheckID: "service:" + id, Name: "holdfast status", ServiceID: id, ServiceName: name, Status: e.health, Output: e.output,
 		}}})
 	}
-	for id, e := range p.published {
+	for id := range p.published {
 		if _, stays := wanted[id]; !stays {
-			ops = append(ops, &api.TxnOp{Service: &api.ServiceTxnOp{Verb: api.ServiceDelete, Node: node, Service: api.AgentService{ID: id, Service: ServiceName(e.path)}}})
+			ops = append(ops, op{Service: &serviceOp{Verb: api.ServiceDelete, Node: node, Service: service{ID: id, Service: id}}}) // any name will do, but Consul wants one
 		}
 	}
 	return ops
-}
-
-var errOutdated = errors.New("the membership has changed")
-
-// transact takes operations of which the first is a condition.
-func (p *Publisher) transact(ctx context.Context, ops api.TxnOps) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	applied, response, _, err := p.Client.Txn().Txn(ops, new(api.QueryOptions).WithContext(ctx))
-	switch {
-	case err != nil || applied:
-		return err
-	case len(response.Errors) == 0 || response.Errors[0].OpIndex == 0 && !strings.Contains(response.Errors[0].What, "Permission denied"):
-		return errOutdated
-	}
-	return errors.New(response.Errors[0].What)
 }

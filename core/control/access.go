@@ -38,6 +38,8 @@ var (
 		agentv1.AgentService_ListNodes_FullMethodName:   access.Reader,
 		agentv1.AgentService_ListDrivers_FullMethodName: access.Reader,
 		agentv1.AgentService_ShowDriver_FullMethodName:  access.Reader,
+		agentv1.AgentService_GetSchedule_FullMethodName: access.Reader,
+		agentv1.AgentService_GetHistory_FullMethodName:  access.Operator,
 		agentv1.AgentService_Doctor_FullMethodName:      access.Operator,
 		agentv1.AgentService_Logs_FullMethodName:        access.Operator,
 		agentv1.AgentService_GetConfig_FullMethodName:   access.Operator,
