@@ -69,6 +69,8 @@ type runDir struct {
 	Boot string `json:"boot"`
 	// GroupRoot stays that of the first agent, wherever a later one is started.
 	GroupRoot string `json:"group_root"`
+	// V1Roots are its counterparts in the hierarchies of cgroup v1.
+	V1Roots map[string]string `json:"v1_roots,omitempty"`
 
 	path  string
 	fresh bool
@@ -114,6 +116,9 @@ func (run *runDir) begin(config Config, bootID, tag string) (err error) {
 	run.Boot, run.fresh = bootID+"."+strings.ToLower(rand.Text()[:8]), true
 	if run.GroupRoot, err = procgroup.Root(config.CgroupRoot, "holdfast-"+tag, filepath.Join(run.path, "groups")); err != nil {
 		return fmt.Errorf("--cgroup-root: %w", err)
+	}
+	if run.V1Roots, err = procgroup.V1Roots(config.CgroupRoot, "holdfast-"+tag); err != nil {
+		config.Log.Warn("cannot look for the controllers of cgroup v1", "error", err)
 	}
 	if err := machine.TakeReset(config.StateDir, run.path); err != nil {
 		config.Log.Error("cannot read why this node was reset", "error", err)

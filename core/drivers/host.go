@@ -38,6 +38,8 @@ type Config struct {
 	// a grant between the steps of an action with triggers. Without it, such an
 	// action must reach its last step within the lease that it began under.
 	LeaseDeadline func() boottime.Time
+	// Cap, if set, is called before and after each call that may start a program.
+	Cap func(service spec.Path, resourceID string)
 }
 
 // Host runs the drivers of one node. It is safe for concurrent use.
@@ -51,6 +53,8 @@ type Host struct {
 	changes chan struct{}
 	// drivers holds a *driver for each name, and turns a *semaphore.Weighted for each resourceKey.
 	drivers, turns sync.Map
+	// intakes holds an *intake for each service.
+	intakes sync.Map
 }
 
 var _ spec.Drivers = (*Host)(nil)

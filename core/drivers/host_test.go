@@ -222,7 +222,7 @@ func TestAppOutlivesItsDriverUnderAnyServiceName(t *testing.T) {
 			require.NoError(t, r.do(runner.CallStop, app))
 			assert.False(t, alive(program))
 			require.NoError(t, r.Forget(service))
-			assert.NoDirExists(t, r.serviceGroup(service))
+			assert.NoDirExists(t, r.ServiceGroup(service))
 			assert.NoDirExists(t, r.serviceRunDir(service))
 		}
 	})

@@ -18,9 +18,9 @@ func beneath(root string, elements ...string) string {
 	return filepath.Join(root, filepath.Join(elements...))
 }
 
-// serviceGroup has a suffix so that a service named "tasks" or "cpu.stat" does
+// ServiceGroup has a suffix so that a service named "tasks" or "cpu.stat" does
 // not meet the cgroup's file of that name.
-func (h *Host) serviceGroup(service spec.Path) string {
+func (h *Host) ServiceGroup(service spec.Path) string {
 	return beneath(h.config.GroupRoot, service.Flat()+".svc")
 }
 
@@ -28,14 +28,14 @@ func (h *Host) serviceRunDir(service spec.Path) string {
 	return beneath(h.config.RunDir, "resources", service.Flat())
 }
 
-// Places says where a resource keeps things. It is empty where there is no agent.
+// Places says where a resource that is in no subset keeps things. It is empty where there is no agent.
 func (h *Host) Places(service spec.Path, resourceID string) sdk.Places {
 	return sdk.Places{
 		RunDir:       beneath(h.serviceRunDir(service), resourceID),
 		SharedRunDir: h.SharedRunDir(),
 		StateDir:     beneath(h.config.StateDir, "resources", service.Flat(), resourceID),
 		LogFile:      beneath(h.LogDir(service), resourceID+".log"),
-		ProcessGroup: beneath(h.serviceGroup(service), resourceID),
+		ProcessGroup: beneath(h.ServiceGroup(service), resourceID),
 	}
 }
 
@@ -46,7 +46,7 @@ func (h *Host) LogDir(service spec.Path) string {
 
 // StartTriggerCut names the group of all of a service's start and run triggers.
 func (h *Host) StartTriggerCut(service spec.Path) sdk.Cut {
-	return sdk.Cut{ProcessGroup: beneath(h.serviceGroup(service), "@triggers")}
+	return sdk.Cut{ProcessGroup: beneath(h.ServiceGroup(service), "@triggers")}
 }
 
 // Forget removes the groups and run directories of a deleted service, unless a
@@ -55,7 +55,7 @@ func (h *Host) Forget(service spec.Path) error {
 	if service == "" {
 		return errors.New("no service is named")
 	}
-	if group := h.serviceGroup(service); group != "" {
+	if group := h.ServiceGroup(service); group != "" {
 		if err := procgroup.Open(group).Remove(); err != nil {
 			return err
 		}

@@ -58,6 +58,11 @@ func (s subject) act(ctx context.Context, action spec.Action, grant *sdk.Grant, 
 	}
 	hooks := s.hooks[action]
 	return s.inTurn(ctx, func() error {
+		lift, err := s.barReceives(ctx, action)
+		defer lift()
+		if err != nil {
+			return err
+		}
 		if action == spec.ActionStop && s.whole.Places.ProcessGroup != "" {
 			// An agent that died under a trigger left that trigger's children.
 			if err := program.ClearErrands(ctx, s.commandResource(true), triggerPurpose); err != nil {
@@ -68,6 +73,10 @@ func (s subject) act(ctx context.Context, action spec.Action, grant *sdk.Grant, 
 			if err := s.fire(ctx, t, grant); err != nil {
 				return err
 			}
+		}
+		if enforce := s.host.config.Cap; enforce != nil && kind == raising {
+			enforce(spec.Path(s.whole.Service), s.whole.ID)
+			defer enforce(spec.Path(s.whole.Service), s.whole.ID)
 		}
 		if err := s.call(ctx, kind, send); err != nil {
 			return err

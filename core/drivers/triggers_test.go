@@ -134,7 +134,7 @@ func TestGuardsCutEndsStartTriggersAndSparesThoseOfStop(t *testing.T) {
 		}
 		started := r.begin(t.Context(), callOf(runner.CallStart, resource), nil)
 		child := r.processIn("trigger.pid")
-		members, err := procgroup.Open(r.serviceGroup("web")).Pids()
+		members, err := procgroup.Open(r.ServiceGroup("web")).Pids()
 		require.NoError(t, err)
 		assert.Contains(t, members, child.Pid)
 		require.NoError(t, cut.Kill())
