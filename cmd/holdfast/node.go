@@ -24,6 +24,7 @@ func nodeCommand() *cli.Command {
 		{Name: "key", Usage: "print this node's public key, making one if need be", Flags: commonFlags(), Action: offline(exactly(0), printKey)},
 		{Name: "allow", Usage: "let a node join", ArgsUsage: "NAME KEY", Flags: commonFlags(), Action: online(exactly(2), allowNode)},
 		{Name: "list", Usage: "list the allowed nodes", Flags: commonFlags(), Action: online(exactly(0), listNodes)},
+		revokeCommand(), removeCommand(), exportCommand(), loadCommand(),
 		{
 			Name: "confirm-down", Usage: "give your word that a node is off, so that its services may start elsewhere", ArgsUsage: "NAME",
 			Flags: commonFlags(), Action: online(exactly(1), acting(agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN)),
@@ -68,7 +69,7 @@ func allowNode(c *call) error {
 	if _, err := c.agent.AllowNode(c.ctx, &agentv1.AllowNodeRequest{Node: name, Key: c.Args().Get(1)}); err != nil {
 		return err
 	}
-	return c.done(name, "allowed")
+	return c.invite(name)
 }
 
 func listNodes(c *call) error {
@@ -173,7 +174,7 @@ func (c *call) askAgent(ctx context.Context) (report.Agent, error) {
 }
 
 func clusterCommand() *cli.Command {
-	return &cli.Command{Name: "cluster", Usage: "act on the whole cluster", Subcommands: []*cli.Command{{
+	return &cli.Command{Name: "cluster", Usage: "act on the whole cluster", Subcommands: []*cli.Command{initCommand(), joinCommand(), consulCommand(), backupCommand(), restoreCommand(), {
 		Name: "recover", Usage: "rebuild the records after Consul was wiped or restored",
 		Flags: commonFlags(&cli.StringSliceFlag{Name: "confirm-down", Usage: "give your word that this `NODE`, which does not answer, is off"}),
 		Action: online(exactly(0), func(c *call) error {

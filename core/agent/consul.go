@@ -4,8 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/hashicorp/consul/api"
-
+	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/core/store"
 )
 
@@ -17,10 +16,16 @@ const (
 	idleConnections = 8
 )
 
-func connectConsul(config *api.Config, prefix string) (*store.Consul, error) {
+func (a *Agent) connectConsul(key *peer.Key) (*store.Consul, error) {
+	if a.config.Managed {
+		if err := a.openKeeper(key); err != nil {
+			return nil, err
+		}
+	}
+	config := a.config.Consul
 	config.Transport.MaxIdleConnsPerHost = idleConnections
 	config.Transport.DisableCompression = true // it costs more CPU than it saves time
-	return store.NewConsul(config, prefix)
+	return store.NewConsul(config, a.config.Prefix)
 }
 
 type consulPort struct{ *Agent }

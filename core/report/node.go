@@ -35,6 +35,7 @@ type Node struct {
 	Frozen  bool      `json:"frozen,omitempty"`
 	Drained bool      `json:"drained,omitempty"`
 	Witness bool      `json:"witness,omitempty"`
+	Revoked bool      `json:"revoked,omitempty"`
 
 	Epoch    cluster.Epoch     `json:"epoch,omitempty"`
 	Address  string            `json:"address,omitempty"`
@@ -88,7 +89,7 @@ func (c Cluster) describeNode(node placement.Node) Node {
 	details := c.details[node.Name]
 	described := Node{
 		Name: node.Name, State: stateOf(node), Frozen: node.Frozen, Drained: node.Drained, Witness: node.Witness,
-		Epoch: node.Epoch, Key: details.key, Version: details.report.Version, Watchdog: node.Watchdog,
+		Epoch: node.Epoch, Key: details.key, Revoked: details.key == "", Version: details.report.Version, Watchdog: node.Watchdog,
 		Labels: details.labels, LastReset: details.report.LastReset,
 	}
 	if details.member != nil {

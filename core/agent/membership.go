@@ -1,0 +1,119 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/managed"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/peer"
+	"github.com/holdfast-ha/holdfast/core/setup"
+	"github.com/holdfast-ha/holdfast/core/view"
+)
+
+// Remembered returns the name and the cluster's id that a state directory's last view has, if any.
+func Remembered(stateDir string) (name, clusterID string, err error) {
+	var saved memory
+	text, err := os.ReadFile(filepath.Join(stateDir, memoryFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", "", nil
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &saved)
+	}
+	if err != nil {
+		return "", "", fmt.Errorf("%s in %s cannot be read: %w", memoryFile, stateDir, err)
+	}
+	if identity := view.ReadLive(saved.Entries).Identity; identity != nil {
+		clusterID = identity.ID
+	}
+	return saved.Node, clusterID, nil
+}
+
+// openKeeper has the agent use a Consul of its own.
+func (a *Agent) openKeeper(key *peer.Key) (err error) {
+	a.keeper, err = managed.Open(managed.Config{
+		StateDir: a.config.StateDir, Key: key, Listen: a.config.Listen, Standing: a.standing, Log: a.log.Named("consul"),
+		Ask: func(ctx context.Context, other managed.Party) (managed.Charter, error) {
+			grant, err := setup.Enrol(ctx, key, a.config.Listen, other.Address, other.Key)
+			if err != nil {
+				return managed.Charter{}, err
+			}
+			if grant.Charter == nil {
+				return managed.Charter{}, errors.New("it does not use the managed Consul")
+			}
+			return *grant.Charter, nil
+		},
+	})
+	if err == nil {
+		a.config.Consul = a.keeper.ClientConfig()
+	}
+	return err
+}
+
+func (a *Agent) standing(ctx context.Context) (managed.Standing, error) {
+	s := managed.Standing{Allowed: map[string]bool{}, Joined: map[string]bool{}, Live: map[string]bool{}, Counted: map[string]bool{}}
+	err := a.OnLoop(ctx, func(n *node.Node) {
+		s.InTouch = n.Condition().Trouble == ""
+		for _, allowed := range n.View().Allowed() {
+			s.Allowed[allowed.Key] = true
+		}
+		for _, member := range n.View().Live.Members {
+			if s.Joined[member.Node] = true; member.Live() {
+				s.Live[member.Node], s.Counted[member.Node] = true, true
+				for _, counted := range member.Terms.Peers {
+					s.Counted[counted.Node] = true
+				}
+			}
+		}
+	})
+	return s, err
+}
+
+// tendMembership starts the managed Consul, if there is one. It has a node leave
+// that finds itself revoked: another Consul would take its heartbeats for good.
+func (a *Agent) tendMembership(key string) {
+	if a.keeper != nil {
+		a.keeper.Start(a.ctx)
+	}
+	for revoked := false; !revoked; {
+		changed := a.Changed()
+		if a.OnLoop(a.ctx, func(n *node.Node) {
+			list := n.View().Allowed()
+			revoked = n.Epoch() != 0 && len(list) > 0 && !slices.ContainsFunc(list, func(entry *cluster.Allowed) bool { return entry.Key == key })
+		}) != nil {
+			return
+		}
+		if !revoked {
+			select {
+			case <-changed:
+			case <-a.ctx.Done():
+			}
+		}
+	}
+	a.log.Error("this node has been revoked")
+	a.Leave()
+}
+
+func (h peerHandler) Enrol(ctx context.Context, from, key string, address netip.AddrPort) ([]byte, error) {
+	grant := setup.Grant{Node: from, Consul: h.config.Reach}
+	if err := h.OnLoop(ctx, func(n *node.Node) { grant.ClusterID = n.View().Facts().ClusterID }); err != nil {
+		return nil, err
+	}
+	if h.keeper != nil {
+		charter, err := h.keeper.Enrol(ctx, managed.Party{Name: from, Key: key, Address: address})
+		if err != nil {
+			return nil, err
+		}
+		grant.Charter = &charter
+	}
+	return json.Marshal(grant)
+}

@@ -1,0 +1,136 @@
+package command
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+)
+
+// Revoke takes a node's key away. It proves nothing: the node keeps its place and
+// its slots, so that it is evicted and fenced like any other that falls silent.
+func Revoke(name, self, by string) Command {
+	return func(v *view.View) (Change, error) {
+		var change Change
+		if err := CheckNode(v, name); err != nil {
+			return change, err
+		}
+		return change, change.revoke(v, name, self, by)
+	}
+}
+
+func (c *Change) revoke(v *view.View, name, self, by string) error {
+	entry := v.Entry(store.AllowedKey(name))
+	revoked := *entry.Record.(*cluster.Allowed)
+	switch {
+	case name == self:
+		return fmt.Errorf("%s cannot lock itself out: run this on another member", name)
+	case revoked.Key != "":
+		revoked.Key = ""
+		c.Ops, c.Events = append(c.Ops, entry.Replace(&revoked)), append(c.Events, nodeEvent(by, "node revoke %s", name)...)
+	}
+	return c.stillAllowed(v, self)
+}
+
+// stillAllowed keeps two nodes from revoking each other.
+func (c *Change) stillAllowed(v *view.View, self string) error {
+	own := v.Entry(store.AllowedKey(self))
+	if allowed, ok := own.Record.(*cluster.Allowed); !ok || allowed.Key == "" {
+		return fmt.Errorf("%s is not allowed itself: run this on a member", self)
+	}
+	if len(c.Ops) > 0 && !slices.ContainsFunc(c.Ops, func(op store.Op) bool { return op.Key == own.Key }) {
+		c.Ops = append(c.Ops, own.Unchanged())
+	}
+	return nil
+}
+
+// HeldBy lists the services of which a node holds a slot.
+func HeldBy(v *view.View, name string) []spec.Path {
+	return slices.DeleteFunc(slices.Clone(v.Paths()), func(path spec.Path) bool {
+		return !slices.ContainsFunc(v.Service(path).Slots, func(slot *cluster.Slot) bool { return slot.Held() && slot.Owner == name })
+	})
+}
+
+// Remove forgets a node that runs nothing. Its member record stays, as one that
+// vanished would be taken for a restored Consul.
+func Remove(name, self, by string) Command {
+	return func(v *view.View) (Change, error) {
+		member, joined := v.Live.Member(name)
+		if err := CheckNode(v, name); err != nil {
+			return Change{}, err
+		}
+		switch held := HeldBy(v, name); {
+		case name == self:
+			return Change{}, fmt.Errorf("%s cannot remove itself: stop its agent, and run this on another member", name)
+		case joined && member.Live():
+			return Change{}, fmt.Errorf("%s is a live member; stop its agent, which hands its services over, or lock it out at once with `holdfast node revoke %[1]s`", name)
+		case len(held) > 0:
+			return Change{}, fmt.Errorf("%s may still be running %s; run `holdfast node fence %[1]s`, or make sure that it is off and run `holdfast node confirm-down %[1]s`", name, held[0])
+		}
+		change := Change{Events: nodeEvent(by, "node remove %s", name), Ops: append(v.Entry(store.AllowedKey(name)).Remove(),
+			member.Entry.Unchanged(), store.Delete(store.NodeIntentKey(name)), store.Delete(store.NodeReportKey(name)))}
+		return change, change.stillAllowed(v, self)
+	}
+}
+
+// Displaced lists the nodes whose present keys a list would take away.
+func Displaced(v *view.View, list []cluster.Allowed) []string {
+	var names []string
+	for _, present := range v.Allowed() {
+		if present.Key != "" && !slices.ContainsFunc(list, func(a cluster.Allowed) bool { return a.Node == present.Node && a.Key == present.Key }) {
+			names = append(names, present.Node)
+		}
+	}
+	return names
+}
+
+// LoadAllowList replaces the allow list, all or nothing. A node that it leaves out
+// is revoked, and comes last. Only the nodes in mayDisplace can lose their keys.
+func LoadAllowList(list []cluster.Allowed, mayDisplace []string, self, by string) Command {
+	return func(v *view.View) (Change, error) {
+		for _, name := range Displaced(v, list) {
+			switch {
+			case name == self:
+				return Change{}, fmt.Errorf("the list takes away the key of %s, which cannot lock itself out: run this on another member", name)
+			case !slices.Contains(mayDisplace, name):
+				return Change{}, fmt.Errorf("the list takes away the key of %s, so nothing was changed; give --revoke to allow that", name)
+			}
+		}
+		whole := slices.Clone(list)
+		for _, present := range v.Allowed() {
+			if !slices.ContainsFunc(list, func(a cluster.Allowed) bool { return a.Node == present.Node }) {
+				whole = append(whole, cluster.Allowed{Node: present.Node})
+			}
+		}
+		var change Change
+		for i, wanted := range whole {
+			wanted.Order = i + 1
+			if err := change.setAllowed(v, wanted, by); err != nil {
+				return Change{}, err
+			}
+		}
+		return change, change.stillAllowed(v, self)
+	}
+}
+
+func (c *Change) setAllowed(v *view.View, wanted cluster.Allowed, by string) error {
+	entry := v.Entry(store.AllowedKey(wanted.Node))
+	present, known := entry.Record.(*cluster.Allowed)
+	member, joined := v.Live.Member(wanted.Node)
+	message := "node allow %s"
+	switch {
+	case known && *present == wanted:
+		return nil
+	case known && present.Key == wanted.Key:
+		message = fmt.Sprintf("%%s is number %d in the order of installation", wanted.Order)
+	case wanted.Key == "":
+		message = "node revoke %s"
+	case joined && member.Live():
+		return fmt.Errorf("%s is a live member with another key; stop its agent first", wanted.Node)
+	}
+	c.Ops, c.Events = append(c.Ops, entry.Replace(&wanted)), append(c.Events, nodeEvent(by, message, wanted.Node)...)
+	return nil
+}

@@ -1,0 +1,125 @@
+// Package managed configures and supervises a Consul that belongs to holdfast.
+//
+// No authority is shared: each node's own key signs its Consul certificate, and
+// each Consul trusts the keys that the charter lists. So a node that is struck
+// from the charter has nothing left that opens a connection.
+package managed
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/renameio/v2"
+	"github.com/google/uuid"
+)
+
+// The files of the directory, which is in the state directory.
+const (
+	dirName     = "consul"
+	charterFile = "charter.json"
+	// foundingFile lets Consul elect itself. It goes once that has happened.
+	foundingFile = "founding"
+	configFile   = "config.json"
+	trustFile    = "trust.pem"
+	identityFile = "identity.pem"
+	tokenFile    = "token"
+	processFile  = "process.json"
+	errorsFile   = "stderr.log"
+	socketFile   = "api.sock"
+)
+
+// Charter says who is in the managed Consul, and holds its secrets. Consul has the
+// original and every node a copy; of two versions, the higher serial wins.
+type Charter struct {
+	Serial uint64  `json:"serial"`
+	Nodes  []Party `json:"nodes"`
+	Gossip string  `json:"gossip_key"`
+	Token  string  `json:"token"`
+	// Exposed is set while a node that was struck off knows the secrets.
+	Exposed bool `json:"exposed,omitempty"`
+	// RetiredToken has been replaced, and is yet to be deleted.
+	RetiredToken string `json:"retired_token,omitempty"`
+}
+
+// Party is a node that has been given the secrets.
+type Party struct {
+	Name    string         `json:"node"`
+	Key     string         `json:"key"`
+	Address netip.AddrPort `json:"address"`
+	Server  bool           `json:"server,omitempty"`
+}
+
+// id is Consul's id of the node, so that another machine under its name is another node.
+func (p Party) id() string { return uuid.NewSHA1(uuid.Nil, []byte(p.Key)).String() }
+
+func (c Charter) party(key string) (Party, bool) {
+	if i := slices.IndexFunc(c.Nodes, func(p Party) bool { return p.Key == key }); i >= 0 {
+		return c.Nodes[i], true
+	}
+	return Party{}, false
+}
+
+func (c Charter) servers() []Party {
+	return slices.DeleteFunc(slices.Clone(c.Nodes), func(p Party) bool { return !p.Server })
+}
+
+// next returns a copy to amend.
+func (c Charter) next() Charter {
+	c.Serial, c.Nodes = c.Serial+1, slices.Clone(c.Nodes)
+	return c
+}
+
+func (c *Charter) strike(off func(Party) bool) {
+	before := len(c.Nodes)
+	c.Nodes = slices.DeleteFunc(c.Nodes, off)
+	c.Exposed = c.Exposed || len(c.Nodes) < before
+}
+
+func (c *Charter) newSecrets() {
+	var key [32]byte
+	_, _ = rand.Read(key[:]) // it never fails
+	c.Gossip, c.Token = base64.StdEncoding.EncodeToString(key[:]), uuid.NewString()
+}
+
+// localToken lets the agent reload its Consul while no server answers.
+func (c Charter) localToken() string { return uuid.NewSHA1(uuid.Nil, []byte(c.Token)).String() }
+
+// Found prepares a state directory for the first node of a new cluster.
+func Found(stateDir string, founder Party) error {
+	founder.Server = true
+	charter := Charter{Serial: 1, Nodes: []Party{founder}}
+	charter.newSecrets()
+	if err := charter.Save(stateDir); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(stateDir, dirName, foundingFile), nil, 0o600)
+}
+
+// Save makes this the node's copy.
+func (c Charter) Save(stateDir string) error {
+	dir := filepath.Join(stateDir, dirName)
+	text, err := json.MarshalIndent(c, "", "  ")
+	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	return renameio.WriteFile(filepath.Join(dir, charterFile), text, 0o600)
+}
+
+func loadCharter(dir string) (charter Charter, err error) {
+	path := filepath.Join(dir, charterFile)
+	text, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(text, &charter)
+	}
+	if err != nil {
+		return charter, fmt.Errorf("%s cannot be read: %w; `holdfast cluster join` fetches it again", path, err)
+	}
+	return charter, nil
+}

@@ -1,0 +1,200 @@
+package managed
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+)
+
+const (
+	stopPatience = 10 * time.Second
+	// reviewInterval is how often the certificate is looked at.
+	reviewInterval = time.Hour
+	shortestPause  = 100 * time.Millisecond
+	longestPause   = 10 * time.Second
+)
+
+// Binary finds consul beside this program, or on PATH.
+func Binary() (string, error) {
+	if self, err := os.Executable(); err == nil {
+		if path, err := exec.LookPath(filepath.Join(filepath.Dir(self), "consul")); err == nil {
+			return path, nil
+		}
+	}
+	path, err := exec.LookPath("consul")
+	if err != nil {
+		return "", errors.New("there is no consul program on PATH or beside holdfast; install Consul 1.7 or later, and leave its own service disabled")
+	}
+	return path, nil
+}
+
+// running is the Consul process and what it was given. It is kept in a file, by
+// which the next agent adopts the process.
+type running struct {
+	Process procgroup.Process `json:"process"`
+	// Fixed sums up what only a restart can change, and Loaded what a reload can.
+	Fixed   string   `json:"fixed"`
+	Loaded  string   `json:"loaded"`
+	Trusted []string `json:"trusted"`
+}
+
+func digest(parts ...[]byte) string { return fmt.Sprintf("%x", sha256.Sum256(bytes.Join(parts, nil))) }
+
+func (k *Keeper) path(name string) string { return filepath.Join(k.dir, name) }
+
+// supervise keeps a Consul running that matches the charter. It leaves it running when ctx ends.
+func (k *Keeper) supervise(ctx context.Context) {
+	var current running
+	if text, err := os.ReadFile(k.path(processFile)); err == nil {
+		_ = json.Unmarshal(text, &current) // a damaged file names no process
+	}
+	for pause := shortestPause; ctx.Err() == nil; {
+		began, charter := time.Now(), k.Charter()
+		err := k.converge(ctx, &current, charter)
+		if err == nil {
+			k.applied.Store(charter.Serial)
+			err = k.awaitChange(ctx, current.Process)
+		}
+		if k.complain("cannot keep Consul running", err); err == nil || time.Since(began) > longestPause {
+			pause = shortestPause
+		}
+		if err != nil {
+			sleep(ctx, pause)
+			pause = min(2*pause, longestPause)
+		}
+	}
+}
+
+// awaitChange returns an error if Consul ends.
+func (k *Keeper) awaitChange(ctx context.Context, process procgroup.Process) error {
+	ctx, cancel := context.WithTimeout(ctx, reviewInterval)
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- process.Wait(ctx) }()
+	select {
+	case <-k.amended:
+	case err := <-ended:
+		if ctx.Err() == nil {
+			text, _ := os.ReadFile(k.path(errorsFile))
+			said := strings.Join(strings.Fields(string(text[:min(len(text), 1<<10)])), " ")
+			return cmp.Or(err, fmt.Errorf("it has ended: %s", cmp.Or(said, "its log is in "+k.dir)))
+		}
+	}
+	return nil
+}
+
+func (k *Keeper) converge(ctx context.Context, current *running, charter Charter) error {
+	wanted, err := k.writeFiles(charter)
+	if err != nil {
+		return err
+	}
+	alive, _ := current.Process.Alive()
+	wanted.Process = current.Process
+	switch {
+	case !alive || current.Fixed != wanted.Fixed:
+		if err := k.stop(ctx, current.Process, alive); err != nil {
+			return err
+		}
+		if wanted.Process, err = k.start(); err != nil {
+			return err
+		}
+	case current.Loaded == wanted.Loaded:
+		return nil
+	default:
+		if err := k.reload(ctx, charter); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(current.Trusted, func(key string) bool { return !slices.Contains(wanted.Trusted, key) }) {
+			k.complain("a revoked node keeps its open connections to Consul until the secrets are replaced", hangUp(current.Process.Pid))
+		}
+	}
+	*current = wanted
+	text, _ := json.Marshal(wanted)
+	k.complain("the next agent will not find Consul's process", renameio.WriteFile(k.path(processFile), text, 0o600))
+	return nil
+}
+
+// writeFiles touches only what differs, so that a full disk does not keep Consul from being adopted.
+func (k *Keeper) writeFiles(charter Charter) (wanted running, err error) {
+	self, _ := charter.party(k.Key.Public())
+	self.Address = k.Listen
+	_, err = os.Stat(k.path(foundingFile))
+	config, configErr := consulConfig(charter, self, err == nil)
+	roots, rootsErr := trust(k.Key, charter.Nodes)
+	pair, _ := os.ReadFile(k.path(identityFile))
+	pair, pairErr := identity(k.Key, pair, time.Now())
+	if err := errors.Join(configErr, rootsErr, pairErr); err != nil {
+		return wanted, err
+	}
+	for name, text := range map[string][]byte{configFile: config, trustFile: roots, identityFile: pair, tokenFile: []byte(charter.Token + "\n")} {
+		if old, _ := os.ReadFile(k.path(name)); !bytes.Equal(old, text) {
+			if err := renameio.WriteFile(k.path(name), text, 0o600); err != nil {
+				return wanted, err
+			}
+		}
+	}
+	wanted.Fixed, wanted.Loaded = digest(fmt.Append(nil, self.Server, self.Address.Addr(), charter.Gossip, charter.Token)), digest(roots, pair)
+	for _, party := range charter.Nodes {
+		wanted.Trusted = append(wanted.Trusted, party.Key)
+	}
+	return wanted, nil
+}
+
+func (k *Keeper) start() (procgroup.Process, error) {
+	binary, err := Binary()
+	if err != nil {
+		return procgroup.Process{}, err
+	}
+	stderr, err := os.Create(k.path(errorsFile))
+	if err != nil {
+		return procgroup.Process{}, err
+	}
+	defer stderr.Close()
+	cmd := &exec.Cmd{
+		Path: binary, Args: []string{binary, "agent", "-config-file", k.path(configFile)}, Dir: k.dir,
+		Env: []string{"PATH=" + os.Getenv("PATH")}, Stderr: stderr, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := cmd.Start(); err != nil {
+		return procgroup.Process{}, err
+	}
+	k.Log.Info("started Consul", "pid", cmd.Process.Pid)
+	process, err := procgroup.Identify(cmd.Process.Pid)
+	go func() { _ = cmd.Wait() }() // the supervisor sees it end
+	return process, err
+}
+
+func (k *Keeper) stop(ctx context.Context, process procgroup.Process, alive bool) error {
+	if !alive {
+		return nil
+	}
+	k.Log.Info("restarting Consul, as its role, address or secrets have changed")
+	defer time.AfterFunc(stopPatience, func() { _ = process.Signal(syscall.SIGKILL) }).Stop()
+	if err := errors.Join(process.Signal(syscall.SIGTERM), process.Wait(ctx)); err != nil {
+		return err
+	}
+	// It is still this process's child if the agent has executed itself again.
+	_, _ = syscall.Wait4(process.Pid, nil, syscall.WNOHANG, nil)
+	return nil
+}
+
+func sleep(ctx context.Context, pause time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(pause):
+	}
+}

@@ -1,0 +1,259 @@
+package managed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+)
+
+const (
+	tendInterval = time.Second
+	tendTimeout  = 3 * time.Second
+	// quietBeforeRestart lets the failovers that follow a revocation finish before Consul restarts.
+	quietBeforeRestart = 2 * time.Second
+
+	serfAlive       = 1
+	anonymousToken  = "00000000-0000-0000-0000-000000000002"
+	managementRules = "global-management"
+	// DNS has no token, and is to find the services.
+	catalogPolicy = "holdfast-catalog-read"
+	catalogRules  = `node_prefix "" { policy = "read" }` + "\n" + `service_prefix "" { policy = "read" }`
+)
+
+// tending is what one round leaves for the next.
+type tending struct {
+	asked       int
+	catalogOpen bool
+	last        string
+	lastSince   time.Time
+}
+
+func (k *Keeper) tend(ctx context.Context) {
+	var t tending
+	for ; ctx.Err() == nil; sleep(ctx, tendInterval) {
+		round, cancel := context.WithTimeout(ctx, tendTimeout)
+		switch standing, err := k.Standing(round); {
+		case err != nil:
+		case standing.InTouch:
+			k.complain("cannot tend Consul", k.govern(round, standing, &t))
+		default:
+			t.catalogOpen = false
+			k.catchUp(round, &t)
+		}
+		cancel()
+	}
+}
+
+// catchUp is for a node that may have missed a charter, without which Consul will not talk to it.
+func (k *Keeper) catchUp(ctx context.Context, t *tending) {
+	others := slices.DeleteFunc(slices.Clone(k.Charter().Nodes), func(p Party) bool { return p.Key == k.Key.Public() })
+	if len(others) == 0 {
+		return
+	}
+	t.asked++
+	other := others[t.asked%len(others)]
+	ctx, cancel := context.WithTimeout(ctx, tendInterval)
+	defer cancel()
+	charter, err := k.Ask(ctx, other)
+	if k.complain("cannot ask "+other.Name+" for news of Consul", err); err != nil {
+		return
+	}
+	k.adopt(charter)
+	// By itself, Consul tries a failed member only twice a minute.
+	_, _ = k.client.Raw().Write("/v1/agent/join/"+other.gossipAddress(), nil, nil, new(api.WriteOptions).WithContext(ctx))
+}
+
+// govern takes the next step, if this is the first live node. Each is safe for two at once.
+func (k *Keeper) govern(ctx context.Context, standing Standing, t *tending) error {
+	if err := os.Remove(k.path(foundingFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parties := k.Charter().Nodes
+	if first := slices.IndexFunc(parties, func(p Party) bool { return standing.Live[p.Name] && standing.Allowed[p.Key] }); first < 0 || parties[first].Key != k.Key.Public() {
+		return nil
+	}
+	was, s, err := k.survey(ctx)
+	switch {
+	case err != nil:
+		return err
+	case was.lost:
+		return k.write(ctx, was, was.Charter)
+	case !t.catalogOpen:
+		err = k.openCatalog(ctx)
+		t.catalogOpen = err == nil
+	}
+	next := s.next()
+	if next.what != t.last {
+		t.last, t.lastSince = next.what, time.Now()
+		k.Log.Info(cmp.Or(next.what, "Consul is settled"))
+	}
+	if k.applied.Load() < was.Serial || next.replaceSecrets && time.Since(t.lastSince) < quietBeforeRestart {
+		return err
+	}
+	if slices.ContainsFunc(was.Nodes, func(p Party) bool { return !s.Allowed[p.Key] }) {
+		return k.Expel(ctx)
+	}
+	return errors.Join(err, k.take(ctx, was, next))
+}
+
+func (k *Keeper) survey(ctx context.Context) (was original, s situation, err error) {
+	options := new(api.QueryOptions).WithContext(ctx)
+	// Raft is read first: a server gets its seat after the charter has named it.
+	raft, err := k.client.Operator().RaftGetConfiguration(options)
+	if err != nil {
+		return was, s, err
+	}
+	var members []api.AgentMember
+	if _, err = k.client.Raw().Query("/v1/agent/members", &members, options); err != nil {
+		return was, s, err
+	}
+	if was, err = k.read(ctx); err != nil {
+		return was, s, err
+	}
+	s = situation{charter: was.Charter, seats: map[string]seat{}, gossiping: map[string]bool{}}
+	for _, server := range raft.Servers {
+		s.seats[server.ID] = seat{voter: server.Voter, leader: server.Leader}
+	}
+	for _, member := range members {
+		s.gossiping[member.Name] = member.Status == serfAlive
+	}
+	s.Standing, err = k.Standing(ctx)
+	return was, s, err
+}
+
+func (k *Keeper) take(ctx context.Context, was original, next step) error {
+	options := new(api.WriteOptions).WithContext(ctx)
+	if next.unseat != "" {
+		// A server that is away may have no seat.
+		if err := k.client.Operator().RaftRemovePeerByID(next.unseat, options); err != nil && !strings.Contains(err.Error(), "not found") {
+			return err
+		}
+	}
+	charter := was.next()
+	switch {
+	case next.promote != nil || next.demote.Server:
+		for i, p := range charter.Nodes {
+			charter.Nodes[i].Server = p.Server && p != next.demote || slices.Contains(next.promote, p)
+		}
+	case next.replaceSecrets:
+		charter.newSecrets()
+		charter.Exposed, charter.RetiredToken = false, was.Token
+		token := &api.ACLToken{SecretID: charter.Token, Description: "holdfast's agents", Policies: []*api.ACLLink{{Name: managementRules}}}
+		if _, _, err := k.client.ACL().TokenCreate(token, options); err != nil {
+			return err
+		}
+	case next.deleteToken:
+		if err := k.deleteToken(ctx, was.RetiredToken); err != nil {
+			return err
+		}
+		charter.RetiredToken = ""
+	default:
+		return nil
+	}
+	return k.write(ctx, was, charter)
+}
+
+func (k *Keeper) deleteToken(ctx context.Context, secret string) error {
+	client, err := k.clientAs(secret)
+	if err != nil {
+		return err
+	}
+	token, _, err := client.ACL().TokenReadSelf(new(api.QueryOptions).WithContext(ctx))
+	if err == nil {
+		_, err = k.client.ACL().TokenDelete(token.AccessorID, new(api.WriteOptions).WithContext(ctx))
+	} else if strings.Contains(err.Error(), "ACL not found") {
+		return nil
+	}
+	return err
+}
+
+// openCatalog acts once in a Consul's life, so an operator's change to the policy stays.
+func (k *Keeper) openCatalog(ctx context.Context) error {
+	acl, query, write := k.client.ACL(), new(api.QueryOptions).WithContext(ctx), new(api.WriteOptions).WithContext(ctx)
+	anonymous, _, err := acl.TokenRead(anonymousToken, query)
+	if err != nil || len(anonymous.Policies) > 0 {
+		return err
+	}
+	_, _, err = acl.PolicyCreate(&api.ACLPolicy{Name: catalogPolicy, Description: "Lets DNS find the services", Rules: catalogRules}, write)
+	if err != nil && !strings.Contains(err.Error(), "already exists") {
+		return err
+	}
+	anonymous.Policies = []*api.ACLLink{{Name: catalogPolicy}}
+	_, _, err = acl.TokenUpdate(anonymous, write)
+	return err
+}
+
+// CheckLoss refuses to lock out nodes without which Consul has no quorum.
+func (k *Keeper) CheckLoss(ctx context.Context, nodes []string) error {
+	_, s, err := k.survey(ctx)
+	if err != nil {
+		return err
+	}
+	return s.checkLoss(nodes)
+}
+
+// Role is what a node is in Consul.
+type Role string
+
+// The roles.
+const (
+	Leader Role = "leader"
+	Server Role = "server"
+	// Nonvoter is a server that is not in the quorum at present.
+	Nonvoter Role = "server without a vote"
+	Client   Role = "client"
+)
+
+// Report describes the managed Consul.
+type Report struct {
+	Nodes []NodeReport `json:"nodes"`
+	// Tolerates is how many more servers may fail.
+	Tolerates int `json:"tolerates"`
+	// Pending is what holdfast is still doing to it.
+	Pending string `json:"pending,omitempty"`
+}
+
+// NodeReport is one node of a [Report].
+type NodeReport struct {
+	Name  string `json:"name"`
+	Role  Role   `json:"role"`
+	Alive bool   `json:"alive"`
+}
+
+// Report asks Consul.
+func (k *Keeper) Report(ctx context.Context) (Report, error) {
+	_, s, err := k.survey(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	report, voters, alive := Report{Pending: s.next().what}, 0, 0
+	for _, p := range s.charter.Nodes {
+		node, seat := NodeReport{Name: p.Name, Role: Client, Alive: s.gossiping[p.Name]}, s.seats[p.id()]
+		switch {
+		case seat.leader:
+			node.Role = Leader
+		case seat.voter:
+			node.Role = Server
+		case p.Server:
+			node.Role = Nonvoter
+		}
+		if seat.voter {
+			if voters++; node.Alive {
+				alive++
+			}
+		}
+		report.Nodes = append(report.Nodes, node)
+	}
+	report.Tolerates = max(0, alive-voters/2-1)
+	if !s.InTouch {
+		report.Pending = cmp.Or(report.Pending, "waiting for this node to join")
+	}
+	return report, nil
+}
