@@ -92,7 +92,7 @@ func TestApplyCountsRevisionsAndKeepsTheIntent(t *testing.T) {
 	before := b.intent()
 	change := b.do(Apply([]Edit{edit}, "bob"))
 	assert.Greater(t, b.intent().Probe, before.Probe)
-	before.Revision, before.Probe = 2, b.intent().Probe
+	before.Revision, before.Probe, before.AppliedBy = 2, b.intent().Probe, "bob"
 	assert.Equal(t, before, b.intent())
 	assert.Equal(t, []cluster.Event{{Kind: cluster.EventCommand, Service: "web", Message: "applied revision 2", By: "bob"}}, change.Events)
 }

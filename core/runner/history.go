@@ -2,6 +2,7 @@ package runner
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
@@ -92,7 +93,7 @@ func (h *History) condemn(now boottime.Time, resource, reason string, forever bo
 	h.failures = slices.Clone(h.failures)
 	for i, failure := range slices.Backward(h.failures) {
 		if failure.Resource == resource {
-			h.failures[i].Final, h.failures[i].Reason = true, reason
+			h.failures[i].Final, h.failures[i].Reason = true, strings.TrimPrefix(reason, resource+": ")
 			if forever {
 				h.failures[i].At, h.failures[i].Lasts, h.failures[i].Expires = now, 0, time.Time{}
 			}

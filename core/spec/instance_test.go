@@ -111,7 +111,7 @@ func TestRecoveryChangesOnlyDefaults(t *testing.T) {
 
 func TestTimeoutsAndSchedules(t *testing.T) {
 	in := instanceOf(t, "timeout = 5m\nstop_timeout = 30\nmonitor_schedule = @5s")
-	assert.Equal(t, Timeouts{5 * time.Minute, 30 * time.Second, time.Minute, 5 * time.Minute, 5 * time.Minute}, in.Timeouts)
+	assert.Equal(t, Timeouts{5 * time.Minute, 30 * time.Second, time.Minute, 5 * time.Minute, 5 * time.Minute, 5 * time.Minute, 10 * time.Minute}, in.Timeouts)
 	assert.Equal(t, []string{"@10m", "@5s"}, []string{in.StatusSchedule, in.MonitorSchedule})
 }
 

@@ -22,9 +22,9 @@ type drivers struct{}
 
 var manifests = func() []sdk.Manifest {
 	manifest := sdk.Manifest{Description: sdk.Description{Name: "sim"}}
-	for group, stage := range map[string]sdk.Stage{"ip": sdk.StageAddress, "disk": sdk.StageDisk, "app": sdk.StageApp} {
+	for group, stage := range map[string]sdk.Stage{"ip": sdk.StageAddress, "disk": sdk.StageDisk, "app": sdk.StageApp, "sync": sdk.StageJob} {
 		manifest.Types = append(manifest.Types, sdk.Type{
-			Group: group, Name: "sim", Default: true, Stage: stage, Keywords: []keyword.Keyword{{Name: "name", Kind: keyword.String}},
+			Group: group, Name: "sim", Default: true, Stage: stage, Keywords: []keyword.Keyword{{Name: "name", Kind: keyword.String}, {Name: "schedule", Kind: keyword.String}},
 		})
 	}
 	return []sdk.Manifest{manifest}
@@ -34,7 +34,7 @@ func (drivers) Manifests() []sdk.Manifest { return manifests }
 
 func (drivers) Validate(_ context.Context, _ string, r sdk.Resource, _ bool) (sdk.Validation, error) {
 	var verdict sdk.Validation
-	if r.Group() != "app" {
+	if r.Group() == "ip" || r.Group() == "disk" {
 		verdict.Claims = []sdk.Claim{sdk.Claim(r.Group() + ":" + r.String("name"))}
 	}
 	if r.Group() != "disk" {
@@ -95,6 +95,9 @@ func (p hostPort) Call(service spec.Path, _ *spec.Instance, call runner.Call, do
 	switch call.Kind {
 	case runner.CallWatch:
 		return p.watch(service, call, done)
+	case runner.CallInfo:
+		p.soon(func() { done(runner.Result{Err: sdk.ErrUnsupported}) })
+		return func() {}
 	case runner.CallReset:
 		p.later(time.Millisecond, func() {
 			p.resetNote = &node.Reset{Service: service, Resource: call.Resource.ID, Reason: call.Reason}
@@ -146,7 +149,7 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 			takes = min(w.between(p.lease/10, 3*p.lease), call.Timeout)
 		}
 	}
-	if call.Kind == runner.CallStart && p.clock() >= call.Grant.LeaseDeadline {
+	if (call.Kind == runner.CallStart || call.Kind == runner.CallRun) && p.clock() >= call.Grant.LeaseDeadline {
 		takes, effect, outcome = 0, false, sdk.ErrLeaseEnded
 	}
 	p.later(takes, func() {
@@ -174,6 +177,9 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 func (m *machine) takeEffect(service spec.Path, call runner.Call) sdk.Status {
 	i := m.find(service, call.Resource)
 	switch {
+	case call.Kind == runner.CallRun:
+		m.world.tell(m.name, "runs %s %s", service, call.Resource.ID)
+		m.world.checkStart(m, &resource{service: service, spec: call.Resource}, cluster.Token(call.Grant.FencingToken))
 	case call.Kind == runner.CallStart && i < 0:
 		m.world.tell(m.name, "+ %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
 		started := &resource{service: service, spec: call.Resource}

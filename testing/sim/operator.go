@@ -52,7 +52,7 @@ func (w *world) apply(s *service) {
 // meddle is an operator's command at a bad moment.
 func (w *world) meddle() {
 	s, m := oneOf(w, w.setup.services...), oneOf(w, w.machines...)
-	switch w.random.IntN(8) {
+	switch w.random.IntN(9) {
 	case 0, 1:
 		edited := *s
 		switch w.random.IntN(3) {
@@ -71,6 +71,8 @@ func (w *world) meddle() {
 		w.submit(fmt.Sprint("node ", verb, " ", m.name), verb.On(m.name, "operator"))
 	case 3:
 		w.act(command.Action{Verb: command.Switch, To: oneOf(w, "", m.name)}, s.path)
+	case 5:
+		w.act(command.Action{Verb: oneOf(w, command.Provision, command.Unprovision, command.Purge, command.Sync), Confirmed: true}, s.path)
 	case 4:
 		w.act(command.Action{Verb: oneOf(w, command.Start, command.Stop, command.Restart), Parts: command.Parts{IDs: []string{oneOf(w, "ip", "app#1")}}}, s.path)
 	default:
@@ -114,7 +116,7 @@ func (w *world) tidy() {
 			w.apply(s)
 		case stored.Intent.Frozen:
 			w.act(command.Action{Verb: command.Thaw}, s.path)
-		case stored.Intent.Request == nil && (stored.Intent.Stopped || len(stored.Intent.StoppedResources) > 0):
+		case stored.Intent.Request == nil && stored.Intent.Errand == nil && (stored.Intent.Stopped || len(stored.Intent.StoppedResources) > 0):
 			w.act(command.Action{Verb: command.Start}, s.path)
 		}
 		if stored := v.Service(s.path); stored != nil && w.setup.failuresExpected && needsClear(stored) {

@@ -170,7 +170,7 @@ func (w *world) amiss() string {
 			return fmt.Sprintf("the slot of %s is not locked", s.path)
 		}
 		stored := v.Service(s.path)
-		if stored == nil || string(stored.Text) != s.text() || stored.Intent.Request != nil || stored.Intent.Stopped || whole != wanted {
+		if stored == nil || string(stored.Text) != s.text() || stored.Intent.Request != nil || stored.Intent.Errand != nil || stored.Intent.Stopped || whole != wanted {
 			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Snapshot(), s.path).Why)
 		}
 	}

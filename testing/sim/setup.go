@@ -39,6 +39,7 @@ type service struct {
 	disk    string
 	program string
 	standby bool
+	synced bool
 }
 
 func (s *setup) service(path spec.Path) *service { return s.services[path[1]-'1'] }
@@ -51,6 +52,9 @@ func (s *service) text() string {
 	}
 	if s.disk != "" {
 		fmt.Fprintf(&text, "[disk#1]\nname = %s\n", s.disk)
+	}
+	if s.synced {
+		text.WriteString("[sync#1]\nschedule = @1m\n")
 	}
 	if s.standby {
 		text.WriteString("[app#2]\nname = helper\nstandby = true\n")
@@ -92,11 +96,12 @@ func (w *world) build() {
 }
 
 func (w *world) newService(i int) *service {
-	s := &service{path: spec.Path(fmt.Sprint("s", i+1)), flex: w.chance(0.15), address: fmt.Sprint("a", i+1), program: "v1", standby: w.chance(0.15)}
+	s := &service{path: spec.Path(fmt.Sprint("s", i+1)), flex: w.chance(0.15), address: fmt.Sprint("a", i+1), program: "v1", standby: w.chance(0.15), synced: w.chance(0.25)}
 	lines := []string{
 		"recovery = " + oneOf(w, "restart", "restart", "relocate", "disable"),
 		"placement = " + oneOf(w, "nodes order", "spread", "last start", "install order"),
 		"timeout = " + (4 * w.setup.lease).String(),
+		"wait_syncs_timeout = " + w.setup.lease.String(),
 		"status_timeout = " + w.setup.lease.String(),
 		oneOf(w, "", "", "", "failback = true", "on_stop_failure = block", "rollback = false", "monitor_action = reboot", "monitor_action = freezestop crash"),
 	}
