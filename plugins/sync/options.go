@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+var (
+	defaultOptions = []string{"-HAXpogDtrlvx", "--stats", "--delete", "--force"}
+
+	// reservedOptions would bypass the channel, or pass for a good sync without making a copy.
+	reservedOptions = strings.Fields(`-e -M -n -V --rsh --rsync-path --remote-option --daemon --server --sender --config --port --address
+		--dry-run --list-only --read-batch --only-write-batch --remove-source-files --remove-sent-files --version --help`)
+	// valuedOptions may have their value in the next word.
+	valuedOptions = strings.Fields(`-f -B -T -@ --filter --exclude --exclude-from --include --include-from --files-from --backup-dir --suffix
+		--chmod --chown --usermap --groupmap --block-size --max-delete --max-size --min-size --partial-dir --temp-dir --timeout
+		--modify-window --compare-dest --copy-dest --link-dest --compress-level --compress-choice --checksum-choice --skip-compress
+		--bwlimit --log-file --out-format --info --iconv`)
+)
+
+// checkOptions also refuses a stray word, which rsync would take for a source.
+func checkOptions(words []string) error {
+	for i := 0; i < len(words); i++ {
+		names, needsValue := optionsIn(words[i])
+		if len(names) == 0 {
+			return fmt.Errorf("%q is not an option; write a value as --name=value", words[i])
+		}
+		for _, name := range names {
+			if slices.Contains(reservedOptions, name) {
+				return fmt.Errorf("%s cannot be used: holdfast makes the connection, and every run must leave a full copy on both sides", name)
+			}
+		}
+		if needsValue {
+			if i++; i == len(words) {
+				return fmt.Errorf("%s needs a value", words[i-1])
+			}
+		}
+	}
+	return nil
+}
+
+func optionsIn(word string) (names []string, needsValue bool) {
+	if word == "--" || !strings.HasPrefix(word, "-") {
+		return nil, false
+	}
+	if strings.HasPrefix(word, "--") {
+		name, _, attached := strings.Cut(word, "=")
+		return []string{name}, !attached && slices.Contains(valuedOptions, name)
+	}
+	for i, letter := range word[1:] {
+		if names = append(names, "-"+string(letter)); slices.Contains(valuedOptions, "-"+string(letter)) {
+			return names, i == len(word)-2
+		}
+	}
+	return names, false
+}
+
+func optionsOf(r sdk.Resource) []string {
+	// By whole seconds, the last sync of a move would miss a file rewritten just after the one before.
+	options := []string{"--modify-window=-1"}
+	if !r.Bool("reset_options") {
+		options = append(options, defaultOptions...)
+	}
+	if r.Has("bwlimit") {
+		options = append(options, "--bwlimit="+r.String("bwlimit"))
+	}
+	return append(options, r.Words("options")...)
+}

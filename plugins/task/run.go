@@ -1,0 +1,107 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/program"
+)
+
+// stopGrace is the time between SIGTERM and SIGKILL.
+const stopGrace = 3 * time.Second
+
+// Run joins a run that an earlier driver began. If ctx is cancelled, the run goes on until Stop.
+func (d driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	pids, err := keeperGroup(r).Pids()
+	if err == nil && len(pids) == 0 {
+		err = begin(ctx, r, grant)
+	}
+	if err == nil {
+		err = keeperGroup(r).WaitEmpty(ctx)
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err()
+	}
+	// The keeper may have been killed, or the deadline have passed.
+	sweep, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+	defer cancel()
+	if err := errors.Join(err, d.Stop(sweep, r)); err != nil {
+		return err
+	}
+	last, err := readResult(r)
+	if err != nil || last.succeeded() {
+		return err
+	}
+	return errors.New("the command " + last.Outcome)
+}
+
+func begin(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	if err := program.Clear(ctx, commandGroup(r)); err != nil {
+		return fmt.Errorf("an earlier run is stuck: %w", err)
+	}
+	if err := program.SaveToken(r, grant); err != nil {
+		return err
+	}
+	if err := (result{Began: time.Now(), State: sdk.Warn, Outcome: "was killed before its end"}).save(ctx, r); err != nil {
+		return err
+	}
+	orders, err := json.Marshal(orders{r, r.Places})
+	if err != nil {
+		return err
+	}
+	keeper := &exec.Cmd{Path: "/proc/self/exe", Args: []string{keeperName, r.Service, r.ID}, Dir: "/", Stdin: bytes.NewReader(orders)}
+	if err := keeperGroup(r).Start(keeper); err != nil {
+		return err
+	}
+	go keeper.Wait() //nolint:errcheck // only reaps; the result is in a file
+	return nil
+}
+
+func (driver) Stop(ctx context.Context, r sdk.Resource) error {
+	limit := stopGrace + time.Second // the keeper waits out the grace, then records the result
+	if deadline, bounded := ctx.Deadline(); bounded {
+		limit = min(limit, time.Until(deadline)/2)
+	}
+	return errors.Join(terminate(ctx, keeperGroup(r), limit), program.Clear(ctx, commandGroup(r)))
+}
+
+// terminate empties and removes a group: TERM, then KILL.
+func terminate(ctx context.Context, group procgroup.Group, grace time.Duration) error {
+	patience, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
+	// A stopped process handles SIGTERM only once it continues. Whatever fails here, SIGKILL follows.
+	_ = errors.Join(group.Signal(syscall.SIGTERM), group.Signal(syscall.SIGCONT), group.WaitEmpty(patience))
+	return program.Clear(ctx, group)
+}
+
+func (driver) Status(_ context.Context, r sdk.Resource) (sdk.Status, error) {
+	pids, err := keeperGroup(r).Pids()
+	if err != nil {
+		return sdk.Status{}, err
+	}
+	last, err := readResult(r)
+	if err != nil {
+		return sdk.Status{}, err
+	}
+	began := last.Began.UTC().Format(time.RFC3339)
+	status := sdk.Status{State: last.State, Detail: "the run of " + began + " " + last.Outcome}
+	switch {
+	case last.Began.IsZero():
+		status = sdk.Status{State: sdk.NotApplicable, Detail: "it has not run on this node"}
+	case len(pids) > 0:
+		status = sdk.Status{State: sdk.NotApplicable, Detail: "running since " + began}
+	case !r.Has("check"):
+		status.State = sdk.NotApplicable
+	case r.String("check") == checkLastRunWarn && status.State == sdk.Down:
+		status.State = sdk.Warn
+	}
+	return status, nil
+}
