@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/channel"
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/peer"
+	"github.com/holdfast-ha/holdfast/core/runner"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// catchUpLimit is how long a receiver waits for its view to agree with the sender's.
+const catchUpLimit = 5 * time.Second
+
+var _ peer.Receiver = peerHandler{}
+
+// runJob makes a run, with the channel to its peers.
+func (a *Agent) runJob(ctx context.Context, service spec.Path, instance *spec.Instance, call runner.Call) runner.Result {
+	request := channel.Request{From: a.config.Node, Service: service, Resource: call.Resource.ID, Token: cluster.Token(call.Grant.FencingToken)}
+	var peers []sdk.Peer
+	if err := a.OnLoop(ctx, func(n *node.Node) { peers = channel.Peers(n.View(), service, a.config.Node) }); err != nil {
+		return runner.Result{Err: err}
+	}
+	for i, to := range peers {
+		peers[i].Open = func(ctx context.Context) (sdk.Stream, error) { return a.send(ctx, to.Node, request) }
+	}
+	result := a.drivers.Do(sdk.WithPeers(ctx, peers), instance, call, nil)
+	// A driver cannot tell a run that is called off from an agent that restarts, which a task outlives.
+	givenUp := errors.Is(result.Err, context.Canceled) || errors.Is(result.Err, context.DeadlineExceeded)
+	if givenUp && a.ctx.Err() == nil && call.Resource.Stage == sdk.StageJob {
+		if err := a.drivers.EndRun(a.ctx, instance, call.Resource); err != nil {
+			a.log.Warn("a run that was given up does not end", "service", service, "resource", call.Resource.ID, "error", err)
+		}
+	}
+	return result
+}
+
+// ask runs a check on the node's goroutine.
+func (a *Agent) ask(ctx context.Context, check func(*node.Node) error) (err error) {
+	if ended := a.OnLoop(ctx, func(n *node.Node) { err = check(n) }); ended != nil {
+		return ended
+	}
+	return err
+}
+
+// endUnless repeats a check at each change of the view, and calls end when it fails.
+func (a *Agent) endUnless(ctx context.Context, end context.CancelCauseFunc, check func(*node.Node) error) {
+	for {
+		changed := a.Changed()
+		if err := a.ask(ctx, check); err != nil {
+			end(err)
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// send opens a stream that lasts while this node is the owner and the peer a member.
+func (a *Agent) send(ctx context.Context, to string, request channel.Request) (sdk.Stream, error) {
+	var member *cluster.Member
+	err := a.ask(ctx, func(n *node.Node) error {
+		if err := request.Owned(n.View()); err != nil {
+			return err
+		}
+		if member = channel.Live(n.View(), to); member == nil {
+			return fmt.Errorf("%s has gone down", to)
+		}
+		request.Revision = n.View().Service(request.Service).Intent.Revision
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	go a.endUnless(ctx, end, func(n *node.Node) error {
+		if now := channel.Live(n.View(), to); now == nil || now.Epoch != member.Epoch {
+			return fmt.Errorf("%s has gone down", to)
+		}
+		return request.Owned(n.View())
+	})
+	return a.peers.Carry(ctx, member, request)
+}
+
+func (h peerHandler) Receive(ctx context.Context, request channel.Request, stream io.ReadWriter) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	from := sdk.Sender{Node: request.From, FencingToken: uint64(request.Token)}
+	err := h.drivers.Receive(ctx, request.Service, from, stream, func(ctx context.Context) (*spec.Instance, *spec.Resource, error) {
+		instance, err := h.admit(ctx, request)
+		if err != nil {
+			return nil, nil, fmt.Errorf("refused: %w", err)
+		}
+		switch i := slices.IndexFunc(instance.Resources, func(r spec.Resource) bool { return r.ID == request.Resource }); {
+		case i < 0:
+			return nil, nil, fmt.Errorf("refused: %s has no resource %.80q", request.Service, request.Resource)
+		case instance.Resources[i].Disabled || instance.Resources[i].NoAction:
+			return nil, nil, sdk.ErrDeclined
+		default:
+			go h.endUnless(ctx, end, func(n *node.Node) error { return request.Owned(n.View()) })
+			return instance, &instance.Resources[i], nil
+		}
+	})
+	if err != nil && !errors.Is(err, sdk.ErrDeclined) {
+		h.log.Warn("a sync to this node failed", "service", request.Service, "resource", request.Resource, "from", request.From, "error", err)
+	}
+	return err
+}
+
+// admit waits briefly for the view to admit a request, and returns this node's instance.
+func (a *Agent) admit(ctx context.Context, request channel.Request) (instance *spec.Instance, _ error) {
+	check := func(n *node.Node) error {
+		if err := request.Admit(n.View(), a.config.Node); err != nil {
+			return err
+		}
+		if condition := n.Condition(); !condition.Leased || condition.Halted {
+			return fmt.Errorf("%s cannot tell who owns %s, as it is out of touch with the cluster", a.config.Node, request.Service)
+		}
+		if instance = n.InstanceOf(request.Service); instance == nil {
+			return fmt.Errorf("%s has yet to read the file of %s", a.config.Node, request.Service)
+		}
+		return nil
+	}
+	for giveUp := time.Now().Add(catchUpLimit); ; {
+		changed := a.Changed()
+		err := a.ask(ctx, check)
+		if err == nil || errors.Is(err, channel.ErrStale) || ctx.Err() != nil || time.Now().After(giveUp) {
+			return instance, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		case <-time.After(catchUpLimit / 20): // a lease or an evaluation is no change of the view
+		}
+	}
+}
