@@ -1,10 +1,13 @@
 package drivers
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,8 +20,10 @@ import (
 const (
 	// probeInterval is how often a driver with a slow call is asked for a sign of life.
 	probeInterval = 500 * time.Millisecond
-	// probeLimit is how long it has to give one.
+	// probeLimit is how long it has to give one. It is asked twice, since the delay may be the agent's own.
 	probeLimit = 3 * time.Second
+	// starvedLimit is for an overloaded node, where a new process would only be slower.
+	starvedLimit = 30 * time.Second
 )
 
 // process is one run of a driver's file.
@@ -158,14 +163,34 @@ func (p *process) supervise() error {
 				return sdk.ErrDriverGone
 			}
 		case <-p.doubts:
-			ctx, cancel := context.WithTimeout(p.life, probeLimit)
-			_, err := p.Describe(ctx)
-			cancel()
-			if errors.Is(err, context.DeadlineExceeded) {
-				return fmt.Errorf("it gave no sign of life for %s", probeLimit)
+			if err := p.probe(); err != nil {
+				return err
 			}
 		}
 	}
+}
+
+// probe asks again while the process is only waiting for a processor.
+func (p *process) probe() error {
+	for silence := probeLimit; ; silence += probeLimit {
+		ctx, cancel := context.WithTimeout(p.life, probeLimit)
+		_, err := p.Describe(ctx)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return nil
+		}
+		if silence >= starvedLimit || silence > probeLimit && !p.runnable() {
+			return fmt.Errorf("it gave no sign of life for %s", silence)
+		}
+	}
+}
+
+func (p *process) runnable() bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.Pid()))
+	return slices.ContainsFunc(threads, func(file string) bool {
+		stat, _ := os.ReadFile(file) // the thread may have ended
+		return bytes.Contains(stat, []byte(") R "))
+	})
 }
 
 func (p *process) kill(cause error) {
