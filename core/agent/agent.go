@@ -28,6 +28,9 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
+// farewellTimeout keeps a stalled disk from holding a restart up.
+const farewellTimeout = 3 * time.Second
+
 // ErrRestart asks the caller of [Agent.Wait] to execute the agent again.
 var ErrRestart = errors.New("the agent is to be restarted")
 
@@ -106,7 +109,11 @@ func Start(config Config) (*Agent, error) {
 	a := &Agent{config: config, log: config.Log, loop: newLoop(), changed: make(chan struct{}), ended: make(chan ending, 1)}
 	a.ctx, a.stop = context.WithCancel(context.Background())
 	if err := a.start(); err != nil {
-		a.close(guard.Leaving)
+		goodbye := guard.Leaving
+		if config.Revived {
+			goodbye = "" // so that the guard tries again
+		}
+		a.close(goodbye)
 		return nil, err
 	}
 	return a, nil
@@ -208,8 +215,16 @@ func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) e
 // Wait returns when the agent has ended, and has let go of its sockets and drivers.
 func (a *Agent) Wait() error {
 	end := <-a.ended
-	a.saveView()
-	a.farewells.Wait()
+	a.farewells.Go(func() { a.saveView() })
+	said := make(chan struct{})
+	go func() {
+		a.farewells.Wait()
+		close(said)
+	}()
+	select {
+	case <-said:
+	case <-time.After(farewellTimeout):
+	}
 	a.close(end.goodbye)
 	return end.err
 }

@@ -78,7 +78,12 @@ type runDir struct {
 }
 
 func openRunDir(config Config) (run runDir, err error) {
-	tag := fmt.Sprintf("%x", sha256.Sum256([]byte(config.StateDir)))[:8]
+	// However the state directory is spelled, it must find its guard again.
+	var state unix.Stat_t
+	if err := unix.Stat(config.StateDir, &state); err != nil {
+		return run, fmt.Errorf("%s: %w", config.StateDir, err)
+	}
+	tag := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, state.Dev, state.Ino)))[:8]
 	if run.path, err = chooseRunDir(config, tag); err != nil {
 		return run, err
 	}
@@ -86,6 +91,7 @@ func openRunDir(config Config) (run runDir, err error) {
 	if err != nil {
 		return run, err
 	}
+	run.path = keepRunDir(config, run.path, bootID+"."+tag)
 	marker := filepath.Join(run.path, "boot.json")
 	text, err := os.ReadFile(marker)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -136,4 +142,18 @@ func chooseRunDir(config Config, tag string) (string, error) {
 		return filepath.Join(system, tag), nil
 	}
 	return filepath.Join(config.StateDir, "run"), nil
+}
+
+// keepRunDir returns the directory of this boot's first agent, whatever the flags say now.
+func keepRunDir(config Config, chosen, boot string) string {
+	pointer := filepath.Join(config.StateDir, "run-dir")
+	text, _ := os.ReadFile(pointer)
+	if kept, found := strings.CutPrefix(string(text), boot+" "); found && unix.Access(kept, unix.W_OK) == nil {
+		if kept != chosen {
+			config.Log.Warn("another run directory takes effect only at the next boot", "in_use", kept)
+		}
+		return kept
+	}
+	_ = os.WriteFile(pointer, []byte(boot+" "+chosen), 0o600) // a full disk must not keep the agent from starting
+	return chosen
 }

@@ -37,6 +37,11 @@ func (a *Agent) Recover(ctx context.Context, confirmedDown []string, by string) 
 	if err != nil {
 		return "", err
 	}
+	for _, name := range confirmedDown {
+		if err := a.requireUnheard(ctx, name, testimonies); err != nil {
+			return "", err
+		}
+	}
 	if err := plan.Write(ctx, a.consul, a.config.Node, rand.Uint64()); err != nil {
 		return "", err
 	}
@@ -67,6 +72,28 @@ func (a *Agent) hear(ctx context.Context, member *cluster.Member, testimonies re
 		case <-time.After(a.config.Lease / 10):
 		}
 	}
+}
+
+// requireUnheard gives a node that has just gone a lease to fall silent.
+func (a *Agent) requireUnheard(ctx context.Context, name string, testimonies rebuild.Testimonies) error {
+	giveUp := time.Now().Add(2 * a.config.Lease)
+	for witness, v := range testimonies {
+		member, known := v.Live.Member(witness)
+		for known {
+			hearsay, err := a.peers.Inquire(ctx, member.Member, name)
+			if err != nil {
+				return fmt.Errorf("asking %s about %s: %w", witness, name, err)
+			}
+			if !hearsay.Heard && !hearsay.Leased {
+				break
+			}
+			if time.Now().After(giveUp) {
+				return fmt.Errorf("%s is not down: %s has heard from it within its lease", name, witness)
+			}
+			time.Sleep(a.config.Lease / 10)
+		}
+	}
+	return nil
 }
 
 func (a *Agent) awaitRecovery(ctx context.Context) error {

@@ -43,6 +43,8 @@ type fenceJob struct {
 	by      string
 	waiting []func(error)
 
+	// lock is the index of the lock under which it began.
+	lock         uint64
 	began, ended boottime.Time
 	how          string
 	err          error
@@ -126,7 +128,7 @@ func (n *Node) fence() {
 		if job.began != 0 || !n.holdsFenceLock(target) {
 			continue
 		}
-		job.began = n.now
+		job.began, job.lock = n.now, n.view.Entry(store.FenceLockKey(target)).Index
 		n.event(cluster.Event{Kind: cluster.EventFence, Message: "fencing " + target, By: job.by})
 		n.ports.Host.Fence(target, n.fenceLevels(target), then(n, func(how string, err error) {
 			job.ended, job.how, job.err, n.writer.stale = n.now, how, err, true
@@ -196,6 +198,8 @@ func (n *Node) proposeJobStep(b *batch, target string, needed bool) {
 	member, _ := n.view.Live.Member(target)
 	entry := n.view.Entry(store.FenceLockKey(target))
 	switch {
+	case job.ended != 0 && entry.Index != job.lock:
+		n.fencing.finish(target, errors.New("it has rejoined meanwhile"))
 	case job.ended != 0:
 		if p := n.fenceOutcome(member, job); p != nil {
 			p.subject, p.ops = subject, append(p.ops, entry.Remove()...)

@@ -38,7 +38,9 @@ type following struct {
 	answered uint64
 	freshAt  boottime.Time
 
-	halt      string
+	halt string
+	// restored makes a halt last until a recovery, since later writes could hide the loss.
+	restored  bool
 	lastError error
 }
 
@@ -198,7 +200,7 @@ func (n *Node) verify() {
 	f := &n.following
 	f.verifyNumber++
 	number, asked := f.verifyNumber, n.now
-	before, highest := n.view.Live, f.highest
+	before := n.knowledge()
 	arming := n.member.holder
 	f.wantVerify = false
 	f.verifyPause = min(max(2*f.verifyPause, n.retry()), n.interval())
@@ -214,7 +216,7 @@ func (n *Node) verify() {
 		}
 		f.answered, f.verifyPause = number, 0
 		live := view.ReadLive(entries)
-		if !n.sameCluster(&before, highest, &live, entries) {
+		if !n.sameCluster(before, &live, entries) {
 			return
 		}
 		f.verifyAt = min(f.verifyAt, asked.Add(n.retry()/4))

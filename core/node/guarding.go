@@ -37,6 +37,14 @@ func (n *Node) guardAnswers() bool {
 	return n.guarding.answeredAt != 0 && n.now.Sub(n.guarding.answeredAt) < 2*n.config.Lease
 }
 
+func (n *Node) overpromised() bool {
+	if n.member.holder == nil {
+		return false
+	}
+	promised := time.Duration(n.member.holder.Terms().Watchdog)
+	return promised != 0 && (n.guarding.watchdog == 0 || n.guarding.watchdog > promised)
+}
+
 func (n *Node) deadline() boottime.Time {
 	switch {
 	case n.parting.silent:

@@ -2,6 +2,7 @@ package node
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/store"
@@ -14,8 +15,8 @@ func (n *Node) halted() bool { return n.following.halt != "" }
 
 // sameCluster judges a consistent read against what was known before it began,
 // and reports whether the view may take it.
-func (n *Node) sameCluster(before *view.Live, highest uint64, live *view.Live, entries []store.Entry) bool {
-	known, found := before.Identity, live.Identity
+func (n *Node) sameCluster(before *knowledge, live *view.Live, entries []store.Entry) bool {
+	known, found := before.live.Identity, live.Identity
 	switch {
 	case known != nil && found != nil && found.ID != known.ID:
 		// It may be a healthy cluster reached by mistake, so it is not told to halt.
@@ -23,19 +24,51 @@ func (n *Node) sameCluster(before *view.Live, highest uint64, live *view.Live, e
 	case found != nil && found.Format > cluster.Format:
 		n.halt("Consul holds records of a later release of holdfast")
 	case live.Halt != nil:
+		n.following.restored = n.following.restored || found != nil
 		n.halt(live.Halt.Reason)
 	case found != nil && (known == nil && n.halted() || known != nil && found.Generation > known.Generation):
 		n.startOver()
 	case known != nil && found == nil:
 		n.halt("Consul has been wiped")
 		n.spreadHalt(entries)
-	case n.halted(), !live.Follows(before), newestJournal(entries) < highest:
-		n.halt("Consul has been restored to an earlier state")
+	case n.following.restored, !before.heldBy(live, entries):
+		n.following.restored = true
+		n.halt("Consul has been restored to an earlier state, or keys have been deleted")
 		n.spreadHalt(entries)
 	default:
+		if n.halted() { // it had reached another Consul, and its own has lost nothing
+			n.following.halt, n.services.reviewAll = "", true
+			n.event(cluster.Event{Kind: cluster.EventMember, Message: "Consul has the cluster's records again"})
+			n.ports.Observer.Changed()
+		}
 		return true
 	}
 	return false
+}
+
+// knowledge is what Consul must still have, unless it has lost records.
+type knowledge struct {
+	live view.Live
+	// highest is the index of the newest journal seen, and journals are those of the view.
+	highest  uint64
+	journals []store.Entry
+}
+
+func (n *Node) knowledge() *knowledge {
+	k := &knowledge{live: n.view.Live, highest: n.following.highest}
+	for _, member := range k.live.Members {
+		k.journals = append(k.journals, n.view.Entry(store.JournalKey(member.Node)))
+	}
+	return k
+}
+
+func (k *knowledge) heldBy(live *view.Live, entries []store.Entry) bool {
+	indexes := make(map[store.Key]uint64, len(entries))
+	for _, entry := range entries {
+		indexes[entry.Key] = entry.Index
+	}
+	return live.Follows(&k.live) && newestJournal(entries) >= k.highest &&
+		!slices.ContainsFunc(k.journals, func(journal store.Entry) bool { return indexes[journal.Key] < journal.Index })
 }
 
 func (n *Node) halt(reason string) {

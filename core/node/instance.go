@@ -179,7 +179,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		want.Mode = runner.Off
 	}
 	// A node that is about to restart finishes the starts that it has begun.
-	mayStart := service != nil && mood.informed && !mood.halted && n.guarding.leased && want.Mode != runner.Off &&
+	mayStart := service != nil && mood.informed && !mood.halted && !mood.overpromised && n.guarding.leased && want.Mode != runner.Off &&
 		(!mood.paused || in.runner.Phase() == cluster.Starting)
 	decision := n.services.decisions[in.path]
 	in.admitted = mayStart && want.Mode == runner.Active && in.idle() && in.runner.Spec() != nil &&

@@ -35,6 +35,9 @@ type joining struct {
 	rival      view.Member
 	rivalSeen  boottime.Time
 	rivalBeats int
+	// fencerIndex is the last heartbeat of the member that is fencing this node.
+	fencerIndex uint64
+	fencerSeen  boottime.Time
 }
 
 func (n *Node) join() {
@@ -77,7 +80,7 @@ func (n *Node) mayJoin(own view.Member, known bool) bool {
 		n.wait("this node's epoch has ended, and it is stopping what it ran")
 		return false
 	}
-	if lock := n.fenceLock(n.config.Name); lock != nil {
+	if lock := n.fenceLock(n.config.Name); lock != nil && !n.abandoned(lock) {
 		n.wait(lock.By + " is fencing this node")
 		return false
 	}
@@ -99,6 +102,17 @@ func (n *Node) mayJoin(own view.Member, known bool) bool {
 	length := time.Duration(own.Terms.Lease)
 	n.wait("an earlier boot, or another machine, may still hold a lease under this name")
 	return n.due(j.rivalSeen.Add(length + lease.Margin(length)))
+}
+
+// abandoned reports whether a lock's holder has been silent for so long that it must
+// have died with nobody left to evict it. If it has not, its attempt proves nothing.
+func (n *Node) abandoned(lock *cluster.FenceLock) bool {
+	j := &n.joining
+	holder, known := n.view.Live.Member(lock.By)
+	if holder.Entry.Index != j.fencerIndex {
+		j.fencerIndex, j.fencerSeen = holder.Entry.Index, n.now
+	}
+	return !known || n.due(j.fencerSeen.Add(lease.Patience+time.Duration(holder.Terms.Lease)))
 }
 
 // livePeers are the other live members.
@@ -180,7 +194,7 @@ func (n *Node) joinOps(own view.Member) []store.Op {
 		lock := n.view.Entry(store.FenceLockKey(n.config.Name))
 		ops = []store.Op{n.view.Entry(store.AllowedKey(n.config.Name)).Unchanged(), lock.Unchanged()}
 		if lock.Record != nil {
-			ops = append(ops, store.Delete(lock.Key)) // its holder's epoch has ended
+			ops = append(ops, store.Delete(lock.Key)) // its holder is gone
 		}
 	}
 	if own.Member != nil {

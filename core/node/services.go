@@ -41,8 +41,10 @@ type services struct {
 type mood struct {
 	current, informed, halted bool
 	frozen, drained           bool
-	paused, abandoning        bool
-	epoch                     cluster.Epoch
+	// overpromised is set while the published terms name a watchdog that the guard lacks.
+	overpromised       bool
+	paused, abandoning bool
+	epoch              cluster.Epoch
 }
 
 func (s *services) init() {
@@ -123,7 +125,7 @@ func (n *Node) runServices() {
 	now := mood{
 		current: n.current(), informed: n.informed(), halted: n.halted(), frozen: intent.Frozen,
 		drained: intent.Drained || n.parting.leaving, paused: n.parting.paused != nil, abandoning: n.parting.abandoning,
-		epoch: n.member.epoch,
+		epoch: n.member.epoch, overpromised: n.overpromised(),
 	}
 	if s.reviewAll || now != s.mood {
 		s.reviewAll, s.mood = false, now

@@ -141,6 +141,32 @@ func deviceNumber(path string) (uint64, error) {
 // signature is what blkid finds on a device, such as TYPE, UUID or PTTYPE.
 type signature map[string]string
 
+// forgetCache drops what this node has read of a device that another may have
+// written since. The kernel keeps it for as long as anything has the device open,
+// as multipath and LVM do, and would mount from it.
+func forgetCache(ctx context.Context, device string) error {
+	_, err := ask(ctx, "flushing "+device, func() (struct{}, error) {
+		file, err := os.Open(device)
+		if err != nil {
+			return struct{}{}, err
+		}
+		defer file.Close()
+		return struct{}{}, unix.IoctlSetInt(int(file.Fd()), unix.BLKFLSBUF, 0)
+	})
+	if err != nil {
+		return fmt.Errorf("dropping the cache of %s: %w", device, err)
+	}
+	return nil
+}
+
+// probeAfresh is for whatever goes on to write to the device.
+func probeAfresh(ctx context.Context, device string) (signature, error) {
+	if err := forgetCache(ctx, device); err != nil {
+		return nil, err
+	}
+	return probe(ctx, device)
+}
+
 func probe(ctx context.Context, device string) (signature, error) {
 	output, err := run(ctx, nil, "blkid", "-p", "-o", "export", device)
 	if err != nil && exitCode(err) != blkidFoundNothing {

@@ -52,7 +52,7 @@ func (m mount) provision(ctx context.Context, leader bool) (bool, error) {
 	}
 	formatted := make(chan struct{}, 1)
 	err = act(ctx, m.r, device, func(lock *os.File) error {
-		found, err := probe(ctx, device)
+		found, err := probeAfresh(ctx, device)
 		if err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (m mount) format(ctx context.Context, lock *os.File, device string) error {
 	if _, err := run(ctx, lock, slices.Concat([]string{"mkfs." + m.name}, m.r.Words("mkfs_opt"), []string{device})...); err != nil {
 		return err
 	}
-	found, err := probe(ctx, device)
+	found, err := probeAfresh(ctx, device)
 	if err == nil {
 		err = m.checkSignature(device, found)
 	}
@@ -154,7 +154,7 @@ func (m mount) unprovision(ctx context.Context, leader bool) error {
 
 // erase leaves a device that provision takes for blank.
 func (m mount) erase(ctx context.Context, lock *os.File, device string) error {
-	found, err := probe(ctx, device)
+	found, err := probeAfresh(ctx, device)
 	if err != nil || found["TYPE"] == "" {
 		return err
 	}

@@ -145,7 +145,7 @@ func (m mount) prepareDisk(ctx context.Context, lock *os.File, w want) error {
 	case err != nil:
 		return err
 	case holder != nil && holder.Service == m.r.Service: // such as another subvolume
-		return nil
+		return forgetCache(ctx, w.Source)
 	case holder != nil:
 		return fmt.Errorf("%s is in use by %s", m.source, holder.owner())
 	case elsewhere != nil:
@@ -154,7 +154,7 @@ func (m mount) prepareDisk(ctx context.Context, lock *os.File, w want) error {
 	if err := checkIdle(w.Source); err != nil {
 		return err
 	}
-	found, err := probe(ctx, w.Source)
+	found, err := probeAfresh(ctx, w.Source)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -143,7 +145,12 @@ func (m *machine) killAgent() {
 	}
 	// The view is saved with a delay, so the disk may have an older one.
 	if v := a.node.View(); v.Live.Identity != nil && v.Index() != 0 && m.world.chance(0.5) {
-		m.remembered = v.Entries()
+		if m.remembered = v.Entries(); m.world.chance(0.1) { // seldom, as it is slow
+			text, err := json.Marshal(m.remembered)
+			if err = errors.Join(err, json.Unmarshal(text, &m.remembered)); err != nil {
+				m.world.fail("the view cannot be saved: %v", err)
+			}
+		}
 	}
 	a.dead, m.agent = true, nil
 	m.killDrivers()
