@@ -79,9 +79,11 @@ func programGroups(in *spec.Instance, serviceGroup string) map[string]string {
 		if r.Stage == sdk.StageContainer {
 			continue // its cgroups are its engine's
 		}
-		groups[filepath.Join(serviceGroup, levelOf(r))] = levelOf(r)
+		own := filepath.Join(serviceGroup, levelOf(r))
+		groups[own] = levelOf(r)
 		for _, cut := range r.Cuts {
-			if strings.HasPrefix(cut.ProcessGroup, serviceGroup+"/") {
+			// OWN@PURPOSE holds the driver's helpers, not the user's programs.
+			if strings.HasPrefix(cut.ProcessGroup, serviceGroup+"/") && !strings.HasPrefix(cut.ProcessGroup, own+"@") {
 				groups[cut.ProcessGroup] = cmp.Or(groups[cut.ProcessGroup], top)
 			}
 		}

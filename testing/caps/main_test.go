@@ -1,35 +1,39 @@
-// Package caps tests that the pg_* keywords bite, with real agents and kernels.
+// Package caps tests that the pg_* keywords bite, in real kernels.
 package caps
 
 import (
 	"fmt"
-	"strconv"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
+const pollInterval = 100 * time.Millisecond
+
 func TestMain(m *testing.M) { lab.Main(m) }
 
-// host is a machine with an agent, on which the service web runs.
+// host is a machine on which the service web runs.
 type host struct {
 	*testing.T
-	lab  *lab.Lab
-	name string
-	run  func(program string, args ...string) lab.Result
+	run func(program string, args ...string) lab.Result
+	// install puts a version of the service's file in force.
+	install func(text string)
 	// v1 is whether the controllers have hierarchies of their own.
 	v1 bool
-	// dir is the machine's own, for the puppets.
+	// dir is for the puppets. The test sees it at the same path.
 	dir string
 }
 
 // puppet notes the caps that it was born under, then runs each order that it is
 // given. It waits without forking, so that it can be held to few processes.
 const puppet = `
-	#!/bin/bash
 	cd "$1"
 	while read -r line; do echo "$line"; done </proc/self/cgroup >$2.born
 	if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
@@ -49,8 +53,9 @@ func (h host) sh(script string) string {
 }
 
 func (h host) setUp() {
-	h.lab.WriteFile("puppet", puppet)
-	h.sh(fmt.Sprintf("mkdir -p %[1]s; cd %[1]s; mkfifo a.orders b.orders", h.dir))
+	require.NoError(h, os.WriteFile(h.dir+"/puppet", []byte(puppet), 0o600))
+	require.NoError(h, unix.Mkfifo(h.dir+"/a.orders", 0o600))
+	require.NoError(h, unix.Mkfifo(h.dir+"/b.orders", 0o600))
 }
 
 // caps are the lines of each level. The puppet a is app#1, and b is app#2 in a subset.
@@ -58,9 +63,9 @@ type caps struct{ service, subset, a, b string }
 
 func (h host) apply(c caps) {
 	h.Helper()
-	start := fmt.Sprintf("type = simple\nstart = %s/puppet %s", h.lab.Dir, h.dir)
-	h.lab.Apply("web", fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\n%s\n[subset#app:w]\n%s\n[app#1]\n%s a\n%s\n[app#2]\nsubset = w\n%s b\n%s\n",
-		h.name, c.service, c.subset, start, c.a, start, c.b))
+	start := fmt.Sprintf("type = simple\nstart = /bin/sh %[1]s/puppet %[1]s", h.dir)
+	h.install(fmt.Sprintf("[DEFAULT]\nnodes = n1\norchestrate = ha\n%s\n[subset#app:w]\n%s\n[app#1]\n%s a\n%s\n[app#2]\nsubset = w\n%s b\n%s\n",
+		c.service, c.subset, start, c.a, start, c.b))
 }
 
 // The levels' groups, beneath the service's.
@@ -74,33 +79,33 @@ const (
 // waitFor waits until a script prints a text.
 func (h host) waitFor(script, want string) {
 	h.Helper()
-	h.lab.WaitOK(fmt.Sprintf("`%s` to print %q", script, want), func() error {
-		if result := h.run("sh", "-c", script); strings.TrimSpace(result.Stdout) != want {
-			return fmt.Errorf("it prints %q", result.Stdout+result.Stderr)
-		}
-		return nil
-	})
+	require.EventuallyWithT(h, func(c *assert.CollectT) {
+		result := h.run("sh", "-c", script)
+		assert.Equal(c, want, strings.TrimSpace(result.Stdout), "%s\n%s", script, result.Stderr)
+	}, lab.Patience, pollInterval)
 }
 
 // pids waits for both puppets.
 func (h host) pids() string {
 	h.Helper()
-	h.waitFor(fmt.Sprintf("cd %s && kill -0 $(cat a.pid) && kill -0 $(cat b.pid) && echo alive", h.dir), "alive")
-	return h.sh(fmt.Sprintf("cd %s; cat a.pid b.pid", h.dir))
+	h.waitFor(fmt.Sprintf("cd %s && read a <a.pid && read b <b.pid && kill -0 $a && kill -0 $b && echo alive", h.dir), "alive")
+	return h.sh(fmt.Sprintf("cd %s; read a <a.pid; read b <b.pid; echo $a $b", h.dir))
 }
 
-// catScript prints control files of a level, which it finds by where the kernel has the puppet a.
+// catScript prints control files of a level, which it finds by where the kernel has
+// the puppet a. It starts no program, since that is slow in a guest.
 func (h host) catScript(level string, files ...string) string {
-	script := fmt.Sprintf("read pid <%s/a.pid; echo", h.dir)
+	script := fmt.Sprintf("read pid <%s/a.pid; all=", h.dir)
 	for _, file := range files {
-		controller, mount := "", ""
+		controller := ""
 		if h.v1 {
 			controller, _, _ = strings.Cut(file, ".")
-			mount, controller = "/"+controller, `\(.*,\)*`+controller+`\(,.*\)*`
 		}
-		script += fmt.Sprintf(` $(cat "/sys/fs/cgroup%s$(sed -n 's|^[0-9]*:%s:/|/|p' /proc/$pid/cgroup)/../%s/%s")`, mount, controller, level, file)
+		script += fmt.Sprintf(`
+			while IFS=: read -r _ names path; do case ,$names, in *,%[1]s,*) group=$path; esac; done </proc/$pid/cgroup
+			while read -r line; do all="$all $line"; done <"/sys/fs/cgroup/%[1]s$group/../%[2]s/%[3]s"`, controller, level, file)
 	}
-	return script
+	return script + "; echo $all"
 }
 
 // holds waits until a level's control files, given with spaces between them, have these values.
@@ -115,16 +120,29 @@ func (h host) waitCounted(level, file, counter string) {
 	h.waitFor(fmt.Sprintf(`%s | grep -qE '(^| )%s [1-9]' && echo counted`, h.catScript(level, file), counter), "counted")
 }
 
+func (h host) statusFile() string { return h.dir + "/status" }
+
+func (h host) waitStatus(status int) {
+	h.Helper()
+	var text []byte
+	require.Eventually(h, func() bool {
+		text, _ = os.ReadFile(h.statusFile())
+		return len(text) > 0
+	}, lab.Patience, pollInterval, "the puppet does not answer")
+	require.Equal(h, fmt.Sprintln(status), string(text))
+	require.NoError(h, os.Remove(h.statusFile()))
+}
+
 func (h host) order(puppet, command string) {
 	h.Helper()
-	h.sh(fmt.Sprintf("cd %s; rm -f status; echo '%s' >%s.orders", h.dir, command, puppet))
+	h.sh(fmt.Sprintf("echo '%s; echo $? >%s' >%s/%s.orders", command, h.statusFile(), h.dir, puppet))
 }
 
 // requireStatus has a puppet run a command.
 func (h host) requireStatus(puppet, command string, status int) {
 	h.Helper()
-	h.order(puppet, command+"; echo $? >status")
-	h.waitFor("cat "+h.dir+"/status", strconv.Itoa(status))
+	h.order(puppet, command)
+	h.waitStatus(status)
 }
 
 const (
@@ -139,18 +157,8 @@ const (
 // requireThrottling spins a puppet until the kernel has held a level back.
 func (h host) requireThrottling(puppet, level string) {
 	h.Helper()
-	h.order(puppet, "until [ -e rest ]; do :; done; echo 0 >status")
+	h.order(puppet, "until [ -e rest ]; do :; done")
 	h.waitCounted(level, "cpu.stat", "nr_throttled")
-	h.sh("touch " + h.dir + "/rest")
-	h.waitFor("cat "+h.dir+"/status", "0")
-}
-
-func (h host) waitEvent(text string) {
-	h.Helper()
-	h.lab.WaitOK("an event with "+text, func() error {
-		if events := h.lab.Holdfast("events"); !strings.Contains(events, text) {
-			return fmt.Errorf("there are:\n%s", events)
-		}
-		return nil
-	})
+	h.sh(": >" + h.dir + "/rest")
+	h.waitStatus(0)
 }

@@ -21,7 +21,10 @@ func TestCapsBiteOnV1(t *testing.T) {
 	}
 	l := lab.New(t, lab.Config{Nodes: 1})
 	n := l.Node("n1")
-	h := host{T: t, lab: l, name: n.Name, run: n.Run, v1: true, dir: "/run/puppets"}
+	h := host{T: t, run: n.Run, install: func(text string) { l.Apply("web", text) }, v1: true, dir: l.Dir}
+	waitEvent := func(text string) {
+		l.Wait("an event with "+text, func() bool { return strings.Contains(n.Holdfast("events"), text) })
+	}
 	h.setUp()
 	allowed := func(puppet string) string {
 		return "sed -n 's/^Cpus_allowed_list:.//p' /proc/$(cat " + h.dir + "/" + puppet + ".pid)/status"
@@ -47,7 +50,7 @@ func TestCapsBiteOnV1(t *testing.T) {
 	h.requireStatus("a", forkTwice, cannotFork)
 	h.requireThrottling("b", subset)
 	const warning = "[app#1] pg_mem_high has no effect"
-	h.waitEvent(warning)
+	waitEvent(warning)
 	require.Equal(t, 1, strings.Count(n.Log(), warning))
 
 	t.Log("they move past values that the kernel checks against each other")
@@ -55,7 +58,7 @@ func TestCapsBiteOnV1(t *testing.T) {
 		service: "pg_cpu_quota = 30%\npg_cpus = " + last,
 		subset:  "pg_mem_limit = 128m\npg_vmem_limit = 256m\npg_cpu_quota = default",
 		a:       "pg_cpu_shares = default\npg_cpu_quota = 90%\npg_cpus = 4000",
-		b:       "pg_vmem_limit = 100m",
+		b:       "pg_vmem_limit = 100m\npg_pids_max = 2",
 	}
 	h.apply(moved)
 	h.waitFor(allowed("b"), last)
@@ -63,7 +66,7 @@ func TestCapsBiteOnV1(t *testing.T) {
 	h.holds(service, "cpu.cfs_quota_us", "30000")
 	h.holds(groupA, "cpu.shares pids.max", "1024 3")
 	h.requireStatus("b", fill48M, 0)
-	h.waitEvent("[app#1] pg_cpus is taken as " + last)
+	waitEvent("[app#1] pg_cpus is taken as " + last)
 	require.Equal(t, running, h.pids())
 
 	t.Log("a program is born in its groups, without the caps that have left the file")

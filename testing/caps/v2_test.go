@@ -1,26 +1,90 @@
 package caps
 
 import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	keeping "github.com/holdfast-ha/holdfast/core/caps"
+	"github.com/holdfast-ha/holdfast/core/drivers"
+	"github.com/holdfast-ha/holdfast/core/runner"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/testing/guest"
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
+
+// bareNode is the real app driver and the agent's code for caps, without the
+// cluster, which takes minutes on an emulated processor.
+type bareNode struct {
+	*testing.T
+	drivers  *drivers.Host
+	keeper   *keeping.Keeper
+	instance *spec.Instance
+	warnings []string
+}
+
+func newBareNode(t *testing.T, groupRoot string) *bareNode {
+	n, bin := &bareNode{T: t}, t.TempDir()
+	require.NoError(t, os.Symlink(sandbox.NeedProgram(t, "holdfast-driver-app"), bin+"/holdfast-driver-app"))
+	var err error
+	n.drivers, err = drivers.NewHost(drivers.Config{
+		Dirs: []string{bin}, RunDir: "/run/node", StateDir: t.TempDir(), GroupRoot: groupRoot,
+		Cap: func(service spec.Path, id string) { n.keeper.Enforce(service, id) },
+	})
+	require.NoError(t, err)
+	t.Cleanup(n.drivers.Close)
+	n.keeper = &keeping.Keeper{
+		ServiceGroup: n.drivers.ServiceGroup, SharedRunDir: n.drivers.SharedRunDir(),
+		Warn: func(_ spec.Path, message string) { n.warnings = append(n.warnings, message) },
+	}
+	return n
+}
+
+func (n *bareNode) install(text string) {
+	file, problems := spec.Parse(spec.Source{Path: "web", Text: text, Home: "n1"})
+	require.NoError(n, problems.Err())
+	n.instance, problems = file.Instance(n.Context(), spec.Facts{Nodes: []spec.NodeFacts{{Name: "n1"}}}, "n1", n.drivers, true)
+	require.NoError(n, problems.Err())
+	n.keeper.Update("web", n.instance)
+}
+
+func (n *bareNode) do(kind runner.CallKind) {
+	for i := range n.instance.Resources {
+		call := runner.Call{
+			Kind: kind, Resource: &n.instance.Resources[i], Timeout: guest.Patience,
+			Grant: sdk.Grant{LeaseDeadline: boottime.Now().Add(guest.Patience)},
+		}
+		require.NoError(n, n.drivers.Do(n.Context(), n.instance, call, nil).Err)
+	}
+}
+
+func (n *bareNode) run(program string, args ...string) lab.Result {
+	output, err := exec.CommandContext(n.Context(), program, args...).CombinedOutput()
+	if err != nil {
+		return lab.Result{Stderr: string(output), Status: 1}
+	}
+	return lab.Result{Stdout: string(output)}
+}
 
 func TestCapsBiteOnV2(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{Nodes: 1})
-	n1 := l.Node("n1")
-	g := guest.Boot(t, guest.Config{Name: "vm", Lab: l, Env: []string{"HOLDFAST_STATE_DIR=/run/state"}})
-	h := host{T: t, lab: l, name: g.Name, run: g.Run, dir: "/run/puppets"}
+	if !guest.Inside(t, guest.Config{}) {
+		return
+	}
+	root := sandbox.GroupRoot(t, sandbox.CgroupV2) + "/nested"
+	require.NoError(t, os.Mkdir(root, 0o755))
+	n := newBareNode(t, root)
+	h := host{T: t, run: n.run, install: n.install, dir: t.TempDir()}
 	h.setUp()
-	n1.Holdfast("node", "allow", g.Name, g.Must(l.Binary("holdfast"), "node", "key"))
-	g.Start(l.Binary("holdfast"), "agent", "--node", g.Name, "--listen", g.IP+":"+lab.AgentPort, "--consul", n1.IP+":8500",
-		"--cgroup-root", "/nested/holdfast", "--lease", "20s") // its processor is emulated
-	g.WaitLog("holdfast", "joined in epoch")
 	h.apply(caps{})
+	n.do(runner.CallStart)
 	running := h.pids()
 
 	t.Log("the first caps reach programs that run")
@@ -37,14 +101,14 @@ func TestCapsBiteOnV2(t *testing.T) {
 	h.requireStatus("a", forkTwice, cannotFork)
 	h.requireStatus("b", fill48M, killed)
 	h.requireThrottling("b", subset)
-	h.waitEvent("[DEFAULT] pg_mem_swappiness has no effect")
 	require.Equal(t, running, h.pids())
 
 	t.Log("a program is born under the caps of a group that its driver made anew")
 	h.sh("rm " + h.dir + "/*.pid")
-	n1.Holdfast("restart", "web")
+	n.do(runner.CallStop)
+	n.do(runner.CallStart)
 	running = h.pids()
-	require.Equal(t, "0::/nested/holdfast/web.svc/"+groupB+"\n25165824", h.sh("cat "+h.dir+"/b.born"))
+	require.Equal(t, "0::"+strings.TrimPrefix(root, "/sys/fs/cgroup")+"/web.svc/"+groupB+"\n25165824", h.sh("cat "+h.dir+"/b.born"))
 	h.holds(groupB, "memory.swap.max", "8388608")
 
 	t.Log("default undoes them")
@@ -59,5 +123,5 @@ func TestCapsBiteOnV2(t *testing.T) {
 	h.holds(subset, "cpu.max cpu.max.burst", "max 100000 0")
 	h.requireStatus("b", fill48M, 0)
 	require.Equal(t, running, h.pids())
-	require.NotContains(t, g.LogOf("holdfast"), "not in force")
+	require.Equal(t, []string{"[DEFAULT] pg_mem_swappiness has no effect: this node's cgroup v2 has no such setting"}, slices.Compact(n.warnings))
 }
