@@ -73,8 +73,10 @@ const (
 type Errand struct {
 	ID   uint64     `json:"id"`
 	Kind ErrandKind `json:"kind"`
-	// Nodes are in turn. The last to unprovision is the leader.
+	// Nodes are in turn.
 	Nodes []string `json:"nodes"`
+	// Leaders are those of them that destroy what is shared. They go last.
+	Leaders []string `json:"leaders,omitempty"`
 	// Purge deletes the service afterwards.
 	Purge bool `json:"purge,omitempty"`
 }
@@ -219,6 +221,8 @@ type Instance struct {
 	Handled Outcome `json:"handled,omitzero"`
 	// Errand answers the latest errand.
 	Errand Outcome `json:"errand,omitzero"`
+	// Provisioned is set on a node that has made something as the leader.
+	Provisioned bool `json:"provisioned,omitempty"`
 	// Runs are the latest of each task and sync on this node.
 	Runs []Run `json:"runs,omitempty"`
 }

@@ -35,7 +35,7 @@ func (a Action) provision(v *view.View, service *view.Service, intent *cluster.I
 	return nil
 }
 
-// unprovision stops the service everywhere. Its last owner then goes last, as the leader.
+// unprovision stops the service everywhere. Its nodes then destroy what was made, the leaders last.
 func (a Action) unprovision(v *view.View, service *view.Service, intent *cluster.Intent) error {
 	purge := a.Verb == Purge
 	if pending := intent.Errand; pending != nil && pending.Kind == cluster.ErrandUnprovision && pending.Purge == purge {
@@ -53,17 +53,30 @@ func (a Action) unprovision(v *view.View, service *view.Service, intent *cluster
 	case intent.Errand != nil:
 		return underWay(string(intent.Errand.Kind))
 	}
-	leader, latest := nodes[0], cluster.Token(0)
-	for _, slot := range service.Slots {
-		if slot.Token > latest && slices.Contains(nodes, slot.Owner) {
-			leader, latest = slot.Owner, slot.Token
-		}
-	}
-	nodes = append(slices.DeleteFunc(nodes, func(name string) bool { return name == leader }), leader)
+	leaders := unprovisionLeaders(service, nodes)
+	nodes = append(slices.DeleteFunc(nodes, func(name string) bool { return slices.Contains(leaders, name) }), leaders...)
 	cancel(intent, "an unprovision took its place")
 	intent.Stopped, intent.StandbyStopped, intent.StoppedResources, intent.Probe = true, true, nil, fresh(v)
-	intent.Errand = &cluster.Errand{ID: fresh(v), Kind: cluster.ErrandUnprovision, Nodes: nodes, Purge: purge}
+	intent.Errand = &cluster.Errand{ID: fresh(v), Kind: cluster.ErrandUnprovision, Nodes: nodes, Leaders: leaders, Purge: purge}
 	return nil
+}
+
+// unprovisionLeaders are the nodes that made what is shared, and so know it for
+// their own, or else the last owner.
+func unprovisionLeaders(service *view.Service, nodes []string) []string {
+	leaders := slices.DeleteFunc(slices.Clone(nodes), func(name string) bool {
+		return service.Instances[name] == nil || !service.Instances[name].Provisioned
+	})
+	if len(leaders) > 0 {
+		return leaders
+	}
+	owner, latest := nodes[0], cluster.Token(0)
+	for _, slot := range service.Slots {
+		if slot.Token > latest && slices.Contains(nodes, slot.Owner) {
+			owner, latest = slot.Owner, slot.Token
+		}
+	}
+	return []string{owner}
 }
 
 // errandNodes are the service's live nodes, if its file allows the errand on each.

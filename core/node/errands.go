@@ -59,7 +59,7 @@ func (in *instance) dueErrand(service *view.Service) runner.Errand {
 			return runner.Errand{}
 		}
 	}
-	return runner.Errand{ID: errand.ID, Kind: errand.Kind, Leader: errand.Nodes[len(errand.Nodes)-1] == n.config.Name}
+	return runner.Errand{ID: errand.ID, Kind: errand.Kind, Leader: slices.Contains(errand.Leaders, n.config.Name)}
 }
 
 func (in *instance) answerErrand(service *view.Service, slot *cluster.Slot) {
@@ -73,6 +73,9 @@ func (in *instance) answerErrand(service *view.Service, slot *cluster.Slot) {
 		in.errand = cluster.Outcome{Request: service.Intent.Errand.ID, Error: in.unfit}
 	case ended:
 		in.errand = outcome
+		if service.Intent.Errand.Kind == cluster.ErrandUnprovision && outcome.Error == "" {
+			in.runner.Provisioned = false
+		}
 	}
 }
 

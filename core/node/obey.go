@@ -61,7 +61,7 @@ func (in *instance) meet(service *view.Service) {
 	if earlier := n.publishedReport(in.path); earlier != nil {
 		in.runner.History.Recall(n.now, in.Wall(), earlier.Failures)
 		in.runner.RecallRuns(earlier.Runs)
-		in.handled, in.errand = earlier.Handled, earlier.Errand
+		in.handled, in.errand, in.runner.Provisioned = earlier.Handled, earlier.Errand, earlier.Provisioned
 		if in.token == 0 {
 			in.token = earlier.Token
 		}

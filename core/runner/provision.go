@@ -35,6 +35,7 @@ func (r *Runner) provision(now boottime.Time, u *unit) {
 		case result.Err != nil:
 			failed(at, result.Err)
 		case result.Created:
+			r.Provisioned = r.Provisioned || r.want.Leads
 			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "provisioned", Took: cluster.Duration(at.Sub(now))})
 		}
 	})

@@ -12,6 +12,8 @@ import (
 type Runner struct {
 	env     Env
 	History History
+	// Provisioned is set once the node has made something as the leader.
+	Provisioned bool
 
 	spec *spec.Instance
 	// incoming replaces spec once what it changes has been stopped.

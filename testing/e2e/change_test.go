@@ -47,7 +47,7 @@ func TestProvisionUnprovisionAndPurge(t *testing.T) {
 
 	n1.Holdfast("unprovision", "db", "--yes")
 	require.False(t, formatted())
-	require.Equal(t, "n1\nn3\nn2", n1.Must("cat", trace), "the last owner goes last")
+	require.Equal(t, "n2\nn3\nn1", n1.Must("cat", trace), "the leader goes last")
 	for _, n := range l.Nodes() {
 		require.NoDirExists(t, n.LocalPath("scratch"))
 	}
