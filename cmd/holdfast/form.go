@@ -233,7 +233,7 @@ func joinCluster(c *call) error {
 		return err
 	}
 	if name, id, err := agent.Remembered(stateDir); err != nil || id != "" && (id != grant.ClusterID || name != grant.Node) {
-		return cmp.Or(err, fmt.Errorf("%s belongs to another cluster or name; stop the agent and any Consul that it started, empty the directory, and allow the new key", stateDir))
+		return cmp.Or(err, fmt.Errorf("%s belongs to another cluster or name; stop the agent and any Consul that it started, and remove all from it but node.key", stateDir))
 	}
 	node.Name, node.Managed = grant.Node, grant.Charter != nil
 	if flag := givenConsulFlag(c.Context); flag != "" && node.Managed {
@@ -242,7 +242,7 @@ func joinCluster(c *call) error {
 	if !node.Managed {
 		err = c.useConsul(&node, grant.Consul, grant.ClusterID)
 	} else if _, err = managed.Binary(); err == nil {
-		err = grant.Charter.Save(stateDir)
+		err = managed.Join(stateDir, *grant.Charter)
 	}
 	if err != nil {
 		return err

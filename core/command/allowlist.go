@@ -14,37 +14,32 @@ import (
 // its slots, so that it is evicted and fenced like any other that falls silent.
 func Revoke(name, self, by string) Command {
 	return func(v *view.View) (Change, error) {
-		var change Change
 		if err := CheckNode(v, name); err != nil {
-			return change, err
+			return Change{}, err
 		}
-		return change, change.revoke(v, name, self, by)
-	}
-}
-
-func (c *Change) revoke(v *view.View, name, self, by string) error {
-	entry := v.Entry(store.AllowedKey(name))
-	revoked := *entry.Record.(*cluster.Allowed)
-	switch {
-	case name == self:
-		return fmt.Errorf("%s cannot lock itself out: run this on another member", name)
-	case revoked.Key != "":
+		entry := v.Entry(store.AllowedKey(name))
+		revoked := *entry.Record.(*cluster.Allowed)
+		switch {
+		case name == self:
+			return Change{}, fmt.Errorf("%s cannot lock itself out: run this on another member", name)
+		case revoked.Key == "":
+			return Change{}, nil
+		}
 		revoked.Key = ""
-		c.Ops, c.Events = append(c.Ops, entry.Replace(&revoked)), append(c.Events, nodeEvent(by, "node revoke %s", name)...)
+		return whileAllowed(v, self, Change{Ops: []store.Op{entry.Replace(&revoked)}, Events: nodeEvent(by, "node revoke %s", name)})
 	}
-	return c.stillAllowed(v, self)
 }
 
-// stillAllowed keeps two nodes from revoking each other.
-func (c *Change) stillAllowed(v *view.View, self string) error {
+// whileAllowed keeps two nodes from revoking each other.
+func whileAllowed(v *view.View, self string, c Change) (Change, error) {
 	own := v.Entry(store.AllowedKey(self))
 	if allowed, ok := own.Record.(*cluster.Allowed); !ok || allowed.Key == "" {
-		return fmt.Errorf("%s is not allowed itself: run this on a member", self)
+		return Change{}, fmt.Errorf("%s is not allowed itself: run this on a member", self)
 	}
 	if len(c.Ops) > 0 && !slices.ContainsFunc(c.Ops, func(op store.Op) bool { return op.Key == own.Key }) {
 		c.Ops = append(c.Ops, own.Unchanged())
 	}
-	return nil
+	return c, nil
 }
 
 // HeldBy lists the services of which a node holds a slot.
@@ -72,7 +67,7 @@ func Remove(name, self, by string) Command {
 		}
 		change := Change{Events: nodeEvent(by, "node remove %s", name), Ops: append(v.Entry(store.AllowedKey(name)).Remove(),
 			member.Entry.Unchanged(), store.Delete(store.NodeIntentKey(name)), store.Delete(store.NodeReportKey(name)))}
-		return change, change.stillAllowed(v, self)
+		return whileAllowed(v, self, change)
 	}
 }
 
@@ -106,13 +101,19 @@ func LoadAllowList(list []cluster.Allowed, mayDisplace []string, self, by string
 			}
 		}
 		var change Change
-		for i, wanted := range whole {
-			wanted.Order = i + 1
+		order := -1
+		for _, wanted := range whole {
+			// A number that still fits stays, so that few entries are written.
+			order++
+			if present, known := v.Entry(store.AllowedKey(wanted.Node)).Record.(*cluster.Allowed); known {
+				order = max(order, present.Order)
+			}
+			wanted.Order = order
 			if err := change.setAllowed(v, wanted, by); err != nil {
 				return Change{}, err
 			}
 		}
-		return change, change.stillAllowed(v, self)
+		return whileAllowed(v, self, change)
 	}
 }
 
@@ -125,7 +126,7 @@ func (c *Change) setAllowed(v *view.View, wanted cluster.Allowed, by string) err
 	case known && *present == wanted:
 		return nil
 	case known && present.Key == wanted.Key:
-		message = fmt.Sprintf("%%s is number %d in the order of installation", wanted.Order)
+		message = "%s has moved in the order of installation"
 	case wanted.Key == "":
 		message = "node revoke %s"
 	case joined && member.Live():

@@ -26,6 +26,7 @@ const (
 	charterFile = "charter.json"
 	// foundingFile lets Consul elect itself. It goes once that has happened.
 	foundingFile = "founding"
+	dataDir      = "data"
 	configFile   = "config.json"
 	trustFile    = "trust.pem"
 	identityFile = "identity.pem"
@@ -96,14 +97,27 @@ func Found(stateDir string, founder Party) error {
 	founder.Server = true
 	charter := Charter{Serial: 1, Nodes: []Party{founder}}
 	charter.newSecrets()
-	if err := charter.Save(stateDir); err != nil {
+	if err := charter.save(stateDir); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(stateDir, dirName, foundingFile), nil, 0o600)
 }
 
-// Save makes this the node's copy.
-func (c Charter) Save(stateDir string) error {
+// Join prepares a state directory for a node that a member has given the charter.
+func Join(stateDir string, charter Charter) error {
+	dir := filepath.Join(stateDir, dirName)
+	if _, err := os.Stat(filepath.Join(dir, foundingFile)); err == nil {
+		if _, err := os.Stat(filepath.Join(dir, dataDir)); err == nil {
+			return fmt.Errorf("this node has begun to found a cluster of its own; stop its agent and its Consul, and remove %s", dir)
+		}
+		if err := os.Remove(filepath.Join(dir, foundingFile)); err != nil {
+			return err
+		}
+	}
+	return charter.save(stateDir)
+}
+
+func (c Charter) save(stateDir string) error {
 	dir := filepath.Join(stateDir, dirName)
 	text, err := json.MarshalIndent(c, "", "  ")
 	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {

@@ -25,8 +25,8 @@ func consulConfig(charter Charter, self Party, founding bool) ([]byte, error) {
 		}
 	}
 	return json.MarshalIndent(object{
-		"node_name": self.Name, "node_id": self.id(), "datacenter": datacenter, "primary_datacenter": datacenter, "data_dir": "data",
-		"server": self.Server, "bootstrap": founding,
+		"node_name": self.Name, "node_id": self.id(), "datacenter": datacenter, "primary_datacenter": datacenter, "data_dir": dataDir,
+		"server": self.Server, "bootstrap": founding && self.Server && len(others) == 0, "pid_file": "consul.pid",
 
 		"bind_addr": self.Address.Addr(), "client_addr": "127.0.0.1", "ui": true,
 		"addresses":  object{"http": "127.0.0.1 unix://" + socketFile},

@@ -1,6 +1,7 @@
 package managed
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -24,7 +25,7 @@ func hangUp(pid int) error {
 	for _, entry := range entries {
 		number, _ := strconv.Atoi(entry.Name())
 		fd, err := unix.PidfdGetfd(process, number, 0)
-		if err == unix.EBADF {
+		if errors.Is(err, unix.EBADF) {
 			continue // it was closed meanwhile
 		} else if err != nil {
 			return os.NewSyscallError("pidfd_getfd", err)

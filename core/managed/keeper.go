@@ -143,7 +143,7 @@ func (k *Keeper) adopt(charter Charter) {
 	if _, listed := charter.party(k.Key.Public()); !listed || charter.Serial <= k.Charter().Serial {
 		return
 	}
-	k.complain("cannot save the charter", charter.Save(k.StateDir))
+	k.complain("cannot save the charter", charter.save(k.StateDir))
 	k.charter.Store(&charter)
 	select {
 	case k.amended <- struct{}{}:

@@ -248,10 +248,16 @@ func (s *story) charterOf(n *lab.Node) (charter managed.Charter) {
 	return charter
 }
 
-// revoke takes the node that runs the service.
+// revoke takes the node that runs the services. Its agent is frozen, and so does not help.
 func (s *story) revoke() {
 	t, target := s.t, s.WaitUp("web", s.members...)
 	rest := slices.DeleteFunc(slices.Clone(s.members), func(n *lab.Node) bool { return n == target })
+	// A forking program may leave its cgroup, so an eviction is no proof that it has ended.
+	flag := lab.Local + "/batch"
+	target.Holdfast("apply", s.WriteFile("batch.conf", fmt.Sprintf(
+		"[DEFAULT]\nnodes = %s %s\norchestrate = ha\n[app#1]\ntype = forking\nstart = /bin/touch %s\nstop = /bin/rm -f %[3]s\ncheck = /usr/bin/test -e %[3]s\n",
+		target.Name, rest[0].Name, flag)))
+	s.WaitUp("batch", target)
 	settled(t, rest[0])
 	known, certificate := s.charterOf(target), s.certificateOf(target)
 	open, err := s.connect(target, rest[1], certificate)
@@ -260,7 +266,8 @@ func (s *story) revoke() {
 	refused(t, target, "cannot lock itself out", "node", "revoke", target.Name)
 
 	consul := rest[1].ConsulProcess()
-	require.Contains(t, rest[0].Holdfast("node", "revoke", target.Name), "may still be running [web]")
+	target.Agent().Freeze()
+	require.Contains(t, rest[0].Holdfast("node", "revoke", target.Name), "may still be running [batch web]")
 	require.NoError(t, open.SetReadDeadline(time.Now().Add(lab.Patience)))
 	_, err = open.Read(make([]byte, 1))
 	require.ErrorIs(t, err, io.EOF)
@@ -284,7 +291,12 @@ func (s *story) revoke() {
 	_, err = localConsul(t, target, known.Token).KV().Put(&api.KVPair{Key: "holdfast/trial"}, nil)
 	require.Error(t, err)
 
-	require.Regexp(t, target.Name+` +\w+, revoked`, rest[1].Holdfast("node", "list"))
+	require.Regexp(t, target.Name+` +down, revoked`, rest[1].Holdfast("node", "list"))
+	require.NoFileExists(t, rest[0].LocalPath("batch"))
+	refused(t, rest[1], "may still be running batch", "node", "remove", target.Name)
+	target.PowerOff()
+	rest[1].Holdfast("node", "confirm-down", target.Name)
+	s.WaitUp("batch", rest[0])
 	rest[1].Holdfast("node", "remove", target.Name)
 	require.NotContains(t, rest[1].Holdfast("node", "export"), target.Name+" ")
 	require.Contains(t, rest[1].Holdfast("cluster", "restore", filepath.Join(s.Dir, "backup.tar.gz")), target.Name+" has been removed from this cluster, and stays out")

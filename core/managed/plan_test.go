@@ -1,0 +1,96 @@
+package managed
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// situationOf has a letter for each of n1, n2...: L leads, S is a server and C a client.
+// In lower case the node is down, and with n it has never joined.
+func situationOf(letters string) situation {
+	s := situation{seats: map[string]seat{}, gossiping: map[string]bool{}, Standing: Standing{
+		Allowed: map[string]bool{}, Joined: map[string]bool{}, Live: map[string]bool{}, Counted: map[string]bool{},
+	}}
+	for i, letter := range letters {
+		p := Party{Name: fmt.Sprint("n", i+1), Key: fmt.Sprint("key", i+1), Server: letter == 'L' || letter == 'S' || letter == 's'}
+		s.charter.Nodes, s.Allowed[p.Key], s.Joined[p.Name] = append(s.charter.Nodes, p), true, letter != 'n'
+		if letter < 'a' {
+			s.Live[p.Name], s.Counted[p.Name], s.gossiping[p.Name] = true, true, true
+		}
+		if p.Server {
+			s.seats[p.id()] = seat{voter: true, leader: letter == 'L'}
+		}
+	}
+	return s
+}
+
+func TestServersAreOneThreeOrFive(t *testing.T) {
+	for letters, want := range map[string]string{
+		"L": "", "LC": "", "LCn": "", "LCc": "", "LSS": "", "LSSC": "", "LSsC": "", "LSSCc": "", "LSSSSCC": "",
+		"LCC":    "making servers of n2, n3",
+		"LcCC":   "making servers of n3, n4",
+		"LSC":    "making servers of n3",
+		"LSSCC":  "making servers of n4, n5",
+		"LCCCCC": "making servers of n2, n3, n4, n5",
+		"LS":     "making a client of n2",
+		"SL":     "making a client of n1",
+		"LSSS":   "making a client of n4",
+		"LsSS":   "making a client of n2",
+	} {
+		assert.Equal(t, want, situationOf(letters).next().what, letters)
+	}
+}
+
+func TestALockOutGoesStepByStep(t *testing.T) {
+	s := situationOf("LSSC")
+	gone := s.charter.Nodes[2]
+	delete(s.Allowed, gone.Key)
+	require.Equal(t, "locking out n3", s.next().what)
+
+	s.charter.strike(func(p Party) bool { return p == gone })
+	require.Equal(t, gone.id(), s.next().unseat)
+
+	delete(s.seats, gone.id())
+	require.Equal(t, "n4", names(s.next().promote))
+
+	s.charter.Nodes[2].Server = true
+	require.Equal(t, step{what: "waiting for Consul to give a vote to n4"}, s.next())
+
+	s.seats[s.charter.Nodes[2].id()] = seat{voter: true}
+	require.Contains(t, s.next().what, "waiting for the lease of n3")
+
+	s.Live["n3"], s.Live["n2"] = false, false
+	clear(s.Counted)
+	require.Contains(t, s.next().what, "waiting for the agent to be started")
+
+	s.Live["n2"] = true
+	require.True(t, s.next().replaceSecrets)
+
+	s.charter.Exposed, s.charter.RetiredToken, s.gossiping["n4"] = false, "old", false
+	require.Equal(t, step{what: "waiting for Consul to restart with the new secrets on n4"}, s.next())
+
+	s.gossiping["n4"] = true
+	require.True(t, s.next().deleteToken)
+}
+
+func TestNoLockOutCostsTheQuorum(t *testing.T) {
+	for _, c := range []struct {
+		letters string
+		lost    []string
+		refused bool
+	}{
+		{"LC", []string{"n2"}, false},
+		{"LC", []string{"n1"}, true},
+		{"LSS", []string{"n1"}, false},
+		{"LSs", []string{"n3"}, false},
+		{"LSs", []string{"n2"}, true},
+		{"LSsC", []string{"n4"}, false},
+		{"LSSC", []string{"n2", "n3"}, true},
+		{"LSSSS", []string{"n2", "n3"}, false},
+	} {
+		assert.Equal(t, c.refused, situationOf(c.letters).checkLoss(c.lost) != nil, "%v", c)
+	}
+}
