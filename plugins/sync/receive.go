@@ -70,8 +70,8 @@ func writeConfig(r sdk.Resource, name string) (string, error) {
 	lines := []string{
 		"log file = /dev/null", "reverse lookup = no", "[" + moduleName + "]", "path = %HOLDFAST_DST%",
 		"read only = no", "write only = yes", "list = no", "numeric ids = yes", "munge symlinks = no",
-		"refuse options = write-devices copy-devices",
 	}
+	refused := "refuse options = write-devices copy-devices"
 	if os.Geteuid() == 0 {
 		lines = append(lines, "use chroot = yes", "uid = 0", "gid = 0")
 	} else {
@@ -88,9 +88,10 @@ func writeConfig(r sdk.Resource, name string) (string, error) {
 			return "", err
 		}
 		lines = append(lines, "include from = %HOLDFAST_ONLY%", "exclude = *")
+		refused += " backup backup-dir suffix partial-dir temp-dir" // they would write beside the file
 	}
 	config := filepath.Join(r.Places.RunDir, "rsyncd.conf")
-	return config, os.WriteFile(config, []byte(strings.Join(lines, "\n")+"\n"), 0o600)
+	return config, os.WriteFile(config, []byte(strings.Join(append(lines, refused), "\n")+"\n"), 0o600)
 }
 
 func onlyFile(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "rsyncd.include") }
