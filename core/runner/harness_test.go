@@ -1,0 +1,145 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+var stages = map[string]sdk.Stage{"ip": sdk.StageAddress, "fs": sdk.StageFS, "app": sdk.StageApp, "task": sdk.StageJob, "sync": sdk.StageJob}
+
+// instanceOf has a step for each word. Ids joined by "+" share one.
+func instanceOf(steps string) *spec.Instance {
+	in := &spec.Instance{
+		Rollback: true, Proof: spec.ProofLease, MonitorActions: []spec.MonitorAction{spec.MonitorSwitch}, FailureWindow: time.Hour,
+		Timeouts: spec.Timeouts{Start: time.Minute, Stop: time.Minute, Status: time.Minute, WaitSyncs: time.Minute},
+	}
+	for step, ids := range strings.Fields(steps) {
+		for id := range strings.SplitSeq(ids, "+") {
+			r := sdk.Resource{ID: id, Keywords: map[string]string{}}
+			in.Resources = append(in.Resources, spec.Resource{
+				Resource: r, Stage: stages[r.Group()], Step: step, Monitor: true, Contained: true, RestartWindow: time.Minute, Provision: true, Unprovision: true,
+			})
+		}
+	}
+	return in
+}
+
+// bench is a runner on a pretend machine. Calls are named as in "start app#1".
+type bench struct {
+	*Runner
+	now  boottime.Time
+	want Want
+	// wallStep is how far the wall clock has been set.
+	wallStep time.Duration
+
+	up            map[string]bool
+	fails, hangs  map[string]bool
+	watchers      map[string]func(boottime.Time, Result)
+	queue, paused []func()
+	calls         []string
+	// due is what the schedule says after a run that began at last.
+	due func(last time.Time) Due
+}
+
+func newBench(in *spec.Instance) *bench {
+	b := &bench{
+		now: boottime.Time(time.Hour), want: Want{Mode: Active, Grant: &sdk.Grant{}, Leads: true},
+		up: map[string]bool{}, fails: map[string]bool{}, hangs: map[string]bool{}, watchers: map[string]func(boottime.Time, Result){},
+	}
+	b.Runner = New(b, "boot")
+	b.Configure(in)
+	return b
+}
+
+func started(in *spec.Instance) *bench {
+	b := newBench(in)
+	b.pass(0)
+	return b
+}
+
+// pass lets time go by, and returns the calls that changed anything.
+func (b *bench) pass(d time.Duration) string {
+	for end := b.now.Add(d); ; {
+		wake := b.Advance(b.now, b.want)
+		switch {
+		case len(b.queue) > 0:
+			next := b.queue[0]
+			b.queue = b.queue[1:]
+			next()
+		case wake <= end:
+			b.now = max(b.now, wake)
+		default:
+			calls := strings.Join(b.calls, ", ")
+			b.now, b.calls = end, nil
+			return calls
+		}
+	}
+}
+
+func (b *bench) crash(id string) {
+	b.up[id] = false
+	b.watchers[id](b.now, Result{Ongoing: true})
+}
+
+// release lets the calls that hang come to their end.
+func (b *bench) release() {
+	clear(b.hangs)
+	b.queue, b.paused = slices.Concat(b.queue, b.paused), nil
+}
+
+func (b *bench) report() (report cluster.Instance) {
+	b.Report(&report)
+	return report
+}
+
+func (b *bench) Call(call Call, done func(boottime.Time, Result)) func() {
+	id := call.Resource.ID
+	name := string(call.Kind) + " " + id
+	if call.Kind == CallWatch {
+		b.watchers[id] = done
+		return func() {}
+	}
+	if call.Kind != CallStatus {
+		b.calls = append(b.calls, strings.TrimSpace(name+" "+call.Resource.String("v")))
+	}
+	over := false
+	end := func(err error) func() {
+		return func() {
+			if !over {
+				over = true
+				done(b.now, b.outcome(call, err))
+			}
+		}
+	}
+	if b.hangs[name] {
+		b.paused = append(b.paused, end(nil))
+	} else {
+		b.queue = append(b.queue, end(nil))
+	}
+	return func() { b.queue = append(b.queue, end(context.Canceled)) }
+}
+
+func (b *bench) outcome(call Call, err error) Result {
+	id := call.Resource.ID
+	if b.fails[string(call.Kind)+" "+id] {
+		err = cmp.Or(err, errors.New("it broke"))
+	}
+	if err == nil && (call.Kind == CallStart || call.Kind == CallStop) {
+		b.up[id] = call.Kind == CallStart
+	}
+	return Result{Err: err, Status: sdk.Status{State: map[bool]sdk.State{true: sdk.Up, false: sdk.Down}[b.up[id]]}}
+}
+
+func (b *bench) Event(cluster.Event)                    {}
+func (b *bench) UntilNext(string) (time.Duration, bool) { return time.Hour, true }
+func (b *bench) NextRun(_ string, last time.Time) Due   { return b.due(last) }
+func (b *bench) Wall() time.Time                        { return time.Unix(1e9, int64(b.now)).Add(b.wallStep).UTC() }
