@@ -27,6 +27,8 @@ const (
 	lockPoll = 10 * time.Millisecond
 	// An agent that has been told to make way first publishes a long lease.
 	makeWayTimeout = 30 * time.Second
+	// It refuses while it is still joining.
+	askAgain = time.Second
 	// One that has just been killed takes a moment to let go.
 	dyingTimeout = 200 * time.Millisecond
 )
@@ -38,7 +40,7 @@ func lockStateDir(stateDir string, revived bool, log hclog.Logger) (unlock func(
 	if err != nil {
 		return nil, err
 	}
-	asked := false
+	var askedAt time.Time
 	for giveUp := time.Now().Add(dyingTimeout); ; time.Sleep(lockPoll) {
 		lock := unix.Flock_t{Type: unix.F_WRLCK}
 		if unix.FcntlFlock(file.Fd(), unix.F_SETLK, &lock) == nil {
@@ -47,9 +49,12 @@ func lockStateDir(stateDir string, revived bool, log hclog.Logger) (unlock func(
 		if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
 			return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
 		}
-		if holder := int(lock.Pid); !revived && !asked && lock.Type != unix.F_UNLCK && wasRevived(holder) {
-			log.Info("taking over from the agent that the guard started", "pid", holder)
-			asked, giveUp = syscall.Kill(holder, syscall.SIGUSR2) == nil, time.Now().Add(makeWayTimeout)
+		if holder := int(lock.Pid); !revived && time.Since(askedAt) > askAgain && lock.Type != unix.F_UNLCK && wasRevived(holder) {
+			if askedAt.IsZero() {
+				log.Info("taking over from the agent that the guard started", "pid", holder)
+				giveUp = time.Now().Add(makeWayTimeout)
+			}
+			_, askedAt = syscall.Kill(holder, syscall.SIGUSR2), time.Now() // it may have ended
 		}
 		if time.Now().After(giveUp) {
 			return nil, errors.Join(fmt.Errorf("another agent, process %d, is using %s", lock.Pid, stateDir), file.Close())
