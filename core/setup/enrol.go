@@ -53,7 +53,7 @@ func (c Consul) ClusterID(ctx context.Context) (string, error) {
 		entries, err = consul.Read(ctx, []store.Key{store.IdentityKey}, store.Consistent)
 	}
 	if err != nil {
-		return "", fmt.Errorf("Consul cannot be used: %w; check --consul, --prefix, the token and the TLS files", err) //nolint:staticcheck // it is a name
+		return "", fmt.Errorf("Consul cannot be used: %w; check --consul, --prefix, the token and the TLS files", err)
 	}
 	for _, entry := range entries {
 		if identity, ok := entry.Record.(*cluster.Identity); ok {
