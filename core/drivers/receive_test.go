@@ -19,7 +19,9 @@ func (r *rig) take(resource *spec.Resource, sent string, answer io.Writer) <-cha
 		io.Reader
 		io.Writer
 	}{strings.NewReader(sent), answer}
-	admit := func(context.Context) (*spec.Instance, *spec.Resource, error) { return nil, resource, nil }
+	var admit Admission = func(context.Context) (*spec.Instance, *spec.Resource, error) {
+		return &spec.Instance{}, resource, nil
+	}
 	ended := make(chan error, 1)
 	go func() { ended <- r.Receive(r.t.Context(), "web", sdk.Sender{Node: "n2"}, stream, admit) }()
 	return ended

@@ -41,6 +41,9 @@ func (d *driver) Receive(ctx context.Context, r sdk.Resource, from sdk.Sender, s
 	if greeting[0] != sendingTree && greeting[0] != sendingFile {
 		return errors.New("the sender's driver speaks another protocol; install the same version on both nodes")
 	}
+	if os.Geteuid() != 0 {
+		return fmt.Errorf("the agent of %s is not root, and so cannot confine rsync to dst", r.Node)
+	}
 	root, name, err := prepare(r, greeting[0] == sendingFile)
 	if err != nil {
 		return err
@@ -70,13 +73,9 @@ func writeConfig(r sdk.Resource, name string) (string, error) {
 	lines := []string{
 		"log file = /dev/null", "reverse lookup = no", "[" + moduleName + "]", "path = %HOLDFAST_DST%",
 		"read only = no", "write only = yes", "list = no", "numeric ids = yes", "munge symlinks = no",
+		"use chroot = yes", "uid = 0", "gid = 0",
 	}
 	refused := "refuse options = write-devices copy-devices"
-	if os.Geteuid() == 0 {
-		lines = append(lines, "use chroot = yes", "uid = 0", "gid = 0")
-	} else {
-		lines = append(lines, "use chroot = no")
-	}
 	if err := os.MkdirAll(r.Places.RunDir, 0o700); err != nil {
 		return "", err
 	}

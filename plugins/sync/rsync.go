@@ -74,6 +74,7 @@ func command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 
 // execute runs a command in the resource's group. It dies with the driver, as its stream does.
 func execute(ctx context.Context, r sdk.Resource, cmd *exec.Cmd) error {
+	name := cmd.Args[0] // a start may put a prelude in front
 	var said complaint
 	if cmd.Stderr == nil {
 		cmd.Stderr = &said
@@ -90,7 +91,7 @@ func execute(ctx context.Context, r sdk.Resource, cmd *exec.Cmd) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	}
-	return fmt.Errorf("%s on %s: %w: %s", cmd.Args[0], r.Node, err, &said)
+	return fmt.Errorf("%s on %s: %w%s", name, r.Node, err, strings.TrimSuffix(": "+said.String(), ": "))
 }
 
 // terminate empties and removes a group: TERM, then KILL.

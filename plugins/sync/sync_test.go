@@ -37,6 +37,7 @@ type pair struct {
 
 func newPair(t *testing.T, keywords ...string) pair {
 	sandbox.NeedProgram(t, "rsync")
+	sandbox.NeedRoot(t, "rsync's daemon")
 	p := pair{t: t, dir: scratch(t)}
 	keywords = append([]string{"src=$DIR/src/", "dst=$DIR/dst"}, keywords...)
 	for i := range keywords {
@@ -90,9 +91,7 @@ func TestConformance(t *testing.T) {
 func TestMirror(t *testing.T) {
 	p := newPair(t, "options=--exclude *.tmp")
 	p.sh(`cd src; mkdir -m 750 'a dir'; head -c 5000000 /dev/urandom > 'a dir/big'; ln file twin; ln -s /etc/passwd link; touch x.tmp gone; chmod 4711 file`)
-	if sandbox.Privileged() {
-		p.sh("chown 1234:5678 src/gone")
-	}
+	p.sh("chown 1234:5678 src/gone")
 	p.requireStatus(p.receiver, sdk.NotApplicable)
 	listing := func(dir string) string {
 		return p.sh("cd " + dir + `; find . ! -name x.tmp -printf '%p %m %U:%G %n %l\n' | sort; cat file 'a dir/big' | cksum`)

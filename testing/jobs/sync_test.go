@@ -54,6 +54,7 @@ func carry(t *testing.T, from, to *lab.Node, request channel.Request) error {
 func TestSyncs(t *testing.T) {
 	t.Parallel()
 	sandbox.NeedProgram(t, "rsync")
+	sandbox.NeedRoot(t, "rsync's daemon")
 	l := lab.New(t, lab.Config{})
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 

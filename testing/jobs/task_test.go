@@ -47,5 +47,6 @@ func TestTasks(t *testing.T) {
 			l.Wait("the task to end at "+command, func() bool { return !running.Alive() })
 			l.Wait("its result", func() bool { return !strings.Contains(n1.Holdfast("status", "long", "-o", "json"), `"running": true`) })
 		}
+		require.Empty(t, n1.Processes("", "long", "task#1"), "the keeper")
 	})
 }
