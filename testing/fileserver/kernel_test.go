@@ -16,7 +16,7 @@ import (
 // Hazards N1 to N3, with two guests on one disk and a third as their client.
 func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	needPrograms(t, "rpc.nfsd", "nfsdcld", "vgchange", "gcc", "mount.nfs")
-	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "10s"}}})
+	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "20s"}}})
 	witness, disk := l.Node("n1"), guest.NewDisk(t, 96)
 	// An agent launches every driver that it finds, which takes a guest long.
 	bin := t.TempDir()
@@ -31,14 +31,14 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	vm1, vm2 := boot("vm1", disk), boot("vm2", disk)
 	program := buildWriter(t, l)
 	const ip, dir = "10.77.0.101", "/srv/home"
-	g := readGuide(t, "/dev/mapper/homes", "/dev/vdb", "n1 n2 n3", "vm1 vm2", "lease_time = 30s", "lease_time = 15s")
+	g := readGuide(t, "/dev/mapper/homes", "/dev/vdb", "n1 n2 n3", "vm1 vm2")
 
 	cluster := g.file("cluster.conf")
 	for _, vm := range []*guest.Guest{vm1, vm2} {
 		vm.WaitReady()
 		witness.Holdfast("node", "allow", vm.Name, vm.Must(bin+"/holdfast", "node", "key"))
 		// Their processors are emulated, hence the long lease.
-		vm.Start(bin+"/holdfast", "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "10s")
+		vm.Start(bin+"/holdfast", "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "20s")
 		cluster += fmt.Sprintf("[stonith#%s]\ncommand = /usr/bin/test -e %s/%[1]s.off\n", vm.Name, l.Dir)
 	}
 	vm2.Sh("dmsetup create --noudevsync spacer --table '0 1 error'") // so that the volume's number differs
@@ -51,16 +51,17 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 			status, _ := witness.TryStatus() // an empty one is not up
 			home := status.Service("home")
 			return home.Status == "up" && strings.Join(home.RunningOn, " ") == vm.Name
-		}, guest.Patience, 250*time.Millisecond, "home is to run on %s", vm)
+		}, 2*guest.Patience, 500*time.Millisecond, "home is to run on %s", vm)
 	}
-	vm1.Sh(`export DM_DISABLE_UDEV=1; vgcreate --setautoactivation n homes /dev/vdb; lvcreate -n home -l 100%FREE homes; mkfs.ext4 -q /dev/homes/home; vgchange -an homes`)
-	client := boot("client")
 	l.Apply("cluster", cluster)
-	assert.NotContains(t, l.Apply("home", g.file("home.conf")), "will be lost")
+	l.WriteFile("home.conf", g.file("home.conf"))
+	assert.NotContains(t, witness.Sh("cd "+l.Dir+"; exec 2>&1; "+g.command("holdfast apply home.conf")), "warning")
+	witness.Sh(g.command("holdfast provision") + " --no-wait")
 	runsOn(vm1)
 	twin := witness.CLI("apply", l.WriteFile("twin.conf", "[share#1]\npath = /srv/twin\nopts = *(ro,fsid=root)\n"))
 	assert.Contains(t, twin.Stdout+twin.Stderr, "twin and home both claim fsid 0")
 
+	client := boot("client")
 	client.WaitReady()
 	kernel := startKernelWriter(t, client, program, g.command("mount -t nfs4 -o timeo=50 "+ip))
 	kernel.requireLockedOn(vm1, dir)
