@@ -29,7 +29,8 @@ func startExisting(t *testing.T, l *lab.Lab, server, client *lab.Node) *existing
 	server.Sh(fmt.Sprintf(`cd %s; consul tls ca create; consul tls cert create -cli
 		consul tls cert create -server -additional-ipaddress %s -additional-ipaddress %s`, l.Dir, server.IP, client.IP))
 	for _, n := range []*lab.Node{server, client} {
-		n.Start("consul", "agent", "-config-file", l.WriteFile(n.Name+".hcl", fmt.Sprintf(`
+		// With ACLs, a Consul 1.7.3 client sometimes panics as it starts.
+		n.Start("sh", "-c", `for try in 1 2 3 4 5; do consul agent -config-file "$0"; done`, l.WriteFile(n.Name+".hcl", fmt.Sprintf(`
 			data_dir = %q
 			bind_addr = %q
 			client_addr = "0.0.0.0"
