@@ -49,6 +49,10 @@ type container struct {
 // startedLink names the engine, so that installing another does not hide a running container.
 func startedLink(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "engine") }
 
+// bootingLink is there while the engine starts the container. An engine that is
+// killed then leaves one that reads as exited, but can never be started again.
+func bootingLink(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "booting") }
+
 // adoptedLink holds the id of an adopted container, which cannot be given labels.
 func adoptedLink(r sdk.Resource) string { return filepath.Join(r.Places.StateDir, "adopted") }
 

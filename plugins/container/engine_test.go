@@ -72,15 +72,24 @@ func testEngine(t *testing.T, e engine) {
 	}
 }
 
+// emptyRun keeps an engine's files from the next test.
+func emptyRun(t *testing.T) {
+	stage.Sh(t, "mount -t tmpfs run /run")
+	t.Cleanup(func() { stage.Sh(t, "umount --lazy /run") })
+}
+
 func TestPodman(t *testing.T) {
 	sandbox.NeedRoot(t, "containers")
 	sandbox.NeedProgram(t, "podman")
+	emptyRun(t)
 	stage.Sh(t, stage.Podman)
+	t.Cleanup(func() { stage.Sh(t, "umount --lazy /etc/containers /var/lib /dev/shm") })
 	testEngine(t, podman)
 }
 
 func TestDocker(t *testing.T) {
 	sandbox.NeedProgram(t, "dockerd")
+	emptyRun(t)
 	s := stage.Open(t, string(docker))
 	assert.Equal(t, sdk.Down, s.Is().State, "a standby's daemon may be off")
 	assert.NoError(t, s.Stop())
@@ -121,7 +130,11 @@ func testRestart(b bench) {
 	})
 	require.NoError(b, s.Stop())
 	s.Grant.FencingToken++
-	assert.NotEqual(b, first["id"], b.start(s)["id"], "a new owner needs its own token")
+	third := b.start(s)
+	assert.NotEqual(b, first["id"], third["id"], "a new owner needs its own token")
+	require.NoError(b, os.Symlink(b.name(), bootingLink(s.Resource)))
+	require.NoError(b, s.Stop())
+	assert.NotEqual(b, third["id"], b.start(s)["id"], "a start that was cut short spoils the container")
 	require.NoError(b, s.Stop())
 }
 

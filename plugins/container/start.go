@@ -75,7 +75,11 @@ func (c container) adopt(s sighting, grant sdk.Grant) error {
 func (c container) launch(ctx context.Context, old sighting, grant sdk.Grant) error {
 	if c.started || old.active() {
 		// An earlier start was cut short, or the container has died under its monitor.
-		if err := c.halt(ctx, old); err != nil {
+		err := c.halt(ctx, old)
+		if err == nil {
+			old, err = c.look(ctx) // it may have been removed
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -152,11 +156,17 @@ func (c container) create(ctx context.Context, digest string) error {
 // monitor may stay, and copies its output to the resource's log.
 func (c container) boot(ctx context.Context) error {
 	name, printed, began := containerName(c.Resource), delegate.LogFrom(c.Resource), time.Now()
+	if err := renameio.Symlink(name, bootingLink(c.Resource)); err != nil {
+		return err
+	}
 	starter, err := c.command("start", name).Spawn(ctx)
 	if err != nil {
 		return err
 	}
 	exit, err := starter.Wait(ctx)
+	if err == nil && exit.Code() >= 0 {
+		err = os.Remove(bootingLink(c.Resource))
+	}
 	if err := failure(string(c.engine)+" start", exit, printed(), err); err != nil {
 		return err
 	}

@@ -67,6 +67,7 @@ func (c container) halt(ctx context.Context, s sighting) error {
 		return nil
 	}
 	s, err := c.look(ctx)
+	_, unmarked := os.Lstat(bootingLink(c.Resource))
 	switch {
 	case err != nil:
 		return err
@@ -74,7 +75,7 @@ func (c container) halt(ctx context.Context, s sighting) error {
 		// A killed create leaves the name taken in podman's storage alone.
 		_, _ = c.run(ctx, changing, "rm", "--force", "--ignore", containerName(c.Resource))
 		return nil
-	case !c.owns(s) || s.State.Status == "exited":
+	case !c.owns(s) || s.State.Status == "exited" && unmarked != nil:
 		return nil
 	}
 	// It is stuck, or its start was cut short and the engine may not know how far that got.
