@@ -86,7 +86,7 @@ func TestADriverIsUpgradedUnderItsResources(t *testing.T) {
 	l := lab.New(t, config)
 	n1 := l.Node("n1")
 	install(n1, l.Binary("holdfast-driver-app"), "app")
-	l.Apply("web", "[DEFAULT]\norcheboguse = ha\nrecovery = restart\n[app#1]\ntype = simple\nstart = "+l.Binary("labserver"))
+	l.Apply("web", "[DEFAULT]\norchestrate = ha\nrecovery = restart\n[app#1]\ntype = simple\nstart = "+l.Binary("labserver"))
 	l.WaitUp("web")
 	server, older := n1.Process("labserver"), n1.Driver("app")
 
