@@ -1,18 +1,13 @@
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
-DRIVERS := $(patsubst plugins/%/main.go,%,$(wildcard plugins/*/main.go))
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
 .PHONY: build helpers dist test demo demo-shell simulate soak lint proto-baseline generate clean
 
-# Go decides what is stale. It cannot rename its outputs, so they are linked into bin/.
 build:
-	@mkdir -p bin .tools/build
-	go build -ldflags '-s -w $(LDFLAGS)' -o .tools/build/ ./cmd/holdfast $(DRIVERS:%=./plugins/%)
-	@ln -f .tools/build/holdfast bin/holdfast
-	@for name in $(DRIVERS); do ln -f .tools/build/$$name bin/holdfast-driver-$$name || exit; done
+	go build -ldflags '-s -w $(LDFLAGS)' -o bin/ ./cmd/...
 	@chown "$$(id -u)" bin bin/* && chmod go-w bin bin/* # the agent refuses drivers that others can replace
 
 helpers:

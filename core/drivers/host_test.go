@@ -200,7 +200,7 @@ func appResource(t *testing.T, r *rig, service, command string) *spec.Resource {
 func TestAppOutlivesItsDriverUnderAnyServiceName(t *testing.T) {
 	sandbox.EachGroupKind(t, func(t *testing.T, root string) {
 		r := newRig(t, func(c *Config) { c.GroupRoot = root })
-		r.install("bin/holdfast-driver-app", "app", "1")
+		r.install("bin/holdfast-driver-app", "holdfast-driver-app", "1")
 		for _, service := range []spec.Path{"tasks", "cgroup.procs"} {
 			app := appResource(t, r, string(service), "sleep 600")
 			require.NoError(t, r.do(runner.CallStart, app))
@@ -209,7 +209,7 @@ func TestAppOutlivesItsDriverUnderAnyServiceName(t *testing.T) {
 			program := identify(t, facts["pid"])
 			_, ended := r.watch(app)
 
-			r.install("bin/holdfast-driver-app", "app", "2")
+			r.install("bin/holdfast-driver-app", "holdfast-driver-app", "2")
 			assert.Equal(t, sdk.Up, r.Do(t.Context(), nil, callOf(runner.CallStatus, app), nil).Status.State)
 			assert.ErrorIs(t, receive(t, ended), errReplaced)
 			assert.Error(t, r.Forget(service), "the program still runs")

@@ -1,6 +1,7 @@
-// Command holdfast-driver-app runs programs.
-package main
+// Package app runs programs.
+package app
 
 import "github.com/holdfast-ha/holdfast/sdk"
 
-func main() { sdk.Serve(&driver{}) }
+// Serve is the body of holdfast-driver-app.
+func Serve() { sdk.Serve(&driver{}) }

@@ -1,4 +1,4 @@
-package main
+package container
 
 import (
 	"encoding/base64"
@@ -23,7 +23,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
 )
 
-func TestMain(m *testing.M) { stage.Main(m, main) }
+func TestMain(m *testing.M) { stage.Main(m, Serve) }
 
 const (
 	image = "localhost/busybox"

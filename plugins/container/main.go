@@ -1,5 +1,5 @@
-// Command holdfast-driver-container runs containers with podman or docker.
-package main
+// Package container runs containers with podman or docker.
+package container
 
 import (
 	"slices"
@@ -9,7 +9,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
-func main() { sdk.Serve(driver{}) }
+// Serve is the body of holdfast-driver-container.
+func Serve() { sdk.Serve(driver{}) }
 
 const (
 	typeOCI      = "oci"

@@ -1,4 +1,4 @@
-package main
+package disk
 
 import (
 	"os"
@@ -15,7 +15,7 @@ import (
 // The test program also plays the driver's binary.
 func TestMain(m *testing.M) {
 	if os.Getenv("HOLDFAST_DRIVER") != "" {
-		main()
+		Serve()
 		return
 	}
 	sandbox.Main(m)

@@ -1,5 +1,5 @@
-// Command holdfast-driver-disk attaches loop devices, and activates LVM volume groups and volumes.
-package main
+// Package disk attaches loop devices, and activates LVM volume groups and volumes.
+package disk
 
 import (
 	"context"
@@ -8,7 +8,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
-func main() { sdk.Serve(driver{}) }
+// Serve is the body of holdfast-driver-disk.
+func Serve() { sdk.Serve(driver{}) }
 
 const (
 	typeLoop   = "loop"

@@ -1,5 +1,5 @@
-// Command holdfast-driver-fs mounts file systems, and makes directories and flags.
-package main
+// Package fs mounts file systems, and makes directories and flags.
+package fs
 
 import (
 	"context"
@@ -7,7 +7,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-func main() { sdk.Serve(driver{}) }
+// Serve is the body of holdfast-driver-fs.
+func Serve() { sdk.Serve(driver{}) }
 
 type driver struct{}
 

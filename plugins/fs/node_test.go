@@ -1,4 +1,4 @@
-package main
+package fs
 
 import (
 	"bufio"
@@ -25,7 +25,7 @@ import (
 func TestMain(m *testing.M) {
 	switch {
 	case os.Getenv("HOLDFAST_DRIVER") != "":
-		main()
+		Serve()
 	case len(os.Args) == 2 && os.Args[1] == "idle":
 		fmt.Println("ready")
 		_, _ = io.Copy(io.Discard, os.Stdin)

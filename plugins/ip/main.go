@@ -1,12 +1,13 @@
-// Command holdfast-driver-ip moves IPv4 and IPv6 addresses between nodes.
-package main
+// Package ip moves IPv4 and IPv6 addresses between nodes.
+package ip
 
 import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
-func main() { sdk.Serve(&driver{}) }
+// Serve is the body of holdfast-driver-ip.
+func Serve() { sdk.Serve(&driver{}) }
 
 type driver struct {
 	events kernelEvents

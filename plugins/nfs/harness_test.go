@@ -1,4 +1,4 @@
-package main
+package nfs
 
 import (
 	"errors"
@@ -26,7 +26,7 @@ import (
 // The test program also plays the driver's binary.
 func TestMain(m *testing.M) {
 	if os.Getenv("HOLDFAST_DRIVER") != "" {
-		main()
+		Serve()
 		return
 	}
 	os.Exit(sandbox.Run(func() int {

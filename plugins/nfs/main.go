@@ -1,5 +1,5 @@
-// Command holdfast-driver-nfs exports directories through the kernel's NFS server or NFS-Ganesha.
-package main
+// Package nfs exports directories through the kernel's NFS server or NFS-Ganesha.
+package nfs
 
 import (
 	"context"
@@ -9,7 +9,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
-func main() { sdk.Serve(driver{}) }
+// Serve is the body of holdfast-driver-nfs.
+func Serve() { sdk.Serve(driver{}) }
 
 const (
 	typeKernel  = "nfs"

@@ -1,4 +1,4 @@
-package main
+package ocf
 
 import (
 	"fmt"
@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
 )
 
-func TestMain(m *testing.M) { stage.Main(m, main) }
+func TestMain(m *testing.M) { stage.Main(m, Serve) }
 
 func needStockAgents(t *testing.T) { sandbox.NeedProgram(t, agentDir+"/heartbeat/Dummy") }
 

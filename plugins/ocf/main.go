@@ -1,5 +1,5 @@
-// Command holdfast-driver-ocf runs OCF resource agents.
-package main
+// Package ocf runs OCF resource agents.
+package ocf
 
 import (
 	"context"
@@ -10,7 +10,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
-func main() { sdk.Serve(&driver{}) }
+// Serve is the body of holdfast-driver-ocf.
+func Serve() { sdk.Serve(&driver{}) }
 
 type driver struct{ catalog catalog }
 

@@ -1,12 +1,13 @@
-// Command holdfast-driver-samba shares directories over SMB, with one smbd for each service.
-package main
+// Package samba shares directories over SMB, with one smbd for each service.
+package samba
 
 import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
-func main() { sdk.Serve(driver{}) }
+// Serve is the body of holdfast-driver-samba.
+func Serve() { sdk.Serve(driver{}) }
 
 type driver struct{}
 

@@ -1,4 +1,4 @@
-package main
+package script
 
 import (
 	"context"
@@ -18,7 +18,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
 )
 
-func TestMain(m *testing.M) { stage.Main(m, main) }
+func TestMain(m *testing.M) { stage.Main(m, Serve) }
 
 const (
 	patience = 30 * time.Second

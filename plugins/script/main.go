@@ -1,5 +1,5 @@
-// Command holdfast-driver-script runs LSB init scripts and systemd units.
-package main
+// Package script runs LSB init scripts and systemd units.
+package script
 
 import (
 	"context"
@@ -10,7 +10,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
-func main() { sdk.Serve(driver{}) }
+// Serve is the body of holdfast-driver-script.
+func Serve() { sdk.Serve(driver{}) }
 
 const (
 	typeLSB     = "lsb"

@@ -1,5 +1,5 @@
-// Command holdfast-driver-sync copies a service's files from its owner to its other nodes.
-package main
+// Package sync copies a service's files from its owner to its other nodes.
+package sync
 
 import (
 	"context"
@@ -24,7 +24,8 @@ const (
 // version can be set by the linker.
 var version = "0.1.0"
 
-func main() {
+// Serve is the body of holdfast-driver-sync.
+func Serve() {
 	if len(os.Args) > 1 && os.Args[1] == bridgeArgument {
 		bridge()
 		return

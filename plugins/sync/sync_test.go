@@ -1,4 +1,4 @@
-package main
+package sync
 
 import (
 	"context"
@@ -22,10 +22,10 @@ import (
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == bridgeArgument {
-		main()
+		Serve()
 		return
 	}
-	stage.Main(m, main)
+	stage.Main(m, Serve)
 }
 
 // pair is two drivers, joined as the agents would join them. $DIR in keywords is a scratch directory.

@@ -1,5 +1,5 @@
-// Command holdfast-driver-task runs commands on demand or on a schedule.
-package main
+// Package task runs commands on demand or on a schedule.
+package task
 
 import (
 	"context"
@@ -20,7 +20,8 @@ const (
 // version can be set by the linker.
 var version = "0.1.0"
 
-func main() {
+// Serve is the body of holdfast-driver-task.
+func Serve() {
 	if os.Args[0] == keeperName {
 		os.Exit(keep())
 	}

@@ -1,4 +1,4 @@
-package main
+package task
 
 import (
 	"context"
@@ -21,9 +21,9 @@ const patience = 30 * time.Second
 
 func TestMain(m *testing.M) {
 	if os.Args[0] == keeperName {
-		main()
+		Serve()
 	}
-	stage.Main(m, main)
+	stage.Main(m, Serve)
 }
 
 // task runs its commands in a scratch directory.

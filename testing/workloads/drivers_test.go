@@ -80,7 +80,7 @@ func TestTheGuidesDriverRunsWhereItIsInstalled(t *testing.T) {
 
 func TestADriverIsUpgradedUnderItsResources(t *testing.T) {
 	newer := t.TempDir() + "/app"
-	stage.Sh(t, `CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w -X main.version=9.9.9' -o "$1" ../../plugins/app`, newer)
+	stage.Sh(t, `CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w -X github.com/holdfast-ha/holdfast/plugins/app.version=9.9.9' -o "$1" ../../cmd/holdfast-driver-app`, newer)
 	config := ownDriverDirs
 	config.Nodes = 1
 	l := lab.New(t, config)
