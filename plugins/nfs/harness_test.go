@@ -84,7 +84,7 @@ type node struct {
 
 func newNode(t *testing.T) node {
 	sandbox.NeedRoot(t, "NFS servers")
-	root, err := os.MkdirTemp("/run", "node")
+	root, err := os.MkdirTemp("/run", "node") //nolint:usetesting // short enough for the paths of sockets
 	require.NoError(t, err)
 	return node{t, root, sandbox.GroupRoot(t, sandbox.CgroupV2)}
 }

@@ -1,3 +1,4 @@
+//nolint:misspell // exportfs is a program
 package nfs
 
 import (

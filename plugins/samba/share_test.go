@@ -67,7 +67,7 @@ func newNode(t *testing.T, addresses ...string) node {
 	sandbox.NeedRoot(t, "smbd")
 	sandbox.NeedProgram(t, "smbd")
 	sandbox.NeedProgram(t, "smbclient")
-	root, err := os.MkdirTemp("/run", "node")
+	root, err := os.MkdirTemp("/run", "node") //nolint:usetesting // short enough for the paths of sockets
 	require.NoError(t, err)
 	n := node{t, root, root + "/disk", sandbox.GroupRoot(t, sandbox.CgroupV2)}
 	require.NoError(t, os.Chmod(root, 0o755))

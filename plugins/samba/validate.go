@@ -75,11 +75,12 @@ func (s share) validateText() (v sdk.Validation) {
 			}
 		}
 	}
-	if slices.Contains([]string{"global", "globals", "homes", "printers", "ipc$"}, squeeze(s.name)) {
+	switch {
+	case slices.Contains([]string{"global", "globals", "homes", "printers", "ipc$"}, squeeze(s.name)):
 		v.Errorf("name", "%s has a meaning of its own to Samba: give the share another name", s.name)
-	} else if len(s.name) > maxShareName || strings.Contains(s.name, "  ") || strings.HasPrefix(s.name, "-") {
+	case len(s.name) > maxShareName || strings.Contains(s.name, "  ") || strings.HasPrefix(s.name, "-"):
 		v.Errorf("name", "must have at most %d bytes, no double spaces and no dash in front", maxShareName)
-	} else if r.Has("name") || !v.Failed() {
+	case r.Has("name") || !v.Failed():
 		check("name", sharing.CheckText(s.name, barredInName))
 	}
 	check("comment", sharing.CheckText(r.String("comment"), `%\`))
