@@ -67,7 +67,6 @@ func (c container) halt(ctx context.Context, s sighting) error {
 		return nil
 	}
 	s, err := c.look(ctx)
-	_, unmarked := os.Lstat(bootingLink(c.Resource))
 	switch {
 	case err != nil:
 		return err
@@ -75,7 +74,7 @@ func (c container) halt(ctx context.Context, s sighting) error {
 		// A killed create leaves the name taken in podman's storage alone.
 		_, _ = c.run(ctx, changing, "rm", "--force", "--ignore", containerName(c.Resource))
 		return nil
-	case !c.owns(s) || s.State.Status == "exited" && unmarked != nil:
+	case !c.owns(s) || s.State.Status == "exited" && !c.booting():
 		return nil
 	}
 	// It is stuck, or its start was cut short and the engine may not know how far that got.
@@ -84,6 +83,11 @@ func (c container) halt(ctx context.Context, s sighting) error {
 		return errors.Join(fmt.Errorf("the container is still %s", s.State.Status), failure)
 	}
 	return err
+}
+
+func (c container) booting() bool {
+	_, err := os.Lstat(bootingLink(c.Resource))
+	return err == nil
 }
 
 func (c container) signal(ctx context.Context, s sighting) error {
