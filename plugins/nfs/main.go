@@ -80,7 +80,7 @@ func (driver) Describe() sdk.Description {
 		Types: []sdk.Type{
 			{
 				Group: "share", Name: typeKernel, Default: true, Stage: sdk.StageExport,
-				Help: "An export of the kernel's NFS server, made with exportfs.",
+				Help: "An export of the kernel's NFS server.",
 				Keywords: append(commonKeywords(),
 					keyword.Keyword{
 						Name: "fsid", Example: "101",

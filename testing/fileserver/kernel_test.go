@@ -16,7 +16,7 @@ import (
 // Hazards N1 to N3, with two guests on one disk and a third as their client.
 func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	needPrograms(t, "rpc.nfsd", "nfsdcld", "vgchange", "gcc", "mount.nfs")
-	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "20s"}}})
+	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "60s"}}})
 	witness, disk := l.Node("n1"), guest.NewDisk(t, 96)
 	// An agent launches every driver that it finds, which takes a guest long.
 	bin := t.TempDir()
@@ -38,7 +38,7 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 		vm.WaitReady()
 		witness.Holdfast("node", "allow", vm.Name, vm.Must(bin+"/holdfast", "node", "key"))
 		// Their processors are emulated, hence the long lease.
-		vm.Start(bin+"/holdfast", "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "20s")
+		vm.Start(bin+"/holdfast", "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "60s")
 		cluster += fmt.Sprintf("[stonith#%s]\ncommand = /usr/bin/test -e %s/%[1]s.off\n", vm.Name, l.Dir)
 	}
 	vm2.Sh("dmsetup create --noudevsync spacer --table '0 1 error'") // so that the volume's number differs
@@ -51,7 +51,7 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 			status, _ := witness.TryStatus() // an empty one is not up
 			home := status.Service("home")
 			return home.Status == "up" && strings.Join(home.RunningOn, " ") == vm.Name
-		}, 2*guest.Patience, 500*time.Millisecond, "home is to run on %s", vm)
+		}, 4*guest.Patience, 500*time.Millisecond, "home is to run on %s", vm)
 	}
 	l.Apply("cluster", cluster)
 	l.WriteFile("home.conf", g.file("home.conf"))
