@@ -64,7 +64,7 @@ func TestReorder(t *testing.T) {
 		"switch web --to":                        "--to needs a value",
 		"switch web --to --no-wait":              "--to needs a value",
 		"swich web":                              `"swich" is not a command; did you mean switch?`,
-		"config":                                 "a command is missing: show, get, set, unset, edit",
+		"config":                                 "a command is missing: show, history, rollback, get, set, unset, edit",
 	} {
 		_, ordered, err := reorder(newApp().Commands, strings.Fields(line))
 		if err != nil {

@@ -127,22 +127,6 @@ func oneLine(text string) string {
 	}, strings.ToValidUTF8(text[:min(len(text), limit)], ""))
 }
 
-// mostOf ends at the limit, if there is one, and early enough to leave a part
-// of ctx's time for what follows.
-func mostOf(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	const reserve = 5 * time.Second
-	if deadline, ok := ctx.Deadline(); ok {
-		left := time.Until(deadline)
-		if most := max(left-min(left/4, reserve), 1); limit <= 0 || most < limit {
-			limit = most
-		}
-	}
-	if limit <= 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeoutCause(ctx, limit, program.TimeoutError(limit.Round(time.Millisecond)))
-}
-
 // pause reports false if ctx ends first.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {

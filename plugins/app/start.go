@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
@@ -26,7 +27,7 @@ func (d *driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) err
 	}
 	defer a.turn.Release(1)
 	defer a.renew(r)
-	ctx, cancel := mostOf(ctx, actionStart.timeout(r))
+	ctx, cancel := delegate.MostOf(ctx, actionStart.timeout(r))
 	defer cancel()
 	if err := program.SaveToken(r, grant); err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
@@ -67,7 +68,7 @@ func (a *app) health(ctx context.Context, r sdk.Resource) error {
 			return known.failure
 		}
 	}
-	ctx, cancel := mostOf(ctx, 0)
+	ctx, cancel := delegate.MostOf(ctx, 0)
 	defer cancel()
 	err := health.try(ctx, r)
 	for tries := r.Int("health_failures"); err != nil && tries > 1 && pause(ctx, maxRetryPause); tries-- {
@@ -87,7 +88,7 @@ type checkResult struct {
 func (c checkResult) present() bool { return c.listed && (c.State == sdk.Up || c.State == sdk.Warn) }
 
 func check(ctx context.Context, r sdk.Resource) checkResult {
-	ctx, cancel := mostOf(ctx, 0) // so that a timeout is reported as one
+	ctx, cancel := delegate.MostOf(ctx, 0) // so that a timeout is reported as one
 	defer cancel()
 	result := checkResult{Status: sdk.Status{State: sdk.Warn}}
 	exit, output, err := actionCheck.command(r).Capture(ctx, string(actionCheck))

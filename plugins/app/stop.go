@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
@@ -24,7 +25,7 @@ func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
 	}
 	var commandErr error
 	if s.ours() && actionStop.set(r) {
-		limited, cancel := mostOf(ctx, 0)
+		limited, cancel := delegate.MostOf(ctx, 0)
 		exit, err := actionStop.command(r).Run(limited, string(actionStop))
 		cancel()
 		if commandErr = outcome(actionStop, exit, err); commandErr != nil {
@@ -70,7 +71,7 @@ func terminate(ctx context.Context, r sdk.Resource, s sighting) error {
 		if r.String("kill") == "parent" && s.mainAlive {
 			signal, wait = s.Main.Signal, s.Main.Wait
 		}
-		grace, cancel := mostOf(ctx, stopGrace(r))
+		grace, cancel := delegate.MostOf(ctx, stopGrace(r))
 		defer cancel()
 		// A stopped process handles SIGTERM only once it continues.
 		err := errors.Join(signal(syscall.SIGTERM), signal(syscall.SIGCONT), wait(grace))
@@ -102,7 +103,7 @@ func confirmStopped(ctx context.Context, r sdk.Resource, s sighting, commandErr 
 		return nil // after a cut, the check may be answered by the next owner
 	}
 	vouched := actionStop.set(r) && commandErr == nil
-	patience, cancel := mostOf(ctx, stopGrace(r))
+	patience, cancel := delegate.MostOf(ctx, stopGrace(r))
 	defer cancel()
 	for {
 		result := check(ctx, r)

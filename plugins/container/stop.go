@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/plugins/script/delegate"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )

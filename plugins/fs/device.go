@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,43 +16,12 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-var (
-	tagForm    = regexp.MustCompile(`(?i)^(LABEL|UUID|PARTLABEL|PARTUUID)\s*=\s*(.*)$`)
-	tagLink    = regexp.MustCompile(`^/dev/disk/by-(label|uuid|partlabel|partuuid)/([^/]+)$`)
-	mapperName = regexp.MustCompile(`^/dev/mapper/((?:[^-/]|--)+)-((?:[^-/]|--)+)$`)
-	longUUID   = regexp.MustCompile(`(?i)^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-)
-
-func parseTag(source string) (tag, value string, ok bool) {
-	form := tagForm.FindStringSubmatch(source)
-	if form == nil {
-		return "", "", false
-	}
-	tag, value = strings.ToUpper(form[1]), strings.Trim(form[2], `"'`)
-	if strings.HasSuffix(tag, "UUID") && longUUID.MatchString(value) {
-		value = strings.ToLower(value)
-	}
-	return tag, value, true
-}
-
-// claimName gives the spellings of one name, such as udev's and LVM's, one form.
-func claimName(source string) string {
-	if link := tagLink.FindStringSubmatch(source); link != nil {
-		tag, value, _ := parseTag(link[1] + "=" + link[2])
-		return tag + "=" + value
-	}
-	if volume := mapperName.FindStringSubmatch(source); volume != nil {
-		return strings.ReplaceAll("/dev/"+volume[1]+"/"+volume[2], "--", "-")
-	}
-	return source
-}
-
 // uuidPatience is all that a slow or dead disk may delay a validation.
 const uuidPatience = time.Second
 
 func (m mount) claims(ctx context.Context, onNode bool) []sdk.Claim {
-	claims := []sdk.Claim{sdk.DeviceClaim(claimName(m.source))}
-	if !onNode || strings.HasPrefix(claimName(m.source), "UUID=") {
+	claims := []sdk.Claim{sdk.DeviceClaim(sdk.DeviceName(m.source))}
+	if !onNode || strings.HasPrefix(sdk.DeviceName(m.source), "UUID=") {
 		return claims
 	}
 	ctx, cancel := context.WithTimeout(ctx, uuidPatience)
@@ -88,7 +56,7 @@ func mountedDevices(t table) searchScope {
 func findDevice(ctx context.Context, source string, scope searchScope) (path string, number uint64, err error) {
 	path, err = ask(ctx, fmt.Sprintf("looking for %s in %v", source, scope), func() (string, error) {
 		path := source
-		if tag, value, tagged := parseTag(source); tagged {
+		if tag, value, tagged := sdk.DeviceTag(source); tagged {
 			// udev's link comes first, as it picks a multipath device over its paths.
 			path = filepath.Join("/dev/disk/by-"+strings.ToLower(tag), strings.ReplaceAll(value, "/", `\x2f`))
 			if _, err := os.Stat(path); err != nil {

@@ -44,7 +44,7 @@ func mountOf(r sdk.Resource) mount {
 	case m.name == typeAuto && nfsSource.MatchString(m.source):
 		m.fsType = typeNamed("nfs")
 	}
-	if tag, value, ok := parseTag(m.source); ok && m.kind.onDevice() {
+	if tag, value, ok := sdk.DeviceTag(m.source); ok && m.kind.onDevice() {
 		m.source = tag + "=" + value
 	} else if m.kind == kindMemory && (m.source == "" || m.source == "none") {
 		m.source = "holdfast" // tells ours from a tmpfs that took its place
@@ -104,7 +104,7 @@ func checkPlace(path string) error {
 }
 
 func (m mount) checkSource() error {
-	_, value, tagged := parseTag(m.source)
+	_, value, tagged := sdk.DeviceTag(m.source)
 	switch {
 	case strings.ContainsAny(m.source, "\n\x00") || strings.HasPrefix(m.source, "-"):
 		return fmt.Errorf("%q is not something to mount", m.source)

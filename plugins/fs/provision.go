@@ -45,7 +45,7 @@ func (m mount) provision(ctx context.Context, leader bool) (bool, error) {
 		return false, nil
 	}
 	device, _, err := findDevice(ctx, m.source, searchScope{all: true})
-	if _, _, tagged := parseTag(m.source); tagged && errors.Is(err, errNoDevice) {
+	if _, _, tagged := sdk.DeviceTag(m.source); tagged && errors.Is(err, errNoDevice) {
 		return false, fmt.Errorf("%w, and only a path can name one to format", err)
 	} else if err != nil {
 		return false, err

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/plugins/script/delegate"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 

@@ -49,29 +49,14 @@ func addClaims(v *sdk.Validation, a agent, given parameters) {
 	}
 }
 
-var (
-	tagForm    = regexp.MustCompile(`(?i)^(?:/dev/disk/by-)?((?:PART)?(?:LABEL|UUID))[=/]([^/]+)$`)
-	mountFlags = regexp.MustCompile(`^(-L|-U|--label|--uuid)[ =]*(.+)$`)
-	mapperForm = regexp.MustCompile(`^/dev/mapper/((?:[^-/]|--)+)-((?:[^-/]|--)+)$`)
-	longUUID   = regexp.MustCompile(`(?i)^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-)
+var mountFlags = regexp.MustCompile(`^(-L|-U|--label|--uuid)[ =]*(.+)$`)
 
-// deviceName spells a device as the fs driver's claims do. A server's export or
-// a bind mount's source is no device.
+// deviceName is false for a server's export or a bind mount's source.
 func deviceName(text string) (name string, isDevice bool) {
 	if flag := mountFlags.FindStringSubmatch(text); flag != nil {
 		text = map[string]string{"-L": "LABEL=", "--label": "LABEL=", "-U": "UUID=", "--uuid": "UUID="}[flag[1]] + flag[2]
 	}
-	if tagged := tagForm.FindStringSubmatch(text); tagged != nil {
-		tag, value := strings.ToUpper(tagged[1]), strings.Trim(tagged[2], `"'`)
-		if strings.HasSuffix(tag, "UUID") && longUUID.MatchString(value) {
-			value = strings.ToLower(value)
-		}
-		return tag + "=" + value, true
-	}
-	text = filepath.Clean(text)
-	if volume := mapperForm.FindStringSubmatch(text); volume != nil {
-		return strings.ReplaceAll("/dev/"+volume[1]+"/"+volume[2], "--", "-"), true
-	}
-	return text, strings.HasPrefix(text, "/dev/")
+	name = sdk.DeviceName(filepath.Clean(text))
+	_, _, tagged := sdk.DeviceTag(name)
+	return name, tagged || strings.HasPrefix(name, "/dev/")
 }

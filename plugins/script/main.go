@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/holdfast-ha/holdfast/plugins/script/delegate"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
-	"github.com/holdfast-ha/holdfast/plugins/script/delegate"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 )
 
 var (
