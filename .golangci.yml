@@ -18,6 +18,10 @@ linters:
     - unparam
     - usetesting
     - wastedassign
+  settings:
+    misspell:
+      ignore-rules:
+        - exportfs
   exclusions:
     presets:
       - std-error-handling

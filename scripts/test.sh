@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: test.sh PACKAGES [GO TEST FLAG...]
-# Packages that run a lab or a guest depend on timing, so they go last and one
-# at a time.
+# Packages that run a lab or a guest depend on timing, so they go last. They
+# mostly wait, so a few run side by side.
 set -eu
 
 patterns=$1
@@ -20,5 +20,5 @@ run() {
 # shellcheck disable=SC2086 # one word a package
 {
 	[ -z "$unit_packages" ] || run $unit_packages "$@"
-	[ -z "$lab_packages" ] || run -p 1 -count 1 $lab_packages "$@"
+	[ -z "$lab_packages" ] || run -p 2 -parallel 3 -count 1 $lab_packages "$@"
 } | testreport

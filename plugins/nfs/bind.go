@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-ha/holdfast/plugins/nfs/sharing"
+	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 

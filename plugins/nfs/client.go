@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/plugins/nfs/sharing"
+	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 )
 
 // targetKind is in the order of precedence that exports(5) gives.

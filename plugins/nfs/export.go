@@ -13,7 +13,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/holdfast-ha/holdfast/plugins/nfs/sharing"
+	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 

@@ -1,4 +1,3 @@
-//nolint:misspell // exportfs is a program
 package nfs
 
 import (

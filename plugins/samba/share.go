@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/plugins/nfs/sharing"
+	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 

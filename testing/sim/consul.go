@@ -96,7 +96,7 @@ func lead[T any](a *agent, timeout, holdBack time.Duration, serve func() (T, err
 func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.Result, error)) {
 	c := p.world.consul
 	lead(p.agent, timeout, p.world.ambush(p.agent, ops), func() (store.Result, error) {
-		result, written, err := c.KV.Txn(ops)
+		result, written, err := c.Txn(ops)
 		if err != nil {
 			p.world.fail("%s sent a transaction that Consul refuses: %v", p.name, err)
 		}
@@ -108,11 +108,11 @@ func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.R
 func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, timeout time.Duration, done func([]store.Entry, error)) {
 	c := p.world.consul
 	if consistency == store.Consistent {
-		lead(p.agent, timeout, 0, func() ([]store.Entry, error) { return c.KV.Read(prefixes, c.index), nil }, done)
+		lead(p.agent, timeout, 0, func() ([]store.Entry, error) { return c.Read(prefixes, c.index), nil }, done)
 		return
 	}
 	p.request(p.world.consulEnd(), timeout, 0, func(x *exchange) {
-		entries := c.KV.Read(prefixes, c.visible(p.machine))
+		entries := c.Read(prefixes, c.visible(p.machine))
 		x.reply(func() { done(entries, nil) })
 	}, func() { done(nil, errTimeout) })
 }
@@ -134,18 +134,18 @@ func (p consulPort) CreateSession(timeout time.Duration, done func(store.Session
 	c := p.world.consul
 	lead(p.agent, timeout, 0, func() (store.Session, error) {
 		defer c.wrote(nil)
-		return c.KV.CreateSession(p.name), nil
+		return c.CreateSession(p.name), nil
 	}, done)
 }
 
 func (p consulPort) Sessions(done func([]store.Session, error)) {
-	lead(p.agent, 5*time.Second, 0, func() ([]store.Session, error) { return p.world.consul.KV.Sessions(p.name), nil }, done)
+	lead(p.agent, 5*time.Second, 0, func() ([]store.Session, error) { return p.world.consul.Sessions(p.name), nil }, done)
 }
 
 func (p consulPort) DestroySession(session store.Session) {
 	c := p.world.consul
 	lead(p.agent, time.Second, 0, func() (struct{}, error) {
-		c.wrote(c.KV.DestroySession(session))
+		c.wrote(c.DestroySession(session))
 		return struct{}{}, nil
 	}, func(struct{}, error) {})
 }

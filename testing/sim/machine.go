@@ -217,7 +217,7 @@ func (a *agent) Ended(err error) {
 	a.world.tell(a.name, "has ended its agent: %v", err)
 	a.world.after(0, func() {
 		if !a.dead {
-			a.machine.killAgent()
+			a.killAgent()
 			a.guard.dismiss()
 		}
 	})

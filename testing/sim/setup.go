@@ -39,7 +39,7 @@ type service struct {
 	disk    string
 	program string
 	standby bool
-	synced bool
+	synced  bool
 }
 
 func (s *setup) service(path spec.Path) *service { return s.services[path[1]-'1'] }
