@@ -54,7 +54,7 @@ func TestTheDebianPackageUnderSystemd(t *testing.T) {
 	}
 	t.Parallel()
 	dist := t.TempDir()
-	sh(t, `FORMATS=deb "$1/scripts/dist.sh" "$2" "$3"`, checkout(t), dist, runtime.GOARCH)
+	sh(t, `GOFLAGS=-buildvcs=false FORMATS=deb "$1/scripts/dist.sh" "$2" "$3"`, checkout(t), dist, runtime.GOARCH)
 	install := "dpkg --admindir /run/dpkg --force-unsafe-io --install " + dist + "/*.deb"
 
 	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{NoAgent: true}})
