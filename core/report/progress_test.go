@@ -39,7 +39,7 @@ func newScene() *scene {
 		asked: &cluster.NodeIntent{},
 	}
 	s.records = map[store.Key]cluster.Record{
-		store.AllowedKey("n1"): &cluster.Allowed{Node: "n1"}, store.AllowedKey("n2"): &cluster.Allowed{Node: "n2", Order: 1},
+		store.AllowedKey("n1"): &cluster.Allowed{Node: "n1", Key: "k1"}, store.AllowedKey("n2"): &cluster.Allowed{Node: "n2", Key: "k2", Order: 1},
 		store.NodeIntentKey("n1"): s.asked, store.FileKey("web"): cluster.Text("[DEFAULT]\nnodes = n1 n2\norchestrate = ha\n"),
 		store.IntentKey("web"): s.intent, store.SlotKey("web", 0): s.slot, store.InstanceKey("web", "n1"): s.n1, store.InstanceKey("web", "n2"): s.n2,
 	}
@@ -152,7 +152,7 @@ func TestStatusKeepsItsPublicShape(t *testing.T) {
 	assert.JSONEq(t, `{
 		"cluster": "holdfast",
 		"agent": {"node": "n1", "run": "", "member": true, "leased": false, "view_age_seconds": null},
-		"nodes": [{"name": "n1", "state": "up", "epoch": 1, "key": ""}, {"name": "n2", "state": "up", "epoch": 1, "key": ""}],
+		"nodes": [{"name": "n1", "state": "up", "epoch": 1, "key": "k1"}, {"name": "n2", "state": "up", "epoch": 1, "key": "k2"}],
 		"services": [{"name": "web", "status": "up", "running_on": ["n1"], "app": "default", "revision": 1, "instances": [
 			{"node": "n1", "status": "up", "phase": "running", "holds": true, "fencing_token": 7},
 			{"node": "n2", "status": "down", "phase": "idle"}]}]}`, string(document))
@@ -162,7 +162,7 @@ func TestStatusKeepsItsPublicShape(t *testing.T) {
 func TestStatusBelievesNothingThatALostNodeSaid(t *testing.T) {
 	s := newScene()
 	s.evict()
-	s.records[store.AllowedKey("n3")] = &cluster.Allowed{Node: "n3", Order: 2}
+	s.records[store.AllowedKey("n3")] = &cluster.Allowed{Node: "n3", Key: "k3", Order: 2}
 	s.records[store.NodeReportKey("n1")] = &cluster.NodeReport{FenceChecks: []cluster.FenceCheck{{Target: "n2", Device: "fence#a", Error: "old"}}}
 	s.records[store.NodeReportKey("n2")] = &cluster.NodeReport{FenceChecks: []cluster.FenceCheck{
 		{Target: "n1", Device: "fence#a", Error: "fence#a: no answer"}, {Target: "n1", Device: "fence#b"},
