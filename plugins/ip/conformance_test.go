@@ -7,7 +7,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	binary := conformance.Build(t, ".")
+	binary := conformance.Build(t, "../../cmd/holdfast-driver-ip")
 	bothFamilies(t, func(l lan) {
 		conformance.Test(l, binary, conformance.Sample{Keywords: map[string]string{"name": l.vip}})
 	})
