@@ -57,7 +57,7 @@ func newApp() *cli.App {
 		Usage:           "keep services running on the right node of a cluster, and never on two",
 		HideHelpCommand: true,
 		Commands: slices.Concat(
-			category("Configuration", validateCommand(), planCommand(), applyCommand(), configCommand()),
+			category("Configuration", validateCommand(), planCommand(), applyCommand(), configCommand(), importCommand()),
 			category("Services", serviceCommands()...),
 			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), eventsCommand(), logsCommand(), scheduleCommand(), doctorCommand()),
 			category("The cluster", operable(agentCommand()), guardCommand(), nodeCommand(), clusterCommand(), driverCommand(), versionCommand()),
