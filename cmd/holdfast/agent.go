@@ -51,6 +51,7 @@ func agentCommand() *cli.Command {
 			stateDirFlag(),
 			&cli.StringFlag{Name: "listen", Usage: "the `IP:PORT` at which the other agents reach this one"},
 			&cli.DurationFlag{Name: "lease", Value: lease.Default, Usage: "how long the node may run services without a renewal"},
+			&cli.IntFlag{Name: "max-peers", Value: lease.DefaultMaxPeers, Usage: "count on at most `N` other members for the lease"},
 			&cli.BoolFlag{Name: "witness", Usage: "vouch and vote, but run no services"},
 			&cli.StringFlag{Name: "watchdog", Usage: "have the guard feed this watchdog `DEVICE`"},
 			&cli.DurationFlag{Name: "watchdog-timeout", Value: defaultWatchdogTimeout, Usage: "how long the node has to stop cleanly after its lease"},
@@ -122,7 +123,7 @@ func obeySignals(ctx context.Context, running *agent.Agent, signals <-chan os.Si
 
 func agentConfig(c *cli.Context) (config agent.Config, err error) {
 	config = agent.Config{
-		Lease: c.Duration("lease"), CgroupRoot: c.String("cgroup-root"), Version: version,
+		Lease: c.Duration("lease"), MaxPeers: c.Int("max-peers"), CgroupRoot: c.String("cgroup-root"), Version: version,
 		Watchdog: guard.Watchdog{Device: c.String("watchdog"), Timeout: c.Duration("watchdog-timeout")},
 		Revived:  os.Getenv(guard.RevivedVariable) != "",
 	}
@@ -184,6 +185,9 @@ func checkAgentFlags(c *cli.Context, config agent.Config) error {
 	}
 	if err := lease.Check(config.Lease); err != nil {
 		return fmt.Errorf("--lease: %w", err)
+	}
+	if err := lease.CheckMaxPeers(config.MaxPeers); err != nil {
+		return fmt.Errorf("--max-peers: %w", err)
 	}
 	return nil
 }

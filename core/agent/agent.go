@@ -44,6 +44,7 @@ type Config struct {
 	Consul     *api.Config
 	Prefix     string
 	Lease      time.Duration
+	MaxPeers   int
 	Witness    bool
 	Watchdog   guard.Watchdog
 	CgroupRoot string
@@ -151,7 +152,7 @@ func (a *Agent) start() error {
 	}
 	nodeConfig := node.Config{
 		Name: config.Node, Key: key.Public(), Address: listener.Addr().String(), Boot: run.Boot, FreshBoot: run.fresh,
-		Lease: config.Lease, Witness: config.Witness, Version: config.Version, StateDir: config.StateDir, Log: a.log,
+		Lease: config.Lease, MaxPeers: config.MaxPeers, Witness: config.Witness, Version: config.Version, StateDir: config.StateDir, Log: a.log,
 		Remembered: memory.Entries, LastReset: run.reset,
 	}
 	if nodeConfig.Machine, err = machine.ID(config.Listen.Addr()); err != nil {

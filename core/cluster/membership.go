@@ -73,6 +73,20 @@ func (m *Member) Live() bool { return m.State == Active || m.State == Leaving }
 // Peer is how others name this member in their terms.
 func (m *Member) Peer() Peer { return Peer{Node: m.Node, Since: m.Since} }
 
+// SameStanding reports whether only the heartbeat's counter tells two records apart.
+func (m *Member) SameStanding(other *Member) bool {
+	return m == other || m.Node == other.Node && m.State == other.State && m.Epoch == other.Epoch &&
+		m.Address == other.Address && m.Witness == other.Witness && m.Terms.Equal(other.Terms)
+}
+
+// Notice is written together with each change of a member's standing. Only its
+// index matters: it tells agents that do not follow that member to read it again.
+type Notice struct {
+	State     MemberState `json:"state"`
+	Epoch     Epoch       `json:"epoch"`
+	Heartbeat uint64      `json:"heartbeat"`
+}
+
 // Peer names a node and the machine behind it, so that a second machine under
 // the same name cannot vote while the first still vouches.
 type Peer struct {

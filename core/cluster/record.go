@@ -21,6 +21,7 @@ func (*Identity) record()    {}
 func (*Halt) record()        {}
 func (*Member) record()      {}
 func (*Vote) record()        {}
+func (*Notice) record()      {}
 func (*Journal) record()     {}
 func (*Allowed) record()     {}
 func (*NodeIntent) record()  {}

@@ -34,6 +34,12 @@ func (h *Holder) Proposed() (cluster.Terms, bool) {
 	return *h.proposed, true
 }
 
+// CountsOn reports whether the present or the proposed terms name a node.
+func (h *Holder) CountsOn(node string) bool {
+	named := func(peer cluster.Peer) bool { return peer.Node == node }
+	return slices.ContainsFunc(h.terms.Peers, named) || h.proposed != nil && slices.ContainsFunc(h.proposed.Peers, named)
+}
+
 // Confirmed records that a heartbeat is known to have been written. Heartbeats
 // must be confirmed in the order in which Consul took them.
 func (h *Holder) Confirmed(terms cluster.Terms, sent boottime.Time) {

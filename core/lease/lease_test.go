@@ -2,6 +2,7 @@ package lease
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -233,4 +234,37 @@ func TestLeaseMustBeInRange(t *testing.T) {
 	require.NoError(t, Check(Longest))
 	require.ErrorContains(t, Check(Shortest-1), "500ms to 5m0s")
 	require.Error(t, Check(Longest+1))
+}
+
+func TestNodesChooseEachOtherAndALossChangesOnlyItsNeighbours(t *testing.T) {
+	chosenAmong := func(names []string) map[string][]string {
+		chosen := map[string][]string{}
+		for _, name := range names {
+			var others []cluster.Peer
+			for _, other := range names {
+				if other != name {
+					others = append(others, cluster.Peer{Node: other})
+				}
+			}
+			for _, peer := range Choose(name, others, DefaultMaxPeers) {
+				chosen[name] = append(chosen[name], peer.Node)
+			}
+		}
+		return chosen
+	}
+	for _, size := range []int{2, 17, 18, 100} {
+		var names []string
+		for i := range size {
+			names = append(names, fmt.Sprintf("node%03d", i))
+		}
+		before, after := chosenAmong(names), chosenAmong(names[1:])
+		for _, name := range names[1:] {
+			require.Len(t, before[name], min(size-1, DefaultMaxPeers))
+			require.IsIncreasing(t, before[name])
+			for _, peer := range before[name] {
+				require.Contains(t, before[peer], name)
+			}
+			require.Equal(t, slices.Contains(before[name], names[0]), !slices.Equal(before[name], after[name]))
+		}
+	}
 }

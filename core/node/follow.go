@@ -16,6 +16,7 @@ const readAllTimeout = 30 * time.Second
 // consistent read, a verification, tells a lagging server from a restored one.
 type following struct {
 	live, journals watch
+	glancing       glancing
 
 	mirror  *store.Mirror
 	reading bool
@@ -55,7 +56,8 @@ type watch struct {
 func (f *following) init(highest uint64) {
 	*f = following{
 		live: watch{prefix: store.Live}, journals: watch{prefix: store.Journals},
-		mirror: store.NewMirror(), highest: highest, wantVerify: true,
+		glancing: glancing{notices: watch{prefix: store.Notices}, announced: map[string]uint64{}},
+		mirror:   store.NewMirror(), highest: highest, wantVerify: true,
 		verifyNumber: f.verifyNumber, answered: f.verifyNumber,
 	}
 }
@@ -71,7 +73,11 @@ func (n *Node) follow() {
 	if !f.verified || n.halted() {
 		return
 	}
-	n.watch(&f.live, n.sawLive)
+	if n.circle.crowded {
+		n.followCrowd()
+	} else {
+		n.watch(&f.live, n.sawLive)
+	}
 	n.watch(&f.journals, n.sawJournals)
 	if !f.reading && f.mirror.Behind() && n.due(f.readAt) {
 		n.readState()
@@ -101,11 +107,16 @@ func (n *Node) watch(w *watch, saw func([]store.Entry)) {
 
 func (n *Node) sawLive(entries []store.Entry) {
 	live := view.ReadLive(entries)
-	if !live.Follows(&n.view.Live) || live.Halt != nil || n.view.Live.Identity == nil && live.Identity != nil {
+	if !plausible(&live, &n.view.Live) {
 		n.suspect()
 		return
 	}
 	n.takeLive(live)
+}
+
+// plausible reports whether a reading may be taken without a verification.
+func plausible(live, earlier *view.Live) bool {
+	return live.Follows(earlier) && live.Halt == nil && (earlier.Identity != nil || live.Identity == nil)
 }
 
 func (n *Node) takeLive(live view.Live) {
@@ -114,6 +125,7 @@ func (n *Node) takeLive(live view.Live) {
 	n.observeSelf()
 	n.observePeers()
 	if changed {
+		n.drawCircle()
 		n.viewChanged(view.Changes{Nodes: true}, facts)
 	}
 	n.again = true
@@ -234,6 +246,8 @@ func (n *Node) verified(live view.Live, entries []store.Entry, arm bool) {
 	}
 	if live.Follows(&n.view.Live) {
 		n.takeLive(live)
+	} else if n.circle.crowded {
+		n.takeLive(n.view.Live.With(live)) // a glance has overtaken it, for some members
 	}
 	n.sawJournals(entries)
 	if arm && n.member.holder != nil {

@@ -103,6 +103,7 @@ func (n *Node) startOver() {
 	n.guarding.inherited = n.guarding.end()
 	n.view = view.New(n.config.StateDir)
 	n.following.init(0)
+	n.drawCircle()
 	n.member, n.joining = membership{}, joining{}
 	n.dropBatches()
 	n.fencing.forget(errEpochEnded)

@@ -62,31 +62,11 @@ func (n *Node) standing() lease.Standing {
 func (n *Node) inTouch() bool { return !n.halted() && n.standing().InTouch(n.now) }
 
 func (n *Node) wantedTerms() cluster.Terms {
-	terms := cluster.Terms{Lease: cluster.Duration(n.config.Lease), Watchdog: cluster.Duration(n.guarding.watchdog), Peers: []cluster.Peer{}}
+	terms := cluster.Terms{Lease: cluster.Duration(n.config.Lease), Watchdog: cluster.Duration(n.guarding.watchdog), Peers: n.circle.named}
 	if n.parting.paused != nil {
 		terms.Lease = max(terms.Lease, cluster.Duration(lease.Restart))
 	}
-	for _, member := range n.view.Live.Members {
-		if member.Live() && member.Node != n.config.Name {
-			terms.Peers = append(terms.Peers, member.Peer())
-		}
-	}
 	return terms
-}
-
-// termsHold is a quick test that [Node.wantedTerms] would give terms.
-func (n *Node) termsHold(terms cluster.Terms) bool {
-	named := 0
-	for _, member := range n.view.Live.Members {
-		if member.Live() && member.Node != n.config.Name {
-			if named == len(terms.Peers) || terms.Peers[named] != member.Peer() {
-				return false
-			}
-			named++
-		}
-	}
-	return named == len(terms.Peers) && n.parting.paused == nil &&
-		terms.Lease == cluster.Duration(n.config.Lease) && terms.Watchdog == cluster.Duration(n.guarding.watchdog)
 }
 
 // renew sends the heartbeats and the requests for vouches that are due.
@@ -99,9 +79,7 @@ func (n *Node) renew() {
 	}
 	terms := m.record().Terms
 	if m.holder != nil {
-		if !n.termsHold(m.holder.Terms()) {
-			m.holder.Propose(n.now, n.wantedTerms())
-		}
+		m.holder.Propose(n.now, n.wantedTerms())
 		terms = m.holder.Terms()
 		if proposed, ok := m.holder.Proposed(); ok && n.guarding.latest <= m.holder.Deadline(n.now) {
 			terms = proposed // rule 4: the guard has the shorter deadline
@@ -156,6 +134,9 @@ func (n *Node) sendBeat(state cluster.MemberState, terms cluster.Terms) {
 	m.beats = append(m.beats[max(0, len(m.beats)-maxBeats):], sent)
 	based, viewed := m.entry, n.view
 	ops := based.Lock(&record, m.session)
+	if !record.SameStanding(m.record()) {
+		ops = slices.Insert(ops, len(ops)-1, noticeOp(&record))
+	}
 	n.ports.Consul.Txn(ops, n.patience(), then(n, func(result store.Result, err error) {
 		if m.epoch != record.Epoch || viewed != n.view || m.entry.Index != based.Index || n.halted() {
 			return
@@ -165,6 +146,7 @@ func (n *Node) sendBeat(state cluster.MemberState, terms cluster.Terms) {
 		case result.Applied():
 			m.entry = store.Entry{Key: based.Key, Index: result.Index, Session: sent.session, Record: &record}
 			n.confirm(sent)
+			n.following.glancing.wanted = true
 		case result.Failed[0] == len(ops)-1 && sent.session == m.session:
 			n.dropSession()
 		default:

@@ -30,10 +30,12 @@ type Config struct {
 	// Machine tells hardware apart, and Boot one machine's boots.
 	Machine, Boot string
 	Lease         time.Duration
-	Witness       bool
-	Version       string
-	StateDir      string
-	Log           hclog.Logger
+	// MaxPeers bounds how many members the node names in its terms.
+	MaxPeers int
+	Witness  bool
+	Version  string
+	StateDir string
+	Log      hclog.Logger
 
 	// Remembered is the view that an earlier run saved.
 	Remembered []store.Entry
@@ -68,6 +70,7 @@ type Node struct {
 	ended bool
 
 	following following
+	circle    circle
 	joining   joining
 	member    membership
 	guarding  guarding
@@ -87,6 +90,7 @@ func New(config Config, ports Ports) *Node {
 	n := &Node{config: config, ports: ports, log: config.Log, now: ports.Clock.Now()}
 	n.view = view.Restore(config.StateDir, config.Remembered)
 	n.following.init(n.view.Index())
+	n.drawCircle()
 	n.writer.init()
 	n.services.init()
 	n.fencing.init()

@@ -36,11 +36,12 @@ func (n *Node) askPeers() {
 	if holder != nil {
 		request.Epoch = m.epoch
 	}
-	for _, peer := range n.view.Live.Members {
-		if !peer.Live() || peer.Node == n.config.Name {
+	for _, peer := range n.livePeers() {
+		// Any member may come to fence a node without a lease, so all must hear from that.
+		if holder != nil && n.guarding.leased && !holder.CountsOn(peer.Node) {
 			continue
 		}
-		n.ports.Peers.Vouch(peer.Member, request, n.patience(), then(n, func(answer VouchAnswer, err error) {
+		n.ports.Peers.Vouch(peer, request, n.patience(), then(n, func(answer VouchAnswer, err error) {
 			if err == nil && answer.Granted && holder != nil {
 				holder.Vouched(cluster.Peer{Node: peer.Node, Since: answer.Since}, asked)
 			}
@@ -134,9 +135,10 @@ func (n *Node) vote() {
 		return
 	}
 	self := m.record().Peer()
-	for _, peer := range n.view.Live.Members {
+	for _, name := range n.circle.naming {
+		peer, _ := n.view.Live.Member(name)
 		due, live := m.voter.Due(peer.Node)
-		if !live || peer.Node == n.config.Name || !n.due(due) || !slices.Contains(peer.Terms.Peers, self) {
+		if !live || !n.due(due) || !slices.Contains(peer.Terms.Peers, self) {
 			continue
 		}
 		heartbeat, against := m.voter.Judge(n.now, n.standing(), peer.Node)
@@ -148,7 +150,9 @@ func (n *Node) vote() {
 		m.voteAt[peer.Node] = n.now.Add(n.retry())
 		n.due(m.voteAt[peer.Node])
 		ops := []store.Op{store.HeldBy(m.entry.Key, m.session), peer.Entry.Unchanged(), store.Put(store.VoteKey(peer.Node, self.Node), &vote)}
-		n.ports.Consul.Txn(ops, n.patience(), func(store.Result, error) {}) // the watch shows whether it landed
+		n.ports.Consul.Txn(ops, n.patience(), then(n, func(store.Result, error) {
+			n.following.glancing.wanted = true // that, or the watch, shows whether it landed
+		}))
 	}
 }
 
@@ -166,7 +170,7 @@ func (n *Node) eviction(member view.Member, reason string, proof spec.Proof) *pr
 	evicted.State = cluster.Evicted
 	return &proposal{
 		subject: "evict " + member.Node,
-		ops:     append(member.Entry.Unlock(&evicted), departureOps(member.Member, reason, proof)...),
+		ops:     slices.Concat(member.Entry.Unlock(&evicted), []store.Op{noticeOp(&evicted)}, departureOps(member.Member, reason, proof)),
 		events:  []cluster.Event{{Kind: cluster.EventMember, Message: fmt.Sprintf("evicted %s: %s", member.Node, reason)}},
 		landed:  func() { n.retire(member.Entry.Session) },
 	}

@@ -28,7 +28,7 @@ type planner struct {
 }
 
 func newPlanner(snapshot *Snapshot) *planner {
-	p := &planner{Snapshot: snapshot}
+	p := &planner{Snapshot: snapshot.indexed()}
 	for _, svc := range snapshot.Services {
 		for _, path := range svc.subgroups() {
 			if p.leaders == nil {

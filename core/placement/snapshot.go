@@ -16,6 +16,9 @@ type Snapshot struct {
 	Services   []*Service             `json:"services"`
 	Domains    map[string]spec.Domain `json:"domains,omitempty"`
 	Departures []*cluster.Departure   `json:"departures,omitempty"`
+
+	// positions indexes Nodes by name, in a planner's own copy of a large snapshot.
+	positions map[string]int
 }
 
 // Node is one allowed node.

@@ -21,7 +21,25 @@ func (s *Snapshot) service(path spec.Path) *Service {
 	return s.Services[i]
 }
 
+// fewNodes are searched faster than a map of them is built.
+const fewNodes = 8
+
+func (s *Snapshot) indexed() *Snapshot {
+	if len(s.Nodes) <= fewNodes {
+		return s
+	}
+	indexed := *s
+	indexed.positions = make(map[string]int, len(s.Nodes))
+	for i := range s.Nodes {
+		indexed.positions[s.Nodes[i].Name] = i
+	}
+	return &indexed
+}
+
 func (s *Snapshot) nodeIndex(name string) int {
+	if i, indexed := s.positions[name]; indexed {
+		return i
+	}
 	for i := range s.Nodes {
 		if s.Nodes[i].Name == name {
 			return i

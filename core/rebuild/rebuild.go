@@ -169,7 +169,7 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 	halt := &cluster.Halt{Node: node, Reason: fmt.Sprintf("Consul lost records, and rebuild %x is unfinished", nonce)}
 	begun, err := apply(ctx, consul, []store.Op{
 		found[store.IdentityKey].Unchanged(), found[store.HaltKey].Replace(halt),
-		store.DeleteTree(store.State), store.DeleteTree(store.Members), store.DeleteTree(store.Votes),
+		store.DeleteTree(store.State), store.DeleteTree(store.Members), store.DeleteTree(store.Votes), store.DeleteTree(store.Notices),
 	})
 	if err != nil {
 		return err

@@ -46,6 +46,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Member{}
 	case key.Under(Votes):
 		return &cluster.Vote{}
+	case key.Under(Notices):
+		return &cluster.Notice{}
 	case key.Under(Journals):
 		return &cluster.Journal{}
 	case key.Under(AllowList):

@@ -17,14 +17,16 @@ import (
 // Key is a key, or a prefix of keys, below the cluster's own prefix.
 type Key string
 
-// The parts of the layout. Live changes with every heartbeat and is watched whole.
-// State is followed through the journals. The rest is read when somebody asks.
+// The parts of the layout. Live changes with every heartbeat; a small cluster watches
+// it whole, and a large one its notices. State is followed through the journals.
+// The rest is read when somebody asks.
 const (
 	Live        Key = "live/"
 	IdentityKey Key = Live + "cluster"
 	HaltKey     Key = Live + "halt"
 	Members     Key = Live + "members/"
 	Votes       Key = Live + "votes/"
+	Notices     Key = "notices/"
 
 	State               Key = "state/"
 	Journals            Key = State + "journals/"
@@ -68,6 +70,9 @@ func (k Key) Service() (spec.Path, bool) {
 
 // MemberKey holds a [cluster.Member].
 func MemberKey(node string) Key { return Members + Key(node) }
+
+// NoticeKey holds a [cluster.Notice].
+func NoticeKey(node string) Key { return Notices + Key(node) }
 
 // VotesAgainst is the prefix of the votes against a node.
 func VotesAgainst(target string) Key { return Votes + Key(target) + "/" }

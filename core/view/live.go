@@ -24,7 +24,7 @@ type Member struct {
 	Entry store.Entry
 }
 
-// ReadLive picks the membership out of entries that are sorted by key.
+// ReadLive picks the membership out of one read's entries, which may repeat.
 func ReadLive(entries []store.Entry) Live {
 	live := Live{Members: make([]Member, 0, min(len(entries), 16))}
 	for _, entry := range entries {
@@ -39,13 +39,44 @@ func ReadLive(entries []store.Entry) Live {
 			live.Votes = append(live.Votes, record)
 		}
 	}
+	slices.SortFunc(live.Members, func(a, b Member) int { return strings.Compare(a.Node, b.Node) })
+	live.Members = slices.CompactFunc(live.Members, func(a, b Member) bool { return a.Node == b.Node })
 	return live
+}
+
+// Only returns the identity and those of the members that have one of the sorted names.
+func (l *Live) Only(names []string) Live {
+	part := Live{Identity: l.Identity, Members: make([]Member, 0, len(names))}
+	for _, name := range names {
+		if member, known := l.Member(name); known {
+			part.Members = append(part.Members, member)
+		}
+	}
+	return part
+}
+
+// With returns l with the votes of a read that showed only some members, and the newer record of each.
+func (l *Live) With(part Live) Live {
+	merged := Live{Identity: l.Identity, Members: slices.Clone(l.Members), Votes: part.Votes}
+	for _, member := range part.Members {
+		switch i, known := merged.position(member.Node); {
+		case !known:
+			merged.Members = slices.Insert(merged.Members, i, member)
+		case member.Entry.Index > merged.Members[i].Entry.Index:
+			merged.Members[i] = member
+		}
+	}
+	return merged
+}
+
+func (l *Live) position(node string) (int, bool) {
+	return slices.BinarySearchFunc(l.Members, node, func(m Member, node string) int { return strings.Compare(m.Node, node) })
 }
 
 // Member returns a node's record. For a node that never joined, its record is nil
 // and its entry stands for the missing key.
 func (l *Live) Member(node string) (Member, bool) {
-	i, found := slices.BinarySearchFunc(l.Members, node, func(m Member, node string) int { return strings.Compare(m.Node, node) })
+	i, found := l.position(node)
 	if !found {
 		return Member{Entry: store.Entry{Key: store.MemberKey(node)}}, false
 	}
@@ -67,15 +98,15 @@ func (l *Live) Follows(earlier *Live) bool {
 
 // sameStanding reports whether only heartbeat counters tell two listings apart.
 func (l *Live) sameStanding(other *Live) bool {
-	return slices.EqualFunc(l.Members, other.Members, func(a, b Member) bool {
-		return a.Member == b.Member || a.Node == b.Node && a.State == b.State && a.Epoch == b.Epoch &&
-			a.Witness == b.Witness && a.Terms.Equal(b.Terms)
-	})
+	return slices.EqualFunc(l.Members, other.Members, func(a, b Member) bool { return a.SameStanding(b.Member) })
 }
 
-// newcomer reports whether a member that counts on no peers has yet to name node.
-func (l *Live) newcomer(node string) bool {
-	return slices.ContainsFunc(l.Members, func(m Member) bool {
-		return m.Node != node && m.State == cluster.Active && len(m.Terms.Peers) == 0
-	})
+// loners are the members that count on no peers. Until they do, all others are newcomers.
+func (l *Live) loners() (names []string) {
+	for _, member := range l.Members {
+		if member.State == cluster.Active && len(member.Terms.Peers) == 0 {
+			names = append(names, member.Node)
+		}
+	}
+	return names
 }

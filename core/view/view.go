@@ -225,8 +225,9 @@ func (v *View) Snapshot() *placement.Snapshot {
 		Domains:    v.settings.Domains,
 		Departures: v.departures,
 	}
+	loners := v.Live.loners()
 	for i, allowed := range v.allowed {
-		v.snapshot.Nodes[i] = v.placementNode(allowed.Node)
+		v.snapshot.Nodes[i] = v.placementNode(allowed.Node, loners)
 	}
 	for i, path := range v.paths {
 		v.snapshot.Services[i] = &v.services[path].Service
@@ -234,7 +235,7 @@ func (v *View) Snapshot() *placement.Snapshot {
 	return v.snapshot
 }
 
-func (v *View) placementNode(name string) placement.Node {
+func (v *View) placementNode(name string, loners []string) placement.Node {
 	intent, settings := v.NodeIntent(name), v.settings.Nodes[name]
 	node := placement.Node{
 		Name: name, Frozen: intent.Frozen, Drained: intent.Drained,
@@ -243,7 +244,8 @@ func (v *View) placementNode(name string) placement.Node {
 	}
 	if member, joined := v.Live.Member(name); joined {
 		node.State, node.Epoch, node.Machine, node.Witness = member.State, member.Epoch, member.Machine, member.Witness
-		node.Watchdog, node.Newcomer = member.Terms.Watchdog, v.Live.newcomer(name)
+		node.Watchdog = member.Terms.Watchdog
+		node.Newcomer = slices.ContainsFunc(loners, func(loner string) bool { return loner != name })
 	}
 	return node
 }

@@ -64,6 +64,7 @@ func (c *consul) look(w *watch) {
 	case listing.Cursor > w.cursor || w.from.dead:
 		c.watches = slices.DeleteFunc(c.watches, func(other *watch) bool { return other == w })
 		w.expires = c.world.now + c.world.between(time.Millisecond*10, watchWait) // if the answer is lost
+		c.world.meter.read(listing.Entries)
 		w.reply(func() { w.done(listing, nil) })
 	case visible < c.index && c.List(w.prefix, c.index).Cursor > w.cursor:
 		c.lookLater(w)
@@ -96,6 +97,7 @@ func lead[T any](a *agent, timeout, holdBack time.Duration, serve func() (T, err
 func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.Result, error)) {
 	c := p.world.consul
 	lead(p.agent, timeout, p.world.ambush(p.agent, ops), func() (store.Result, error) {
+		p.world.meter.wrote(ops)
 		result, written, err := c.Txn(ops)
 		if err != nil {
 			p.world.fail("%s sent a transaction that Consul refuses: %v", p.name, err)
@@ -107,12 +109,17 @@ func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.R
 
 func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, timeout time.Duration, done func([]store.Entry, error)) {
 	c := p.world.consul
+	read := func(index uint64) []store.Entry {
+		entries := c.Read(prefixes, index)
+		p.world.meter.read(entries)
+		return entries
+	}
 	if consistency == store.Consistent {
-		lead(p.agent, timeout, 0, func() ([]store.Entry, error) { return c.Read(prefixes, c.index), nil }, done)
+		lead(p.agent, timeout, 0, func() ([]store.Entry, error) { return read(c.index), nil }, done)
 		return
 	}
-	p.request(p.world.consulEnd(), timeout, 0, func(x *exchange) {
-		entries := c.Read(prefixes, c.visible(p.machine))
+	p.request(p.world.consulEnd(), timeout, p.pace, func(x *exchange) {
+		entries := read(c.visible(p.machine))
 		x.reply(func() { done(entries, nil) })
 	}, func() { done(nil, errTimeout) })
 }

@@ -31,6 +31,8 @@ type machine struct {
 	witness  bool
 	// lag is how far behind its nearest Consul server is.
 	lag time.Duration
+	// pace is how long each of its stale reads takes.
+	pace time.Duration
 
 	// The state directory.
 	remembered []store.Entry
@@ -55,7 +57,7 @@ type kernel struct {
 	calls []*driverCall
 }
 
-func (w *world) machine(name string) *machine { return w.machines[name[1]-'1'] }
+func (w *world) machine(name string) *machine { return w.machines[numberOf(name)] }
 
 func (m *machine) on() bool { return m.kernel != nil }
 
@@ -131,7 +133,7 @@ func (m *machine) startAgent() {
 	m.guard.revive()
 	a.node = node.New(node.Config{
 		Name: m.name, Key: "key of " + m.name, Address: m.name, Machine: "machine " + m.name, Boot: fmt.Sprint("boot ", m.boots),
-		Lease: m.lease, Witness: m.witness, Log: hclog.NewNullLogger(),
+		Lease: m.lease, MaxPeers: m.world.setup.maxPeers, Witness: m.witness, Log: hclog.NewNullLogger(),
 		Remembered: m.remembered, Records: maps.Clone(m.guard.records), Deadline: m.guard.deadline, FreshBoot: m.fresh, LastReset: m.reset,
 	}, node.Ports{Clock: a, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: hostPort{a}, Observer: a})
 	m.fresh = false

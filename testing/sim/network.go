@@ -94,6 +94,7 @@ func ask[T any](a *agent, to *cluster.Member, timeout time.Duration, answer func
 }
 
 func (p peerPort) Vouch(to *cluster.Member, request node.VouchRequest, timeout time.Duration, done func(node.VouchAnswer, error)) {
+	p.world.meter.vouched()
 	ask(p.agent, to, timeout, func(n *node.Node) node.VouchAnswer { return n.Vouch(p.name, request) }, done)
 }
 

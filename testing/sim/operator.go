@@ -39,7 +39,7 @@ func (w *world) act(action command.Action, path spec.Path) {
 // apply stores a file without the checks of the real command, so that two services
 // may well ask for one claim. The slots must still keep them apart.
 func (w *world) apply(s *service) {
-	source := spec.Source{Path: s.path, Text: s.text(), ID: "00000000-0000-4000-8000-00000000000" + string(s.path[1]), Home: "n1"}
+	source := s.source()
 	w.submit(fmt.Sprintf("apply %s with address %s, disk %q, program %s", s.path, s.address, s.disk, s.program), func(v *view.View) (command.Change, error) {
 		edit := command.Edit{Source: source}
 		if stored := v.Service(s.path); stored != nil {

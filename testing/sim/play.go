@@ -138,16 +138,23 @@ func (w *world) settle(occasion string) {
 	}
 }
 
-// amiss says what is not yet as it should be.
-func (w *world) amiss() string {
+func (w *world) memberAmiss() string {
 	for _, m := range w.machines {
 		member, joined := w.consul.Get(store.MemberKey(m.name)).Record.(*cluster.Member)
-		if m.agent == nil || m.agent.ending || !joined || member.State != cluster.Active || len(member.Terms.Peers) != len(w.machines)-1 {
+		if m.agent == nil || m.agent.ending || !joined || member.State != cluster.Active || len(member.Terms.Peers) != min(len(w.machines)-1, w.setup.maxPeers) {
 			return m.name + " is no active member"
 		}
 		if condition := m.agent.node.Condition(); condition.Trouble != "" || !condition.Leased {
 			return m.name + " has no lease: " + condition.Trouble
 		}
+	}
+	return ""
+}
+
+// amiss says what is not yet as it should be.
+func (w *world) amiss() string {
+	if amiss := w.memberAmiss(); amiss != "" {
+		return amiss
 	}
 	v := w.machines[0].agent.node.View()
 	for _, s := range w.setup.services {

@@ -1,11 +1,14 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/lease"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/store"
 )
@@ -19,6 +22,7 @@ const (
 // setup is what a seed makes of the cluster.
 type setup struct {
 	lease, shortestLease time.Duration
+	maxPeers             int
 	devices              bool
 	// strict services all need a watchdog or a device, so agent and guard may fail together.
 	strict        bool
@@ -31,7 +35,9 @@ type setup struct {
 
 // service is a service's file, in the parts that edits change.
 type service struct {
-	path    spec.Path
+	path spec.Path
+	// nodes is empty for all.
+	nodes   string
 	flex    bool
 	general string
 	address string
@@ -42,11 +48,21 @@ type service struct {
 	synced  bool
 }
 
-func (s *setup) service(path spec.Path) *service { return s.services[path[1]-'1'] }
+func (s *setup) service(path spec.Path) *service { return s.services[numberOf(string(path))] }
+
+// numberOf counts from 0 what names such as n1 and s1 count from 1.
+func numberOf(name string) int {
+	number, _ := strconv.Atoi(name[1:])
+	return number - 1
+}
+
+func (s *service) source() spec.Source {
+	return spec.Source{Path: s.path, Text: s.text(), ID: fmt.Sprintf("00000000-0000-4000-8000-%012d", numberOf(string(s.path))), Home: "n1"}
+}
 
 func (s *service) text() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "[DEFAULT]\nnodes = *\norchestrate = ha\n%s[app#1]\nname = %s\n", s.general, s.program)
+	fmt.Fprintf(&text, "[DEFAULT]\nnodes = %s\norchestrate = ha\n%s[app#1]\nname = %s\n", cmp.Or(s.nodes, "*"), s.general, s.program)
 	if !s.flex {
 		fmt.Fprintf(&text, "[ip#1]\nname = %s\n", s.address)
 	}
@@ -68,6 +84,7 @@ func (w *world) build() {
 	s.shortestLease = max(500*time.Millisecond, s.lease/3)
 	s.devices, s.strict, s.driverTrouble = w.chance(0.4), w.chance(0.25), oneOf(w, 0, 0, 0.05, 0.2)
 	s.ambushes = w.chance(0.5)
+	s.maxPeers = oneOf(w, lease.DefaultMaxPeers, lease.DefaultMaxPeers, 2, 2, 4)
 	watchdogs := oneOf(w, 0, 0.5, 1)
 	count := oneOf(w, 1, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5, 5, 6, maxNodes)
 	for i := range count {
@@ -77,21 +94,26 @@ func (w *world) build() {
 		}
 		w.machines = append(w.machines, m)
 	}
-	for range count + 1 {
-		w.cut = append(w.cut, make([]int, count+1))
+	w.connect()
+	for i := range 1 + w.random.IntN(3) {
+		s.services = append(s.services, w.newService(i))
+	}
+	w.tell("setup", "%d nodes, lease %s, at most %d peers, fence devices %t, strict %t", count, s.lease, s.maxPeers, s.devices, s.strict)
+	for _, m := range w.machines {
+		w.tell("setup", "%s: clock rate %.2f, watchdog %s, witness %t", m.name, m.rate, m.watchdog, m.witness)
+	}
+}
+
+// connect gives the machines a network, Consul and the checker.
+func (w *world) connect() {
+	for range len(w.machines) + 1 {
+		w.cut = append(w.cut, make([]int, len(w.machines)+1))
 	}
 	w.consul = &consul{KV: NewKV(), world: w}
 	w.consul.wrote(nil)
 	w.checker = checker{
 		started: map[spec.Path]tenure{}, slots: map[store.Key]*cluster.Slot{},
 		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{},
-	}
-	for i := range 1 + w.random.IntN(3) {
-		s.services = append(s.services, w.newService(i))
-	}
-	w.tell("setup", "%d nodes, lease %s, fence devices %t, strict %t", count, s.lease, s.devices, s.strict)
-	for _, m := range w.machines {
-		w.tell("setup", "%s: clock rate %.2f, watchdog %s, witness %t", m.name, m.rate, m.watchdog, m.witness)
 	}
 }
 

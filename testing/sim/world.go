@@ -16,8 +16,8 @@ import (
 // instant is the true time since the run began. No node can read it.
 type instant = time.Duration
 
-// maxEvents ends a run in which something spins.
-const maxEvents = 3_000_000
+// eventsPerSeed is far more than a seed needs.
+const eventsPerSeed = 3_000_000
 
 // world is one run.
 type world struct {
@@ -25,6 +25,8 @@ type world struct {
 	now    instant
 	queue  agenda
 	events int
+	// maxEvents ends a run in which something spins.
+	maxEvents int
 
 	setup    setup
 	consul   *consul
@@ -40,6 +42,7 @@ type world struct {
 	undo []func()
 
 	checker checker
+	meter   *meter
 	// timeline is nil unless the run is being replayed for a person.
 	timeline io.Writer
 	failure  error
@@ -57,7 +60,7 @@ type Outcome struct {
 
 // Run simulates one seed. If timeline is not nil, it gets all that happens.
 func Run(seed uint64, timeline io.Writer) Outcome {
-	w := &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline}
+	w := &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline, maxEvents: eventsPerSeed}
 	w.build()
 	w.play()
 	return Outcome{Err: w.failure, Faults: w.faults, Events: w.events, Took: w.now}
@@ -74,7 +77,7 @@ func (w *world) runFor(duration time.Duration) {
 	for w.failure == nil && len(w.queue) > 0 && w.queue[0].at <= end {
 		next := heap.Pop(&w.queue).(*event)
 		w.now = next.at
-		if next.happen(); w.events > maxEvents {
+		if next.happen(); w.events > w.maxEvents {
 			w.fail("the run does not come to rest")
 		}
 	}

@@ -1,0 +1,130 @@
+package node
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/lease"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// maxWatched is the most members whose heartbeats are watched. A watch returns all
+// of them for each one, to every node, so its cost rises with the cube of their number.
+const maxWatched = 7
+
+// glancing follows the membership of a larger cluster. After each heartbeat of its
+// own the node reads those that it has to judge. Of the other members it learns
+// only what their notices announce.
+type glancing struct {
+	notices watch
+	// announced holds, by member, the index that the view has yet to reach.
+	announced map[string]uint64
+	sentAt    boottime.Time
+	// wanted is set when there is something new to see.
+	wanted  bool
+	pending int
+}
+
+// circle is who the node deals with. It follows from the members' standing.
+type circle struct {
+	// crowded clusters are followed by glances.
+	crowded bool
+	// named are the peers for the node's terms, and naming are the members whose terms name it.
+	named  []cluster.Peer
+	naming []string
+}
+
+func (n *Node) drawCircle() {
+	c, others := circle{}, []cluster.Peer{}
+	for _, member := range n.livePeers() {
+		others = append(others, member.Peer())
+		if slices.ContainsFunc(member.Terms.Peers, func(peer cluster.Peer) bool { return peer.Node == n.config.Name }) {
+			c.naming = append(c.naming, member.Node)
+		}
+	}
+	c.named = lease.Choose(n.config.Name, others, n.config.MaxPeers)
+	c.crowded = len(others) >= maxWatched || len(others) > len(c.named)
+	n.circle = c
+}
+
+// noticeOp goes into each transaction that changes more of a member than its heartbeat.
+func noticeOp(member *cluster.Member) store.Op {
+	return store.Put(store.NoticeKey(member.Node), &cluster.Notice{State: member.State, Epoch: member.Epoch, Heartbeat: member.Heartbeat})
+}
+
+func (n *Node) sawNotices(entries []store.Entry) {
+	for _, entry := range entries {
+		n.expect(entry.Key.Leaf(), entry.Index)
+	}
+}
+
+func (n *Node) expect(node string, index uint64) {
+	g := &n.following.glancing
+	if member, _ := n.view.Live.Member(node); member.Entry.Index < index && g.announced[node] < index {
+		g.announced[node], g.wanted, n.again = index, true, true
+	}
+}
+
+func (n *Node) followCrowd() {
+	g := &n.following.glancing
+	n.watch(&g.notices, n.sawNotices)
+	// Heartbeats set the pace as long as they are confirmed.
+	pause := n.interval() + n.retry()
+	if g.wanted {
+		pause = n.retry() // the last one may be stuck on a dead leader
+	}
+	if g.wanted && g.pending == 0 || n.due(g.sentAt.Add(pause)) {
+		n.glance()
+		n.due(n.now.Add(n.retry()))
+	}
+}
+
+// ofInterest lists the members whose latest heartbeats the node needs.
+func (n *Node) ofInterest() []string {
+	names := append([]string{n.config.Name}, n.circle.naming...)
+	names = slices.AppendSeq(names, maps.Keys(n.following.glancing.announced))
+	names = slices.AppendSeq(names, maps.Keys(n.fencing.jobs))
+	if lock := n.fenceLock(n.config.Name); lock != nil {
+		names = append(names, lock.By)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (n *Node) glance() {
+	g := &n.following.glancing
+	names, announced := n.ofInterest(), maps.Clone(g.announced)
+	prefixes := []store.Key{store.IdentityKey, store.HaltKey, store.Votes}
+	for _, name := range names {
+		prefixes = append(prefixes, store.MemberKey(name))
+	}
+	if len(prefixes) > store.MaxOps {
+		prefixes = []store.Key{store.Live}
+	}
+	viewed, before := n.view, n.view.Live.Only(names)
+	g.sentAt, g.wanted = n.now, false
+	g.pending++
+	n.ports.Consul.Read(prefixes, store.Consistent, n.patience(), then(n, func(entries []store.Entry, err error) {
+		if viewed != n.view {
+			return
+		}
+		if g.pending--; err != nil || n.halted() {
+			return
+		}
+		seen := view.ReadLive(entries)
+		if !plausible(&seen, &before) {
+			n.suspect()
+			return
+		}
+		maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return announced[node] == index })
+		n.takeLive(n.view.Live.With(seen))
+		for _, vote := range seen.Votes {
+			if _, known := n.view.Live.Member(vote.Target); known {
+				n.expect(vote.Target, vote.Heartbeat) // so that any member can evict, or confirm down
+			}
+		}
+	}))
+}

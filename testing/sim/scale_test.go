@@ -1,0 +1,24 @@
+package sim
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func measure(t *testing.T, nodes, services int) Scale {
+	t.Helper()
+	scale, err := Measure(nodes, services)
+	require.NoError(t, err)
+	return scale
+}
+
+func TestIdleTrafficGrowsOnlyWithTheNodes(t *testing.T) {
+	t.Parallel()
+	base, busier, larger := measure(t, 20, 10).Idle, measure(t, 20, 100).Idle, measure(t, 40, 10).Idle
+	require.InEpsilon(t, base.Requests, busier.Requests, 0.05)
+	require.InEpsilon(t, base.Bytes, busier.Bytes, 0.05)
+	require.InEpsilon(t, 2*base.Requests, larger.Requests, 0.05)
+	require.InEpsilon(t, 2*base.Vouches, larger.Vouches, 0.05)
+	require.InEpsilon(t, 2*base.Bytes, larger.Bytes, 0.25)
+}

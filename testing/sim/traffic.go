@@ -1,0 +1,72 @@
+package sim
+
+import (
+	"encoding/base64"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/store"
+)
+
+// envelope is about what Consul's JSON adds to each key's name and value.
+const envelope = 130
+
+// Traffic is what all agents have asked of Consul and of each other.
+type Traffic struct {
+	Requests, Bytes, Vouches int64
+}
+
+func (t Traffic) since(earlier Traffic) Traffic {
+	return Traffic{t.Requests - earlier.Requests, t.Bytes - earlier.Bytes, t.Vouches - earlier.Vouches}
+}
+
+// meter counts traffic. A nil one does not, since encoding would slow every seed.
+type meter struct {
+	Traffic
+	// sizes holds each key's latest version that was sent.
+	sizes map[store.Key]sized
+}
+
+type sized struct {
+	record cluster.Record
+	bytes  int64
+}
+
+func (m *meter) add(key store.Key, record cluster.Record) {
+	known := m.sizes[key]
+	if known.record != record {
+		value, _ := store.Encode(record)
+		known = sized{record, int64(base64.StdEncoding.EncodedLen(len(value)))}
+		m.sizes[key] = known
+	}
+	m.Bytes += envelope + int64(len(key)) + known.bytes
+}
+
+func (m *meter) wrote(ops []store.Op) {
+	if m == nil {
+		return
+	}
+	m.Requests++
+	for _, op := range ops {
+		if op.Record == nil {
+			m.Bytes += envelope + int64(len(op.Key))
+		} else {
+			m.add(op.Key, op.Record)
+		}
+	}
+}
+
+func (m *meter) read(entries []store.Entry) {
+	if m == nil {
+		return
+	}
+	m.Requests++
+	for _, entry := range entries {
+		m.add(entry.Key, entry.Record)
+	}
+}
+
+func (m *meter) vouched() {
+	if m != nil {
+		m.Vouches++
+	}
+}
