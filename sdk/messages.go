@@ -25,7 +25,7 @@ func wireText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 func resourceToProto(r Resource) *driverv1.Resource {
 	return &driverv1.Resource{
 		Service: r.Service, ServiceId: r.ServiceID, Id: r.ID, Type: r.Type, Node: r.Node,
-		Keywords: r.Keywords, Siblings: convertAll(r.Siblings, resourceToProto),
+		Keywords: r.Keywords, Container: r.Container, Siblings: convertAll(r.Siblings, resourceToProto),
 		Places: &driverv1.Places{
 			RunDir: r.Places.RunDir, SharedRunDir: r.Places.SharedRunDir, StateDir: r.Places.StateDir,
 			LogFile: r.Places.LogFile, ProcessGroup: r.Places.ProcessGroup,
@@ -37,7 +37,7 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 	places := m.GetPlaces()
 	return Resource{
 		Service: m.GetService(), ServiceID: m.GetServiceId(), ID: m.GetId(), Type: m.GetType(), Node: m.GetNode(),
-		Keywords: m.GetKeywords(), Siblings: convertAll(m.GetSiblings(), resourceFromProto),
+		Keywords: m.GetKeywords(), Container: m.GetContainer(), Siblings: convertAll(m.GetSiblings(), resourceFromProto),
 		Places: Places{
 			RunDir: places.GetRunDir(), SharedRunDir: places.GetSharedRunDir(), StateDir: places.GetStateDir(),
 			LogFile: places.GetLogFile(), ProcessGroup: places.GetProcessGroup(),
@@ -64,14 +64,14 @@ func descriptionFromProto(m *driverv1.DescribeResponse) Description {
 func typeToProto(t Type) *driverv1.ResourceType {
 	return &driverv1.ResourceType{
 		Group: t.Group, Name: t.Name, Aliases: t.Aliases, IsDefault: t.Default, Stage: string(t.Stage),
-		Help: t.Help, Keywords: convertAll(t.Keywords, keywordToProto),
+		Help: t.Help, Keywords: convertAll(t.Keywords, keywordToProto), Encapsulates: t.Encapsulates, Encapsulable: t.Encapsulable,
 	}
 }
 
 func typeFromProto(m *driverv1.ResourceType) Type {
 	return Type{
 		Group: m.GetGroup(), Name: m.GetName(), Aliases: m.GetAliases(), Default: m.GetIsDefault(), Stage: Stage(m.GetStage()),
-		Help: m.GetHelp(), Keywords: convertAll(m.GetKeywords(), keywordFromProto),
+		Help: m.GetHelp(), Keywords: convertAll(m.GetKeywords(), keywordFromProto), Encapsulates: m.GetEncapsulates(), Encapsulable: m.GetEncapsulable(),
 	}
 }
 
@@ -101,8 +101,10 @@ func validationToProto(v Validation) *driverv1.ValidateResponse {
 			}
 			return &driverv1.Cut{Target: &driverv1.Cut_ProcessGroup{ProcessGroup: c.ProcessGroup}}
 		}),
-		Contained: v.Contained,
-		OrderKey:  v.OrderKey,
+		Contained:       v.Contained,
+		OrderKey:        v.OrderKey,
+		DataDir:         v.DataDir,
+		StartProvisions: v.StartProvisions,
 	}
 }
 
@@ -111,9 +113,11 @@ func validationFromProto(m *driverv1.ValidateResponse) (Validation, error) {
 		Problems: convertAll(m.GetProblems(), func(p *driverv1.Problem) Problem {
 			return Problem{Keyword: p.GetKeyword(), Message: p.GetMessage(), Warning: p.GetWarning()}
 		}),
-		Claims:    convertAll(m.GetClaims(), func(c string) Claim { return Claim(c) }),
-		Contained: m.GetContained(),
-		OrderKey:  m.GetOrderKey(),
+		Claims:          convertAll(m.GetClaims(), func(c string) Claim { return Claim(c) }),
+		Contained:       m.GetContained(),
+		OrderKey:        m.GetOrderKey(),
+		DataDir:         m.GetDataDir(),
+		StartProvisions: m.GetStartProvisions(),
 	}
 	for _, cut := range m.GetCuts() {
 		if group := cut.GetProcessGroup(); group != "" {

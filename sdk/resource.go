@@ -24,6 +24,8 @@ type Resource struct {
 	Node string `json:"node"`
 	// Keywords are by canonical name, in normal form, with defaults filled in.
 	Keywords map[string]string `json:"keywords"`
+	// Container is the id of the sibling in which the resource runs, if it sets `encap`.
+	Container string `json:"container,omitempty"`
 	// Siblings are the service's other resources, without places or siblings.
 	Siblings []Resource `json:"siblings,omitempty"`
 	// Places is empty when a resource is validated away from its node.

@@ -24,6 +24,11 @@ type Type struct {
 	Stage    Stage
 	Help     string
 	Keywords []keyword.Keyword
+	// Encapsulates marks a container that tells package program of its entrance.
+	Encapsulates bool
+	// Encapsulable marks a type that does all its work by commands of package
+	// program, which then run in [Resource.Container].
+	Encapsulable bool
 }
 
 // Stage is a type's position in the order in which a service starts.

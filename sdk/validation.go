@@ -19,6 +19,11 @@ type Validation struct {
 	Contained bool
 	// OrderKey orders resources within a set, ahead of their ids.
 	OrderKey string
+	// DataDir is where the started resource shows its data, if provisioning makes
+	// that empty. Snapshots save it, and `restore_from` fills it.
+	DataDir string
+	// StartProvisions says that a start too makes DataDir, empty, if it is missing.
+	StartProvisions bool
 }
 
 // Problem is a fault in a resource, or a warning about it.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
 // probes is the prefix of a pair of keywords, _tcp and _http.
@@ -55,8 +56,8 @@ func tcpAddress(target string) string {
 	return target
 }
 
-func connect(ctx context.Context, _ sdk.Resource, target string) error {
-	connection, err := new(net.Dialer).DialContext(ctx, "tcp", tcpAddress(target))
+func connect(ctx context.Context, r sdk.Resource, target string) error {
+	connection, err := program.Dialer(r)(ctx, "tcp", tcpAddress(target))
 	if err != nil {
 		return err
 	}
@@ -74,6 +75,7 @@ func get(ctx context.Context, r sdk.Resource, target string) error {
 		request.SetBasicAuth(account.Username(), password)
 	}
 	transport := &http.Transport{
+		DialContext:       program.Dialer(r),
 		DisableKeepAlives: true,
 		TLSClientConfig:   &tls.Config{InsecureSkipVerify: !r.Bool("probe_verify_tls")},
 	}

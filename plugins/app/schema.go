@@ -39,14 +39,14 @@ func (*driver) Describe() sdk.Description {
 	return sdk.Description{
 		Name: "app", Version: version, Help: "Runs programs, each in a process group of its own.",
 		Types: []sdk.Type{{
-			Group: "app", Name: typeForking, Default: true, Stage: sdk.StageApp,
+			Group: "app", Name: typeForking, Default: true, Stage: sdk.StageApp, Encapsulable: true,
 			Help: "A program whose start command returns, usually leaving a daemon behind.",
 			Keywords: keywords(keyword.Keyword{
 				Name: "start", Kind: keyword.Command, Example: "/usr/sbin/nginx",
 				Help: "The command that starts the program and returns. `true` runs `script start`; a number does too, and orders the apps.",
 			}),
 		}, {
-			Group: "app", Name: typeSimple, Stage: sdk.StageApp,
+			Group: "app", Name: typeSimple, Stage: sdk.StageApp, Encapsulable: true,
 			Help: "A program that stays in the foreground: the start command is the daemon.",
 			Keywords: keywords(keyword.Keyword{
 				Name: "start", Kind: keyword.Command, Required: true, Example: "/usr/bin/python3 -m http.server 8080",

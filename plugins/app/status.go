@@ -18,6 +18,9 @@ import (
 )
 
 func (d *driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
+	if program.ContainerGone(r) {
+		return program.Stranded(r)
+	}
 	s, err := look(r)
 	if err != nil {
 		return sdk.Status{}, err

@@ -24,7 +24,7 @@ func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
 		return err
 	}
 	var commandErr error
-	if s.ours() && actionStop.set(r) {
+	if s.ours() && actionStop.set(r) && !program.ContainerGone(r) {
 		limited, cancel := delegate.MostOf(ctx, 0)
 		exit, err := actionStop.command(r).Run(limited, string(actionStop))
 		cancel()
@@ -38,8 +38,9 @@ func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
 	if err := terminate(ctx, r, s); err != nil {
 		return err
 	}
-	if s.ours() && r.Type == typeForking {
-		if err := confirmStopped(ctx, r, s, commandErr); err != nil {
+	// Nothing but the group can be left of what ran in a container that has ended.
+	if s.ours() && r.Type == typeForking && !program.ContainerGone(r) {
+		if err := confirmStopped(ctx, r, s, commandErr); err != nil && !program.ContainerGone(r) {
 			return err
 		}
 	}

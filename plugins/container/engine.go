@@ -124,6 +124,7 @@ func complaint(output string) string {
 type sighting struct {
 	ID     string
 	Labels map[string]string
+	Env    []string
 	State  struct {
 		Status    string
 		Pid       int
@@ -133,7 +134,7 @@ type sighting struct {
 	}
 }
 
-const sightingFormat = `{"ID":{{json .ID}},"State":{{json .State}},"Labels":{{json .Config.Labels}}}`
+const sightingFormat = `{"ID":{{json .ID}},"State":{{json .State}},"Env":{{json .Config.Env}},"Labels":{{json .Config.Labels}}}`
 
 func (s sighting) exists() bool { return s.ID != "" }
 

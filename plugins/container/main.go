@@ -21,7 +21,7 @@ type driver struct{}
 
 func (driver) Describe() sdk.Description {
 	kind := func(name, help string) sdk.Type {
-		return sdk.Type{Group: "container", Name: name, Default: name == typeOCI, Stage: sdk.StageContainer, Help: help, Keywords: keywords()}
+		return sdk.Type{Group: "container", Name: name, Default: name == typeOCI, Stage: sdk.StageContainer, Encapsulates: true, Help: help, Keywords: keywords()}
 	}
 	return sdk.Description{
 		Name: "container", Version: "0.1.0", Help: "Runs containers with podman or docker.",

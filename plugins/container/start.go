@@ -46,7 +46,7 @@ func (driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error 
 	}
 	ctx, cancel := delegate.MostOf(ctx, r.Duration("start_timeout"))
 	defer cancel()
-	return c.awaitStep(ctx, s.ID)
+	return errors.Join(c.showEntrance(s), c.awaitStep(ctx, s.ID))
 }
 
 // finished reports whether a container that is not detached has done its work since the last stop.
@@ -107,6 +107,12 @@ func (c container) launch(ctx context.Context, old sighting, grant sdk.Grant) er
 	}
 	if err := c.boot(ctx); err != nil {
 		return err
+	}
+	if hasLodgers(c.Resource) { // for others, the first check is soon enough
+		s, err := c.look(ctx)
+		if err := errors.Join(err, c.showEntrance(s)); err != nil {
+			return err
+		}
 	}
 	return c.awaitStep(ctx, containerName(c.Resource))
 }

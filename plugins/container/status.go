@@ -33,6 +33,10 @@ func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
 	case !s.active():
 		return sdk.Status{State: sdk.Down, Detail: s.ending()}, nil
 	}
+	// The engine may have restarted it.
+	if err := c.showEntrance(s); err != nil {
+		sdk.Logger(ctx).Warn("encapsulated resources cannot find the container", "error", err)
+	}
 	status := sdk.Status{State: sdk.Warn, Foreign: !c.owns(s)}
 	switch _, alive := s.process(); {
 	case s.State.Status != "running":

@@ -29,6 +29,7 @@ func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) (v sdk.Va
 	validateSource(&v, r)
 	validateNamespaces(&v, r)
 	validateWords(&v, r)
+	validateLodgers(&v, r)
 	if r.Has("cwd") && !filepath.IsAbs(r.String("cwd")) {
 		v.Errorf("cwd", "%q is not an absolute path", r.String("cwd"))
 	}

@@ -18,7 +18,7 @@ import (
 type directory struct{ r sdk.Resource }
 
 func (d directory) validate(_ context.Context, v *sdk.Validation, onNode bool) {
-	v.Contained = true
+	v.Contained, v.DataDir, v.StartProvisions = true, placeOf(d.r), true
 	if err := checkPlace(d.r.String("path")); err != nil {
 		v.Errorf("path", "%v", err)
 	}

@@ -69,6 +69,9 @@ func statTimeoutOf(r sdk.Resource) time.Duration {
 
 func (m mount) validate(ctx context.Context, v *sdk.Validation, onNode bool) {
 	v.Contained = m.kind == kindMemory
+	if m.kind.onDevice() || m.kind == kindBind {
+		v.DataDir = m.point
+	}
 	if err := checkPlace(m.r.String("mnt")); err != nil {
 		v.Errorf("mnt", "%v", err)
 	}

@@ -25,7 +25,8 @@ func (driver) Describe() sdk.Description {
 		Name: "script", Version: "0.1.0", Help: "Runs LSB init scripts and systemd units.",
 		Types: []sdk.Type{{
 			Group: "app", Name: typeLSB, Aliases: []string{"script"}, Stage: sdk.StageApp,
-			Help: "An init script that takes start, stop and status.",
+			Encapsulable: true,
+			Help:         "An init script that takes start, stop and status.",
 			Keywords: slices.Concat([]keyword.Keyword{{
 				Name: "script", Aliases: []string{"file"}, Required: true, Example: "apache2",
 				Help: "The script: a name in /etc/init.d, or an absolute path.",

@@ -51,7 +51,7 @@ func (driver) Describe() sdk.Description {
 	}
 	return sdk.Description{
 		Name: "task", Version: version, Help: "Runs commands on a service's owner, on demand or on a schedule.",
-		Types: []sdk.Type{{Group: "task", Name: "host", Default: true, Stage: sdk.StageJob, Keywords: keywords, Help: "A command that runs to its end."}},
+		Types: []sdk.Type{{Group: "task", Name: "host", Default: true, Stage: sdk.StageJob, Encapsulable: true, Keywords: keywords, Help: "A command that runs to its end."}},
 	}
 }
 

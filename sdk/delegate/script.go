@@ -95,6 +95,8 @@ func (s Script) Status(ctx context.Context, r sdk.Resource, probe bool) (sdk.Sta
 	}
 	exit, output, err := s.Dialect.Command(ctx, r, action).Capture(ctx, string(ActionCheck))
 	switch {
+	case (err != nil || exit.Code() < 0) && program.ContainerGone(r):
+		return program.Stranded(r)
 	case probe && errors.Is(err, fs.ErrNotExist): // it may be on the service's own disk
 		return sdk.Status{State: sdk.Down}, nil
 	case err != nil:

@@ -15,6 +15,8 @@ type account struct {
 	// credential is nil for the driver's own identity, since a user namespace
 	// may not set groups at all.
 	credential *syscall.Credential
+	// variables are those of the container that the account is in.
+	variables []string
 }
 
 func parseID(text string) (uint32, bool) {

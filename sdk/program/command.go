@@ -61,8 +61,17 @@ func (e Exit) String() string {
 
 func (c Command) prepare() (*exec.Cmd, prelude.Steps, error) {
 	var found faults
-	who := findAccount(c.Resource, &found)
 	steps := readSteps(c.Resource, &found)
+	var who account
+	if c.Resource.Container == "" {
+		who = findAccount(c.Resource, &found)
+	} else {
+		way, err := findEntrance(c.Resource)
+		if err != nil {
+			return nil, steps, err
+		}
+		who, steps.Inside = way.account(c.Resource, &found), way.target()
+	}
 	cmd := &exec.Cmd{
 		Args:        c.Argv,
 		Dir:         workDir(c.Resource),
@@ -74,6 +83,10 @@ func (c Command) prepare() (*exec.Cmd, prelude.Steps, error) {
 	}
 	if len(c.Argv) == 0 {
 		return nil, steps, errors.New("the command is empty")
+	}
+	if steps.Inside != nil {
+		cmd.Path = c.Argv[0]
+		return cmd, steps, nil
 	}
 	var err error
 	cmd.Path, err = locate(c.Argv[0], cmd.Dir, cmd.Env)
@@ -145,7 +158,7 @@ func (c Command) Spawn(ctx context.Context) (*Child, error) {
 	cmd.Stdout, cmd.Stderr = log, log
 	group := procgroup.Open(c.Resource.Places.ProcessGroup)
 	steps.Writes = readCaps(ctx, c.Resource)
-	if steps.Umask == nil && steps.Limits == nil && steps.Writes == nil && !c.Resource.Has("cwd") {
+	if steps.Umask == nil && steps.Limits == nil && steps.Writes == nil && steps.Inside == nil && !c.Resource.Has("cwd") {
 		err = group.Start(cmd) // spares a failover the prelude's milliseconds
 	} else {
 		err = prelude.Start(ctx, cmd, steps, func() error { return group.Start(cmd) })

@@ -118,6 +118,7 @@ func (v fileVariable) read() (string, error) {
 // environment lists a command's variables. Of two with one name, the later counts.
 func environment(r sdk.Resource, who account, found *faults) []string {
 	variables := []string{"PATH=" + sdk.SystemPath, "HOME=" + who.home, "USER=" + who.name, "LOGNAME=" + who.name}
+	variables = append(variables, who.variables...)
 	for _, a := range assignments(r, "environment", found) {
 		variables = append(variables, a.name+"="+a.value)
 	}

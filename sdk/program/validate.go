@@ -27,10 +27,10 @@ func Validate(v *sdk.Validation, r sdk.Resource, onNode bool) {
 		v.Warnf("limit_rss", "Linux does not enforce this limit; limit_as and limit_data have effect")
 	}
 	if onNode {
-		if !mayComeLater(r, "/etc/passwd") {
+		if r.Container == "" && !mayComeLater(r, "/etc/passwd") {
 			findAccount(r, &found)
 		}
-		if dir := workDir(r); filepath.IsAbs(dir) && !mayComeLater(r, dir) {
+		if dir := workDir(r); r.Container == "" && filepath.IsAbs(dir) && !mayComeLater(r, dir) {
 			if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 				found.addf("cwd", "%s is not a directory on this node", dir)
 			}
@@ -52,8 +52,11 @@ func Validate(v *sdk.Validation, r sdk.Resource, onNode bool) {
 }
 
 // ValidateProgram checks, on the node, that the program named by a keyword is
-// there, unless a sibling file system may bring it.
+// there, unless a sibling file system or container may bring it.
 func ValidateProgram(v *sdk.Validation, r sdk.Resource, keyword, name string) {
+	if r.Container != "" {
+		return
+	}
 	paths := candidates(name, workDir(r), environment(r, account{}, new(faults)))
 	if !slices.ContainsFunc(paths, func(path string) bool { return mayComeLater(r, path) || executable(path) }) {
 		v.Errorf(keyword, "%s is not an executable file on this node", name)

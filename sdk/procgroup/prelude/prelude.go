@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -40,6 +41,9 @@ type Steps struct {
 	Umask  *int
 	// Writes are attempts: one that fails does not hold the command back.
 	Writes []Write
+	// Inside, if set, is a process whose namespaces and limits of privilege the
+	// command takes on. Its Path is then looked for there, on its own PATH.
+	Inside *Target
 }
 
 // Write puts a value in a control file of a cgroup.
@@ -88,7 +92,11 @@ func Start(ctx context.Context, cmd *exec.Cmd, steps Steps, start func() error) 
 	cmd.Args = append([]string{name, strconv.Itoa(3 + len(cmd.ExtraFiles))}, cmd.Args...)
 	cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
 
-	err = start()
+	if steps.Inside == nil {
+		err = start()
+	} else {
+		err = steps.Inside.startChild(cmd, start)
+	}
 	_ = theirs.Close()
 	if err == nil {
 		err = release(ctx, ours, given)
@@ -165,11 +173,18 @@ func (o orders) execute(argv []string) error {
 			return fmt.Errorf("setting %s: %w", limit.Name, err)
 		}
 	}
+	if o.Inside != nil {
+		if err := o.Inside.enter(); err != nil {
+			return fmt.Errorf("entering the container: %w", err)
+		}
+	}
 	if o.Credential != nil {
 		if err := become(o.Credential); err != nil {
 			return fmt.Errorf("becoming user %d, group %d: %w", o.Credential.Uid, o.Credential.Gid, err)
 		}
-		// A change of user clears the signal.
+	}
+	if o.Credential != nil || o.Inside != nil {
+		// A change of user clears the signal, and a child in a container began without it.
 		if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(o.DeathSignal), 0, 0, 0); err != nil {
 			return err
 		}
@@ -178,6 +193,13 @@ func (o orders) execute(argv []string) error {
 		if err := os.Chdir(o.Dir); err != nil {
 			return err
 		}
+	}
+	if o.Inside != nil && !strings.Contains(o.Path, "/") {
+		found, err := exec.LookPath(o.Path)
+		if err != nil {
+			return fmt.Errorf("%s is not on the container's PATH: %w", o.Path, unix.ENOENT)
+		}
+		o.Path = found
 	}
 	return fmt.Errorf("exec %s: %w", o.Path, syscall.Exec(o.Path, argv, environment))
 }

@@ -26,22 +26,25 @@ const (
 type Verb int32
 
 const (
-	Verb_VERB_UNSPECIFIED Verb = 0
-	Verb_VERB_START       Verb = 1
-	Verb_VERB_STOP        Verb = 2
-	Verb_VERB_RESTART     Verb = 3
-	Verb_VERB_SWITCH      Verb = 4
-	Verb_VERB_GIVEBACK    Verb = 5
-	Verb_VERB_FREEZE      Verb = 6
-	Verb_VERB_THAW        Verb = 7
-	Verb_VERB_CLEAR       Verb = 8
-	Verb_VERB_ABORT       Verb = 9
-	Verb_VERB_DELETE      Verb = 10
-	Verb_VERB_PROVISION   Verb = 11
-	Verb_VERB_UNPROVISION Verb = 12
-	Verb_VERB_PURGE       Verb = 13
-	Verb_VERB_RUN         Verb = 14
-	Verb_VERB_SYNC        Verb = 15
+	Verb_VERB_UNSPECIFIED      Verb = 0
+	Verb_VERB_START            Verb = 1
+	Verb_VERB_STOP             Verb = 2
+	Verb_VERB_RESTART          Verb = 3
+	Verb_VERB_SWITCH           Verb = 4
+	Verb_VERB_GIVEBACK         Verb = 5
+	Verb_VERB_FREEZE           Verb = 6
+	Verb_VERB_THAW             Verb = 7
+	Verb_VERB_CLEAR            Verb = 8
+	Verb_VERB_ABORT            Verb = 9
+	Verb_VERB_DELETE           Verb = 10
+	Verb_VERB_PROVISION        Verb = 11
+	Verb_VERB_UNPROVISION      Verb = 12
+	Verb_VERB_PURGE            Verb = 13
+	Verb_VERB_RUN              Verb = 14
+	Verb_VERB_SYNC             Verb = 15
+	Verb_VERB_SNAPSHOT         Verb = 16
+	Verb_VERB_COMPLIANCE_CHECK Verb = 17
+	Verb_VERB_COMPLIANCE_FIX   Verb = 18
 )
 
 // Enum value maps for Verb.
@@ -63,24 +66,30 @@ var (
 		13: "VERB_PURGE",
 		14: "VERB_RUN",
 		15: "VERB_SYNC",
+		16: "VERB_SNAPSHOT",
+		17: "VERB_COMPLIANCE_CHECK",
+		18: "VERB_COMPLIANCE_FIX",
 	}
 	Verb_value = map[string]int32{
-		"VERB_UNSPECIFIED": 0,
-		"VERB_START":       1,
-		"VERB_STOP":        2,
-		"VERB_RESTART":     3,
-		"VERB_SWITCH":      4,
-		"VERB_GIVEBACK":    5,
-		"VERB_FREEZE":      6,
-		"VERB_THAW":        7,
-		"VERB_CLEAR":       8,
-		"VERB_ABORT":       9,
-		"VERB_DELETE":      10,
-		"VERB_PROVISION":   11,
-		"VERB_UNPROVISION": 12,
-		"VERB_PURGE":       13,
-		"VERB_RUN":         14,
-		"VERB_SYNC":        15,
+		"VERB_UNSPECIFIED":      0,
+		"VERB_START":            1,
+		"VERB_STOP":             2,
+		"VERB_RESTART":          3,
+		"VERB_SWITCH":           4,
+		"VERB_GIVEBACK":         5,
+		"VERB_FREEZE":           6,
+		"VERB_THAW":             7,
+		"VERB_CLEAR":            8,
+		"VERB_ABORT":            9,
+		"VERB_DELETE":           10,
+		"VERB_PROVISION":        11,
+		"VERB_UNPROVISION":      12,
+		"VERB_PURGE":            13,
+		"VERB_RUN":              14,
+		"VERB_SYNC":             15,
+		"VERB_SNAPSHOT":         16,
+		"VERB_COMPLIANCE_CHECK": 17,
+		"VERB_COMPLIANCE_FIX":   18,
 	}
 )
 
@@ -1166,7 +1175,9 @@ type ActRequest struct {
 	// Store nothing, and follow the request with this id of the one selected service.
 	AwaitRequest uint64 `protobuf:"varint,11,opt,name=await_request,json=awaitRequest,proto3" json:"await_request,omitempty"`
 	// The yes that unprovision and purge need, and a task that asks for one.
-	Confirmed     bool `protobuf:"varint,12,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	Confirmed bool `protobuf:"varint,12,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// The store of a snapshot. It may be empty if cluster.conf has just one.
+	Store         string `protobuf:"bytes,13,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1283,6 +1294,13 @@ func (x *ActRequest) GetConfirmed() bool {
 		return x.Confirmed
 	}
 	return false
+}
+
+func (x *ActRequest) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
 }
 
 type ActResponse struct {
@@ -2323,6 +2341,316 @@ func (x *GetScheduleResponse) GetDocument() []byte {
 	return nil
 }
 
+type InitStoreRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in ActRequest.
+	Store         string `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InitStoreRequest) Reset() {
+	*x = InitStoreRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InitStoreRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InitStoreRequest) ProtoMessage() {}
+
+func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InitStoreRequest.ProtoReflect.Descriptor instead.
+func (*InitStoreRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *InitStoreRequest) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+type InitStoreResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Store         string                 `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
+	Repository    string                 `protobuf:"bytes,2,opt,name=repository,proto3" json:"repository,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InitStoreResponse) Reset() {
+	*x = InitStoreResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InitStoreResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InitStoreResponse) ProtoMessage() {}
+
+func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InitStoreResponse.ProtoReflect.Descriptor instead.
+func (*InitStoreResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *InitStoreResponse) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+func (x *InitStoreResponse) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
+type ListSnapshotsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in ActRequest.
+	Store string `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
+	// Empty gives those of all services, deleted ones included.
+	Service       string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSnapshotsRequest) Reset() {
+	*x = ListSnapshotsRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSnapshotsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSnapshotsRequest) ProtoMessage() {}
+
+func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
+func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *ListSnapshotsRequest) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+func (x *ListSnapshotsRequest) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+type ListSnapshotsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What `snapshot list -o json` prints.
+	Document      []byte `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSnapshotsResponse) Reset() {
+	*x = ListSnapshotsResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSnapshotsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSnapshotsResponse) ProtoMessage() {}
+
+func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
+func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *ListSnapshotsResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
+type GetSnapshotConfigRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in ActRequest.
+	Store    string `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
+	Snapshot string `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// Leave restore_from as it was, in place of naming this snapshot.
+	Verbatim      bool `protobuf:"varint,3,opt,name=verbatim,proto3" json:"verbatim,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSnapshotConfigRequest) Reset() {
+	*x = GetSnapshotConfigRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSnapshotConfigRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSnapshotConfigRequest) ProtoMessage() {}
+
+func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSnapshotConfigRequest.ProtoReflect.Descriptor instead.
+func (*GetSnapshotConfigRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *GetSnapshotConfigRequest) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+func (x *GetSnapshotConfigRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *GetSnapshotConfigRequest) GetVerbatim() bool {
+	if x != nil {
+		return x.Verbatim
+	}
+	return false
+}
+
+type GetSnapshotConfigResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       string                 `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	Text          []byte                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSnapshotConfigResponse) Reset() {
+	*x = GetSnapshotConfigResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSnapshotConfigResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSnapshotConfigResponse) ProtoMessage() {}
+
+func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSnapshotConfigResponse.ProtoReflect.Descriptor instead.
+func (*GetSnapshotConfigResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *GetSnapshotConfigResponse) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *GetSnapshotConfigResponse) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
 var File_holdfast_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
@@ -2385,7 +2713,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\arestart\x18\x03 \x01(\bR\arestart\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"+\n" +
 	"\rApplyResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x94\x03\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\xaa\x03\n" +
 	"\n" +
 	"ActRequest\x12+\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x17.holdfast.agent.v1.VerbR\x04verb\x127\n" +
@@ -2400,7 +2728,8 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\ano_wait\x18\n" +
 	" \x01(\bR\x06noWait\x12#\n" +
 	"\rawait_request\x18\v \x01(\x04R\fawaitRequest\x12\x1c\n" +
-	"\tconfirmed\x18\f \x01(\bR\tconfirmed\"+\n" +
+	"\tconfirmed\x18\f \x01(\bR\tconfirmed\x12\x14\n" +
+	"\x05store\x18\r \x01(\tR\x05store\"+\n" +
 	"\vActResponse\x12\x1c\n" +
 	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"8\n" +
 	"\x10AllowNodeRequest\x12\x12\n" +
@@ -2448,7 +2777,26 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x12GetScheduleRequest\x127\n" +
 	"\bselector\x18\x01 \x01(\v2\x1b.holdfast.agent.v1.SelectorR\bselector\"1\n" +
 	"\x13GetScheduleResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument*\x99\x02\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"(\n" +
+	"\x10InitStoreRequest\x12\x14\n" +
+	"\x05store\x18\x01 \x01(\tR\x05store\"I\n" +
+	"\x11InitStoreResponse\x12\x14\n" +
+	"\x05store\x18\x01 \x01(\tR\x05store\x12\x1e\n" +
+	"\n" +
+	"repository\x18\x02 \x01(\tR\n" +
+	"repository\"F\n" +
+	"\x14ListSnapshotsRequest\x12\x14\n" +
+	"\x05store\x18\x01 \x01(\tR\x05store\x12\x18\n" +
+	"\aservice\x18\x02 \x01(\tR\aservice\"3\n" +
+	"\x15ListSnapshotsResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"h\n" +
+	"\x18GetSnapshotConfigRequest\x12\x14\n" +
+	"\x05store\x18\x01 \x01(\tR\x05store\x12\x1a\n" +
+	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x12\x1a\n" +
+	"\bverbatim\x18\x03 \x01(\bR\bverbatim\"I\n" +
+	"\x19GetSnapshotConfigResponse\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\fR\x04text*\xe0\x02\n" +
 	"\x04Verb\x12\x14\n" +
 	"\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2470,14 +2818,17 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"VERB_PURGE\x10\r\x12\f\n" +
 	"\bVERB_RUN\x10\x0e\x12\r\n" +
-	"\tVERB_SYNC\x10\x0f*\x95\x01\n" +
+	"\tVERB_SYNC\x10\x0f\x12\x11\n" +
+	"\rVERB_SNAPSHOT\x10\x10\x12\x19\n" +
+	"\x15VERB_COMPLIANCE_CHECK\x10\x11\x12\x17\n" +
+	"\x13VERB_COMPLIANCE_FIX\x10\x12*\x95\x01\n" +
 	"\bNodeVerb\x12\x19\n" +
 	"\x15NODE_VERB_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_VERB_FREEZE\x10\x01\x12\x12\n" +
 	"\x0eNODE_VERB_THAW\x10\x02\x12\x13\n" +
 	"\x0fNODE_VERB_DRAIN\x10\x03\x12\x1a\n" +
 	"\x16NODE_VERB_CONFIRM_DOWN\x10\x04\x12\x13\n" +
-	"\x0fNODE_VERB_FENCE\x10\x052\xbc\r\n" +
+	"\x0fNODE_VERB_FENCE\x10\x052\xe8\x0f\n" +
 	"\fAgentService\x12O\n" +
 	"\x06Status\x12 .holdfast.agent.v1.StatusRequest\x1a!.holdfast.agent.v1.StatusResponse0\x01\x12P\n" +
 	"\aExplain\x12!.holdfast.agent.v1.ExplainRequest\x1a\".holdfast.agent.v1.ExplainResponse\x12S\n" +
@@ -2491,6 +2842,9 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\vGetSchedule\x12%.holdfast.agent.v1.GetScheduleRequest\x1a&.holdfast.agent.v1.GetScheduleResponse\x12J\n" +
 	"\x05Apply\x12\x1f.holdfast.agent.v1.ApplyRequest\x1a .holdfast.agent.v1.ApplyResponse\x12F\n" +
 	"\x03Act\x12\x1d.holdfast.agent.v1.ActRequest\x1a\x1e.holdfast.agent.v1.ActResponse0\x01\x12V\n" +
+	"\tInitStore\x12#.holdfast.agent.v1.InitStoreRequest\x1a$.holdfast.agent.v1.InitStoreResponse\x12b\n" +
+	"\rListSnapshots\x12'.holdfast.agent.v1.ListSnapshotsRequest\x1a(.holdfast.agent.v1.ListSnapshotsResponse\x12n\n" +
+	"\x11GetSnapshotConfig\x12+.holdfast.agent.v1.GetSnapshotConfigRequest\x1a,.holdfast.agent.v1.GetSnapshotConfigResponse\x12V\n" +
 	"\tAllowNode\x12#.holdfast.agent.v1.AllowNodeRequest\x1a$.holdfast.agent.v1.AllowNodeResponse\x12V\n" +
 	"\tLabelNode\x12#.holdfast.agent.v1.LabelNodeRequest\x1a$.holdfast.agent.v1.LabelNodeResponse\x12X\n" +
 	"\tActOnNode\x12#.holdfast.agent.v1.ActOnNodeRequest\x1a$.holdfast.agent.v1.ActOnNodeResponse0\x01\x12V\n" +
@@ -2515,52 +2869,58 @@ func file_holdfast_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_holdfast_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_holdfast_agent_v1_agent_proto_goTypes = []any{
-	(Verb)(0),                    // 0: holdfast.agent.v1.Verb
-	(NodeVerb)(0),                // 1: holdfast.agent.v1.NodeVerb
-	(*Selector)(nil),             // 2: holdfast.agent.v1.Selector
-	(*File)(nil),                 // 3: holdfast.agent.v1.File
-	(*StatusRequest)(nil),        // 4: holdfast.agent.v1.StatusRequest
-	(*StatusResponse)(nil),       // 5: holdfast.agent.v1.StatusResponse
-	(*ExplainRequest)(nil),       // 6: holdfast.agent.v1.ExplainRequest
-	(*ExplainResponse)(nil),      // 7: holdfast.agent.v1.ExplainResponse
-	(*SimulateRequest)(nil),      // 8: holdfast.agent.v1.SimulateRequest
-	(*SimulateResponse)(nil),     // 9: holdfast.agent.v1.SimulateResponse
-	(*EventsRequest)(nil),        // 10: holdfast.agent.v1.EventsRequest
-	(*EventsResponse)(nil),       // 11: holdfast.agent.v1.EventsResponse
-	(*LogsRequest)(nil),          // 12: holdfast.agent.v1.LogsRequest
-	(*LogsResponse)(nil),         // 13: holdfast.agent.v1.LogsResponse
-	(*DoctorRequest)(nil),        // 14: holdfast.agent.v1.DoctorRequest
-	(*DoctorResponse)(nil),       // 15: holdfast.agent.v1.DoctorResponse
-	(*GetConfigRequest)(nil),     // 16: holdfast.agent.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),    // 17: holdfast.agent.v1.GetConfigResponse
-	(*ApplyRequest)(nil),         // 18: holdfast.agent.v1.ApplyRequest
-	(*ApplyResponse)(nil),        // 19: holdfast.agent.v1.ApplyResponse
-	(*ActRequest)(nil),           // 20: holdfast.agent.v1.ActRequest
-	(*ActResponse)(nil),          // 21: holdfast.agent.v1.ActResponse
-	(*AllowNodeRequest)(nil),     // 22: holdfast.agent.v1.AllowNodeRequest
-	(*AllowNodeResponse)(nil),    // 23: holdfast.agent.v1.AllowNodeResponse
-	(*LabelNodeRequest)(nil),     // 24: holdfast.agent.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),    // 25: holdfast.agent.v1.LabelNodeResponse
-	(*ActOnNodeRequest)(nil),     // 26: holdfast.agent.v1.ActOnNodeRequest
-	(*ActOnNodeResponse)(nil),    // 27: holdfast.agent.v1.ActOnNodeResponse
-	(*TestFenceRequest)(nil),     // 28: holdfast.agent.v1.TestFenceRequest
-	(*TestFenceResponse)(nil),    // 29: holdfast.agent.v1.TestFenceResponse
-	(*RestartAgentRequest)(nil),  // 30: holdfast.agent.v1.RestartAgentRequest
-	(*RestartAgentResponse)(nil), // 31: holdfast.agent.v1.RestartAgentResponse
-	(*RecoverRequest)(nil),       // 32: holdfast.agent.v1.RecoverRequest
-	(*RecoverResponse)(nil),      // 33: holdfast.agent.v1.RecoverResponse
-	(*ListNodesRequest)(nil),     // 34: holdfast.agent.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),    // 35: holdfast.agent.v1.ListNodesResponse
-	(*ListDriversRequest)(nil),   // 36: holdfast.agent.v1.ListDriversRequest
-	(*ListDriversResponse)(nil),  // 37: holdfast.agent.v1.ListDriversResponse
-	(*ShowDriverRequest)(nil),    // 38: holdfast.agent.v1.ShowDriverRequest
-	(*ShowDriverResponse)(nil),   // 39: holdfast.agent.v1.ShowDriverResponse
-	(*GetHistoryRequest)(nil),    // 40: holdfast.agent.v1.GetHistoryRequest
-	(*GetHistoryResponse)(nil),   // 41: holdfast.agent.v1.GetHistoryResponse
-	(*GetScheduleRequest)(nil),   // 42: holdfast.agent.v1.GetScheduleRequest
-	(*GetScheduleResponse)(nil),  // 43: holdfast.agent.v1.GetScheduleResponse
+	(Verb)(0),                         // 0: holdfast.agent.v1.Verb
+	(NodeVerb)(0),                     // 1: holdfast.agent.v1.NodeVerb
+	(*Selector)(nil),                  // 2: holdfast.agent.v1.Selector
+	(*File)(nil),                      // 3: holdfast.agent.v1.File
+	(*StatusRequest)(nil),             // 4: holdfast.agent.v1.StatusRequest
+	(*StatusResponse)(nil),            // 5: holdfast.agent.v1.StatusResponse
+	(*ExplainRequest)(nil),            // 6: holdfast.agent.v1.ExplainRequest
+	(*ExplainResponse)(nil),           // 7: holdfast.agent.v1.ExplainResponse
+	(*SimulateRequest)(nil),           // 8: holdfast.agent.v1.SimulateRequest
+	(*SimulateResponse)(nil),          // 9: holdfast.agent.v1.SimulateResponse
+	(*EventsRequest)(nil),             // 10: holdfast.agent.v1.EventsRequest
+	(*EventsResponse)(nil),            // 11: holdfast.agent.v1.EventsResponse
+	(*LogsRequest)(nil),               // 12: holdfast.agent.v1.LogsRequest
+	(*LogsResponse)(nil),              // 13: holdfast.agent.v1.LogsResponse
+	(*DoctorRequest)(nil),             // 14: holdfast.agent.v1.DoctorRequest
+	(*DoctorResponse)(nil),            // 15: holdfast.agent.v1.DoctorResponse
+	(*GetConfigRequest)(nil),          // 16: holdfast.agent.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),         // 17: holdfast.agent.v1.GetConfigResponse
+	(*ApplyRequest)(nil),              // 18: holdfast.agent.v1.ApplyRequest
+	(*ApplyResponse)(nil),             // 19: holdfast.agent.v1.ApplyResponse
+	(*ActRequest)(nil),                // 20: holdfast.agent.v1.ActRequest
+	(*ActResponse)(nil),               // 21: holdfast.agent.v1.ActResponse
+	(*AllowNodeRequest)(nil),          // 22: holdfast.agent.v1.AllowNodeRequest
+	(*AllowNodeResponse)(nil),         // 23: holdfast.agent.v1.AllowNodeResponse
+	(*LabelNodeRequest)(nil),          // 24: holdfast.agent.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),         // 25: holdfast.agent.v1.LabelNodeResponse
+	(*ActOnNodeRequest)(nil),          // 26: holdfast.agent.v1.ActOnNodeRequest
+	(*ActOnNodeResponse)(nil),         // 27: holdfast.agent.v1.ActOnNodeResponse
+	(*TestFenceRequest)(nil),          // 28: holdfast.agent.v1.TestFenceRequest
+	(*TestFenceResponse)(nil),         // 29: holdfast.agent.v1.TestFenceResponse
+	(*RestartAgentRequest)(nil),       // 30: holdfast.agent.v1.RestartAgentRequest
+	(*RestartAgentResponse)(nil),      // 31: holdfast.agent.v1.RestartAgentResponse
+	(*RecoverRequest)(nil),            // 32: holdfast.agent.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 33: holdfast.agent.v1.RecoverResponse
+	(*ListNodesRequest)(nil),          // 34: holdfast.agent.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),         // 35: holdfast.agent.v1.ListNodesResponse
+	(*ListDriversRequest)(nil),        // 36: holdfast.agent.v1.ListDriversRequest
+	(*ListDriversResponse)(nil),       // 37: holdfast.agent.v1.ListDriversResponse
+	(*ShowDriverRequest)(nil),         // 38: holdfast.agent.v1.ShowDriverRequest
+	(*ShowDriverResponse)(nil),        // 39: holdfast.agent.v1.ShowDriverResponse
+	(*GetHistoryRequest)(nil),         // 40: holdfast.agent.v1.GetHistoryRequest
+	(*GetHistoryResponse)(nil),        // 41: holdfast.agent.v1.GetHistoryResponse
+	(*GetScheduleRequest)(nil),        // 42: holdfast.agent.v1.GetScheduleRequest
+	(*GetScheduleResponse)(nil),       // 43: holdfast.agent.v1.GetScheduleResponse
+	(*InitStoreRequest)(nil),          // 44: holdfast.agent.v1.InitStoreRequest
+	(*InitStoreResponse)(nil),         // 45: holdfast.agent.v1.InitStoreResponse
+	(*ListSnapshotsRequest)(nil),      // 46: holdfast.agent.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),     // 47: holdfast.agent.v1.ListSnapshotsResponse
+	(*GetSnapshotConfigRequest)(nil),  // 48: holdfast.agent.v1.GetSnapshotConfigRequest
+	(*GetSnapshotConfigResponse)(nil), // 49: holdfast.agent.v1.GetSnapshotConfigResponse
 }
 var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: holdfast.agent.v1.StatusRequest.selector:type_name -> holdfast.agent.v1.Selector
@@ -2581,37 +2941,43 @@ var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	42, // 15: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
 	18, // 16: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
 	20, // 17: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
-	22, // 18: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
-	24, // 19: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
-	26, // 20: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
-	28, // 21: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
-	30, // 22: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
-	32, // 23: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
-	34, // 24: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
-	36, // 25: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
-	38, // 26: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
-	5,  // 27: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
-	7,  // 28: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
-	9,  // 29: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
-	11, // 30: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
-	13, // 31: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
-	15, // 32: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
-	17, // 33: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
-	41, // 34: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
-	43, // 35: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
-	19, // 36: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
-	21, // 37: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
-	23, // 38: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
-	25, // 39: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
-	27, // 40: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
-	29, // 41: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
-	31, // 42: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
-	33, // 43: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
-	35, // 44: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
-	37, // 45: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
-	39, // 46: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
-	27, // [27:47] is the sub-list for method output_type
-	7,  // [7:27] is the sub-list for method input_type
+	44, // 18: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
+	46, // 19: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
+	48, // 20: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
+	22, // 21: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
+	24, // 22: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
+	26, // 23: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
+	28, // 24: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
+	30, // 25: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
+	32, // 26: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
+	34, // 27: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
+	36, // 28: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
+	38, // 29: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
+	5,  // 30: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
+	7,  // 31: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
+	9,  // 32: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
+	11, // 33: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
+	13, // 34: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
+	15, // 35: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
+	17, // 36: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
+	41, // 37: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
+	43, // 38: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
+	19, // 39: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
+	21, // 40: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
+	45, // 41: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
+	47, // 42: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
+	49, // 43: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
+	23, // 44: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
+	25, // 45: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
+	27, // 46: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
+	29, // 47: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
+	31, // 48: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
+	33, // 49: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
+	35, // 50: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
+	37, // 51: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
+	39, // 52: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
+	30, // [30:53] is the sub-list for method output_type
+	7,  // [7:30] is the sub-list for method input_type
 	7,  // [7:7] is the sub-list for extension type_name
 	7,  // [7:7] is the sub-list for extension extendee
 	0,  // [0:7] is the sub-list for field type_name
@@ -2629,7 +2995,7 @@ func file_holdfast_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_agent_v1_agent_proto_rawDesc), len(file_holdfast_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   42,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,26 +21,29 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AgentService_Status_FullMethodName       = "/holdfast.agent.v1.AgentService/Status"
-	AgentService_Explain_FullMethodName      = "/holdfast.agent.v1.AgentService/Explain"
-	AgentService_Simulate_FullMethodName     = "/holdfast.agent.v1.AgentService/Simulate"
-	AgentService_Events_FullMethodName       = "/holdfast.agent.v1.AgentService/Events"
-	AgentService_Logs_FullMethodName         = "/holdfast.agent.v1.AgentService/Logs"
-	AgentService_Doctor_FullMethodName       = "/holdfast.agent.v1.AgentService/Doctor"
-	AgentService_GetConfig_FullMethodName    = "/holdfast.agent.v1.AgentService/GetConfig"
-	AgentService_GetHistory_FullMethodName   = "/holdfast.agent.v1.AgentService/GetHistory"
-	AgentService_GetSchedule_FullMethodName  = "/holdfast.agent.v1.AgentService/GetSchedule"
-	AgentService_Apply_FullMethodName        = "/holdfast.agent.v1.AgentService/Apply"
-	AgentService_Act_FullMethodName          = "/holdfast.agent.v1.AgentService/Act"
-	AgentService_AllowNode_FullMethodName    = "/holdfast.agent.v1.AgentService/AllowNode"
-	AgentService_LabelNode_FullMethodName    = "/holdfast.agent.v1.AgentService/LabelNode"
-	AgentService_ActOnNode_FullMethodName    = "/holdfast.agent.v1.AgentService/ActOnNode"
-	AgentService_TestFence_FullMethodName    = "/holdfast.agent.v1.AgentService/TestFence"
-	AgentService_RestartAgent_FullMethodName = "/holdfast.agent.v1.AgentService/RestartAgent"
-	AgentService_Recover_FullMethodName      = "/holdfast.agent.v1.AgentService/Recover"
-	AgentService_ListNodes_FullMethodName    = "/holdfast.agent.v1.AgentService/ListNodes"
-	AgentService_ListDrivers_FullMethodName  = "/holdfast.agent.v1.AgentService/ListDrivers"
-	AgentService_ShowDriver_FullMethodName   = "/holdfast.agent.v1.AgentService/ShowDriver"
+	AgentService_Status_FullMethodName            = "/holdfast.agent.v1.AgentService/Status"
+	AgentService_Explain_FullMethodName           = "/holdfast.agent.v1.AgentService/Explain"
+	AgentService_Simulate_FullMethodName          = "/holdfast.agent.v1.AgentService/Simulate"
+	AgentService_Events_FullMethodName            = "/holdfast.agent.v1.AgentService/Events"
+	AgentService_Logs_FullMethodName              = "/holdfast.agent.v1.AgentService/Logs"
+	AgentService_Doctor_FullMethodName            = "/holdfast.agent.v1.AgentService/Doctor"
+	AgentService_GetConfig_FullMethodName         = "/holdfast.agent.v1.AgentService/GetConfig"
+	AgentService_GetHistory_FullMethodName        = "/holdfast.agent.v1.AgentService/GetHistory"
+	AgentService_GetSchedule_FullMethodName       = "/holdfast.agent.v1.AgentService/GetSchedule"
+	AgentService_Apply_FullMethodName             = "/holdfast.agent.v1.AgentService/Apply"
+	AgentService_Act_FullMethodName               = "/holdfast.agent.v1.AgentService/Act"
+	AgentService_InitStore_FullMethodName         = "/holdfast.agent.v1.AgentService/InitStore"
+	AgentService_ListSnapshots_FullMethodName     = "/holdfast.agent.v1.AgentService/ListSnapshots"
+	AgentService_GetSnapshotConfig_FullMethodName = "/holdfast.agent.v1.AgentService/GetSnapshotConfig"
+	AgentService_AllowNode_FullMethodName         = "/holdfast.agent.v1.AgentService/AllowNode"
+	AgentService_LabelNode_FullMethodName         = "/holdfast.agent.v1.AgentService/LabelNode"
+	AgentService_ActOnNode_FullMethodName         = "/holdfast.agent.v1.AgentService/ActOnNode"
+	AgentService_TestFence_FullMethodName         = "/holdfast.agent.v1.AgentService/TestFence"
+	AgentService_RestartAgent_FullMethodName      = "/holdfast.agent.v1.AgentService/RestartAgent"
+	AgentService_Recover_FullMethodName           = "/holdfast.agent.v1.AgentService/Recover"
+	AgentService_ListNodes_FullMethodName         = "/holdfast.agent.v1.AgentService/ListNodes"
+	AgentService_ListDrivers_FullMethodName       = "/holdfast.agent.v1.AgentService/ListDrivers"
+	AgentService_ShowDriver_FullMethodName        = "/holdfast.agent.v1.AgentService/ShowDriver"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -62,6 +65,9 @@ type AgentServiceClient interface {
 	GetSchedule(ctx context.Context, in *GetScheduleRequest, opts ...grpc.CallOption) (*GetScheduleResponse, error)
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
 	Act(ctx context.Context, in *ActRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ActResponse], error)
+	InitStore(ctx context.Context, in *InitStoreRequest, opts ...grpc.CallOption) (*InitStoreResponse, error)
+	ListSnapshots(ctx context.Context, in *ListSnapshotsRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
+	GetSnapshotConfig(ctx context.Context, in *GetSnapshotConfigRequest, opts ...grpc.CallOption) (*GetSnapshotConfigResponse, error)
 	AllowNode(ctx context.Context, in *AllowNodeRequest, opts ...grpc.CallOption) (*AllowNodeResponse, error)
 	LabelNode(ctx context.Context, in *LabelNodeRequest, opts ...grpc.CallOption) (*LabelNodeResponse, error)
 	ActOnNode(ctx context.Context, in *ActOnNodeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ActOnNodeResponse], error)
@@ -227,6 +233,36 @@ func (c *agentServiceClient) Act(ctx context.Context, in *ActRequest, opts ...gr
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_ActClient = grpc.ServerStreamingClient[ActResponse]
 
+func (c *agentServiceClient) InitStore(ctx context.Context, in *InitStoreRequest, opts ...grpc.CallOption) (*InitStoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InitStoreResponse)
+	err := c.cc.Invoke(ctx, AgentService_InitStore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) ListSnapshots(ctx context.Context, in *ListSnapshotsRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSnapshotsResponse)
+	err := c.cc.Invoke(ctx, AgentService_ListSnapshots_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) GetSnapshotConfig(ctx context.Context, in *GetSnapshotConfigRequest, opts ...grpc.CallOption) (*GetSnapshotConfigResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetSnapshotConfigResponse)
+	err := c.cc.Invoke(ctx, AgentService_GetSnapshotConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) AllowNode(ctx context.Context, in *AllowNodeRequest, opts ...grpc.CallOption) (*AllowNodeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AllowNodeResponse)
@@ -345,6 +381,9 @@ type AgentServiceServer interface {
 	GetSchedule(context.Context, *GetScheduleRequest) (*GetScheduleResponse, error)
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
 	Act(*ActRequest, grpc.ServerStreamingServer[ActResponse]) error
+	InitStore(context.Context, *InitStoreRequest) (*InitStoreResponse, error)
+	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
+	GetSnapshotConfig(context.Context, *GetSnapshotConfigRequest) (*GetSnapshotConfigResponse, error)
 	AllowNode(context.Context, *AllowNodeRequest) (*AllowNodeResponse, error)
 	LabelNode(context.Context, *LabelNodeRequest) (*LabelNodeResponse, error)
 	ActOnNode(*ActOnNodeRequest, grpc.ServerStreamingServer[ActOnNodeResponse]) error
@@ -396,6 +435,15 @@ func (UnimplementedAgentServiceServer) Apply(context.Context, *ApplyRequest) (*A
 }
 func (UnimplementedAgentServiceServer) Act(*ActRequest, grpc.ServerStreamingServer[ActResponse]) error {
 	return status.Error(codes.Unimplemented, "method Act not implemented")
+}
+func (UnimplementedAgentServiceServer) InitStore(context.Context, *InitStoreRequest) (*InitStoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method InitStore not implemented")
+}
+func (UnimplementedAgentServiceServer) ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSnapshots not implemented")
+}
+func (UnimplementedAgentServiceServer) GetSnapshotConfig(context.Context, *GetSnapshotConfigRequest) (*GetSnapshotConfigResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSnapshotConfig not implemented")
 }
 func (UnimplementedAgentServiceServer) AllowNode(context.Context, *AllowNodeRequest) (*AllowNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AllowNode not implemented")
@@ -615,6 +663,60 @@ func _AgentService_Act_Handler(srv interface{}, stream grpc.ServerStream) error 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_ActServer = grpc.ServerStreamingServer[ActResponse]
 
+func _AgentService_InitStore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InitStoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).InitStore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_InitStore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).InitStore(ctx, req.(*InitStoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_ListSnapshots_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSnapshotsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).ListSnapshots(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_ListSnapshots_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).ListSnapshots(ctx, req.(*ListSnapshotsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_GetSnapshotConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetSnapshotConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).GetSnapshotConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_GetSnapshotConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).GetSnapshotConfig(ctx, req.(*GetSnapshotConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_AllowNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AllowNodeRequest)
 	if err := dec(in); err != nil {
@@ -804,6 +906,18 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Apply",
 			Handler:    _AgentService_Apply_Handler,
+		},
+		{
+			MethodName: "InitStore",
+			Handler:    _AgentService_InitStore_Handler,
+		},
+		{
+			MethodName: "ListSnapshots",
+			Handler:    _AgentService_ListSnapshots_Handler,
+		},
+		{
+			MethodName: "GetSnapshotConfig",
+			Handler:    _AgentService_GetSnapshotConfig_Handler,
 		},
 		{
 			MethodName: "AllowNode",

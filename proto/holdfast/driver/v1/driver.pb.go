@@ -154,9 +154,13 @@ type ResourceType struct {
 	// Used for a section of this group that has no `type`.
 	IsDefault bool `protobuf:"varint,4,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
 	// One of: address, disk-sync, disk, fs, export, share, container, app, job.
-	Stage         string     `protobuf:"bytes,5,opt,name=stage,proto3" json:"stage,omitempty"`
-	Help          string     `protobuf:"bytes,6,opt,name=help,proto3" json:"help,omitempty"`
-	Keywords      []*Keyword `protobuf:"bytes,7,rep,name=keywords,proto3" json:"keywords,omitempty"`
+	Stage    string     `protobuf:"bytes,5,opt,name=stage,proto3" json:"stage,omitempty"`
+	Help     string     `protobuf:"bytes,6,opt,name=help,proto3" json:"help,omitempty"`
+	Keywords []*Keyword `protobuf:"bytes,7,rep,name=keywords,proto3" json:"keywords,omitempty"`
+	// A container, in which resources of an encapsulable type can run.
+	Encapsulates bool `protobuf:"varint,8,opt,name=encapsulates,proto3" json:"encapsulates,omitempty"`
+	// The driver obeys Resource.container.
+	Encapsulable  bool `protobuf:"varint,9,opt,name=encapsulable,proto3" json:"encapsulable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -238,6 +242,20 @@ func (x *ResourceType) GetKeywords() []*Keyword {
 		return x.Keywords
 	}
 	return nil
+}
+
+func (x *ResourceType) GetEncapsulates() bool {
+	if x != nil {
+		return x.Encapsulates
+	}
+	return false
+}
+
+func (x *ResourceType) GetEncapsulable() bool {
+	if x != nil {
+		return x.Encapsulable
+	}
+	return false
 }
 
 type Keyword struct {
@@ -361,8 +379,10 @@ type Resource struct {
 	// By canonical name, with defaults filled in and values in normal form.
 	Keywords map[string]string `protobuf:"bytes,6,rep,name=keywords,proto3" json:"keywords,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The service's other resources, in start order, without their own siblings.
-	Siblings      []*Resource `protobuf:"bytes,7,rep,name=siblings,proto3" json:"siblings,omitempty"`
-	Places        *Places     `protobuf:"bytes,8,opt,name=places,proto3" json:"places,omitempty"`
+	Siblings []*Resource `protobuf:"bytes,7,rep,name=siblings,proto3" json:"siblings,omitempty"`
+	Places   *Places     `protobuf:"bytes,8,opt,name=places,proto3" json:"places,omitempty"`
+	// The id of the sibling in which the resource's commands run, if any.
+	Container     string `protobuf:"bytes,9,opt,name=container,proto3" json:"container,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -451,6 +471,13 @@ func (x *Resource) GetPlaces() *Places {
 		return x.Places
 	}
 	return nil
+}
+
+func (x *Resource) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
 }
 
 // Places says where a resource may keep things on this node.
@@ -591,9 +618,13 @@ type ValidateResponse struct {
 	// Applying the cuts is all it takes to make the resource harmless.
 	Contained bool `protobuf:"varint,4,opt,name=contained,proto3" json:"contained,omitempty"`
 	// Orders resources within a set, ahead of their ids.
-	OrderKey      string `protobuf:"bytes,5,opt,name=order_key,json=orderKey,proto3" json:"order_key,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OrderKey string `protobuf:"bytes,5,opt,name=order_key,json=orderKey,proto3" json:"order_key,omitempty"`
+	// Where the started resource shows data that snapshots save and restore.
+	DataDir string `protobuf:"bytes,6,opt,name=data_dir,json=dataDir,proto3" json:"data_dir,omitempty"`
+	// A start makes data_dir, empty, if it is missing, as provisioning would.
+	StartProvisions bool `protobuf:"varint,7,opt,name=start_provisions,json=startProvisions,proto3" json:"start_provisions,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ValidateResponse) Reset() {
@@ -659,6 +690,20 @@ func (x *ValidateResponse) GetOrderKey() string {
 		return x.OrderKey
 	}
 	return ""
+}
+
+func (x *ValidateResponse) GetDataDir() string {
+	if x != nil {
+		return x.DataDir
+	}
+	return ""
+}
+
+func (x *ValidateResponse) GetStartProvisions() bool {
+	if x != nil {
+		return x.StartProvisions
+	}
+	return false
 }
 
 type Problem struct {
@@ -2077,7 +2122,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\bprotocol\x18\x03 \x01(\rR\bprotocol\x12\x12\n" +
 	"\x04help\x18\x04 \x01(\tR\x04help\x126\n" +
 	"\x05types\x18\x05 \x03(\v2 .holdfast.driver.v1.ResourceTypeR\x05types\x12%\n" +
-	"\x0eoptional_calls\x18\x06 \x03(\tR\roptionalCalls\"\xd4\x01\n" +
+	"\x0eoptional_calls\x18\x06 \x03(\tR\roptionalCalls\"\x9c\x02\n" +
 	"\fResourceType\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2086,7 +2131,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"is_default\x18\x04 \x01(\bR\tisDefault\x12\x14\n" +
 	"\x05stage\x18\x05 \x01(\tR\x05stage\x12\x12\n" +
 	"\x04help\x18\x06 \x01(\tR\x04help\x127\n" +
-	"\bkeywords\x18\a \x03(\v2\x1b.holdfast.driver.v1.KeywordR\bkeywords\"\xe3\x01\n" +
+	"\bkeywords\x18\a \x03(\v2\x1b.holdfast.driver.v1.KeywordR\bkeywords\x12\"\n" +
+	"\fencapsulates\x18\b \x01(\bR\fencapsulates\x12\"\n" +
+	"\fencapsulable\x18\t \x01(\bR\fencapsulable\"\xe3\x01\n" +
 	"\aKeyword\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaliases\x18\x02 \x03(\tR\aaliases\x12\x12\n" +
@@ -2098,7 +2145,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"candidates\x12\x12\n" +
 	"\x04live\x18\a \x01(\bR\x04live\x12\x12\n" +
 	"\x04help\x18\b \x01(\tR\x04help\x12\x18\n" +
-	"\aexample\x18\t \x01(\tR\aexample\"\xee\x02\n" +
+	"\aexample\x18\t \x01(\tR\aexample\"\x8c\x03\n" +
 	"\bResource\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1d\n" +
 	"\n" +
@@ -2108,7 +2155,8 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x04node\x18\x05 \x01(\tR\x04node\x12F\n" +
 	"\bkeywords\x18\x06 \x03(\v2*.holdfast.driver.v1.Resource.KeywordsEntryR\bkeywords\x128\n" +
 	"\bsiblings\x18\a \x03(\v2\x1c.holdfast.driver.v1.ResourceR\bsiblings\x122\n" +
-	"\x06places\x18\b \x01(\v2\x1a.holdfast.driver.v1.PlacesR\x06places\x1a;\n" +
+	"\x06places\x18\b \x01(\v2\x1a.holdfast.driver.v1.PlacesR\x06places\x12\x1c\n" +
+	"\tcontainer\x18\t \x01(\tR\tcontainer\x1a;\n" +
 	"\rKeywordsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
@@ -2120,13 +2168,15 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\rprocess_group\x18\x05 \x01(\tR\fprocessGroup\"d\n" +
 	"\x0fValidateRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x17\n" +
-	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\xcb\x01\n" +
+	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\x91\x02\n" +
 	"\x10ValidateResponse\x127\n" +
 	"\bproblems\x18\x01 \x03(\v2\x1b.holdfast.driver.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06claims\x18\x02 \x03(\tR\x06claims\x12+\n" +
 	"\x04cuts\x18\x03 \x03(\v2\x17.holdfast.driver.v1.CutR\x04cuts\x12\x1c\n" +
 	"\tcontained\x18\x04 \x01(\bR\tcontained\x12\x1b\n" +
-	"\torder_key\x18\x05 \x01(\tR\borderKey\"W\n" +
+	"\torder_key\x18\x05 \x01(\tR\borderKey\x12\x19\n" +
+	"\bdata_dir\x18\x06 \x01(\tR\adataDir\x12)\n" +
+	"\x10start_provisions\x18\a \x01(\bR\x0fstartProvisions\"W\n" +
 	"\aProblem\x12\x18\n" +
 	"\akeyword\x18\x01 \x01(\tR\akeyword\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
