@@ -41,6 +41,7 @@ func renderStatus(t *text, status report.Status) {
 	}
 	for _, service := range status.Services {
 		renderResources(t, service)
+		renderCompliance(t, service)
 	}
 	t.trim()
 }
@@ -170,6 +171,9 @@ func renderServiceNotes(t *text, service report.Service) {
 				t.paint(yellow, "%s: the last run of %s on %s failed: %s", name, run.Resource, in.Node, run.Error)
 			}
 		}
+		for _, fault := range in.Compliance.Faults() {
+			t.paint(yellow, "%s on %s: compliance: %s", name, in.Node, fault)
+		}
 	}
 	if len(service.StoppedResources) > 0 {
 		t.paint(yellow, "%s: stopped by hand: %s", name, strings.Join(service.StoppedResources, ", "))
@@ -216,6 +220,9 @@ func renderResources(t *text, service report.Service) {
 			if r.Subset != "" {
 				kind += ", subset " + r.Subset
 			}
+			if r.Container != "" {
+				kind += ", in " + r.Container
+			}
 			if r.Optional {
 				kind += ", optional"
 			}
@@ -224,6 +231,24 @@ func renderResources(t *text, service report.Service) {
 	}
 	t.gap()
 	t.table(rows)
+}
+
+// renderCompliance is for selected services, which come with their resources.
+func renderCompliance(t *text, service report.Service) {
+	var rows [][]cell
+	for _, in := range service.Instances {
+		if len(in.Resources) == 0 || in.Compliance.Size() == 0 {
+			continue
+		}
+		for _, m := range in.Compliance.Modules {
+			shade := cmp.Or(map[cluster.Verdict]colour{cluster.Compliant: green, cluster.Inapplicable: faint}[m.Verdict], yellow)
+			rows = append(rows, []cell{{text: m.Module}, {text: in.Node}, {m.Summary(), shade}, {text: localTime(in.Compliance.Began)}, {text: m.Detail}})
+		}
+	}
+	if len(rows) > 0 {
+		t.gap()
+		t.table(append([][]cell{cells(bold, "MODULE", "NODE", "COMPLIANCE", "CHECKED")}, rows...))
+	}
 }
 
 func resourceDetail(r cluster.ResourceStatus, runs []cluster.Run) string {

@@ -47,6 +47,11 @@ func serviceCommands() []*cli.Command {
 		serviceCommand("run", agentv1.Verb_VERB_RUN, "run services' tasks now",
 			partial(&cli.BoolFlag{Name: "confirm", Usage: "also run the tasks that ask for a confirmation"})...),
 		serviceCommand("sync", agentv1.Verb_VERB_SYNC, "run services' syncs now", partial()...),
+		snapshotCommand(),
+		{Name: "compliance", Usage: "run services' compliance modules on their nodes", Subcommands: []*cli.Command{
+			serviceCommand("check", agentv1.Verb_VERB_COMPLIANCE_CHECK, "ask the modules whether each node is as it should be"),
+			serviceCommand("fix", agentv1.Verb_VERB_COMPLIANCE_FIX, "have the modules mend what they find"),
+		}},
 	}
 }
 
@@ -62,7 +67,7 @@ func act(c *call, verb agentv1.Verb) error {
 		Verb: verb, Selector: c.selector(), To: c.String("to"), ForceAffinity: c.Bool("force-affinity"), Adopt: c.Bool("adopt"),
 		Resources: list(c.Context, "rid"), Subsets: list(c.Context, "subset"),
 		Standby: c.Bool("force"), AssumeStopped: c.Bool("assume-stopped"), NoWait: c.Bool("no-wait"),
-		Confirmed: c.Bool("yes") || c.Bool("confirm"),
+		Confirmed: c.Bool("yes") || c.Bool("confirm"), Store: c.String("store"),
 	}
 	partial := len(request.GetResources())+len(request.GetSubsets()) > 0
 	switch {

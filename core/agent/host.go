@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/compliance"
 	"github.com/holdfast-ha/holdfast/core/fence"
 	"github.com/holdfast-ha/holdfast/core/machine"
 	"github.com/holdfast-ha/holdfast/core/node"
@@ -72,6 +73,12 @@ func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call runner.
 			return
 		case runner.CallRun:
 			deliver(p.runJob(ctx, service, instance, call))
+			return
+		case runner.CallSnapshot:
+			deliver(runner.Result{Err: p.snapshot(ctx, service, instance, call.Snapshot)})
+			return
+		case runner.CallAudit:
+			deliver(runner.Result{Modules: compliance.Run(ctx, p.drivers.ServiceErrands(service, p.config.Node, compliance.Name), instance.Compliance, call.Fix, call.Active)})
 			return
 		case runner.CallStatus:
 			defer takeTurn(p.checks)()

@@ -50,6 +50,12 @@ type Intent struct {
 	Outcome Outcome  `json:"outcome,omitzero"`
 	// Errand follows the request, if there is one, and also ends in Outcome.
 	Errand *Errand `json:"errand,omitempty"`
+
+	// Snapshot and Audit are the latest of their kind. They hold no other command up.
+	Snapshot *SnapshotOrder `json:"snapshot,omitempty"`
+	Audit    *AuditOrder    `json:"compliance,omitempty"`
+	// Restoring is the Before of a provision with restore_from that has not ended well.
+	Restoring Token `json:"restoring,omitempty"`
 }
 
 // CancelErrand ends the errand, if there is one.
@@ -225,6 +231,12 @@ type Instance struct {
 	Provisioned bool `json:"provisioned,omitempty"`
 	// Runs are the latest of each task and sync on this node.
 	Runs []Run `json:"runs,omitempty"`
+	// Snapshot answers the latest order for one.
+	Snapshot Outcome `json:"snapshot,omitzero"`
+	// Restored is the latest [Intent.Restoring] under which the instance has come up here.
+	Restored Token `json:"restored,omitempty"`
+	// Audit is the latest run of the compliance modules here.
+	Audit *Audit `json:"compliance,omitempty"`
 }
 
 // Run is the latest run of a task or a sync. Its times are by the node's wall clock.
@@ -253,6 +265,8 @@ type ResourceStatus struct {
 	Status   spec.Status `json:"status"`
 	Detail   string      `json:"detail,omitempty"`
 	Optional bool        `json:"optional,omitempty"`
+	// Container is the resource that it runs in.
+	Container string `json:"container,omitempty"`
 	// Job marks a resource that can be run.
 	Job bool `json:"job,omitempty"`
 	// Info is what its driver last said of it.

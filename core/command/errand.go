@@ -31,6 +31,9 @@ func (a Action) provision(v *view.View, service *view.Service, intent *cluster.I
 		return err
 	}
 	intent.Request.Provision = true
+	if from, _ := service.File.Get("restore_from"); from != "" && !RestoreIsOwed(service) {
+		intent.Restoring = intent.Request.Before
+	}
 	intent.Errand = &cluster.Errand{ID: intent.Request.ID + 1, Kind: cluster.ErrandProvision, Nodes: nodes}
 	return nil
 }

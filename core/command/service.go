@@ -34,6 +34,10 @@ const (
 	Purge       Verb = "purge"
 	Run         Verb = "run"
 	Sync        Verb = "sync"
+
+	Snapshot        Verb = "snapshot"
+	ComplianceCheck Verb = "compliance check"
+	ComplianceFix   Verb = "compliance fix"
 )
 
 // Action is a verb with its options.
@@ -52,6 +56,8 @@ type Action struct {
 	AssumeStopped bool
 	// Confirmed is the operator's yes to destroying data, or to a task that asks.
 	Confirmed bool
+	// Store is where a snapshot goes, and SnapshotID what it is to be called.
+	Store, SnapshotID string
 }
 
 // On returns the command that applies the action to a service.
@@ -85,6 +91,7 @@ func (a Action) String() string {
 		}
 	}
 	add(a.To != "", "--to "+a.To)
+	add(a.Store != "", "--store "+a.Store)
 	add(a.ForceAffinity, "--force-affinity")
 	add(a.Adopt, "--adopt")
 	add(a.Standby, "--force")
@@ -130,6 +137,10 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		return a.provision(v, service, intent)
 	case Unprovision, Purge:
 		return a.unprovision(v, service, intent)
+	case Snapshot:
+		return a.snapshot(v, service, intent)
+	case ComplianceCheck, ComplianceFix:
+		return a.audit(v, service, intent)
 	case Freeze:
 		intent.Frozen = true
 	case Thaw:
@@ -143,7 +154,7 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		intent.Cleared, intent.Probe, intent.Failed, intent.AssumeStopped = fresh(v), fresh(v), "", a.AssumeStopped
 	case Abort:
 		cancel(intent, "it was aborted")
-		intent.Deleting = false
+		intent.Deleting, intent.Snapshot, intent.Audit = false, nil, nil
 	default:
 		return fmt.Errorf("%q is not a command", a.Verb)
 	}

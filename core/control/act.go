@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
@@ -61,10 +62,10 @@ func (s sight) troubled(result report.Result) report.Result {
 
 func actionOf(request *agentv1.ActRequest, by string) command.Action {
 	return command.Action{
-		Verb: command.Verb(strings.ToLower(strings.TrimPrefix(request.GetVerb().String(), "VERB_"))), By: by,
+		Verb: command.Verb(strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(request.GetVerb().String(), "VERB_")), "_", " ")), By: by,
 		To: strings.ToLower(request.GetTo()), ForceAffinity: request.GetForceAffinity(), Adopt: request.GetAdopt(),
 		Parts:   command.Parts{IDs: request.GetResources(), Subsets: request.GetSubsets()},
-		Standby: request.GetStandby(), AssumeStopped: request.GetAssumeStopped(), Confirmed: request.GetConfirmed(),
+		Standby: request.GetStandby(), AssumeStopped: request.GetAssumeStopped(), Confirmed: request.GetConfirmed(), Store: strings.ToLower(request.GetStore()),
 	}
 }
 
@@ -92,6 +93,9 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 				results[i] = report.Result{Name: name, State: report.Failed, Message: strings.TrimPrefix(err.Error(), name+": ")}
 			case request.GetNoWait():
 				results[i] = report.Result{Name: name, State: report.Accepted, Message: action.String() + " is accepted"}
+				if action.Verb == command.Snapshot {
+					results[i].Snapshot = goal.Intent.Snapshot.Name
+				}
 			default:
 				goals[i], results[i] = goal, report.Result{Name: name, State: report.Waiting}
 			}
@@ -111,12 +115,15 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 // begin stores an action, unless a request that is already made is to be followed.
 func (a *api) begin(ctx context.Context, action command.Action, path spec.Path, made uint64) (report.Goal, error) {
 	var found cluster.Intent
+	if action.Verb == command.Snapshot {
+		action.SnapshotID = uuid.NewString()
+	}
 	change, err := a.submit(ctx, func(v *view.View) (command.Change, error) {
 		service, err := command.Find(v, path)
 		if err != nil {
 			return command.Change{}, err
 		}
-		if found = service.Intent; made != 0 {
+		if found = service.Intent; made != 0 && action.Verb == command.Start {
 			found.Request = &cluster.Request{ID: made}
 			return command.Change{}, nil
 		}

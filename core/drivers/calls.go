@@ -81,9 +81,12 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call runner.Call
 	if call.Resource == nil {
 		return runner.Result{Err: fmt.Errorf("the %s call names no resource", call.Kind)}
 	}
+	s := h.subject(instance, call.Resource)
+	if call.Kind == runner.CallStart && call.Resource.DataDir != "" {
+		return s.startWithData(ctx, instance, call)
+	}
 	ctx, cancel := limited(ctx, call.Timeout)
 	defer cancel()
-	s := h.subject(instance, call.Resource)
 	var result runner.Result
 	switch call.Kind {
 	case runner.CallStart:
@@ -126,9 +129,16 @@ func (h *Host) Provision(ctx context.Context, instance *spec.Instance, r *spec.R
 	ctx, cancel := limited(ctx, instance.Timeouts.Provision)
 	defer cancel()
 	s := h.subject(instance, r)
-	err = s.act(ctx, spec.ActionProvision, nil, func(ctx context.Context, c sdk.Client) (err error) {
+	provision := func(ctx context.Context, c sdk.Client) (_ bool, err error) {
 		created, err = c.Provision(ctx, s.whole, leader)
-		return unlessUnsupported(err)
+		return created, unlessUnsupported(err)
+	}
+	err = s.act(ctx, spec.ActionProvision, nil, func(ctx context.Context, c sdk.Client) error {
+		if instance.Restore == nil || r.DataDir == "" || !leader {
+			_, err := provision(ctx, c)
+			return err
+		}
+		return s.newness().around(func() (bool, error) { return provision(ctx, c) })
 	})
 	return created, err
 }
@@ -139,7 +149,10 @@ func (h *Host) Unprovision(ctx context.Context, instance *spec.Instance, r *spec
 	defer cancel()
 	s := h.subject(instance, r)
 	return s.act(ctx, spec.ActionUnprovision, nil, func(ctx context.Context, c sdk.Client) error {
-		return unlessUnsupported(c.Unprovision(ctx, s.whole, leader))
+		if err := unlessUnsupported(c.Unprovision(ctx, s.whole, leader)); err != nil || r.DataDir == "" {
+			return err
+		}
+		return s.newness().drop()
 	})
 }
 

@@ -68,3 +68,8 @@ func (h *Host) Forget(service spec.Path) error {
 
 // SharedRunDir is common to all resources on the node.
 func (h *Host) SharedRunDir() string { return beneath(h.config.RunDir, "shared") }
+
+// ServiceErrands stands for a service in the commands that belong to none of its resources.
+func (h *Host) ServiceErrands(service spec.Path, node, name string) sdk.Resource {
+	return sdk.Resource{Service: string(service), ID: name, Node: node, Places: h.Places(service, name)}
+}

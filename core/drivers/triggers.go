@@ -52,6 +52,14 @@ func (t trigger) keyword() string {
 // act makes a driver call between its triggers. The grant, if the action takes
 // one, is renewed in place as they go.
 func (s subject) act(ctx context.Context, action spec.Action, grant *sdk.Grant, send func(context.Context, sdk.Client) error) error {
+	return s.actThen(ctx, action, grant, send, func(ctx context.Context) (context.Context, error) { return ctx, nil })
+}
+
+// actThen is act, with more to do between the driver's call and the triggers that
+// follow it. Those get the context that it returns.
+func (s subject) actThen(ctx context.Context, action spec.Action, grant *sdk.Grant, send func(context.Context, sdk.Client) error,
+	then func(context.Context) (context.Context, error),
+) error {
 	kind := raising
 	if action == spec.ActionStop || action == spec.ActionUnprovision {
 		kind = removing
@@ -79,6 +87,10 @@ func (s subject) act(ctx context.Context, action spec.Action, grant *sdk.Grant, 
 			defer enforce(spec.Path(s.whole.Service), s.whole.ID)
 		}
 		if err := s.call(ctx, kind, send); err != nil {
+			return err
+		}
+		ctx, err := then(ctx)
+		if err != nil {
 			return err
 		}
 		s.renew(grant)
@@ -121,7 +133,8 @@ func (s subject) fire(ctx context.Context, t trigger, grant *sdk.Grant) error {
 	default:
 		return fmt.Errorf("%s: %w", t.keyword(), sdk.ErrLeaseEnded)
 	}
-	if err != nil && t.blocking {
+	// A container that has ended must not keep what ran in it from being stopped.
+	if err != nil && t.blocking && (grant != nil || !program.ContainerGone(s.whole)) {
 		return fmt.Errorf("%s: %w", t.keyword(), err)
 	}
 	if err != nil {
@@ -131,7 +144,9 @@ func (s subject) fire(ctx context.Context, t trigger, grant *sdk.Grant) error {
 }
 
 func (s subject) command(ctx context.Context, argv []string) error {
-	return s.run(ctx, program.Command{Resource: s.commandResource(false), Argv: argv}, "command")
+	r := s.commandResource(false)
+	r.Container = "" // it is the service's command, not the resource's
+	return s.run(ctx, program.Command{Resource: r, Argv: argv}, "command")
 }
 
 func (s subject) run(ctx context.Context, command program.Command, purpose string) error {

@@ -89,6 +89,9 @@ func (n *Node) proposeErrandEnds(b *batch) {
 		intent, errand := service.Intent, service.Intent.Errand
 		intent.Errand, intent.Outcome = nil, cluster.Outcome{Request: errand.ID, Error: cluster.Shorten(failure)}
 		intent.Deleting = errand.Purge && failure == ""
+		if failure == "" {
+			intent.Restoring = 0
+		}
 		event := cluster.Event{Kind: cluster.EventCommand, Service: string(path), Message: string(errand.Kind) + "ed"}
 		if failure != "" {
 			event.Message = string(errand.Kind) + " failed: " + failure

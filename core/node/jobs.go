@@ -18,6 +18,7 @@ const moveRetry = 10 * time.Minute
 // wantOfJobs fills in what tasks, syncs and provisioning need. The node holds the lease.
 func (in *instance) wantOfJobs(want *runner.Want, service *view.Service, slot *cluster.Slot) {
 	n := in.node
+	in.wantOfOrders(want, service, slot)
 	if slot == nil {
 		want.Errand = in.dueErrand(service)
 		return

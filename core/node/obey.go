@@ -22,6 +22,11 @@ type obedience struct {
 	running   []string
 	errand    cluster.Outcome
 	freshBoot bool
+	// inherited and restored are values of [cluster.Intent.Restoring]: one under which
+	// another node has held the service, and one under which it has come up here.
+	inherited, restored cluster.Token
+	// snapshot and audit are the latest orders that the runner was given.
+	snapshot, audit uint64
 }
 
 // probe is one round of checks. Each epoch has its own.
@@ -51,6 +56,7 @@ func (in *instance) obey(service *view.Service) {
 		in.runner.Probe()
 	}
 	in.tendReset()
+	in.followRestore(service)
 }
 
 // meet takes back what an earlier run of the agent reported.
@@ -61,6 +67,8 @@ func (in *instance) meet(service *view.Service) {
 	if earlier := n.publishedReport(in.path); earlier != nil {
 		in.runner.History.Recall(n.now, in.Wall(), earlier.Failures)
 		in.runner.RecallRuns(earlier.Runs)
+		in.runner.RecallOrders(earlier.Snapshot, earlier.Audit)
+		in.restored = earlier.Restored
 		in.handled, in.errand, in.runner.Provisioned = earlier.Handled, earlier.Errand, earlier.Provisioned
 		if in.token == 0 {
 			in.token = earlier.Token
@@ -92,6 +100,9 @@ func (in *instance) answer(service *view.Service, slot *cluster.Slot, want runne
 		in.probed, in.revision = in.asked, service.Intent.Revision
 	}
 	in.answerErrand(service, slot)
+	if slot != nil && (slot.Token > service.Intent.Restoring || service.Intent.Request == nil) && in.runner.Phase() == cluster.Running {
+		in.restored = service.Intent.Restoring
+	}
 	request := service.Intent.Request
 	if in.running != nil && (request == nil || request.ID != in.handling) {
 		in.runner.AbortRuns(in.running)

@@ -55,7 +55,8 @@ func (in *instance) compose(service *view.Service) {
 	}
 	report := &cluster.Instance{
 		Epoch: n.member.epoch, Revision: in.revision, Phase: cluster.Idle, Token: in.token, Avail: spec.Undefined,
-		Unfit: in.unfit, FreshBoot: in.freshBoot, Handled: in.handled, Errand: in.errand, Provisioned: in.runner.Provisioned, Failures: in.runner.History.Failures(),
+		Unfit: in.unfit, FreshBoot: in.freshBoot, Handled: in.handled, Errand: in.errand, Provisioned: in.runner.Provisioned, Restored: in.restored,
+		Failures: in.runner.History.Failures(),
 	}
 	if in.probed.epoch == n.member.epoch {
 		report.Probe = in.probed.number

@@ -35,6 +35,8 @@ type Result struct {
 	Message string `json:"message"`
 	// Remedy is the command that would help.
 	Remedy string `json:"remedy,omitempty"`
+	// Snapshot is the id of the one that has been made, or is being made.
+	Snapshot string `json:"snapshot,omitempty"`
 }
 
 // Goal is a stored command on a service.
@@ -70,6 +72,10 @@ func (c Cluster) progress(goal Goal, decisions Decisions) Result {
 		return c.probeProgress(goal, service, "thawed")
 	case goal.Verb == command.Clear:
 		return c.probeProgress(goal, service, "cleared")
+	case goal.Verb == command.Snapshot:
+		return c.snapshotProgress(goal.Intent.Snapshot, service)
+	case goal.Verb == command.ComplianceCheck, goal.Verb == command.ComplianceFix:
+		return c.auditProgress(goal.Intent.Audit, service)
 	case goal.Intent.Errand != nil:
 		return c.errandProgress(goal, service, decisions)
 	case goal.Intent.Request != nil:

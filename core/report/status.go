@@ -71,6 +71,8 @@ type Instance struct {
 	Obstacle string `json:"obstacle,omitempty"`
 	// Runs are the latest of each task and sync here.
 	Runs []cluster.Run `json:"runs,omitempty"`
+	// Compliance is the latest run of the service's modules here.
+	Compliance *cluster.Audit `json:"compliance,omitempty"`
 	// Resources and LastFailure are given for selected services.
 	Resources   []cluster.ResourceStatus `json:"resources,omitempty"`
 	LastFailure string                   `json:"last_failure,omitempty"`
@@ -110,7 +112,7 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 		report := currentReport(s, node)
 		if report != nil {
 			instance.Status, instance.Phase, instance.Runs = report.Avail, report.Phase, report.Runs
-			instance.Error, instance.Unfit, instance.Obstacle = report.Error, report.Unfit, report.Obstacle
+			instance.Error, instance.Unfit, instance.Obstacle, instance.Compliance = report.Error, report.Unfit, report.Obstacle, report.Audit
 			if detailed {
 				instance.Resources, instance.LastFailure = report.Resources, lastFailure(report, intent.Cleared)
 			}

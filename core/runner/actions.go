@@ -23,7 +23,11 @@ func (r *Runner) stopNext(now boottime.Time) bool {
 		if last == nil {
 			last = u
 		}
+		if u.Storage() {
+			r.snapshot.calling.abort()
+		}
 		switch {
+		case u.Storage() && r.snapshot.calling != nil:
 		case u.job.running != nil:
 			u.job.running.abort()
 		case u.action != nil && u.action.kind != CallStop:
@@ -68,7 +72,7 @@ func (r *Runner) startNext(now boottime.Time) {
 // blocker returns the failed resource that keeps u from starting, if one does.
 func (r *Runner) blocker(u *unit) *unit {
 	for _, base := range r.units {
-		if u.DependsOn(base.Resource) && !base.Optional && base.faulty() && !base.bounce {
+		if u.DependsOn(base.Resource) && base.required() && base.faulty() && !base.bounce {
 			return base
 		}
 	}
@@ -103,7 +107,12 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 	}
 	u.present = true
 	call := Call{Kind: CallStart, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
+	call.Leader, call.Inherited = r.want.Leads || !u.Shared, r.want.Inherited
+	began := now
 	r.act(u, call, func(now boottime.Time, result Result, aborted bool) {
+		if u.unrestored = errors.Is(result.Err, ErrUnrestored); result.Restored {
+			r.restored(now, u, now.Sub(began))
+		}
 		switch err := result.Err; {
 		case aborted:
 			u.bounce = true
@@ -123,7 +132,7 @@ func (r *Runner) startFailed(now boottime.Time, u *unit, err error) {
 	u.started, u.counted, u.unchecked = true, false, false
 	u.status, u.detail = spec.Down, cluster.Shorten("start failed: "+err.Error())
 	u.checkAt = r.nextCheck(now, u)
-	if r.phase == cluster.Starting && !u.Optional {
+	if r.phase == cluster.Starting && u.required() {
 		r.giveUpStart(now, u)
 	}
 }

@@ -102,7 +102,7 @@ func (r *Runner) beginCheck(now boottime.Time, u *unit) {
 
 func (r *Runner) checked(now boottime.Time, u *unit, status spec.Status, detail string) {
 	// Why a start failed says more than that the resource is still down.
-	if !u.faulty() || status != u.status {
+	if !u.faulty() || status != u.status && !u.unrestored {
 		u.status, u.detail = status, cluster.Shorten(detail)
 	}
 	u.unchecked, u.checkedAt, u.checkAt = false, now, r.nextCheck(now, u)

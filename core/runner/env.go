@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"errors"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
@@ -29,7 +30,7 @@ type Env interface {
 // CallKind is what a call asks for.
 type CallKind string
 
-// The kinds of call. All but the last two go to the resource's driver.
+// The kinds of call. Those before CallCommand go to the resource's driver.
 const (
 	CallStart       CallKind = "start"
 	CallStop        CallKind = "stop"
@@ -43,6 +44,9 @@ const (
 	CallWatch CallKind = "watch"
 	// CallCommand runs Command.
 	CallCommand CallKind = "command"
+	// CallSnapshot makes Snapshot, and CallAudit runs the compliance modules. Neither names a resource.
+	CallSnapshot CallKind = "snapshot"
+	CallAudit    CallKind = "compliance"
 	// CallReset reboots or crashes the node, and so returns only if it fails.
 	CallReset CallKind = "reset"
 )
@@ -56,12 +60,20 @@ type Call struct {
 	Grant    sdk.Grant
 	Timeout  time.Duration
 	Command  []string
-	// Leader is set if provisioning may create or destroy the resource's data.
+	// Leader is set if provisioning may create or destroy the resource's data, and a start restore it.
 	Leader bool
+	// Inherited is [Want.Inherited], for a start.
+	Inherited bool
+	Snapshot  *cluster.SnapshotOrder
+	// Fix and Active belong to CallAudit. Active says that the service runs here.
+	Fix, Active bool
 	// Reset and Reason belong to CallReset.
 	Reset  spec.MonitorAction
 	Reason string
 }
+
+// ErrUnrestored fails a start whose resource may be up, but lacks its data.
+var ErrUnrestored = errors.New("its data is not restored")
 
 // Result is how a call ended.
 type Result struct {
@@ -71,6 +83,9 @@ type Result struct {
 	// Created is set if provisioning made anything.
 	Created bool
 	Info    map[string]string
+	// Restored is set by a start that has filled the resource from a snapshot.
+	Restored bool
+	Modules  []cluster.ModuleResult
 }
 
 // Mode is how much of a service should run on this node.
@@ -103,6 +118,12 @@ type Want struct {
 	Leads bool
 	// Provision is the id of a request to provision each resource before its start, or 0.
 	Provision uint64
+	// Inherited says that an earlier owner may have provisioned, and been lost
+	// before it could restore. What is found empty then counts as new.
+	Inherited bool
+	// Snapshot and Audit are the orders that this node has to answer, if any.
+	Snapshot *cluster.SnapshotOrder
+	Audit    *cluster.AuditOrder
 	// Errand has id 0 if there is none.
 	Errand Errand
 	// Parting is set for a planned stop, while the node still has the slot and the lease.

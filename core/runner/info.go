@@ -77,7 +77,7 @@ func (r *Runner) Routines(now boottime.Time) []Routine {
 			return u.checkedAt, u.checkAt
 		}
 	}
-	return []Routine{
+	return append([]Routine{
 		routine("status_schedule", r.spec.StatusSchedule, checks(func(*unit) bool { return true })),
 		routine("monitor_schedule", r.spec.MonitorSchedule, checks((*unit).monitored)),
 		routine("info_schedule", r.spec.InfoSchedule, func(u *unit) (last, next boottime.Time) {
@@ -86,5 +86,5 @@ func (r *Runner) Routines(now boottime.Time) []Routine {
 			}
 			return u.informedAt, u.infoAt
 		}),
-	}
+	}, r.auditRoutine()...)
 }

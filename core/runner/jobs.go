@@ -154,15 +154,19 @@ func (r *Runner) scheduled(now boottime.Time, u *unit) bool {
 	if elsewhere := r.want.RunsElsewhere[u.ID]; elsewhere.After(wanted.last) {
 		wanted.last = elsewhere
 	}
-	if j := &u.job; wanted != j.planned {
+	return r.comesDue(now, &u.job, wanted)
+}
+
+func (r *Runner) comesDue(now boottime.Time, j *job, wanted plan) bool {
+	if wanted != j.planned {
 		j.planned, j.due = wanted, r.env.NextRun(wanted.schedule, wanted.last)
 		j.dueAt = now.Add(j.due.At.Sub(r.env.Wall()))
 	}
-	switch wait := u.job.due.At.Sub(r.env.Wall()); {
-	case u.job.due.At.IsZero():
+	switch wait := j.due.At.Sub(r.env.Wall()); {
+	case j.due.At.IsZero():
 		return false
-	case u.job.due.Plain:
-		return r.due(now, u.job.dueAt)
+	case j.due.Plain:
+		return r.due(now, j.dueAt)
 	default:
 		return r.due(now, now.Add(min(wait, clockCheck)))
 	}
@@ -208,7 +212,7 @@ func (r *Runner) run(now boottime.Time, u *unit, grant sdk.Grant) {
 // missingBase refuses a job whose storage is not up: a mirror of nothing would wipe its target.
 func (r *Runner) missingBase(u *unit) error {
 	for _, base := range r.units {
-		if u.Syncs() && base.Storage() && base != u && base.managed() && !base.Optional && (!base.started || base.faulty()) {
+		if u.Syncs() && base.Storage() && base != u && base.managed() && base.required() && (!base.started || base.faulty()) {
 			return fmt.Errorf("%s is not up", base.ID)
 		}
 	}

@@ -3,6 +3,7 @@ package runner
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/spec"
@@ -136,4 +137,12 @@ func (r *Runner) callOnErrand(e *errand, u *unit) {
 			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "provisioned"})
 		}
 	})
+}
+
+// restored gives a start back the time that a restore took.
+func (r *Runner) restored(now boottime.Time, u *unit, took time.Duration) {
+	if r.phase == cluster.Starting {
+		r.phaseEnds = now.Add(r.spec.Timeouts.Start)
+	}
+	r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "restored from its snapshot", Took: cluster.Duration(took)})
 }

@@ -51,7 +51,7 @@ func (r *Runner) recoverNext(now boottime.Time) bool {
 		return false
 	}
 	for _, u := range r.units {
-		if !u.faulty() || u.bounce || u.action != nil || !r.wanted(u) || r.blocker(u) != nil {
+		if !u.faulty() || u.bounce || u.action != nil || !r.wanted(u) || r.blocker(u) != nil || r.awaitContainer(u) {
 			continue
 		}
 		if !u.counted {
@@ -74,6 +74,21 @@ func (r *Runner) recoverNext(now boottime.Time) bool {
 		}
 	}
 	return false
+}
+
+// awaitContainer has a container checked before what runs in it is blamed for a failure.
+func (r *Runner) awaitContainer(u *unit) bool {
+	if u.Container == "" || u.counted {
+		return false
+	}
+	container := r.unit(u.Container)
+	if container == nil || !container.checkable() || !container.started || container.checkedAt >= u.checkedAt {
+		return false
+	}
+	if container.check == nil {
+		container.checkAt = 0
+	}
+	return true
 }
 
 func (u *unit) fault() string { return cmp.Or(u.detail, "found "+string(u.status)) }

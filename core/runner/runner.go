@@ -39,6 +39,9 @@ type Runner struct {
 	owesSync bool
 	synced   []*unit
 	refusal  string
+
+	snapshot snapshot
+	audit    audit
 }
 
 // New returns an idle runner. boot names the clock that it will be given.
@@ -65,6 +68,8 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	}
 	for r.transition(now) {
 	}
+	r.runSnapshot(now)
+	r.runAudit(now)
 	if r.phase == cluster.StopFailed {
 		return r.wakeAt
 	}
@@ -232,6 +237,7 @@ func (r *Runner) Revive() {
 
 // Close cancels the checks and watches of a runner that is about to be dropped.
 func (r *Runner) Close() {
+	r.audit.running.abort()
 	for _, u := range r.units {
 		u.stopLooking()
 	}

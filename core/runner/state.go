@@ -35,7 +35,7 @@ func (r *Runner) Progress() Progress {
 		return progress
 	}
 	for _, u := range r.units {
-		if u.started && u.reloadTo == nil {
+		if u.started && !u.unrestored && u.reloadTo == nil {
 			progress.started++
 		}
 	}
@@ -48,7 +48,7 @@ func (r *Runner) Save() Saved {
 	saved.Spec.Resources = make([]spec.Resource, len(r.units))
 	for i, u := range r.units {
 		saved.Spec.Resources[i] = *u.Resource
-		if u.started {
+		if u.started && !u.unrestored {
 			saved.Started = append(saved.Started, u.ID)
 		}
 	}
@@ -108,11 +108,11 @@ func (r *Runner) Holdings() Holdings {
 // Report fills in the parts of an instance's report that the runner knows.
 func (r *Runner) Report(report *cluster.Instance) {
 	report.Phase, report.Error, report.Failures = r.phase, r.failure, r.History.Failures()
-	report.Runs = r.reportRuns()
+	report.Runs, report.Snapshot, report.Audit = r.reportRuns(), r.snapshot.answer, r.audit.latest
 	var required []spec.Status
 	var obstacles []string
 	for _, u := range r.units {
-		status := cluster.ResourceStatus{ID: u.ID, Type: u.Type, Subset: u.Subset, Status: u.shown(), Detail: u.detail, Optional: u.Optional, Job: u.runnable(), Info: u.info}
+		status := cluster.ResourceStatus{ID: u.ID, Type: u.Type, Subset: u.Subset, Status: u.shown(), Detail: u.detail, Optional: u.Optional, Container: u.Container, Job: u.runnable(), Info: u.info}
 		if r.excepted(u) && !u.present {
 			status.Detail = "stopped by an operator"
 		}
@@ -140,7 +140,7 @@ func (r *Runner) Trouble() string {
 		return r.failure
 	}
 	for _, u := range r.units {
-		if u.faulty() && !u.Optional {
+		if u.faulty() && u.required() {
 			return u.ID + ": " + u.fault()
 		}
 	}

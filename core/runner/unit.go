@@ -27,6 +27,8 @@ type unit struct {
 	// bounce asks for a stop, after which the unit starts again if it is wanted.
 	bounce     bool
 	stopFailed bool
+	// unrestored units stay failed until they are stopped, whatever a check finds.
+	unrestored bool
 	lastStart  boottime.Time
 	notBefore  boottime.Time
 	action     *pending
@@ -82,6 +84,9 @@ func (u *unit) faulty() bool {
 	return u.started && !u.disabled && (u.status == spec.Down || u.status == spec.Warn)
 }
 
+// required units hold up what rests on them. Nothing may use half a restore.
+func (u *unit) required() bool { return !u.Optional || u.unrestored }
+
 // shown is the status as users see it.
 func (u *unit) shown() spec.Status {
 	switch {
@@ -98,7 +103,7 @@ func (u *unit) shown() spec.Status {
 // stopped notes that nothing of the unit is left.
 func (u *unit) stopped(nextCheck boottime.Time) {
 	u.present, u.started, u.bounce, u.stopFailed, u.counted, u.unchecked = false, false, false, false, false, false
-	u.info, u.infoAt, u.job = nil, 0, job{}
+	u.info, u.infoAt, u.job, u.unrestored = nil, 0, job{}, false
 	if u.Stage != sdk.StageJob { // whose status tells of its last run
 		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
 	}

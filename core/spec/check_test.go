@@ -89,7 +89,7 @@ func TestAnEmptyFileIsRefused(t *testing.T) {
 }
 
 func TestKeywordsThatNothingImplementsWarn(t *testing.T) {
-	for _, name := range append([]string{"scsireserv", "limit_nofile", "drp_type"}, unimplemented...) {
+	for _, name := range []string{"scsireserv", "limit_nofile", "drp_type"} {
 		text := ha + "[app#1]\n" + name + " ="
 		if defaultKind.index[name] != nil {
 			text = ha + name + " ="

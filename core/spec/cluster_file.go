@@ -18,7 +18,7 @@ type ClusterFile struct {
 
 var (
 	plainClusterKinds   = map[string]*SectionKind{"cluster": clusterKind, "node": nodeKind, "labels": nodeLabelsKind}
-	indexedClusterKinds = map[string]*SectionKind{"domain": domainKind, "fence": fenceKind, "stonith": stonithKind, "client": clientKind}
+	indexedClusterKinds = map[string]*SectionKind{"domain": domainKind, "fence": fenceKind, "stonith": stonithKind, "client": clientKind, "store": storeKind}
 	// foreignClusterGroups configure parts of OpenSVC that holdfast has no use for.
 	foreignClusterGroups = []string{"arbitrator", "array", "hb", "hook", "listener", "network", "pool", "syslog"}
 
@@ -49,7 +49,8 @@ func ParseCluster(fileName, text string) (*ClusterFile, Problems) {
 }
 
 func classifyClusterSection(s *section, problems *Problems) *SectionKind {
-	indexed := slices.Collect(maps.Keys(indexedClusterKinds))
+	// A store is left out: it is too like a share, and a misspelt one shows when it is used.
+	indexed := slices.DeleteFunc(slices.Collect(maps.Keys(indexedClusterKinds)), func(group string) bool { return group == "store" })
 	switch {
 	case plainClusterKinds[s.section] != nil:
 		return plainClusterKinds[s.section]
@@ -101,6 +102,9 @@ func (c *ClusterFile) Settings(facts Facts) (*Settings, Problems) {
 		nodeSettings.FenceLevels = e.fenceLevels(fences)
 		for _, s := range sc.ofKind(clientKind) {
 			e.checkClient(s)
+		}
+		for _, s := range sc.ofKind(storeKind) {
+			e.store(s)
 		}
 		if !sc.offline || node.Name != standInNode {
 			settings.Nodes[node.Name] = nodeSettings

@@ -50,7 +50,7 @@ type SectionKind struct {
 func SectionKinds() []SectionKind {
 	return []SectionKind{
 		*defaultKind, *resourceKind, *subsetKind, *envKind, *labelsKind,
-		*clusterKind, *nodeKind, *nodeLabelsKind, *domainKind, *fenceKind, *stonithKind, *clientKind,
+		*clusterKind, *nodeKind, *nodeLabelsKind, *domainKind, *fenceKind, *stonithKind, *clientKind, *storeKind,
 	}
 }
 
@@ -59,7 +59,6 @@ func newKind(header string, inCluster bool, help string, keywords ...[]Declarati
 	if len(keywords) > 0 {
 		kind.Keywords = append(kind.Keywords, declare("comment", keyword.String, "", "Free text for the reader.").unscopable().own())
 	}
-	markUnimplemented(kind.Keywords)
 	kind.index = newSchema(kind.Keywords)
 	return kind
 }

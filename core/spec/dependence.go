@@ -15,7 +15,7 @@ func (r *Resource) Storage() bool {
 }
 
 // DependsOn reports whether r has to stop before base, of the same instance, can
-// be replaced. Shares, containers and apps are leaves: nothing depends on them.
+// be replaced. Shares and apps are leaves, and so is a container that nothing runs in.
 func (r *Resource) DependsOn(base *Resource) bool {
 	switch {
 	case base.Step >= r.Step || r.Stage == sdk.StageJob || r.Stage == sdk.StageAddress:
@@ -25,7 +25,7 @@ func (r *Resource) DependsOn(base *Resource) bool {
 	case base.Stage == sdk.StageFS && r.Stage == sdk.StageFS:
 		return r.liesIn(base)
 	}
-	return base.Storage()
+	return base.Storage() || r.Container != "" && r.Container == base.ID
 }
 
 // liesIn reports whether r names a path at or below one that base names.
@@ -60,7 +60,7 @@ const (
 // ChangeTo compares a resource with its next version. Keywords that only the
 // agent reads take effect without touching the resource.
 func (r *Resource) ChangeTo(next *Resource) Change {
-	if r.Driver != next.Driver || r.Type != next.Type || r.Standby != next.Standby ||
+	if r.Driver != next.Driver || r.Type != next.Type || r.Standby != next.Standby || r.Container != next.Container ||
 		!slices.Equal(r.Cuts, next.Cuts) {
 		return NeedsRestart
 	}

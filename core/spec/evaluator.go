@@ -14,6 +14,8 @@ import (
 type evaluator struct {
 	*scene
 	node string
+	// inside is the one of encapnodes in which the resource at hand runs, if any.
+	inside string
 	// varies is set once a result may be different on another node.
 	varies bool
 	// types are the resources' types, as far as drivers have been found for them.
@@ -60,6 +62,11 @@ func (e *evaluator) pick(s *section, names []string) *setting {
 		return inScope("")
 	}
 	e.varies = true
+	if e.inside != "" {
+		if set := cmp.Or(inScope(e.inside), inScope(encapScope)); set != nil {
+			return set
+		}
+	}
 	if set := inScope(e.node); set != nil && e.node != "" {
 		return set
 	}
@@ -75,7 +82,7 @@ func (e *evaluator) belongsTo(group string) bool {
 	if e.file == nil {
 		return group == "nodes"
 	}
-	return !e.resolving && slices.Contains(e.nodes(group), e.node)
+	return !e.resolving && group != encapScope && slices.Contains(e.nodes(group), e.node)
 }
 
 // template returns the section of cluster.conf that a resource refers to, or nil.

@@ -85,11 +85,14 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 	for _, s := range b.file.resources {
 		if t := e.types[s]; t != nil {
 			e.checkResourceKeys(s, t)
-			r, sound := e.resource(s, id, recovery)
-			e.nest(in, s, &r)
+			where, container := e.lodging(s)
+			r, sound := where.resource(s, id, recovery)
+			where.nest(in, s, &r)
+			r.Container, e.varies, e.produced = container, e.varies || where.varies, where.produced
 			in.Resources, unsound[r.ID] = append(in.Resources, r), !sound
 		}
 	}
+	e.checkLodgers(in)
 	// Siblings are by id, so that moving a section in the file changes nothing.
 	slices.SortFunc(in.Resources, func(a, b Resource) int { return cmp.Compare(a.ID, b.ID) })
 	var enabled []sdk.Resource
@@ -109,10 +112,12 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 		if !r.Disabled && !unsound[r.ID] {
 			verdict := b.validate(ctx, e, *r, question, onNode)
 			r.Claims, r.Cuts, r.Contained, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.Contained, verdict.OrderKey
+			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
 		}
 	}
 	e.arrange(in.Resources)
 	e.checkOwnClaims(in)
+	in.Restore, in.Compliance = e.restore(in), e.compliance()
 	in.Proof = e.proof(in.Resources)
 	return in, e.varies
 }

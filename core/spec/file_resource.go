@@ -62,9 +62,6 @@ func (e *evaluator) resource(s *section, serviceID string, recovery recoveryDefa
 	}
 	r.NoAction, r.NoStatus = slices.Contains(r.Tags, "noaction"), slices.Contains(r.Tags, "nostatus")
 	r.Optional = get("optional").bool() || r.NoAction
-	if slices.Contains(r.Tags, "encap") && resourceKind.index["encap"].NoEffect {
-		e.found.warnf(get("tags").at, "the tag encap "+noEffect)
-	}
 
 	if !r.Optional && r.Stage != sdk.StageJob {
 		r.Monitor, r.Restart = recovery.monitor, recovery.restart

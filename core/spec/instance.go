@@ -37,6 +37,10 @@ type Instance struct {
 	StatusSchedule  string `json:"status_schedule"`
 	MonitorSchedule string `json:"monitor_schedule"`
 	InfoSchedule    string `json:"info_schedule"`
+
+	// Restore is nil without restore_from, and Compliance without modules.
+	Restore    *Restore    `json:"restore,omitempty"`
+	Compliance *Compliance `json:"compliance,omitempty"`
 }
 
 // Timeouts holds a limit for each action. None is zero.
@@ -66,6 +70,9 @@ type Resource struct {
 	Claims    []sdk.Claim `json:"claims,omitempty"`
 	Cuts      []sdk.Cut   `json:"cuts,omitempty"`
 	Contained bool        `json:"contained,omitempty"`
+	// DataDir and StartProvisions are the driver's; see [sdk.Validation].
+	DataDir         string `json:"data_dir,omitempty"`
+	StartProvisions bool   `json:"start_provisions,omitempty"`
 
 	Disabled bool     `json:"disabled,omitempty"`
 	Optional bool     `json:"optional,omitempty"`

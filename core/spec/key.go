@@ -123,6 +123,11 @@ func (sc *scene) eval(node, key string) (string, error) {
 		node = cmp.Or(scope, node)
 	}
 	e := sc.on(cmp.Or(node, sc.home))
+	if sc.isEncapNode(scope) {
+		e.node, e.inside = sc.home, scope
+	} else if sc.file != nil && s.kind == resourceKind && e.encapsulated(s) {
+		e = cmp.Or(append(e.lodgings(s), e)...)
+	}
 	var v value
 	if set := s.keys[name][scope]; set != nil && scope != "" {
 		v = e.expandSetting(s, set)

@@ -42,4 +42,11 @@ var (
 		declare("target", keyword.String, "", "A host, network, wildcard or @netgroup.").required(),
 		declare("options", keyword.String, "", "Export options, separated by commas."),
 	})
+
+	storeKind = newKind("store#NAME", true, "A restic repository that holds snapshots.", []Declaration{
+		declare("repository", keyword.String, "", "An absolute path, or one of restic's other locations, such as sftp:HOST:/PATH.").required(),
+		declare("password_file", keyword.String, "", "A file, on each node, that holds the repository's password.").required(),
+		declare("secret_file."+anyKey, keyword.String, "", "A file, on each node, that holds the value of restic's variable KEY, such as aws_secret_access_key."),
+		declare("timeout", keyword.Duration, "24h", "The limit on making a snapshot. provision_timeout limits a restore."),
+	})
 )

@@ -78,9 +78,11 @@ var behaviourKeywords = []Declaration{
 	declare("unprovision_timeout", keyword.Duration, "", "The limit on unprovisioning."),
 	declare("shared", keyword.Bool, "true", "Inherited by resources, if set."),
 	declare("create_pg", keyword.Bool, "true", "Apply the pg_* caps. Processes are kept in groups either way."),
-	declare("comp_schedule", keyword.String, "~00:00-06:00", "When OpenSVC's compliance rules are run."),
-	declare("encapnodes", keyword.List, "", "Agents inside the service's containers.").unscopable(),
-	declare("restore_from", keyword.String, "", "The snapshot that fills newly provisioned storage.").unscopable(),
+	declare("comp_schedule", keyword.String, "~00:00-06:00", "When each of the service's nodes checks comp_modules."),
+	declare("comp_modules", keyword.Words, "", "Compliance modules, in order: executables by absolute path, or by name in "+complianceDir+"."),
+	declare("comp_timeout", keyword.Duration, "5m", "The limit on one call of a compliance module."),
+	declare("encapnodes", keyword.List, "", "The containers in which resources with encap run, each by its hostname, name or id. @encapnodes matches those resources.").unscopable(),
+	declare("restore_from", keyword.String, "", "STORE SERVICE SNAPSHOT: the snapshot that fills newly provisioned file systems and directories.").unscopable(),
 	declare("type", keyword.String, "", "Resources do not inherit their type.").unscopable().noEffect(),
 }
 
@@ -117,11 +119,11 @@ var resourceKeywords = []Declaration{
 	declare("always_on", keyword.List, "", "The older form of standby: nodes, drpnodes or node names."),
 	declare("possible_owners", keyword.List, "", "Selects the only nodes that can run this resource, and so the service.").unscopable(),
 	declare("subset", keyword.String, "", "The set, within its group, that the resource starts in."),
-	declare("tags", keyword.List, "", "Words to select resources by. noaction leaves the resource alone and makes it optional; nostatus reports it as n/a."),
+	declare("tags", keyword.List, "", "Words to select resources by. noaction leaves the resource alone and makes it optional; nostatus reports it as n/a; encap is encap = true."),
 	declare("shared", keyword.Bool, "false", "Provision the resource once, from the leading node."),
 	declare("provision", keyword.Bool, "true", "Include the resource in provisioning."),
 	declare("unprovision", keyword.Bool, "true", "Include the resource in unprovisioning."),
-	declare("encap", keyword.Bool, "false", "Leave the resource to an agent inside a container."),
+	declare("encap", keyword.Bool, "false", "Run the resource inside the container that encapnodes names."),
 }
 
 // hookActions are the actions that hooks can surround.

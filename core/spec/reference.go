@@ -306,10 +306,10 @@ func (e *evaluator) builtIn(s *section, name string) (string, bool) {
 	switch name {
 	case "nodename":
 		e.varies = true
-		return e.node, true
+		return cmp.Or(e.inside, e.node), true
 	case "short_nodename":
 		e.varies = true
-		return firstLabel(e.node), true
+		return firstLabel(cmp.Or(e.inside, e.node)), true
 	case "clustername":
 		return e.clusterName(), true
 	case "clusterid":

@@ -37,7 +37,7 @@ type nodeList struct {
 }
 
 // nodeListKeywords are the keywords of DEFAULT that scopes refer to, in their order of precedence.
-var nodeListKeywords = []string{"nodes", "drpnodes", "encapnodes", "flex_primary", "drp_flex_primary"}
+var nodeListKeywords = []string{"nodes", "drpnodes", encapScope, "flex_primary", "drp_flex_primary"}
 
 func isGroupScope(scope string) bool { return slices.Contains(nodeListKeywords, scope) }
 
@@ -224,7 +224,7 @@ func (sc *scene) named(name string, at place, lookups int) bool {
 func (sc *scene) checkScopes() {
 	for _, s := range sc.sections {
 		for _, set := range s.settings {
-			if set.scope != "" && !isGroupScope(set.scope) {
+			if set.scope != "" && !isGroupScope(set.scope) && !sc.isEncapNode(set.scope) {
 				sc.named(set.scope, set.place, len(sc.facts.Nodes))
 			}
 		}
@@ -264,7 +264,7 @@ func (e *evaluator) resolveNodeList(name string) nodeList {
 	switch written := strings.TrimSpace(v.text) != ""; {
 	case v.failed:
 		return nodeList{failed: true}
-	case name == "encapnodes":
+	case name == encapScope:
 		names = strings.Fields(strings.ToLower(v.text))
 	case written:
 		names = e.selectNodes(v.text, v.at)
@@ -283,7 +283,7 @@ func (e *evaluator) resolveNodeList(name string) nodeList {
 	}
 	// A node with a list of its own decides only whether it belongs itself.
 	for _, set := range defaults.settings {
-		if set.name == name && set.scope != "" && !isGroupScope(set.scope) && name != "encapnodes" {
+		if set.name == name && set.scope != "" && !isGroupScope(set.scope) && name != encapScope {
 			own := e.on(set.scope)
 			own.chain = slices.Clone(e.chain)
 			if slices.Contains(e.selectNodes(own.expandSetting(defaults, set).text, set.place), set.scope) {
