@@ -13,8 +13,14 @@ type Journal struct {
 	Sequence uint64 `json:"sequence"`
 	// Nonce tells the writer which of its attempts landed.
 	Nonce uint64 `json:"nonce,string"`
-	// Changed holds the keys of the last few transactions, the newest last.
+	// Changed holds the keys of the last transactions, the newest last, as far as they are few.
 	Changed [][]string `json:"changed"`
+}
+
+// Changes lists the keys that one transaction of a node changed.
+type Changes struct {
+	Sequence uint64   `json:"sequence"`
+	Keys     []string `json:"keys"`
 }
 
 func (*Identity) record()    {}
@@ -23,6 +29,7 @@ func (*Member) record()      {}
 func (*Vote) record()        {}
 func (*Notice) record()      {}
 func (*Journal) record()     {}
+func (*Changes) record()     {}
 func (*Allowed) record()     {}
 func (*NodeIntent) record()  {}
 func (*NodeReport) record()  {}

@@ -208,7 +208,7 @@ func (n *Node) joinOps(own view.Member) []store.Op {
 		}
 	}
 	ops = append(ops, store.Entry{Key: store.HaltKey}.Unchanged(), noticeOp(record))
-	ops = append(ops, store.JournalOp(n.view.Entry(store.JournalKey(n.config.Name)), n.ports.Clock.Random(), ops))
+	ops = append(ops, store.JournalOps(n.view.Entry(store.JournalKey(n.config.Name)), n.ports.Clock.Random(), ops)...)
 	return append(ops, own.Entry.Lock(record, n.member.session)...)
 }
 

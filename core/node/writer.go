@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// frameOps are a batch's own: the session check, the events and the journal.
-	frameOps = 3
+	// frameOps are a batch's own: the session check, the events, the list of changes and the journal.
+	frameOps = 4
 	// MaxOps is how many operations one change may have.
 	MaxOps = store.MaxOps - frameOps
 
@@ -177,12 +177,10 @@ func (n *Node) seal(b *batch) {
 		events = append(events, p.events...)
 	}
 	b.nonce = n.ports.Clock.Random()
-	journal := store.JournalOp(b.journal, b.nonce, b.ops)
 	if len(events) > 0 {
-		sequence := journal.Record.(*cluster.Journal).Sequence
-		b.ops = append(b.ops, store.Put(store.EventsKey(n.config.Name, sequence), &cluster.Events{Events: events}))
+		b.ops = append(b.ops, store.Put(store.EventsKey(n.config.Name, store.NextSequence(b.journal)), &cluster.Events{Events: events}))
 	}
-	b.ops = append(b.ops, journal)
+	b.ops = append(b.ops, store.JournalOps(b.journal, b.nonce, b.ops)...)
 }
 
 // send sends a copy of the batch. The journal's compare-and-set lets only one land.

@@ -169,7 +169,8 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 	halt := &cluster.Halt{Node: node, Reason: fmt.Sprintf("Consul lost records, and rebuild %x is unfinished", nonce)}
 	begun, err := apply(ctx, consul, []store.Op{
 		found[store.IdentityKey].Unchanged(), found[store.HaltKey].Replace(halt),
-		store.DeleteTree(store.State), store.DeleteTree(store.Members), store.DeleteTree(store.Votes), store.DeleteTree(store.Notices),
+		store.DeleteTree(store.State), store.DeleteTree(store.Changes),
+		store.DeleteTree(store.Members), store.DeleteTree(store.Votes), store.DeleteTree(store.Notices),
 	})
 	if err != nil {
 		return err
@@ -189,8 +190,8 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 	if _, err := apply(ctx, consul, ops); err != nil {
 		return err
 	}
-	journal := store.JournalOp(store.Entry{Key: store.JournalKey(node)}, nonce, nil)
-	_, err = apply(ctx, consul, append(ours.Remove(), store.Put(store.IdentityKey, &p.Identity), journal))
+	journal := store.JournalOps(store.Entry{Key: store.JournalKey(node)}, nonce, nil)
+	_, err = apply(ctx, consul, slices.Concat(ours.Remove(), []store.Op{store.Put(store.IdentityKey, &p.Identity)}, journal))
 	return err
 }
 

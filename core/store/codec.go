@@ -50,6 +50,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Notice{}
 	case key.Under(Journals):
 		return &cluster.Journal{}
+	case key.Under(Changes):
+		return &cluster.Changes{}
 	case key.Under(AllowList):
 		return &cluster.Allowed{}
 	case key.Under(NodeIntents):

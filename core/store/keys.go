@@ -40,6 +40,7 @@ const (
 	Claims              Key = State + "claims/"
 	Services            Key = State + "services/"
 
+	Changes Key = "changes/"
 	Events  Key = "events/"
 	History Key = "history/"
 )
@@ -82,6 +83,14 @@ func VoteKey(target, voter string) Key { return VotesAgainst(target) + Key(voter
 
 // JournalKey holds a [cluster.Journal].
 func JournalKey(node string) Key { return Journals + Key(node) }
+
+// KeptChanges is how far an agent may fall behind a node before it has to read everything.
+const KeptChanges = 64
+
+// ChangesKey holds [cluster.Changes]. A node's overwrite each other in a ring.
+func ChangesKey(node string, sequence uint64) Key {
+	return Changes + Key(fmt.Sprintf("%s/%02d", node, sequence%KeptChanges))
+}
 
 // AllowedKey holds a [cluster.Allowed].
 func AllowedKey(node string) Key { return AllowList + Key(node) }

@@ -7,36 +7,12 @@ import (
 	"github.com/holdfast-ha/holdfast/core/cluster"
 )
 
+// After this many reads without catching up, one read of everything ends the chase.
+// A large state is worth more of them.
 const (
-	// A journal goes back this far. A reader that falls further behind reads all.
-	journalTransactions = 12
-	journalKeys         = 128
-	// After this many reads without catching up, one read of everything ends the chase.
-	maxRounds = 8
+	minRounds    = 8
+	keysPerRound = 8 * MaxOps
 )
-
-// JournalOp records a transaction's writes in the node's journal, which was last
-// read as previous. Every transaction that writes under [State] needs one.
-func JournalOp(previous Entry, nonce uint64, ops []Op) Op {
-	var keys []string
-	for _, op := range ops {
-		if op.Writes() && op.Key.Under(State) && !slices.Contains(keys, string(op.Key)) {
-			keys = append(keys, string(op.Key))
-		}
-	}
-	journal := &cluster.Journal{Sequence: 1, Nonce: nonce}
-	if last, ok := previous.Record.(*cluster.Journal); ok {
-		journal.Sequence = last.Sequence + 1
-		first, total := len(last.Changed), len(keys)
-		for first > 0 && len(last.Changed)-first < journalTransactions-1 && total+len(last.Changed[first-1]) <= journalKeys {
-			first--
-			total += len(last.Changed[first])
-		}
-		journal.Changed = slices.Clone(last.Changed[first:])
-	}
-	journal.Changed = append(journal.Changed, keys)
-	return previous.Replace(journal)
-}
 
 // Mirror follows [State] by way of the journals. It does no I/O: it says what to
 // read, and turns the answers into updates. After each update the copy is the
@@ -45,9 +21,12 @@ type Mirror struct {
 	// journals are the newest seen. Their keys are in wanted, staged or published.
 	journals map[Key]Entry
 	wanted   map[Key]bool
-	staged   map[Key]Entry
-	rounds   int
-	readAll  bool
+	// owed are the lists of changes still to be read, with the sequence that each must have.
+	owed   map[Key]uint64
+	staged map[Key]Entry
+	// size is the number of keys at the last read of everything.
+	size, rounds int
+	readAll      bool
 }
 
 // Update is a step from one state to a later one.
@@ -60,7 +39,7 @@ type Update struct {
 
 // NewMirror returns a mirror that has yet to read everything.
 func NewMirror() *Mirror {
-	return &Mirror{journals: map[Key]Entry{}, wanted: map[Key]bool{}, staged: map[Key]Entry{}, readAll: true}
+	return &Mirror{journals: map[Key]Entry{}, wanted: map[Key]bool{}, owed: map[Key]uint64{}, staged: map[Key]Entry{}, readAll: true}
 }
 
 // Notice takes the journals among entries, and notes the keys that they tell of.
@@ -71,21 +50,40 @@ func (m *Mirror) Notice(entries []Entry) {
 		if !ok || entry.Index <= known.Index {
 			continue
 		}
-		missed := journal.Sequence
-		if last, ok := known.Record.(*cluster.Journal); ok {
-			missed -= last.Sequence
-		}
 		m.journals[entry.Key], m.staged[entry.Key] = entry, entry
-		if missed > uint64(len(journal.Changed)) {
+		first := NextSequence(known)
+		if journal.Sequence-first >= KeptChanges {
 			m.readAll = true
 			continue
 		}
-		for _, keys := range journal.Changed[uint64(len(journal.Changed))-missed:] {
-			for _, key := range keys {
-				m.wanted[Key(key)] = true
+		for sequence := first; sequence <= journal.Sequence; sequence++ {
+			if i := len(journal.Changed) - 1 - int(journal.Sequence-sequence); i >= 0 {
+				m.want(journal.Changed[i])
+				continue
 			}
+			key := ChangesKey(entry.Key.Leaf(), sequence)
+			m.readAll = m.readAll || m.owed[key] != 0 // the ring has come round
+			m.owed[key] = sequence
 		}
 	}
+}
+
+func (m *Mirror) want(keys []string) {
+	for _, key := range keys {
+		m.wanted[Key(key)] = true
+	}
+}
+
+// settle takes the lists of changes that a read was to bring.
+func (m *Mirror) settle(prefixes []Key, entries []Entry) {
+	for _, entry := range entries {
+		if changes, ok := entry.Record.(*cluster.Changes); ok && changes.Sequence == m.owed[entry.Key] {
+			m.want(changes.Keys)
+			delete(m.owed, entry.Key)
+		}
+	}
+	overwritten := func(key Key) bool { return m.owed[key] != 0 }
+	m.readAll = m.readAll || slices.ContainsFunc(prefixes, overwritten)
 }
 
 // Doubt asks for a key again. The end of a session changes keys behind the journals' back.
@@ -96,10 +94,11 @@ func (m *Mirror) Behind() bool { return m.readAll || len(m.wanted) > 0 || len(m.
 
 // NextRead returns the prefixes to read, in one request, for [Mirror.Absorb].
 func (m *Mirror) NextRead() []Key {
-	if m.readAll || m.rounds >= maxRounds || len(m.wanted) > maxRounds*MaxOps/2 {
+	maxRounds := max(minRounds, m.size/keysPerRound)
+	if m.readAll || m.rounds >= maxRounds || len(m.wanted)+len(m.owed) > maxRounds*MaxOps/2 {
 		return []Key{State}
 	}
-	keys := slices.Sorted(maps.Keys(m.wanted))
+	keys := append(slices.Sorted(maps.Keys(m.owed)), slices.Sorted(maps.Keys(m.wanted))...)
 	return append(keys[:min(len(keys), MaxOps-1)], Journals)
 }
 
@@ -117,10 +116,12 @@ func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh 
 			return nil, false
 		}
 	}
+	m.settle(prefixes, entries)
 	m.Notice(entries)
 	complete := slices.Contains(prefixes, State)
 	if complete {
-		m.staged, m.readAll = found, false
+		m.staged, m.size, m.readAll = found, len(found), false
+		clear(m.owed)
 		clear(m.wanted)
 	}
 	for _, key := range prefixes {
@@ -131,7 +132,7 @@ func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh 
 			delete(m.wanted, key)
 		}
 	}
-	if m.readAll || len(m.wanted) > 0 {
+	if m.readAll || len(m.wanted)+len(m.owed) > 0 {
 		m.rounds++
 		return nil, true
 	}

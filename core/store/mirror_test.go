@@ -29,7 +29,7 @@ func newFollower(t *testing.T) *follower {
 }
 
 func (f *follower) write(node string, ops ...store.Op) {
-	result, _, err := f.kv.Txn(append(ops, store.JournalOp(f.kv.Get(store.JournalKey(node)), f.kv.Index(), ops)))
+	result, _, err := f.kv.Txn(append(ops, store.JournalOps(f.kv.Get(store.JournalKey(node)), f.kv.Index(), ops)...))
 	require.NoError(f, err)
 	require.True(f, result.Applied())
 }
@@ -78,7 +78,7 @@ func TestMirrorOnlyEverShowsWholeStatesInOrder(t *testing.T) {
 	for seed := range uint64(100) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			f, random := newFollower(t), rand.New(rand.NewPCG(seed, 0))
-			keys, batch, eagerness := 5<<random.IntN(7), 1+random.IntN(store.MaxOps-1), 1+random.IntN(6)
+			keys, batch, eagerness := 5<<random.IntN(7), 1+random.IntN(store.MaxOps-2), 1+random.IntN(6)
 			lagging := func() uint64 { return f.kv.Index() - random.Uint64N(min(f.kv.Index(), 4)) }
 			for step := range 150 {
 				switch {
@@ -113,11 +113,28 @@ func TestMirrorReadsOnlyWhatChangedUnlessItFellFarBehind(t *testing.T) {
 	require.Equal(t, []store.Key{slotKey(1), store.Journals}, f.mirror.NextRead())
 	require.False(t, f.read(f.kv.Index()-1), "a lagging server's answer")
 
-	for n := range 20 {
-		f.write("n1", store.Delete(slotKey(n)))
+	f.catchUp()
+
+	fallBehind := func(transactions int) {
+		for n := range transactions {
+			f.write("n1", store.Put(slotKey(n), &cluster.Slot{Token: cluster.Token(f.kv.Index())}))
+		}
+		f.notice(f.kv.Index())
 	}
-	f.notice(f.kv.Index())
+	fallBehind(20)
+	for f.mirror.Behind() {
+		require.NotContains(t, f.mirror.NextRead(), store.State)
+		f.read(f.kv.Index())
+	}
+	fallBehind(store.KeptChanges + 1)
 	require.Equal(t, []store.Key{store.State}, f.mirror.NextRead())
+	f.catchUp()
+
+	t.Log("the ring comes round between the journal and the read")
+	fallBehind(20)
+	for range store.KeptChanges - 10 {
+		f.write("n1")
+	}
 	f.catchUp()
 }
 

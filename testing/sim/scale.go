@@ -96,7 +96,7 @@ func (w *world) load(services []*service) {
 		if err != nil {
 			w.fail("%s cannot be applied: %v", s.path, err)
 		}
-		_, written, _ := w.consul.Txn(append(change.Ops, store.JournalOp(w.consul.Get(store.JournalKey("loader")), 0, change.Ops)))
+		_, written, _ := w.consul.Txn(append(change.Ops, store.JournalOps(w.consul.Get(store.JournalKey("loader")), 0, change.Ops)...))
 		w.consul.wrote(written)
 	}
 }
