@@ -16,13 +16,15 @@ type KV struct {
 	index    uint64
 	keys     []store.Key
 	versions map[store.Key][]store.Entry
+	// lockIndexed holds the keys whose LockIndex is not 0. A lock raises it, and a plain write resets it.
+	lockIndexed map[store.Key]bool
 	// sessions maps each to its node.
 	sessions map[store.Session]string
 }
 
 // NewKV returns an empty store.
 func NewKV() *KV {
-	return &KV{index: 1, versions: map[store.Key][]store.Entry{}, sessions: map[store.Session]string{}}
+	return &KV{index: 1, versions: map[store.Key][]store.Entry{}, lockIndexed: map[store.Key]bool{}, sessions: map[store.Session]string{}}
 }
 
 // Index is that of the last write.
@@ -95,42 +97,49 @@ func (kv *KV) Txn(ops []store.Op) (store.Result, []store.Entry, error) {
 	if !result.Applied() {
 		return store.Result{Failed: result.Failed}, nil, nil
 	}
-	kv.commit(t.written)
-	return result, t.written, nil
+	return result, kv.commit(t.written), nil
 }
 
-func (kv *KV) commit(written []store.Entry) {
+func (kv *KV) commit(written []write) []store.Entry {
 	kv.index++
-	for _, entry := range written {
+	entries := make([]store.Entry, len(written))
+	for n, entry := range written {
+		entries[n], kv.lockIndexed[entry.Key] = entry.Entry, entry.lockIndexed
 		if i, known := slices.BinarySearch(kv.keys, entry.Key); !known {
 			kv.keys = slices.Insert(kv.keys, i, entry.Key)
 		}
-		kv.versions[entry.Key] = append(kv.versions[entry.Key], entry)
+		kv.versions[entry.Key] = append(kv.versions[entry.Key], entry.Entry)
 	}
+	return entries
 }
 
 type txn struct {
 	kv      *KV
-	written []store.Entry
+	written []write
 }
 
-func (t *txn) get(key store.Key) store.Entry {
+type write struct {
+	store.Entry
+	lockIndexed bool
+}
+
+func (t *txn) get(key store.Key) write {
 	for _, entry := range t.written {
 		if entry.Key == key && entry.Record == nil {
-			return store.Entry{Key: key}
+			return write{Entry: store.Entry{Key: key}}
 		} else if entry.Key == key {
 			return entry
 		}
 	}
-	return t.kv.Get(key)
+	return write{t.kv.Get(key), t.kv.lockIndexed[key]}
 }
 
-func (t *txn) put(key store.Key, record cluster.Record, session store.Session) {
-	if present := t.get(key); present.Session == session && sameRecord(present.Record, record) {
+func (t *txn) put(key store.Key, record cluster.Record, session store.Session, lockIndexed bool) {
+	if present := t.get(key); present.Session == session && present.lockIndexed == lockIndexed && sameRecord(present.Record, record) {
 		return // writing the same again does not raise the index
 	}
-	t.written = slices.DeleteFunc(t.written, func(entry store.Entry) bool { return entry.Key == key })
-	t.written = append(t.written, store.Entry{Key: key, Index: t.kv.index + 1, Session: session, Record: record})
+	t.written = slices.DeleteFunc(t.written, func(entry write) bool { return entry.Key == key })
+	t.written = append(t.written, write{store.Entry{Key: key, Index: t.kv.index + 1, Session: session, Record: record}, lockIndexed})
 }
 
 func sameRecord(a, b cluster.Record) bool {
@@ -153,24 +162,24 @@ func (t *txn) apply(op store.Op) bool {
 		if present.Index != op.Index {
 			return false
 		}
-		t.put(op.Key, op.Record, present.Session)
+		t.put(op.Key, op.Record, present.Session, false)
 	case store.VerbSet:
-		t.put(op.Key, op.Record, present.Session)
+		t.put(op.Key, op.Record, present.Session, false)
 	case store.VerbLock:
 		if t.kv.sessions[op.Session] == "" || present.Session != "" && present.Session != op.Session {
 			return false
 		}
-		t.put(op.Key, op.Record, op.Session)
+		t.put(op.Key, op.Record, op.Session, present.lockIndexed || present.Session == "")
 	case store.VerbUnlock:
 		if op.Session == "" || present.Session != op.Session {
 			return false
 		}
-		t.put(op.Key, op.Record, "")
+		t.put(op.Key, op.Record, "", present.lockIndexed)
 	case store.VerbDelete:
-		t.put(op.Key, nil, "")
+		t.put(op.Key, nil, "", false)
 	case store.VerbDeleteTree:
 		for _, key := range t.kv.under(op.Key) {
-			t.put(key, nil, "")
+			t.put(key, nil, "", false)
 		}
 	}
 	return true
@@ -190,11 +199,10 @@ func (kv *KV) DestroySession(session store.Session) []store.Entry {
 	t := txn{kv: kv}
 	for _, key := range kv.keys {
 		if entry := kv.Get(key); entry.Session == session {
-			t.put(key, entry.Record, "")
+			t.put(key, entry.Record, "", kv.lockIndexed[key])
 		}
 	}
-	kv.commit(t.written)
-	return t.written
+	return kv.commit(t.written)
 }
 
 // Sessions lists a node's sessions.

@@ -181,8 +181,11 @@ func (w *world) amiss() string {
 			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Snapshot(), s.path).Why)
 		}
 	}
-	if decisions := placement.Place(v.Snapshot()).Decisions; len(decisions) > 0 {
-		return fmt.Sprintf("%s is not at rest: %s", decisions[0].Service, placement.Explain(v.Snapshot(), decisions[0].Service).Why)
+	for _, decision := range placement.Place(v.Snapshot()).Decisions {
+		// A failback that a failed sync has called off is tried again only minutes later.
+		if putOff := len(decision.Stops) > 0 && w.setup.failuresExpected && w.setup.service(decision.Service).synced; !putOff {
+			return fmt.Sprintf("%s is not at rest: %s", decision.Service, placement.Explain(v.Snapshot(), decision.Service).Why)
+		}
 	}
 	return ""
 }

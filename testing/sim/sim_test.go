@@ -8,7 +8,7 @@ import (
 )
 
 // `make simulate` runs many more.
-const seedsInTests = 1000
+const seedsInTests = 500
 
 func TestNoSeedBreaksAPromise(t *testing.T) {
 	t.Parallel()

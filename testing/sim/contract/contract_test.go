@@ -202,7 +202,11 @@ func wander(t *testing.T, c consul, seed uint64) []string {
 		if random.IntN(20) == 0 {
 			ops = append(ops, store.DeleteTree(key))
 		}
-		story = append(story, fmt.Sprint(step, len(ops), failed(t, c, ops...)))
+		told := fmt.Sprint(step)
+		for _, op := range ops {
+			told += fmt.Sprintf(", %s %s by %d", op.Verb, op.Key.Leaf(), names[op.Session])
+		}
+		story = append(story, fmt.Sprint(told, ": refused at ", failed(t, c, ops...)))
 	}
 	return story
 }
