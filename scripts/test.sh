@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: test.sh PACKAGES [GO TEST FLAG...]
-# Packages that run a lab or a guest depend on timing, so they go last. They
-# mostly wait, so a few run side by side.
+# Packages that run a lab or a guest depend on timing, so they go last. Labs mostly
+# wait and guests mostly compute, so one of each runs at a time.
 set -eu
 
 patterns=$1
@@ -9,9 +9,11 @@ shift
 
 # shellcheck disable=SC2086 # one word a pattern
 imports=$(go list -f '{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}} ' $patterns)
-timed='holdfast/testing/(lab|guest) '
-unit_packages=$(echo "$imports" | grep -Ev "$timed" | cut -d' ' -f1)
-lab_packages=$(echo "$imports" | grep -E "$timed" | cut -d' ' -f1)
+guest='holdfast/testing/guest '
+lab='holdfast/testing/lab '
+unit_packages=$(echo "$imports" | grep -v -e "$guest" -e "$lab" | cut -d' ' -f1)
+lab_packages=$(echo "$imports" | grep "$lab" | grep -v "$guest" | cut -d' ' -f1)
+guest_packages=$(echo "$imports" | grep "$guest" | cut -d' ' -f1)
 
 run() {
 	go test -json -timeout 25m "$@" || echo '{"Action": "abort"}'
@@ -20,5 +22,7 @@ run() {
 # shellcheck disable=SC2086 # one word a package
 {
 	[ -z "$unit_packages" ] || run $unit_packages "$@"
-	[ -z "$lab_packages" ] || run -p 2 -parallel 3 -count 1 $lab_packages "$@"
+	[ -z "$guest_packages" ] || run -p 1 -count 1 $guest_packages "$@" &
+	[ -z "$lab_packages" ] || run -p 1 -parallel 3 -count 1 $lab_packages "$@"
+	wait
 } | testreport

@@ -16,13 +16,9 @@ import (
 // Hazards N1 to N3, with two guests on one disk and a third as their client.
 func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	needPrograms(t, "rpc.nfsd", "nfsdcld", "vgchange", "gcc", "mount.nfs")
-	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "60s"}}})
+	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "30s"}}})
 	witness, disk := l.Node("n1"), guest.NewDisk(t, 96)
-	// An agent launches every driver that it finds, which takes a guest long.
-	bin := t.TempDir()
-	for _, name := range []string{"", "-driver-ip", "-driver-disk", "-driver-fs", "-driver-nfs"} {
-		witness.Must("cp", "--dereference", l.Binary("holdfast"+name), bin)
-	}
+	holdfast := guest.Install(t, l, "ip", "disk", "fs", "nfs")
 	boot := func(name string, disks ...string) *guest.Guest {
 		g := guest.New(t, guest.Config{Name: name, Lab: l, Disks: disks, Env: []string{"HOLDFAST_STATE_DIR=" + guest.Persistent + "/holdfast"}})
 		g.PowerOn()
@@ -36,9 +32,9 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	cluster := g.file("cluster.conf")
 	for _, vm := range []*guest.Guest{vm1, vm2} {
 		vm.WaitReady()
-		witness.Holdfast("node", "allow", vm.Name, vm.Must(bin+"/holdfast", "node", "key"))
+		witness.Holdfast("node", "allow", vm.Name, vm.Must(holdfast, "node", "key"))
 		// Their processors are emulated, hence the long lease.
-		vm.Start(bin+"/holdfast", "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "60s")
+		vm.Start(holdfast, "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "30s")
 		cluster += fmt.Sprintf("[stonith#%s]\ncommand = /usr/bin/test -e %s/%[1]s.off\n", vm.Name, l.Dir)
 	}
 	vm2.Sh("dmsetup create --noudevsync spacer --table '0 1 error'") // so that the volume's number differs

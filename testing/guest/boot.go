@@ -55,7 +55,8 @@ func (g *Guest) launch() error {
 	b := &boot{qemu: exec.CommandContext(context.Background(), qemuProgram, g.qemuArgs()...), port: port, ended: make(chan struct{})}
 	b.qemu.Stdout, b.qemu.Stderr = console, console
 	b.qemu.ExtraFiles = []*os.File{theirMonitor, theirPort, g.tap}
-	b.qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// A session of its own gets it as large a share of the processors as each node of a lab.
+	b.qemu.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	earlierOutput := len(g.Console())
 	started := make(chan error)
 	go func() {

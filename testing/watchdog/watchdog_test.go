@@ -1,4 +1,5 @@
-package e2e
+// Package watchdog tests resets of a whole machine, in a guest.
+package watchdog
 
 import (
 	"fmt"
@@ -12,19 +13,22 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
+func TestMain(m *testing.M) { lab.Main(m) }
+
 // machine is a member with a kernel, a clock and a watchdog of its own.
 type machine struct {
 	*guest.Guest
-	lab *lab.Lab
+	lab      *lab.Lab
+	holdfast string
 }
 
 const machineState = guest.Persistent + "/holdfast"
 
 func (m machine) startAgent(flags ...string) {
-	m.Start(m.lab.Binary("holdfast"), append([]string{
+	m.Start(m.holdfast, append([]string{
 		"agent", "--node", m.Name, "--listen", m.IP + ":" + lab.AgentPort, "--consul", m.lab.Node("n1").IP + ":8500",
-		"--watchdog", "/dev/watchdog", "--watchdog-timeout", "5s",
-		"--lease", "5s", // its processor is emulated
+		"--watchdog", "/dev/watchdog", "--watchdog-timeout", "8s",
+		"--lease", "8s", // its processor is emulated
 	}, flags...)...)
 }
 
@@ -45,23 +49,36 @@ func (m machine) signal(signal, role string) {
 
 // Hazards C7 and C8.
 func TestARealWatchdogRebootAndCrash(t *testing.T) {
-	t.Parallel()
 	l := lab.New(t, lab.Config{Nodes: 2})
 	n1, n2 := l.Node("n1"), l.Node("n2")
-	m := machine{guest.Boot(t, guest.Config{Name: "vm", Lab: l, Env: []string{"HOLDFAST_STATE_DIR=" + machineState}}), l}
-	n1.Holdfast("node", "allow", "vm", m.Must(l.Binary("holdfast"), "node", "key"))
+	m := machine{guest.Boot(t, guest.Config{Name: "vm", Lab: l, Env: []string{"HOLDFAST_STATE_DIR=" + machineState}}), l, guest.Install(t, l, "ip", "app")}
+	n1.Holdfast("node", "allow", "vm", m.Must(m.holdfast, "node", "key"))
 	m.Sh("sync")
 	m.startAgent()
-	web := newService(l, "web", 0)
+	const ip = "10.77.0.100"
 	stuck := l.Dir + "/stuck"
-	web.more = "blocking_pre_stop@vm = /usr/bin/test ! -e " + stuck
 	apply := func(general string) {
-		web.general = "fencing = watchdog\nrestart = 0\n" + general
-		l.Apply("web", strings.Replace(web.text(n1), "nodes = ", "nodes = vm ", 1))
+		l.Apply("web", `
+			[DEFAULT]
+			nodes = vm n1
+			orchestrate = ha
+			recovery = restart
+			restart = 0
+			fencing = watchdog
+			`+general+`
+			[ip#1]
+			name = `+ip+`
+			[app#1]
+			type = simple
+			start = `+l.Binary("labserver")+`
+			blocking_pre_stop@vm = /usr/bin/test ! -e `+stuck)
+	}
+	statusSays := func(text string) {
+		l.Wait("the status to say "+text, func() bool { return strings.Contains(n1.CLI("status").Stdout, text) })
 	}
 	runsOn := func(name string) {
 		l.WaitOK("web to answer from "+name, func() error {
-			answer, err := l.Client().Get("http://" + web.endpoint() + "/")
+			answer, err := l.Client().Get("http://" + ip + ":8080/")
 			if err == nil && !strings.HasPrefix(answer, name+" ") {
 				return fmt.Errorf("the answer is %q", answer)
 			}
@@ -110,7 +127,7 @@ func TestARealWatchdogRebootAndCrash(t *testing.T) {
 	heal()
 	require.NoError(t, os.Remove(stuck))
 	m.comeBack(t, 1, guest.Watchdog)
-	waitSays(l, n1, "its watchdog fired", "status")
+	statusSays("its watchdog fired")
 
 	for i, cause := range []guest.Cause{guest.Reboot, guest.Crash} {
 		t.Log("monitor_action =", cause)
@@ -119,7 +136,7 @@ func TestARealWatchdogRebootAndCrash(t *testing.T) {
 		m.Start("sh", "-c", "kill -9 $(pidof labserver)")
 		m.comeBack(t, 2+i, cause)
 		runsOn("n1")
-		waitSays(l, n1, "monitor_action "+string(cause)+" of web", "status")
+		statusSays("monitor_action " + string(cause) + " of web")
 		require.Equal(t, 1, n1.CLI("switch", "web", "--to", "vm").Status, "the failure rules the node out")
 	}
 
