@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
-.PHONY: build helpers dist test demo demo-shell simulate soak lint proto-baseline generate clean
+.PHONY: build helpers dist test demo demo-shell simulate soak bench scale lint proto-baseline generate clean
 
 build:
 	go build -ldflags '-s -w $(LDFLAGS)' -o bin/ ./cmd/...
@@ -42,6 +42,16 @@ simulate:
 soak: build helpers
 	@scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents
 	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/soak -v -count 1 -timeout 2h -seed $(SEED) -faults $(FAULTS)
+
+# Both take many minutes, and want the machine to themselves. docs/performance.md has their flags.
+bench: build helpers
+	@scripts/install-test-packages.sh pacemaker pacemaker-cli-utils corosync resource-agents keepalived
+	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/bench $(BENCHFLAGS)
+
+SCALEFLAGS ?= -lab 3x100,32x1000
+
+scale: build helpers
+	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/scale $(SCALEFLAGS)
 
 lint:
 	go vet ./...
