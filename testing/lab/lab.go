@@ -32,11 +32,14 @@ type Config struct {
 	PerNode map[string]NodeConfig
 	// BMC gives each node a [BMC], and an eth1 on a management network that no fault cuts.
 	BMC bool
+	// OnDisk leaves [Lab.Dir], and so Consul's data and the nodes' state, on the
+	// file system of the temporary directory, where a sync takes its real time.
+	OnDisk bool
 }
 
 // Lab is a running cluster. It is taken down when its test ends.
 type Lab struct {
-	// Dir is a directory in memory that the test and all nodes share.
+	// Dir is a directory that the test and all nodes share, in memory unless [Config.OnDisk] is set.
 	Dir string
 
 	t       T
@@ -61,7 +64,11 @@ func New(t T, config Config) *Lab {
 	l.Dir = filepath.Join(os.TempDir(), fmt.Sprintf("%s-%d", os.Getenv(runVariable), labCount.Add(1)))
 	l.must(os.Mkdir(l.Dir, 0o755))
 	t.Cleanup(l.close)
-	l.must(unix.Mount("lab", l.Dir, "tmpfs", 0, "mode=1777"))
+	if config.OnDisk {
+		l.must(os.Chmod(l.Dir, os.ModeSticky|0o777))
+	} else {
+		l.must(unix.Mount("lab", l.Dir, "tmpfs", 0, "mode=1777"))
+	}
 	var err error
 	l.network, err = newNetwork()
 	l.must(err)
@@ -178,7 +185,10 @@ func (l *Lab) close() {
 	if l.network != nil {
 		l.network.close()
 	}
-	errs = append(errs, unix.Unmount(l.Dir, unix.MNT_DETACH), os.Remove(l.Dir))
+	if !l.config.OnDisk {
+		errs = append(errs, unix.Unmount(l.Dir, unix.MNT_DETACH))
+	}
+	errs = append(errs, os.RemoveAll(l.Dir))
 	if err := errors.Join(errs...); err != nil {
 		l.t.Errorf("taking the lab down: %v", err)
 	}

@@ -53,17 +53,24 @@ func Program(body func(t T)) {
 	os.Exit(run(func() int {
 		ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 		defer cancel()
-		p := &program{ctx: ctx}
-		untilExit(func() { body(p) })
-		cancel()
-		for _, cleanup := range slices.Backward(p.cleanups) {
-			untilExit(cleanup)
+		if Scope(ctx, body) {
+			return 0
 		}
-		if p.Failed() {
-			return 1
-		}
-		return 0
+		return 1
 	}))
+}
+
+// Scope is a subtest for a [Program]: the labs that body starts are taken down
+// when it ends, and a failure ends only body. It reports whether body passed.
+func Scope(ctx context.Context, body func(t T)) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	p := &program{ctx: ctx}
+	untilExit(func() { body(p) })
+	cancel()
+	for _, cleanup := range slices.Backward(p.cleanups) {
+		untilExit(cleanup)
+	}
+	return !p.Failed()
 }
 
 func run(body func() int) int {

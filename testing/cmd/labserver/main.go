@@ -4,7 +4,8 @@
 // With -records, POST /records appends the body as a line "BODY NODE TOKEN" and
 // answers once that is on disk; GET /records returns the file. With -journal it
 // appends "NANOSECONDS NODE TOKEN" every 10 ms, by CLOCK_BOOTTIME. With -count
-// it prints 1, 2, 3... as often.
+// it prints 1, 2, 3... as often. With -announce it sends one datagram,
+// "NODE TOKEN ADDRESS", as soon as it listens.
 package main
 
 import (
@@ -32,6 +33,7 @@ func main() {
 	records := flag.String("records", "", "`file` that keeps posted records")
 	journal := flag.String("journal", "", "`file` that gets a line every 10 ms")
 	count := flag.Bool("count", false, "print numbered lines")
+	announce := flag.String("announce", "", "UDP `address` to tell that it listens")
 	flag.Parse()
 
 	identity := must(os.Hostname()) + " " + cmp.Or(os.Getenv("HOLDFAST_FENCING_TOKEN"), "0")
@@ -42,8 +44,12 @@ func main() {
 	if *listen != "" {
 		var config net.ListenConfig
 		stream := must(config.Listen(context.Background(), "tcp", *listen))
-		go answerDatagrams(must(config.ListenPacket(context.Background(), "udp", *listen)), identity)
+		datagrams := must(config.ListenPacket(context.Background(), "udp", *listen))
+		go answerDatagrams(datagrams, identity)
 		go func() { log.Fatal(http.Serve(stream, nil)) }()
+		if *announce != "" {
+			must(datagrams.WriteTo([]byte(identity+" "+*listen+"\n"), must(net.ResolveUDPAddr("udp", *announce))))
+		}
 	}
 	if *journal != "" {
 		go writeJournal(openForAppend(*journal), identity)

@@ -1,0 +1,52 @@
+package main
+
+type caseName string
+
+const (
+	powerLoss  caseName = "power-loss"
+	leaderLoss caseName = "leader-loss"
+	move       caseName = "move"
+	kill       caseName = "kill"
+	crowd      caseName = "hundred"
+	idle       caseName = "idle"
+	blip       caseName = "blip"
+	saturated  caseName = "saturation"
+)
+
+type benchCase struct {
+	name     caseName
+	title    string
+	workload workload
+	run      func(*trial) figures
+	// usual leaves out the systems whose figures no target needs and would tell nothing new.
+	usual []systemName
+}
+
+// cases run in this order. Idle comes first, while every node's daemons are of one age.
+var cases = []benchCase{
+	{idle, "Idle owner of one service", oneService, measureIdle, []systemName{holdfast, pacemaker, keepalived}},
+	{powerLoss, "Power loss", oneService, cutPower(follower), []systemName{holdfast, holdfastShort, pacemaker, pacemakerDefaults, keepalived}},
+	{leaderLoss, "Power loss of Consul's leader or the DC", oneService, cutPower(leader), []systemName{holdfast, pacemaker, pacemakerDefaults}},
+	{move, "Planned move", oneService, moveService, []systemName{holdfast, pacemaker, keepalived}},
+	{kill, "Program killed", oneService, killProgram, []systemName{holdfast, pacemaker}},
+	{crowd, "Power loss with 100 services", manyServices, cutCrowdsPower, []systemName{holdfast, pacemakerDefaults}},
+	{blip, "Owner cut off for 2 s", oneService, cutOffBriefly, []systemName{holdfast, pacemaker, keepalived}},
+	{saturated, "Processors and disk saturated", oneService, saturate, []systemName{holdfast}},
+}
+
+func (c benchCase) trials() int {
+	switch {
+	case c.name != saturated:
+		return *trials
+	case *saturation > 0:
+		return 1
+	}
+	return 0
+}
+
+func caseNames() (names []caseName) {
+	for _, c := range cases {
+		names = append(names, c.name)
+	}
+	return names
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/core/lease"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/testing/lab"
+)
+
+const everyService = servicePrefix + "*"
+
+type holdfastCluster struct {
+	t     lab.T
+	lab   *lab.Lab
+	lease time.Duration
+}
+
+func startHoldfast(length time.Duration) func(lab.T, workload) (*lab.Lab, manager) {
+	return func(t lab.T, w workload) (*lab.Lab, manager) {
+		l := newLab(t, lab.NodeConfig{AgentFlags: []string{"--lease", length.String()}})
+		apply := []string{"apply"}
+		for number := range int(w) {
+			text := "[DEFAULT]\nnodes = n1 n2 n3\norchestrate = ha\nrecovery = restart\n"
+			if w == oneService {
+				text += "[ip#1]\nname = " + serviceIP + "\n"
+			}
+			text += "[app#1]\ntype = simple\nstart = " + w.command(l, number)
+			apply = append(apply, l.WriteFile(serviceName(number)+".conf", text))
+		}
+		l.Holdfast(apply...)
+		return l, holdfastCluster{t: t, lab: l, lease: length}
+	}
+}
+
+func (h holdfastCluster) settle() *lab.Node {
+	switchOn(h.lab)
+	h.awaitReplicas()
+	h.lab.WaitMembers(h.lab.Nodes()...)
+	h.lab.Nodes()[0].WaitStatus("every service to be up", func(s lab.Status) bool {
+		return len(s.Services) > 0 && !slices.ContainsFunc(s.Services, func(s lab.ServiceStatus) bool { return s.Status != "up" })
+	})
+	// Killed programs would use up their restarts. It also waits for every node's report.
+	h.lab.Holdfast("clear", everyService)
+	return h.lab.ConsulLeader()
+}
+
+// awaitReplicas waits until every Consul server has a new write. One that has
+// just booted forwards requests long before it can stand in for another.
+func (h holdfastCluster) awaitReplicas() {
+	mark := &api.KVPair{Key: "bench/mark", Value: []byte(time.Now().String())}
+	h.lab.WaitOK("a write to Consul", func() error {
+		_, err := h.lab.ConsulLeader().Consul().KV().Put(mark, nil)
+		return err
+	})
+	for _, n := range h.lab.Nodes() {
+		h.lab.Wait(fmt.Sprintf("Consul on %s to catch up", n), func() bool {
+			found, _, _ := n.Consul().KV().Get(mark.Key, &api.QueryOptions{AllowStale: true})
+			return found != nil && slices.Equal(found.Value, mark.Value)
+		})
+	}
+}
+
+func (h holdfastCluster) move(to *lab.Node) { h.lab.Holdfast("switch", everyService, "--to", to.Name) }
+
+func (holdfastCluster) daemons(n *lab.Node) []lab.Process {
+	return slices.DeleteFunc(n.Processes(""), func(p lab.Process) bool { return !strings.HasPrefix(filepath.Base(p.Args[0]), "holdfast") })
+}
+
+func (holdfastCluster) checkInterval() time.Duration { return 0 }
+
+// watchLease returns a function that tells, once the node is off, when its lease
+// and margin ended. That is the last deadline that its guard was given, plus the
+// margin: the dead node's own account, on the clock that the client shares. Its
+// peers count from when they last heard it, which is later, so nothing that a
+// takeover waits for is left out of the time after this.
+func (h holdfastCluster) watchLease(n *lab.Node) (ended func() time.Time) {
+	guard := n.Guard().Args
+	runDir := guard[slices.Index(guard, "--run-dir")+1]
+	file, err := os.Open(n.Path(runDir + "/guard/deadline"))
+	require.NoError(h.t, err)
+	return func() time.Time {
+		defer file.Close()
+		var deadline boottime.Time
+		require.NoError(h.t, binary.Read(file, binary.BigEndian, &deadline))
+		return time.Now().Add(deadline.Sub(boottime.Now()) + lease.Margin(h.lease))
+	}
+}

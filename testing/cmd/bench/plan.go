@@ -1,0 +1,98 @@
+package main
+
+import (
+	"log"
+	"os"
+	"os/exec"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
+)
+
+// selection is what the flags ask for. An empty list is the default.
+type selection struct {
+	cases   []caseName
+	systems []systemName
+}
+
+// session is the cases that share one lab.
+type session struct {
+	system   system
+	workload workload
+	cases    []benchCase
+}
+
+func (s selection) plan() (sessions []session) {
+	for _, system := range systems {
+		for _, load := range []workload{oneService, manyServices} {
+			chosen := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.workload != load || !s.wants(c, system) })
+			if len(chosen) > 0 {
+				sessions = append(sessions, session{system: system, workload: load, cases: chosen})
+			}
+		}
+	}
+	return sessions
+}
+
+func (s selection) wants(c benchCase, on system) bool {
+	switch {
+	case len(s.cases) > 0 && !slices.Contains(s.cases, c.name), slices.Contains(on.cannot, c.name), c.trials() == 0:
+		return false
+	case len(s.systems) > 0:
+		return slices.Contains(s.systems, on.name)
+	}
+	return slices.Contains(c.usual, on.name)
+}
+
+// measure goes on after a session has failed, and reports what it has even when interrupted.
+func measure(t lab.T, sessions []session) {
+	current := describeRun(t, sessions)
+	all := results{Runs: []*run{current}}
+	require.NoError(t, all.save(*jsonPath, *svgPath))
+	for _, s := range sessions {
+		if t.Context().Err() != nil {
+			break
+		}
+		if lack := s.system.lack(); lack != "" {
+			t.Errorf("%s needs %s.", s.system.name, lack)
+			continue
+		}
+		passed := lab.Scope(t.Context(), func(t lab.T) {
+			s.run(t, func(found sample) {
+				log.Print(found)
+				current.Samples = append(current.Samples, found)
+				current.Seconds = time.Since(current.Began).Seconds()
+				require.NoError(t, all.save(*jsonPath, *svgPath))
+			})
+		})
+		if !passed {
+			t.Errorf("The trials of %s were cut short.", s.system.name)
+		}
+	}
+	require.NoError(t, all.print(os.Stdout))
+}
+
+func (s system) lack() string {
+	if _, err := exec.LookPath(s.version[0]); err != nil {
+		return s.version[0] + ": run scripts/install-test-packages.sh"
+	}
+	if s.needsRoot && !sandbox.Privileged() {
+		return "root"
+	}
+	return ""
+}
+
+func (s session) run(t lab.T, record func(sample)) {
+	l, m := s.system.start(t, s.workload)
+	for _, c := range s.cases {
+		for number := range c.trials() {
+			trial := &trial{t: t, lab: l, manager: m, workload: s.workload, number: number, of: c.trials()}
+			found := c.run(trial)
+			record(sample{Case: c.name, System: s.system.name, Figures: found, OwnerLeads: trial.ownerLeads, Load: trial.load})
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/lease"
+	"github.com/holdfast-ha/holdfast/testing/lab"
+)
+
+// manager is a running cluster manager, as the cases see it.
+type manager interface {
+	// settle switches on the nodes that are off, and waits until all are members and
+	// nothing is left to do. It returns the node that leads Consul or is the DC, if any.
+	settle() (leader *lab.Node)
+	// move asks for all services to go to a node. It may return before they have.
+	move(to *lab.Node)
+	// daemons are its processes on a node, without Consul.
+	daemons(n *lab.Node) []lab.Process
+	// checkInterval is the time between its checks of a program, or 0 if it is told of an exit.
+	checkInterval() time.Duration
+}
+
+type systemName string
+
+const (
+	holdfast          systemName = "holdfast"
+	holdfastShort     systemName = "holdfast-500ms"
+	pacemaker         systemName = "pacemaker"
+	pacemakerDefaults systemName = "pacemaker-defaults"
+	keepalived        systemName = "keepalived"
+)
+
+// system is a manager with its settings.
+type system struct {
+	name  systemName
+	title string
+	start func(lab.T, workload) (*lab.Lab, manager)
+	// version is a command that prints it.
+	version   []string
+	needsRoot bool
+	cannot    []caseName
+}
+
+var systems = []system{
+	{name: holdfast, title: "holdfast", start: startHoldfast(lease.Default), version: []string{"holdfast", "version"}},
+	{name: holdfastShort, title: "holdfast, 500 ms lease", start: startHoldfast(lease.Shortest), version: []string{"holdfast", "version"}},
+	{name: pacemaker, title: "Pacemaker, token=1000", start: startPacemaker(time.Second), version: []string{"pacemakerd", "--version"}, needsRoot: true},
+	{name: pacemakerDefaults, title: "Pacemaker, defaults", start: startPacemaker(0), version: []string{"pacemakerd", "--version"}, needsRoot: true},
+	// It has no leader and starts no programs.
+	{name: keepalived, title: "keepalived", start: startKeepalived, version: []string{"keepalived", "--version"}, cannot: []caseName{leaderLoss, kill, crowd}},
+}
+
+func systemNames() (names []systemName) {
+	for _, s := range systems {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+// workload is how many labservers a lab runs.
+type workload int
+
+const (
+	// oneService has a floating address.
+	oneService workload = 1
+	// manyServices are a program each, which tells the client when it listens.
+	manyServices workload = 100
+)
+
+const (
+	serviceIP    = "10.77.0.100"
+	firstPort    = 8080
+	announcePort = 9000
+)
+
+var endpoint = fmt.Sprint(serviceIP, ":", firstPort)
+
+// servicePrefix starts the name of every service.
+const servicePrefix = "web"
+
+func serviceName(number int) string { return fmt.Sprint(servicePrefix, number) }
+
+func (w workload) command(l *lab.Lab, number int) string {
+	command := fmt.Sprint(l.Binary("labserver"), " -listen :", firstPort+number)
+	if w == manyServices {
+		command += fmt.Sprint(" -announce ", l.Client().IP, ":", announcePort)
+	}
+	return command
+}
+
+// owners are the nodes that have the whole workload, by the kernel's account.
+func (w workload) owners(l *lab.Lab) []*lab.Node {
+	return l.Holders(lab.Claim{HeldBy: func(n *lab.Node) bool {
+		return len(n.Processes("labserver")) == int(w) && (w == manyServices || n.HasAddress(serviceIP))
+	}})
+}
+
+func newLab(t lab.T, nodes lab.NodeConfig) *lab.Lab {
+	return lab.New(t, lab.Config{NodeConfig: nodes, OnDisk: !*inMemory})
+}
+
+// bare nodes run nothing of holdfast's.
+var bare = lab.NodeConfig{Consul: lab.NoConsul, NoAgent: true}
+
+// switchOn returns the nodes that were off.
+func switchOn(l *lab.Lab) (booted []*lab.Node) {
+	for _, n := range l.Nodes() {
+		if !n.IsOn() {
+			n.PowerOn()
+			booted = append(booted, n)
+		}
+	}
+	return booted
+}
