@@ -1,19 +1,14 @@
 package main
 
 import (
-	"encoding/binary"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
-	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/lease"
-	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -77,21 +72,3 @@ func (holdfastCluster) daemons(n *lab.Node) []lab.Process {
 }
 
 func (holdfastCluster) checkInterval() time.Duration { return 0 }
-
-// watchLease returns a function that tells, once the node is off, when its lease
-// and margin ended. That is the last deadline that its guard was given, plus the
-// margin: the dead node's own account, on the clock that the client shares. Its
-// peers count from when they last heard it, which is later, so nothing that a
-// takeover waits for is left out of the time after this.
-func (h holdfastCluster) watchLease(n *lab.Node) (ended func() time.Time) {
-	guard := n.Guard().Args
-	runDir := guard[slices.Index(guard, "--run-dir")+1]
-	file, err := os.Open(n.Path(runDir + "/guard/deadline"))
-	require.NoError(h.t, err)
-	return func() time.Time {
-		defer file.Close()
-		var deadline boottime.Time
-		require.NoError(h.t, binary.Read(file, binary.BigEndian, &deadline))
-		return time.Now().Add(deadline.Sub(boottime.Now()) + lease.Margin(h.lease))
-	}
-}
