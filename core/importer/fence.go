@@ -1,0 +1,184 @@
+package importer
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Fence is the use of one device on one node.
+type Fence struct {
+	At            Place
+	Device, Agent string
+	Options       []Option
+	PowerOn       bool
+	Timeout       time.Duration
+	// Fault says why the device cannot be used, if it cannot.
+	Fault string
+}
+
+// Fencing is a node's ways of being fenced, in the order in which they are tried. All of a level must succeed.
+type Fencing struct {
+	Node   string
+	Levels [][]Fence
+}
+
+var (
+	agentName  = regexp.MustCompile(`^[\w/.+-]+$`)
+	optionName = regexp.MustCompile(`^[a-z0-9][a-z0-9_]*$`)
+	// unusableAgents would report a node fenced that is not, or would never work.
+	unusableAgents = map[string]string{
+		"fence_manual":     "a person confirms it; with holdfast, that is `holdfast node confirm-down`",
+		"fence_ack_manual": "a person confirms it; with holdfast, that is `holdfast node confirm-down`",
+		"fence_scsi":       "it needs each node to register its key at start, which holdfast does not do",
+		"fence_mpath":      "it needs each node to register its key at start, which holdfast does not do",
+		"fence_sbd":        "it needs the sbd daemon; give the agents --watchdog instead",
+		"fence_watchdog":   "it needs the sbd daemon; give the agents --watchdog instead",
+		"fence_sanlock":    "it needs each node to join its lock space at start, which holdfast does not do",
+		"fence_pcmk":       "it hands the work to Pacemaker; import the CIB for the real devices",
+	}
+)
+
+func (f Fence) fault() string {
+	if why := unusableAgents[strings.ToLower(path.Base(f.Agent))]; f.Fault == "" && why != "" {
+		return f.Agent + " is of no use, since " + why
+	}
+	switch {
+	case f.Fault != "":
+		return f.Fault
+	case !agentName.MatchString(f.Agent):
+		return "it names no fence agent"
+	}
+	for _, option := range f.Options {
+		if !optionName.MatchString(option.Name) || strings.ContainsAny(option.Value, "\r\n") {
+			return "the option " + strconv.Quote(option.Name) + " has a name or a line break that no fence agent can read"
+		}
+	}
+	return ""
+}
+
+// FenceOption spells an option as fence agents read it.
+func FenceOption(name, value string) Option {
+	return Option{strings.ReplaceAll(strings.ToLower(name), "-", "_"), value}
+}
+
+// fenceSection gathers the uses of a device, at most one for each node.
+type fenceSection struct {
+	Fence
+	nodes []string
+	// values are by key and then by node.
+	values map[string]map[string]string
+}
+
+// SetFencing writes the fence devices of all nodes.
+func (im *Import) SetFencing(all []Fencing) {
+	var sections []*fenceSection
+	byName := map[string]*fenceSection{}
+	for _, fencing := range all {
+		uses, number := map[string]int{}, 0
+		for _, level := range fencing.Levels {
+			if !im.usable(level) {
+				continue
+			}
+			number++
+			im.fenced[fencing.Node] = true
+			for _, f := range level {
+				uses[f.Device]++
+				key := f.Device + "\n" + strconv.Itoa(uses[f.Device])
+				if byName[key] == nil {
+					byName[key] = &fenceSection{Fence: f, values: map[string]map[string]string{}}
+					sections = append(sections, byName[key])
+				}
+				byName[key].add(im, fencing.Node, number, f)
+			}
+		}
+	}
+	for _, section := range sections {
+		section.write(im)
+	}
+}
+
+// usable drops a level whole: half of it, such as one of two power supplies, would prove nothing.
+func (im *Import) usable(level []Fence) bool {
+	for _, f := range level {
+		if fault := f.fault(); fault != "" {
+			im.Note(Dropped, f.At, "the fence device %.80q: %s", f.Device, fault)
+			for _, other := range level {
+				if other.Device != f.Device {
+					im.Note(Dropped, other.At, "the fence device %.80q, where it works only together with %.80q", other.Device, f.Device)
+				}
+			}
+			return false
+		}
+	}
+	return len(level) > 0
+}
+
+func (s *fenceSection) add(im *Import, node string, level int, f Fence) {
+	s.nodes = append(s.nodes, node)
+	set := func(key, value string) {
+		if s.values[key] == nil {
+			s.values[key] = map[string]string{}
+		}
+		s.values[key][node] = value
+	}
+	set("level", strconv.Itoa(level))
+	set("power_on", strconv.FormatBool(f.PowerOn))
+	if f.Timeout > 0 {
+		set("timeout", Duration(f.Timeout))
+	}
+	for _, option := range f.Options {
+		if option.Value != "" && im.Spend(f.At, len(option.Value)) {
+			set("option."+option.Name, option.Value)
+		}
+	}
+}
+
+func (s *fenceSection) write(im *Import) {
+	section := im.ClusterSection(s.At, "fence", s.Device)
+	section.Comment("The fence device %.80q, line %d", s.Device, s.At.Line)
+	section.Set("agent", s.Agent)
+	section.Set("nodes", strings.Join(s.nodes, " "))
+	for _, key := range slices.Sorted(maps.Keys(s.values)) {
+		byNode := s.values[key]
+		values := slices.Sorted(maps.Values(byNode))
+		option, isOption := strings.CutPrefix(key, "option.")
+		// A file also keeps text that cluster.conf would read as a reference.
+		inFile := isOption && slices.ContainsFunc(values, func(v string) bool { return IsSecret(option, v) || !isPlain(v) })
+		set := func(scope, value string) {
+			if inFile {
+				section.Set("secret_file."+option+scope, im.Secret(s.At, "fence-"+section.Index, option+scope, value))
+			} else {
+				section.Set(key+scope, value)
+			}
+		}
+		if len(values) == len(s.nodes) && values[0] == values[len(values)-1] {
+			set("", values[0])
+			continue
+		}
+		for _, node := range s.nodes {
+			if byNode[node] != "" {
+				set("@"+node, byNode[node])
+			}
+		}
+	}
+}
+
+// warnOfUnfenced notes a service that would wait for the operator after the loss of a node.
+func (s *Service) warnOfUnfenced() {
+	if s.Has("fencing") || len(s.nodes) == 1 || !slices.ContainsFunc(s.Resources, func(r *Resource) bool { return !r.Contained }) {
+		return
+	}
+	bare := slices.DeleteFunc(slices.Clone(s.nodes), func(node string) bool { return s.im.fenced[node] })
+	if len(s.nodes) == 0 {
+		bare = []string{"its nodes"}
+	}
+	if len(bare) > 0 {
+		s.Note(ToDo, s.At, "it leaves a lost node only with proof that the node is harmless; add a fence device for %s, or give the agents --watchdog",
+			strings.Join(bare, ", "))
+	}
+}

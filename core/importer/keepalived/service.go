@@ -1,0 +1,229 @@
+package keepalived
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/importer"
+)
+
+// builder makes the service of one unit.
+type builder struct {
+	*translation
+	service *importer.Service
+	// unit has the best node first.
+	unit     unit
+	failback bool
+	// addresses are in the order of their start.
+	addresses []*importer.Resource
+}
+
+func (t *translation) makeService(u unit) {
+	named := u[0].blocks[0]
+	if group := u[0].instances[0].group; group != nil {
+		named = group
+	}
+	priorities := map[*share]int{}
+	for _, own := range u {
+		priorities[own] = t.priority(own)
+	}
+	slices.SortStableFunc(u, func(a, b *share) int { return priorities[b] - priorities[a] })
+	s := t.Service(named.Place, named.Arg(0))
+	b := &builder{translation: t, service: s, unit: u}
+	b.place()
+	s.Set("orchestrate", "ha")
+	s.Set("recovery", "relocate")
+	b.addAddresses()
+	b.addHooks()
+	b.addTrackers()
+	for _, own := range u {
+		for _, block := range own.blocks {
+			t.dismissSettings(block)
+			b.loseRest(block)
+		}
+	}
+	s.Arrange()
+}
+
+func (b *builder) place() {
+	s := b.service
+	var nodes []string
+	priorities, certain := map[string]int{}, true
+	for _, own := range b.unit {
+		if node := own.view.node; node != "" {
+			nodes = append(nodes, node)
+		}
+		priorities[own.view.node], certain = b.priority(own), certain && own.view.node != "" && !own.view.guessed
+		b.preempts(s, own)
+	}
+	b.failback = b.preempts(s, b.unit[0])
+	switch {
+	case len(b.views) == 1:
+		s.RunOn(nil)
+		s.Note(importer.ToDo, s.At, "one file does not tell the other nodes or their priorities, so it may run on all, and does not fail back; "+
+			"import every node's file together, or set nodes, preferred_owners and failback")
+	case certain || len(b.unit) < len(b.views) && len(nodes) == len(b.unit):
+		s.RunOn(nodes)
+	default:
+		s.Set("nodes", "*", "The files do not name their nodes for certain, so this is every node of the cluster.")
+	}
+	if len(b.unit) == 1 && len(b.views) > 1 {
+		s.Note(importer.Differs, s.At, "only one node's file has it, so it has nowhere to fail over to")
+	}
+	switch best := b.unit[0].view.node; {
+	case len(nodes) == len(b.unit):
+		s.Prefer(importer.Tiers(nodes, func(node string) int { return priorities[node] }), b.failback)
+	case best != "" && priorities[best] > priorities[""]:
+		s.Prefer([][]string{{best}, {"*"}}, b.failback)
+	case len(nodes) > 0 && priorities[nodes[0]] < priorities[""]:
+		s.Note(importer.ToDo, s.At, "it prefers any node to %s; name those in preferred_owners", nodes[0])
+	}
+}
+
+// setEach sets a keyword that may differ between nodes. value spells it for one of them.
+func (b *builder) setEach(set func(key, value string), key string, value func(*share) string) {
+	// The plain keyword serves a node that has no name, or else the best.
+	base := b.unit[max(0, slices.IndexFunc(b.unit, func(own *share) bool { return own.view.node == "" }))]
+	usual := value(base)
+	set(key, usual)
+	for _, own := range b.unit {
+		if own == base {
+			continue
+		}
+		if text := value(own); text != usual && text == "" {
+			b.service.Note(importer.Differs, own.blocks[0].Place, "%s gets the other nodes' %s, though its file has none", own.view.node, key)
+		} else if text != usual {
+			set(key+"@"+own.view.node, text)
+		}
+	}
+}
+
+// address is a line of virtual_ipaddress.
+type address struct {
+	line           *importer.Node
+	length, device string
+	tracked        bool
+}
+
+func (b *builder) readAddress(in *instance, line *importer.Node) address {
+	a := address{line: line.Take(), device: in.Last("interface").Arg(0), tracked: in.Last("dont_track_primary") == nil, length: "32"}
+	if _, length, given := strings.Cut(line.Arg(0), "/"); given {
+		a.length = length
+	} else if strings.Contains(line.Arg(0), ":") {
+		a.length = "128"
+	}
+	label := ""
+	for i := 1; i < len(line.Attrs); i++ {
+		switch option := strings.ToLower(line.Arg(i)); option {
+		case "dev":
+			i++
+			a.device, a.tracked = line.Arg(i), a.tracked || line.Arg(i) != a.device
+		case "label":
+			i++
+			label = line.Arg(i)
+		case "no_track":
+			a.tracked = false
+		case "brd", "broadcast", "scope", "peer", "preferred_lft", "track_group":
+			if i++; option != "scope" || !strings.EqualFold(line.Arg(i), "global") {
+				line.Arg(i)
+				b.service.Note(importer.Dropped, line.Place, "the %s of %s", option, addressOf(line.Arg(0)))
+			}
+		default:
+			b.service.Note(importer.Dropped, line.Place, "the option %.40q of %.80s", option, addressOf(line.Arg(0)))
+		}
+	}
+	if strings.HasPrefix(label, a.device+":") && a.device != "" {
+		a.device = label
+	} else if label != "" {
+		b.service.Note(importer.Dropped, line.Place, "the label of %s, which does not begin with its interface and a colon", addressOf(line.Arg(0)))
+	}
+	return a
+}
+
+func (b *builder) addAddresses() {
+	s := b.service
+	var names []string
+	byName := map[string]map[*share]address{}
+	for _, own := range b.unit {
+		for _, in := range own.instances {
+			in.Last("interface").Arg(0)
+			for _, line := range in.addresses() {
+				if line.Name == "include" {
+					continue
+				}
+				name := addressOf(line.Peek(""))
+				if byName[name] == nil {
+					names, byName[name] = append(names, name), map[*share]address{}
+				}
+				if _, twice := byName[name][own]; twice {
+					s.Note(importer.Dropped, line.Place, "%.80s is listed twice", name)
+				}
+				byName[name][own] = b.readAddress(in, line)
+			}
+		}
+	}
+	for _, name := range names {
+		if b.Err() == nil {
+			b.addAddress(name, byName[name])
+		}
+	}
+	b.loseBalanced(byName)
+	if len(names) == 0 {
+		flag := s.Add(s.At, importer.FS, "a flag, in place of an address")
+		flag.Set("type", "flag")
+		flag.Contained, b.addresses = true, []*importer.Resource{flag}
+		s.Note(importer.Differs, s.At, "it has no address, so a flag shows where it runs")
+	}
+}
+
+func (b *builder) addAddress(name string, byShare map[*share]address) {
+	first := byShare[b.unit[slices.IndexFunc(b.unit, func(own *share) bool { return byShare[own].line != nil })]]
+	r := b.service.Add(first.line.Place, importer.Address, "the address "+name)
+	r.SetAddress(name)
+	of := func(own *share) address { return cmp.Or(byShare[own], first) }
+	b.setEach(r.Text, "netmask", func(own *share) string { return of(own).length })
+	b.setEach(r.Text, "dev", func(own *share) string { return of(own).device })
+	if !first.tracked {
+		r.Set("check_carrier", "false")
+	}
+	if len(byShare) < len(b.unit) {
+		b.service.Note(importer.Differs, first.line.Place, "%s is not in every node's file, and is now raised on any of them", name)
+	}
+	b.addresses = append(b.addresses, r)
+}
+
+// loseBalanced disables a service whose address is there for a virtual_server.
+func (b *builder) loseBalanced(addresses map[string]map[*share]address) {
+	for _, own := range b.unit {
+		if !b.Spend(b.service.At, len(own.view.root.Children)) {
+			return
+		}
+		for _, n := range own.view.root.All("virtual_server", "virtual_server_group") {
+			words := []string{n.Peek("")}
+			for _, line := range n.Children {
+				words = append(words, line.Name)
+			}
+			if i := slices.IndexFunc(words, func(word string) bool { return addresses[addressOf(word)] != nil }); i >= 0 {
+				b.service.Lose(n.Place, "a virtual_server balances the load on %s, which holdfast does not do; "+
+					"keep keepalived running with only its virtual_server blocks, or do without them", words[i])
+			}
+		}
+	}
+}
+
+// loseRest disables the service for what a block has that is essential and not translated.
+func (b *builder) loseRest(block *importer.Node) {
+	for _, n := range block.Children {
+		switch n.Name {
+		case "include":
+			b.service.Lose(n.Place, "%s", missingInclude(n))
+			n.Settle()
+		case "virtual_rules", "net_namespace":
+			b.service.Lose(n.Place, "%s is not translated; run `ip` from post_start and pre_stop", n.Name)
+			n.Settle()
+		default:
+			b.loseRest(n)
+		}
+	}
+}

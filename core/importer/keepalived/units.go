@@ -1,0 +1,191 @@
+package keepalived
+
+import (
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/importer"
+)
+
+// instance is a vrrp_instance in one node's view.
+type instance struct {
+	*importer.Node
+	view *view
+	name string
+	// group is its vrrp_sync_group, if it has one.
+	group *importer.Node
+	// joined leads to the instance whose service this one shares.
+	joined *instance
+}
+
+func (in *instance) head() *instance {
+	for in.joined != nil {
+		if in.joined.joined != nil {
+			in.joined = in.joined.joined
+		}
+		in = in.joined
+	}
+	return in
+}
+
+func (in *instance) addresses() []*importer.Node {
+	var lines []*importer.Node
+	for _, block := range in.All("virtual_ipaddress", "virtual_ipaddress_excluded") {
+		lines = append(lines, block.Children...)
+	}
+	return lines
+}
+
+// addressOf gives one spelling to the address that a word holds.
+func addressOf(word string) string {
+	text, _, _ := strings.Cut(word, "/")
+	if address, err := netip.ParseAddr(text); err == nil {
+		return address.String()
+	}
+	return text
+}
+
+// share is what one node has of a service.
+type share struct {
+	view      *view
+	instances []*instance
+	// blocks are the instances and then their groups.
+	blocks []*importer.Node
+}
+
+// unit is what moves together: an instance or a sync group, in the view of each node that has it.
+type unit []*share
+
+func (t *translation) readUnits() []unit {
+	var all []*instance
+	firstWith := map[string]*instance{}
+	join := func(in *instance, key string) {
+		if first := firstWith[key]; first == nil {
+			firstWith[key] = in
+		} else if a, b := first.head(), in.head(); a != b {
+			b.joined = a
+		}
+	}
+	for i, v := range t.views {
+		for _, in := range t.readInstances(v) {
+			all = append(all, in)
+			// Names differ between nodes, and an id can be used again on another network. Addresses do neither.
+			for _, line := range in.addresses() {
+				join(in, addressOf(line.Peek("")))
+			}
+			join(in, "id "+in.Last("virtual_router_id").Arg(0)+" "+strings.ToLower(in.name))
+			if in.group != nil {
+				join(in, "group "+strconv.Itoa(i)+" "+in.group.Place.String())
+			}
+		}
+	}
+	var units []unit
+	index := map[*instance]int{}
+	for _, in := range all {
+		i, known := index[in.head()]
+		if !known {
+			i, index[in.head()], units = len(units), len(units), append(units, nil)
+		}
+		if len(units[i]) == 0 || units[i][len(units[i])-1].view != in.view {
+			units[i] = append(units[i], &share{view: in.view})
+		}
+		own := units[i][len(units[i])-1]
+		own.instances, own.blocks = append(own.instances, in), append(own.blocks, in.Node)
+	}
+	for _, u := range units {
+		for _, own := range u {
+			seen := map[*importer.Node]bool{nil: true}
+			for _, in := range own.instances {
+				if !seen[in.group] {
+					seen[in.group], own.blocks = true, append(own.blocks, in.group)
+				}
+			}
+		}
+	}
+	return units
+}
+
+func (t *translation) readInstances(v *view) []*instance {
+	var instances []*instance
+	var byName importer.Catalog[*instance]
+	for _, n := range v.root.All("vrrp_instance") {
+		in := &instance{Node: n, view: v, name: n.Arg(0)}
+		switch {
+		case in.name == "":
+			t.Refuse(n.Place, "vrrp_instance lacks its name")
+		case !byName.Add(in.name, in):
+			t.Refuse(n.Place, "%s is also defined on line %d; give each node's file as an argument of its own", n.Label, byName.Find(in.name).Line)
+		}
+		instances = append(instances, in)
+	}
+	for _, group := range v.root.All("vrrp_sync_group") {
+		group.Arg(0)
+		empty := true
+		for _, block := range group.All("group") {
+			for _, line := range block.Children {
+				for _, name := range line.Take().Rest() {
+					switch in := byName.Find(name.Value); {
+					case in == nil:
+						t.Note(importer.Dropped, line.Place, "%s: there is no vrrp_instance %.80q", group.Label, name.Value)
+					case in.group != nil && in.group != group:
+						t.Note(importer.Dropped, line.Place, "%s: %s is in %s already", group.Label, in.name, in.group.Label)
+					default:
+						in.group, empty = group, false
+					}
+				}
+			}
+		}
+		if empty {
+			t.Dismiss(importer.Dropped, group, "it has no instances")
+		}
+	}
+	return instances
+}
+
+// number reads a keyword's whole number.
+func (t *translation) number(block *importer.Node, name string, fallback int) int {
+	n := block.Last(name)
+	if n == nil {
+		return fallback
+	}
+	value, err := strconv.ParseInt(n.Arg(0), 10, 32)
+	if err != nil {
+		t.Note(importer.Dropped, n.Place, "%s is not a whole number, so %d is taken", name, fallback)
+		return fallback
+	}
+	return int(value)
+}
+
+const (
+	defaultPriority = 100
+	// ownerPriority is that of the node which owns the addresses, and always takes them back.
+	ownerPriority = 255
+)
+
+// priority is the lowest of the node's instances, since a group is master only where all of them are.
+func (t *translation) priority(own *share) int {
+	lowest := ownerPriority
+	for _, in := range own.instances {
+		lowest = min(lowest, t.number(in.Node, "priority", defaultPriority))
+	}
+	return lowest
+}
+
+// preempts reports whether the node takes the addresses from one of lower priority.
+func (t *translation) preempts(s *importer.Service, own *share) bool {
+	preempts := true
+	for _, in := range own.instances {
+		in.Last("preempt")
+		master := strings.EqualFold(in.Last("state").Arg(0), "master") || t.priority(own) == ownerPriority
+		if n := in.Last("nopreempt"); n != nil && master {
+			s.Note(importer.Unneeded, n.Place, "nopreempt has no effect with state MASTER, or on the owner of the addresses")
+		} else if n != nil {
+			preempts = false
+		}
+		if t.number(in.Node, "preempt_delay", 0) > 0 {
+			s.Note(importer.Dropped, in.Last("preempt_delay").Place, "preempt_delay: a failback does not wait")
+		}
+	}
+	return preempts
+}

@@ -1,0 +1,288 @@
+package pacemaker
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/importer"
+)
+
+// builder makes the resources of one service.
+type builder struct {
+	*translation
+	service    *importer.Service
+	primitives []*primitive
+	exports    map[string]*export
+}
+
+var (
+	// The agents that belong in another stage than the apps'.
+	addressAgents = strings.Fields(`IPaddr IPaddr2 IPv6addr IPsrcaddr Route SendArp VIPArip iface-vlan iface-bridge iface-macvlan
+		awsvip awseip aws-vpc-move-ip aliyun-vpc-move-ip gcp-vpc-move-ip gcp-vpc-move-route gcp-vpc-move-vip openstack-virtual-ip`)
+	diskAgents = strings.Fields("LVM LVM-activate Raid1 mdraid crypt iscsi sfex ZFS azure-disk gcp-pd-move rbd drbd")
+
+	// boundAgents call Pacemaker or Corosync.
+	boundAgents = strings.Fields("ethmonitor lvmlockd clvm storage-mon azure-events azure-events-az rabbitmq-cluster o2cb")
+
+	programTimeouts = map[string]string{"start": "start_timeout", "stop": "stop_timeout", "monitor": "check_timeout"}
+)
+
+func (b *builder) add(p *primitive) {
+	s := b.service
+	for _, set := range p.parameters.conditional {
+		s.Lose(set.Place, "parameters of %s depend on a rule; write them as KEYWORD@NODE", p.id)
+	}
+	if b.addToExports(p) {
+		return
+	}
+	agent := strings.Join(slices.DeleteFunc([]string{p.class, p.provider, p.agent}, func(part string) bool { return part == "" }), ":")
+	p.resource = s.Add(p.node.Place, importer.App, p.id+" ("+agent+")")
+	if why := p.obstacle(); why != "" {
+		b.asOCF(p)
+		p.resource.Lose(why)
+		p.node.Settle()
+		if p.top.promotable {
+			p.top.node.Settle()
+		}
+		return
+	}
+	timeouts := b.asNative(p)
+	if timeouts == nil {
+		timeouts = programTimeouts
+		b.asOCF(p)
+	}
+	b.setTimeouts(p, timeouts)
+	b.reportParameters(p)
+}
+
+// reportParameters does not leave it to the tree, where another user of a shared set may have taken them.
+func (b *builder) reportParameters(p *primitive) {
+	for _, unread := range p.parameters.rest() {
+		b.service.Note(importer.Dropped, unread.node.Place, "the parameter %.80s of %s", unread.name, p.id)
+	}
+}
+
+// obstacle says why holdfast cannot run the primitive.
+func (p *primitive) obstacle() string {
+	switch {
+	case p.class == "bundle":
+		return "bundles are not translated; write a [container#1] section"
+	case p.top.promotable:
+		return "it is a promotable clone, and holdfast promotes nothing; put the data on shared storage, or add a resource that promotes and demotes it"
+	case p.agent == "":
+		return "it lacks its type"
+	case !slices.Contains([]string{"ocf", "lsb", "systemd", "service"}, p.class):
+		return "holdfast has no driver for that class"
+	case p.is(boundAgents...), p.class == "ocf" && strings.EqualFold(p.provider, "pacemaker") && !strings.EqualFold(p.agent, "Dummy"):
+		return "that agent works only with Pacemaker or Corosync"
+	case p.is("LVM-activate") && slices.Contains([]string{"lvmlockd", "clvmd"}, strings.ToLower(p.parameters.peek("vg_access_mode"))):
+		return "the volume group is shared through a lock manager; give it a system id instead"
+	}
+	return ""
+}
+
+// asNative returns the driver's keywords for timeouts by operation, or nil if only the agent will do.
+func (b *builder) asNative(p *primitive) map[string]string {
+	r, get := p.resource, p.parameters.get
+	switch {
+	case p.is("IPaddr", "IPaddr2", "IPv6addr") && p.isPlainAddress():
+		b.asAddress(p)
+	case p.is("Filesystem"):
+		return b.asMount(p)
+	case p.is("LVM", "LVM-activate"):
+		r.Stage = importer.Disk
+		r.Set("type", "vg")
+		r.Require("name", get("vgname", "volgrpname"), "volume group")
+		if mode := p.parameters.find("vg_access_mode", "tag", "exclusive"); mode != nil && !strings.EqualFold(mode.value, "system_id") {
+			b.service.Note(importer.Differs, mode.node.Place, "%s: the group is active on one node, and marked with holdfast's own tag", p.id)
+		}
+		if volume := p.parameters.find("lvname"); volume != nil {
+			b.service.Note(importer.Differs, volume.node.Place, "%s: the whole group is activated, not one volume", p.id)
+		}
+	case p.class == "lsb":
+		r.Set("type", "lsb")
+		r.Text("script", p.agent)
+		return programTimeouts
+	case p.class == "systemd" || p.class == "service":
+		r.Set("type", "systemd")
+		r.Text("unit", p.agent)
+		if p.class == "service" {
+			b.service.Note(importer.Differs, p.node.Place, "%s is taken for a systemd unit; for an init script, write type = lsb and script", p.id)
+		}
+		return map[string]string{"start": "start_timeout", "stop": "stop_timeout"}
+	default:
+		return nil
+	}
+	return map[string]string{}
+}
+
+// isPlainAddress is false for an address that all nodes share, or that lives somewhere special.
+func (p *primitive) isPlainAddress() bool {
+	return !p.top.cloned && !slices.ContainsFunc([]string{"clusterip_hash", "mac", "network_namespace", "table", "lvs_support", "local_start_script", "local_stop_script"},
+		func(name string) bool {
+			on, isFlag := parseFlag(p.parameters.peek(name))
+			return on || !isFlag && p.parameters.peek(name) != ""
+		})
+}
+
+func (b *builder) asAddress(p *primitive) {
+	r, get := p.resource, p.parameters.get
+	address := r.SetAddress(get("ip", "ipv6addr"))
+	r.Text("netmask", get("cidr_netmask", "netmask"))
+	if nic := get("nic"); nic != "" && address.Is4() && p.parameters.peek("iflabel") != "" && !strings.Contains(nic, ":") {
+		r.Text("dev", nic+":"+get("iflabel"))
+	} else {
+		r.Text("dev", nic)
+	}
+}
+
+var deviceTag = regexp.MustCompile(`^(?:(-U|--uuid)|-L|--label)[ =]*["']?([^"']+)["']?$`)
+
+func (b *builder) asMount(p *primitive) map[string]string {
+	r, get := p.resource, p.parameters.get
+	device := get("device")
+	if tag := deviceTag.FindStringSubmatch(device); tag != nil && tag[1] != "" {
+		device = "UUID=" + tag[2]
+	} else if tag != nil {
+		device = "LABEL=" + tag[2]
+	}
+	mount := importer.Mount{Type: get("fstype"), Device: device, Point: get("directory"), Options: get("options")}
+	if !r.SetMount(mount) {
+		r.Text("instance", p.id)
+		return programTimeouts
+	}
+	if fsck := p.parameters.lower("run_fsck"); fsck == "force" && !mount.IsShared() {
+		r.Set("force_fsck", "true")
+	}
+	if force, isFlag := parseFlag(get("force_unmount")); isFlag && !force && !mount.IsRemote() {
+		r.Set("force_unmount", "false")
+	}
+	return map[string]string{"monitor": "stat_timeout"}
+}
+
+func (b *builder) asOCF(p *primitive) {
+	r := p.resource
+	switch {
+	case p.is(addressAgents...):
+		r.Stage = importer.Address
+	case p.is(diskAgents...) || strings.EqualFold(p.agent, "drbd"):
+		r.Stage = importer.Disk
+	}
+	if p.class != "ocf" {
+		return
+	}
+	var parameters []importer.Option
+	for _, given := range p.parameters.rest() {
+		// Heartbeat kept these among the parameters, and no agent declares them.
+		if slices.Contains([]string{"target_role", "target-role", "is_managed", "is-managed"}, strings.ToLower(given.name)) {
+			b.service.Note(importer.Dropped, given.node.Place, "the parameter %s of %s, which counts only as a meta attribute", given.name, p.id)
+		} else {
+			parameters = append(parameters, importer.Option{Name: given.name, Value: given.value})
+		}
+	}
+	provider := cmp.Or(p.provider, "heartbeat")
+	if strings.EqualFold(provider, "heartbeat") {
+		provider = "heartbeat"
+	}
+	r.SetOCF(provider+":"+p.agent, parameters)
+	r.Text("instance", p.id)
+	if monitor := b.operation(p, "monitor"); monitor.node != nil {
+		if level := b.settings(nil, "instance_attributes", monitor.node).get("ocf_check_level"); level != "0" {
+			r.Text("check_level", level)
+		}
+	}
+}
+
+// export is the resource of all the primitives that export one directory.
+type export struct {
+	*importer.Resource
+	clients []string
+	fsid    string
+}
+
+// addToExports reports whether the primitive has become part of the service's NFS exports.
+func (b *builder) addToExports(p *primitive) bool {
+	exporting := func(p *primitive) bool { return p.is("exportfs") && !p.top.cloned }
+	switch {
+	case exporting(p):
+		b.addExport(p)
+		b.setTimeouts(p, nil)
+		b.reportParameters(p)
+	case !slices.ContainsFunc(b.primitives, exporting):
+		return false
+	case p.is("nfsnotify"):
+		p.node.Settle()
+		b.service.Note(importer.Dropped, p.node.Place, "%s: NFSv3 clients are not told to reclaim their locks after a failover", p.id)
+	case p.is("nfsserver") && path.IsAbs(p.parameters.peek("nfs_shared_infodir")):
+		b.service.Note(importer.Differs, p.node.Place, "%s: the exports now run the kernel's server themselves, with records of their own; "+
+			"disable nfs-server.service, and expect locks to be lost once, at the migration", p.id)
+		b.setTimeouts(p, nil)
+		p.parameters.get("nfs_shared_infodir")
+		b.reportParameters(p)
+	default:
+		return false
+	}
+	return true
+}
+
+func (b *builder) addExport(p *primitive) {
+	directory, fsid := p.parameters.get("directory"), p.parameters.get("fsid")
+	key := directory
+	if p.stopped {
+		key += "\nstopped" // its clients must not get in with the others
+	}
+	e := b.exports[key]
+	if e == nil {
+		e = &export{Resource: b.service.Add(p.node.Place, importer.Export, p.id+" (ocf:heartbeat:exportfs)"), fsid: fsid}
+		e.Require("path", directory, "directory")
+		e.Text("fsid", fsid)
+		if i := slices.IndexFunc(b.primitives, func(p *primitive) bool {
+			return p.is("nfsserver") && path.IsAbs(p.parameters.peek("nfs_shared_infodir"))
+		}); i >= 0 {
+			e.Text("state_dir", path.Join(b.primitives[i].parameters.peek("nfs_shared_infodir"), "holdfast"))
+			e.Set("protocols", "3 4")
+		}
+		if b.exports == nil {
+			b.exports = map[string]*export{}
+		}
+		b.exports[key] = e
+	}
+	if p.resource = e.Resource; fsid != e.fsid {
+		b.service.Note(importer.Differs, p.node.Place, "%s gets the fsid of the first export of its directory, so its clients must mount again", p.id)
+	}
+	clients := strings.Fields(p.parameters.get("clientspec"))
+	for _, client := range clients {
+		client, options, valid := importer.Client(client, p.parameters.get("options"))
+		if !valid {
+			e.Lose("its clientspec or options hold characters that no export can")
+			return
+		}
+		if options != "" {
+			client += "(" + options + ")"
+		}
+		if b.Spend(p.node.Place, len(client)) {
+			e.clients = append(e.clients, client)
+		}
+	}
+	e.Require("opts", strings.Join(e.clients, " "), "clientspec")
+}
+
+// order hands the primitives' order to their resources.
+func (b *builder) order() {
+	// A primitive without a resource passes on what came before it.
+	standsFor := map[*primitive][]*importer.Resource{}
+	for _, p := range b.primitives {
+		var earlier []*importer.Resource
+		for _, first := range p.after {
+			if b.Spend(p.node.Place, len(standsFor[first])*targetCost) {
+				earlier = append(earlier, standsFor[first]...)
+			}
+		}
+		if standsFor[p] = earlier; p.resource != nil {
+			p.resource.After, standsFor[p] = append(p.resource.After, earlier...), []*importer.Resource{p.resource}
+		}
+	}
+}

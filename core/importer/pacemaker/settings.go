@@ -1,0 +1,232 @@
+package pacemaker
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/importer"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
+)
+
+// pair is an <nvpair>, or an attribute that stands for one.
+type pair struct {
+	name, value string
+	node        *importer.Node
+	read        bool
+}
+
+// settings are the pairs that apply to something. Reading one counts it as translated.
+type settings struct {
+	im *importer.Import
+	// pairs have the one that wins first.
+	pairs  []*pair
+	byName map[string][]*pair
+	parent *settings
+	// conditional are the sets that were left out, since they depend on a rule.
+	conditional []*importer.Node
+}
+
+// settings gathers the sets of a kind. Those of earlier owners win.
+func (t *translation) settings(parent *settings, kind string, owners ...*importer.Node) *settings {
+	s := &settings{im: t.Import, parent: parent, byName: map[string][]*pair{}}
+	for _, owner := range owners {
+		var sets []*importer.Node
+		for _, set := range owner.All(kind) {
+			sets = append(sets, t.resolve(set))
+		}
+		slices.SortStableFunc(sets, func(a, b *importer.Node) int { return t.score(b, "score", 0) - t.score(a, "score", 0) })
+		for _, set := range sets {
+			if !t.Spend(set.Place, set.Size()) {
+				return s
+			}
+			if set.Last("rule") != nil {
+				t.Dismiss(importer.Dropped, set, "it applies only under a rule")
+				s.conditional = append(s.conditional, set)
+				continue
+			}
+			set.Get("score")
+			t.readPairs(s, set)
+		}
+	}
+	return s
+}
+
+func (t *translation) readPairs(s *settings, set *importer.Node) {
+	// Pacemaker 1.0 and Heartbeat put the pairs one level down.
+	for _, holder := range append(set.All("attributes"), set) {
+		for _, n := range holder.Children {
+			if n.Name != "nvpair" || !t.Spend(n.Place, n.Size()) {
+				continue
+			}
+			source := n
+			if id := n.Peek("id-ref"); id != "" {
+				if source = t.byID.Find(id); source == nil || source.Name != n.Name {
+					t.Refuse(n.Place, "the id-ref %.80q names no <nvpair>", id)
+					return
+				}
+				t.Spend(n.Place, source.Size())
+			}
+			p := &pair{name: n.Peek("name"), value: source.Peek("value"), node: n}
+			if p.name == "" {
+				p.name = source.Peek("name")
+			}
+			if p.value == "#default" {
+				p.value = ""
+			}
+			s.pairs, s.byName[strings.ToLower(p.name)] = append(s.pairs, p), append(s.byName[strings.ToLower(p.name)], p)
+		}
+	}
+}
+
+// find returns the pair that wins, under any of the names, or nil.
+func (s *settings) find(names ...string) (winner *pair) {
+	for ; s != nil; s = s.parent {
+		for _, name := range names {
+			for _, p := range s.byName[name] {
+				p.node.Settle()
+				if p.read = true; winner == nil && p.value != "" {
+					winner = p
+				}
+			}
+		}
+	}
+	return winner
+}
+
+// peek reads a value without counting it as translated.
+func (s *settings) peek(name string) string {
+	if pairs := s.byName[name]; len(pairs) > 0 {
+		return pairs[0].value
+	}
+	return ""
+}
+
+func (s *settings) get(names ...string) string {
+	if p := s.find(names...); p != nil {
+		return p.value
+	}
+	return ""
+}
+
+func (s *settings) lower(names ...string) string { return strings.ToLower(s.get(names...)) }
+
+// rest reads all the pairs that are not read yet.
+func (s *settings) rest() []*pair {
+	var rest []*pair
+	for _, p := range s.pairs {
+		if !p.read && s.find(strings.ToLower(p.name)) != nil {
+			rest = append(rest, s.find(strings.ToLower(p.name)))
+		}
+	}
+	return rest
+}
+
+func (s *settings) flag(fallback bool, names ...string) bool {
+	p := s.find(names...)
+	if p == nil {
+		return fallback
+	}
+	value, valid := parseFlag(p.value)
+	if !valid {
+		s.im.Note(importer.Dropped, p.node.Place, "%s is neither true nor false", p.name)
+		return fallback
+	}
+	return value
+}
+
+func parseFlag(text string) (value, valid bool) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on", "y", "1":
+		return true, true
+	case "false", "no", "off", "n", "0":
+		return false, true
+	}
+	return false, false
+}
+
+// flagOf reads an attribute that is true unless it says otherwise.
+func flagOf(n *importer.Node, name string) bool {
+	value, valid := parseFlag(n.Peek(name))
+	if valid {
+		n.Get(name)
+	}
+	return value || !valid
+}
+
+func (s *settings) number(fallback int, names ...string) int {
+	p := s.find(names...)
+	if p == nil {
+		return fallback
+	}
+	n, valid := parseScore(p.value)
+	if !valid {
+		s.im.Note(importer.Dropped, p.node.Place, "%s is not a number", p.name)
+		return fallback
+	}
+	return n
+}
+
+func (s *settings) duration(names ...string) time.Duration {
+	if p := s.find(names...); p != nil {
+		return parseDuration(s.im, p.node.Place, p.name, p.value)
+	}
+	return 0
+}
+
+const infinity = 1_000_000
+
+func parseScore(text string) (score int, valid bool) {
+	switch strings.ToLower(text) {
+	case "infinity", "+infinity", "inf", "+inf":
+		return infinity, true
+	case "-infinity", "-inf":
+		return -infinity, true
+	}
+	n, err := strconv.Atoi(text)
+	return max(-infinity, min(n, infinity)), err == nil || errors.Is(err, strconv.ErrRange)
+}
+
+// addScores follows Pacemaker: a "must not" beats a "must", and that beats any number.
+func addScores(a, b int) int {
+	switch {
+	case a == -infinity || b == -infinity:
+		return -infinity
+	case a == infinity || b == infinity:
+		return infinity
+	}
+	return max(-infinity, min(a+b, infinity))
+}
+
+func (t *translation) score(n *importer.Node, name string, fallback int) int {
+	text := n.Get(name)
+	score, valid := parseScore(text)
+	if text != "" && !valid {
+		t.Refuse(n.Attr(name).Place, "the %s %.40q is neither a number nor INFINITY", name, text)
+	}
+	if !valid {
+		return fallback
+	}
+	return score
+}
+
+var (
+	longUnits   = strings.NewReplacer("msec", "ms", "usec", "us", "sec", "s", "min", "m", "hr", "h")
+	isoDuration = regexp.MustCompile(`^p(\d+d)?t?((?:\d+[hms])*)$`)
+)
+
+// parseDuration returns zero, with a note, for what is no time.
+func parseDuration(im *importer.Import, at importer.Place, name, text string) time.Duration {
+	text = strings.ToLower(text)
+	if iso := isoDuration.FindStringSubmatch(text); iso != nil && (iso[2] == "" || strings.Contains(text, "t")) {
+		text = iso[1] + iso[2]
+	}
+	d, err := keyword.ParseDuration(longUnits.Replace(text))
+	if err != nil && text != "" {
+		im.Note(importer.Dropped, at, "%s is not a time", name)
+	}
+	return d
+}

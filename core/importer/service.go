@@ -1,0 +1,204 @@
+package importer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/spec/ini"
+)
+
+// Service is a service file that is being made. Its section is DEFAULT.
+type Service struct {
+	Section
+	Name      string
+	Resources []*Resource
+
+	// nodes is nil for all of the cluster's.
+	nodes      []string
+	losses     []string
+	relations  []relation
+	leader     *Service
+	needsBrace bool
+}
+
+// Relation is a keyword that names other services.
+type Relation string
+
+// The relations, in the order in which a file has them.
+const (
+	Subgroups        Relation = "subgroups"
+	Parents          Relation = "parents"
+	Children         Relation = "children"
+	HardAffinity     Relation = "hard_affinity"
+	HardAntiAffinity Relation = "hard_anti_affinity"
+	SoftAffinity     Relation = "soft_affinity"
+	SoftAntiAffinity Relation = "soft_anti_affinity"
+)
+
+var relations = []Relation{Subgroups, Parents, Children, HardAffinity, HardAntiAffinity, SoftAffinity, SoftAntiAffinity}
+
+type relation struct {
+	kind  Relation
+	other *Service
+	at    Place
+}
+
+// Service adds a service, under a name that is valid and free.
+func (im *Import) Service(at Place, name string) *Service {
+	s := &Service{Section: Section{im: im, At: at, Group: ini.Default}, Name: im.names.take("service", name)}
+	if im.services = append(im.services, s); len(im.services) > MaxServices {
+		im.Refuse(at, "there are more than the limit of %d services", MaxServices)
+	}
+	if s.Name != strings.ToLower(name) {
+		s.Note(Differs, at, "this is the new name of %.80q, which is taken or is not valid for a service", name)
+	}
+	return s
+}
+
+// Note adds a line about the service to the report.
+func (s *Service) Note(kind Kind, at Place, format string, args ...any) {
+	s.im.note(kind, at, s.Name, fmt.Sprintf(format, args...))
+}
+
+// Lose has the service written disabled, for want of something essential.
+func (s *Service) Lose(at Place, format string, args ...any) {
+	s.Note(Disabled, at, format, args...)
+	const maxComments = 20 // the report has them all
+	if loss := at.String() + ": " + fmt.Sprintf(format, args...); len(s.losses) < maxComments && !slices.Contains(s.losses, loss) {
+		s.losses = append(s.losses, loss)
+	}
+}
+
+func (s *Service) disabled() bool { return len(s.losses) > 0 }
+
+// RunOn sets the service's nodes. With none, it may run on all.
+func (s *Service) RunOn(nodes []string) {
+	if s.nodes = nodes; len(nodes) == 0 {
+		s.Set("nodes", "*", "The input does not name the nodes, so this is every node of the cluster.")
+		return
+	}
+	s.Set("nodes", strings.Join(nodes, " "))
+}
+
+// Prefer ranks the nodes, the best tier first.
+func (s *Service) Prefer(tiers [][]string, failback bool) {
+	switch tied := slices.ContainsFunc(tiers, func(tier []string) bool { return len(tier) > 1 }); {
+	case len(tiers) < 2:
+		return
+	case tied && failback:
+		// Only in a domain do equals leave each other in peace.
+		const worst = 100
+		var members []string
+		for i, tier := range tiers {
+			for _, node := range tier {
+				members = append(members, fmt.Sprintf("%s:%d", node, min(i+1, worst)))
+			}
+		}
+		domain := s.im.ClusterSection(s.At, "domain", s.Name)
+		domain.Comment("The preferences of %s; 1 is the best.", s.Name)
+		domain.Set("nodes", strings.Join(members, " "))
+		domain.Set("ordered", "true")
+		s.Set("domain", domain.Index)
+	default:
+		s.Set("preferred_owners", strings.Join(slices.Concat(tiers[:len(tiers)-1]...), " "))
+		if last := tiers[len(tiers)-1]; len(last) == 1 {
+			s.Set("preferred_owners", strings.Join(slices.Concat(tiers...), " "))
+		}
+	}
+	if failback {
+		s.Set("failback", "true")
+	}
+}
+
+// Tiers groups nodes by score, the highest first.
+func Tiers(nodes []string, score func(node string) int) [][]string {
+	var tiers [][]string
+	sorted := slices.SortedStableFunc(slices.Values(nodes), func(a, b string) int { return score(b) - score(a) })
+	for i, node := range sorted {
+		if i == 0 || score(node) != score(sorted[i-1]) {
+			tiers = append(tiers, nil)
+		}
+		tiers[len(tiers)-1] = append(tiers[len(tiers)-1], node)
+	}
+	return tiers
+}
+
+// StayStopped keeps the agents from starting the service.
+func (s *Service) StayStopped(at Place, why string) {
+	s.Set("orchestrate", "no", "Neither started nor moved unless you ask, since "+why+". For failover, set ha.")
+	s.Note(Differs, at, "%s, so it has orchestrate = no; it fails over only once you set that to ha", why)
+}
+
+// Relate names another service under a keyword, and reports whether holdfast allows that.
+func (s *Service) Relate(at Place, kind Relation, other *Service) bool {
+	has := func(s *Service, kind Relation, other *Service) bool {
+		return slices.ContainsFunc(s.relations, func(r relation) bool { return r.kind == kind && (other == nil || r.other == other) })
+	}
+	switch {
+	case !s.im.Spend(at, len(s.relations)):
+		return false
+	case has(s, kind, other):
+		return true
+	case (kind == Parents || kind == Subgroups) && other.waitsFor(s, map[*Service]bool{}):
+		s.Lose(at, "it would wait for %s, which in turn waits for it", other.Name)
+	case kind == Subgroups && other.leader != nil:
+		s.Lose(at, "%s is a subgroup of %s already, and can move with only one", other.Name, other.leader.Name)
+	case kind == Subgroups && (s.leader != nil || has(other, Subgroups, nil)):
+		s.Lose(at, "%s cannot be its subgroup, since groups nest only one level deep", other.Name)
+	case kind == HardAffinity && has(s, HardAntiAffinity, other), kind == HardAntiAffinity && has(s, HardAffinity, other):
+		s.Lose(at, "it must run both with %s and apart from it", other.Name)
+	default:
+		if s.relations = append(s.relations, relation{kind, other, at}); kind == Subgroups {
+			other.leader = s
+		}
+		return true
+	}
+	return false
+}
+
+func (s *Service) waitsFor(other *Service, seen map[*Service]bool) bool {
+	if s == other || seen[s] {
+		return s == other
+	}
+	seen[s] = true
+	return s.im.Spend(s.At, 0) && slices.ContainsFunc(s.relations, func(r relation) bool {
+		return (r.kind == Parents || r.kind == Subgroups) && r.other.waitsFor(other, seen)
+	})
+}
+
+// StartAfter has the service wait for another to be up, and with stopsFirst, the other wait for it to be down.
+func (s *Service) StartAfter(at Place, other *Service, stopsFirst bool) {
+	if s.Relate(at, Parents, other) && stopsFirst {
+		other.Relate(at, Children, s)
+		s.Note(Differs, at, "it is not stopped when %s fails; a stop or a planned move of %[1]s waits until you have stopped it", other.Name)
+	}
+}
+
+func (s *Service) text() string {
+	var text strings.Builder
+	writeComments(&text, []string{fmt.Sprintf("Imported from %s (%s). %s says what differs.", s.At, s.im.Format, ReportName)})
+	if s.disabled() {
+		s.Set("disable", "true", slices.Concat([]string{"Remove this once you have dealt with:"}, s.losses)...)
+	}
+	s.writeTo(&text)
+	for _, r := range s.Resources {
+		r.writeTo(&text)
+	}
+	if s.needsBrace {
+		text.WriteString("\n# Keeps text in braces from being read as a reference.\n[env]\nbrace = {\n")
+	}
+	return text.String()
+}
+
+func (s *Service) setRelations() {
+	for _, kind := range relations {
+		var names []string
+		for _, r := range s.relations {
+			if r.kind == kind {
+				names = append(names, r.other.Name)
+			}
+		}
+		s.Set(string(kind), strings.Join(names, " "))
+	}
+}
