@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
 )
 
 // DefaultPrefix is where a cluster keeps its keys unless it is told otherwise.
@@ -39,13 +41,13 @@ type Consul struct {
 	prefix string
 
 	mu sync.Mutex
-	// watched spares decoding the keys that a watch returns unchanged.
-	watched map[Key]watchedEntry
+	// recurring spares decoding the members and journals that come back unchanged.
+	recurring map[Key]decodedEntry
 }
 
-type watchedEntry struct {
-	Entry
-	value []byte
+type decodedEntry struct {
+	record cluster.Record
+	value  []byte
 }
 
 // NewConsul connects lazily. The CONSUL_* variables fill in what config leaves out.
@@ -54,7 +56,7 @@ func NewConsul(config *api.Config, prefix string) (*Consul, error) {
 	if err != nil {
 		return nil, fmt.Errorf("setting up the Consul client: %w", err)
 	}
-	return &Consul{client: client, prefix: strings.Trim(prefix, "/") + "/", watched: map[Key]watchedEntry{}}, nil
+	return &Consul{client: client, prefix: strings.Trim(prefix, "/") + "/", recurring: map[Key]decodedEntry{}}, nil
 }
 
 // Txn applies all operations or none. After an error it may yet be applied.
@@ -109,17 +111,11 @@ func (c *Consul) Read(ctx context.Context, prefixes []Key, consistency Consisten
 		}
 		return nil, fmt.Errorf("a read was refused: %s", response.Errors[0].What)
 	}
-	entries := make([]Entry, 0, len(response.Results))
-	for _, result := range response.Results {
-		entry, err := c.decode(result.KV)
-		if err != nil {
-			return nil, err
-		}
-		if entry.Record != nil {
-			entries = append(entries, entry)
-		}
+	pairs := make([]*api.KVPair, len(response.Results))
+	for i, result := range response.Results {
+		pairs[i] = result.KV
 	}
-	return entries, nil
+	return c.decodeAll(pairs)
 }
 
 // Watch returns the keys under a prefix once its index differs from cursor, or
@@ -131,30 +127,42 @@ func (c *Consul) Watch(ctx context.Context, prefix Key, cursor uint64, wait time
 	if err != nil {
 		return Listing{}, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	listing := Listing{Cursor: max(meta.LastIndex, 1)} // a cursor of 0 would never block
-	for _, pair := range pairs {
-		known := c.watched[c.key(pair)]
-		if known.Index != pair.ModifyIndex || known.Session != Session(pair.Session) || !slices.Equal(known.value, pair.Value) {
-			if known.Entry, err = c.decode(pair); err != nil {
-				return Listing{}, err
-			}
-			known.value = pair.Value
-			c.watched[known.Key] = known
-		}
-		if known.Record != nil {
-			listing.Entries = append(listing.Entries, known.Entry)
-		}
-	}
-	return listing, nil
+	entries, err := c.decodeAll(pairs)
+	return Listing{Entries: entries, Cursor: max(meta.LastIndex, 1)}, err // a cursor of 0 would never block
 }
 
-func (c *Consul) key(pair *api.KVPair) Key { return Key(strings.TrimPrefix(pair.Key, c.prefix)) }
+func (c *Consul) decodeAll(pairs []*api.KVPair) ([]Entry, error) {
+	entries := make([]Entry, 0, len(pairs))
+	for _, pair := range pairs {
+		entry, err := c.decode(pair)
+		if err != nil {
+			return nil, err
+		}
+		if entry.Record != nil {
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}
 
-func (c *Consul) decode(pair *api.KVPair) (Entry, error) {
-	record, err := Decode(c.key(pair), pair.Value)
-	return Entry{Key: c.key(pair), Index: pair.ModifyIndex, Session: Session(pair.Session), Record: record}, err
+func (c *Consul) decode(pair *api.KVPair) (_ Entry, err error) {
+	entry := Entry{Key: Key(strings.TrimPrefix(pair.Key, c.prefix)), Index: pair.ModifyIndex, Session: Session(pair.Session)}
+	if !entry.Key.Under(Members) && !entry.Key.Under(Journals) {
+		entry.Record, err = Decode(entry.Key, pair.Value)
+		return entry, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known := c.recurring[entry.Key]
+	if known.record == nil || !slices.Equal(known.value, pair.Value) {
+		if known.record, err = Decode(entry.Key, pair.Value); err != nil {
+			return entry, err
+		}
+		known.value = pair.Value
+		c.recurring[entry.Key] = known
+	}
+	entry.Record = known.record
+	return entry, nil
 }
 
 func (c *Consul) sessionName(node string) string { return c.prefix + " agent on " + node }

@@ -7,11 +7,11 @@ import (
 	"github.com/holdfast-ha/holdfast/core/cluster"
 )
 
-// After this many reads without catching up, one read of everything ends the chase.
-// A large state is worth more of them.
+// One read of everything ends a chase that has gone on for too many reads, or that
+// has too many keys to fetch. Both limits rise with the size of the state.
 const (
-	minRounds    = 8
-	keysPerRound = 8 * MaxOps
+	minRounds = 24
+	minKeys   = 256
 )
 
 // Mirror follows [State] by way of the journals. It does no I/O: it says what to
@@ -94,8 +94,7 @@ func (m *Mirror) Behind() bool { return m.readAll || len(m.wanted) > 0 || len(m.
 
 // NextRead returns the prefixes to read, in one request, for [Mirror.Absorb].
 func (m *Mirror) NextRead() []Key {
-	maxRounds := max(minRounds, m.size/keysPerRound)
-	if m.readAll || m.rounds >= maxRounds || len(m.wanted)+len(m.owed) > maxRounds*MaxOps/2 {
+	if m.readAll || m.rounds >= max(minRounds, m.size/MaxOps) || len(m.wanted)+len(m.owed) > max(minKeys, m.size/4) {
 		return []Key{State}
 	}
 	keys := append(slices.Sorted(maps.Keys(m.owed)), slices.Sorted(maps.Keys(m.wanted))...)
