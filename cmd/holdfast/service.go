@@ -22,7 +22,8 @@ func serviceCommands() []*cli.Command {
 	}
 	partial := func(own ...cli.Flag) []cli.Flag {
 		return append(own, &cli.StringSliceFlag{Name: "rid", Usage: "only these resources: `IDS` such as fs#1, globs, or groups such as app"},
-			&cli.StringSliceFlag{Name: "subset", Usage: "only the resources of these `SUBSETS`"})
+			&cli.StringSliceFlag{Name: "subset", Usage: "only the resources of these `SUBSETS`"},
+			&cli.StringSliceFlag{Name: "tag", Usage: "only the resources with one of these `TAGS`"})
 	}
 	yes := &cli.BoolFlag{Name: "yes", Usage: "destroy the data without asking"}
 	thaw := serviceCommand("thaw", agentv1.Verb_VERB_THAW, "let the agents act on frozen services again")
@@ -65,16 +66,16 @@ func serviceCommand(name string, verb agentv1.Verb, usage string, flags ...cli.F
 func act(c *call, verb agentv1.Verb) error {
 	request := &agentv1.ActRequest{
 		Verb: verb, Selector: c.selector(), To: c.String("to"), ForceAffinity: c.Bool("force-affinity"), Adopt: c.Bool("adopt"),
-		Resources: list(c.Context, "rid"), Subsets: list(c.Context, "subset"),
+		Resources: list(c.Context, "rid"), Subsets: list(c.Context, "subset"), Tags: list(c.Context, "tag"),
 		Standby: c.Bool("force"), AssumeStopped: c.Bool("assume-stopped"), NoWait: c.Bool("no-wait"),
 		Confirmed: c.Bool("yes") || c.Bool("confirm"), Store: c.String("store"),
 	}
-	partial := len(request.GetResources())+len(request.GetSubsets()) > 0
+	partial := len(request.GetResources())+len(request.GetSubsets())+len(request.GetTags()) > 0
 	switch {
 	case c.NArg() == 0 && c.String("app") == "":
 		return usageError("name the services, or select them with a glob or --app; '**' selects all")
 	case partial && (request.GetTo() != "" || request.GetForceAffinity() || request.GetAdopt() || request.GetStandby()):
-		return usageError("--to, --force-affinity, --adopt and --force are for whole services, not for --rid or --subset")
+		return usageError("--to, --force-affinity, --adopt and --force are for whole services, not for --rid, --subset or --tag")
 	}
 	if err := c.connect(); err != nil {
 		return err

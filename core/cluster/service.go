@@ -265,6 +265,7 @@ type ResourceStatus struct {
 	Status   spec.Status `json:"status"`
 	Detail   string      `json:"detail,omitempty"`
 	Optional bool        `json:"optional,omitempty"`
+	Tags     []string    `json:"tags,omitempty"`
 	// Container is the resource that it runs in.
 	Container string `json:"container,omitempty"`
 	// Job marks a resource that can be run.

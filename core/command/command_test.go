@@ -76,7 +76,7 @@ func (b *bench) applying(path spec.Path, text string) Command {
 
 func (b *bench) run(path spec.Path) {
 	b.write(store.Put(store.SlotKey(path, 0), &cluster.Slot{Owner: "n1", Epoch: 1}), store.Put(store.InstanceKey(path, "n1"), &cluster.Instance{
-		Epoch: 1, Phase: cluster.Running, Resources: []cluster.ResourceStatus{{ID: "ip#1"}, {ID: "app#1", Subset: "front"}, {ID: "app#2"}},
+		Epoch: 1, Phase: cluster.Running, Resources: []cluster.ResourceStatus{{ID: "ip#1"}, {ID: "app#1", Subset: "front"}, {ID: "app#2", Tags: []string{"back"}}},
 	}))
 }
 
@@ -196,6 +196,7 @@ func TestParts(t *testing.T) {
 	for want, parts := range map[string]Parts{
 		"app#1 app#2": {IDs: []string{"APP"}},
 		"app#1 ip#1":  {IDs: []string{"*#1", "ip#1"}},
+		"app#2":       {Tags: []string{"Back"}},
 		"app#1":       {Subsets: []string{"front", "app:front"}},
 	} {
 		b := newBench(t, "web")

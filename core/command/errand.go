@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/placement"
 	"github.com/holdfast-ha/holdfast/core/view"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
 // provision has the leader provision as it starts the service, and then the other nodes.
@@ -92,7 +93,8 @@ func errandNodes(v *view.View, service *view.Service, kind cluster.ErrandKind) (
 		if member, joined := v.Live.Member(name); !joined || !member.Live() || slices.Contains(nodes, name) {
 			continue
 		}
-		if allowed, err := service.File.Eval(v.Facts(), name, string(kind)); err != nil || allowed != "true" {
+		written, err := service.File.Eval(v.Facts(), name, string(kind))
+		if allowed, _ := keyword.ParseBool(written); err != nil || !allowed {
 			return nil, errors.Join(err, fmt.Errorf("its file says %s = false; change that first", kind))
 		}
 		nodes = append(nodes, name)

@@ -88,15 +88,16 @@ type Parts struct {
 	IDs []string
 	// Subsets are names, or GROUP:NAME.
 	Subsets []string
+	Tags    []string
 }
 
-func (p Parts) whole() bool { return len(p.IDs)+len(p.Subsets) == 0 }
+func (p Parts) whole() bool { return len(p.IDs)+len(p.Subsets)+len(p.Tags) == 0 }
 
 func (p Parts) resolve(service *view.Service) ([]string, error) {
-	subsets := map[string]string{}
+	subsets, tags := map[string]string{}, map[string][]string{}
 	for _, report := range service.Instances {
 		for _, resource := range report.Resources {
-			subsets[resource.ID] = resource.Subset
+			subsets[resource.ID], tags[resource.ID] = resource.Subset, append(tags[resource.ID], resource.Tags...)
 		}
 	}
 	known := slices.Sorted(maps.Keys(subsets))
@@ -125,6 +126,11 @@ func (p Parts) resolve(service *view.Service) ([]string, error) {
 		if err := pick("subset", term, func(id, group string) bool {
 			return subsets[id] != "" && (strings.EqualFold(subsets[id], term) || strings.EqualFold(group+":"+subsets[id], term))
 		}); err != nil {
+			return nil, err
+		}
+	}
+	for _, term := range p.Tags {
+		if err := pick("tag", term, func(id, _ string) bool { return slices.Contains(tags[id], strings.ToLower(term)) }); err != nil {
 			return nil, err
 		}
 	}

@@ -98,6 +98,7 @@ func (a Action) String() string {
 	add(a.AssumeStopped, "--assume-stopped")
 	add(len(a.Parts.IDs) > 0, "--rid "+strings.Join(a.Parts.IDs, ","))
 	add(len(a.Parts.Subsets) > 0, "--subset "+strings.Join(a.Parts.Subsets, ","))
+	add(len(a.Parts.Tags) > 0, "--tag "+strings.Join(a.Parts.Tags, ","))
 	return strings.Join(words, " ")
 }
 

@@ -114,7 +114,7 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 			r.restored(now, u, now.Sub(began))
 		}
 		switch err := result.Err; {
-		case aborted:
+		case aborted, err != nil && r.owesProvision(u): // what it lacked may be about to be made
 			u.bounce = true
 		case errors.Is(err, sdk.ErrLeaseEnded):
 			// The grant was outdated, not the lease, or the unit would have been aborted.

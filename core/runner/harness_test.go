@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
-var stages = map[string]sdk.Stage{"ip": sdk.StageAddress, "fs": sdk.StageFS, "app": sdk.StageApp, "task": sdk.StageJob, "sync": sdk.StageJob}
+var stages = map[string]sdk.Stage{"ip": sdk.StageAddress, "fs": sdk.StageFS, "container": sdk.StageContainer, "app": sdk.StageApp, "task": sdk.StageJob, "sync": sdk.StageJob}
 
 // instanceOf has a step for each word. Ids joined by "+" share one.
 func instanceOf(steps string) *spec.Instance {
@@ -43,6 +43,7 @@ type bench struct {
 
 	up            map[string]bool
 	fails, hangs  map[string]bool
+	breakage      error
 	watchers      map[string]func(boottime.Time, Result)
 	queue, paused []func()
 	calls         []string
@@ -102,8 +103,11 @@ func (b *bench) report() (report cluster.Instance) {
 }
 
 func (b *bench) Call(call Call, done func(boottime.Time, Result)) func() {
+	if call.Resource == nil {
+		call.Resource = &spec.Resource{}
+	}
 	id := call.Resource.ID
-	name := string(call.Kind) + " " + id
+	name := strings.TrimSpace(string(call.Kind) + " " + id)
 	if call.Kind == CallWatch {
 		b.watchers[id] = done
 		return func() {}
@@ -131,7 +135,7 @@ func (b *bench) Call(call Call, done func(boottime.Time, Result)) func() {
 func (b *bench) outcome(call Call, err error) Result {
 	id := call.Resource.ID
 	if b.fails[string(call.Kind)+" "+id] {
-		err = cmp.Or(err, errors.New("it broke"))
+		err = cmp.Or(err, b.breakage, errors.New("it broke"))
 	}
 	if err == nil && (call.Kind == CallStart || call.Kind == CallStop) {
 		b.up[id] = call.Kind == CallStart

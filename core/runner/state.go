@@ -112,7 +112,10 @@ func (r *Runner) Report(report *cluster.Instance) {
 	var required []spec.Status
 	var obstacles []string
 	for _, u := range r.units {
-		status := cluster.ResourceStatus{ID: u.ID, Type: u.Type, Subset: u.Subset, Status: u.shown(), Detail: u.detail, Optional: u.Optional, Container: u.Container, Job: u.runnable(), Info: u.info}
+		status := cluster.ResourceStatus{
+			ID: u.ID, Type: u.Type, Subset: u.Subset, Status: u.shown(), Detail: u.detail, Optional: u.Optional,
+			Tags: u.Tags, Container: u.Container, Job: u.runnable(), Info: u.info,
+		}
 		if r.excepted(u) && !u.present {
 			status.Detail = "stopped by an operator"
 		}

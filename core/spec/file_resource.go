@@ -23,6 +23,8 @@ var recoveries = map[string]recoveryDefaults{
 
 const (
 	leastStandbyRestarts = 2
+	// Tags go into each report.
+	maxTagBytes = 256
 	// MaxFailureCount bounds restart and failure_limit: a node remembers only one failure more.
 	MaxFailureCount = 100
 )
@@ -59,6 +61,9 @@ func (e *evaluator) resource(s *section, serviceID string, recovery recoveryDefa
 		Provision:     get("provision").bool(),
 		Unprovision:   get("unprovision").bool(),
 		Hooks:         e.hooks(s),
+	}
+	if len(strings.Join(r.Tags, " ")) > maxTagBytes {
+		e.found.errorf(get("tags").at, "may have at most %d bytes", maxTagBytes)
 	}
 	r.NoAction, r.NoStatus = slices.Contains(r.Tags, "noaction"), slices.Contains(r.Tags, "nostatus")
 	r.Optional = get("optional").bool() || r.NoAction

@@ -33,15 +33,15 @@ func (fakeDrivers) Manifests() []sdk.Manifest {
 		{Group: "fs", Name: "ext4", Default: true, Stage: sdk.StageFS, Keywords: keywords{{Name: "mnt", Required: true}, {Name: "dev"}}},
 		{Group: "share", Name: "nfs", Stage: sdk.StageExport, Keywords: keywords{{Name: "opts", Kind: keyword.List, Live: true}}},
 		{Group: "share", Name: "smb", Stage: sdk.StageShare},
-		{Group: "container", Name: "oci", Default: true, Stage: sdk.StageContainer},
+		{Group: "container", Name: "oci", Default: true, Stage: sdk.StageContainer, Encapsulates: true, Keywords: keywords{{Name: "hostname"}}},
 		{Group: "app", Name: "forking", Default: true, Stage: sdk.StageApp, Keywords: app},
-		{Group: "app", Name: "simple", Stage: sdk.StageApp, Keywords: app},
+		{Group: "app", Name: "simple", Stage: sdk.StageApp, Encapsulable: true, Keywords: app},
 		{Group: "task", Name: "host", Default: true, Stage: sdk.StageJob},
 	}}}}
 }
 
 func (fakeDrivers) Validate(_ context.Context, _ string, r sdk.Resource, onNode bool) (sdk.Validation, error) {
-	v := sdk.Validation{Contained: r.Type == "simple" || r.Group() == "ip", OrderKey: r.String("mnt")}
+	v := sdk.Validation{Contained: r.Type == "simple" || r.Group() == "ip", OrderKey: r.String("mnt"), DataDir: r.String("mnt")}
 	switch {
 	case r.String("user") == "crash":
 		return v, errors.New("connection lost")

@@ -1177,7 +1177,9 @@ type ActRequest struct {
 	// The yes that unprovision and purge need, and a task that asks for one.
 	Confirmed bool `protobuf:"varint,12,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// The store of a snapshot. It may be empty if cluster.conf has just one.
-	Store         string `protobuf:"bytes,13,opt,name=store,proto3" json:"store,omitempty"`
+	Store string `protobuf:"bytes,13,opt,name=store,proto3" json:"store,omitempty"`
+	// Like resources and subsets.
+	Tags          []string `protobuf:"bytes,14,rep,name=tags,proto3" json:"tags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1301,6 +1303,13 @@ func (x *ActRequest) GetStore() string {
 		return x.Store
 	}
 	return ""
+}
+
+func (x *ActRequest) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
 }
 
 type ActResponse struct {
@@ -2713,7 +2722,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\arestart\x18\x03 \x01(\bR\arestart\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"+\n" +
 	"\rApplyResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"\xaa\x03\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\xbe\x03\n" +
 	"\n" +
 	"ActRequest\x12+\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x17.holdfast.agent.v1.VerbR\x04verb\x127\n" +
@@ -2729,7 +2738,8 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	" \x01(\bR\x06noWait\x12#\n" +
 	"\rawait_request\x18\v \x01(\x04R\fawaitRequest\x12\x1c\n" +
 	"\tconfirmed\x18\f \x01(\bR\tconfirmed\x12\x14\n" +
-	"\x05store\x18\r \x01(\tR\x05store\"+\n" +
+	"\x05store\x18\r \x01(\tR\x05store\x12\x12\n" +
+	"\x04tags\x18\x0e \x03(\tR\x04tags\"+\n" +
 	"\vActResponse\x12\x1c\n" +
 	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"8\n" +
 	"\x10AllowNodeRequest\x12\x12\n" +
