@@ -34,7 +34,7 @@ func shellCommands() []*cli.Command {
 		Name: "complete", Usage: "list what the last word of a command line could be", Hidden: true, Flags: commonFlags(), Action: complete,
 	}, {
 		Name: "man", Usage: "print the manual page", Hidden: true, Action: printManual,
-	}}
+	}, keywordsCommand()}
 }
 
 func complete(c *cli.Context) error {
