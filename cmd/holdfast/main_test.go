@@ -107,3 +107,16 @@ func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
 	}
 	walk("", newApp().Commands)
 }
+
+func FuzzReorder(f *testing.F) {
+	f.Add("switch web --to n2")
+	f.Add("-o json snapshot list --store=a -- -x")
+	commands := newApp().Commands
+	f.Fuzz(func(t *testing.T, line string) {
+		if _, once, err := reorder(commands, strings.Fields(line)); err == nil {
+			_, twice, err := reorder(commands, once)
+			require.NoError(t, err)
+			require.Equal(t, once, twice)
+		}
+	})
+}

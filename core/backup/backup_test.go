@@ -102,3 +102,14 @@ func FuzzParseAllowList(f *testing.F) {
 		require.Equal(t, list, again)
 	})
 }
+
+func FuzzUnpack(f *testing.F) {
+	packed, err := sample().Pack(time.Now())
+	require.NoError(f, err)
+	f.Add(packed)
+	f.Fuzz(func(t *testing.T, packed []byte) {
+		if b, err := Unpack(packed); err == nil {
+			require.Len(t, b.Files, len(b.Intents))
+		}
+	})
+}

@@ -48,3 +48,28 @@ func TestTheDefaultNameIsOpenSVCs(t *testing.T) {
 	assert.Equal(t, "web.container.1", containerName(sdk.Resource{Service: "web", ID: "container#1"}))
 	assert.Equal(t, "test..web.container.db", containerName(sdk.Resource{Service: "test/svc/web", ID: "container#db"}))
 }
+
+func TestOnlyALastingContainerOfTheNodesUsersTakesLodgers(t *testing.T) {
+	for name, value := range map[string]string{"detach": "false", "userns": "auto"} {
+		r := resource(t)
+		r.Keywords[name] = value
+		assert.Empty(t, driver{}.Validate(t.Context(), r, false).Problems)
+		r.Siblings = []sdk.Resource{{ID: "app#1", Container: r.ID}}
+		assert.Equal(t, name, driver{}.Validate(t.Context(), r, false).Problems[0].Keyword)
+	}
+}
+
+func FuzzAValidNameAndImageAreNoOptions(f *testing.F) {
+	f.Add("web", "docker.io/library/nginx:1.27", "/a:/b:ro --restart=no")
+	f.Fuzz(func(t *testing.T, name, image, words string) {
+		r := sdk.Resource{Service: "web", ID: "container#1", Keywords: map[string]string{"name": name, "image": image}}
+		for _, list := range []string{"volume_mounts", "devices", "sysctl", "run_args"} {
+			r.Keywords[list] = words
+			if v := (driver{}).Validate(t.Context(), r, false); !v.Failed() {
+				assert.NotRegexp(t, `^-|\s`, containerName(r))
+				assert.NotRegexp(t, `^-|\s`, imageOf(r))
+			}
+			delete(r.Keywords, list)
+		}
+	})
+}

@@ -140,3 +140,15 @@ func FuzzAClientStaysText(f *testing.F) {
 		require.Equal(t, c.target, again)
 	})
 }
+
+func FuzzExportTable(f *testing.F) {
+	f.Add("/srv/a\\040b\t*(rw,fsid=7)\n/srv/c\t192.0.2.0/24(ro,fsid=7c0e41d2-9a1b-4c3d-8e5f-0a1b2c3d4e5f)\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		entries := parseTable(text)
+		require.LessOrEqual(t, len(entries), strings.Count(text, "\n")+1)
+		for _, e := range entries {
+			require.NotEmpty(t, e.path)
+			require.NotRegexp(t, `[\s(]`, e.listedAs)
+		}
+	})
+}

@@ -77,3 +77,13 @@ func FuzzMetadata(f *testing.F) {
 		}
 	})
 }
+
+func FuzzParameters(f *testing.F) {
+	f.Add(`ip=10.0.0.1 options="a b" empty=`)
+	f.Fuzz(func(t *testing.T, text string) {
+		for name, value := range readParameters(new(sdk.Validation), sdk.Resource{Keywords: map[string]string{"params": text}}) {
+			assert.Regexp(t, `^[^=\x00]+$`, name)
+			assert.NotContains(t, value, "\x00")
+		}
+	})
+}

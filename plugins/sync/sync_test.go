@@ -227,3 +227,14 @@ func TestValidation(t *testing.T) {
 		}
 	}
 }
+
+func FuzzNoAcceptedOptionIsReserved(f *testing.F) {
+	for _, seed := range []string{"-avz --exclude *.tmp", "-f-e", "--bwlimit=5 -ae ssh"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if words := strings.Fields(text); checkOptions(words) == nil {
+			require.Error(t, checkOptions(append(words, "--rsh=ssh")), "what follows them must count as an option")
+		}
+	})
+}

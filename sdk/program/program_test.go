@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -206,4 +207,25 @@ func TestAMissingProgramMayComeFromASibling(t *testing.T) {
 		ValidateProgram(&v, r, "start", name)
 		assert.Equal(t, missing, v.Failed(), name)
 	}
+}
+
+func FuzzKeywords(f *testing.F) {
+	for _, seed := range []string{"0:up 1:down 2:N/A", "027", "unlimited", "1.5g", `A=b C="d e"`, "A=object/key B=/path"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		r := sdk.Resource{Keywords: values{"retcodes": text}}
+		for _, k := range Keywords() {
+			r.Keywords[k.Name] = text
+		}
+		Validate(new(sdk.Validation), r, false)
+		for _, variable := range fileVariables(r, new(faults)) {
+			require.True(t, filepath.IsAbs(variable.path))
+			require.NotContains(t, variable.name, "=")
+		}
+		states, _ := Retcodes(r)
+		for code := range states {
+			require.True(t, code >= 0 && code < 256)
+		}
+	})
 }

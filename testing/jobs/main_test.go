@@ -1,4 +1,4 @@
-// Package jobs tests tasks and syncs on a real cluster.
+// Package jobs tests tasks, syncs, snapshots and compliance modules on a real cluster.
 package jobs
 
 import (

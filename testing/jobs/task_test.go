@@ -37,6 +37,8 @@ func TestTasks(t *testing.T) {
 		n1.Holdfast("stop", "tick")
 	})
 
+	t.Run("compliance modules", func(t *testing.T) { testCompliance(t, l) })
+
 	t.Run("ended by an abort and by a stop", func(t *testing.T) {
 		apply(l, "long", "", idleApp, "[task#1]\ncommand = sleep 777")
 		l.WaitUp("long", n1)
