@@ -25,6 +25,9 @@ func (p guardPort) Extend(deadline boottime.Time, done func(time.Duration, error
 func (p guardPort) Record(service spec.Path, record *node.Record, done func(error)) {
 	if record != nil && record.Armed {
 		record.Cuts = append(record.Cuts, p.drivers.StartTriggerCut(service))
+		if record.Saved.Spec.Restore != nil {
+			record.Cuts = append(record.Cuts, p.drivers.RestoreCut(service))
+		}
 	}
 	go func() {
 		err := p.guard.Record(service, record)

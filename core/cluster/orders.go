@@ -26,8 +26,10 @@ func (o *SnapshotOrder) Stands(slots []*Slot) bool {
 type AuditOrder struct {
 	ID  uint64 `json:"id"`
 	Fix bool   `json:"fix,omitempty"`
-	// Nodes has the epoch in which each was asked, so that none obeys long afterwards.
-	Nodes map[string]Epoch `json:"nodes"`
+	// The order holds for this revision of the file and this epoch of each node,
+	// so that none obeys it long afterwards.
+	Revision uint64           `json:"revision"`
+	Nodes    map[string]Epoch `json:"nodes"`
 }
 
 // Audit is one run of a service's compliance modules on a node.

@@ -54,7 +54,7 @@ func (a Action) audit(v *view.View, service *view.Service, intent *cluster.Inten
 	if service.Policy == nil {
 		return fmt.Errorf("its file cannot be read: %s", service.Unreadable)
 	}
-	order := &cluster.AuditOrder{ID: fresh(v), Fix: a.Verb == ComplianceFix, Nodes: map[string]cluster.Epoch{}}
+	order := &cluster.AuditOrder{ID: fresh(v), Fix: a.Verb == ComplianceFix, Revision: intent.Revision, Nodes: map[string]cluster.Epoch{}}
 	for _, name := range slices.Concat(service.Policy.Nodes, service.Policy.DRPNodes) {
 		member, joined := v.Live.Member(name)
 		if modules, _ := service.File.Eval(v.Facts(), name, "comp_modules"); joined && member.Live() && modules != "" && !slices.Contains(service.Policy.DisabledOn, name) {
@@ -65,7 +65,7 @@ func (a Action) audit(v *view.View, service *view.Service, intent *cluster.Inten
 		return errors.New("it has no comp_modules on any node that is up")
 	}
 	// A check under way gives way, but a fix is not cut short.
-	if pending := intent.Audit; pending != nil && pending.Fix {
+	if pending := intent.Audit; pending != nil && pending.Fix && pending.Revision == intent.Revision {
 		for name, epoch := range pending.Nodes {
 			report := service.Instances[name]
 			if order.Nodes[name] != epoch || report == nil || report.Unfit != "" || report.Audit != nil && report.Audit.Order == pending.ID {

@@ -56,7 +56,7 @@ func (h *Host) Forget(service spec.Path) error {
 		return errors.New("no service is named")
 	}
 	if group := h.ServiceGroup(service); group != "" {
-		if err := procgroup.Open(group).Remove(); err != nil {
+		if err := errors.Join(procgroup.Open(group).Remove(), procgroup.Open(h.RestoreCut(service).ProcessGroup).Remove()); err != nil {
 			return err
 		}
 	}

@@ -65,16 +65,15 @@ func (n newness) around(provision func() (created bool, err error)) error {
 	return n.drop()
 }
 
-// Repository reaches a store for commands that need no lease.
+// Repository reaches a store. restic runs outside the service's group, where its
+// memory would count against the caps of the programs.
 func (h *Host) Repository(store spec.Store) snapshot.Repository {
 	return snapshot.Repository{Store: store, Group: beneath(h.config.GroupRoot, "@stores"), CacheDir: beneath(h.config.StateDir, "cache", "restic")}
 }
 
-// leasedRepository runs restic where the guard cuts.
-func (h *Host) leasedRepository(store spec.Store, service spec.Path) snapshot.Repository {
-	repository := h.Repository(store)
-	repository.Group = beneath(h.StartTriggerCut(service).ProcessGroup, "@stores")
-	return repository
+// RestoreCut names the group in which restic writes a service's data.
+func (h *Host) RestoreCut(service spec.Path) sdk.Cut {
+	return sdk.Cut{ProcessGroup: beneath(h.config.GroupRoot, "@restores", service.Flat()+".svc")}
 }
 
 // startWithData is a start that fills a new resource before its triggers, and
@@ -148,7 +147,9 @@ func (s subject) restore(ctx context.Context, instance *spec.Instance, call runn
 	}
 	from := instance.Restore
 	s.log().Info("restoring", "store", from.Store.Name, "snapshot", from.Snapshot)
-	held, err := s.host.leasedRepository(from.Store, spec.Path(s.whole.Service)).Restore(ctx, from, s.whole.ID, call.Resource.DataDir)
+	repository := s.host.Repository(from.Store)
+	repository.Group = s.host.RestoreCut(spec.Path(s.whole.Service)).ProcessGroup
+	held, err := repository.Restore(ctx, from, s.whole.ID, call.Resource.DataDir)
 	if err != nil {
 		return false, err
 	}
@@ -172,5 +173,5 @@ func (h *Host) Snapshot(ctx context.Context, instance *spec.Instance, store spec
 		}
 		return result.Err
 	}
-	return h.leasedRepository(store, source.Service).Create(ctx, source)
+	return h.Repository(store).Create(ctx, source)
 }

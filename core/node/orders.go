@@ -20,7 +20,7 @@ func (in *instance) wantOfOrders(want *runner.Want, service *view.Service, slot 
 	if order := intent.Snapshot; order != nil && slot != nil && order.Node == n.config.Name && order.Token == slot.Token && (current || in.snapshot == order.ID) {
 		want.Snapshot, in.snapshot = order, order.ID
 	}
-	if order := intent.Audit; order != nil && order.Nodes[n.config.Name] == n.member.epoch && (current || in.audit == order.ID) {
+	if order := intent.Audit; order != nil && order.Nodes[n.config.Name] == n.member.epoch && (current && order.Revision == intent.Revision || in.audit == order.ID) {
 		want.Audit, in.audit = order, order.ID
 	}
 }

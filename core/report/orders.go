@@ -56,6 +56,8 @@ func (c Cluster) auditProgress(order *cluster.AuditOrder, service *placement.Ser
 			}
 		case latest == nil:
 			return Result{State: Failed, Message: "it was aborted"}
+		case service.Intent.Revision != order.Revision:
+			return Result{State: Failed, Message: "its file has changed meanwhile; run the command again"}
 		case !live(node) || node.Epoch != order.Nodes[name] || !candidate(service, node) || latest.Nodes[name] == 0:
 			faults = append(faults, name+" has gone meanwhile")
 		case report != nil && report.Unfit != "":
