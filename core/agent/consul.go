@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/peer"
@@ -12,6 +13,7 @@ const (
 	watchWait      = 30 * time.Second
 	watchTimeout   = watchWait + 5*time.Second
 	sessionTimeout = 5 * time.Second
+	nudgeTimeout   = time.Second
 	// Two watches, a heartbeat, a batch and a read may be under way at once.
 	idleConnections = 8
 )
@@ -31,7 +33,21 @@ func (a *Agent) connectConsul(key *peer.Key) (*store.Consul, error) {
 type consulPort struct{ *Agent }
 
 func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.Result, error)) {
-	async(p.Agent, timeout, func(ctx context.Context) (store.Result, error) { return p.consul.Txn(ctx, ops) }, done)
+	// Somebody waits for every write but a plain heartbeat.
+	awaited := slices.ContainsFunc(ops, func(op store.Op) bool { return !op.Key.Under(store.Members) })
+	async(p.Agent, timeout, func(ctx context.Context) (store.Result, error) {
+		result, err := p.consul.Txn(ctx, ops)
+		if awaited && err == nil && result.Applied() {
+			go p.nudge()
+		}
+		return result, err
+	}, done)
+}
+
+func (p consulPort) nudge() {
+	ctx, cancel := context.WithTimeout(p.ctx, nudgeTimeout)
+	defer cancel()
+	_ = p.consul.Nudge(ctx) // without it the others only learn a little later
 }
 
 func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, timeout time.Duration, done func([]store.Entry, error)) {

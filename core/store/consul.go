@@ -94,6 +94,13 @@ func (c *Consul) Txn(ctx context.Context, ops []Op) (Result, error) {
 	return result, nil
 }
 
+// Nudge writes nothing, but makes Raft's leader send an entry. Followers learn of a
+// commit only with the next one, or else after 50 to 100 ms, and their watches wait for that.
+func (c *Consul) Nudge(ctx context.Context) error {
+	_, err := c.Txn(ctx, []Op{Delete(nudgeKey)})
+	return err
+}
+
 // Read returns the keys under up to [MaxOps] prefixes, all as of one moment.
 func (c *Consul) Read(ctx context.Context, prefixes []Key, consistency Consistency) ([]Entry, error) {
 	request := make(api.TxnOps, len(prefixes))

@@ -43,6 +43,9 @@ const (
 	Changes Key = "changes/"
 	Events  Key = "events/"
 	History Key = "history/"
+
+	// nudgeKey never exists.
+	nudgeKey Key = "nudge"
 )
 
 // The keys of a service, below its own prefix.
