@@ -43,7 +43,11 @@ type Resource struct {
 // Add appends a resource. Those of one stage start in the order in which they were added.
 func (s *Service) Add(at Place, stage Stage, label string) *Resource {
 	r := &Resource{Section: Section{im: s.im, At: at}, Stage: stage, Label: label, service: s}
-	r.Comment("%s, line %d", label, at.Line)
+	if at.File == s.At.File {
+		r.Comment("%s, line %d", label, at.Line)
+	} else {
+		r.Comment("%s, %s", label, at)
+	}
 	if s.Resources = append(s.Resources, r); len(s.Resources) > MaxResources {
 		s.im.Refuse(at, "the service %s has more than the limit of %d resources", s.Name, MaxResources)
 	}
@@ -109,13 +113,13 @@ func (r *Resource) SetMount(m Mount) (native bool) {
 	r.Set("type", m.Type)
 	r.Require("dev", m.Device, "device")
 	r.Require("mnt", m.Point, "mount point")
-	r.Text("mnt_opt", r.withoutPassword(m))
+	r.Text("mnt_opt", r.mountOptions(m))
 	r.Contained = m.Type == "tmpfs"
 	return true
 }
 
-// withoutPassword moves the secrets among a mount's options to the files that mount(8) can read them from.
-func (r *Resource) withoutPassword(m Mount) string {
+// mountOptions moves the secrets among them to the files that mount(8) can read them from.
+func (r *Resource) mountOptions(m Mount) string {
 	var kept, credentials []string
 	// mount.cifs reads two commas as one that is part of the password.
 	const comma = "\x00"
@@ -132,6 +136,8 @@ func (r *Resource) withoutPassword(m Mount) string {
 			credentials = append(credentials, "username="+user, "password="+password)
 		case name == "secret":
 			kept = append(kept, "secretfile="+r.im.Secret(r.At, r.service.Name, "mount-secret", value))
+		case option == "bg":
+			r.service.Note(Differs, r.At, "%s: the option bg is left out, since a start must wait for its mount", r.Label)
 		case option != "":
 			kept = append(kept, option)
 		}
@@ -175,10 +181,10 @@ func (r *Resource) SetParameters(parameters []Option) {
 
 var clientPart = regexp.MustCompile(`^[\w*?@.:/,=+\[\]-]*$`)
 
-// Client spells an NFS client and its options as an export takes them, and reports whether it can.
-func Client(target, options string) (cleanTarget, cleanOptions string, valid bool) {
+// ClientOptions spells an NFS client's options as an export takes them, and reports whether it can hold both.
+func ClientOptions(target, options string) (cleanOptions string, valid bool) {
 	options = strings.Join(strings.Fields(options), "")
-	return target, options, target != "" && clientPart.MatchString(target) && clientPart.MatchString(options)
+	return options, target != "" && clientPart.MatchString(target) && clientPart.MatchString(options)
 }
 
 // Share moves the keywords of resources that are alike to a definition in cluster.conf.
@@ -195,7 +201,7 @@ func (im *Import) Share(name string, resources []*Resource, own ...string) {
 	}
 	shared := im.ClusterSection(first.At, first.Group, name)
 	shared.Comment("%s, which several services use.", first.Label)
-	shared.entries = common(first)
+	shared.entries, shared.users = common(first), resources
 	for _, r := range resources {
 		kept := slices.DeleteFunc(r.entries, func(e entry) bool { return !isOwn(e) })
 		r.entries = nil

@@ -60,9 +60,8 @@ func (im *Import) Finish(validate Validator) (*Result, error) {
 	if im.err != nil {
 		return nil, im.err
 	}
-	if im.heed(validate(im.configuration())) {
-		im.spreadLosses()
-	}
+	im.heed(validate(im.configuration()))
+	im.spreadLosses()
 	result := &Result{Format: im.Format, Services: []Summary{}, Files: slices.Concat(im.configuration(), im.secrets), Notes: append([]Note{}, im.sortedNotes()...)}
 	for _, s := range im.services {
 		result.Services = append(result.Services, Summary{s.Name, s.fileName(), s.At, s.disabled()})
@@ -112,36 +111,45 @@ func (im *Import) spreadLosses() {
 	}
 }
 
-// heed puts the validator's findings in the report, and reports whether any disabled a service.
-func (im *Import) heed(problems spec.Problems) (disabled bool) {
+// heed puts the validator's findings in the report.
+func (im *Import) heed(problems spec.Problems) {
 	byFile := map[string]*Service{}
 	for _, s := range im.services {
 		byFile[s.fileName()] = s
 	}
+	users := map[string][]*Resource{}
+	for _, section := range im.cluster {
+		users[section.header()] = section.users
+	}
 	for _, p := range problems {
-		s := byFile[p.File]
-		if s == nil {
-			im.Note(ToDo, Place{p.File, p.Line}, "%s", finding(p))
-			continue
-		}
-		at := s.At
-		if i := slices.IndexFunc(s.Resources, func(r *Resource) bool { return r.header() == p.Section }); i >= 0 {
-			if at = s.Resources[i].At; s.Resources[i].CheckOnly && p.Warning && p.Keyword == "start" {
-				continue
+		switch s := byFile[p.File]; {
+		case s != nil:
+			i := slices.IndexFunc(s.Resources, func(r *Resource) bool { return r.header() == p.Section })
+			if i < 0 {
+				s.heed(s.At, p)
+			} else if r := s.Resources[i]; !r.CheckOnly || !p.Warning || p.Keyword != "start" {
+				s.heed(r.At, p)
 			}
-		}
-		switch {
-		case strings.Contains(p.Message, "no driver is installed"):
-			// The nodes may have what this machine lacks.
-			s.Note(ToDo, at, "run `holdfast validate` where the drivers are: %s", finding(p))
-		case p.Warning:
-			s.Note(Differs, at, "%s", finding(p))
+		case users[p.Section] != nil:
+			for _, r := range users[p.Section] {
+				r.service.heed(r.At, p)
+			}
 		default:
-			s.Lose(at, "%s", finding(p))
-			disabled = true
+			im.Note(ToDo, Place{p.File, p.Line}, "%s", finding(p))
 		}
 	}
-	return disabled
+}
+
+func (s *Service) heed(at Place, p spec.Problem) {
+	switch {
+	case strings.Contains(p.Message, "no driver is installed"):
+		// The nodes may have what this machine lacks.
+		s.Note(ToDo, at, "run `holdfast validate` where the drivers are: %s", finding(p))
+	case p.Warning:
+		s.Note(Differs, at, "%s", finding(p))
+	default:
+		s.Lose(at, "%s", finding(p))
+	}
 }
 
 func finding(p spec.Problem) string {

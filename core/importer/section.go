@@ -23,6 +23,8 @@ type Section struct {
 	entries  []entry
 	// unwritable are the keys whose values no service file can hold.
 	unwritable []string
+	// users are the resources that refer to a shared definition.
+	users []*Resource
 }
 
 type entry struct {
@@ -47,7 +49,7 @@ var needsNoQuotes = regexp.MustCompile(`^[\w/*@:.,=+-]+( [\w/*@:.,=+-]+)*$`)
 // Set gives a key a value in which references count, with comments above it. An empty value sets nothing.
 // For the input's own text there are [Resource.Text] and [Resource.Words].
 func (s *Section) Set(key, value string, comments ...string) {
-	if value == "" || !s.im.Spend(s.At, len(value)) {
+	if value == "" || !s.im.Spend(s.At, len(value)+len(s.entries)) {
 		return
 	}
 	e := entry{key, key + " = " + value + "\n", comments}

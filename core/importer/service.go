@@ -126,7 +126,7 @@ func Tiers(nodes []string, score func(node string) int) [][]string {
 
 // StayStopped keeps the agents from starting the service.
 func (s *Service) StayStopped(at Place, why string) {
-	s.Set("orchestrate", "no", "Neither started nor moved unless you ask, since "+why+". For failover, set ha.")
+	s.Set("orchestrate", "no", "Neither started nor moved unless you ask, since "+why+".", "For failover, set ha.")
 	s.Note(Differs, at, "%s, so it has orchestrate = no; it fails over only once you set that to ha", why)
 }
 

@@ -22,6 +22,8 @@ type view struct {
 
 	globals            *importer.Node
 	scripts, processes importer.Catalog[*importer.Node]
+	// tracked are the scripts and processes that some instance depends on.
+	tracked map[*importer.Node]bool
 }
 
 type translation struct {
@@ -90,7 +92,7 @@ func (t *translation) read(source importer.Source, alone bool) {
 			host = t.NodeName(at, host)
 		}
 		p, root := parse(t.Import, source, host)
-		t.views = append(t.views, &view{root: root, node: host})
+		t.views = append(t.views, &view{root: root, node: host, tracked: map[*importer.Node]bool{}})
 		for line := range p.skipped {
 			unheeded[line]++
 		}
@@ -164,9 +166,7 @@ func (t *translation) readGlobals(v *view) {
 		if n.Name == "vrrp_track_process" {
 			catalog = &v.processes
 		}
-		if !catalog.Add(n.Arg(0), n) {
-			t.Dismiss(importer.Dropped, n, "an earlier one has that name")
-		}
+		catalog.Add(n.Arg(0), n)
 	}
 }
 
@@ -198,6 +198,11 @@ func (t *translation) dismissSettings(block *importer.Node) {
 
 func (t *translation) dismissRest(v *view) {
 	t.dismissSettings(v.globals)
+	for _, n := range v.root.All("vrrp_script", "vrrp_track_process") {
+		if !v.tracked[n] {
+			t.Dismiss(importer.Unneeded, n, "nothing in "+v.root.File+" tracks it")
+		}
+	}
 	for _, n := range v.root.All("include", "virtual_server", "virtual_server_group") {
 		if n.Name == "include" {
 			n.Settle()

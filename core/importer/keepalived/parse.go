@@ -144,7 +144,7 @@ func (p *parser) readLine(at importer.Place, text string, depth int) {
 		}
 		var current *importer.Node
 		for line != "" && p.Err() == nil {
-			word, quoted, rest := p.cutWord(at, line)
+			word, quoted, rest := p.cutWord(at, line, current)
 			if p.parts++; p.parts > importer.MaxParts {
 				p.Refuse(at, "the file has more than the limit of %d words", importer.MaxParts)
 			}
@@ -163,7 +163,12 @@ func (p *parser) readLine(at importer.Place, text string, depth int) {
 	}
 }
 
-func (p *parser) cutWord(at importer.Place, line string) (word string, quoted bool, rest string) {
+func (p *parser) cutWord(at importer.Place, line string, keyword *importer.Node) (word string, quoted bool, rest string) {
+	if keyword != nil && keyword.Name == "auth_pass" && len(keyword.Attrs) == 0 && line != "}" {
+		// Braces and quotes in a password mean nothing.
+		end := strings.IndexAny(line+" ", " \t")
+		return line[:end], true, strings.TrimSpace(line[end:])
+	}
 	switch quote := line[0]; quote {
 	case '{', '}':
 		return line[:1], false, strings.TrimSpace(line[1:])

@@ -17,6 +17,13 @@ type builder struct {
 	failback bool
 	// addresses are in the order of their start.
 	addresses []*importer.Resource
+	// watched are the interfaces whose carrier an address checks.
+	watched map[link]bool
+}
+
+type link struct {
+	share *share
+	name  string
 }
 
 func (t *translation) makeService(u unit) {
@@ -30,7 +37,7 @@ func (t *translation) makeService(u unit) {
 	}
 	slices.SortStableFunc(u, func(a, b *share) int { return priorities[b] - priorities[a] })
 	s := t.Service(named.Place, named.Arg(0))
-	b := &builder{translation: t, service: s, unit: u}
+	b := &builder{translation: t, service: s, unit: u, watched: map[link]bool{}}
 	b.place()
 	s.Set("orchestrate", "ha")
 	s.Set("recovery", "relocate")
@@ -106,7 +113,7 @@ type address struct {
 	tracked        bool
 }
 
-func (b *builder) readAddress(in *instance, line *importer.Node) address {
+func (b *builder) readAddress(own *share, in *instance, line *importer.Node) address {
 	a := address{line: line.Take(), device: in.Last("interface").Arg(0), tracked: in.Last("dont_track_primary") == nil, length: "32"}
 	if _, length, given := strings.Cut(line.Arg(0), "/"); given {
 		a.length = length
@@ -133,6 +140,9 @@ func (b *builder) readAddress(in *instance, line *importer.Node) address {
 			b.service.Note(importer.Dropped, line.Place, "the option %.40q of %.80s", option, addressOf(line.Arg(0)))
 		}
 	}
+	if a.tracked {
+		b.watched[link{own, a.device}] = true
+	}
 	if strings.HasPrefix(label, a.device+":") && a.device != "" {
 		a.device = label
 	} else if label != "" {
@@ -149,7 +159,7 @@ func (b *builder) addAddresses() {
 		for _, in := range own.instances {
 			in.Last("interface").Arg(0)
 			for _, line := range in.addresses() {
-				if line.Name == "include" {
+				if line.Name == "include" || !b.Spend(line.Place, len(in.Children)) {
 					continue
 				}
 				name := addressOf(line.Peek(""))
@@ -159,7 +169,7 @@ func (b *builder) addAddresses() {
 				if _, twice := byName[name][own]; twice {
 					s.Note(importer.Dropped, line.Place, "%.80s is listed twice", name)
 				}
-				byName[name][own] = b.readAddress(in, line)
+				byName[name][own] = b.readAddress(own, in, line)
 			}
 		}
 	}
@@ -168,7 +178,7 @@ func (b *builder) addAddresses() {
 			b.addAddress(name, byName[name])
 		}
 	}
-	b.loseBalanced(byName)
+	b.loseByGlobals(byName)
 	if len(names) == 0 {
 		flag := s.Add(s.At, importer.FS, "a flag, in place of an address")
 		flag.Set("type", "flag")
@@ -193,13 +203,19 @@ func (b *builder) addAddress(name string, byShare map[*share]address) {
 	b.addresses = append(b.addresses, r)
 }
 
-// loseBalanced disables a service whose address is there for a virtual_server.
-func (b *builder) loseBalanced(addresses map[string]map[*share]address) {
+// loseByGlobals disables a service whose addresses are there for a virtual_server, or are out of reach.
+func (b *builder) loseByGlobals(addresses map[string]map[*share]address) {
 	for _, own := range b.unit {
 		if !b.Spend(b.service.At, len(own.view.root.Children)) {
 			return
 		}
+		if n := own.view.root.Last("net_namespace"); n != nil {
+			b.service.Lose(n.Place, "its addresses are in a network namespace, and holdfast raises them in the agent's")
+		}
 		for _, n := range own.view.root.All("virtual_server", "virtual_server_group") {
+			if !b.Spend(n.Place, n.Size()) {
+				return
+			}
 			words := []string{n.Peek("")}
 			for _, line := range n.Children {
 				words = append(words, line.Name)
@@ -219,7 +235,7 @@ func (b *builder) loseRest(block *importer.Node) {
 		case "include":
 			b.service.Lose(n.Place, "%s", missingInclude(n))
 			n.Settle()
-		case "virtual_rules", "net_namespace":
+		case "virtual_rules":
 			b.service.Lose(n.Place, "%s is not translated; run `ip` from post_start and pre_stop", n.Name)
 			n.Settle()
 		default:

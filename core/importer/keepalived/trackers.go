@@ -74,16 +74,14 @@ func (b *builder) readTracker(own *share, kind string, line *importer.Node) *tra
 		b.service.Note(importer.Dropped, line.Place, "%s, which has no command, or a weight in reverse", tr.label)
 		return nil
 	}
-	if kind == "track_interface" && tr.weight == 0 && slices.ContainsFunc(own.instances, func(in *instance) bool {
-		return in.Last("interface").Arg(0) == name && in.Last("dont_track_primary") == nil &&
-			slices.ContainsFunc(in.addresses(), func(line *importer.Node) bool { return len(line.Attrs) == 1 })
-	}) {
+	if kind == "track_interface" && b.watched[link{own, name}] {
 		return nil // the address's own check covers it
 	}
 	return tr
 }
 
 func (b *builder) readDefinition(tr *tracker, v *view, n *importer.Node) {
+	v.tracked[n] = true
 	tr.at, tr.label, tr.weight = n.Place, n.Label, b.number(n, "weight", 0)
 	if weight := n.Last("weight"); weight != nil && len(weight.Attrs) > 1 && strings.EqualFold(weight.Arg(1), "reverse") {
 		return
@@ -109,6 +107,9 @@ func (b *builder) addTrackers() {
 		for _, block := range own.blocks {
 			for _, list := range block.All("track_script", "track_interface", "track_process") {
 				for _, line := range list.Children {
+					if line.Name == "include" {
+						continue
+					}
 					tr := b.readTracker(own, list.Name, line)
 					if tr == nil {
 						continue
@@ -147,7 +148,9 @@ func (b *builder) addTracker(byShare map[*share]*tracker) *tracker {
 		return byShare[own].command
 	})
 	r.SetDuration("check_timeout", tr.timeout)
-	r.CheckOnly = true
+	if r.CheckOnly = true; b.addresses[0].Stage != importer.Address {
+		r.Lose("without an address to go by, its check would find the service running on every node")
+	}
 	if !b.outweighs(tr) {
 		r.Set("optional", "true", "Its weight was too small to move the addresses.")
 		s.Note(importer.Differs, tr.at, "%s could not move the addresses, as its weight does not bridge the priorities or nothing preempts; it only shows in the status", tr.label)

@@ -190,8 +190,9 @@ func (b *builder) asOCF(p *primitive) {
 	r.SetOCF(provider+":"+p.agent, parameters)
 	r.Text("instance", p.id)
 	if monitor := b.operation(p, "monitor"); monitor.node != nil {
-		if level := b.settings(nil, "instance_attributes", monitor.node).get("ocf_check_level"); level != "0" {
-			r.Text("check_level", level)
+		given := b.settings(nil, "instance_attributes", monitor.node)
+		if slices.Contains([]string{"0", "10", "20"}, given.peek("ocf_check_level")) {
+			r.Set("check_level", given.get("ocf_check_level"))
 		}
 	}
 }
@@ -255,7 +256,7 @@ func (b *builder) addExport(p *primitive) {
 	}
 	clients := strings.Fields(p.parameters.get("clientspec"))
 	for _, client := range clients {
-		client, options, valid := importer.Client(client, p.parameters.get("options"))
+		options, valid := importer.ClientOptions(client, p.parameters.get("options"))
 		if !valid {
 			e.Lose("its clientspec or options hold characters that no export can")
 			return

@@ -128,8 +128,10 @@ func (t *translation) readLocation(n *importer.Node) {
 			}
 		}
 	}
-	if len(members) == 0 {
+	if len(members) == 0 && n.Get("rsc") == "" {
 		t.Dismiss(importer.Unneeded, n, "it places no service")
+	} else if len(members) == 0 {
+		n.Settle() // the search for its resource has said why
 	}
 	for _, m := range members {
 		m.top.locations = append(m.top.locations, n)

@@ -88,9 +88,10 @@ func (t *translation) makeService(head *top, tops []*top) *importer.Service {
 	}
 	b := &builder{translation: t, service: s, primitives: primitives}
 	for _, p := range primitives {
-		if t.Err() == nil {
-			b.add(p)
+		if !t.Spend(p.node.Place, len(primitives)) {
+			return s
 		}
+		b.add(p)
 	}
 	b.order()
 	b.setRecovery()

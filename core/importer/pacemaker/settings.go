@@ -86,11 +86,13 @@ func (t *translation) readPairs(s *settings, set *importer.Node) {
 func (s *settings) find(names ...string) (winner *pair) {
 	for ; s != nil; s = s.parent {
 		for _, name := range names {
-			for _, p := range s.byName[name] {
-				p.node.Settle()
-				if p.read = true; winner == nil && p.value != "" {
-					winner = p
-				}
+			pairs := s.byName[name]
+			if winner == nil && len(pairs) > 0 && pairs[0].value != "" {
+				winner = pairs[0]
+			}
+			for i := 0; i < len(pairs) && !pairs[i].read; i++ {
+				pairs[i].node.Settle()
+				pairs[i].read = true
 			}
 		}
 	}

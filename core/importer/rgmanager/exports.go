@@ -44,7 +44,8 @@ func (b *builder) addClient(n *importer.Node, in scope) {
 		s.Note(importer.Dropped, n.Attr("allow_recover").Place, "allow_recover: a lost export is recovered like any other resource")
 	}
 	dir, fsid := within(in.path, n.Get("path")), cmp.Or(n.Get("fsid"), in.fsid)
-	target, options, valid := importer.Client(n.Get("target"), n.Get("options"))
+	target := n.Get("target")
+	options, valid := importer.ClientOptions(target, n.Get("options"))
 	switch {
 	case !valid:
 		s.Lose(n.Place, "%s lacks its target, or it or the options hold characters that no export can", n.Label)

@@ -109,7 +109,7 @@ func (b *builder) attach(r *importer.Resource, in scope) {
 	if in.parent != nil {
 		r.After = append(r.After, in.parent)
 	}
-	if in.subtree.restarts > 0 {
+	if in.subtree.restarts > 0 || in.subtree.optional {
 		r.Set("restart", strconv.Itoa(in.subtree.restarts))
 		r.SetDuration("restart_window", in.subtree.window)
 	}
@@ -140,7 +140,12 @@ func (b *builder) readSubtree(use, n *importer.Node, outer subtree) subtree {
 	if own.restarts = min(own.restarts, spec.MaxFailureCount); own.restarts == 0 && !optional {
 		own.restarts = defaultRestarts
 	}
-	b.service.Note(importer.Differs, marked.Place, "__independent_subtree: each resource of it is restarted by itself, with what rests on it, at most %d times", own.restarts)
+	if own.restarts > 0 {
+		b.service.Note(importer.Differs, marked.Place, "__independent_subtree: each resource of it is restarted by itself, at most %d times", own.restarts)
+	}
+	if optional {
+		b.service.Note(importer.Differs, marked.Place, "__independent_subtree: its resources are optional; one that fails does not stop the others")
+	}
 	return own
 }
 
