@@ -23,6 +23,14 @@ type Changes struct {
 	Keys     []string `json:"keys"`
 }
 
+// Latest is written with every journal and notice. Only its index matters: it
+// tells an agent that its watches have fallen behind.
+type Latest struct {
+	Node  string `json:"node"`
+	Nonce uint64 `json:"nonce,string"`
+}
+
+func (*Latest) record()      {}
 func (*Identity) record()    {}
 func (*Halt) record()        {}
 func (*Member) record()      {}

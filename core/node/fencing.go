@@ -48,6 +48,10 @@ type fenceJob struct {
 	began, ended boottime.Time
 	how          string
 	err          error
+
+	// silent is set once none of a live target's peers has heard from it for a lease.
+	silent, inquiring bool
+	inquireAt         boottime.Time
 }
 
 func (f *fencing) init() {
@@ -224,10 +228,13 @@ func (n *Node) fenceOutcome(member view.Member, job *fenceJob) *proposal {
 	if job.err == nil && member.Live() {
 		length := time.Duration(member.Terms.Lease)
 		due, _ := n.member.voter.Due(target)
-		switch {
-		case due > job.ended.Add(2*length):
+		switch limit := job.ended.Add(2 * length); {
+		case due > limit, !job.silent && job.inquireAt > limit:
 			job.err = fmt.Errorf("%s reports it off, but it is still running: check which machine the device controls", job.how)
 		case n.later(due):
+			return nil
+		case !job.silent:
+			n.listenFor(member, job)
 			return nil
 		default:
 			p = n.eviction(member, "it was fenced", spec.ProofDevice)
@@ -261,6 +268,23 @@ func (n *Node) fenceOutcome(member view.Member, job *fenceJob) *proposal {
 		n.fencing.finish(target, job.err)
 	}
 	return p
+}
+
+// listenFor asks a target's peers, who may be vouching for it without this node's knowledge.
+func (n *Node) listenFor(target view.Member, job *fenceJob) {
+	if job.inquiring || n.later(job.inquireAt) {
+		return
+	}
+	peers := slices.DeleteFunc(n.livePeers(), func(peer *cluster.Member) bool { return !slices.Contains(target.Terms.Peers, peer.Peer()) })
+	asked := n.now
+	job.inquiring = true
+	n.inquire(peers, target.Node, func(answers map[string]Hearsay) {
+		job.inquiring, job.inquireAt, job.silent = false, asked.Add(n.retry()), true
+		for _, hearsay := range answers {
+			job.silent = job.silent && !hearsay.Leased
+		}
+		n.writer.stale, n.again = true, true
+	})
 }
 
 // amendDepartures writes those of a node's departures that amend changes.

@@ -26,6 +26,10 @@ type glancing struct {
 	// wanted is set when there is something new to see.
 	wanted  bool
 	pending int
+
+	// noticed is the index of the newest notice. The watches should reach awaited soon after awaitedAt.
+	noticed, awaited uint64
+	awaitedAt        boottime.Time
 }
 
 // circle is who the node deals with. It follows from the members' standing.
@@ -56,8 +60,24 @@ func noticeOp(member *cluster.Member) store.Op {
 }
 
 func (n *Node) sawNotices(entries []store.Entry) {
+	g := &n.following.glancing
 	for _, entry := range entries {
+		g.noticed = max(g.noticed, entry.Index)
 		n.expect(entry.Key.Leaf(), entry.Index)
+	}
+}
+
+// checkWatches makes up for watches that hang on a dead server or a lagging one.
+// In a small cluster the node's own heartbeats would show that, by not coming back.
+func (n *Node) checkWatches(latest uint64) {
+	f, g := &n.following, &n.following.glancing
+	switch {
+	case g.awaited <= max(f.highest, g.noticed):
+		g.awaited, g.awaitedAt = latest, n.now
+	case n.now.Sub(g.awaitedAt) >= n.retry():
+		g.noticed = g.awaited // the verification brings all that they would have
+		f.journals.pending, g.notices.pending = nil, nil
+		n.suspect()
 	}
 }
 
@@ -97,12 +117,12 @@ func (n *Node) ofInterest() []string {
 func (n *Node) glance() {
 	g := &n.following.glancing
 	names, announced := n.ofInterest(), maps.Clone(g.announced)
-	prefixes := []store.Key{store.IdentityKey, store.HaltKey, store.Votes}
+	prefixes := []store.Key{store.IdentityKey, store.HaltKey, store.Votes, store.LatestKey}
 	for _, name := range names {
 		prefixes = append(prefixes, store.MemberKey(name))
 	}
 	if len(prefixes) > store.MaxOps {
-		prefixes = []store.Key{store.Live}
+		prefixes = []store.Key{store.Live, store.LatestKey}
 	}
 	viewed, before := n.view, n.view.Live.Only(names)
 	g.sentAt, g.wanted = n.now, false
@@ -121,6 +141,9 @@ func (n *Node) glance() {
 		}
 		maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return announced[node] == index })
 		n.takeLive(n.view.Live.With(seen))
+		if i := slices.IndexFunc(entries, func(entry store.Entry) bool { return entry.Key == store.LatestKey }); i >= 0 {
+			n.checkWatches(entries[i].Index)
+		}
 		for _, vote := range seen.Votes {
 			if _, known := n.view.Live.Member(vote.Target); known {
 				n.expect(vote.Target, vote.Heartbeat) // so that any member can evict, or confirm down

@@ -72,7 +72,8 @@ func (n *Node) Vouch(from string, request VouchRequest) (answer VouchAnswer) {
 		}
 		if m := &n.member; m.voter != nil && request.Epoch != 0 {
 			standing := n.standing()
-			if n.halted() {
+			// Patience with a node is counted from its last heartbeat, which only those that it names follow.
+			if n.halted() || !slices.Contains(n.circle.naming, from) {
 				standing.HeartbeatSent = 0
 			}
 			answer = VouchAnswer{Granted: m.voter.Vouch(n.now, standing, from, request.Epoch), Since: m.record().Since}

@@ -189,7 +189,12 @@ func (s *simulation) fail(names []string) {
 	s.nextRound()
 	survivors := members - len(failed)
 	for _, node := range failed {
-		if 2*survivors >= members {
+		voters, named := survivors, members
+		if len(node.Peers) > 0 {
+			named = len(node.Peers) + 1
+			voters = len(slices.DeleteFunc(slices.Clone(node.Peers), func(peer cluster.Peer) bool { return slices.Contains(names, peer.Node) }))
+		}
+		if 2*voters >= named {
 			s.evict(node, spec.ProofLease)
 			s.step(StepProve, "", node.Name, "its lease runs out, and the others evict it")
 		} else {

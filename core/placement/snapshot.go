@@ -29,6 +29,8 @@ type Node struct {
 	Epoch cluster.Epoch       `json:"epoch,omitempty"`
 	// Machine is the hardware that bears the name in that epoch.
 	Machine string `json:"machine,omitempty"`
+	// Peers are those that its lease counts on. They are left out if that is every other member.
+	Peers []cluster.Peer `json:"peers,omitempty"`
 	// Newcomer nodes own nothing until a member that ran alone has named them.
 	Newcomer bool `json:"newcomer,omitempty"`
 	Witness  bool `json:"witness,omitempty"`

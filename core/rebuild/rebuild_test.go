@@ -187,6 +187,7 @@ func TestWriteThatIsCutShortLeavesTheHaltAndCanBeRepeated(t *testing.T) {
 			found[entry.Key] = entry.Record
 		}
 		delete(found, store.JournalKey("n1"))
+		delete(found, store.LatestKey)
 		delete(found, store.ChangesKey("n1", 1))
 		require.Equal(t, wanted, found)
 	}

@@ -40,6 +40,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Identity{}
 	case key == HaltKey:
 		return &cluster.Halt{}
+	case key == LatestKey:
+		return &cluster.Latest{}
 	case key == SettingsKey:
 		return cluster.Text("")
 	case key.Under(Members):

@@ -32,8 +32,14 @@ func JournalOps(previous Entry, nonce uint64, ops []Op) []Op {
 	}
 	return []Op{
 		Put(ChangesKey(previous.Key.Leaf(), changes.Sequence), changes),
+		LatestOp(previous.Key.Leaf(), nonce),
 		previous.Replace(&cluster.Journal{Sequence: changes.Sequence, Nonce: nonce, Changed: recent}),
 	}
+}
+
+// LatestOp goes into each transaction that agents are to learn of through a journal or a notice.
+func LatestOp(node string, nonce uint64) Op {
+	return Put(LatestKey, &cluster.Latest{Node: node, Nonce: nonce})
 }
 
 // NextSequence numbers the transaction that replaces a journal.

@@ -40,9 +40,10 @@ const (
 	Claims              Key = State + "claims/"
 	Services            Key = State + "services/"
 
-	Changes Key = "changes/"
-	Events  Key = "events/"
-	History Key = "history/"
+	LatestKey Key = "latest"
+	Changes   Key = "changes/"
+	Events    Key = "events/"
+	History   Key = "history/"
 
 	// nudgeKey never exists.
 	nudgeKey Key = "nudge"

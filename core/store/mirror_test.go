@@ -78,7 +78,7 @@ func TestMirrorOnlyEverShowsWholeStatesInOrder(t *testing.T) {
 	for seed := range uint64(100) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			f, random := newFollower(t), rand.New(rand.NewPCG(seed, 0))
-			keys, batch, eagerness := 5<<random.IntN(7), 1+random.IntN(store.MaxOps-2), 1+random.IntN(6)
+			keys, batch, eagerness := 5<<random.IntN(7), 1+random.IntN(store.MaxOps-3), 1+random.IntN(6)
 			lagging := func() uint64 { return f.kv.Index() - random.Uint64N(min(f.kv.Index(), 4)) }
 			for step := range 150 {
 				switch {

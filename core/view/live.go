@@ -101,6 +101,15 @@ func (l *Live) sameStanding(other *Live) bool {
 	return slices.EqualFunc(l.Members, other.Members, func(a, b Member) bool { return a.SameStanding(b.Member) })
 }
 
+func (l *Live) count() (members int) {
+	for _, member := range l.Members {
+		if member.Live() {
+			members++
+		}
+	}
+	return members
+}
+
 // loners are the members that count on no peers. Until they do, all others are newcomers.
 func (l *Live) loners() (names []string) {
 	for _, member := range l.Members {

@@ -225,9 +225,9 @@ func (v *View) Snapshot() *placement.Snapshot {
 		Domains:    v.settings.Domains,
 		Departures: v.departures,
 	}
-	loners := v.Live.loners()
+	loners, members := v.Live.loners(), v.Live.count()
 	for i, allowed := range v.allowed {
-		v.snapshot.Nodes[i] = v.placementNode(allowed.Node, loners)
+		v.snapshot.Nodes[i] = v.placementNode(allowed.Node, loners, members)
 	}
 	for i, path := range v.paths {
 		v.snapshot.Services[i] = &v.services[path].Service
@@ -235,7 +235,7 @@ func (v *View) Snapshot() *placement.Snapshot {
 	return v.snapshot
 }
 
-func (v *View) placementNode(name string, loners []string) placement.Node {
+func (v *View) placementNode(name string, loners []string, members int) placement.Node {
 	intent, settings := v.NodeIntent(name), v.settings.Nodes[name]
 	node := placement.Node{
 		Name: name, Frozen: intent.Frozen, Drained: intent.Drained,
@@ -244,7 +244,9 @@ func (v *View) placementNode(name string, loners []string) placement.Node {
 	}
 	if member, joined := v.Live.Member(name); joined {
 		node.State, node.Epoch, node.Machine, node.Witness = member.State, member.Epoch, member.Machine, member.Witness
-		node.Watchdog = member.Terms.Watchdog
+		if node.Watchdog = member.Terms.Watchdog; len(member.Terms.Peers) < members-1 {
+			node.Peers = member.Terms.Peers
+		}
 		node.Newcomer = slices.ContainsFunc(loners, func(loner string) bool { return loner != name })
 	}
 	return node
