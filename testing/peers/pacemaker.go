@@ -23,10 +23,13 @@ const (
 
 // PacemakerConfig is what differs from Pacemaker's defaults, besides these:
 // resources stay where they are, a fenced node stays off, and a new cluster
-// elects its coordinator after 2 s instead of 20 and fences nobody for being late.
+// elects its coordinator after 1 s instead of 20 and fences nobody for being late.
 type PacemakerConfig struct {
 	// Token is corosync's token timeout, or 0 for its default.
-	Token      time.Duration
+	Token time.Duration
+	// Hasty is for tests, not for comparisons: links come up sooner, and Pacemaker
+	// does not slow down under the machine's load, which namespaces do not hide.
+	Hasty      bool
 	Primitives []Primitive
 	Groups     []Group
 }
@@ -149,6 +152,19 @@ func (p *Pacemaker) idleCoordinator() (*lab.Node, error) {
 	if state := coordinator.Run("crmadmin", "--status", coordinator.Name); !strings.Contains(state.Stdout, "S_IDLE") {
 		return nil, errors.New(state.Stdout + state.Stderr)
 	}
-	// It is also idle just before it notices a change.
-	return coordinator, coordinator.Run("crm_resource", "--wait", "--timeout", "10s").Err()
+	return coordinator, nothingPending(coordinator)
+}
+
+// nothingPending asks the scheduler, since the coordinator is also idle just before
+// it notices a change. `crm_resource --wait` would do the same, after sleeping for 2 s.
+func nothingPending(n *lab.Node) error {
+	const path = "/run/transition.xml"
+	if err := n.Run("crm_simulate", "--live-check", "--quiet", "--save-graph", path).Err(); err != nil {
+		return err
+	}
+	graph, err := os.ReadFile(n.Path(path))
+	if err == nil && strings.Contains(string(graph), "<synapse") {
+		return fmt.Errorf("actions are pending:\n%s", graph)
+	}
+	return err
 }

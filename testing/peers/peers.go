@@ -40,7 +40,7 @@ func waitGone(l *lab.Lab, n *lab.Node, daemons []lab.Process) {
 
 // logOnFailure prints the end of each node's log if the test fails.
 func logOnFailure(t lab.T, l *lab.Lab, manager string, logOf func(*lab.Node) string) {
-	const tail = 40
+	const tail = 25
 	t.Cleanup(func() {
 		if !t.Failed() {
 			return

@@ -17,8 +17,11 @@
   <cluster_property_set id="cib-bootstrap-options">
     <nvpair id="fence-reaction" name="fence-reaction" value="stop"/>
     <nvpair id="stonith-action" name="stonith-action" value="off"/>
-    <nvpair id="dc-deadtime" name="dc-deadtime" value="2s"/>
+    <nvpair id="dc-deadtime" name="dc-deadtime" value="1s"/>
     <nvpair id="startup-fencing" name="startup-fencing" value="false"/>
+    {{- if .Hasty}}
+    <nvpair id="load-threshold" name="load-threshold" value="0%"/>
+    {{- end}}
   </cluster_property_set>
 </crm_config>
 <nodes>

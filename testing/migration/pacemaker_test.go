@@ -1,0 +1,90 @@
+package migration
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/peers"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
+)
+
+const (
+	mountPoint = lab.Local + "/data"
+	recordsURL = "http://" + endpoint + "/records"
+	// privateEtc keeps what a node writes to /etc from the machine.
+	privateEtc = `mkdir -p /run/etc/upper /run/etc/work
+		cp /etc/machine-id /run/etc/upper/
+		mount -t overlay -o lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work etc /etc`
+)
+
+func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
+	t.Parallel()
+	sandbox.NeedRoot(t, "a disk and Pacemaker's user")
+	sandbox.NeedProgram(t, "pacemakerd")
+	l := lab.New(t, lab.Config{BMC: true})
+	disk := l.AddDisk("data")
+	for _, n := range l.Nodes() {
+		n.Sh(privateEtc)
+	}
+	pacemaker := peers.StartPacemaker(t, l, peers.PacemakerConfig{Hasty: true, Groups: []peers.Group{{ID: "web", Members: []peers.Primitive{
+		peers.Address("web-address", serviceIP),
+		peers.Stock("web-data", "Filesystem", map[string]string{"device": disk.Path, "directory": mountPoint, "fstype": "ext4"}),
+		peers.Stock("web-server", "anything", map[string]string{"binfile": l.Binary("labserver"), "cmdline_options": "-records " + mountPoint + "/records"}),
+	}}}})
+	owners := l.Holders(lab.Mounted(disk))
+	require.Len(t, owners, 1)
+	owner := owners[0]
+	l.Observe(lab.Address(serviceIP), lab.Mounted(disk), lab.Running("labserver"))
+	requireAllAnswered := witnessClient(t, l, owner)
+	removed, unmounted, program := witnessAddress(t, owner), witnessMount(t, owner, mountPoint), owner.Process("labserver")
+	write(t, l, "under-pacemaker")
+
+	imported := importFiles(t, l, "pacemaker", l.WriteFile("cib.xml", owner.Must("cibadmin", "--query")))
+	for _, n := range l.Nodes() {
+		n.Sh("mkdir -p /etc/holdfast; cp -a " + imported + "/cluster/secrets /etc/holdfast/")
+	}
+	l.Holdfast("apply", imported+"/cluster/cluster.conf")
+	l.Except(owner)[0].Holdfast("node", "fence", owner.Name, "--test")
+	owner.Must("crm_attribute", "--name", "maintenance-mode", "--update", "true")
+	owner.Must("crm_resource", "--wait")
+	adopt(t, l, imported, "web", owner)
+	pacemaker.Stop(l.Nodes()...)
+
+	requireAllAnswered()
+	require.False(t, removed(), "the address was removed")
+	require.False(t, unmounted(), "the disk was unmounted")
+	require.True(t, program.Alive(), "the program was restarted")
+
+	write(t, l, "under-holdfast")
+	heir := failOver(l, "web", owner)
+	requireRecords(t, l, "under-pacemaker", "under-holdfast")
+
+	unmounted = witnessMount(t, heir, mountPoint)
+	pacemaker.Start(l.Except(owner)...)
+	pacemaker.WaitIdle()
+	heir.Holdfast("delete", "web")
+	require.True(t, unmounted(), "the witness is blind")
+	heir.Must("crm_resource", "--refresh")
+	heir.Must("crm_attribute", "--name", "maintenance-mode", "--update", "false")
+	requireRecords(t, l, "under-pacemaker", "under-holdfast")
+}
+
+func write(t *testing.T, l *lab.Lab, record string) {
+	t.Helper()
+	_, err := l.Client().Post(recordsURL, record)
+	require.NoError(t, err)
+}
+
+func requireRecords(t *testing.T, l *lab.Lab, records ...string) {
+	t.Helper()
+	var text string
+	l.WaitOK("the records", func() (err error) {
+		text, err = l.Client().Get(recordsURL)
+		return err
+	})
+	for _, record := range records {
+		require.Contains(t, text, record+" ")
+	}
+}
