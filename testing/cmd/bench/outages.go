@@ -18,6 +18,7 @@ func cutPower(of role) func(*trial) figures {
 		var leaseEnded func() time.Time
 		if h, leased := t.manager.(holdfastCluster); leased {
 			leaseEnded = h.watchLease(owner)
+			t.sleep(beat) // so that it sees a renewal, however soon the fault comes
 		}
 		probe := t.probe(owner, beat)
 		defer probe.Stop()
