@@ -74,8 +74,8 @@ func (b *bench) applying(path spec.Path, text string) Command {
 	return Apply([]Edit{b.edit(path, text)}, "ann")
 }
 
-func (b *bench) run(path spec.Path) {
-	b.write(store.Put(store.SlotKey(path, 0), &cluster.Slot{Owner: "n1", Epoch: 1}), store.Put(store.InstanceKey(path, "n1"), &cluster.Instance{
+func (b *bench) runWeb() {
+	b.write(store.Put(store.SlotKey("web", 0), &cluster.Slot{Owner: "n1", Epoch: 1}), store.Put(store.InstanceKey("web", "n1"), &cluster.Instance{
 		Epoch: 1, Phase: cluster.Running, Resources: []cluster.ResourceStatus{{ID: "ip#1"}, {ID: "app#1", Subset: "front"}, {ID: "app#2", Tags: []string{"back"}}},
 	}))
 }
@@ -144,7 +144,7 @@ func TestEachBatchFitsATransaction(t *testing.T) {
 
 func TestOneRequestAtATime(t *testing.T) {
 	b := newBench(t, "web")
-	b.run("web")
+	b.runWeb()
 	b.refuses(Action{Verb: Switch, To: "n9"}.On("web"), "n9 is not a node")
 	move := Action{Verb: Switch, To: "n2"}.On("web")
 	slot := b.Entry(store.SlotKey("web", 0))
@@ -200,7 +200,7 @@ func TestParts(t *testing.T) {
 		"app#1":       {Subsets: []string{"front", "app:front"}},
 	} {
 		b := newBench(t, "web")
-		b.run("web")
+		b.runWeb()
 		b.do(Action{Verb: Stop, Parts: parts}.On("web"))
 		assert.Equal(t, strings.Fields(want), b.intent().StoppedResources)
 		assert.False(t, b.intent().Stopped)

@@ -36,7 +36,7 @@ func TestOneSnapshotAtATime(t *testing.T) {
 	b := newBench(t, "web")
 	snapshot := func(store, id string) Command { return Action{Verb: Snapshot, Store: store, SnapshotID: id}.On("web") }
 	b.refuses(snapshot("", "x"), "it is not running")
-	b.run("web")
+	b.runWeb()
 	b.refuses(snapshot("", "x"), "has no [store#NAME]")
 	b.do(b.applying("", "[store#a]\nrepository = /a\npassword_file = /p\n[store#b]\nrepository = /b\npassword_file = /p"))
 	b.do(snapshot("a", "first"))
@@ -50,7 +50,7 @@ func TestOneSnapshotAtATime(t *testing.T) {
 func TestACheckDoesNotCutAFixShort(t *testing.T) {
 	b := newBench(t)
 	b.do(b.applying("web", plainFile+"comp_modules = a"))
-	b.run("web")
+	b.runWeb()
 	b.do(Action{Verb: ComplianceFix}.On("web"))
 	assert.Equal(t, map[string]cluster.Epoch{"n1": 1}, b.intent().Audit.Nodes)
 	b.refuses(Action{Verb: ComplianceCheck}.On("web"), "compliance fix is under way")
@@ -67,7 +67,7 @@ func FuzzSelector(f *testing.F) {
 			require.Subset(t, b.Paths(), paths)
 			require.True(t, slices.IsSorted(paths))
 		}
-		b.run("web")
+		b.runWeb()
 		ids, _ := Parts{IDs: []string{term}}.resolve(b.Service("web"))
 		require.Subset(t, []string{"ip#1", "app#1", "app#2"}, ids)
 	})

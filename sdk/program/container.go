@@ -114,7 +114,7 @@ func (e Entrance) read(path string) (io.Reader, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("opening the container's %s: %w", path, err)
 	}
-	defer unix.Close(fd) //nolint:errcheck // it only names the file
+	defer unix.Close(fd)
 	handle := "/proc/self/fd/" + strconv.Itoa(fd)
 	if info, err := os.Stat(handle); err != nil || !info.Mode().IsRegular() {
 		return nil, errors.Join(fmt.Errorf("the container's %s is not a regular file", path), err)

@@ -184,12 +184,13 @@ func (p *parser) cutWord(at importer.Place, line string, keyword *importer.Node)
 	end := 0
 	for braces := 0; end < len(line) && !isBlank(line[end]); end++ {
 		// A brace within a word, as in ${HOME} or *.{a,b}, opens no block.
-		if line[end] == '{' && end+1 < len(line) && !isBlank(line[end+1]) {
+		switch {
+		case line[end] == '{' && end+1 < len(line) && !isBlank(line[end+1]):
 			braces++
-		} else if line[end] == '}' && braces > 0 {
+		case line[end] == '}' && braces > 0:
 			braces--
-		} else if line[end] == '{' || line[end] == '}' {
-			break
+		case line[end] == '{' || line[end] == '}':
+			return line[:end], false, strings.TrimSpace(line[end:])
 		}
 	}
 	return line[:end], false, strings.TrimSpace(line[end:])

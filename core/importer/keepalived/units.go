@@ -76,7 +76,7 @@ func (t *translation) readUnits() []unit {
 			}
 			join(in, "id "+in.Last("virtual_router_id").Arg(0)+" "+strings.ToLower(in.name))
 			if in.group != nil {
-				join(in, "group "+strconv.Itoa(i)+" "+in.group.Place.String())
+				join(in, "group "+strconv.Itoa(i)+" "+in.group.String())
 			}
 		}
 	}
