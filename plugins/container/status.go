@@ -68,7 +68,6 @@ func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 	if err != nil {
 		return err
 	}
-	changed()
 	if process, alive := s.process(); alive {
 		go func() {
 			if process.Wait(ctx) == nil {
@@ -76,6 +75,7 @@ func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 			}
 		}()
 	}
+	changed() // only now, or an exit just after the check that this causes would be missed
 	program.KeepLogBounded(ctx, r)
 	return nil
 }

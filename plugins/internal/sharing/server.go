@@ -260,13 +260,17 @@ func (s Server) Halt(ctx context.Context, grace time.Duration) error {
 
 // Watch reports the exit of any daemon, and keeps their log bounded.
 func (s Server) Watch(ctx context.Context, changed func()) error {
-	changed()
-	for ctx.Err() == nil {
+	for reported := false; ctx.Err() == nil; {
 		record, err := s.Record()
 		if err != nil {
 			return err
 		}
-		if !record.Runs() {
+		runs := record.Runs()
+		if !reported {
+			reported = true
+			changed() // only after the look, or an exit in between would be missed
+		}
+		if !runs {
 			Pause(ctx, 100*time.Millisecond) // until it is launched again
 			continue
 		}
