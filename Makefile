@@ -21,6 +21,7 @@ test: build helpers
 	@scripts/install-test-packages.sh
 	@scripts/fetch-guest-kernel.sh
 	@scripts/tool.sh nfpm --version >/dev/null
+	@go mod graph >/dev/null # fetches what a test needs to build a driver's own module offline
 	@HOLDFAST_BIN='$(CURDIR)/bin' scripts/test.sh '$(PACKAGES)' $(TESTFLAGS)
 
 # As root, the demo also has a disk and fence devices.
