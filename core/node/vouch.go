@@ -27,7 +27,13 @@ func (n *Node) askPeers() {
 			pause = n.retry()
 		}
 	}
-	if !n.due(m.askedAt.Add(pause)) {
+	next := m.askedAt.Add(pause)
+	if m.confirmedSent > m.askedAt {
+		// Peers count from the later of a heartbeat's arrival and a round, so rounds
+		// that fell between heartbeats would only put a takeover off.
+		next = min(next, m.confirmedSent.Add(n.interval()/5))
+	}
+	if !n.due(next) {
 		return
 	}
 	m.askedAt = n.now
