@@ -13,30 +13,32 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/core/lease"
+	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
-// shortestRequest is more bytes than gRPC's pings and window updates take under TLS.
-const shortestRequest = 80
+const (
+	// shortestRequest is more bytes than gRPC's pings and window updates take under TLS.
+	shortestRequest = 80
+	consulRPCPort   = "8300"
+)
 
 // watchLease returns a function that tells, once the owner is off, when its lease
 // and margin ended. It asks the kernel and not holdfast: they run from the owner's
-// last attempt to renew, be it a transaction to Consul or a request to a peer, as
-// stamped on its arrival. So the time after that end includes every delay of the
-// peers in seeing that attempt, and all of the vote, the eviction and the start.
+// last heartbeat or request for a vouch, as stamped on its arrival at another node.
+// So the time after that end includes every delay of the peers in seeing that
+// renewal, and all of the vote, the eviction and the start.
 func (h holdfastCluster) watchLease(owner *lab.Node) (ended func() time.Time) {
 	var (
 		taps    []*net.IPConn
 		reading sync.WaitGroup
 		last    = make([]time.Time, len(h.lab.Nodes()))
 	)
-	for i, n := range h.lab.Nodes() {
-		renews := func(s segment) bool {
-			if n == owner {
-				return bytes.HasPrefix(s.payload, []byte("PUT /v1/txn"))
-			}
-			return s.from == owner.IP && s.toPort == lab.AgentPort && len(s.payload) >= shortestRequest
-		}
+	renews := func(s segment) bool {
+		heartbeat := s.toPort == consulRPCPort && bytes.Contains(s.payload, []byte(store.MemberKey(owner.Name)))
+		return s.from == owner.IP && (heartbeat || s.toPort == lab.AgentPort && len(s.payload) >= shortestRequest)
+	}
+	for i, n := range h.lab.Except(owner) {
 		tap, err := openTap(n)
 		require.NoError(h.t, err)
 		taps = append(taps, tap)
@@ -81,7 +83,7 @@ type segment struct {
 
 // lastArrival reads until the tap is closed.
 func lastArrival(tap *net.IPConn, matches func(segment) bool) (last time.Time) {
-	packet, control := make([]byte, 1024), make([]byte, 64)
+	packet, control := make([]byte, 4096), make([]byte, 64)
 	for {
 		size, controlSize, _, from, err := tap.ReadMsgIP(packet, control)
 		if err != nil {
