@@ -75,13 +75,7 @@ func saturate(t *trial) figures {
 		}
 	})
 	unused := after.Idle + after.Iowait - before.Idle - before.Iowait
-	found[busy] = 100 * (1 - unused/saturation.Seconds()/float64(runtime.NumCPU()))
+	found[busy] = 100 - percentOfProcessors(unused, *saturation)
 	found[lasted] = saturation.Seconds()
 	return found
-}
-
-func (t *trial) processorTimes() procfs.CPUStat {
-	stat, err := t.proc().Stat()
-	require.NoError(t.t, err)
-	return stat.CPUTotal
 }

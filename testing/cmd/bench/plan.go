@@ -91,8 +91,10 @@ func (s session) run(t lab.T, record func(sample)) {
 	for _, c := range s.cases {
 		for number := range c.trials() {
 			trial := &trial{t: t, lab: l, manager: m, workload: s.workload, number: number, of: c.trials()}
+			began, before := time.Now(), trial.processorTimes()
 			found := c.run(trial)
-			record(sample{Case: c.name, System: s.system.name, Figures: found, OwnerLeads: trial.ownerLeads, Load: trial.load})
+			stolen := percentOfProcessors(trial.processorTimes().Steal-before.Steal, time.Since(began))
+			record(sample{Case: c.name, System: s.system.name, Figures: found, OwnerLeads: trial.ownerLeads, Load: trial.load, Stolen: stolen})
 		}
 	}
 }

@@ -105,13 +105,13 @@ func (r results) printFigure(table io.Writer, c benchCase, m metric) {
 }
 
 func (r *run) String() string {
-	files, load := "on disk", 0.0
+	files, load, stolen := "on disk", 0.0, 0.0
 	if r.InMemory {
 		files = "in memory"
 	}
 	for _, s := range r.Samples {
-		load = max(load, s.Load)
+		load, stolen = max(load, s.Load), max(stolen, s.Stolen)
 	}
-	return fmt.Sprintf("%s, for %s: %s; load up to %.1f; files %s; %s",
-		r.Began.Format(time.DateTime), time.Duration(r.Seconds)*time.Second, r.Machine, load, files, strings.Join(r.Versions, "; "))
+	return fmt.Sprintf("%s, for %s: %s; load up to %.1f; up to %.0f%% of the processors stolen; files %s; %s",
+		r.Began.Format(time.DateTime), time.Duration(r.Seconds)*time.Second, r.Machine, load, stolen, files, strings.Join(r.Versions, "; "))
 }

@@ -56,6 +56,8 @@ type sample struct {
 	OwnerLeads bool `json:"owner_leads"`
 	// Load is the machine's load average over the minute before.
 	Load float64 `json:"load"`
+	// Stolen is the share of the processors' time that a hypervisor kept from the machine during the trial.
+	Stolen float64 `json:"stolen_percent"`
 }
 
 func (s sample) String() string {
@@ -65,7 +67,7 @@ func (s sample) String() string {
 			text += fmt.Sprintf(" %s=%s", m, number(value))
 		}
 	}
-	return fmt.Sprintf("%s owner_leads=%t load=%.1f", text, s.OwnerLeads, s.Load)
+	return fmt.Sprintf("%s owner_leads=%t load=%.1f stolen=%.0f%%", text, s.OwnerLeads, s.Load, s.Stolen)
 }
 
 type run struct {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"math/rand/v2"
+	"runtime"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -68,6 +69,16 @@ func (t *trial) proc() procfs.FS {
 	proc, err := procfs.NewDefaultFS()
 	require.NoError(t.t, err)
 	return proc
+}
+
+func (t *trial) processorTimes() procfs.CPUStat {
+	stat, err := t.proc().Stat()
+	require.NoError(t.t, err)
+	return stat.CPUTotal
+}
+
+func percentOfProcessors(seconds float64, during time.Duration) float64 {
+	return 100 * seconds / during.Seconds() / float64(runtime.NumCPU())
 }
 
 // probe starts the client, and returns at a random phase of a timer with this
