@@ -13,7 +13,7 @@ import (
 const readAllTimeout = 30 * time.Second
 
 // following keeps the view up to date. Watches and the mirror read stale; a
-// consistent read, a verification, tells a lagging server from a restored one.
+// logged read, a verification, tells a lagging server from a restored one.
 type following struct {
 	live, journals watch
 	glancing       glancing
@@ -157,8 +157,10 @@ func (n *Node) readState() {
 	if prefixes[0] == store.State {
 		timeout = readAllTimeout
 	}
-	// A server that keeps lagging is passed over for the leader.
-	consistency := store.Consistency(f.lagged > 1)
+	consistency := store.Stale
+	if f.lagged > 1 {
+		consistency = store.Consistent // a server that keeps lagging is passed over for the leader
+	}
 	f.reading = true
 	n.ports.Consul.Read(prefixes, consistency, timeout, then(n, func(entries []store.Entry, err error) {
 		if f.mirror != mirror {
@@ -206,7 +208,7 @@ func (n *Node) viewChanged(changes view.Changes, factsBefore uint64) {
 // suspect asks for a verification that begins no earlier than now.
 func (n *Node) suspect() { n.following.wantVerify, n.again = true, true }
 
-// verify reads consistently. It is repeated until an answer to one that began
+// verify reads through Raft's log. It is repeated until an answer to one that began
 // after the last suspicion has come, since any one may be stuck on a dead leader.
 func (n *Node) verify() {
 	f := &n.following
@@ -218,7 +220,7 @@ func (n *Node) verify() {
 	f.verifyPause = min(max(2*f.verifyPause, n.retry()), n.interval())
 	f.verifyAt = n.now.Add(f.verifyPause)
 	n.due(f.verifyAt)
-	n.ports.Consul.Read([]store.Key{store.Live, store.Journals}, store.Consistent, n.patience(), then(n, func(entries []store.Entry, err error) {
+	n.ports.Consul.Read([]store.Key{store.Live, store.Journals}, store.Logged, n.patience(), then(n, func(entries []store.Entry, err error) {
 		if number <= f.answered {
 			return
 		}

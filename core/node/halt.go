@@ -13,7 +13,7 @@ import (
 // while its peers vouch, what it runs. It writes nothing but the halt itself.
 func (n *Node) halted() bool { return n.following.halt != "" }
 
-// sameCluster judges a consistent read against what was known before it began,
+// sameCluster judges a logged read against what was known before it began,
 // and reports whether the view may take it.
 func (n *Node) sameCluster(before *knowledge, live *view.Live, entries []store.Entry) bool {
 	known, found := before.live.Identity, live.Identity

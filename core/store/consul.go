@@ -18,13 +18,16 @@ import (
 const DefaultPrefix = "holdfast/"
 
 // Consistency says which server may answer a read.
-type Consistency bool
+type Consistency int
 
 const (
 	// Stale reads are answered by the nearest server, even while there is no leader.
-	Stale Consistency = false
-	// Consistent reads see every write that was confirmed before they began.
-	Consistent Consistency = true
+	Stale Consistency = iota
+	// Consistent reads see every write that was confirmed before they began. They can be older than
+	// an earlier stale read, since a follower may apply a write before its leader does.
+	Consistent
+	// Logged reads go through Raft's log, at the price of a write, and are older than no earlier read.
+	Logged
 )
 
 // Listing is the answer to a watch.
@@ -101,11 +104,14 @@ func (c *Consul) Nudge(ctx context.Context) error {
 	return err
 }
 
-// Read returns the keys under up to [MaxOps] prefixes, all as of one moment.
+// Read returns the keys under up to [MaxOps] prefixes, all as of one moment. A [Logged] read takes one fewer.
 func (c *Consul) Read(ctx context.Context, prefixes []Key, consistency Consistency) ([]Entry, error) {
 	request := make(api.TxnOps, len(prefixes))
 	for i, prefix := range prefixes {
 		request[i] = &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: c.prefix + string(prefix)}}
+	}
+	if consistency == Logged {
+		request = append(request, &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVDelete, Key: c.prefix + string(nudgeKey)}})
 	}
 	options := &api.QueryOptions{AllowStale: consistency == Stale, RequireConsistent: consistency == Consistent}
 	ok, response, _, err := c.client.Txn().Txn(request, options.WithContext(ctx))

@@ -8,8 +8,12 @@ import (
 	"github.com/holdfast-ha/holdfast/core/store"
 )
 
-// watchWait is as long as the agent's.
-const watchWait = 30 * time.Second
+const (
+	// watchWait is as long as the agent's.
+	watchWait = 30 * time.Second
+	// leaderLag is how long a busy leader may take to apply what its followers already show.
+	leaderLag = 200 * time.Millisecond
+)
 
 // consul is the servers around the [KV]: elections, and followers that lag.
 type consul struct {
@@ -32,8 +36,9 @@ type watch struct {
 }
 
 // visible is the index that a machine's nearest server has reached.
-func (c *consul) visible(m *machine) uint64 {
-	horizon := c.world.now - m.lag
+func (c *consul) visible(m *machine) uint64 { return c.indexAt(c.world.now - m.lag) }
+
+func (c *consul) indexAt(horizon instant) uint64 {
 	return uint64(max(1, sort.Search(len(c.committed), func(i int) bool { return c.committed[i] > horizon })-1))
 }
 
@@ -114,8 +119,13 @@ func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, ti
 		p.world.meter.read(entries)
 		return entries
 	}
-	if consistency == store.Consistent {
-		lead(p.agent, timeout, 0, func() ([]store.Entry, error) { return read(c.index), nil }, done)
+	if consistency != store.Stale {
+		lead(p.agent, timeout, 0, func() ([]store.Entry, error) {
+			if consistency == store.Consistent && p.world.troubled && p.world.chance(0.2) {
+				return read(c.indexAt(p.world.now - p.world.upTo(leaderLag))), nil
+			}
+			return read(c.index), nil
+		}, done)
 		return
 	}
 	p.request(p.world.consulEnd(), timeout, p.pace, func(x *exchange) {

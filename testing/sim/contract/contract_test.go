@@ -47,7 +47,7 @@ type genuine struct {
 func (g genuine) txn(ops ...store.Op) (store.Result, error) { return g.Txn(g.t.Context(), ops) }
 
 func (g genuine) read(prefix store.Key) []store.Entry {
-	entries, err := g.Read(g.t.Context(), []store.Key{prefix}, store.Consistent)
+	entries, err := g.Read(g.t.Context(), []store.Key{prefix}, store.Logged)
 	require.NoError(g.t, err)
 	return entries
 }
