@@ -49,13 +49,14 @@ func (s *service) text(nodes ...*lab.Node) string {
 	for i, n := range nodes {
 		names[i] = n.Name
 	}
-	start, disk := fmt.Sprint(s.lab.Binary("labserver"), " -listen :", s.port), ""
+	start, disk, general := fmt.Sprint(s.lab.Binary("labserver"), " -listen :", s.port), "", lab.LeaseSuffices()+s.general
 	if s.disk != nil {
+		general = s.general
 		start += " -records " + s.mount() + "/records"
 		disk = fmt.Sprintf("[fs#1]\ntype = ext4\ndev = %s\nmnt = %s\n", s.disk.Path, s.mount())
 	}
 	return fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\nrecovery = restart\n%s\n[ip#1]\nname = %s\n%s[app#1]\ntype = simple\nstart = %s\n%s\n",
-		strings.Join(names, " "), s.general, s.ip, disk, start, s.more)
+		strings.Join(names, " "), general, s.ip, disk, start, s.more)
 }
 
 // run applies the service, has the kernel watched for two holders, and returns

@@ -39,6 +39,15 @@ var ownCgroups = sync.OnceValue(func() (groups []cgroup) {
 	return groups
 })
 
+// LeaseSuffices is a line for [DEFAULT] that lets simple programs fail over on the lease
+// where nodes have no cgroups, and they would wait for more proof. With cgroups it is empty.
+func LeaseSuffices() string {
+	if len(ownCgroups()) > 0 {
+		return ""
+	}
+	return "fencing = lease\n"
+}
+
 func makeCgroups(name string) (made []cgroup, err error) {
 	for _, parent := range ownCgroups() {
 		group := cgroup{dir: filepath.Join(parent.dir, name), unified: parent.unified}

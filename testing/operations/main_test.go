@@ -25,8 +25,8 @@ func web(program string, nodes ...*lab.Node) string {
 	for i, n := range nodes {
 		names[i] = n.Name
 	}
-	return fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\nrecovery = restart\n[ip#1]\nname = %s\n[app#1]\ntype = simple\nstart = %s\n",
-		strings.Join(names, " "), webIP, program)
+	return fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\nrecovery = restart\n%s[ip#1]\nname = %s\n[app#1]\ntype = simple\nstart = %s\n",
+		strings.Join(names, " "), lab.LeaseSuffices(), webIP, program)
 }
 
 // leaderLast orders the nodes so that losing the first costs Consul no election.

@@ -25,7 +25,7 @@ func startHoldfast(length time.Duration) func(lab.T, workload) (*lab.Lab, manage
 		l := newLab(t, lab.NodeConfig{AgentFlags: []string{"--lease", length.String()}})
 		apply := []string{"apply"}
 		for number := range int(w) {
-			text := "[DEFAULT]\nnodes = n1 n2 n3\norchestrate = ha\nrecovery = restart\n"
+			text := "[DEFAULT]\nnodes = n1 n2 n3\norchestrate = ha\nrecovery = restart\n" + lab.LeaseSuffices()
 			if w == oneService {
 				text += "[ip#1]\nname = " + serviceIP + "\n"
 			}

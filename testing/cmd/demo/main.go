@@ -86,11 +86,14 @@ func (d demo) get(url string) {
 
 func (d demo) failOver() {
 	say("A service: a floating address, and a program that answers with its node and fencing token.")
+	if lab.LeaseSuffices() != "" {
+		say("Without root, no cgroup confines the program, and a takeover would wait for a fence device: `fencing = lease` waives that.")
+	}
 	d.apply("web", `[DEFAULT]
 		nodes = n1 n2 n3
 		orchestrate = ha
 		recovery = restart
-
+		`+lab.LeaseSuffices()+`
 		[ip#1]
 		name = `+webIP+`
 

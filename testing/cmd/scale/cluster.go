@@ -105,6 +105,7 @@ func (c *cluster) writeService(i int) string {
 		nodes =%s
 		orchestrate = ha
 		recovery = restart
+		%s
 		[ip#1]
 		name = 10.78.%d.%d
 		netmask = 32
@@ -112,7 +113,7 @@ func (c *cluster) writeService(i int) string {
 		[app#1]
 		type = simple
 		start = %s infinity
-		`, nodes, i/250, i%250+1, c.Binary("sleep")))
+		`, nodes, lab.LeaseSuffices(), i/250, i%250+1, c.Binary("sleep")))
 }
 
 func (c *cluster) applyServices(count int) {
