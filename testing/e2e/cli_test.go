@@ -89,7 +89,7 @@ func documentOf[D any](a admin, line string) (document D) {
 }
 
 func sleeperFile(general, seconds string) string {
-	return "[DEFAULT]\nnodes = *\norchestrate = ha\nrecovery = restart\n" + lab.LeaseSuffices() + general + "\n[app#1]\ntype = simple\nstart = /bin/sleep " + seconds + "\n"
+	return "[DEFAULT]\nnodes = *\norchestrate = ha\nrecovery = restart\n" + general + "\n" + lab.LeaseSuffices() + "[app#1]\ntype = simple\nstart = /bin/sleep " + seconds + "\n"
 }
 
 func TestCommandsOnServices(t *testing.T) {

@@ -12,6 +12,11 @@ import (
 
 const defaultLease = lease.Default
 
+// waitObeys repeats a command, which an agent refuses until it is in touch with Consul again.
+func waitObeys(l *lab.Lab, n *lab.Node, args ...string) {
+	l.WaitOK(n.Name+" to take a command", func() error { return n.CLI(args...).Err() })
+}
+
 // Hazards C2, C4 and C6.
 func TestConsulsTroublesInterruptNothing(t *testing.T) {
 	t.Parallel()
@@ -57,7 +62,7 @@ func TestConsulsTroublesInterruptNothing(t *testing.T) {
 	n1.BlockConsul()
 	keepFor(2 * defaultLease)
 	n1.UnblockConsul()
-	n1.Holdfast("clear", "web")
+	waitObeys(l, n1, "clear", "web")
 
 	undisturbed()
 	require.True(t, agent.Alive())
@@ -91,7 +96,7 @@ func TestABlipOfTheWholeNetworkFencesNobody(t *testing.T) {
 	l.PartitionAll()
 	keepFor(time.Second)
 	l.Heal()
-	n1.Holdfast("clear", "db")
+	waitObeys(l, n1, "clear", "db")
 	undisturbed()
 
 	l.PartitionAll()

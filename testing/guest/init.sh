@@ -33,7 +33,8 @@ plan9=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o $plan9,ro,cache=loose host /host
 mount -t tmpfs changes /changes
 mkdir /changes/upper /changes/work
-mount -t overlay -o lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work root /new
+# Without root, the host's setuid programs belong to nobody, and would lose the guest's root.
+mount -t overlay -o nosuid,lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work root /new
 
 cd /new
 mount -t proc proc proc

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"testing"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -37,6 +38,9 @@ type Disk struct {
 // AddDisk makes a disk. It needs root.
 func (l *Lab) AddDisk(name string) *Disk {
 	l.t.Helper()
+	if test, ok := l.t.(testing.TB); ok {
+		sandbox.NeedRoot(test, "loop devices")
+	}
 	d := &Disk{Path: filepath.Join(Local, name+".dev"), Image: filepath.Join(l.Dir, name+".img"), lab: l, loops: map[*Node]*sandbox.Loop{}}
 	mkfs := exec.CommandContext(l.t.Context(), "mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0", d.Image, diskSize)
 	l.must(capture(mkfs, (*exec.Cmd).Start).Err())

@@ -56,6 +56,7 @@ func read(t *testing.T, path string) string {
 func webFile(t *testing.T, l *lab.Lab) string {
 	t.Helper()
 	text := strings.ReplaceAll(codeBlock(t, "getting-started.md", "ini"), "10.0.0.100", webAddress)
+	text = strings.Replace(text, "[ip#1]", lab.LeaseSuffices()+"[ip#1]", 1)
 	return l.WriteFile("web.conf", regexp.MustCompile(`(?m)^start = .*$`).ReplaceAllString(text, "start = "+l.Binary("labserver")))
 }
 
