@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,8 @@ const (
 	metricsAddress = "127.0.0.1:7421"
 	// patience allows for a thousand starts on two cores.
 	patience = 10 * time.Minute
+	// filesPerApply keeps each command within the lab's time limit.
+	filesPerApply = 100
 )
 
 // cluster has one Consul server on a machine of its own, which the agents reach
@@ -117,11 +120,13 @@ func (c *cluster) writeService(i int) string {
 }
 
 func (c *cluster) applyServices(count int) {
-	args := []string{"apply"}
-	for i := range count {
-		args = append(args, c.writeService(i))
+	files := make([]string, count)
+	for i := range files {
+		files[i] = c.writeService(i)
 	}
-	c.agents[0].Holdfast(args...)
+	for some := range slices.Chunk(files, filesPerApply) {
+		c.agents[0].Holdfast(append([]string{"apply"}, some...)...)
+	}
 	c.awaitPrograms(count)
 }
 
