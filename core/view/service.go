@@ -93,11 +93,24 @@ func (v *View) publish(draft *Service) {
 	if !draft.applied && len(draft.Instances) == 0 && len(draft.Slots) == 0 {
 		delete(v.services, draft.Path)
 	}
-	switch i, listed := slices.BinarySearch(v.paths, draft.Path); {
-	case draft.applied && !listed:
-		v.paths = slices.Insert(slices.Clip(v.paths), i, draft.Path)
-	case !draft.applied && listed:
-		v.paths = slices.Concat(v.paths[:i], v.paths[i+1:])
+}
+
+// relist copies the paths at most once, however many of these services came or went.
+func (v *View) relist(touched []spec.Path) {
+	var added []spec.Path
+	removed := map[spec.Path]bool{}
+	for _, path := range touched {
+		_, listed := slices.BinarySearch(v.paths, path)
+		switch exists := v.Service(path) != nil; {
+		case exists && !listed:
+			added = append(added, path)
+		case listed && !exists:
+			removed[path] = true
+		}
+	}
+	if len(added)+len(removed) > 0 {
+		v.paths = slices.DeleteFunc(slices.Concat(v.paths, added), func(path spec.Path) bool { return removed[path] })
+		slices.Sort(v.paths)
 	}
 }
 

@@ -125,6 +125,7 @@ func (v *View) Apply(update store.Update) Changes {
 	for _, path := range changes.Services {
 		v.publish(drafts[path])
 	}
+	v.relist(changes.Services)
 	if changes.Nodes || len(drafts) > 0 {
 		v.snapshot = nil
 	}
