@@ -49,7 +49,7 @@ bench: build helpers
 	@scripts/install-test-packages.sh pacemaker pacemaker-cli-utils corosync resource-agents keepalived
 	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/bench $(BENCHFLAGS)
 
-SCALEFLAGS ?= -lab 3x100,32x1000
+SCALEFLAGS ?= -lab 3x100,32x1000 -lease 30s
 
 scale: build helpers
 	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/scale $(SCALEFLAGS)
