@@ -69,7 +69,7 @@ func (c *consul) look(w *watch) {
 	case listing.Cursor > w.cursor || w.from.dead:
 		c.watches = slices.DeleteFunc(c.watches, func(other *watch) bool { return other == w })
 		w.expires = c.world.now + c.world.between(time.Millisecond*10, watchWait) // if the answer is lost
-		c.world.meter.read(listing.Entries)
+		c.world.meter.watched(listing.Entries)
 		w.reply(func() { w.done(listing, nil) })
 	case visible < c.index && c.List(w.prefix, c.index).Cursor > w.cursor:
 		c.lookLater(w)

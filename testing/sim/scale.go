@@ -132,7 +132,7 @@ func (w *world) cost(event func(), over func() bool) Cost {
 // Beyond is the cost without what an idle cluster spends in the same time.
 func (c Cost) Beyond(idle Cost) Cost {
 	share := func(amount int64) int64 { return int64(float64(amount) * c.Span.Seconds() / idle.Span.Seconds()) }
-	c.Traffic = c.since(Traffic{share(idle.Requests), share(idle.Bytes), share(idle.Vouches)})
+	c.Traffic = c.since(Traffic{share(idle.Requests), share(idle.Bytes), share(idle.Vouches), share(idle.Watched)})
 	c.Busy -= time.Duration(share(int64(idle.Busy)))
 	return c
 }

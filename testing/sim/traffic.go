@@ -13,10 +13,12 @@ const envelope = 130
 // Traffic is what all agents have asked of Consul and of each other.
 type Traffic struct {
 	Requests, Bytes, Vouches int64
+	// Watched is the part of Bytes that answered watches.
+	Watched int64
 }
 
 func (t Traffic) since(earlier Traffic) Traffic {
-	return Traffic{t.Requests - earlier.Requests, t.Bytes - earlier.Bytes, t.Vouches - earlier.Vouches}
+	return Traffic{t.Requests - earlier.Requests, t.Bytes - earlier.Bytes, t.Vouches - earlier.Vouches, t.Watched - earlier.Watched}
 }
 
 // meter counts traffic. A nil one does not, since encoding would slow every seed.
@@ -63,6 +65,15 @@ func (m *meter) read(entries []store.Entry) {
 	for _, entry := range entries {
 		m.add(entry.Key, entry.Record)
 	}
+}
+
+func (m *meter) watched(entries []store.Entry) {
+	if m == nil {
+		return
+	}
+	before := m.Bytes
+	m.read(entries)
+	m.Watched += m.Bytes - before
 }
 
 func (m *meter) vouched() {

@@ -25,6 +25,7 @@ func measureSimulated(s size) ([]figure, error) {
 			figure{name + ": virtual s until all run", cost.Took.Seconds()},
 			figure{name + ": requests a node", float64(cost.Requests) / nodes},
 			figure{name + ": KiB a node", float64(cost.Bytes) / kibibyte / nodes},
+			figure{name + ": of that, by watches", float64(cost.Watched) / kibibyte / nodes},
 			figure{name + ": processor ms a node", cost.Busy.Seconds() * 1000 / nodes},
 		)
 	}
