@@ -81,9 +81,15 @@ func (n *Node) checkWatches(latest uint64) {
 	}
 }
 
+// reached reports whether the view's record of a member is at least as new as an index.
+func (n *Node) reached(node string, index uint64) bool {
+	member, _ := n.view.Live.Member(node)
+	return member.Entry.Index >= index
+}
+
 func (n *Node) expect(node string, index uint64) {
 	g := &n.following.glancing
-	if member, _ := n.view.Live.Member(node); member.Entry.Index < index && g.announced[node] < index {
+	if !n.reached(node, index) && g.announced[node] < index {
 		g.announced[node], g.wanted, n.again = index, true, true
 	}
 }
@@ -116,7 +122,7 @@ func (n *Node) ofInterest() []string {
 
 func (n *Node) glance() {
 	g := &n.following.glancing
-	names, announced := n.ofInterest(), maps.Clone(g.announced)
+	names := n.ofInterest()
 	prefixes := []store.Key{store.IdentityKey, store.HaltKey, store.Votes, store.LatestKey}
 	for _, name := range names {
 		prefixes = append(prefixes, store.MemberKey(name))
@@ -139,8 +145,8 @@ func (n *Node) glance() {
 			n.suspect()
 			return
 		}
-		maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return announced[node] == index })
 		n.takeLive(n.view.Live.With(seen))
+		maps.DeleteFunc(g.announced, n.reached) // a busy leader may not have applied the rest yet
 		if i := slices.IndexFunc(entries, func(entry store.Entry) bool { return entry.Key == store.LatestKey }); i >= 0 {
 			n.checkWatches(entries[i].Index)
 		}

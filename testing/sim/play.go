@@ -151,9 +151,25 @@ func (w *world) memberAmiss() string {
 	return ""
 }
 
+// viewAmiss finds a change of membership that an agent has missed. In a large cluster no heartbeat would make that good.
+func (w *world) viewAmiss() string {
+	for _, m := range w.machines {
+		for _, other := range w.machines {
+			seen, known := m.agent.node.View().Live.Member(other.name)
+			if !known || !seen.SameStanding(w.consul.Get(seen.Entry.Key).Record.(*cluster.Member)) {
+				return fmt.Sprintf("%s has an outdated record of %s", m.name, other.name)
+			}
+		}
+	}
+	return ""
+}
+
 // amiss says what is not yet as it should be.
 func (w *world) amiss() string {
 	if amiss := w.memberAmiss(); amiss != "" {
+		return amiss
+	}
+	if amiss := w.viewAmiss(); amiss != "" {
 		return amiss
 	}
 	v := w.machines[0].agent.node.View()

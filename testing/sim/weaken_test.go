@@ -54,6 +54,8 @@ var weakenings = []weakening{
 	{"proofs: a failed fence counts", "node/fencing.go", "case job.err != nil:", "case job.err != nil && !WEAK:"},
 	{"halts: a consistent read may show a restore", "node/follow.go", "store.Logged,",
 		"map[bool]store.Consistency{false: store.Logged, true: store.Consistent}[WEAK],"},
+	{"notices: any glance answers one", "node/glance.go", "maps.DeleteFunc(g.announced, n.reached)",
+		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return n.reached(node, index) || WEAK && slices.Contains(names, node) })"},
 }
 
 // buildWeakened builds the simulator once, with every weakening behind a variable.
