@@ -22,10 +22,16 @@ const (
 	retryPause   = time.Second
 )
 
+// eventSource is what a history needs of [store.Consul].
+type eventSource interface {
+	Read(ctx context.Context, prefixes []store.Key, consistency store.Consistency) ([]store.Entry, error)
+	Watch(ctx context.Context, prefix store.Key, cursor uint64, wait time.Duration) (store.Listing, error)
+}
+
 // history reads the events in Consul. It follows them through the journals, since
 // a watch of the events themselves would fetch them all at each change.
 type history struct {
-	consul  *store.Consul
+	consul  eventSource
 	service spec.Path
 	// sequences are those of the nodes' journals, and seen the batches' indexes, as last read.
 	sequences map[string]uint64
@@ -93,8 +99,9 @@ func (h *history) next(ctx context.Context, cursor uint64) ([]store.Entry, uint6
 		}
 	}
 	entries := listing.Entries
-	for chunk := range slices.Chunk(keys, store.MaxOps) {
-		batches, err := h.consul.Read(ctx, chunk, store.Consistent)
+	for chunk := range slices.Chunk(keys, store.MaxOps-1) {
+		// Any other read may be older than the watch, and a batch is asked for only once.
+		batches, err := h.consul.Read(ctx, chunk, store.Logged)
 		if err != nil {
 			return nil, 0, err
 		}
