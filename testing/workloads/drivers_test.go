@@ -1,6 +1,7 @@
 package workloads
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -76,6 +77,42 @@ func TestTheGuidesDriverRunsWhereItIsInstalled(t *testing.T) {
 	install(n2, binary, "link")
 	l.WaitOK("n2 to take the service, now that it has the driver", func() error { return n3.CLI("switch", "web", "--to", "n2").Err() })
 	require.Equal(t, []*lab.Node{n2}, l.Holders(linked))
+}
+
+func TestAnothersSyncDriverStartsBetweenAddressAndFileSystem(t *testing.T) {
+	checkout, err := lab.Checkout()
+	require.NoError(t, err)
+	g := readGuide(t, checkout)
+	g["go"][0] = strings.NewReplacer(`Group: "app"`, `Group: "sync"`, "sdk.StageApp", "sdk.StageDiskSync").Replace(g["go"][0])
+	binary := g.build(t, checkout)
+	config := ownDriverDirs
+	config.Nodes = 1
+	l := lab.New(t, config)
+	n1 := l.Node("n1")
+	install(n1, binary, "link")
+	waitSays(l, n1, "type = link", "driver", "show", "link")
+
+	// Each of the others notes whether the link is there when it starts and stops.
+	note := l.WriteFile("note", "test -L /run/replica && echo $1 with >>/run/order || echo $1 without >>/run/order\n")
+	l.Apply("web", fmt.Sprintf(`
+		[DEFAULT]
+		orchestrate = ha
+		[fs#1]
+		type = flag
+		pre_start = /bin/sh %[1]s fs
+		post_stop = /bin/sh %[1]s fs
+		[sync#1]
+		type = link
+		path = /run/replica
+		target = /etc
+		[ip#1]
+		name = %[2]s
+		post_start = /bin/sh %[1]s ip
+		pre_stop = /bin/sh %[1]s ip
+		`, note, floatingIP))
+	l.WaitUp("web")
+	n1.Holdfast("stop", "web")
+	assert.Equal(t, "ip without\nfs with\nfs with\nip without", n1.Sh("cat /run/order"))
 }
 
 func TestADriverIsUpgradedUnderItsResources(t *testing.T) {
