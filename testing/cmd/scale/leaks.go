@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +23,8 @@ const (
 func watchForLeaks(t lab.T, length, lease time.Duration) {
 	c := startCluster(t, 3, lease)
 	c.applyServices(leakServices)
-	fmt.Println("minute  rounds  MiB resident  descriptors  agents' goroutines  Consul keys")
+	fmt.Println("minute  rounds  MiB resident  descriptors  agents' goroutines  Consul keys" +
+		"  MiB of: files  agents  guards  drivers  agents' heap goal")
 	began := time.Now()
 	for round, samples := 0, 0; samples < leakSamples; round++ {
 		c.churn(round)
@@ -30,7 +32,8 @@ func watchForLeaks(t lab.T, length, lease time.Duration) {
 		if time.Since(began) >= length*time.Duration(samples+1)/leakSamples {
 			samples++
 			held := c.holdings()
-			fmt.Printf("%6.0f  %6d  %12.1f  %11d  %18.0f  %11d\n", time.Since(began).Minutes(), round+1, held.mebibytes, held.descriptors, held.goroutines, held.keys)
+			fmt.Printf("%6.0f  %6d  %12.1f  %11d  %18.0f  %11d", time.Since(began).Minutes(), round+1, held.mebibytes, held.descriptors, held.goroutines, held.keys)
+			fmt.Printf("  %13.1f  %6.1f  %6.1f  %7.1f  %17.1f\n", held.files, held.agents, held.guards, held.drivers, held.heapGoal)
 		}
 	}
 }
@@ -53,21 +56,36 @@ func (c *cluster) churn(round int) {
 type holdings struct {
 	mebibytes, goroutines float64
 	descriptors, keys     int
+	// These add up to mebibytes: pages of mapped files, and each kind of process's other pages.
+	files, agents, guards, drivers float64
+	// heapGoal, in MiB, follows what the agents' last collections found alive.
+	heapGoal float64
 }
 
 func (c *cluster) holdings() (held holdings) {
 	c.awaitQuiet()
 	for _, n := range c.agents {
-		held.goroutines += c.metrics(n)["go_goroutines"]
+		metrics := c.metrics(n)
+		held.goroutines += metrics["go_goroutines"]
+		held.heapGoal += metrics["go_memstats_next_gc_bytes"] / mebibyte
 		for _, program := range []string{"holdfast", "holdfast-driver-ip", "holdfast-driver-app"} {
 			for _, process := range n.Processes(program) {
 				dir := n.Path(fmt.Sprint("/proc/", process.PID))
 				open, _ := os.ReadDir(dir + "/fd") // it may have ended meanwhile
 				statm, _ := os.ReadFile(dir + "/statm")
-				var virtual, resident int
-				_, _ = fmt.Sscan(string(statm), &virtual, &resident)
+				var virtual, resident, files int
+				_, _ = fmt.Sscan(string(statm), &virtual, &resident, &files)
 				held.descriptors += len(open)
-				held.mebibytes += float64(resident*os.Getpagesize()) / mebibyte
+				held.mebibytes += pagesInMebibytes(resident)
+				held.files += pagesInMebibytes(files)
+				switch own := pagesInMebibytes(resident - files); {
+				case program != "holdfast":
+					held.drivers += own
+				case slices.Contains(process.Args, "guard"):
+					held.guards += own
+				default:
+					held.agents += own
+				}
 			}
 		}
 	}
@@ -76,3 +94,5 @@ func (c *cluster) holdings() (held holdings) {
 	held.keys = len(keys)
 	return held
 }
+
+func pagesInMebibytes(pages int) float64 { return float64(pages*os.Getpagesize()) / mebibyte }
