@@ -98,10 +98,16 @@ func (n *Node) watch(w *watch, saw func([]store.Entry)) {
 		if err != nil || listing.Cursor <= w.cursor {
 			w.nextAt = asked.Add(n.retry()) // so that a watch that fails or wakes for nothing cannot spin
 		}
+		advanced := w.cursor != 0 && listing.Cursor > w.cursor
 		w.cursor = listing.Cursor
-		if err == nil && !n.halted() {
-			saw(listing.Entries)
+		if err != nil || n.halted() {
+			return
 		}
+		// A restore need not take a heartbeat back. A watch that advances may just trail the reads.
+		if w.prefix == store.Journals && !advanced && newestJournal(listing.Entries) < n.following.highest {
+			n.suspect()
+		}
+		saw(listing.Entries)
 	}))
 }
 

@@ -3,11 +3,15 @@ package node
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/core/view"
 )
+
+// haltedPause bounds how long a recovery goes unseen, whatever the lease.
+const haltedPause = time.Second
 
 // A halted node has found that Consul lost records. It keeps its last view and,
 // while its peers vouch, what it runs. It writes nothing but the halt itself.
@@ -72,7 +76,7 @@ func (k *knowledge) heldBy(live *view.Live, entries []store.Entry) bool {
 }
 
 func (n *Node) halt(reason string) {
-	n.following.verifyAt = n.now.Add(n.interval())
+	n.following.verifyAt = n.now.Add(min(n.interval(), haltedPause))
 	if n.halted() {
 		return
 	}

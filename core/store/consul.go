@@ -131,10 +131,19 @@ func (c *Consul) Read(ctx context.Context, prefixes []Key, consistency Consisten
 	return c.decodeAll(pairs)
 }
 
-// Watch returns the keys under a prefix once its index differs from cursor, or
-// after wait. It reads stale: a query forwarded to a leader that has lost power
-// hangs long after a new one is elected.
+// Watch returns the keys under a prefix once its index passes cursor, after a
+// restore, or after wait. It reads stale: a query forwarded to a leader that has
+// lost power hangs long after a new one is elected.
 func (c *Consul) Watch(ctx context.Context, prefix Key, cursor uint64, wait time.Duration) (Listing, error) {
+	began := time.Now()
+	listing, err := c.list(ctx, prefix, cursor, wait)
+	if err == nil && listing.Cursor == cursor && time.Since(began) < wait {
+		return c.list(ctx, prefix, 0, wait) // a restore ends a query early, with the keys as they were before it
+	}
+	return listing, err
+}
+
+func (c *Consul) list(ctx context.Context, prefix Key, cursor uint64, wait time.Duration) (Listing, error) {
 	options := &api.QueryOptions{AllowStale: true, WaitIndex: cursor, WaitTime: wait}
 	pairs, meta, err := c.client.KV().List(c.prefix+string(prefix), options.WithContext(ctx))
 	if err != nil {

@@ -164,3 +164,24 @@ func TestAWipedOrRestoredConsulStartsNothingTwice(t *testing.T) {
 	n1.Holdfast("switch", "db", "--to", "n3")
 	require.Greater(t, probe.WaitFor(n3).Token, token)
 }
+
+// With the longest lease no heartbeat falls between snapshot and restore, so only the journals go back.
+func TestARestoreThatLosesNoHeartbeatIsNoticed(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{AgentFlags: []string{"--lease", lease.Longest.String()}}})
+	n1, n2 := l.Node("n1"), l.Node("n2")
+	web := newService(l, "web", 0)
+	probe := web.run(l.Nodes()...)
+	snapshot := l.SaveSnapshot()
+	n1.Holdfast("switch", "web", "--to", "n2")
+	probe.WaitFor(n2)
+
+	undisturbed := web.undisturbed(t, n2)
+	l.RestoreSnapshot(snapshot)
+	for _, n := range l.Nodes() {
+		waitSays(l, n, "holdfast cluster recover", "status")
+	}
+	n1.Holdfast("cluster", "recover")
+	n1.Holdfast("clear", "web")
+	undisturbed()
+}

@@ -170,6 +170,27 @@ func TestTheStandInBehavesLikeConsul(t *testing.T) {
 	})
 }
 
+func TestAWatchShowsWhatARestoreLeft(t *testing.T) {
+	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true}})
+	client, err := store.NewConsul(l.Node("n1").ConsulConfig(), store.DefaultPrefix)
+	require.NoError(t, err)
+	c := genuine{client, t}
+	require.Empty(t, failed(t, c, store.Put(key, beat(1))))
+	saved, snapshot := get(c, key), l.SaveSnapshot()
+	require.Empty(t, failed(t, c, store.Put(key, beat(2))))
+
+	var listing store.Listing
+	cursor, answered := c.cursor(store.Members), make(chan error)
+	go func() {
+		var err error
+		listing, err = c.Watch(t.Context(), store.Members, cursor, 10*time.Second)
+		answered <- err
+	}()
+	l.RestoreSnapshot(snapshot)
+	require.NoError(t, <-answered)
+	require.Equal(t, []store.Entry{saved}, listing.Entries)
+}
+
 // wander makes random transactions, and describes what came of each without indexes or ids.
 func wander(t *testing.T, c consul, seed uint64) []string {
 	random := rand.New(rand.NewPCG(seed, 0))
