@@ -127,9 +127,16 @@ func TestWhereACopyLands(t *testing.T) {
 	}
 }
 
+func TestChecksumFindsAChangeOfTheSameSizeAndTime(t *testing.T) {
+	p := newPair(t, "options=--checksum")
+	p.sh("mkdir dst; echo two > dst/file; touch -r src/file dst/file")
+	require.NoError(t, p.run())
+	assert.Equal(t, "one", p.sh("cat dst/file"))
+}
+
 func TestOnlyTheReceiversDestinationIsWritten(t *testing.T) {
 	p := newPair(t)
-	p.sh("mkdir dst elsewhere; echo old > dst/file")
+	p.sh("mkdir dst elsewhere; echo outdated > dst/file")
 	p.sender.Resource.Keywords["dst"] = p.dir + "/elsewhere"
 	p.sender.Resource.Keywords["options"] = "--backup --backup-dir=../elsewhere"
 	require.NoError(t, p.run())
@@ -137,7 +144,7 @@ func TestOnlyTheReceiversDestinationIsWritten(t *testing.T) {
 	assert.Empty(t, p.sh("ls -A elsewhere"))
 
 	p = newPair(t, "src=$DIR/src/file", "dst=$DIR/dst/file")
-	p.sh("mkdir dst; echo old > dst/file; echo mine > dst/file.keep")
+	p.sh("mkdir dst; echo outdated > dst/file; echo mine > dst/file.keep")
 	p.sender.Resource.Keywords["options"] = "--backup --suffix=.keep"
 	require.ErrorContains(t, p.run(), "refuse")
 	assert.Equal(t, "mine", p.sh("cat dst/file.keep"))

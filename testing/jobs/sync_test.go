@@ -87,7 +87,7 @@ func TestSyncs(t *testing.T) {
 
 	t.Run("only the receiver's destination is written", func(t *testing.T) {
 		n1.Sh("mkdir " + lab.Local + "/site; echo new > " + lab.Local + "/site/page")
-		n2.Sh("cd " + lab.Local + "; mkdir site asked; echo old > site/page")
+		n2.Sh("cd " + lab.Local + "; mkdir site asked; echo outdated > site/page") // of another size, as both may get the same time
 		apply(l, "site", "", idleApp, mirror("site")+"dst@n1 = "+lab.Local+"/asked\ndisable@n3 = true\noptions = --backup --backup-dir=../asked")
 		l.WaitUp("site", n1)
 		n1.Holdfast("sync", "site")
