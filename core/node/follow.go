@@ -78,7 +78,7 @@ func (n *Node) follow() {
 	} else {
 		n.watch(&f.live, n.sawLive)
 	}
-	n.watch(&f.journals, n.sawJournals)
+	n.watchJournals()
 	if !f.reading && f.mirror.Behind() && n.due(f.readAt) {
 		n.readState()
 	}
@@ -98,17 +98,24 @@ func (n *Node) watch(w *watch, saw func([]store.Entry)) {
 		if err != nil || listing.Cursor <= w.cursor {
 			w.nextAt = asked.Add(n.retry()) // so that a watch that fails or wakes for nothing cannot spin
 		}
-		advanced := w.cursor != 0 && listing.Cursor > w.cursor
 		w.cursor = listing.Cursor
-		if err != nil || n.halted() {
-			return
+		if err == nil && !n.halted() {
+			saw(listing.Entries)
 		}
+	}))
+}
+
+func (n *Node) watchJournals() {
+	f := &n.following
+	from := f.journals.cursor
+	n.watch(&f.journals, func(entries []store.Entry) {
 		// A restore need not take a heartbeat back. A watch that advances may just trail the reads.
-		if w.prefix == store.Journals && !advanced && newestJournal(listing.Entries) < n.following.highest {
+		advanced := from != 0 && f.journals.cursor > from
+		if !advanced && newestJournal(entries) < f.highest {
 			n.suspect()
 		}
-		saw(listing.Entries)
-	}))
+		n.sawJournals(entries)
+	})
 }
 
 func (n *Node) sawLive(entries []store.Entry) {
