@@ -237,7 +237,7 @@ func (n *Node) verify() {
 		if number <= f.answered {
 			return
 		}
-		if f.lastError = err; err != nil {
+		if n.noteAnswer(err); err != nil {
 			f.wantVerify = f.wantVerify || number == f.verifyNumber
 			return
 		}

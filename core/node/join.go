@@ -74,6 +74,14 @@ func (n *Node) wait(obstacle string) {
 	}
 }
 
+// noteAnswer keeps how a request to Consul ended, and logs an error that holds up joining.
+func (n *Node) noteAnswer(err error) {
+	n.following.lastError = err
+	if err != nil && n.member.epoch == 0 {
+		n.wait("a request to Consul failed: " + cluster.Shorten(err.Error()))
+	}
+}
+
 func (n *Node) mayJoin(own view.Member, known bool) bool {
 	// A new lease would feed the watchdog, which has yet to prove the old epoch harmless.
 	if n.services.armed() {
@@ -171,7 +179,7 @@ func (n *Node) tryJoin(own view.Member, peers []*cluster.Member) {
 
 func (n *Node) sendJoin(ops []store.Op) {
 	n.ports.Consul.Txn(ops, n.patience(), then(n, func(result store.Result, err error) {
-		if n.following.lastError = err; err == nil && !result.Applied() {
+		if n.noteAnswer(err); err == nil && !result.Applied() {
 			n.doubt(ops, result)
 			n.joining.nextAt = n.now.Add(n.retry())
 		}

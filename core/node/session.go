@@ -27,7 +27,7 @@ func (n *Node) haveSession() bool {
 	n.due(m.sessionAt)
 	viewed := n.view
 	n.ports.Consul.CreateSession(n.patience(), then(n, func(session store.Session, err error) {
-		switch n.following.lastError = err; {
+		switch n.noteAnswer(err); {
 		case err != nil:
 		case m.session == "" && viewed == n.view:
 			m.session, m.sessionAt, m.swept = session, 0, false

@@ -75,6 +75,47 @@ func (e *existing) issue(file, rules string) (token *api.ACLToken) {
 	return token
 }
 
+// policy is the manual's, for the cluster under a prefix.
+func (e *existing) policy(prefix string) string {
+	nodes := strings.ReplaceAll(prefix, "/", "-")
+	return strings.NewReplacer(`"holdfast/"`, `"`+prefix+`/"`, `"holdfast-"`, `"`+nodes+`-"`).Replace(codeBlock(e.t, "cluster-membership.md", "hcl"))
+}
+
+func (e *existing) initWith(addresses, prefix, tokenFile string) []string {
+	return []string{
+		"cluster", "init", "--consul", addresses, "--prefix", prefix, "--consul-token-file", e.file(tokenFile),
+		"--consul-ca-file", e.file("consul-agent-ca.pem"), "--consul-cert-file", e.file("dc1-cli-consul-0.pem"), "--consul-key-file", e.file("dc1-cli-consul-0-key.pem"),
+	}
+}
+
+// Each machine is a cluster of its own, whose token may only read what one rule lets it write.
+func TestEveryRuleOfTheDocumentedPolicyIsNeeded(t *testing.T) {
+	t.Parallel()
+	count := strings.Count(codeBlock(t, "cluster-membership.md", "hcl"), "\n")
+	l := bareMachines(t, count+2)
+	server, client := l.Nodes()[count], l.Nodes()[count+1]
+	e := startExisting(t, l, server, client)
+	for i, n := range l.Nodes()[:count] {
+		rules := strings.Split(e.policy(n.Name), "\n")
+		t.Log("without", rules[i])
+		rules[i] = strings.Replace(rules[i], `"write"`, `"read"`, 1)
+		e.issue(n.Name+".token", strings.Join(rules, "\n"))
+		create := e.initWith(server.IP+":8501", n.Name, n.Name+".token")
+		if strings.HasPrefix(rules[i], "key_prefix") {
+			refused(t, n, "Permission denied", create...)
+			continue
+		}
+		n.Holdfast(create...)
+		n.Start("holdfast", "agent")
+		if strings.HasPrefix(rules[i], "service_prefix") {
+			l.WaitMembers(n)
+			n.Holdfast("apply", l.WriteFile("idle.conf", "[DEFAULT]\norchestrate = ha\nnodes = "+n.Name+"\n[app#1]\ntype = simple\nstart = /bin/sleep 600\n"))
+			l.WaitUp("idle", n)
+		}
+		n.WaitLog("Permission denied")
+	}
+}
+
 func TestAnExistingConsulWithTheDocumentedPolicy(t *testing.T) {
 	t.Parallel()
 	l := bareMachines(t, 5)
@@ -82,14 +123,9 @@ func TestAnExistingConsulWithTheDocumentedPolicy(t *testing.T) {
 	n1, n2, n3 := members[0], members[1], members[2]
 	l.Observe(lab.Address(webAddress), lab.Running("labserver"))
 	e := startExisting(t, l, server, client)
-	rules := strings.NewReplacer(`"holdfast/"`, `"shop/ha/"`, `"holdfast-"`, `"shop-ha-"`).Replace(codeBlock(t, "cluster-membership.md", "hcl"))
+	rules := e.policy("shop/ha")
 	first := e.issue("token", rules)
-	initWith := func(prefix string) []string {
-		return []string{
-			"cluster", "init", "--consul", client.IP + ":8501," + server.IP + ":8501", "--prefix", prefix, "--consul-token-file", e.file("token"),
-			"--consul-ca-file", e.file("consul-agent-ca.pem"), "--consul-cert-file", e.file("dc1-cli-consul-0.pem"), "--consul-key-file", e.file("dc1-cli-consul-0-key.pem"),
-		}
-	}
+	initWith := func(prefix string) []string { return e.initWith(client.IP+":8501,"+server.IP+":8501", prefix, "token") }
 
 	refused(t, n1, "Permission denied", initWith("other")...)
 	n1.Holdfast(initWith("shop/ha")...)
