@@ -179,6 +179,7 @@ func TestAFullStateDiskStopsNothing(t *testing.T) {
 	probe := web.run(first(l, owner)...)
 	heir.FillStateDir()
 	owner.FillStateDir()
+	waitSays(l, owner, heir.Name+": the state directory takes no writes", "doctor")
 
 	undisturbed := web.undisturbed(t, owner)
 	owner.Holdfast("node", "restart-agent")

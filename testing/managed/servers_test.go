@@ -74,3 +74,30 @@ func TestTheManagedConsulOutlastsChanges(t *testing.T) {
 	l.WaitMembers(rest...)
 	l.Probe(webEndpoint).WaitFor(rest...)
 }
+
+func TestFiveNodesOutlastTheLossOfTwo(t *testing.T) {
+	t.Parallel()
+	l := bareMachines(t, 5)
+	nodes, n1 := l.Nodes(), l.Node("n1")
+	l.Observe(lab.Address(webAddress), lab.Running("labserver"))
+	n1.Holdfast("cluster", "init")
+	n1.Start("holdfast", "agent")
+	settled(t, n1)
+	for i, n := range nodes[1:] {
+		n.Sh(joinLine(t, n1, n))
+		n.Start("holdfast", "agent")
+		l.WaitMembers(nodes[:i+2]...)
+	}
+	roles, tolerates := settled(t, n1)
+	require.Len(t, roles[managed.Server], 4)
+	require.Equal(t, 2, tolerates)
+
+	n1.Holdfast("apply", webFile(t, l))
+	owner, other := l.WaitUp("web", n1), l.Node(roles[managed.Leader][0])
+	if other == owner {
+		other = l.Node("n2")
+	}
+	owner.PowerOff()
+	other.PowerOff()
+	l.Probe(webEndpoint).WaitFor(l.Except(owner, other)...)
+}
