@@ -23,8 +23,8 @@ type Changes struct {
 	Keys     []string `json:"keys"`
 }
 
-// Latest is written with every journal and notice. Only its index matters: it
-// tells an agent that its watches have fallen behind.
+// Latest is written with a journal or a notice. Only its index matters: it tells
+// an agent that there is one which it has yet to see.
 type Latest struct {
 	Node  string `json:"node"`
 	Nonce uint64 `json:"nonce,string"`

@@ -3,7 +3,6 @@ package node
 import (
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/core/view"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -23,7 +22,7 @@ type following struct {
 	readAt  boottime.Time
 	// lagged counts the reads in a row that were older than the view.
 	lagged int
-	// noticed are journals that arrived during a read, which they would outdate.
+	// noticed are journals and marks that arrived during a read, which they would outdate.
 	noticed []store.Entry
 	// highest is the index of the newest journal ever seen.
 	highest uint64
@@ -55,7 +54,7 @@ type watch struct {
 
 func (f *following) init(highest uint64) {
 	*f = following{
-		live: watch{prefix: store.Live}, journals: watch{prefix: store.Journals},
+		live:     watch{prefix: store.Live},
 		glancing: glancing{notices: watch{prefix: store.Notices}, announced: map[string]uint64{}},
 		mirror:   store.NewMirror(), highest: highest, wantVerify: true,
 		verifyNumber: f.verifyNumber, answered: f.verifyNumber,
@@ -107,11 +106,13 @@ func (n *Node) watch(w *watch, saw func([]store.Entry)) {
 
 func (n *Node) watchJournals() {
 	f := &n.following
+	f.mirror.ByGroups = n.circle.crowded
+	f.journals.prefix = f.mirror.Watched()
 	from := f.journals.cursor
 	n.watch(&f.journals, func(entries []store.Entry) {
 		// A restore need not take a heartbeat back. A watch that advances may just trail the reads.
 		advanced := from != 0 && f.journals.cursor > from
-		if !advanced && newestJournal(entries) < f.highest {
+		if !advanced && store.Newest(entries) < f.highest {
 			n.suspect()
 		}
 		n.sawJournals(entries)
@@ -146,22 +147,13 @@ func (n *Node) takeLive(live view.Live) {
 
 func (n *Node) sawJournals(entries []store.Entry) {
 	f := &n.following
-	f.highest = max(f.highest, newestJournal(entries))
+	f.highest = max(f.highest, store.Newest(entries))
 	if f.reading {
 		f.noticed = append(f.noticed, entries...)
 		return
 	}
 	f.mirror.Notice(entries)
 	f.readAt = 0
-}
-
-func newestJournal(entries []store.Entry) (index uint64) {
-	for _, entry := range entries {
-		if _, ok := entry.Record.(*cluster.Journal); ok {
-			index = max(index, entry.Index)
-		}
-	}
-	return index
 }
 
 func (n *Node) readState() {
@@ -202,7 +194,7 @@ func (n *Node) absorb(prefixes []store.Key, entries []store.Entry) {
 		}
 		return
 	}
-	f.lagged, f.highest = 0, max(f.highest, newestJournal(entries))
+	f.lagged, f.highest = 0, max(f.highest, store.Newest(entries))
 	if update == nil {
 		return
 	}
@@ -233,7 +225,7 @@ func (n *Node) verify() {
 	f.verifyPause = min(max(2*f.verifyPause, n.retry()), n.interval())
 	f.verifyAt = n.now.Add(f.verifyPause)
 	n.due(f.verifyAt)
-	n.ports.Consul.Read([]store.Key{store.Live, store.Journals}, store.Logged, n.patience(), then(n, func(entries []store.Entry, err error) {
+	n.ports.Consul.Read([]store.Key{store.Live, store.Journals, store.Marks}, store.Logged, n.patience(), then(n, func(entries []store.Entry, err error) {
 		if number <= f.answered {
 			return
 		}
@@ -256,7 +248,7 @@ func (n *Node) verified(live view.Live, entries []store.Entry, arm bool) {
 	f := &n.following
 	arm = arm && n.member.voter == nil
 	if !f.verified || arm {
-		f.verified, f.floor = true, newestJournal(entries)
+		f.verified, f.floor = true, store.Newest(entries)
 		n.services.reviewAll = true
 	}
 	if live.Follows(&n.view.Live) {

@@ -53,7 +53,7 @@ func (n *Node) sameCluster(before *knowledge, live *view.Live, entries []store.E
 // knowledge is what Consul must still have, unless it has lost records.
 type knowledge struct {
 	live view.Live
-	// highest is the index of the newest journal seen, and journals are those of the view.
+	// highest is the index of the newest journal seen, and journals are those of the view, with their marks.
 	highest  uint64
 	journals []store.Entry
 }
@@ -61,7 +61,7 @@ type knowledge struct {
 func (n *Node) knowledge() *knowledge {
 	k := &knowledge{live: n.view.Live, highest: n.following.highest}
 	for _, member := range k.live.Members {
-		k.journals = append(k.journals, n.view.Entry(store.JournalKey(member.Node)))
+		k.journals = append(k.journals, n.view.Entry(store.JournalKey(member.Node)), n.view.Entry(store.MarkKey(member.Node)))
 	}
 	return k
 }
@@ -71,7 +71,7 @@ func (k *knowledge) heldBy(live *view.Live, entries []store.Entry) bool {
 	for _, entry := range entries {
 		indexes[entry.Key] = entry.Index
 	}
-	return live.Follows(&k.live) && newestJournal(entries) >= k.highest &&
+	return live.Follows(&k.live) && store.Newest(entries) >= k.highest &&
 		!slices.ContainsFunc(k.journals, func(journal store.Entry) bool { return indexes[journal.Key] < journal.Index })
 }
 

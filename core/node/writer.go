@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// frameOps are a batch's own: the session check, the events, and three for the journal.
-	frameOps = 5
+	// frameOps are a batch's own: the session check, the events, and four for the journal.
+	frameOps = 6
 	// MaxOps is how many operations one change may have.
 	MaxOps = store.MaxOps - frameOps
 

@@ -188,6 +188,7 @@ func TestWriteThatIsCutShortLeavesTheHaltAndCanBeRepeated(t *testing.T) {
 		}
 		delete(found, store.JournalKey("n1"))
 		delete(found, store.LatestKey)
+		delete(found, store.MarkKey("n1"))
 		delete(found, store.ChangesKey("n1", 1))
 		require.Equal(t, wanted, found)
 	}

@@ -40,7 +40,7 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Identity{}
 	case key == HaltKey:
 		return &cluster.Halt{}
-	case key == LatestKey:
+	case key == LatestKey, key.Under(Marks):
 		return &cluster.Latest{}
 	case key == SettingsKey:
 		return cluster.Text("")

@@ -44,7 +44,7 @@ type Consul struct {
 	prefix string
 
 	mu sync.Mutex
-	// recurring spares decoding the members and journals that come back unchanged.
+	// recurring spares decoding the members, journals and marks that come back unchanged.
 	recurring map[Key]decodedEntry
 }
 
@@ -169,7 +169,7 @@ func (c *Consul) decodeAll(pairs []*api.KVPair) ([]Entry, error) {
 
 func (c *Consul) decode(pair *api.KVPair) (_ Entry, err error) {
 	entry := Entry{Key: Key(strings.TrimPrefix(pair.Key, c.prefix)), Index: pair.ModifyIndex, Session: Session(pair.Session)}
-	if !entry.Key.Under(Members) && !entry.Key.Under(Journals) {
+	if !entry.Key.Under(Members) && !entry.Key.Dates() {
 		entry.Record, err = Decode(entry.Key, pair.Value)
 		return entry, err
 	}

@@ -1,17 +1,58 @@
 package store
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
 )
 
-// Every agent gets every journal with each change, so a journal names only a few
+// Every agent gets several journals with each change, so a journal names only a few
 // keys. What does not fit is fetched from the node's ring of changes.
 const (
 	journalTransactions = 4
 	journalKeys         = 6
 )
+
+// group is one of sixteen parts of the journals, named by a hexadecimal digit. Its mark is
+// written with each of them, so that nobody has to read all journals to find the new ones.
+type group string
+
+func groupOfNode(node string) group {
+	sum := sha256.Sum256([]byte(node))
+	return group(hex.EncodeToString(sum[:1])[:1])
+}
+
+func (g group) journals() Key { return Journals + Key(g) + "/" }
+func (g group) mark() Key     { return Marks + Key(g) }
+
+// group is that of a journal or a mark.
+func (k Key) group() group {
+	if k.Under(Marks) {
+		return group(k.Leaf())
+	}
+	return group(k[len(Journals) : len(Journals)+1])
+}
+
+// JournalKey holds a [cluster.Journal].
+func JournalKey(node string) Key { return groupOfNode(node).journals() + Key(node) }
+
+// MarkKey holds a [cluster.Latest]. Several nodes share one.
+func MarkKey(node string) Key { return groupOfNode(node).mark() }
+
+// Dates reports whether the key is a journal or a mark, whose index is that of a transaction on [State].
+func (k Key) Dates() bool { return k.Under(Journals) || k.Under(Marks) }
+
+// Newest is the index of the last transaction on [State] that entries tell of.
+func Newest(entries []Entry) (index uint64) {
+	for _, entry := range entries {
+		if entry.Key.Dates() {
+			index = max(index, entry.Index)
+		}
+	}
+	return index
+}
 
 // JournalOps record a transaction's writes for the node whose journal was last read
 // as previous. Every transaction that writes under [State] needs them. The journal comes last.
@@ -30,9 +71,11 @@ func JournalOps(previous Entry, nonce uint64, ops []Op) []Op {
 	for len(recent) > journalTransactions || len(slices.Concat(recent...)) > journalKeys {
 		recent = recent[1:]
 	}
+	node := previous.Key.Leaf()
 	return []Op{
-		Put(ChangesKey(previous.Key.Leaf(), changes.Sequence), changes),
-		LatestOp(previous.Key.Leaf(), nonce),
+		Put(ChangesKey(node, changes.Sequence), changes),
+		LatestOp(node, nonce),
+		Put(MarkKey(node), &cluster.Latest{Node: node, Nonce: nonce}),
 		previous.Replace(&cluster.Journal{Sequence: changes.Sequence, Nonce: nonce, Changed: recent}),
 	}
 }

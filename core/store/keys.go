@@ -18,7 +18,8 @@ import (
 type Key string
 
 // The parts of the layout. Live changes with every heartbeat; a small cluster watches
-// it whole, and a large one its notices. State is followed through the journals.
+// it whole, and a large one its notices. State is followed through the journals,
+// and those, in a large cluster, through their marks.
 // The rest is read when somebody asks.
 const (
 	Live        Key = "live/"
@@ -30,6 +31,7 @@ const (
 
 	State               Key = "state/"
 	Journals            Key = State + "journals/"
+	Marks               Key = State + "marks/"
 	SettingsKey         Key = State + "cluster.conf"
 	SettingsRevisionKey Key = State + "cluster.revision"
 	AllowList           Key = State + "allowed/"
@@ -73,8 +75,8 @@ func (k Key) Service() (spec.Path, bool) {
 	return spec.PathFromFlat(flat), found
 }
 
-// MemberKey holds a [cluster.Member].
-func MemberKey(node string) Key { return Members + Key(node) }
+// MemberKey holds a [cluster.Member]. Reads go by prefix, and the leaf keeps n10 out of n1's.
+func MemberKey(node string) Key { return Members + Key(node) + "/heartbeat" }
 
 // NoticeKey holds a [cluster.Notice].
 func NoticeKey(node string) Key { return Notices + Key(node) }
@@ -84,9 +86,6 @@ func VotesAgainst(target string) Key { return Votes + Key(target) + "/" }
 
 // VoteKey holds a [cluster.Vote].
 func VoteKey(target, voter string) Key { return VotesAgainst(target) + Key(voter) }
-
-// JournalKey holds a [cluster.Journal].
-func JournalKey(node string) Key { return Journals + Key(node) }
 
 // KeptChanges is how far an agent may fall behind a node before it has to read everything.
 const KeptChanges = 64

@@ -14,13 +14,22 @@ const (
 	minKeys   = 256
 )
 
+// groupRounds is how long a chase goes by groups. Each new transaction then costs
+// it two reads, and one once it reads all journals.
+const groupRounds = 8
+
 // Mirror follows [State] by way of the journals. It does no I/O: it says what to
 // read, and turns the answers into updates. After each update the copy is the
 // state as it was at one moment, never part of one transaction without the rest.
 type Mirror struct {
-	// journals are the newest seen. Their keys are in wanted, staged or published.
-	journals map[Key]Entry
-	wanted   map[Key]bool
+	// ByGroups spares a large cluster most of its journals, at the price of a further read.
+	ByGroups bool
+
+	// seen are the newest journals and marks. The keys that they tell of are wanted, staged or published.
+	seen map[Key]Entry
+	// listed is the index up to which each group's journals have been seen.
+	listed map[group]uint64
+	wanted map[Key]bool
 	// owed are the lists of changes still to be read, with the sequence that each must have.
 	owed   map[Key]uint64
 	staged map[Key]Entry
@@ -39,33 +48,61 @@ type Update struct {
 
 // NewMirror returns a mirror that has yet to read everything.
 func NewMirror() *Mirror {
-	return &Mirror{journals: map[Key]Entry{}, wanted: map[Key]bool{}, owed: map[Key]uint64{}, staged: map[Key]Entry{}, readAll: true}
+	return &Mirror{
+		seen: map[Key]Entry{}, listed: map[group]uint64{}, wanted: map[Key]bool{}, owed: map[Key]uint64{},
+		staged: map[Key]Entry{}, readAll: true,
+	}
 }
 
-// Notice takes the journals among entries, and notes the keys that they tell of.
+// Watched is the prefix whose listings [Mirror.Notice] needs. Its index is the same either way.
+func (m *Mirror) Watched() Key {
+	if m.ByGroups {
+		return Marks
+	}
+	return Journals
+}
+
+// Notice takes the marks and journals among entries, and notes the keys that they
+// tell of. Journals must come in whole groups.
 func (m *Mirror) Notice(entries []Entry) {
 	for _, entry := range entries {
-		journal, ok := entry.Record.(*cluster.Journal)
-		known := m.journals[entry.Key]
-		if !ok || entry.Index <= known.Index {
+		known := m.seen[entry.Key]
+		if !entry.Key.Dates() || entry.Index <= known.Index {
 			continue
 		}
-		m.journals[entry.Key], m.staged[entry.Key] = entry, entry
-		first := NextSequence(known)
-		if journal.Sequence-first >= KeptChanges {
-			m.readAll = true
-			continue
-		}
-		for sequence := first; sequence <= journal.Sequence; sequence++ {
-			if i := len(journal.Changed) - 1 - int(journal.Sequence-sequence); i >= 0 {
-				m.want(journal.Changed[i])
-				continue
-			}
-			key := ChangesKey(entry.Key.Leaf(), sequence)
-			m.readAll = m.readAll || m.owed[key] != 0 // the ring has come round
-			m.owed[key] = sequence
+		m.seen[entry.Key], m.staged[entry.Key] = entry, entry
+		if journal, ok := entry.Record.(*cluster.Journal); ok {
+			m.listed[entry.Key.group()] = max(m.listed[entry.Key.group()], entry.Index)
+			m.followJournal(entry.Key.Leaf(), NextSequence(known), journal)
 		}
 	}
+}
+
+func (m *Mirror) followJournal(node string, first uint64, journal *cluster.Journal) {
+	if journal.Sequence-first >= KeptChanges {
+		m.readAll = true
+		return
+	}
+	for sequence := first; sequence <= journal.Sequence; sequence++ {
+		if i := len(journal.Changed) - 1 - int(journal.Sequence-sequence); i >= 0 {
+			m.want(journal.Changed[i])
+			continue
+		}
+		key := ChangesKey(node, sequence)
+		m.readAll = m.readAll || m.owed[key] != 0 // the ring has come round
+		m.owed[key] = sequence
+	}
+}
+
+// unlisted returns the prefixes of the groups whose marks are ahead of their journals.
+func (m *Mirror) unlisted() (prefixes []Key) {
+	for key, entry := range m.staged {
+		if key.Under(Marks) && entry.Index > m.listed[key.group()] {
+			prefixes = append(prefixes, key.group().journals())
+		}
+	}
+	slices.Sort(prefixes)
+	return prefixes
 }
 
 func (m *Mirror) want(keys []string) {
@@ -87,7 +124,12 @@ func (m *Mirror) settle(prefixes []Key, entries []Entry) {
 }
 
 // Doubt asks for a key again. The end of a session changes keys behind the journals' back.
-func (m *Mirror) Doubt(key Key) { m.wanted[key] = true }
+func (m *Mirror) Doubt(key Key) {
+	if key.Under(Journals) {
+		key = key.group().journals()
+	}
+	m.wanted[key] = true
+}
 
 // Behind reports whether there is anything to read.
 func (m *Mirror) Behind() bool { return m.readAll || len(m.wanted) > 0 || len(m.staged) > 0 }
@@ -97,8 +139,30 @@ func (m *Mirror) NextRead() []Key {
 	if m.readAll || m.rounds >= max(minRounds, m.size/MaxOps) || len(m.wanted)+len(m.owed) > max(minKeys, m.size/4) {
 		return []Key{State}
 	}
-	keys := append(slices.Sorted(maps.Keys(m.owed)), slices.Sorted(maps.Keys(m.wanted))...)
-	return append(keys[:min(len(keys), MaxOps-1)], Journals)
+	journals := []Key{Journals}
+	if m.ByGroups && m.rounds < groupRounds {
+		journals = m.unlisted()
+	}
+	keys := slices.Concat(journals, slices.Sorted(maps.Keys(m.owed)), slices.Sorted(maps.Keys(m.wanted)))
+	return append(keys[:min(len(keys), MaxOps-1)], Marks)
+}
+
+// lists reports whether a read brings a group's journals.
+func lists(prefixes []Key, g group) bool { return slices.ContainsFunc(prefixes, g.journals().Under) }
+
+// older reports whether an answer lacks something that has been seen.
+func (m *Mirror) older(prefixes []Key, found map[Key]Entry) bool {
+	for key, known := range m.seen {
+		if found[key].Index >= known.Index {
+			continue
+		}
+		// A published journal is vouched for by the mark that was read with it.
+		_, staged := m.staged[key]
+		if g := key.group(); key == g.mark() || lists(prefixes, g) || staged && found[g.mark()].Index < known.Index {
+			return true
+		}
+	}
+	return false
 }
 
 // Absorb takes the answer to a read. It returns an update once the mirror has
@@ -110,13 +174,16 @@ func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh 
 			found[entry.Key] = entry
 		}
 	}
-	for key, known := range m.journals {
-		if found[key].Index < known.Index {
-			return nil, false
-		}
+	if m.older(prefixes, found) {
+		return nil, false
 	}
 	m.settle(prefixes, entries)
 	m.Notice(entries)
+	for key, entry := range found {
+		if key.Under(Marks) && lists(prefixes, key.group()) {
+			m.listed[key.group()] = max(m.listed[key.group()], entry.Index) // even if somebody has written the mark alone
+		}
+	}
 	complete := slices.Contains(prefixes, State)
 	if complete {
 		m.staged, m.size, m.readAll = found, len(found), false
@@ -124,14 +191,13 @@ func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh 
 		clear(m.wanted)
 	}
 	for _, key := range prefixes {
-		if key != State && key != Journals && key.Under(State) {
+		if delete(m.wanted, key); key != State && key.Under(State) && !key.Dates() {
 			entry := found[key]
 			entry.Key = key
 			m.staged[key] = entry
-			delete(m.wanted, key)
 		}
 	}
-	if m.readAll || len(m.wanted)+len(m.owed) > 0 {
+	if m.readAll || len(m.wanted)+len(m.owed)+len(m.unlisted()) > 0 {
 		m.rounds++
 		return nil, true
 	}

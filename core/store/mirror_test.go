@@ -34,7 +34,9 @@ func (f *follower) write(node string, ops ...store.Op) {
 	require.True(f, result.Applied())
 }
 
-func (f *follower) notice(index uint64) { f.mirror.Notice(f.kv.List(store.Journals, index).Entries) }
+func (f *follower) notice(index uint64) {
+	f.mirror.Notice(f.kv.List(f.mirror.Watched(), index).Entries)
+}
 
 // read answers the mirror's next read as of an index, and holds any update to be
 // the whole state of one moment, no earlier than the last.
@@ -75,13 +77,17 @@ func (f *follower) catchUp() {
 func slotKey(n int) store.Key { return store.SlotKey(spec.Path(fmt.Sprint("s", n/20)), n%20) }
 
 func TestMirrorOnlyEverShowsWholeStatesInOrder(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(200) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			f, random := newFollower(t), rand.New(rand.NewPCG(seed, 0))
-			keys, batch, eagerness := 5<<random.IntN(7), 1+random.IntN(store.MaxOps-3), 1+random.IntN(6)
+			keys, batch, eagerness := 5<<random.IntN(7), 1+random.IntN(store.MaxOps-4), 1+random.IntN(6)
+			nodes := 3 << random.IntN(5)
+			f.mirror.ByGroups = seed%2 == 0
 			lagging := func() uint64 { return f.kv.Index() - random.Uint64N(min(f.kv.Index(), 4)) }
 			for step := range 150 {
 				switch {
+				case random.IntN(100) == 0:
+					f.mirror.ByGroups = !f.mirror.ByGroups
 				case random.IntN(7) >= eagerness:
 					var ops []store.Op
 					for _, n := range random.Perm(keys)[:random.IntN(min(batch, keys)+1)] {
@@ -91,7 +97,7 @@ func TestMirrorOnlyEverShowsWholeStatesInOrder(t *testing.T) {
 						}
 						ops = append(ops, op)
 					}
-					f.write(fmt.Sprint("n", random.IntN(3)), ops...)
+					f.write(fmt.Sprint("n", random.IntN(nodes)), ops...)
 				case random.IntN(2) == 0:
 					f.notice(lagging())
 				case f.mirror.Behind():
@@ -110,7 +116,7 @@ func TestMirrorReadsOnlyWhatChangedUnlessItFellFarBehind(t *testing.T) {
 	f.catchUp()
 	f.write("n1", store.Put(slotKey(1), &cluster.Slot{}))
 	f.notice(f.kv.Index())
-	require.Equal(t, []store.Key{slotKey(1), store.Journals}, f.mirror.NextRead())
+	require.Equal(t, []store.Key{store.Journals, slotKey(1), store.Marks}, f.mirror.NextRead())
 	require.False(t, f.read(f.kv.Index()-1), "a lagging server's answer")
 
 	f.catchUp()
@@ -135,6 +141,52 @@ func TestMirrorReadsOnlyWhatChangedUnlessItFellFarBehind(t *testing.T) {
 	for range store.KeptChanges - 10 {
 		f.write("n1")
 	}
+	f.catchUp()
+}
+
+// crowd returns a mirror that goes by groups, and has followed a write of each of many nodes.
+func crowd(t *testing.T) *follower {
+	f := newFollower(t)
+	f.mirror.ByGroups = true
+	for n := range 250 {
+		f.write(fmt.Sprint("n", n+1))
+	}
+	f.catchUp()
+	return f
+}
+
+func TestMirrorOfALargeClusterReadsOneGroupOfJournals(t *testing.T) {
+	f := crowd(t)
+	f.write("n1", store.Put(slotKey(1), &cluster.Slot{}))
+	f.write("n7", store.Put(slotKey(2), &cluster.Slot{}))
+	f.notice(f.kv.Index())
+	require.Equal(t, []store.Key{"state/journals/6/", store.Marks}, f.mirror.NextRead())
+	require.True(t, f.read(f.kv.Index()))
+	require.Equal(t, []store.Key{slotKey(1), slotKey(2), store.Marks}, f.mirror.NextRead())
+	require.False(t, f.read(f.kv.Index()-1), "a lagging server's answer")
+	require.True(t, f.read(f.kv.Index()))
+	require.False(t, f.mirror.Behind())
+}
+
+func TestMirrorOfALargeClusterRefusesARestoredState(t *testing.T) {
+	for name, writer := range map[string]string{"another group": "n2", "the same group": "n7"} {
+		t.Run("a later write in "+name, func(t *testing.T) {
+			f, restored := crowd(t), crowd(t)
+			f.write("n1", store.Put(slotKey(1), &cluster.Slot{}))
+			f.catchUp()
+			f.kv = restored.kv
+			f.write(writer)
+			f.write(writer)
+			f.notice(f.kv.Index())
+			require.False(t, f.read(f.kv.Index()))
+		})
+	}
+}
+
+func TestMirrorGetsPastAMarkWithoutAJournal(t *testing.T) {
+	f := crowd(t)
+	_, _, err := f.kv.Txn([]store.Op{store.Put(store.MarkKey("n1"), &cluster.Latest{})})
+	require.NoError(t, err)
 	f.catchUp()
 }
 

@@ -111,7 +111,7 @@ func (v *View) Apply(update store.Update) Changes {
 				drafts[path] = v.services[path].draft(path)
 			}
 			drafts[path].take(entry, previous)
-		case entry.Key.Under(store.Journals):
+		case entry.Key.Dates():
 			v.index = max(v.index, entry.Index)
 		case !entry.Key.Under(store.Claims):
 			changes.Nodes = true

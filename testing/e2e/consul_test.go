@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/lease"
+	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -137,13 +138,15 @@ func TestAWipedOrRestoredConsulStartsNothingTwice(t *testing.T) {
 	n1.Holdfast("clear", "db")
 	undisturbed()
 
-	_, err := n1.Consul().KV().Delete("holdfast/state/journals/n3", nil)
-	require.NoError(t, err)
-	n1.CLI("freeze", "db", "--no-wait")
-	waitSays(l, n2, "keys have been deleted", "status")
-	n2.Holdfast("cluster", "recover")
-	n2.Holdfast("thaw", "db")
-	undisturbed()
+	for _, key := range []store.Key{store.JournalKey("n3"), store.MarkKey("n2")} {
+		_, err := n1.Consul().KV().Delete(store.DefaultPrefix+string(key), nil)
+		require.NoError(t, err)
+		n1.CLI("freeze", "db", "--no-wait")
+		waitSays(l, n2, "keys have been deleted", "status")
+		n2.Holdfast("cluster", "recover")
+		n2.Holdfast("thaw", "db")
+		undisturbed()
+	}
 
 	l.WipeConsul()
 	waitSays(l, n1, "wiped", "status")

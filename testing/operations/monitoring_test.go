@@ -164,7 +164,7 @@ func TestTheLastNodeToLeaveEmptiesTheCatalog(t *testing.T) {
 	}
 	before, cursor := index(), uint64(0)
 	for range 4 {
-		_, meta, err := n.Consul().KV().Get("holdfast/live/members/n1", &api.QueryOptions{WaitIndex: cursor})
+		_, meta, err := n.Consul().KV().Get("holdfast/live/members/n1/heartbeat", &api.QueryOptions{WaitIndex: cursor})
 		require.NoError(t, err)
 		cursor = meta.LastIndex
 	}

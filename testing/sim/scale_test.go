@@ -20,5 +20,14 @@ func TestIdleTrafficGrowsOnlyWithTheNodes(t *testing.T) {
 	require.InEpsilon(t, base.Bytes, busier.Bytes, 0.05)
 	require.InEpsilon(t, 2*base.Requests, larger.Requests, 0.05)
 	require.InEpsilon(t, 2*base.Vouches, larger.Vouches, 0.05)
-	require.InEpsilon(t, 2*base.Bytes, larger.Bytes, 0.25)
+	require.InEpsilon(t, 2*base.Bytes, larger.Bytes, 0.05)
+}
+
+func TestOneApplyCostsANodeLittleMoreInALargerCluster(t *testing.T) {
+	t.Parallel()
+	perNode := func(nodes int) int64 {
+		scale := measure(t, nodes, 10)
+		return scale.Apply.Beyond(scale.Idle).Bytes / int64(nodes)
+	}
+	require.Less(t, perNode(60), perNode(20)*3/2)
 }
