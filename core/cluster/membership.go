@@ -79,9 +79,10 @@ func (m *Member) SameStanding(other *Member) bool {
 		m.Address == other.Address && m.Witness == other.Witness && m.Terms.Equal(other.Terms)
 }
 
-// Notice is written together with each change of a member's standing. Only its
-// index matters: it tells agents that do not follow that member to read it again.
+// Notice is written together with each change of a member's standing. Its index
+// tells agents that do not follow that member to read it again.
 type Notice struct {
+	Node      string      `json:"node"`
 	State     MemberState `json:"state"`
 	Epoch     Epoch       `json:"epoch"`
 	Heartbeat uint64      `json:"heartbeat"`

@@ -23,14 +23,22 @@ type Changes struct {
 	Keys     []string `json:"keys"`
 }
 
-// Latest is written with a journal or a notice. Only its index matters: it tells
-// an agent that there is one which it has yet to see.
+// Mark names the last transaction of a group of nodes. Only its index matters, which
+// Consul raises only if the value changes.
+type Mark struct {
+	Node     string `json:"node"`
+	Sequence uint64 `json:"sequence"`
+}
+
+// Latest is written with every journal and notice. Only its index matters: it
+// tells an agent that its watches have fallen behind.
 type Latest struct {
 	Node  string `json:"node"`
 	Nonce uint64 `json:"nonce,string"`
 }
 
 func (*Latest) record()      {}
+func (*Mark) record()        {}
 func (*Identity) record()    {}
 func (*Halt) record()        {}
 func (*Member) record()      {}

@@ -55,7 +55,7 @@ type watch struct {
 func (f *following) init(highest uint64) {
 	*f = following{
 		live:     watch{prefix: store.Live},
-		glancing: glancing{notices: watch{prefix: store.Notices}, announced: map[string]uint64{}},
+		glancing: glancing{notices: watch{prefix: store.NoticeMarks}, announced: map[string]uint64{}, groups: map[store.Key]noticeGroup{}},
 		mirror:   store.NewMirror(), highest: highest, wantVerify: true,
 		verifyNumber: f.verifyNumber, answered: f.verifyNumber,
 	}

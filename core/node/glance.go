@@ -20,6 +20,8 @@ const maxWatched = 7
 // only what their notices announce.
 type glancing struct {
 	notices watch
+	// groups are by the prefix of their notices.
+	groups map[store.Key]noticeGroup
 	// announced holds, by member, the index that the view has yet to reach.
 	announced map[string]uint64
 	sentAt    boottime.Time
@@ -31,6 +33,9 @@ type glancing struct {
 	noticed, awaited uint64
 	awaitedAt        boottime.Time
 }
+
+// noticeGroup holds the indexes of a group's mark, and of the newest notice in a read of the whole group.
+type noticeGroup struct{ marked, listed uint64 }
 
 // circle is who the node deals with. It follows from the members' standing.
 type circle struct {
@@ -54,17 +59,42 @@ func (n *Node) drawCircle() {
 	n.circle = c
 }
 
-// noticeOp goes into each transaction that changes more of a member than its heartbeat.
-func noticeOp(member *cluster.Member) store.Op {
-	return store.Put(store.NoticeKey(member.Node), &cluster.Notice{State: member.State, Epoch: member.Epoch, Heartbeat: member.Heartbeat})
+// noticeOps go into each transaction that changes more of a member than its heartbeat.
+func noticeOps(member *cluster.Member) []store.Op {
+	notice := &cluster.Notice{Node: member.Node, State: member.State, Epoch: member.Epoch, Heartbeat: member.Heartbeat}
+	return []store.Op{store.Put(store.NoticeKey(member.Node), notice), store.Put(store.NoticeMarkKey(member.Node), notice)}
 }
 
+// sawNotices takes marks, or whole groups. A mark may have covered other notices, so its group is read too.
 func (n *Node) sawNotices(entries []store.Entry) {
 	g := &n.following.glancing
 	for _, entry := range entries {
-		g.noticed = max(g.noticed, entry.Index)
-		n.expect(entry.Key.Leaf(), entry.Index)
+		notice, ok := entry.Record.(*cluster.Notice)
+		if !ok {
+			continue
+		}
+		prefix := store.NoticesBeside(notice.Node)
+		group := g.groups[prefix]
+		switch {
+		case entry.Key.Under(prefix):
+			group.listed = max(group.listed, entry.Index)
+		case entry.Index > group.marked:
+			group.marked, g.noticed = entry.Index, max(g.noticed, entry.Index)
+			g.wanted, n.again = g.wanted || group.marked > group.listed, true
+		}
+		g.groups[prefix] = group
+		n.expect(notice.Node, entry.Index)
 	}
+}
+
+func (g *glancing) unlisted() (prefixes []store.Key) {
+	for prefix, group := range g.groups {
+		if group.marked > group.listed {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	slices.Sort(prefixes)
+	return prefixes
 }
 
 // checkWatches makes up for watches that hang on a dead server or a lagging one.
@@ -123,12 +153,12 @@ func (n *Node) ofInterest() []string {
 func (n *Node) glance() {
 	g := &n.following.glancing
 	names := n.ofInterest()
-	prefixes := []store.Key{store.IdentityKey, store.HaltKey, store.Votes, store.LatestKey}
+	prefixes := append(g.unlisted(), store.IdentityKey, store.HaltKey, store.Votes, store.LatestKey)
 	for _, name := range names {
 		prefixes = append(prefixes, store.MemberKey(name))
 	}
 	if len(prefixes) > store.MaxOps {
-		prefixes = []store.Key{store.Live, store.LatestKey}
+		prefixes = append(g.unlisted(), store.Live, store.LatestKey)
 	}
 	viewed, before := n.view, n.view.Live.Only(names)
 	g.sentAt, g.wanted = n.now, false
@@ -147,6 +177,7 @@ func (n *Node) glance() {
 		}
 		n.takeLive(n.view.Live.With(seen))
 		maps.DeleteFunc(g.announced, n.reached) // a busy leader may not have applied the rest yet
+		n.sawNotices(entries)
 		if i := slices.IndexFunc(entries, func(entry store.Entry) bool { return entry.Key == store.LatestKey }); i >= 0 {
 			n.checkWatches(entries[i].Index)
 		}

@@ -135,7 +135,7 @@ func (n *Node) sendBeat(state cluster.MemberState, terms cluster.Terms) {
 	based, viewed := m.entry, n.view
 	ops := based.Lock(&record, m.session)
 	if !record.SameStanding(m.record()) {
-		ops = slices.Insert(ops, len(ops)-1, noticeOp(&record), store.LatestOp(record.Node, n.ports.Clock.Random()))
+		ops = slices.Insert(ops, len(ops)-1, append(noticeOps(&record), store.LatestOp(record.Node, n.ports.Clock.Random()))...)
 	}
 	n.ports.Consul.Txn(ops, n.patience(), then(n, func(result store.Result, err error) {
 		if m.epoch != record.Epoch || viewed != n.view || m.entry.Index != based.Index || n.halted() {

@@ -215,7 +215,7 @@ func (n *Node) joinOps(own view.Member) []store.Op {
 			ops = append(ops, departureOps(own.Member, reason, proof)...)
 		}
 	}
-	ops = append(ops, store.Entry{Key: store.HaltKey}.Unchanged(), noticeOp(record))
+	ops = append(append(ops, store.Entry{Key: store.HaltKey}.Unchanged()), noticeOps(record)...)
 	ops = append(ops, store.JournalOps(n.view.Entry(store.JournalKey(n.config.Name)), n.ports.Clock.Random(), ops)...)
 	return append(ops, own.Entry.Lock(record, n.member.session)...)
 }

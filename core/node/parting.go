@@ -177,7 +177,7 @@ func (n *Node) proposeLeaving(b *batch) {
 	left.State = cluster.Left
 	n.propose(b, &proposal{
 		subject: "leave",
-		ops:     []store.Op{{Verb: store.VerbUnlock, Key: n.member.entry.Key, Record: &left, Session: n.member.session}, noticeOp(&left)},
+		ops:     append(noticeOps(&left), store.Op{Verb: store.VerbUnlock, Key: n.member.entry.Key, Record: &left, Session: n.member.session}),
 		events:  []cluster.Event{{Kind: cluster.EventMember, Message: "left the cluster"}},
 		landed:  n.left,
 	})

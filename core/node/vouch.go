@@ -177,7 +177,7 @@ func (n *Node) eviction(member view.Member, reason string, proof spec.Proof) *pr
 	evicted.State = cluster.Evicted
 	return &proposal{
 		subject: "evict " + member.Node,
-		ops:     slices.Concat(member.Entry.Unlock(&evicted), []store.Op{noticeOp(&evicted)}, departureOps(member.Member, reason, proof)),
+		ops:     slices.Concat(member.Entry.Unlock(&evicted), noticeOps(&evicted), departureOps(member.Member, reason, proof)),
 		events:  []cluster.Event{{Kind: cluster.EventMember, Message: fmt.Sprintf("evicted %s: %s", member.Node, reason)}},
 		landed:  func() { n.retire(member.Entry.Session) },
 	}

@@ -74,7 +74,7 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 	plan.Identity.Generation++
 	for _, entry := range newest.Entries() {
 		switch record := entry.Record.(type) {
-		case *cluster.Identity, *cluster.Member, *cluster.Journal, *cluster.Latest, *cluster.FenceLock:
+		case *cluster.Identity, *cluster.Member, *cluster.Journal, *cluster.Mark, *cluster.FenceLock:
 		case *cluster.Instance: // every node reports again before anything starts
 		case *cluster.Intent:
 			intent := *record

@@ -40,8 +40,10 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Identity{}
 	case key == HaltKey:
 		return &cluster.Halt{}
-	case key == LatestKey, key.Under(Marks):
+	case key == LatestKey:
 		return &cluster.Latest{}
+	case key.Under(Marks):
+		return &cluster.Mark{}
 	case key == SettingsKey:
 		return cluster.Text("")
 	case key.Under(Members):

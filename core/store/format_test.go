@@ -42,7 +42,7 @@ func TestStoredRecordsDecodeWhole(t *testing.T) {
 			require.JSONEq(t, string(value), string(again), key)
 		}
 	}
-	require.Len(t, kinds, 19)
+	require.Len(t, kinds, 20)
 }
 
 func TestKeysAreWhereTheyWereStored(t *testing.T) {
@@ -52,7 +52,7 @@ func TestKeysAreWhereTheyWereStored(t *testing.T) {
 	require.NoError(t, json.Unmarshal(stored[store.SlotKey(db, 0)], &slot))
 	for _, key := range []store.Key{
 		store.IdentityKey, store.HaltKey, store.SettingsKey, store.MemberKey("n1"), store.VoteKey("n2", "n1"), store.JournalKey("n1"), store.NoticeKey("n1"),
-		store.ChangesKey("n1", 270), store.LatestKey, store.MarkKey("n1"),
+		store.ChangesKey("n1", 270), store.LatestKey, store.MarkKey("n1"), store.NoticeMarkKey("n1"),
 		store.AllowedKey("n1"), store.NodeIntentKey("n1"), store.NodeReportKey("n1"), store.DepartureKey("n2", 2), store.FenceLockKey("n2"),
 		store.ClaimKey(slot.Claims[0]), store.FileKey(db), store.IntentKey(db), store.InstanceKey(db, "n1"), store.EventsKey("n1", store.EventBatches+14),
 	} {

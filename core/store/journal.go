@@ -1,8 +1,6 @@
 package store
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
@@ -14,32 +12,6 @@ const (
 	journalTransactions = 4
 	journalKeys         = 6
 )
-
-// group is one of sixteen parts of the journals, named by a hexadecimal digit. Its mark is
-// written with each of them, so that nobody has to read all journals to find the new ones.
-type group string
-
-func groupOfNode(node string) group {
-	sum := sha256.Sum256([]byte(node))
-	return group(hex.EncodeToString(sum[:1])[:1])
-}
-
-func (g group) journals() Key { return Journals + Key(g) + "/" }
-func (g group) mark() Key     { return Marks + Key(g) }
-
-// group is that of a journal or a mark.
-func (k Key) group() group {
-	if k.Under(Marks) {
-		return group(k.Leaf())
-	}
-	return group(k[len(Journals) : len(Journals)+1])
-}
-
-// JournalKey holds a [cluster.Journal].
-func JournalKey(node string) Key { return groupOfNode(node).journals() + Key(node) }
-
-// MarkKey holds a [cluster.Latest]. Several nodes share one.
-func MarkKey(node string) Key { return groupOfNode(node).mark() }
 
 // Dates reports whether the key is a journal or a mark, whose index is that of a transaction on [State].
 func (k Key) Dates() bool { return k.Under(Journals) || k.Under(Marks) }
@@ -75,7 +47,7 @@ func JournalOps(previous Entry, nonce uint64, ops []Op) []Op {
 	return []Op{
 		Put(ChangesKey(node, changes.Sequence), changes),
 		LatestOp(node, nonce),
-		Put(MarkKey(node), &cluster.Latest{Node: node, Nonce: nonce}),
+		Put(MarkKey(node), &cluster.Mark{Node: node, Sequence: changes.Sequence}),
 		previous.Replace(&cluster.Journal{Sequence: changes.Sequence, Nonce: nonce, Changed: recent}),
 	}
 }

@@ -18,9 +18,8 @@ import (
 type Key string
 
 // The parts of the layout. Live changes with every heartbeat; a small cluster watches
-// it whole, and a large one its notices. State is followed through the journals,
-// and those, in a large cluster, through their marks.
-// The rest is read when somebody asks.
+// it whole, and a large one the marks of its notices. State is followed through the
+// journals, or their marks. The rest is read when somebody asks.
 const (
 	Live        Key = "live/"
 	IdentityKey Key = Live + "cluster"
@@ -28,6 +27,7 @@ const (
 	Members     Key = Live + "members/"
 	Votes       Key = Live + "votes/"
 	Notices     Key = "notices/"
+	NoticeMarks Key = Notices + "marks/"
 
 	State               Key = "state/"
 	Journals            Key = State + "journals/"
@@ -77,9 +77,6 @@ func (k Key) Service() (spec.Path, bool) {
 
 // MemberKey holds a [cluster.Member]. Reads go by prefix, and the leaf keeps n10 out of n1's.
 func MemberKey(node string) Key { return Members + Key(node) + "/heartbeat" }
-
-// NoticeKey holds a [cluster.Notice].
-func NoticeKey(node string) Key { return Notices + Key(node) }
 
 // VotesAgainst is the prefix of the votes against a node.
 func VotesAgainst(target string) Key { return Votes + Key(target) + "/" }

@@ -185,7 +185,7 @@ func TestMirrorOfALargeClusterRefusesARestoredState(t *testing.T) {
 
 func TestMirrorGetsPastAMarkWithoutAJournal(t *testing.T) {
 	f := crowd(t)
-	_, _, err := f.kv.Txn([]store.Op{store.Put(store.MarkKey("n1"), &cluster.Latest{})})
+	_, _, err := f.kv.Txn([]store.Op{store.Put(store.MarkKey("n1"), &cluster.Mark{})})
 	require.NoError(t, err)
 	f.catchUp()
 }
