@@ -14,9 +14,12 @@ const (
 	minKeys   = 256
 )
 
-// groupRounds is how long a chase goes by groups. Each new transaction then costs
-// it two reads, and one once it reads all journals.
-const groupRounds = 8
+// A chase goes by groups only while it is short and small, as any new transaction
+// then has it read its keys again.
+const (
+	groupRounds = 8
+	groupKeys   = MaxOps / 2
+)
 
 // Mirror follows [State] by way of the journals. It does no I/O: it says what to
 // read, and turns the answers into updates. After each update the copy is the
@@ -140,7 +143,7 @@ func (m *Mirror) NextRead() []Key {
 		return []Key{State}
 	}
 	journals := []Key{Journals}
-	if m.ByGroups && m.rounds < groupRounds {
+	if m.ByGroups && m.rounds < groupRounds && len(m.wanted) < groupKeys {
 		journals = m.unlisted()
 	}
 	keys := slices.Concat(journals, slices.Sorted(maps.Keys(m.owed)), slices.Sorted(maps.Keys(m.wanted)))
@@ -184,6 +187,11 @@ func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh 
 			m.listed[key.group()] = max(m.listed[key.group()], entry.Index) // even if somebody has written the mark alone
 		}
 	}
+	if len(m.unlisted()) > 0 {
+		// The keys may show a transaction whose journal is unseen, and whose loss in a restore would be too.
+		m.rounds++
+		return nil, true
+	}
 	complete := slices.Contains(prefixes, State)
 	if complete {
 		m.staged, m.size, m.readAll = found, len(found), false
@@ -197,7 +205,7 @@ func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh 
 			m.staged[key] = entry
 		}
 	}
-	if m.readAll || len(m.wanted)+len(m.owed)+len(m.unlisted()) > 0 {
+	if m.readAll || len(m.wanted)+len(m.owed) > 0 {
 		m.rounds++
 		return nil, true
 	}

@@ -2,7 +2,6 @@ package store_test
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"testing"
 
@@ -59,7 +58,7 @@ func (f *follower) read(index uint64) (fresh bool) {
 	for _, entry := range f.kv.List(store.State, index).Entries {
 		state[entry.Key], newest = entry, max(newest, entry.Index)
 	}
-	require.True(f, maps.Equal(state, f.copied), "the copy is not the state at %d", index)
+	require.Equal(f, state, f.copied, "the copy is not the state at %d", index)
 	require.GreaterOrEqual(f, newest, f.index)
 	f.index = newest
 	return fresh
@@ -181,6 +180,22 @@ func TestMirrorOfALargeClusterRefusesARestoredState(t *testing.T) {
 			require.False(t, f.read(f.kv.Index()))
 		})
 	}
+}
+
+func TestMirrorKeepsNoValueThatARestoreTookBeforeItsJournalWasSeen(t *testing.T) {
+	f, restored := crowd(t), crowd(t)
+	f.write("n2", store.Put(slotKey(1), &cluster.Slot{Token: 1}))
+	restored.write("n2", store.Put(slotKey(1), &cluster.Slot{Token: 1}))
+	f.notice(f.kv.Index())
+	f.read(f.kv.Index())
+	f.write("n1", store.Put(slotKey(1), &cluster.Slot{Token: 2}))
+	f.read(f.kv.Index())
+
+	f.kv = restored.kv
+	f.write("n7") // of n1's group
+	f.write("n7")
+	f.catchUp()
+	require.Equal(t, &cluster.Slot{Token: 1}, f.copied[slotKey(1)].Record)
 }
 
 func TestMirrorGetsPastAMarkWithoutAJournal(t *testing.T) {
