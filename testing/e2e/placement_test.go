@@ -48,18 +48,24 @@ func waitRunningOn(n *lab.Node, want map[string]string) {
 func TestHardRulesAndFlexHoldThroughALoss(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{})
-	n1, n3 := l.Node("n1"), l.Node("n3")
+	n3 := l.Node("n3")
 	n3.Holdfast("apply", traced(l, "a", "hard_anti_affinity = b"), traced(l, "b", "hard_anti_affinity = a"),
 		traced(l, "near", "hard_affinity = a"), traced(l, "pool", "topology = flex\nflex_target = 2"))
-	waitRunningOn(n3, map[string]string{"a": "n1", "b": "n2", "near": "n1", "pool": "n1 n2"})
-	require.Regexp(t, `a +n3|n3 .*\ba\b`, n3.Holdfast("simulate", "--fail", "n1"))
+	// Whichever of the two is first reported down everywhere gets n1.
+	lost, kept := "n1", "n2"
+	n3.WaitStatus("a to run", func(s lab.Status) bool { return len(s.Service("a").RunningOn) == 1 })
+	if n3.Status().Service("a").RunningOn[0] == kept {
+		lost, kept = kept, lost
+	}
+	waitRunningOn(n3, map[string]string{"a": lost, "b": kept, "near": lost, "pool": "n1 n2"})
+	require.Regexp(t, `a +n3|n3 .*\ba\b`, n3.Holdfast("simulate", "--fail", lost))
 
-	n1.PowerOff()
-	waitRunningOn(n3, map[string]string{"a": "n3", "b": "n2", "near": "n3", "pool": "n2 n3"})
+	l.Node(lost).PowerOff()
+	waitRunningOn(n3, map[string]string{"a": "n3", "b": kept, "near": "n3", "pool": kept + " n3"})
 	require.Contains(t, n3.Holdfast("explain", "a"), "hard_anti_affinity")
 
 	n3.Holdfast("config", "set", "pool", "flex_target=1")
-	waitRunningOn(n3, map[string]string{"pool": "n2"})
+	waitRunningOn(n3, map[string]string{"pool": kept})
 }
 
 func TestRelationsAndPrioritiesOrderStartsAndStops(t *testing.T) {

@@ -55,7 +55,8 @@ var weakenings = []weakening{
 	{"halts: a consistent read may show a restore", "node/follow.go", "store.Logged,",
 		"map[bool]store.Consistency{false: store.Logged, true: store.Consistent}[WEAK],"},
 	{"notices: any glance answers one", "node/glance.go", "maps.DeleteFunc(g.announced, n.reached)",
-		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return n.reached(node, index) || WEAK && slices.Contains(names, node) })"},
+		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return n.reached(node, index) || WEAK && slices.Contains(names, node) })\n" +
+			"for p, group := range g.groups { if WEAK && slices.Contains(prefixes, p) { g.groups[p] = noticeGroup{group.marked, group.marked} } }"},
 	{"notices: a mark stands for its whole group", "node/glance.go", "if group.marked > group.listed {", "if group.marked > group.listed && !WEAK {"},
 	{"journals: a mark stands for its whole group", "store/mirror.go", "if key.Under(Marks) && entry.Index >", "if !WEAK && key.Under(Marks) && entry.Index >"},
 }
