@@ -19,7 +19,7 @@ const (
 	MaxNodes    = 256
 	MaxServices = 10_000
 	// MaxResources is the most that a service file may hold.
-	MaxResources = 512
+	MaxResources = spec.MaxResources
 )
 
 // Import is a translation under way.

@@ -127,7 +127,7 @@ func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
 		{"rgmanager", "<rm><resources><nfsexport name='a'><nfsexport ref='a'/></nfsexport></resources><service name='s'><nfsexport ref='a'/></service></rm>", "or refer to each other"},
 		{"rgmanager", "<rm><resources><nfsexport name='0'/>" + doubling("<nfsexport name='%d'><nfsexport ref='%d'/><nfsexport ref='%[2]d'/></nfsexport>") +
 			"</resources><service name='s'><nfsexport ref='50'/></service></rm>", "passes the limit of 64 MiB"},
-		{"rgmanager", "<rm><service name='s'>" + strings.Repeat("<script file='/x'/>", 513) + "</service></rm>", "more than the limit of 512 resources"},
+		{"rgmanager", "<rm><service name='s'>" + strings.Repeat("<script file='/x'/>", 257) + "</service></rm>", "more than the limit of 256 resources"},
 
 		{"pacemaker", "primitive ip IPaddr2 params ip=192.0.2.1", "in: this is not XML; save the CIB with `cibadmin --query`"},
 		{"pacemaker", "<cluster/>", "its format is rgmanager"},

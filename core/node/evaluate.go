@@ -1,7 +1,6 @@
 package node
 
 import (
-	"fmt"
 	"reflect"
 	"time"
 
@@ -11,13 +10,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
-const (
-	// unfitRetry is how soon a node notices that what a service lacked has come.
-	unfitRetry = 5 * time.Second
-	// A slot and its claims are written in one transaction, and so is a report.
-	maxClaims    = 48
-	maxResources = 256
-)
+// unfitRetry is how soon a node notices that what a service lacked has come.
+const unfitRetry = 5 * time.Second
 
 // evaluation is the service's file as the drivers see it on this node.
 type evaluation struct {
@@ -61,8 +55,6 @@ func (in *instance) evaluate(service *view.Service) {
 		switch {
 		case err != nil:
 			in.unfit = cluster.Shorten(err.Error() + n.unusableDrivers())
-		case len(evaluated.Resources) > maxResources || len(evaluated.Claims()) > maxClaims:
-			in.unfit = fmt.Sprintf("a service may have %d resources, and %d addresses and devices", maxResources, maxClaims)
 		case !reflect.DeepEqual(evaluated, in.configured):
 			in.configured = evaluated
 			in.runner.Configure(evaluated)

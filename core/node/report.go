@@ -69,6 +69,7 @@ func (in *instance) compose(service *view.Service) {
 	if len(report.Failures) == 0 {
 		report.Failures = nil // as it is read back
 	}
+	report.Fit()
 	switch {
 	case checked:
 	case published == nil && report.Phase == cluster.Idle && in.slot() == nil:

@@ -67,7 +67,7 @@ func (in *instance) slotChange() *proposal {
 	amended := *slot
 	if in.runner.Spec() != nil {
 		holdings := in.runner.Holdings()
-		amended.Claims, amended.Proof = holdings.Claims, holdings.Proof
+		amended.Claims, amended.Proof = towards(slot.Claims, holdings.Claims), holdings.Proof
 	}
 	entry := n.view.Entry(store.SlotKey(in.path, slot.Number))
 	claims, free := n.claimOps(in.path, slot, amended.Claims)
@@ -78,6 +78,26 @@ func (in *instance) slotChange() *proposal {
 		return nil
 	}
 	return &proposal{subject: "slot " + string(in.path), ops: append(entry.Lock(&amended, n.member.session), claims...)}
+}
+
+// towards returns the claims that one transaction gets to, on the way from those held to those wanted.
+func towards(held, wanted []sdk.Claim) []sdk.Claim {
+	var next []sdk.Claim
+	changes := 0
+	for _, claim := range held {
+		if changes == spec.MaxClaims || slices.Contains(wanted, claim) {
+			next = append(next, claim)
+		} else {
+			changes++
+		}
+	}
+	for _, claim := range wanted {
+		if changes < spec.MaxClaims && !slices.Contains(held, claim) {
+			next, changes = append(next, claim), changes+1
+		}
+	}
+	slices.Sort(next)
+	return next
 }
 
 // cleanedUp is the proof of a node's own return: the same machine has looked,
@@ -107,13 +127,16 @@ func (in *instance) giveUp(service *view.Service, slot *cluster.Slot) *proposal 
 }
 
 func (n *Node) release(service *view.Service, slot *cluster.Slot, cause cluster.ReleaseCause, message string) *proposal {
-	released := *slot
-	released.Released, released.Claims = cause, nil
-	claims, _ := n.claimOps(service.Path, slot, nil)
-	p := &proposal{
-		subject: "slot " + string(service.Path),
-		ops:     append(n.view.Entry(store.SlotKey(service.Path, slot.Number)).Unlock(&released), claims...),
+	released, entry := *slot, n.view.Entry(store.SlotKey(service.Path, slot.Number))
+	released.Claims = towards(slot.Claims, nil)
+	claims, _ := n.claimOps(service.Path, slot, released.Claims)
+	p := &proposal{subject: "slot " + string(service.Path)}
+	if len(released.Claims) > 0 { // it also has those of disabled resources, and the rest take another transaction
+		p.ops = append(claims, entry.Replace(&released))
+		return p
 	}
+	released.Released = cause
+	p.ops = append(entry.Unlock(&released), claims...)
 	if message != "" {
 		p.events = []cluster.Event{{Kind: cluster.EventPlace, Service: string(service.Path), Message: message}}
 	}
@@ -160,7 +183,7 @@ func (in *instance) take(start *placement.Start) *proposal {
 	switch {
 	case !free:
 		return nil
-	case len(claims) > maxClaims:
+	case len(claims) > spec.MaxClaims:
 		return n.release(service, previous, cluster.ReleaseLost, "") // too much for one transaction
 	}
 	ops := append([]store.Op{n.view.Entry(store.IntentKey(in.path)).Unchanged()}, claims...)

@@ -21,6 +21,8 @@ const (
 // Schedule says when something runs. The zero value is never.
 type Schedule struct {
 	allowed, excluded []window
+	// off is set if an element says @0.
+	off bool
 }
 
 // window is one element of a times field, on the days of its calendar.
@@ -57,6 +59,21 @@ func Parse(text string) (Schedule, error) {
 	return s, nil
 }
 
+// Check refuses what [Parse] does, and a schedule that can never come due but does not say so.
+func Check(text string) error {
+	s, err := Parse(text)
+	if err != nil || s.Never() && (s.off || len(s.excluded) == 0) {
+		return err
+	}
+	if s.Never() {
+		return fmt.Errorf(`schedule %q only excludes times, so it never comes due; say when to run too, as in ["@10", "!12:00-14:00"]`, text)
+	}
+	if _, comes := s.Next(time.Time{}, time.Date(2001, time.January, 1, 0, 0, 0, 0, time.UTC), 0); !comes {
+		return fmt.Errorf("schedule %q never comes due: there is no such date, or all its times are excluded; for never, write @0", text)
+	}
+	return nil
+}
+
 func (s *Schedule) add(entry string) error {
 	if entry == "" {
 		return nil
@@ -66,6 +83,9 @@ func (s *Schedule) add(entry string) error {
 		entry, windows = rest, &s.excluded
 	}
 	fields := strings.Fields(entry)
+	if len(fields) == 5 {
+		return errors.New("this is not cron's syntax; write TIMES [DAYS [WEEKS [MONTHS]]], as in @5m or 04:00 mon-fri")
+	}
 	if len(fields) == 0 || len(fields) > 4 {
 		return errors.New("write TIMES [DAYS [WEEKS [MONTHS]]], with no space inside a field")
 	}
@@ -79,10 +99,12 @@ func (s *Schedule) add(entry string) error {
 		if err != nil {
 			return err
 		}
-		if never := w.interval == 0 && strings.Contains(element, "@"); !never {
-			w.calendar = days
-			*windows = append(*windows, w)
+		if w.interval == 0 && strings.Contains(element, "@") {
+			s.off = true
+			continue
 		}
+		w.calendar = days
+		*windows = append(*windows, w)
 	}
 	return nil
 }

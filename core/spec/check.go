@@ -44,6 +44,7 @@ func Check(ctx context.Context, facts Facts, changed, others []*File, drivers Dr
 		}
 		ledger.enter(b, instances)
 		b.checkScopes()
+		b.checkDormantSchedules(f.sections)
 		b.checkSubsets(instances)
 		b.checkPlacement(policy)
 		b.checkFailover(policy, instances)

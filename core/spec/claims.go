@@ -23,7 +23,7 @@ func (f *File) Claims(ctx context.Context, facts Facts, drivers Drivers) ([]sdk.
 	for _, in := range b.instances(ctx) {
 		claims = append(claims, in.Claims()...)
 	}
-	return unique(claims), b.found.Sorted()
+	return unique(claims), b.found.excuse(runnable).Sorted()
 }
 
 // instances evaluates the file for all its nodes. Those that are alike share an instance.

@@ -185,7 +185,7 @@ func (e *evaluator) checkDefaultKeys(allTypesKnown bool) {
 			if resourceKind.index[set.name] != nil {
 				e.found.errorf(set.place, "unknown keyword here; it belongs in a resource's section")
 			} else if allTypesKnown || hint != "" {
-				e.found.add(set.place, !allTypesKnown && !e.found.Failed(), "unknown keyword"+hint)
+				e.found.add(set.place, !allTypesKnown && !e.found.excuse(runnable).Failed(), "unknown keyword"+hint)
 			}
 		}
 	}

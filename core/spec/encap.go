@@ -48,8 +48,8 @@ func (e *evaluator) lodging(s *section) (_ *evaluator, container string) {
 		at = v.at
 	}
 	names, t := e.nodes(encapScope), e.types[s]
-	if len(names) > maxResources {
-		e.found.errorf(e.file.placeOf(encapScope), "names more than the limit of %d containers", maxResources)
+	if len(names) > maxContainers {
+		e.found.errorf(e.file.placeOf(encapScope), "names more than the limit of %d containers", maxContainers)
 		return e, ""
 	}
 	enabled := e.lodgings(s)

@@ -10,12 +10,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/holdfast-ha/holdfast/core/schedule"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
-
-// maxResources bounds a service, each of whose resources is told of all the others.
-const maxResources = 512
 
 // Instance evaluates the file for a node and has each enabled resource
 // validated by its driver. With onNode, the drivers may inspect this machine.
@@ -39,7 +35,7 @@ func (f *File) Instance(ctx context.Context, facts Facts, node string, drivers D
 		}
 		b.checkFlexClaims(instances)
 	}
-	return instance, b.found.Sorted()
+	return instance, b.found.excuse(runnable).Sorted()
 }
 
 // Claims lists what the instance's resources claim, each once.
@@ -71,8 +67,9 @@ func (f *File) newBuilder(facts Facts, drivers Drivers) *builder {
 func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *Instance, varies bool) {
 	e := b.on(node)
 	recovery := recoveries[e.read(b.file.defaults, "recovery").text]
-	if len(b.file.resources) > maxResources {
-		b.found.errorf(b.file.resources[maxResources].place, "a service may have at most %d resources", maxResources)
+	if len(b.file.resources) > MaxResources {
+		b.found.refusef(storable, b.file.resources[MaxResources].place,
+			"a service may have at most %d resources; move some to another service", MaxResources)
 		return e.serviceSettings(recovery), false
 	}
 	// Types come first: a reference may name a keyword that only a driver declares.
@@ -87,6 +84,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 			e.checkResourceKeys(s, t)
 			where, container := e.lodging(s)
 			r, sound := where.resource(s, id, recovery)
+			where.checkJobSchedule(s, &r)
 			where.nest(in, s, &r)
 			r.Container, e.varies, e.produced = container, e.varies || where.varies, where.produced
 			in.Resources, unsound[r.ID] = append(in.Resources, r), !sound
@@ -117,6 +115,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 	}
 	e.arrange(in.Resources)
 	e.checkOwnClaims(in)
+	e.checkLimits(in)
 	in.Restore, in.Compliance = e.restore(in), e.compliance()
 	in.Proof = e.proof(in.Resources)
 	return in, e.varies
@@ -205,14 +204,6 @@ func (e *evaluator) serviceSettings(recovery recoveryDefaults) *Instance {
 		}
 	}
 	return in
-}
-
-func (e *evaluator) schedule(name string) string {
-	v := e.read(e.file.defaults, name)
-	if _, err := schedule.Parse(v.text); err != nil {
-		e.found.errorf(v.at, "%v", err)
-	}
-	return v.text
 }
 
 func (e *evaluator) proof(resources []Resource) Proof {

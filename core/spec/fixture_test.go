@@ -36,7 +36,7 @@ func (fakeDrivers) Manifests() []sdk.Manifest {
 		{Group: "container", Name: "oci", Default: true, Stage: sdk.StageContainer, Encapsulates: true, Keywords: keywords{{Name: "hostname"}}},
 		{Group: "app", Name: "forking", Default: true, Stage: sdk.StageApp, Keywords: app},
 		{Group: "app", Name: "simple", Stage: sdk.StageApp, Encapsulable: true, Keywords: app},
-		{Group: "task", Name: "host", Default: true, Stage: sdk.StageJob},
+		{Group: "task", Name: "host", Default: true, Stage: sdk.StageJob, Keywords: keywords{{Name: "schedule"}}},
 	}}}}
 }
 

@@ -19,7 +19,19 @@ type Problem struct {
 	Keyword string `json:"keyword,omitempty"`
 	Message string `json:"message"`
 	Warning bool   `json:"warning,omitempty"`
+
+	stored standing
 }
+
+// standing is what becomes of a file that has an error and is in the cluster all the same.
+type standing int
+
+const (
+	// storable files come back from a backup, though no node takes them.
+	storable standing = iota + 1
+	// runnable files are also run by the nodes, so that a check never takes a service down.
+	runnable
+)
 
 // String gives `web.conf:7: [ip#1] naem: unknown keyword`, with "warning: " after the line if it is one.
 func (p Problem) String() string {
@@ -56,6 +68,17 @@ func (ps Problems) Err() error {
 	return errors.Join(errs...)
 }
 
+// InBackup makes warnings of the errors with which a file may have been stored.
+func (ps Problems) InBackup() Problems { return ps.excuse(storable) }
+
+func (ps Problems) excuse(least standing) Problems {
+	ps = slices.Clone(ps)
+	for i := range ps {
+		ps[i].Warning = ps[i].Warning || ps[i].stored >= least
+	}
+	return ps
+}
+
 func (ps Problems) errors() Problems {
 	var errs Problems
 	for _, p := range ps {
@@ -68,10 +91,14 @@ func (ps Problems) errors() Problems {
 
 // Sorted returns the problems by file and line, each once.
 func (ps Problems) Sorted() Problems {
-	return slices.Compact(slices.SortedFunc(slices.Values(ps), func(a, b Problem) int {
+	sorted := slices.SortedFunc(slices.Values(ps), func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Section, b.Section),
-			cmp.Compare(a.Keyword, b.Keyword), cmp.Compare(a.Message, b.Message))
-	}))
+			cmp.Compare(a.Keyword, b.Keyword), cmp.Compare(a.Message, b.Message), cmp.Compare(a.stored, b.stored))
+	})
+	return slices.CompactFunc(sorted, func(a, b Problem) bool {
+		a.stored = b.stored
+		return a == b
+	})
 }
 
 // place is where a problem is.
@@ -87,6 +114,12 @@ func (ps *Problems) add(at place, warning bool, message string) {
 
 func (ps *Problems) errorf(at place, format string, args ...any) {
 	ps.add(at, false, fmt.Sprintf(format, args...))
+}
+
+// refusef records an error that a stored file may have.
+func (ps *Problems) refusef(stored standing, at place, format string, args ...any) {
+	ps.errorf(at, format, args...)
+	(*ps)[len(*ps)-1].stored = stored
 }
 
 func (ps *Problems) warnf(at place, format string, args ...any) {

@@ -124,7 +124,7 @@ func TestBlowUpIsRefused(t *testing.T) {
 
 	large := strings.Repeat("x", 200<<10)
 	for _, text := range []string{"user = " + large + "\n", "user = {env.large}\n[env]\nlarge = " + large + "\n"} {
-		for i := range 500 {
+		for i := range 250 {
 			text += fmt.Sprintf("[app#%d]\n", i)
 		}
 		assertProblems(t, check(t, ha+text), "web.conf:4: [DEFAULT] user: ... 4 MiB a file")
@@ -134,10 +134,10 @@ func TestBlowUpIsRefused(t *testing.T) {
 func TestSizeLimits(t *testing.T) {
 	assertProblems(t, check(t, ha+strings.Repeat("#", 256<<10)), "web.conf: the file is larger than the limit of 256 KiB")
 	text := ha
-	for i := range maxResources + 1 {
+	for i := range MaxResources + 1 {
 		text += fmt.Sprintf("[app#%d]\n", i)
 	}
-	assertProblems(t, check(t, text), "[app#512] a service may have at most 512 resources")
+	assertProblems(t, check(t, text), "[app#256] a service may have at most 256 resources")
 
 	text = "orchestrate = no\nnodes ="
 	for i := range maxSpelledNodes + 1 {
