@@ -97,9 +97,15 @@ func (c Client) Start(ctx context.Context, r Resource, grant Grant) error {
 	return callError(err)
 }
 
-// Stop calls [Driver.Stop].
+// Stop calls [Driver.Stop], on the terms that [WithStop] has put in ctx.
 func (c Client) Stop(ctx context.Context, r Resource) error {
-	_, err := c.rpc.Stop(ctx, &driverv1.StopRequest{Resource: resourceToProto(r)})
+	response, err := c.rpc.Stop(ctx, &driverv1.StopRequest{Resource: resourceToProto(r), Urgent: Urgent(ctx)})
+	for _, detail := range status.Convert(err).Details() {
+		if attached, ok := detail.(*driverv1.StopResponse); ok {
+			response = attached
+		}
+	}
+	noteKills(ctx, response.GetKills()...)
 	return callError(err)
 }
 

@@ -25,7 +25,7 @@ func wireText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 func resourceToProto(r Resource) *driverv1.Resource {
 	return &driverv1.Resource{
 		Service: r.Service, ServiceId: r.ServiceID, Id: r.ID, Type: r.Type, Node: r.Node,
-		Keywords: r.Keywords, Container: r.Container, Siblings: convertAll(r.Siblings, resourceToProto),
+		Keywords: r.Keywords, Container: r.Container, Started: r.Started, Siblings: convertAll(r.Siblings, resourceToProto),
 		Places: &driverv1.Places{
 			RunDir: r.Places.RunDir, SharedRunDir: r.Places.SharedRunDir, StateDir: r.Places.StateDir,
 			LogFile: r.Places.LogFile, ProcessGroup: r.Places.ProcessGroup,
@@ -37,7 +37,7 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 	places := m.GetPlaces()
 	return Resource{
 		Service: m.GetService(), ServiceID: m.GetServiceId(), ID: m.GetId(), Type: m.GetType(), Node: m.GetNode(),
-		Keywords: m.GetKeywords(), Container: m.GetContainer(), Siblings: convertAll(m.GetSiblings(), resourceFromProto),
+		Keywords: m.GetKeywords(), Container: m.GetContainer(), Started: m.GetStarted(), Siblings: convertAll(m.GetSiblings(), resourceFromProto),
 		Places: Places{
 			RunDir: places.GetRunDir(), SharedRunDir: places.GetSharedRunDir(), StateDir: places.GetStateDir(),
 			LogFile: places.GetLogFile(), ProcessGroup: places.GetProcessGroup(),

@@ -30,6 +30,9 @@ type Resource struct {
 	Siblings []Resource `json:"siblings,omitempty"`
 	// Places is empty when a resource is validated away from its node.
 	Places Places `json:"-"`
+	// Started says that the agent has seen the resource run as its own, and not stop
+	// since. What is in its place is then not foreign, even if RunDir has been lost.
+	Started bool `json:"-"`
 }
 
 // Places says where a resource may keep things on its node. A driver creates

@@ -74,7 +74,21 @@ func (s *server) Start(ctx context.Context, request *driverv1.StartRequest) (*dr
 
 func (s *server) Stop(ctx context.Context, request *driverv1.StopRequest) (*driverv1.StopResponse, error) {
 	ctx, r := s.open(ctx, request.GetResource())
-	return &driverv1.StopResponse{}, s.turns.take(ctx, r, func() error { return s.driver.Stop(ctx, r) })
+	ctx, killed := WithStop(ctx, request.GetUrgent())
+	err := s.turns.take(ctx, r, func() error { return s.driver.Stop(ctx, r) })
+	response := &driverv1.StopResponse{Kills: killed()}
+	if err == nil || len(response.GetKills()) == 0 {
+		return response, err
+	}
+	// A call that fails has no response, so that goes with the error.
+	failure, known := status.FromError(err)
+	if !known {
+		failure = status.FromContextError(err)
+	}
+	if detailed, unfit := failure.WithDetails(response); unfit == nil {
+		return nil, detailed.Err()
+	}
+	return nil, err
 }
 
 func (s *server) Status(ctx context.Context, request *driverv1.StatusRequest) (*driverv1.StatusResponse, error) {

@@ -60,7 +60,9 @@ func renderEvent(t *text, event cluster.Event) {
 	if event.By != "" {
 		message += " (by " + event.By + ")"
 	}
-	t.paint(map[cluster.EventKind]colour{cluster.EventFailure: red, cluster.EventFence: yellow, cluster.EventLease: yellow, cluster.EventWarning: yellow}[event.Kind],
+	t.paint(map[cluster.EventKind]colour{
+		cluster.EventFailure: red, cluster.EventFence: yellow, cluster.EventLease: yellow, cluster.EventWarning: yellow, cluster.EventKill: yellow,
+	}[event.Kind],
 		"%s %s %-7s %s", event.Time.Local().Format(time.DateTime+".000"), event.Node, event.Kind, message)
 }
 

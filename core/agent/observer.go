@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -8,6 +9,9 @@ import (
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/guard"
 )
+
+// alarming events are logged as warnings.
+var alarming = []cluster.EventKind{cluster.EventFailure, cluster.EventFence, cluster.EventLease, cluster.EventWarning, cluster.EventKill}
 
 type observer struct{ *Agent }
 
@@ -33,7 +37,7 @@ func (o observer) Event(event cluster.Event) {
 		log = log.With("took", time.Duration(event.Took).Round(time.Millisecond))
 	}
 	level := hclog.Info
-	if event.Kind == cluster.EventFailure || event.Kind == cluster.EventFence || event.Kind == cluster.EventLease || event.Kind == cluster.EventWarning {
+	if slices.Contains(alarming, event.Kind) {
 		level = hclog.Warn
 	}
 	log.Log(level, event.Message)

@@ -74,6 +74,7 @@ const (
 	EventPlace   EventKind = "place"
 	EventStart   EventKind = "start"
 	EventStop    EventKind = "stop"
+	EventKill    EventKind = "kill"
 	EventFailure EventKind = "failure"
 	EventWarning EventKind = "warning"
 )

@@ -82,6 +82,10 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call runner.Call
 		return runner.Result{Err: fmt.Errorf("the %s call names no resource", call.Kind)}
 	}
 	s := h.subject(instance, call.Resource)
+	s.whole.Started = call.Started
+	if call.Kind == runner.CallStart {
+		s.noteStart()
+	}
 	if call.Kind == runner.CallStart && call.Resource.DataDir != "" {
 		return s.startWithData(ctx, instance, call)
 	}
@@ -94,7 +98,7 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call runner.Call
 			return c.Start(ctx, s.whole, call.Grant)
 		})
 	case runner.CallStop:
-		result.Err = s.act(ctx, spec.ActionStop, nil, func(ctx context.Context, c sdk.Client) error { return c.Stop(ctx, s.whole) })
+		result.Kills, result.Err = s.stop(ctx, call.Resource.Stage == sdk.StageJob, call.Urgent)
 	case runner.CallStatus:
 		result.Err = s.call(ctx, looking, func(ctx context.Context, c sdk.Client) (err error) {
 			result.Status, err = c.Status(ctx, s.whole)

@@ -52,6 +52,10 @@ type process struct {
 }
 
 func startProcess(ctx context.Context, file binary, socketDir string, log hclog.Logger) (*process, sdk.Manifest, error) {
+	// The run directory may have been removed. Some programs reach into it as other users.
+	if err := errors.Join(os.MkdirAll(filepath.Dir(socketDir), 0o711), os.MkdirAll(socketDir, 0o700)); err != nil {
+		return nil, sdk.Manifest{}, err
+	}
 	launched, err := sdk.Launch(file.path, socketDir, log)
 	if err != nil {
 		return nil, sdk.Manifest{}, err

@@ -46,6 +46,7 @@ func (r *rig) perform(action spec.Action, resource *spec.Resource) (err error) {
 	case spec.ActionUnprovision:
 		return r.Unprovision(r.t.Context(), emptyInstance, resource, true)
 	default:
+		r.subject(nil, resource).noteStart()
 		return r.do(runner.CallKind(action), resource)
 	}
 }
@@ -180,6 +181,7 @@ func TestHangingTriggerFailsAStopOnlyIfItIsBlocking(t *testing.T) {
 	r := newRig(t)
 	r.serving()
 	stop := callOf(runner.CallStop, r.puppet(nil))
+	r.subject(nil, stop.Resource).noteStart()
 	stop.Timeout = 4 * time.Second
 	stop.Resource.Hooks = map[spec.Action]spec.Hooks{spec.ActionStop: {Pre: r.shell(hang)}}
 	require.NoError(t, r.Do(t.Context(), nil, stop, nil).Err)

@@ -42,7 +42,7 @@ func New(version string) *Metrics {
 	// A counter that begins at 1 shows no increase.
 	for _, kind := range []cluster.EventKind{
 		cluster.EventMember, cluster.EventLease, cluster.EventFence, cluster.EventCommand,
-		cluster.EventPlace, cluster.EventStart, cluster.EventStop, cluster.EventFailure, cluster.EventWarning,
+		cluster.EventPlace, cluster.EventStart, cluster.EventStop, cluster.EventKill, cluster.EventFailure, cluster.EventWarning,
 	} {
 		m.events.WithLabelValues(string(kind))
 	}

@@ -165,7 +165,7 @@ func (in *instance) takeTurn() bool {
 func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want {
 	n := in.node
 	mood := n.services.mood
-	want := runner.Want{Mode: runner.Passive, Hold: true, Frozen: true, Except: in.except}
+	want := runner.Want{Mode: runner.Passive, Hold: true, Frozen: true, Except: in.except, Urgent: !n.guarding.leased}
 	switch {
 	case mood.abandoning:
 		want.Mode = runner.Off

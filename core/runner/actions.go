@@ -30,7 +30,7 @@ func (r *Runner) stopNext(now boottime.Time) bool {
 		case u.Storage() && r.snapshot.calling != nil:
 		case u.job.running != nil:
 			u.job.running.abort()
-		case u.action != nil && u.action.kind != CallStop:
+		case u.action != nil && (u.action.kind != CallStop || r.want.Urgent && !u.action.urgent):
 			u.action.abort()
 		case u.action == nil && u.Step == last.Step && r.phase != cluster.StopFailed:
 			r.stop(now, u)
@@ -83,7 +83,8 @@ func (r *Runner) blocker(u *unit) *unit {
 // waits for its result, so that the two never overlap.
 func (r *Runner) act(u *unit, call Call, done func(now boottime.Time, result Result, aborted bool)) {
 	u.stopLooking()
-	action := &pending{kind: call.Kind}
+	call.Started = u.own
+	action := &pending{kind: call.Kind, urgent: call.Urgent}
 	u.action = action
 	action.cancel = r.env.Call(call, func(now boottime.Time, result Result) {
 		u.action, result.Err = nil, describe(call, result.Err)
@@ -123,7 +124,7 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 			r.startFailed(now, u, err)
 		default:
 			u.started, u.counted, u.status, u.detail = true, false, spec.Up, ""
-			u.unchecked, u.checkAt, u.watchAt = true, now, now
+			u.own, u.unchecked, u.checkAt, u.watchAt = true, true, now, now
 		}
 	})
 }
@@ -156,13 +157,19 @@ func (r *Runner) stop(now boottime.Time, u *unit) {
 		r.stopFailed(now, u, err)
 		return
 	}
-	call := Call{Kind: CallStop, Resource: u.Resource, Timeout: r.remaining(now, r.spec.Timeouts.Stop)}
-	r.act(u, call, func(now boottime.Time, result Result, _ bool) {
-		if result.Err != nil {
-			r.stopFailed(now, u, result.Err)
-			return
+	call := Call{Kind: CallStop, Resource: u.Resource, Timeout: r.remaining(now, r.spec.Timeouts.Stop), Urgent: r.want.Urgent}
+	r.act(u, call, func(now boottime.Time, result Result, aborted bool) {
+		for _, kill := range result.Kills {
+			r.env.Event(cluster.Event{Kind: cluster.EventKill, Resource: u.ID, Message: kill})
 		}
-		u.stopped(r.nextCheck(now, u))
+		switch {
+		case result.Err == nil:
+			u.stopped(r.nextCheck(now, u))
+		case aborted: // an urgent stop follows
+			u.bounce = true
+		default:
+			r.stopFailed(now, u, result.Err)
+		}
 	})
 }
 

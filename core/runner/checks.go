@@ -82,7 +82,7 @@ func (r *Runner) beginCheck(now boottime.Time, u *unit) {
 			}
 		}
 	}
-	call := Call{Kind: CallStatus, Resource: u.Resource, Timeout: r.spec.Timeouts.Status}
+	call := Call{Kind: CallStatus, Resource: u.Resource, Started: u.own, Timeout: r.spec.Timeouts.Status}
 	check := &pending{kind: CallStatus}
 	u.check, u.checkAt = check, never
 	check.cancel = r.env.Call(call, func(now boottime.Time, result Result) {
@@ -94,6 +94,7 @@ func (r *Runner) beginCheck(now boottime.Time, u *unit) {
 		if result.Err != nil {
 			r.checked(now, u, spec.Warn, "check failed: "+describe(call, result.Err).Error())
 		} else {
+			u.own = u.own || u.started && u.present && result.Status.State == sdk.Up && !result.Status.Foreign
 			r.checked(now, u, spec.Status(result.Status.State), result.Status.Detail)
 		}
 		u.checkAt = min(u.checkAt, again)
@@ -134,7 +135,7 @@ func (r *Runner) obstructs(u *unit) bool {
 func (r *Runner) beginWatch(u *unit) {
 	watch := &pending{kind: CallWatch}
 	u.watch = watch
-	watch.cancel = r.env.Call(Call{Kind: CallWatch, Resource: u.Resource}, func(now boottime.Time, result Result) {
+	watch.cancel = r.env.Call(Call{Kind: CallWatch, Resource: u.Resource, Started: u.own}, func(now boottime.Time, result Result) {
 		switch {
 		case u.watch != watch:
 		case result.Ongoing:

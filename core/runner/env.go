@@ -60,6 +60,10 @@ type Call struct {
 	Grant    sdk.Grant
 	Timeout  time.Duration
 	Command  []string
+	// Started is [sdk.Resource.Started].
+	Started bool
+	// Urgent is set for a stop without the lease.
+	Urgent bool
 	// Leader is set if provisioning may create or destroy the resource's data, and a start restore it.
 	Leader bool
 	// Inherited is [Want.Inherited], for a start.
@@ -83,6 +87,8 @@ type Result struct {
 	// Created is set if provisioning made anything.
 	Created bool
 	Info    map[string]string
+	// Kills say what a stop had to kill.
+	Kills []string
 	// Restored is set by a start that has filled the resource from a snapshot.
 	Restored bool
 	Modules  []cluster.ModuleResult
@@ -108,6 +114,8 @@ type Want struct {
 	Hold bool
 	// Frozen turns off restarts and monitor actions.
 	Frozen bool
+	// Urgent is set while the node has no lease. Stops then wait only briefly for programs.
+	Urgent bool
 	// Grant is nil while nothing may be started, standby resources included.
 	Grant *sdk.Grant
 	// FailuresElsewhere count towards the service's failure limit.

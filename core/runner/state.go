@@ -17,13 +17,15 @@ type Saved struct {
 	Spec    spec.Instance `json:"spec"`
 	Phase   cluster.Phase `json:"phase"`
 	Started []string      `json:"started,omitempty"`
+	// Own are the resources that have been seen to run as holdfast's.
+	Own []string `json:"own,omitempty"`
 }
 
 // Progress changes whenever [Runner.Save] would give something worth writing.
 type Progress struct {
-	Footprint uint64
-	phase     cluster.Phase
-	started   int
+	Footprint    uint64
+	phase        cluster.Phase
+	started, own int
 }
 
 // Progress returns the runner's. Nothing may be started under a Footprint until
@@ -38,6 +40,9 @@ func (r *Runner) Progress() Progress {
 		if u.started && !u.unrestored && u.reloadTo == nil {
 			progress.started++
 		}
+		if u.own {
+			progress.own++
+		}
 	}
 	return progress
 }
@@ -51,6 +56,9 @@ func (r *Runner) Save() Saved {
 		if u.started && !u.unrestored {
 			saved.Started = append(saved.Started, u.ID)
 		}
+		if u.own {
+			saved.Own = append(saved.Own, u.ID)
+		}
 	}
 	return saved
 }
@@ -62,6 +70,7 @@ func (r *Runner) Adopt(now boottime.Time, saved Saved, owner bool) {
 	for _, u := range r.units {
 		u.started = slices.Contains(saved.Started, u.ID)
 		u.present = u.started || u.managed() && (owner || u.Standby) || u.runnable() && owner
+		u.own = u.present && slices.Contains(saved.Own, u.ID)
 	}
 	switch {
 	case !owner:

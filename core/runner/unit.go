@@ -24,6 +24,8 @@ type unit struct {
 	present bool
 	// started is set once a start has been tried, whether or not it worked.
 	started bool
+	// own is set once it has been seen to run as holdfast's, until a stop has succeeded.
+	own bool
 	// bounce asks for a stop, after which the unit starts again if it is wanted.
 	bounce     bool
 	stopFailed bool
@@ -57,6 +59,7 @@ type pending struct {
 	kind      CallKind
 	cancel    func()
 	cancelled bool
+	urgent    bool
 }
 
 func (p *pending) abort() {
@@ -103,7 +106,7 @@ func (u *unit) shown() spec.Status {
 // stopped notes that nothing of the unit is left.
 func (u *unit) stopped(nextCheck boottime.Time) {
 	u.present, u.started, u.bounce, u.stopFailed, u.counted, u.unchecked = false, false, false, false, false, false
-	u.info, u.infoAt, u.job, u.unrestored = nil, 0, job{}, false
+	u.info, u.infoAt, u.job, u.unrestored, u.own = nil, 0, job{}, false, false
 	if u.Stage != sdk.StageJob { // whose status tells of its last run
 		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
 	}

@@ -41,6 +41,9 @@ func (rec record) save(r sdk.Resource) error {
 	if err != nil {
 		return err
 	}
+	if err := os.MkdirAll(r.Places.RunDir, 0o700); err != nil {
+		return err
+	}
 	draft := recordPath(r) + ".new"
 	if err := os.WriteFile(draft, content, 0o600); err != nil {
 		return err
@@ -61,6 +64,8 @@ type sighting struct {
 	group     procgroup.Group
 	pids      []int
 	mainAlive bool
+	// unrecorded marks an app of holdfast's whose record has been lost.
+	unrecorded bool
 }
 
 func (s sighting) ours() bool { return s.Phase != phaseNone }
@@ -77,8 +82,9 @@ func look(r sdk.Resource) (sighting, error) {
 	if s.pids, err = s.group.Pids(); err != nil {
 		return s, fmt.Errorf("listing the app's processes: %w", err)
 	}
-	if !s.ours() && len(s.pids) > 0 {
-		s.record = record{Phase: phaseStarted, Daemon: true} // nobody else starts anything in the group
+	// Nobody else starts anything in the group.
+	if s.unrecorded = !s.ours() && (len(s.pids) > 0 || r.Started); s.unrecorded {
+		s.record = record{Phase: phaseStarted, Daemon: len(s.pids) > 0}
 	}
 	if s.Main.Pid == 0 && r.Type == typeSimple {
 		s.Main = oldestLeader(s.pids)
@@ -87,6 +93,17 @@ func look(r sdk.Resource) (sighting, error) {
 		s.mainAlive, err = s.Main.Alive()
 	}
 	return s, err
+}
+
+// restoreRecord keeps what the group shows now, so that a later exit is known as one.
+func (a *app) restoreRecord(r sdk.Resource) {
+	if !a.turn.TryAcquire(1) {
+		return
+	}
+	defer a.turn.Release(1)
+	if s, err := look(r); err == nil && s.unrecorded && s.Daemon {
+		_ = s.save(r) // the next check tries again
+	}
 }
 
 // oldestLeader finds the main process if a driver died before it recorded it.

@@ -17,7 +17,6 @@ const (
 	typeForking = "forking"
 	typeSimple  = "simple"
 
-	defaultStopGrace    = 10 * time.Second
 	defaultReadyTimeout = time.Minute
 	minHealthInterval   = 10 * time.Millisecond
 )
@@ -71,7 +70,7 @@ func keywords(own ...keyword.Keyword) []keyword.Keyword {
 		{Name: "stop_timeout", Kind: keyword.Duration, Help: "The limit for the stop command."},
 		{Name: "check_timeout", Kind: keyword.Duration, Help: "The limit for the check command. Overrunning it is a failed check."},
 		{Name: "info_timeout", Kind: keyword.Duration, Help: "The limit for the info command."},
-		{Name: "stop_grace", Kind: keyword.Duration, Example: "30s", Help: "The time between SIGTERM and SIGKILL. By default `stop_timeout`, `timeout` or 10s."},
+		{Name: "stop_grace", Kind: keyword.Duration, Example: "30s", Help: "The time between SIGTERM and SIGKILL. By default `stop_timeout`, `timeout` or 90s."},
 		{Name: "ready_tcp", Example: "8080", Help: "A start waits until this HOST:PORT, or PORT on localhost, accepts a connection."},
 		{Name: "ready_http", Example: "http://localhost:8080/ready", Help: "A start waits until a GET of this URL answers with a status from 200 to 399."},
 		{Name: "ready_timeout", Kind: keyword.Duration, Help: "How long a start waits for readiness. By default `start_timeout`, `timeout` or 1m, but 5s for a forking app with no process in its group."},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
@@ -100,7 +101,7 @@ func (a *app) launch(ctx context.Context, r sdk.Resource) error {
 	}
 	child, err := actionStart.command(r).Spawn(ctx)
 	if err != nil {
-		return errors.Join(outcome(actionStart, 0, err), forget(r))
+		return errors.Join(outcome(actionStart, 0, err), program.Clear(ctx, procgroup.Open(r.Places.ProcessGroup)), forget(r))
 	}
 	a.child.Store(child)
 	rec.Main = child.Process

@@ -32,6 +32,9 @@ func (d *driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error)
 		return foreignStatus(ctx, r)
 	}
 	a := d.app(r)
+	if s.unrecorded {
+		a.restoreRecord(r)
+	}
 	status := a.presence(ctx, r, s)
 	if (status.State == sdk.Up || status.State == sdk.NotApplicable) && health.set(r) {
 		if err := a.health(ctx, r); err != nil {

@@ -28,6 +28,7 @@ func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
 		limited, cancel := delegate.MostOf(ctx, 0)
 		exit, err := actionStop.command(r).Run(limited, string(actionStop))
 		cancel()
+		delegate.ReportOverrun(ctx, err)
 		if commandErr = outcome(actionStop, exit, err); commandErr != nil {
 			sdk.Logger(ctx).Warn("going on with signals", "error", commandErr)
 		}
@@ -58,32 +59,34 @@ func withMargin(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/20, time.Second)))
 }
 
-func stopGrace(r sdk.Resource) time.Duration {
+func stopGrace(r sdk.Resource, fallback time.Duration) time.Duration {
 	if r.Has("stop_grace") {
 		return max(r.Duration("stop_grace"), 1)
 	}
-	return cmp.Or(actionStop.timeout(r), defaultStopGrace)
+	return cmp.Or(actionStop.timeout(r), fallback)
 }
 
 // terminate empties and removes the app's group: TERM, then KILL.
 func terminate(ctx context.Context, r sdk.Resource, s sighting) error {
-	if s.ours() {
-		signal, wait := s.group.Signal, s.group.WaitEmpty
-		if r.String("kill") == "parent" && s.mainAlive {
-			signal, wait = s.Main.Signal, s.Main.Wait
-		}
-		grace, cancel := delegate.MostOf(ctx, stopGrace(r))
-		defer cancel()
-		// A stopped process handles SIGTERM only once it continues.
-		err := errors.Join(signal(syscall.SIGTERM), signal(syscall.SIGCONT), wait(grace))
-		if errors.Is(ctx.Err(), context.Canceled) {
-			return ctx.Err() // the caller left, which does not shorten the grace
-		}
-		if err != nil {
-			sdk.Logger(ctx).Warn("sending SIGKILL, since SIGTERM did not end the app", "error", err)
-		}
+	grace := stopGrace(r, sdk.StopGrace(ctx))
+	switch {
+	case !s.ours():
+		return program.Clear(ctx, s.group)
+	case r.String("kill") != "parent" || !s.mainAlive:
+		return delegate.Terminate(ctx, s.group, grace)
 	}
-	return program.Clear(ctx, s.group)
+	began := time.Now()
+	patience, cancel := delegate.MostOf(ctx, grace)
+	defer cancel()
+	// A stopped process handles SIGTERM only once it continues.
+	err := errors.Join(s.Main.Signal(syscall.SIGTERM), s.Main.Signal(syscall.SIGCONT), s.Main.Wait(patience))
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return ctx.Err() // the caller left, which does not shorten the grace
+	case err != nil:
+		return delegate.Kill(ctx, s.group, delegate.SinceTerm(began))
+	}
+	return delegate.Kill(ctx, s.group, "left behind by the main process")
 }
 
 // confirmStopped looks beyond the empty group, since a forking app may have had
@@ -104,7 +107,7 @@ func confirmStopped(ctx context.Context, r sdk.Resource, s sighting, commandErr 
 		return nil // after a cut, the check may be answered by the next owner
 	}
 	vouched := actionStop.set(r) && commandErr == nil
-	patience, cancel := delegate.MostOf(ctx, stopGrace(r))
+	patience, cancel := delegate.MostOf(ctx, stopGrace(r, delegate.CheckPatience))
 	defer cancel()
 	for {
 		result := check(ctx, r)

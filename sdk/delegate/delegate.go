@@ -48,6 +48,10 @@ func recordPath(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "
 func load(r sdk.Resource) (rec record, err error) {
 	content, err := os.ReadFile(recordPath(r))
 	if errors.Is(err, fs.ErrNotExist) {
+		// The record may have been lost. Nobody else starts anything in the group.
+		if pids, _ := procgroup.Open(r.Places.ProcessGroup).Pids(); r.Started || len(pids) > 0 {
+			rec.Phase = phaseStarted
+		}
 		return rec, nil
 	}
 	if err == nil && json.Unmarshal(content, &rec) != nil {
@@ -60,6 +64,9 @@ func load(r sdk.Resource) (rec record, err error) {
 func (rec record) save(r sdk.Resource) error {
 	content, err := json.Marshal(rec)
 	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(r.Places.RunDir, 0o700); err != nil {
 		return err
 	}
 	draft := recordPath(r) + ".new"
@@ -115,7 +122,7 @@ func Stop(ctx context.Context, m Manager, r sdk.Resource) error {
 	if err := m.Stop(ctx, r); err != nil {
 		return err
 	}
-	return os.Remove(recordPath(r))
+	return os.RemoveAll(recordPath(r))
 }
 
 // Status is [sdk.Driver.Status].

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -28,6 +27,9 @@ const (
 	ActionCheck Action = "check"
 	ActionProbe Action = "probe"
 )
+
+// CheckPatience is how long, by default, a check may go on finding what has been stopped.
+const CheckPatience = 10 * time.Second
 
 // Dialect is a convention for calling scripts and reading their answers.
 type Dialect interface {
@@ -54,7 +56,8 @@ func ScriptKeywords(defaultLimit string) []keyword.Keyword {
 		{Name: "start_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for the start action."},
 		{Name: "stop_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for the stop action."},
 		{Name: "check_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for a check. Overrunning it is a failed check."},
-		{Name: "stop_grace", Kind: keyword.Duration, Live: true, Default: "10s", Help: "The time between SIGTERM and SIGKILL for the processes that the stop action leaves."},
+		{Name: "stop_grace", Kind: keyword.Duration, Live: true,
+			Help: "The time between SIGTERM and SIGKILL for the processes that the stop action leaves. By default 90s."},
 	}, program.Keywords())
 }
 
@@ -146,6 +149,7 @@ func (s Script) runStop(ctx context.Context, r sdk.Resource) error {
 	printed := LogFrom(r)
 	exit, err := s.Dialect.Command(ctx, r, ActionStop).Run(ctx, string(ActionStop))
 	if err != nil {
+		ReportOverrun(ctx, err)
 		return fmt.Errorf("the stop action: %w", err)
 	}
 	return s.Dialect.Failure(r, ActionStop, exit, printed())
@@ -154,7 +158,7 @@ func (s Script) runStop(ctx context.Context, r sdk.Resource) error {
 // confirmStopped looks beyond the empty group, since a script may have had its
 // work done elsewhere. Only a stop that succeeded gets the benefit of a doubt.
 func (s Script) confirmStopped(ctx context.Context, r sdk.Resource, probe bool, failure error) error {
-	patience, cancel := MostOf(ctx, max(r.Duration("stop_grace"), 1))
+	patience, cancel := MostOf(ctx, cmp.Or(r.Duration("stop_grace"), CheckPatience))
 	defer cancel()
 	return Retry(patience, func() error {
 		status, err := s.Status(ctx, r, probe)
@@ -175,18 +179,11 @@ func (s Script) confirmStopped(ctx context.Context, r sdk.Resource, probe bool, 
 
 // Sweep empties and removes the resource's process group: TERM, then KILL.
 func Sweep(ctx context.Context, r sdk.Resource) error {
-	group := procgroup.Open(r.Places.ProcessGroup)
-	grace, cancel := MostOf(ctx, max(r.Duration("stop_grace"), 1))
-	defer cancel()
-	// A stopped process handles SIGTERM only once it continues.
-	err := errors.Join(group.Signal(syscall.SIGTERM), group.Signal(syscall.SIGCONT), group.WaitEmpty(grace))
-	if errors.Is(ctx.Err(), context.Canceled) {
-		return ctx.Err() // the caller left, which does not shorten the grace
+	grace := sdk.StopGrace(ctx)
+	if r.Has("stop_grace") {
+		grace = r.Duration("stop_grace")
 	}
-	if err != nil {
-		sdk.Logger(ctx).Warn("sending SIGKILL to the processes that SIGTERM did not end", "error", err)
-	}
-	return program.Clear(ctx, group)
+	return Terminate(ctx, procgroup.Open(r.Places.ProcessGroup), grace)
 }
 
 // Watch is [sdk.Watcher.Watch] for a [Script]: it tells when the daemons have gone.

@@ -382,7 +382,10 @@ type Resource struct {
 	Siblings []*Resource `protobuf:"bytes,7,rep,name=siblings,proto3" json:"siblings,omitempty"`
 	Places   *Places     `protobuf:"bytes,8,opt,name=places,proto3" json:"places,omitempty"`
 	// The id of the sibling in which the resource's commands run, if any.
-	Container     string `protobuf:"bytes,9,opt,name=container,proto3" json:"container,omitempty"`
+	Container string `protobuf:"bytes,9,opt,name=container,proto3" json:"container,omitempty"`
+	// The agent has seen the resource run as its own, and not stop since. What is in
+	// its place is then not foreign, even if the run directory has been lost.
+	Started       bool `protobuf:"varint,10,opt,name=started,proto3" json:"started,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -478,6 +481,13 @@ func (x *Resource) GetContainer() string {
 		return x.Container
 	}
 	return ""
+}
+
+func (x *Resource) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
 }
 
 // Places says where a resource may keep things on this node.
@@ -1010,8 +1020,10 @@ func (*StartResponse) Descriptor() ([]byte, []int) {
 }
 
 type StopRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	// The node's lease has ended, and a watchdog may be about to reset it.
+	Urgent        bool `protobuf:"varint,2,opt,name=urgent,proto3" json:"urgent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1053,8 +1065,17 @@ func (x *StopRequest) GetResource() *Resource {
 	return nil
 }
 
+func (x *StopRequest) GetUrgent() bool {
+	if x != nil {
+		return x.Urgent
+	}
+	return false
+}
+
 type StopResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What had to be killed, and why, in one line each.
+	Kills         []string `protobuf:"bytes,1,rep,name=kills,proto3" json:"kills,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1087,6 +1108,13 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
 	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *StopResponse) GetKills() []string {
+	if x != nil {
+		return x.Kills
+	}
+	return nil
 }
 
 type StatusRequest struct {
@@ -2145,7 +2173,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"candidates\x12\x12\n" +
 	"\x04live\x18\a \x01(\bR\x04live\x12\x12\n" +
 	"\x04help\x18\b \x01(\tR\x04help\x12\x18\n" +
-	"\aexample\x18\t \x01(\tR\aexample\"\x8c\x03\n" +
+	"\aexample\x18\t \x01(\tR\aexample\"\xa6\x03\n" +
 	"\bResource\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1d\n" +
 	"\n" +
@@ -2156,7 +2184,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\bkeywords\x18\x06 \x03(\v2*.holdfast.driver.v1.Resource.KeywordsEntryR\bkeywords\x128\n" +
 	"\bsiblings\x18\a \x03(\v2\x1c.holdfast.driver.v1.ResourceR\bsiblings\x122\n" +
 	"\x06places\x18\b \x01(\v2\x1a.holdfast.driver.v1.PlacesR\x06places\x12\x1c\n" +
-	"\tcontainer\x18\t \x01(\tR\tcontainer\x1a;\n" +
+	"\tcontainer\x18\t \x01(\tR\tcontainer\x12\x18\n" +
+	"\astarted\x18\n" +
+	" \x01(\bR\astarted\x1a;\n" +
 	"\rKeywordsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
@@ -2193,10 +2223,12 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\fStartRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
 	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"\x0f\n" +
-	"\rStartResponse\"G\n" +
+	"\rStartResponse\"_\n" +
 	"\vStopRequest\x128\n" +
-	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x0e\n" +
-	"\fStopResponse\"I\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x16\n" +
+	"\x06urgent\x18\x02 \x01(\bR\x06urgent\"$\n" +
+	"\fStopResponse\x12\x14\n" +
+	"\x05kills\x18\x01 \x03(\tR\x05kills\"I\n" +
 	"\rStatusRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"X\n" +
 	"\x0eStatusResponse\x12\x14\n" +
