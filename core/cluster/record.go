@@ -37,6 +37,13 @@ type Latest struct {
 	Nonce uint64 `json:"nonce,string"`
 }
 
+// Edits counts the transactions that have stored files. Each replaces it by
+// compare-and-set, so that no file lands beside one that it was not checked against.
+type Edits struct {
+	Count uint64 `json:"count"`
+}
+
+func (*Edits) record()       {}
 func (*Latest) record()      {}
 func (*Mark) record()        {}
 func (*Identity) record()    {}

@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
@@ -13,6 +14,37 @@ import (
 
 // ErrOutdated refuses a change that was checked against a file which has changed since.
 var ErrOutdated = errors.New("somebody else has changed it meanwhile")
+
+// ErrUnchecked refuses a change because other files have been stored since it was checked.
+var ErrUnchecked = errors.New("other files keep being applied meanwhile; try again")
+
+// EditCount rises whenever files are stored.
+func EditCount(v *view.View) uint64 {
+	if edits, ok := v.Entry(store.EditsKey).Record.(*cluster.Edits); ok {
+		return edits.Count
+	}
+	return 0
+}
+
+// CheckedAt lets a change of files land only while the [EditCount] is that of its check, and
+// raises the count by one if it writes. It adds one operation.
+func CheckedAt(count uint64, c Command) Command {
+	return func(v *view.View) (Change, error) {
+		if EditCount(v) != count {
+			return Change{}, ErrUnchecked
+		}
+		change, err := c(v)
+		if entry := v.Entry(store.EditsKey); change.Writes() {
+			change.Ops = append(change.Ops, entry.Replace(&cluster.Edits{Count: count + 1}))
+		} else if err == nil {
+			change.Ops = append(change.Ops, entry.Unchanged()) // a file may look unchanged only because the view lags
+		}
+		return change, err
+	}
+}
+
+// Writes reports whether the change does more than check.
+func (c *Change) Writes() bool { return slices.ContainsFunc(c.Ops, store.Op.Writes) }
 
 // Edit is a checked file that is to replace another.
 type Edit struct {

@@ -35,7 +35,7 @@ func (a *api) hold(ctx context.Context) (holding, error) {
 }
 
 func (a *api) Apply(ctx context.Context, request *agentv1.ApplyRequest) (*agentv1.ApplyResponse, error) {
-	application, err := a.apply(ctx, request)
+	application, err := a.submitFiles(ctx, filing{request: request})
 	if errors.Is(err, command.ErrOutdated) {
 		return nil, status.Error(codes.Aborted, err.Error())
 	} else if err != nil {
@@ -45,68 +45,114 @@ func (a *api) Apply(ctx context.Context, request *agentv1.ApplyRequest) (*agentv
 	return &agentv1.ApplyResponse{Document: document}, err
 }
 
-func (a *api) apply(ctx context.Context, request *agentv1.ApplyRequest) (*report.Application, error) {
-	a.applying.Lock()
-	defer a.applying.Unlock()
-	h, err := a.hold(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := a.permitApply(ctx, h.stored, request); err != nil {
-		return nil, err
-	}
-	p, err := h.check(ctx, request.GetFiles(), a.Drivers, &a.claims)
-	if err != nil {
-		return nil, err
-	}
-	application := &report.Application{Validation: report.NewValidation(p.problems), Changes: []report.FileChange{}}
-	if !application.Valid {
-		return application, nil
-	}
-	application.Changes = h.changes(ctx, p, a.Drivers)
-	application.NeedsRestart = slices.ContainsFunc(application.Changes, interrupts)
-	switch {
-	case request.GetDryRun():
-		return application, nil
-	case application.NeedsRestart && !request.GetRestart():
-		application.Error = "the change interrupts resources that depend on it, so nothing was changed; give --restart to allow that"
-		return application, nil
-	}
-	for i := range p.edits {
-		p.edits[i].Adopt, p.edits[i].At = request.GetAdopt(), time.Now().UTC().Truncate(time.Second)
-	}
-	if err := a.archive(ctx, p.edits); err != nil {
-		return nil, err
-	}
-	return application, a.store(ctx, p.edits, application)
+// filing is files to check and store.
+type filing struct {
+	request *agentv1.ApplyRequest
+	// saved are the intents of a backup. It is nil for an apply.
+	saved map[spec.Path]cluster.Intent
 }
 
-// store writes the edits, whose changes come first in the application and in the same order.
-func (a *api) store(ctx context.Context, edits []command.Edit, application *report.Application) error {
-	changes := application.Changes
-	for _, batch := range command.Batches(edits, node.MaxOps, store.MaxBytes) {
-		written, err := a.submit(ctx, command.Apply(batch, callerName(ctx)))
-		if err != nil && application.Transactions == 0 {
+// checkAttempts is how often files are checked, while others keep being stored first.
+const checkAttempts = 100
+
+func (a *api) submitFiles(ctx context.Context, f filing) (*report.Application, error) {
+	a.applying.Lock()
+	defer a.applying.Unlock()
+	application := &report.Application{Changes: []report.FileChange{}}
+	err := command.ErrUnchecked
+	for attempt := 0; attempt < checkAttempts && errors.Is(err, command.ErrUnchecked); attempt++ {
+		err = a.checkAndStore(ctx, f, application)
+	}
+	switch {
+	case application.Transactions == 0:
+	case err != nil:
+		application.Error, err = "only some of the files were stored, so give the command again; of the rest: "+err.Error(), nil
+	case !application.Valid:
+		application.Valid = true
+		application.Error = "only some of the files were stored: the rest conflict with what somebody else has applied meanwhile"
+	}
+	return application, err
+}
+
+// checkAndStore deals with the files that the application does not have as stored.
+func (a *api) checkAndStore(ctx context.Context, f filing, application *report.Application) error {
+	application.Changes = slices.DeleteFunc(application.Changes, func(c report.FileChange) bool { return !c.Stored })
+	files := slices.DeleteFunc(slices.Clone(f.request.GetFiles()), func(file *agentv1.File) bool {
+		path, err := pathOf(file)
+		return err == nil && slices.ContainsFunc(application.Changes, func(c report.FileChange) bool { return c.Name == nameOf(path) })
+	})
+	h, err := a.hold(ctx)
+	if err != nil {
+		return err
+	}
+	if err := a.permitApply(ctx, h.stored, f.request); err != nil {
+		return err
+	}
+	h.saved = f.saved
+	p, err := h.check(ctx, files, a.Drivers, &a.claims)
+	if err != nil {
+		return err
+	}
+	if f.saved != nil {
+		p.problems = p.problems.InBackup()
+	}
+	if application.Validation = report.NewValidation(p.problems); !application.Valid {
+		return nil
+	}
+	earlier := len(application.Changes)
+	application.Changes = append(application.Changes, h.changes(ctx, p, a.Drivers)...)
+	application.NeedsRestart = slices.ContainsFunc(application.Changes, interrupts)
+	switch {
+	case f.request.GetDryRun():
+		return nil
+	case application.NeedsRestart && !f.request.GetRestart() && application.Transactions > 0:
+		return errors.New("they would now interrupt resources; give --restart to allow that")
+	case application.NeedsRestart && !f.request.GetRestart():
+		application.Error = "the change interrupts resources that depend on it, so nothing was changed; give --restart to allow that"
+		if f.saved != nil {
+			application.Error = "the backup's files would interrupt resources, so none was stored; give --restart to allow that"
+		}
+		return nil
+	}
+	for i := range p.edits {
+		p.edits[i].Adopt, p.edits[i].At = f.request.GetAdopt(), time.Now().UTC().Truncate(time.Second)
+	}
+	if err := a.archive(ctx, p.edits); err != nil {
+		return err
+	}
+	changes, count := application.Changes[earlier:], h.editCount
+	for _, batch := range command.Batches(p.edits, node.MaxOps-1, store.MaxBytes) {
+		storing := command.Apply(batch, callerName(ctx))
+		if f.saved != nil {
+			storing = command.RestoreFiles(batch, f.saved, callerName(ctx))
+		}
+		written, err := a.submit(ctx, command.CheckedAt(count, storing))
+		if err != nil {
 			return err
-		} else if err != nil {
-			application.Error = fmt.Sprintf("only some of the files were stored, so apply them again; of the rest: %v", err)
-			return nil
 		}
-		if len(written.Ops) > 0 {
+		if written.Writes() {
 			application.Transactions++
+			count++
 		}
-		for i, edit := range batch {
-			changes[i].Stored = true
-			if intent := written.Intents[edit.Source.Path]; intent != nil {
-				if changes[i].Revision = intent.Revision; edit.Adopt {
-					changes[i].Request = intent.Request.ID
-				}
-			}
-		}
+		noteStored(changes, batch, written)
 		changes = changes[len(batch):]
 	}
 	return nil
 }
+
+// noteStored takes changes that begin with those of the batch, in its order.
+func noteStored(changes []report.FileChange, batch []command.Edit, written command.Change) {
+	for i, edit := range batch {
+		changes[i].Stored = true
+		if intent := written.Intents[edit.Source.Path]; intent != nil {
+			if changes[i].Revision = intent.Revision; edit.Adopt {
+				changes[i].Request = intent.Request.ID
+			}
+		}
+	}
+}
+
+func nameOf(path spec.Path) string { return cmp.Or(string(path), ClusterName) }
 
 func interrupts(change report.FileChange) bool {
 	return slices.ContainsFunc(change.Nodes, func(node report.NodeChange) bool {
@@ -118,7 +164,7 @@ func interrupts(change report.FileChange) bool {
 func (h holding) changes(ctx context.Context, p *proposal, drivers spec.Drivers) []report.FileChange {
 	var changes []report.FileChange
 	for _, edit := range p.edits {
-		change := report.FileChange{Name: cmp.Or(string(edit.Source.Path), ClusterName), Kind: report.Update}
+		change := report.FileChange{Name: nameOf(edit.Source.Path), Kind: report.Update}
 		switch edit.Replaces {
 		case cluster.Text(edit.Source.Text):
 			change.Kind = report.Unchanged

@@ -87,7 +87,6 @@ func (m membershipAPI) restoreNodes(ctx context.Context, b backup.Backup) (notes
 }
 
 func (m membershipAPI) restoreFiles(ctx context.Context, b backup.Backup, request *membershipv1.RestoreRequest) (*report.Application, error) {
-	a := m.agent
 	var files []*agentv1.File
 	if b.Settings != "" {
 		files = append(files, &agentv1.File{Name: spec.ClusterFileName, Text: []byte(b.Settings)})
@@ -98,41 +97,5 @@ func (m membershipAPI) restoreFiles(ctx context.Context, b backup.Backup, reques
 		intent.Frozen = intent.Frozen || !request.GetThaw()
 		b.Intents[path] = intent
 	}
-	a.applying.Lock()
-	defer a.applying.Unlock()
-	h, err := a.hold(ctx)
-	if err != nil {
-		return nil, err
-	}
-	p, err := h.check(ctx, files, a.Drivers, &a.claims)
-	if err != nil {
-		return nil, err
-	}
-	application := &report.Application{Validation: report.NewValidation(p.problems), Changes: []report.FileChange{}}
-	if !application.Valid {
-		return application, nil
-	}
-	application.Changes = h.changes(ctx, p, a.Drivers)
-	if application.NeedsRestart = slices.ContainsFunc(application.Changes, interrupts); application.NeedsRestart && !request.GetRestart() {
-		application.Error = "the backup's files would interrupt resources, so none was stored; give --restart to allow that"
-		return application, nil
-	}
-	for i := range p.edits {
-		p.edits[i].At = time.Now().UTC().Truncate(time.Second)
-	}
-	if err := a.archive(ctx, p.edits); err != nil {
-		return nil, err
-	}
-	changes := application.Changes
-	for _, batch := range command.Batches(p.edits, node.MaxOps, store.MaxBytes) {
-		if _, err := a.submit(ctx, command.RestoreFiles(batch, b.Intents, callerName(ctx))); err != nil {
-			application.Error = fmt.Sprintf("not all of the files were stored, so restore them again: %v", err)
-			break
-		}
-		for i := range batch {
-			changes[i].Stored = true
-		}
-		changes = changes[len(batch):]
-	}
-	return application, nil
+	return m.agent.submitFiles(ctx, filing{request: &agentv1.ApplyRequest{Files: files, Restart: request.GetRestart()}, saved: b.Intents})
 }

@@ -30,11 +30,14 @@ type stored struct {
 	factsVersion uint64
 	settingsText cluster.Text
 	// services are sorted by path.
-	services []*view.Service
+	services  []*view.Service
+	editCount uint64
+	// saved are the intents that new services get from a backup.
+	saved map[spec.Path]cluster.Intent
 }
 
 func storedIn(v *view.View, node string) stored {
-	s := stored{node: node, facts: v.Facts(), factsVersion: v.FactsVersion(), settingsText: v.SettingsText()}
+	s := stored{node: node, facts: v.Facts(), factsVersion: v.FactsVersion(), settingsText: v.SettingsText(), editCount: command.EditCount(v)}
 	for _, path := range v.Paths() {
 		s.services = append(s.services, v.Service(path))
 	}
@@ -128,6 +131,8 @@ func (s stored) editOf(path spec.Path, file *agentv1.File) command.Edit {
 		edit.Replaces = s.settingsText
 	case service != nil:
 		edit.Source.ID, edit.Source.Home, edit.Replaces = service.Intent.ID, service.Intent.Home, service.Text
+	case s.saved != nil:
+		edit.Source.ID, edit.Source.Home = s.saved[path].ID, s.saved[path].Home
 	default:
 		edit.Source.ID, edit.Source.Home = uuid.NewString(), s.node
 	}
@@ -189,7 +194,11 @@ func (c *claimCache) held(ctx context.Context, s stored, files []*spec.File, dri
 		if !cached {
 			claims, problems = file.Claims(ctx, s.facts, drivers)
 		}
-		if !problems.Failed() { // a driver may be missing only for now
+		if problems.Failed() { // a driver may be missing only here, or only for now
+			for _, report := range s.service(file.Path()).Instances {
+				claims = append(claims, report.Claims...)
+			}
+		} else {
 			c.byFile[file] = claims
 		}
 		for _, claim := range claims {

@@ -34,6 +34,7 @@ const (
 	Marks               Key = State + "marks/"
 	SettingsKey         Key = State + "cluster.conf"
 	SettingsRevisionKey Key = State + "cluster.revision"
+	EditsKey            Key = State + "edits"
 	AllowList           Key = State + "allowed/"
 	NodeIntents         Key = State + "nodes/"
 	NodeReports         Key = State + "reports/"

@@ -113,7 +113,7 @@ func (v *View) Apply(update store.Update) Changes {
 			drafts[path].take(entry, previous)
 		case entry.Key.Dates():
 			v.index = max(v.index, entry.Index)
-		case !entry.Key.Under(store.Claims):
+		case !entry.Key.Under(store.Claims) && entry.Key != store.EditsKey:
 			changes.Nodes = true
 			v.takeNodeRecord(entry, previous)
 		}
