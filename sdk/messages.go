@@ -105,6 +105,9 @@ func validationToProto(v Validation) *driverv1.ValidateResponse {
 		OrderKey:        v.OrderKey,
 		DataDir:         v.DataDir,
 		StartProvisions: v.StartProvisions,
+		Devices:         v.Devices,
+		Destroys:        v.Destroys,
+		Overwrites:      v.Overwrites,
 	}
 }
 
@@ -118,6 +121,9 @@ func validationFromProto(m *driverv1.ValidateResponse) (Validation, error) {
 		OrderKey:        m.GetOrderKey(),
 		DataDir:         m.GetDataDir(),
 		StartProvisions: m.GetStartProvisions(),
+		Devices:         m.GetDevices(),
+		Destroys:        m.GetDestroys(),
+		Overwrites:      m.GetOverwrites(),
 	}
 	for _, cut := range m.GetCuts() {
 		if group := cut.GetProcessGroup(); group != "" {

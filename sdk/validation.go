@@ -24,6 +24,16 @@ type Validation struct {
 	DataDir string
 	// StartProvisions says that a start too makes DataDir, empty, if it is missing.
 	StartProvisions bool
+	// Devices are the block devices, images and volume groups (/dev/GROUP) that only this
+	// service may use, by path or by tag. Before each start and provisioning the agent finds
+	// what they stand for, and claims that. By default they are those among the Claims.
+	Devices []string
+	// Destroys are the devices, files and directories that Unprovision would destroy on this
+	// node, and the mount points of those devices. It is refused while another service names any.
+	Destroys []string
+	// Overwrites are the directories whose contents Receive replaces. It is refused
+	// while another service keeps its data in one.
+	Overwrites []string
 }
 
 // Problem is a fault in a resource, or a warning about it.

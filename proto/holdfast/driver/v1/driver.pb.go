@@ -633,8 +633,14 @@ type ValidateResponse struct {
 	DataDir string `protobuf:"bytes,6,opt,name=data_dir,json=dataDir,proto3" json:"data_dir,omitempty"`
 	// A start makes data_dir, empty, if it is missing, as provisioning would.
 	StartProvisions bool `protobuf:"varint,7,opt,name=start_provisions,json=startProvisions,proto3" json:"start_provisions,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The block devices, images and volume groups that only this service may use, by any name.
+	Devices []string `protobuf:"bytes,8,rep,name=devices,proto3" json:"devices,omitempty"`
+	// The devices, files and directories that Unprovision would destroy on this node.
+	Destroys []string `protobuf:"bytes,9,rep,name=destroys,proto3" json:"destroys,omitempty"`
+	// The directories whose contents Receive replaces.
+	Overwrites    []string `protobuf:"bytes,10,rep,name=overwrites,proto3" json:"overwrites,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ValidateResponse) Reset() {
@@ -714,6 +720,27 @@ func (x *ValidateResponse) GetStartProvisions() bool {
 		return x.StartProvisions
 	}
 	return false
+}
+
+func (x *ValidateResponse) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *ValidateResponse) GetDestroys() []string {
+	if x != nil {
+		return x.Destroys
+	}
+	return nil
+}
+
+func (x *ValidateResponse) GetOverwrites() []string {
+	if x != nil {
+		return x.Overwrites
+	}
+	return nil
 }
 
 type Problem struct {
@@ -2198,7 +2225,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\rprocess_group\x18\x05 \x01(\tR\fprocessGroup\"d\n" +
 	"\x0fValidateRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x17\n" +
-	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\x91\x02\n" +
+	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\xe7\x02\n" +
 	"\x10ValidateResponse\x127\n" +
 	"\bproblems\x18\x01 \x03(\v2\x1b.holdfast.driver.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06claims\x18\x02 \x03(\tR\x06claims\x12+\n" +
@@ -2206,7 +2233,13 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\tcontained\x18\x04 \x01(\bR\tcontained\x12\x1b\n" +
 	"\torder_key\x18\x05 \x01(\tR\borderKey\x12\x19\n" +
 	"\bdata_dir\x18\x06 \x01(\tR\adataDir\x12)\n" +
-	"\x10start_provisions\x18\a \x01(\bR\x0fstartProvisions\"W\n" +
+	"\x10start_provisions\x18\a \x01(\bR\x0fstartProvisions\x12\x18\n" +
+	"\adevices\x18\b \x03(\tR\adevices\x12\x1a\n" +
+	"\bdestroys\x18\t \x03(\tR\bdestroys\x12\x1e\n" +
+	"\n" +
+	"overwrites\x18\n" +
+	" \x03(\tR\n" +
+	"overwrites\"W\n" +
 	"\aProblem\x12\x18\n" +
 	"\akeyword\x18\x01 \x01(\tR\akeyword\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
