@@ -64,7 +64,7 @@ func (g group) start(ctx context.Context, grant sdk.Grant) error {
 	if m == nil && !grant.Adopt && len(g.mappings()) > 0 {
 		return fmt.Errorf("%s is already active, and not by this resource: run `vgchange -an %[1]s`, or adopt it", g.name)
 	}
-	described, err := g.describe(ctx)
+	described, err := g.find(ctx)
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (g group) start(ctx context.Context, grant sdk.Grant) error {
 	if err := g.take(ctx, described, others); err != nil {
 		return err
 	}
-	if _, err := g.lvm(ctx, "", "vgchange", "--activate", "ey", g.name); err != nil {
+	if _, err := g.lvm(ctx, described.SystemID, "vgchange", "--activate", "ey", g.name); err != nil {
 		return err
 	}
 	done := marker{Complete: true}
@@ -98,7 +98,7 @@ func (g group) start(ctx context.Context, grant sdk.Grant) error {
 // take makes the group this node's, and keeps nodes that boot from activating it.
 func (g group) take(ctx context.Context, described row, formerOwners []string) error {
 	if described.SystemID != "" {
-		if err := g.takeSystemID(ctx, described.SystemID); err != nil {
+		if err := g.takeSystemID(ctx, described); err != nil {
 			return err
 		}
 	}
@@ -109,18 +109,19 @@ func (g group) take(ctx context.Context, described row, formerOwners []string) e
 	for _, tag := range formerOwners {
 		changes = append(changes, "--deltag", tag)
 	}
-	if described.Autoactivation != "" {
+	if described.Autoactivation != "" && described.Partial == "" { // LVM changes only the tags of a degraded group
 		changes = append(changes, "--setautoactivation", "n")
 	}
 	if len(changes) == 0 {
 		return nil
 	}
-	_, err := g.lvm(ctx, "", "vgchange", append(changes, g.name)...)
+	_, err := g.lvm(ctx, described.SystemID, "vgchange", append(changes, g.name)...)
 	return err
 }
 
 // takeSystemID has LVM itself refuse the group to every other node.
-func (g group) takeSystemID(ctx context.Context, current string) error {
+func (g group) takeSystemID(ctx context.Context, described row) error {
+	current := described.SystemID
 	output, err := run(ctx, "lvm", "systemid")
 	if err != nil {
 		return err
@@ -129,6 +130,10 @@ func (g group) takeSystemID(ctx context.Context, current string) error {
 	if own = strings.TrimSpace(own); own == "" {
 		return fmt.Errorf("%s has the system id %s, but this node has none: set system_id_source in lvm.conf", g.name, current)
 	} else if own == current {
+		return nil
+	}
+	if described.Partial != "" {
+		sdk.Logger(ctx).Warn("a disk of the group is missing, so LVM keeps its system id until a start after the repair", "system_id", current)
 		return nil
 	}
 	_, err = g.lvm(ctx, current, "vgchange", "--yes", "--systemid", own, g.name)
@@ -145,7 +150,7 @@ func (g group) stop(ctx context.Context) error {
 	// Only reading first keeps a node that has been replaced from writing to the metadata.
 	described, err := g.describe(ctx)
 	if err == nil && hasTag(described.GroupTags, g.ownerTag()) {
-		_, err = g.lvm(ctx, "", "vgchange", "--deltag", g.ownerTag(), g.name)
+		_, err = g.lvm(ctx, described.SystemID, "vgchange", "--deltag", g.ownerTag(), g.name)
 	}
 	if err != nil {
 		sdk.Logger(ctx).Warn("the group is inactive, but its tag stays for the next owner to replace", "error", err)
@@ -193,7 +198,7 @@ func (g group) hasResourceFor(volume string) bool {
 }
 
 func (g group) provision(ctx context.Context) (bool, error) {
-	if _, err := g.describe(ctx); !errors.Is(err, errNoGroup) {
+	if _, err := g.find(ctx); !errors.Is(err, errNoGroup) {
 		return false, err
 	}
 	if !g.r.Has("pvs") {
@@ -238,7 +243,7 @@ func (g group) checkUnused(ctx context.Context, device string) error {
 	case signature != "LVM2_member":
 		return fmt.Errorf("%s holds data (%s), so it is not made a physical volume", device, signature)
 	}
-	rows, err := g.report(ctx, "pvs", "pv_name,vg_name", device)
+	rows, err := g.report(ctx, "pvs", "pv_name,vg_name", "--devicesfile", "", device)
 	if err == nil && len(rows) > 0 && rows[0].Group != "" {
 		return fmt.Errorf("%s belongs to the volume group %s", device, rows[0].Group)
 	}
@@ -247,7 +252,7 @@ func (g group) checkUnused(ctx context.Context, device string) error {
 
 // describeIdle is for destroying: it fails if the group is marked as another's, and gives nil if there is none.
 func (g group) describeIdle(ctx context.Context) (*row, error) {
-	described, err := g.describe(ctx)
+	described, err := g.find(ctx)
 	if errors.Is(err, errNoGroup) {
 		return nil, nil
 	} else if err != nil {

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,35 +12,22 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/google/renameio/v2"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/lvm"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-func run(ctx context.Context, argv ...string) (string, error) {
-	const mostInError = 600
-	var complaints bytes.Buffer
-	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	// With no input, LVM takes every question as answered with no.
-	cmd.Dir, cmd.Stderr, cmd.WaitDelay = "/", &complaints, time.Second
-	cmd.Env = append(os.Environ(), "LC_ALL=C", "LVM_SUPPRESS_FD_WARNINGS=1")
-	output, err := cmd.Output()
-	if err != nil {
-		text := strings.Join(strings.Fields(complaints.String()), " ")
-		return string(output), fmt.Errorf("%s: %w: %s", argv[0], err, text[max(0, len(text)-mostInError):])
-	}
-	return string(output), nil
-}
+func run(ctx context.Context, argv ...string) (string, error) { return lvm.Run(ctx, argv...) }
 
 // lvm runs a command on the group. Hints are off because other nodes change the
 // disks, and the group is let past a volume_list that keeps all else from activating it.
-// LVM makes the links in /dev itself if no udev does.
+// LVM makes the links in /dev itself if no udev does. With a system id, it acts as the node of that id.
 func (g group) lvm(ctx context.Context, systemID, command string, args ...string) (string, error) {
 	config := fmt.Sprintf(`devices/hints="none" activation/verify_udev_operations=1 activation/volume_list=["%s"]`, g.name)
 	if systemID != "" {
-		config += fmt.Sprintf(` local/extra_system_ids=["%s"]`, systemID)
+		config += fmt.Sprintf(` global/system_id_source="lvmlocal" local/system_id="%s"`, systemID)
 	}
 	return run(ctx, append([]string{command, "--config", config}, args...)...)
 }
@@ -53,8 +39,10 @@ type row struct {
 	SystemID       string `json:"vg_systemid"`
 	LockType       string `json:"vg_lock_type"`
 	Autoactivation string `json:"vg_autoactivation"`
-	Volume         string `json:"lv_name"`
-	VolumeTags     string `json:"lv_tags"`
+	// Partial is not empty while a physical volume is missing.
+	Partial    string `json:"vg_partial"`
+	Volume     string `json:"lv_name"`
+	VolumeTags string `json:"lv_tags"`
 }
 
 // report runs vgs, lvs or pvs.
@@ -77,7 +65,7 @@ func (g group) selection() string { return `--select=vg_name="` + g.name + `"` }
 var errNoGroup = errors.New("this node sees no volume group")
 
 func (g group) describe(ctx context.Context) (row, error) {
-	rows, err := g.report(ctx, "vgs", "vg_name,vg_tags,vg_systemid,vg_lock_type,vg_autoactivation", g.selection())
+	rows, err := g.report(ctx, "vgs", "vg_name,vg_tags,vg_systemid,vg_lock_type,vg_autoactivation,vg_partial", g.selection())
 	switch {
 	case err != nil:
 		return row{}, err
@@ -89,6 +77,18 @@ func (g group) describe(ctx context.Context) (row, error) {
 		return row{}, fmt.Errorf("%s is shared through lvmlockd, which this driver does not work with", g.name)
 	}
 	return rows[0], nil
+}
+
+// find is describe for a node that may not have used the group, or all its disks, before.
+func (g group) find(ctx context.Context) (row, error) {
+	described, err := g.describe(ctx)
+	if !errors.Is(err, errNoGroup) && described.Partial == "" {
+		return described, err
+	}
+	if err := lvm.Reveal(ctx, g.name); err != nil {
+		return row{}, err
+	}
+	return g.describe(ctx)
 }
 
 func (g group) volumes(ctx context.Context) ([]row, error) {

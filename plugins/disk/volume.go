@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/blank"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
@@ -67,19 +68,23 @@ func (l volume) start(ctx context.Context, grant sdk.Grant) error {
 	if !l.hasGroupResource() && m == nil && active && !grant.Adopt {
 		return fmt.Errorf("%s is already active, and not by this resource: run `lvchange -an %[1]s`, or adopt it", l)
 	}
+	systemID := ""
 	if !active {
-		described, err := l.group.describe(ctx)
+		described, err := l.group.find(ctx)
 		if err != nil {
 			return err
 		}
 		if others := l.group.otherOwners(described); len(others) > 0 {
 			return l.group.ownedError(others[0])
 		}
+		if l.hasGroupResource() { // which could not move the id of a degraded group
+			systemID = described.SystemID
+		}
 	}
 	if err := (marker{}).write(l.r); err != nil || active {
 		return err
 	}
-	if _, err := l.group.lvm(ctx, "", "lvchange", "--activate", "ey", l.String()); err != nil {
+	if _, err := l.group.lvm(ctx, systemID, "lvchange", "--activate", "ey", l.String()); err != nil {
 		return err
 	}
 	if !l.group.isActive(l.name) {
@@ -127,6 +132,9 @@ func (l volume) find(ctx context.Context) (*row, error) {
 }
 
 func (l volume) provision(ctx context.Context) (bool, error) {
+	if _, err := l.group.find(ctx); err != nil {
+		return false, err
+	}
 	if found, err := l.find(ctx); found != nil || err != nil {
 		return false, err
 	}
@@ -179,7 +187,7 @@ func (l volume) unprovision(ctx context.Context) error {
 	if _, err := l.group.lvm(ctx, described.SystemID, "lvchange", "--activate", "ey", l.String()); err != nil {
 		return err
 	}
-	if err := errors.Join(erase(ctx, "/dev/"+l.String()), l.deactivate(ctx)); err != nil {
+	if err := errors.Join(blank.Erase(ctx, "/dev/"+l.String()), l.deactivate(ctx)); err != nil {
 		return err
 	}
 	_, err = l.group.lvm(ctx, described.SystemID, "lvremove", l.String())

@@ -1,18 +1,16 @@
 package fs
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/holdfast-ha/holdfast/plugins/internal/blank"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -69,10 +67,7 @@ func (m mount) format(ctx context.Context, lock *os.File, device string) error {
 	if m.name == typeAuto {
 		return fmt.Errorf("%s holds no file system: set type to the one to make", device)
 	}
-	err := eachDirtySample(ctx, device, os.O_RDONLY, func(_ *os.File, offset int64, _ int) error {
-		return fmt.Errorf("%s holds data in the MiB at byte %d, so it is not formatted: zero it if that is not needed", device, offset)
-	})
-	if err != nil {
+	if err := m.checkBlank(ctx, device); err != nil {
 		return err
 	}
 	if _, err := run(ctx, lock, slices.Concat([]string{"mkfs." + m.name}, m.r.Words("mkfs_opt"), []string{device})...); err != nil {
@@ -88,44 +83,33 @@ func (m mount) format(ctx context.Context, lock *os.File, device string) error {
 	return writeReceipt(m.r, "UUID="+found["UUID"])
 }
 
-const (
-	sampleSize = 1 << 20
-	samples    = 1024
-)
-
-// eachDirtySample visits the samples of a device that are not all zeros. They
-// cover all of its first GiB, and spread over the rest as far as its last MiB.
-func eachDirtySample(ctx context.Context, device string, mode int, visit func(file *os.File, offset int64, length int) error) error {
-	file, err := os.OpenFile(device, mode|unix.O_EXCL, 0)
-	if errors.Is(err, unix.EBUSY) {
-		return fmt.Errorf("%s is in use", device)
-	} else if err != nil {
-		return err
+// checkBlank covers the further devices that mkfs_opt names, such as a mirror's or a log's.
+func (m mount) checkBlank(ctx context.Context, device string) error {
+	devices := []string{device}
+	for _, path := range pathsAmong(m.r.Words("mkfs_opt")) {
+		if _, err := deviceNumber(path); err != nil {
+			continue
+		}
+		// ext4's external journal is made beforehand, and mkfs refuses one that is in use.
+		if found, err := probeAfresh(ctx, path); err != nil || found["TYPE"] != "jbd" {
+			devices = append(devices, path)
+		}
 	}
-	defer file.Close()
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	sample, zeros := make([]byte, min(size, sampleSize)), make([]byte, min(size, sampleSize))
-	last := size - int64(len(sample))
-	for offset, step := int64(0), int64(sampleSize); ctx.Err() == nil; offset = min(offset+step, last) {
-		if _, err := file.ReadAt(sample, offset); err != nil {
+	for _, device := range devices {
+		err := blank.Check(ctx, device)
+		if data := (*blank.DataError)(nil); errors.As(err, &data) {
+			return fmt.Errorf("%w, so it is not formatted; if that is not needed, run: blkdiscard --zeroout %s", err, device)
+		} else if err != nil {
 			return err
 		}
-		if !bytes.Equal(sample, zeros) {
-			if err := visit(file, offset, len(sample)); err != nil {
-				return err
-			}
-		}
-		if offset == last {
-			return file.Sync()
-		}
-		if offset >= samples*sampleSize {
-			step = max(1, size/sampleSize/samples) * sampleSize
-		}
 	}
-	return ctx.Err()
+	return nil
+}
+
+// pathsAmong finds the paths in options such as /dev/sdc and logdev=/dev/sdc,size=64m.
+func pathsAmong(options []string) []string {
+	pieces := strings.FieldsFunc(strings.Join(options, ","), func(r rune) bool { return r == ',' || r == '=' })
+	return slices.DeleteFunc(pieces, func(piece string) bool { return !filepath.IsAbs(piece) })
 }
 
 func (m mount) unprovision(ctx context.Context, leader bool) error {
@@ -149,11 +133,11 @@ func (m mount) unprovision(ctx context.Context, leader bool) error {
 	} else if err != nil {
 		return err
 	}
-	return act(ctx, m.r, device, func(lock *os.File) error { return m.erase(ctx, lock, device) })
+	return act(ctx, m.r, device, func(*os.File) error { return m.erase(ctx, device) })
 }
 
 // erase leaves a device that provision takes for blank.
-func (m mount) erase(ctx context.Context, lock *os.File, device string) error {
+func (m mount) erase(ctx context.Context, device string) error {
 	found, err := probeAfresh(ctx, device)
 	if err != nil || found["TYPE"] == "" {
 		return err
@@ -166,14 +150,7 @@ func (m mount) erase(ctx context.Context, lock *os.File, device string) error {
 	if err := checkIdle(device); err != nil {
 		return err
 	}
-	if _, err := run(ctx, lock, "wipefs", "--all", device); err != nil {
-		return err
-	}
-	err = eachDirtySample(ctx, device, os.O_RDWR, func(file *os.File, offset int64, length int) error {
-		_, err := file.WriteAt(make([]byte, length), offset)
-		return err
-	})
-	if err != nil {
+	if err := blank.Erase(ctx, device); err != nil {
 		return err
 	}
 	return removeIfPresent(receiptFile(m.r, made))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/lvm"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
@@ -53,6 +54,12 @@ func (d *driver) manager(r sdk.Resource) delegate.Manager {
 func (d *driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
 	if err := makeStateDir(); err != nil {
 		return err
+	}
+	a, _ := agentOf(r)
+	if group := readParameters(&sdk.Validation{}, r)[groupParameters[a.name]]; group != "" {
+		if err := lvm.Reveal(ctx, group); err != nil {
+			return err
+		}
 	}
 	return delegate.Start(ctx, d.manager(r), r, grant)
 }
