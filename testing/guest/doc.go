@@ -9,7 +9,7 @@
 // A guest sees the host's files, and so its programs, under an overlay that each
 // boot starts afresh. It may not notice changes to a file that it has looked at,
 // except in [Guest.Dir]. Kernel modules load on demand, and there is no udev.
-// /dev/watchdog is an emulated i6300esb.
+// /dev/watchdog is an emulated i6300esb, unless [Config] names another model.
 //
 // After a reset the guest boots again by itself, but starts no programs.
 // [Inside] runs a test's own code in a guest.

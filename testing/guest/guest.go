@@ -42,6 +42,18 @@ const (
 	Crash    Cause = "crash"
 )
 
+// WatchdogModel is the hardware behind /dev/watchdog.
+type WatchdogModel int
+
+// The models.
+const (
+	I6300ESB WatchdogModel = iota
+	// TCO is part of Intel's chipsets, and makes the guest a q35 machine. It needs `modprobe -a lpc_ich iTCO_wdt`.
+	TCO
+	// IPMI is a management controller's. It needs `modprobe -a ipmi_si ipmi_watchdog`.
+	IPMI
+)
+
 // Config describes a guest. The zero value has no network and no extra disk.
 type Config struct {
 	// Name is the host name, by default "guest".
@@ -54,7 +66,8 @@ type Config struct {
 	// MemoryMiB is 768 by default.
 	MemoryMiB int
 	// Env is added to the environment of every command.
-	Env []string
+	Env      []string
+	Watchdog WatchdogModel
 }
 
 // Guest is a virtual machine. It is turned off when its test ends.
@@ -128,6 +141,9 @@ func needKernel(t testing.TB) string {
 	if _, err = os.Stat(filepath.Join(dir, "initrd")); err != nil {
 		sandbox.Lack(t, "a guest kernel, which scripts/fetch-guest-kernel.sh unpacks")
 	}
+	// The guest looks for its modules before it has the host's root for its own.
+	dir, err = filepath.EvalSymlinks(dir)
+	require.NoError(t, err)
 	return dir
 }
 

@@ -21,6 +21,13 @@ const (
 	tapFD
 )
 
+var watchdogArgs = map[WatchdogModel][]string{
+	I6300ESB: {"-device", "i6300esb"},
+	// Before version 8, QEMU straps the chipset never to reset.
+	TCO:  {"-machine", "q35", "-global", "ICH9-LPC.noreboot=false"},
+	IPMI: {"-device", "ipmi-bmc-sim,id=bmc", "-device", "isa-ipmi-kcs,bmc=bmc"},
+}
+
 func (g *Guest) qemuArgs() []string {
 	// Commas separate QEMU's options, unless doubled.
 	escape := strings.NewReplacer(",", ",,").Replace
@@ -28,13 +35,14 @@ func (g *Guest) qemuArgs() []string {
 		"-accel", "tcg", "-cpu", "qemu64,+rdrand", "-m", strconv.Itoa(cmp.Or(g.config.MemoryMiB, 768)),
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-uuid", g.id.String(),
 		// A reset ends QEMU, and the next boot gets a new one.
-		"-no-reboot", "-device", "i6300esb", "-action", "watchdog=reset",
+		"-no-reboot", "-action", "watchdog=reset",
 		"-kernel", filepath.Join(g.kernel, "vmlinux"), "-initrd", filepath.Join(g.kernel, "initrd"), "-append", g.kernelArgs(),
 		"-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", monitorFD), "-mon", "monitor,mode=control",
 		"-chardev", fmt.Sprintf("socket,id=jobs,fd=%d", jobsFD), "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=jobs",
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,multidevs=remap,readonly=on",
 		"-virtfs", "local,mount_tag=shared,security_model=none,multidevs=remap,path=" + escape(g.Dir),
 	}
+	args = append(args, watchdogArgs[g.config.Watchdog]...)
 	for i, image := range append([]string{g.persistentImage()}, g.config.Disks...) {
 		// Whatever reaches QEMU outlasts it in the host's cache, so flushing that would only take time.
 		args = append(args,
