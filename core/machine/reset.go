@@ -21,21 +21,40 @@ const (
 
 // Reboot restarts the machine at once, without stopping or syncing anything.
 // In a container it ends the container.
-func Reboot() error { return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART) }
+func Reboot() error {
+	switch contained, err := inContainer(); {
+	case err != nil:
+		return err
+	case contained:
+		return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+	}
+	// reboot(2) would stop the watchdog, and then wait for each disk to flush its cache.
+	return sysrq("b", "restart")
+}
 
 // Crash makes the kernel panic, for a crash dump.
 func Crash() error {
-	var namespace unix.Stat_t
-	if err := unix.Stat("/proc/self/ns/pid", &namespace); err != nil {
+	switch contained, err := inContainer(); {
+	case err != nil:
 		return err
-	}
-	if namespace.Ino != initialPIDNamespace {
+	case contained:
 		return errors.New("this node is a container, and the kernel is not its own to crash")
 	}
-	if err := os.WriteFile("/proc/sysrq-trigger", []byte("c"), 0); err != nil {
+	return sysrq("c", "crash")
+}
+
+func inContainer() (bool, error) {
+	var namespace unix.Stat_t
+	err := unix.Stat("/proc/self/ns/pid", &namespace)
+	return namespace.Ino != initialPIDNamespace, err
+}
+
+// sysrq works whatever kernel.sysrq says, which governs only the keyboard.
+func sysrq(key, effect string) error {
+	if err := os.WriteFile("/proc/sysrq-trigger", []byte(key), 0); err != nil {
 		return err
 	}
-	return errors.New("the kernel did not crash")
+	return errors.New("the kernel did not " + effect)
 }
 
 // NoteReset puts on disk why the node is about to be reset.
