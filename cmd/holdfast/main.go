@@ -10,6 +10,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/status"
+
+	"github.com/holdfast-ha/holdfast/core/fence"
 )
 
 // version is set by the linker.
@@ -30,7 +32,10 @@ func (e usageError) Error() string { return string(e) }
 // errShown fails a command whose output has said why.
 var errShown = errors.New("failed")
 
-func main() { os.Exit(run(os.Args)) }
+func main() {
+	fence.Relay()
+	os.Exit(run(os.Args))
+}
 
 func run(args []string) int {
 	app := newApp()

@@ -144,7 +144,10 @@ func (p *hostPort) Fence(target string, levels [][]spec.FenceDevice, done func(s
 
 func (p *hostPort) CheckFence(target string, device spec.FenceDevice, done func(error)) {
 	go func() {
-		err := fence.Operator{Log: p.log}.Check(p.ctx, target, device)
+		power, err := fence.Operator{Log: p.log}.Check(p.ctx, target, device)
+		if power == cluster.PowerOff {
+			err = node.ErrTargetOff
+		}
 		p.loop.post(func() { done(err) })
 	}()
 }

@@ -19,6 +19,8 @@ type NodeReport struct {
 	Load Load `json:"load,omitzero"`
 	// FenceChecks are this node's latest tests of other nodes' fence devices.
 	FenceChecks []FenceCheck `json:"fence_checks,omitempty"`
+	// FenceReadings are the changes of trust in fence devices that this node has brought about.
+	FenceReadings []FenceReading `json:"fence_readings,omitempty"`
 	// LastReset says why the node was reset before this boot, if holdfast did it.
 	LastReset string `json:"last_reset,omitempty"`
 }
@@ -45,6 +47,25 @@ type FenceCheck struct {
 	Target string `json:"target"`
 	Device string `json:"device"`
 	Error  string `json:"error,omitempty"`
+}
+
+// Power is what a fence device says of a node. It is empty if the device cannot tell.
+type Power string
+
+// The states of power.
+const (
+	PowerOn  Power = "on"
+	PowerOff Power = "off"
+)
+
+// FenceReading is what a fence device said of a node that was running. A device whose
+// latest reading is [PowerOff] proves nothing.
+type FenceReading struct {
+	Target string `json:"target"`
+	Device string `json:"device"`
+	Power  Power  `json:"power"`
+	// Serial orders one device's readings, whichever nodes took them.
+	Serial uint64 `json:"serial"`
 }
 
 // Event is one line of the cluster's history.

@@ -6,17 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
 
+	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/command"
-	"github.com/holdfast-ha/holdfast/core/fence"
 	"github.com/holdfast-ha/holdfast/core/node"
 	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/core/report"
-	"github.com/holdfast-ha/holdfast/core/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -81,22 +79,22 @@ func (a *api) prove(ctx context.Context, how func(n *node.Node, target, by strin
 
 func (a *api) TestFence(ctx context.Context, request *agentv1.TestFenceRequest) (*agentv1.TestFenceResponse, error) {
 	name := a.nodeOrOwn(request.GetNode())
-	devices, err := ask(ctx, a.Agent, func(n *node.Node) ([]spec.FenceDevice, error) {
-		return slices.Concat(n.View().Settings().Nodes[name].FenceLevels...), command.CheckNode(n.View(), name)
+	checks, err := await(ctx, a.Agent, func(n *node.Node, done func([]cluster.FenceCheck, error)) {
+		if err := command.CheckNode(n.View(), name); err != nil {
+			done(nil, err)
+		} else {
+			n.TestFence(name, func(checks []cluster.FenceCheck) { done(checks, nil) })
+		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	if len(devices) == 0 {
+	if len(checks) == 0 {
 		return nil, errors.New(name + " has no fence device; add one with `holdfast config edit cluster`")
 	}
 	test := report.FenceTest{Node: name}
-	for _, device := range devices {
-		check := report.FenceCheck{Device: device.Name, From: a.Node}
-		if err := (fence.Operator{Log: a.Log}).Check(ctx, name, device); err != nil {
-			check.Error = strings.TrimPrefix(err.Error(), device.Name+": ")
-		}
-		test.Checks = append(test.Checks, check)
+	for _, check := range checks {
+		test.Checks = append(test.Checks, report.FenceCheck{Device: check.Device, From: a.Node, Error: strings.TrimPrefix(check.Error, check.Device+": ")})
 	}
 	document, err := json.Marshal(test)
 	return &agentv1.TestFenceResponse{Document: document}, err

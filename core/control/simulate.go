@@ -99,7 +99,8 @@ func withSettings(snapshot *placement.Snapshot, p *proposal) *placement.Snapshot
 	for i := range changed.Nodes {
 		node := &changed.Nodes[i]
 		own := settings.Nodes[node.Name]
-		node.Env, node.AllowEnvs, node.HasFenceDevice = own.Env, own.AllowEnvs, len(own.FenceLevels) > 0
+		node.Env, node.AllowEnvs = own.Env, own.AllowEnvs
+		node.HasFenceDevice, node.HasFabricDevice = own.FenceProof() == spec.ProofDevice, own.FenceProof() == spec.ProofFabric
 	}
 	return &changed
 }

@@ -1,13 +1,12 @@
 package fence
 
 import (
+	"cmp"
 	"context"
-	"encoding/xml"
-	"fmt"
 	"regexp"
-	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/spec"
 )
 
@@ -37,64 +36,84 @@ type agent struct {
 	target string
 }
 
-func (a agent) ask(ctx context.Context, what action) (ending, error) {
-	input, secrets, err := a.input(what)
-	if err != nil {
-		return ending{}, err
+// call is an agent with its options and environment, ready to be asked.
+type call struct {
+	metadata metadata
+	device   spec.FenceDevice
+	options  map[string]string
+	env      []string
+	// secrets are hidden in what the agent prints.
+	secrets []string
+	tools   map[string]tool
+	// cleanups follow the run.
+	cleanups []func() error
+}
+
+func (c *call) close() {
+	for _, cleanup := range c.cleanups {
+		_ = cleanup()
 	}
-	ended, err := execute(ctx, []string{a.device.Agent}, input, a.device.Timeout)
-	ended.secrets = secrets
+}
+
+func (c *call) ask(ctx context.Context, what action) (ending, error) {
+	ended, err := execute(ctx, []string{c.device.Agent}, c.env, c.input(what), c.device.Timeout)
+	ended.secrets = c.secrets
 	return ended, err
 }
 
-func (a agent) do(ctx context.Context, what action) error {
-	ended, err := a.ask(ctx, what)
+func (a agent) switchOn(ctx context.Context) error {
+	c, err := a.prepare(ctx)
+	defer c.close()
 	if err != nil {
 		return err
 	}
-	return ended.failure()
+	ended, err := c.ask(ctx, actionOn)
+	return cmp.Or(err, ended.failure())
 }
 
 // switchOff succeeds once the agent has seen the power off, which is what its exit status 0 says.
 func (a agent) switchOff(ctx context.Context) error {
-	ended, err := a.ask(ctx, actionOff)
+	c, err := a.prepare(ctx)
+	defer c.close()
+	if err != nil {
+		return err
+	}
+	ended, err := c.ask(ctx, actionOff)
 	if err != nil || ended.code == 0 {
 		return err
 	}
 	// Some controllers refuse to switch off what is off.
 	ctx, cancel := context.WithTimeout(ctx, secondLookLimit)
 	defer cancel()
-	if status, err := a.ask(ctx, actionStatus); err == nil && status.code == exitOff && saysOff.MatchString(status.stdout) {
+	if status, err := c.ask(ctx, actionStatus); err == nil && status.code == exitOff && saysOff.MatchString(status.stdout) {
 		return nil
 	}
 	return ended.failure()
 }
 
 // check prefers status to monitor, which passes even if the target's plug is wrong.
-func (a agent) check(ctx context.Context) error {
-	ended, err := a.ask(ctx, actionStatus)
-	if err == nil && !ended.answers() && a.lacksStatus(ctx) {
-		ended, err = a.ask(ctx, actionMonitor)
+func (a agent) check(ctx context.Context) (cluster.Power, error) {
+	c, err := a.prepare(ctx)
+	defer c.close()
+	if err != nil {
+		return "", err
 	}
-	if err != nil || ended.answers() {
-		return err
+	what := actionStatus
+	if c.metadata.offers(actionMonitor) && !c.metadata.offers(actionStatus) {
+		what = actionMonitor
 	}
-	return ended.failure()
+	switch ended, err := c.ask(ctx, what); {
+	case err != nil || !ended.answers():
+		return "", cmp.Or(err, ended.failure())
+	case what == actionMonitor:
+		return "", nil
+	case ended.code == exitOff:
+		return cluster.PowerOff, nil
+	}
+	return cluster.PowerOn, nil
 }
 
 // answers reports whether a status or monitor reached the device, be the power on or off.
 func (e ending) answers() bool {
 	return e.code == 0 || e.code == exitOff && (saysOff.MatchString(e.stdout) || e.stderr == "")
-}
-
-func (a agent) lacksStatus(ctx context.Context) bool {
-	type offer struct {
-		Name action `xml:"name,attr"`
-	}
-	var metadata struct {
-		Actions []offer `xml:"actions>action"`
-	}
-	ended, err := execute(ctx, []string{a.device.Agent}, fmt.Sprintf("action=%s\n", actionMetadata), a.device.Timeout)
-	return err == nil && xml.Unmarshal([]byte(ended.stdout), &metadata) == nil &&
-		slices.Contains(metadata.Actions, offer{actionMonitor}) && !slices.Contains(metadata.Actions, offer{actionStatus})
 }

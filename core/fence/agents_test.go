@@ -2,6 +2,7 @@ package fence
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -19,6 +21,25 @@ func needAgent(t *testing.T, name string) {
 	if _, err := findProgram(name); err != nil {
 		sandbox.Lack(t, name)
 	}
+}
+
+// spy returns a program that adds its command line to the file "argv", and becomes the tool.
+func (b *bench) spy(tool string) string {
+	return b.write(tool, fmt.Sprintf("#!/bin/sh\necho \"$*\" >>'%s/argv'\nexec %s \"$@\"\n", b.dir, sandbox.NeedProgram(b.t, tool)))
+}
+
+func (b *bench) power(device spec.FenceDevice) cluster.Power {
+	b.t.Helper()
+	power, err := b.Check(b.t.Context(), "n2", device)
+	require.NoError(b.t, err)
+	return power
+}
+
+func (b *bench) awaitUDP(port int) {
+	require.Eventually(b.t, func() bool {
+		sockets, _ := os.ReadFile("/proc/net/udp")
+		return strings.Contains(string(sockets), fmt.Sprintf(":%04X", port))
+	}, patience, tick)
 }
 
 // startController runs a simulated BMC on the sandbox's loopback. The file "power" is its chassis.
@@ -46,10 +67,7 @@ user 2 true "admin" "swordfish" admin 10 md5
 	controller := exec.CommandContext(b.t.Context(), sandbox.NeedProgram(b.t, "ipmi_sim"), "-n", "-c", lan, "-f", emulation, "-s", b.dir)
 	require.NoError(b.t, controller.Start())
 	b.t.Cleanup(func() { _ = controller.Wait() })
-	require.Eventually(b.t, func() bool {
-		sockets, _ := os.ReadFile("/proc/net/udp")
-		return strings.Contains(string(sockets), fmt.Sprintf(":%04X", 9623))
-	}, patience, tick)
+	b.awaitUDP(9623)
 	return controller
 }
 
@@ -61,20 +79,31 @@ func TestIPMI(t *testing.T) {
 		Name: "fence#ipmi", Agent: "fence_ipmilan", Timeout: patience,
 		Options: values{
 			"ip": "127.0.0.1", "ipport": "9623", "username": "admin", "lanplus": "1", "cipher": "3", "power_wait": "0", "verbose": "1",
+			"ipmitool_path": b.spy("ipmitool"),
 		},
 		SecretFiles: values{"password": b.write("password", "marlinspike\n")},
 	}
 	fence := func() error { _, err := b.Fence(t.Context(), "n2", levels{{device}}); return err }
 
 	assert.ErrorContains(t, fence(), "Unable to obtain correct plug status", "with the wrong password")
-	assert.Error(t, b.Check(t.Context(), "n2", device))
+	assert.Error(t, b.check(device))
 	b.write("password", "swordfish\r\n")
-	require.NoError(t, b.Check(t.Context(), "n2", device))
+	assert.Equal(t, cluster.PowerOn, b.power(device))
 	assert.Empty(t, b.read("journal"))
 
 	require.NoError(t, fence())
 	assert.Equal(t, "0\n", b.read("power"))
-	require.NoError(t, b.Check(t.Context(), "n2", device), "while the node is off")
+	assert.Equal(t, cluster.PowerOff, b.power(device))
+
+	scripted := device
+	scripted.SecretFiles, scripted.Options = nil, maps.Clone(device.Options)
+	scripted.Options["passwd_script"] = "cat " + b.dir + "/password"
+	assert.Equal(t, cluster.PowerOff, b.power(scripted))
+
+	keyed := device
+	keyed.SecretFiles = values{"passwd": b.dir + "/password", "hexadecimal_kg": b.write("kg", "0x6261727261637564610000")}
+	assert.Error(t, b.check(keyed), "the controller has no such key")
+	assert.Contains(t, b.read("argv"), " -K ")
 
 	device.PowerOn = true
 	require.NoError(t, fence(), "already off")
@@ -85,6 +114,8 @@ func TestIPMI(t *testing.T) {
 	device.Timeout = time.Second
 	assert.ErrorContains(t, fence(), "fence_ipmilan: timed out after 1s")
 	assert.NotRegexp(t, "swordfish|marlinspike", b.read("log"))
+	assert.Contains(t, b.read("argv"), "chassis power off")
+	assert.NotRegexp(t, "swordfish|marlinspike|62617272", b.read("argv"))
 }
 
 func TestDummyAgent(t *testing.T) {
@@ -97,4 +128,44 @@ func TestDummyAgent(t *testing.T) {
 	assert.Equal(t, "fence#working", how)
 	assert.Equal(t, "off", b.read("power"))
 	assert.Contains(t, b.read("log"), "Timed out waiting to power OFF")
+}
+
+func TestSNMPSecretsStayOffCommandLines(t *testing.T) {
+	needAgent(t, "fence_ifmib")
+	b := newBench(t)
+	config := b.write("snmpd.conf", `rocommunity swordfish 127.0.0.1
+createUser admin SHA "marlin \"spike" AES barracuda
+rouser admin priv
+`)
+	server := exec.CommandContext(t.Context(), sandbox.NeedProgram(t, "snmpd"), "-f", "-C", "-c", config, "-Lf", b.dir+"/snmpd.log", "udp:127.0.0.1:9161")
+	server.Env = []string{"SNMP_PERSISTENT_DIR=" + b.dir + "/state", "MIBS="}
+	require.NoError(t, server.Start())
+	t.Cleanup(func() { _ = server.Wait() })
+	b.awaitUDP(9161)
+	port := func(options, files values) spec.FenceDevice {
+		maps.Copy(options, values{"ip": "127.0.0.1", "ipport": "9161", "plug": "lo", "snmpget_path": b.spy("snmpget"), "snmpwalk_path": b.spy("snmpwalk")})
+		return spec.FenceDevice{Name: "fence#port", Agent: "fence_ifmib", Fabric: true, Options: options, SecretFiles: files}
+	}
+
+	assert.Equal(t, cluster.PowerOn, b.power(port(values{}, values{"community": b.write("community", "swordfish")})))
+	assert.Equal(t, cluster.PowerOn, b.power(port(values{"community": "swordfish"}, nil)), "as a stored cluster.conf may have it")
+	assert.Equal(t, cluster.PowerOn, b.power(port(
+		values{"snmp_version": "3", "username": "admin", "snmp_auth_prot": "SHA", "snmp_priv_prot": "AES"},
+		values{"password": b.write("password", `marlin "spike`), "snmp_priv_passwd": b.write("privacy", "barracuda")})))
+	assert.Contains(t, b.read("argv"), "-u admin")
+	assert.NotRegexp(t, "swordfish|marlin|barracuda", b.read("argv"))
+}
+
+func TestAgentsAreKnownByTheirMetadataUnderAnyName(t *testing.T) {
+	for agent, want := range map[string]string{
+		"fence_scsi": "register its key", "fence_mpath": "register its key", "fence_brocade": "set fabric = true",
+	} {
+		needAgent(t, agent)
+		b := newBench(t)
+		wrapper := fmt.Sprintf("#!/bin/sh\ngrep -qx action=metadata && exec %s -o metadata\n", agent)
+		device := spec.FenceDevice{Name: "fence#a", Agent: b.write("wrapper", wrapper)}
+		_, err := b.Fence(t.Context(), "n2", levels{{device}})
+		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, b.check(device), want)
+	}
 }

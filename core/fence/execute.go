@@ -64,7 +64,7 @@ func findProgram(name string) (string, error) {
 
 // execute runs a program in a process group of its own, which is killed when
 // time runs out. Its errors never repeat the arguments.
-func execute(ctx context.Context, argv []string, input string, timeout time.Duration) (ending, error) {
+func execute(ctx context.Context, argv, env []string, input string, timeout time.Duration) (ending, error) {
 	path, err := findProgram(argv[0])
 	if err != nil {
 		return ending{}, err
@@ -77,6 +77,7 @@ func execute(ctx context.Context, argv []string, input string, timeout time.Dura
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
 	// The caller's environment may hold a Consul token.
 	cmd.Dir, cmd.Env = "/", []string{"PATH=" + sdk.SystemPath, "LC_ALL=C.UTF-8", "HOME=" + cmp.Or(os.Getenv("HOME"), "/root")}
+	cmd.Env = append(cmd.Env, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = pipeLimit

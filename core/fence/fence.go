@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/spec"
 )
 
@@ -36,7 +36,7 @@ func (o Operator) Fence(ctx context.Context, target string, levels [][]spec.Fenc
 		off = append(off, level[:len(names)]...)
 		if err == nil {
 			go o.powerOn(context.WithoutCancel(ctx), target, off)
-			return strings.Join(names, " and "), nil
+			return spec.LevelName(level), nil
 		}
 		if err = fmt.Errorf("level %d: %w", i+1, err); causes != nil {
 			err = fmt.Errorf("%w; %w", causes, err)
@@ -74,10 +74,10 @@ func (o Operator) switchOff(ctx context.Context, target string, level []spec.Fen
 
 func (o Operator) powerOn(ctx context.Context, target string, devices []spec.FenceDevice) {
 	for _, device := range devices {
-		if !device.PowerOn || len(device.Command) > 0 {
+		if !device.PowerOn || device.Fabric || len(device.Command) > 0 {
 			continue
 		}
-		if err := (agent{device, target}).do(ctx, actionOn); err != nil {
+		if err := (agent{device, target}).switchOn(ctx); err != nil {
 			o.log(target, device).Warn("the node is fenced, but could not be switched on again", "error", err)
 		} else {
 			o.log(target, device).Info("switched the node on again")
@@ -85,23 +85,23 @@ func (o Operator) powerOn(ctx context.Context, target string, devices []spec.Fen
 	}
 }
 
-// Check tests a device and changes nothing. Of a stonith command it can tell
-// only that the program is there to be executed.
-func (o Operator) Check(ctx context.Context, target string, device spec.FenceDevice) (err error) {
+// Check tests a device, changes nothing, and returns what it says of the target's power.
+// Of a stonith command it can tell only that the program is there to be executed.
+func (o Operator) Check(ctx context.Context, target string, device spec.FenceDevice) (power cluster.Power, err error) {
 	if len(device.Command) > 0 {
 		_, err = findProgram(device.Command[0])
 	} else {
-		err = agent{device, target}.check(ctx)
+		power, err = agent{device, target}.check(ctx)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", device.Name, err)
+		return "", fmt.Errorf("%s: %w", device.Name, err)
 	}
-	o.log(target, device).Debug("the device works")
-	return nil
+	o.log(target, device).Debug("the device answers", "power", power)
+	return power, nil
 }
 
 func runStonith(ctx context.Context, device spec.FenceDevice) error {
-	ended, err := execute(ctx, device.Command, "", device.Timeout)
+	ended, err := execute(ctx, device.Command, nil, "", device.Timeout)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,7 @@ type (
 )
 
 func TestMain(m *testing.M) {
+	Relay()
 	if program := os.Getenv(doomedVariable); program != "" {
 		_, err := Operator{}.Fence(context.Background(), "n2", levels{{{Agent: program}}})
 		panic(err)
@@ -67,6 +68,11 @@ func (b *bench) read(name string) string {
 	return string(content)
 }
 
+func (b *bench) check(device spec.FenceDevice) error {
+	_, err := b.Check(b.t.Context(), "n2", device)
+	return err
+}
+
 func (b *bench) await(name, text string) {
 	b.t.Helper()
 	require.Eventually(b.t, func() bool { return strings.Contains(b.read(name), text) }, patience, tick)
@@ -78,7 +84,7 @@ func (b *bench) device(name, cases string) spec.FenceDevice {
 cd '%s'
 cat >input
 action=$(sed -n 's/^action=//p' input)
-echo "%s $action" >>journal
+[ $action = metadata ] || echo "%s $action" >>journal
 case $action in %s esac
 `, b.dir, name, cases)
 	return spec.FenceDevice{Name: "fence#" + name, Agent: b.write(name, script), Timeout: patience}
@@ -202,7 +208,7 @@ func TestSecretsGoOnlyThroughStdin(t *testing.T) {
 		require.ErrorContains(t, err, "password=***")
 		assert.Equal(t, "action=status\nip=127.0.0.1\nnodename=n2\npassword="+secret+"\nplug=a=b c\n", b.read("input"))
 		assert.True(t, strings.HasPrefix(b.read("seen"), "0 "), "the agent was given arguments")
-		assert.NotRegexp(t, "swordfish|marlin|spike", fmt.Sprint(err, b.Check(t.Context(), "n2", device), b.read("log"), b.read("seen")))
+		assert.NotRegexp(t, "swordfish|marlin|spike", fmt.Sprint(err, b.check(device), b.read("log"), b.read("seen")))
 	}
 }
 
@@ -210,7 +216,7 @@ func TestFloodOfOutputIsCutWithoutBaringHalfASecret(t *testing.T) {
 	b := newBench(t)
 	device := b.device("a", fmt.Sprintf(`*) (head -c %d /dev/zero; echo; yes swordfish | head -c 1000000) >&2; exit 1;;`, maxOutput-6))
 	device.SecretFiles = values{"password": b.write("password", "swordfish")}
-	assert.EqualError(t, b.Check(t.Context(), "n2", device), "fence#a: a exited with status 1")
+	assert.EqualError(t, b.check(device), "fence#a: a exited with status 1")
 }
 
 func TestBadInputNeverReachesTheAgent(t *testing.T) {
@@ -232,9 +238,19 @@ func TestBadInputNeverReachesTheAgent(t *testing.T) {
 		_, err := b.Fence(t.Context(), "n2", levels{{device}})
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "swordfish")
-		assert.ErrorContains(t, b.Check(t.Context(), "n2", device), want)
+		assert.ErrorContains(t, b.check(device), want)
 	}
 	assert.Empty(t, b.read("journal"))
+}
+
+func TestAFabricPortIsNeverReopened(t *testing.T) {
+	b := newBench(t)
+	port, supply := b.device("port", ""), b.device("supply", "")
+	port.Fabric, port.PowerOn, supply.PowerOn = true, true, true
+	_, err := b.Fence(t.Context(), "n2", levels{{port, supply}})
+	require.NoError(t, err)
+	b.await("log", "switched the node on again")
+	assert.Equal(t, "port off\nsupply off\nsupply on\n", b.read("journal"))
 }
 
 func TestCheckChangesNothing(t *testing.T) {
@@ -251,17 +267,17 @@ func TestCheckChangesNothing(t *testing.T) {
 		monitorOnly + "*) exit 1;;":      false,
 	} {
 		b := newBench(t)
-		err := b.Check(t.Context(), "n2", b.device("a", cases))
+		err := b.check(b.device("a", cases))
 		assert.Equal(t, works, err == nil, "%s: %v", cases, err)
-		assert.Regexp(t, `^(a (status|metadata|monitor)\n)+$`, b.read("journal"))
+		assert.Regexp(t, `^(a (status|monitor)\n)+$`, b.read("journal"))
 	}
 
 	b := newBench(t)
 	stonith := spec.FenceDevice{Name: "stonith#n2", Command: []string{b.device("a", "").Agent}}
-	assert.NoError(t, b.Check(t.Context(), "n2", stonith))
+	assert.NoError(t, b.check(stonith))
 	assert.Empty(t, b.read("journal"))
 	require.NoError(t, os.Chmod(stonith.Command[0], 0o600))
-	assert.ErrorIs(t, b.Check(t.Context(), "n2", stonith), os.ErrPermission)
+	assert.ErrorIs(t, b.check(stonith), os.ErrPermission)
 	stonith.Command[0] = "./a"
-	assert.ErrorContains(t, b.Check(t.Context(), "n2", stonith), "nor an absolute path")
+	assert.ErrorContains(t, b.check(stonith), "nor an absolute path")
 }

@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/holdfast-ha/holdfast/core/spec"
 )
 
 const maxSecretSize = 4 << 10
@@ -20,30 +23,48 @@ var (
 	reservedOptions = []string{"action", "option", "help", "version"}
 )
 
-// input is what the agent reads, and the secrets in it.
-func (a agent) input(what action) (text string, secrets []string, err error) {
-	options := map[string]string{"nodename": a.target}
-	maps.Copy(options, a.device.Options)
+// prepare gathers the agent's options. The call has to be closed, even after an error.
+func (a agent) prepare(ctx context.Context) (c *call, err error) {
+	c = &call{device: a.device, options: map[string]string{"nodename": a.target}}
+	maps.Copy(c.options, a.device.Options)
 	for _, name := range slices.Sorted(maps.Keys(a.device.SecretFiles)) {
-		if options[name], err = readSecret(a.device.SecretFiles[name]); err != nil {
-			return "", nil, fmt.Errorf("the secret for %s: %w", name, err)
+		if c.options[name], err = readSecret(a.device.SecretFiles[name]); err != nil {
+			return c, fmt.Errorf("the secret for %s: %w", name, err)
 		}
-		secrets = append(secrets, options[name])
 	}
-	var lines strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(options)) {
-		switch {
+	for _, name := range slices.Sorted(maps.Keys(c.options)) {
+		switch value := c.options[name]; {
 		case !optionName.MatchString(name):
-			return "", nil, fmt.Errorf("%q is not the name of an option", name)
+			return c, fmt.Errorf("%q is not the name of an option", name)
 		case slices.Contains(reservedOptions, strings.ToLower(name)):
-			return "", nil, fmt.Errorf("the option %s would change what the agent does; remove it", name)
-		case strings.ContainsAny(options[name], "\r\n\x00"):
-			return "", nil, fmt.Errorf("the option %s must be one line of text", name)
+			return c, fmt.Errorf("the option %s would change what the agent does; remove it", name)
+		case strings.ContainsAny(value, "\r\n\x00"):
+			return c, fmt.Errorf("the option %s must be one line of text", name)
+		case a.device.SecretFiles[name] != "" || spec.IsSecret(name, value):
+			c.secrets = append(c.secrets, value)
 		}
-		fmt.Fprintf(&lines, "%s=%s\n", name, options[name])
 	}
+	if fault := a.device.Fault(); fault != "" {
+		return c, errors.New(fault)
+	}
+	if c.metadata, err = describe(ctx, a.device); err != nil {
+		return c, err
+	}
+	if err := c.metadata.vet(a.device); err != nil {
+		return c, err
+	}
+	return c, c.shield(ctx)
+}
+
+// input is what the agent reads.
+func (c *call) input(what action) string {
 	// An agent that is given no action reboots, so even a part of the input has it.
-	return fmt.Sprintf("action=%s\n%s", what, &lines), secrets, nil
+	var lines strings.Builder
+	fmt.Fprintf(&lines, "action=%s\n", what)
+	for _, name := range slices.Sorted(maps.Keys(c.options)) {
+		fmt.Fprintf(&lines, "%s=%s\n", name, c.options[name])
+	}
+	return lines.String()
 }
 
 // readSecret returns a file's one line, without what editors add around it.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,6 +30,8 @@ type fencing struct {
 	checks  map[deviceID]*deviceCheck
 	// checked is the snapshot for which checks were last shared out.
 	checked *placement.Snapshot
+	// readings are those that this run has taken.
+	readings []cluster.FenceReading
 }
 
 // call is a peer's latest request.
@@ -42,11 +45,15 @@ type fenceJob struct {
 	// by is the operator who asked for it, if one did.
 	by      string
 	waiting []func(error)
+	// need is the weakest proof that would serve: [spec.ProofFabric] or [spec.ProofDevice].
+	need spec.Proof
 
 	// lock is the index of the lock under which it began.
 	lock         uint64
 	began, ended boottime.Time
 	how          string
+	level        []spec.FenceDevice
+	proof        spec.Proof
 	err          error
 
 	// silent is set once none of a live target's peers has heard from it for a lease.
@@ -99,7 +106,8 @@ func (n *Node) holdsFenceLock(target string) bool {
 // Fence switches a node off for an operator, and records the proof.
 func (n *Node) Fence(target, by string, done func(error)) {
 	n.handle(func() {
-		switch _, known := n.view.Live.Member(target); {
+		need := cmp.Or(n.view.Settings().Nodes[target].FenceProof(), spec.ProofDevice)
+		switch member, known := n.view.Live.Member(target); {
 		case n.trouble() != "":
 			done(errors.New(n.trouble()))
 		case target == n.config.Name:
@@ -108,11 +116,16 @@ func (n *Node) Fence(target, by string, done func(error)) {
 			done(fmt.Errorf("%s has never been a member", target))
 		case len(n.fenceLevels(target)) == 0:
 			done(fmt.Errorf("%s has no fence device in %s; if you know it to be off, run `holdfast node confirm-down %[1]s`", target, spec.ClusterFileName))
+		case need == spec.ProofFabric && member.Live():
+			done(fmt.Errorf("%s has only fabric devices, which would leave it running; run `holdfast node drain %[1]s`, or switch it off", target))
 		default:
 			if n.fencing.jobs[target] == nil {
 				n.fencing.jobs[target] = &fenceJob{}
 			}
 			job := n.fencing.jobs[target]
+			if job.began == 0 {
+				job.need = need
+			}
 			job.by, job.waiting, n.writer.stale = by, append(job.waiting, done), true
 		}
 	})
@@ -134,9 +147,7 @@ func (n *Node) fence() {
 		}
 		job.began, job.lock = n.now, n.view.Entry(store.FenceLockKey(target)).Index
 		n.event(cluster.Event{Kind: cluster.EventFence, Message: "fencing " + target, By: job.by})
-		n.ports.Host.Fence(target, n.fenceLevels(target), then(n, func(how string, err error) {
-			job.ended, job.how, job.err, n.writer.stale = n.now, how, err, true
-		}))
+		n.runDevices(target, job)
 	}
 }
 
@@ -153,11 +164,16 @@ func (n *Node) proposeFencing(b *batch) {
 	needed := map[string]bool{}
 	for _, decision := range n.plan.Decisions {
 		for _, unproved := range decision.Unproved {
-			if !needed[unproved.Node] && n.shouldFence(decision.Service, unproved) {
-				needed[unproved.Node] = true
-				if f.jobs[unproved.Node] == nil {
-					f.jobs[unproved.Node] = &fenceJob{}
-				}
+			if !n.shouldFence(decision.Service, unproved) {
+				continue
+			}
+			needed[unproved.Node] = true
+			if f.jobs[unproved.Node] == nil {
+				f.jobs[unproved.Node] = &fenceJob{need: spec.ProofDevice}
+			}
+			// What a fabric device can free goes first, so that a dead power switch does not hold it up.
+			if job := f.jobs[unproved.Node]; job.by == "" && job.began == 0 && spec.ProofFabric.Covers(unproved.Need) {
+				job.need = spec.ProofFabric
 			}
 		}
 	}
@@ -178,7 +194,7 @@ func (n *Node) shouldFence(path spec.Path, unproved placement.Unproved) bool {
 	member, known := n.view.Live.Member(target)
 	departure := n.view.Departure(target, unproved.Epoch)
 	if !known || member.Live() || member.Epoch < unproved.Epoch || member.Machine != departure.Machine ||
-		len(n.fenceLevels(target)) == 0 || !n.guarding.leased || n.parting.leaving || n.later(n.fencing.retryAt[target]) {
+		len(n.levelsFor(target, unproved.Need)) == 0 || !n.guarding.leased || n.parting.leaving || n.later(n.fencing.retryAt[target]) {
 		return false
 	}
 	call := n.fencing.heard[target]
@@ -231,13 +247,14 @@ func (n *Node) fenceOutcome(member view.Member, job *fenceJob) *proposal {
 		switch limit := job.ended.Add(2 * length); {
 		case due > limit, !job.silent && job.inquireAt > limit:
 			job.err = fmt.Errorf("%s reports it off, but it is still running: check which machine the device controls", job.how)
+			n.doubtLevel(target, job.level)
 		case n.later(due):
 			return nil
 		case !job.silent:
 			n.listenFor(member, job)
 			return nil
 		default:
-			p = n.eviction(member, "it was fenced", spec.ProofDevice)
+			p = n.eviction(member, "it was fenced", job.proof)
 		}
 	}
 	if !member.Live() {
@@ -249,11 +266,11 @@ func (n *Node) fenceOutcome(member view.Member, job *fenceJob) *proposal {
 	}
 	p.ops = append(p.ops, amendDepartures(n.view, target, func(departure *cluster.Departure) {
 		switch {
-		case departure.Machine != member.Machine || departure.Proof.Covers(spec.ProofDevice):
+		case departure.Machine != member.Machine || departure.Proof.Covers(job.proof):
 		case job.err != nil:
 			departure.FenceError = cluster.Shorten(job.err.Error())
 		default:
-			departure.Proof, departure.FenceError = spec.ProofDevice, ""
+			departure.Proof, departure.FenceError = job.proof, ""
 		}
 	})...)
 	p.events = append(p.events, cluster.Event{Kind: cluster.EventFence, Message: message, Took: cluster.Duration(job.ended.Sub(job.began)), By: job.by})
@@ -306,7 +323,7 @@ func (n *Node) proposeWatchdogProofs(b *batch) {
 	for _, departure := range n.view.Departures() {
 		member, known := n.view.Live.Member(departure.Node)
 		timeout, key := time.Duration(departure.Watchdog), store.DepartureKey(departure.Node, departure.Epoch)
-		if timeout == 0 || departure.Proof != spec.ProofLease || !known || member.Epoch != departure.Epoch || member.Live() ||
+		if timeout == 0 || departure.Proof == "" || departure.Proof.Covers(spec.ProofWatchdog) || !known || member.Epoch != departure.Epoch || member.Live() ||
 			n.later(n.fencing.seen[key].Add(timeout+lease.Margin(timeout))) || !n.myTurn(b, string(key)) {
 			continue
 		}

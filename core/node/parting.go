@@ -103,7 +103,7 @@ func (n *Node) tendPause() {
 // doom notes whether a service's failed stop asks for this node to be fenced.
 func (n *Node) doom(path spec.Path, asked bool) {
 	p := &n.parting
-	possible := n.guarding.watchdog > 0 || len(n.fenceLevels(n.config.Name)) > 0 && len(n.livePeers()) > 0
+	possible := n.guarding.watchdog > 0 || n.view.Settings().Nodes[n.config.Name].FenceProof() == spec.ProofDevice && len(n.livePeers()) > 0
 	switch doomed := asked && possible; {
 	case doomed == p.doomed[path]:
 	case doomed:

@@ -109,6 +109,7 @@ func (n *Node) proposeReports(b *batch) {
 		}
 	}
 	report := &cluster.NodeReport{Version: n.config.Version, Drivers: n.reporting.drivers, Load: n.reporting.load, FenceChecks: n.fencing.results()}
+	report.FenceReadings = n.ownReadings()
 	if reset := n.config.LastReset; reset != nil {
 		report.LastReset = cluster.Shorten(reset.Reason)
 	}

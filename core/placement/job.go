@@ -265,7 +265,7 @@ func (p *planner) doubt(slot *cluster.Slot, needed bool) *hindrance {
 	if departure == nil {
 		return passing("%s still holds it, and nothing shows yet that it has stopped there", name)
 	}
-	device := node != nil && node.HasFenceDevice
+	device := node != nil && node.CanBeFenced(slot.Proof)
 	h := lasting("holdfast node confirm-down "+name, "%s is lost and may still be running it: ", name)
 	switch {
 	case node != nil && node.Machine != departure.Machine:
@@ -281,6 +281,8 @@ func (p *planner) doubt(slot *cluster.Slot, needed bool) *hindrance {
 		h.Reason, h.Remedy, h.Stuck = h.Reason+"it is being fenced", "holdfast node fence "+name, false
 	case device:
 		h.Reason, h.Remedy = h.Reason+"it has not been fenced", "holdfast node fence "+name
+	case node != nil && node.HasFabricDevice:
+		h.Reason += "its fabric device would leave it running, and nothing can prove that it is off"
 	default:
 		h.Reason += "nothing can prove that it is off"
 	}

@@ -199,7 +199,7 @@ func (s *simulation) fail(names []string) {
 			s.step(StepProve, "", node.Name, "its lease runs out, and the others evict it")
 		} else {
 			s.evict(node, "")
-			node.HasFenceDevice = false
+			node.HasFenceDevice, node.HasFabricDevice = false, false
 			s.unheard = append(s.unheard, node.Name)
 		}
 	}
@@ -300,6 +300,9 @@ func (s *simulation) bringProofs() bool {
 			case node != nil && node.HasFenceDevice && !s.live(node) && departure.FenceError == "" && spec.ProofDevice.Covers(unproved.Need):
 				s.prove(departure, spec.ProofDevice)
 				s.step(StepProve, "", unproved.Node, "its fence device switches it off")
+			case node != nil && node.HasFabricDevice && !s.live(node) && departure.FenceError == "" && spec.ProofFabric.Covers(unproved.Need):
+				s.prove(departure, spec.ProofFabric)
+				s.step(StepProve, "", unproved.Node, "its fabric device cuts off its storage")
 			default:
 				continue
 			}

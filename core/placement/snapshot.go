@@ -41,9 +41,10 @@ type Node struct {
 	AllowEnvs []string     `json:"allow_envs,omitempty"`
 	Load      cluster.Load `json:"load,omitzero"`
 
-	// HasFenceDevice and Watchdog say which proofs its loss would bring.
-	HasFenceDevice bool             `json:"has_fence_device,omitempty"`
-	Watchdog       cluster.Duration `json:"watchdog,omitzero"`
+	// HasFabricDevice, HasFenceDevice and Watchdog say which proofs its loss would bring.
+	HasFabricDevice bool             `json:"has_fabric_device,omitempty"`
+	HasFenceDevice  bool             `json:"has_fence_device,omitempty"`
+	Watchdog        cluster.Duration `json:"watchdog,omitzero"`
 }
 
 // Service is everything stored about one service.
@@ -57,4 +58,9 @@ type Service struct {
 	Slots []*cluster.Slot `json:"slots,omitempty"`
 	// Instances are by node. A report counts only in the epoch that it names.
 	Instances map[string]*cluster.Instance `json:"instances,omitempty"`
+}
+
+// CanBeFenced reports whether the node has a device that would give a proof.
+func (n *Node) CanBeFenced(need spec.Proof) bool {
+	return n.HasFenceDevice || n.HasFabricDevice && spec.ProofFabric.Covers(need)
 }

@@ -146,14 +146,18 @@ func (sc *scene) checkProofs(settings *Settings, instances []nodeInstance) {
 	lacking := map[Proof][]string{}
 	for _, in := range instances {
 		node, _ := sc.member(in.node, len(instances))
-		if len(settings.Nodes[in.node].FenceLevels) == 0 && (in.Proof == ProofDevice || in.Proof == ProofWatchdog && !node.Watchdog) {
+		if !settings.Nodes[in.node].FenceProof().Covers(in.Proof) && (in.Proof == ProofDevice || !node.Watchdog) {
 			lacking[in.Proof] = append(lacking[in.Proof], in.node)
 		}
 	}
 	const outcome = "if such a node is lost, the service waits for `holdfast node confirm-down`"
 	at := sc.file.placeOf("fencing")
-	if nodes := lacking[ProofWatchdog]; nodes != nil {
-		sc.found.warnf(at, "a takeover needs a fence device or a watchdog, and there is neither for %s; "+outcome, listNames(nodes))
+	if nodes := slices.Concat(lacking[ProofFabric], lacking[ProofWatchdog]); len(nodes) > 0 {
+		hint := whyNotLease(instances)
+		if settings.Nodes[nodes[0]].FenceProof() == ProofFabric {
+			hint = ". A fabric device counts only with fencing = fabric"
+		}
+		sc.found.warnf(at, "a takeover needs a fence device or a watchdog, and there is neither for %s; "+outcome+"%s", listNames(nodes), hint)
 	}
 	if nodes := lacking[ProofDevice]; nodes != nil {
 		if !sc.file.sets("fencing") {

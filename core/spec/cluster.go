@@ -60,7 +60,7 @@ type DomainMember struct {
 	Priority int    `json:"priority"`
 }
 
-// FenceDevice is one way to cut one node's power. It has an Agent or a Command.
+// FenceDevice is one way to cut one node's power or storage. It has an Agent or a Command.
 type FenceDevice struct {
 	// Name is the section's, such as "fence#ipmi" or "stonith#n1".
 	Name string
@@ -69,6 +69,8 @@ type FenceDevice struct {
 	Options map[string]string
 	// SecretFiles maps further options to the files that hold their values.
 	SecretFiles map[string]string
+	// Fabric devices cut the node off from its storage, and leave it running.
+	Fabric bool
 	// PowerOn asks to switch the node on again once it is known to be off.
 	PowerOn bool
 	// Command is OpenSVC's stonith callout; exit status 0 means fenced.

@@ -1,18 +1,15 @@
 package spec
 
 import (
+	"cmp"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-var (
-	// secretOptions are the options of fence agents that carry a password.
-	secretOptions = []string{"password", "passwd", "snmp_priv_passwd"}
-	// actionOptions say what an agent is to do; "option" is the older name.
-	actionOptions = []string{"action", "option"}
-)
+// actionOptions say what an agent is to do; "option" is the older name.
+var actionOptions = []string{"action", "option"}
 
 // agentOption spells an option as agents read it, for which '-' and '_' are alike.
 func agentOption(name string) string { return strings.ReplaceAll(name, "-", "_") }
@@ -25,8 +22,8 @@ func checkFenceKey(set *setting, problems *Problems) {
 		problems.errorf(set.place, "lacks the option's name after the dot")
 	case slices.Contains(actionOptions, option):
 		problems.errorf(set.place, "holdfast chooses the action; set power_on = true to have the node switched on again")
-	case family == "option" && slices.Contains(secretOptions, option):
-		problems.errorf(set.place, "anyone who can read the configuration would see this password; put it in a file and set secret_file.%s to the file's path", option)
+	case family == "option" && IsSecret(option, set.value):
+		problems.errorf(set.place, "anyone who can read the configuration would see this secret; put it in a file and set secret_file.%s to the file's path", option)
 	}
 }
 
@@ -82,9 +79,14 @@ func (e *evaluator) fenceDevice(s *section) FenceDevice {
 	}
 	device := FenceDevice{
 		Name: s.section, Agent: agent.text, Options: map[string]string{}, SecretFiles: map[string]string{},
-		PowerOn:       e.read(s, "power_on").bool(),
+		Fabric:        e.read(s, "fabric").bool() || IsFabricAgent(agent.text),
 		Timeout:       e.positive(e.filled(s, "timeout")),
 		CheckInterval: e.filled(s, "check_interval").duration(),
+	}
+	if powerOn := e.read(s, "power_on"); powerOn.bool() && device.Fabric {
+		e.found.warnf(powerOn.at, "has no effect: the node would write to its disks again; open the port once it has been restarted")
+	} else {
+		device.PowerOn = powerOn.bool()
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.keys)) {
 		family, option, _ := strings.Cut(name, ".")
@@ -111,6 +113,9 @@ func (e *evaluator) fenceDevice(s *section) FenceDevice {
 		default:
 			device.SecretFiles[option] = v.text
 		}
+	}
+	if fault := cmp.Or(device.Fault(), device.Exposure()); fault != "" {
+		e.found.errorf(agent.at, "%s", fault)
 	}
 	return device
 }

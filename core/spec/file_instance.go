@@ -109,7 +109,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 		}
 		if !r.Disabled && !unsound[r.ID] {
 			verdict := b.validate(ctx, e, *r, question, onNode)
-			r.Claims, r.Cuts, r.Contained, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.Contained, verdict.OrderKey
+			r.Claims, r.Cuts, r.Contained, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.Contained && !r.hasTriggers(), verdict.OrderKey
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
 		}
 	}
@@ -204,20 +204,4 @@ func (e *evaluator) serviceSettings(recovery recoveryDefaults) *Instance {
 		}
 	}
 	return in
-}
-
-func (e *evaluator) proof(resources []Resource) Proof {
-	fencing := e.filled(e.file.defaults, "fencing")
-	switch {
-	case e.read(e.file.defaults, "stonith").bool():
-		if fencing.text != "auto" && Proof(fencing.text) != ProofDevice {
-			e.found.errorf(fencing.at, "contradicts stonith = true, which means fencing = device")
-		}
-		return ProofDevice
-	case fencing.text != "auto":
-		return Proof(fencing.text)
-	case slices.ContainsFunc(resources, func(r Resource) bool { return !r.Disabled && !r.Standby && !r.Contained }):
-		return ProofWatchdog
-	}
-	return ProofLease
 }

@@ -130,16 +130,17 @@ type Requirement struct {
 // Proof shows that an evicted node can do no more harm.
 type Proof string
 
-// The proofs, weakest first. A service needs one of the first three; the
+// The proofs, weakest first. A service needs one of the first four; the
 // operator's word is as good as any.
 const (
 	ProofLease    Proof = "lease"
+	ProofFabric   Proof = "fabric"
 	ProofWatchdog Proof = "watchdog"
 	ProofDevice   Proof = "device"
 	ProofOperator Proof = "operator"
 )
 
-var proofStrength = map[Proof]int{ProofLease: 1, ProofWatchdog: 2, ProofDevice: 3, ProofOperator: 4}
+var proofStrength = map[Proof]int{ProofLease: 1, ProofFabric: 2, ProofWatchdog: 3, ProofDevice: 4, ProofOperator: 5}
 
 // Covers reports whether p is enough where need is asked for.
 func (p Proof) Covers(need Proof) bool {

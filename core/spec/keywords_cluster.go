@@ -25,10 +25,11 @@ var (
 		declare("agent", keyword.String, "", "The fence agent's name or path, such as fence_ipmilan.").required(),
 		declare("nodes", keyword.List, "*", "Selects the nodes that the device can fence.").unscopable(),
 		declare("level", keyword.Int, "1", "Levels are tried from the lowest. Every device of a level must succeed."),
-		declare("option."+anyKey, keyword.String, "", "An option of the agent, such as option.ip."),
+		declare("option."+anyKey, keyword.String, "", "An option of the agent, such as option.ip. Passwords, tokens and keys are refused."),
 		declare("secret_file."+anyKey, keyword.String, "", "A file, on the node that fences, that holds the value of the option KEY."),
 		declare("password_file", keyword.String, "", "Short for secret_file.password."),
-		declare("power_on", keyword.Bool, "false", "Switch the node on again once it is known to be off."),
+		declare("fabric", keyword.Bool, "false", "The agent cuts the node off from its storage, and leaves it running. Always so for fence_brocade and its like."),
+		declare("power_on", keyword.Bool, "false", "Switch the node on again once it is known to be off. A fabric device's port stays closed."),
 		declare("timeout", keyword.Duration, "60s", "The limit on one call of the agent."),
 		declare("check_interval", keyword.Duration, "1h", "The time between tests of the device; 0 is never."),
 	})

@@ -56,7 +56,7 @@ var behaviourKeywords = []Declaration{
 	declare("pre_monitor_action", keyword.Command, "", "A command to run before monitor_action."),
 	declare("failure_limit", keyword.Int, "0", "More failures than this within failure_window, over all resources, end the restarts in place. Up to 100; 0 is no limit."),
 	declare("failure_window", keyword.Duration, "6h", "How long a failure counts towards failure_limit."),
-	declare("fencing", keyword.String, "auto", "The proof that a lost node is harmless, needed before another takes over. auto is lease if the guard can cut every resource, else watchdog.").oneOf("auto", "lease", "watchdog", "device").unscopable(),
+	declare("fencing", keyword.String, "auto", "The proof that a lost node is harmless, needed before another takes over. auto is lease if the guard can cut every resource and none has a trigger, else watchdog. fabric says that a fabric device cuts off all the service's storage.").oneOf("auto", "lease", "fabric", "watchdog", "device").unscopable(),
 	declare("stonith", keyword.Bool, "false", "The same as fencing = device.").unscopable(),
 	declare("on_stop_failure", keyword.String, "", "After a failed stop, block the service or fence the node. By default fence where the node has a fence device or a watchdog.").oneOf("block", "fence"),
 	declare("timeout", keyword.Duration, "1h", "The limit on an action that has none of its own.").sharedWithDrivers(),

@@ -241,7 +241,7 @@ func (v *View) placementNode(name string, loners []string, members int) placemen
 	node := placement.Node{
 		Name: name, Frozen: intent.Frozen, Drained: intent.Drained,
 		Env: settings.Env, AllowEnvs: settings.AllowEnvs, Load: v.NodeReport(name).Load,
-		HasFenceDevice: len(settings.FenceLevels) > 0,
+		HasFenceDevice: settings.FenceProof() == spec.ProofDevice, HasFabricDevice: settings.FenceProof() == spec.ProofFabric,
 	}
 	if member, joined := v.Live.Member(name); joined {
 		node.State, node.Epoch, node.Machine, node.Witness = member.State, member.Epoch, member.Machine, member.Witness

@@ -129,7 +129,8 @@ func (a action) command(r sdk.Resource) program.Command {
 }
 
 func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Validation {
-	v := sdk.Validation{Contained: r.Type == typeSimple}
+	// A stop command may undo what killing the program does not, such as a mount or an engine's container.
+	v := sdk.Validation{Contained: r.Type == typeSimple && !actionStop.set(r)}
 	program.Validate(&v, r, onNode)
 	validateActions(&v, r, onNode)
 	validateProbes(&v, r)

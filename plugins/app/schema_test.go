@@ -39,6 +39,13 @@ func TestValidateNamesTheKeywordAtFault(t *testing.T) {
 	}
 }
 
+func TestAnAppWithAStopCommandIsNotContained(t *testing.T) {
+	for stop, contained := range map[string]bool{"umount /srv": false, "true": false, "false": true} {
+		r := resource(t, typeSimple, values{"script": "/srv/control", "start": "true", "stop": stop})
+		assert.Equal(t, contained, new(driver).Validate(t.Context(), r, false).Contained, stop)
+	}
+}
+
 func TestOnlyAConfinedSimpleAppIsContained(t *testing.T) {
 	away := new(driver).Validate(t.Context(), resource(t, typeSimple, values{"start": "/no/such", "user": "absent"}), false)
 	assert.Equal(t, sdk.Validation{Contained: true}, away)

@@ -23,7 +23,7 @@ type = simple
 start = /bin/sleep infinity
 pre_start = /bin/sh -c 'echo +%s >>%s/trace'
 post_stop = /bin/sh -c 'echo -%[2]s >>%[3]s/trace'
-`, lab.LeaseSuffices()+general, name, l.Dir))
+`, "fencing = lease\n"+general, name, l.Dir))
 }
 
 func takeTrace(t *testing.T, l *lab.Lab) []string {
