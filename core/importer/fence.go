@@ -1,13 +1,15 @@
 package importer
 
 import (
+	"cmp"
 	"maps"
-	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/holdfast-ha/holdfast/core/spec"
 )
 
 // Fence is the use of one device on one node.
@@ -30,35 +32,23 @@ type Fencing struct {
 var (
 	agentName  = regexp.MustCompile(`^[\w/.+-]+$`)
 	optionName = regexp.MustCompile(`^[a-z0-9][a-z0-9_]*$`)
-	// unusableAgents would report a node fenced that is not, or would never work.
-	unusableAgents = map[string]string{
-		"fence_manual":     "a person confirms it; with holdfast, that is `holdfast node confirm-down`",
-		"fence_ack_manual": "a person confirms it; with holdfast, that is `holdfast node confirm-down`",
-		"fence_scsi":       "it needs each node to register its key at start, which holdfast does not do",
-		"fence_mpath":      "it needs each node to register its key at start, which holdfast does not do",
-		"fence_sbd":        "it needs the sbd daemon; give the agents --watchdog instead",
-		"fence_watchdog":   "it needs the sbd daemon; give the agents --watchdog instead",
-		"fence_sanlock":    "it needs each node to join its lock space at start, which holdfast does not do",
-		"fence_pcmk":       "it hands the work to Pacemaker; import the CIB for the real devices",
-	}
 )
 
 func (f Fence) fault() string {
-	if why := unusableAgents[strings.ToLower(path.Base(f.Agent))]; f.Fault == "" && why != "" {
-		return f.Agent + " is of no use, since " + why
-	}
 	switch {
 	case f.Fault != "":
 		return f.Fault
 	case !agentName.MatchString(f.Agent):
 		return "it names no fence agent"
 	}
+	device := spec.FenceDevice{Agent: f.Agent, Options: map[string]string{}}
 	for _, option := range f.Options {
 		if !optionName.MatchString(option.Name) || strings.ContainsAny(option.Value, "\r\n") {
 			return "the option " + strconv.Quote(option.Name) + " has a name or a line break that no fence agent can read"
 		}
+		device.Options[option.Name] = option.Value
 	}
-	return ""
+	return cmp.Or(device.Fault(), device.Exposure())
 }
 
 // FenceOption spells an option as fence agents read it.
@@ -85,7 +75,9 @@ func (im *Import) SetFencing(all []Fencing) {
 				continue
 			}
 			number++
-			im.fenced[fencing.Node] = true
+			if slices.ContainsFunc(level, func(f Fence) bool { return !spec.IsFabricAgent(f.Agent) }) {
+				im.fenced[fencing.Node] = true
+			}
 			for _, f := range level {
 				uses[f.Device]++
 				key := f.Device + "\n" + strconv.Itoa(uses[f.Device])
@@ -127,7 +119,7 @@ func (s *fenceSection) add(im *Import, node string, level int, f Fence) {
 		s.values[key][node] = value
 	}
 	set("level", strconv.Itoa(level))
-	set("power_on", strconv.FormatBool(f.PowerOn))
+	set("power_on", strconv.FormatBool(f.PowerOn && !spec.IsFabricAgent(f.Agent)))
 	if f.Timeout > 0 {
 		set("timeout", Duration(f.Timeout))
 	}
@@ -143,6 +135,9 @@ func (s *fenceSection) write(im *Import) {
 	section.Comment("The fence device %.80q, line %d", s.Device, s.At.Line)
 	section.Set("agent", s.Agent)
 	section.Set("nodes", strings.Join(s.nodes, " "))
+	if spec.IsFabricAgent(s.Agent) {
+		im.Note(ToDo, s.At, "the fence device %.80q leaves a node running; set fencing = fabric in the services whose storage it cuts off", s.Device)
+	}
 	for _, key := range slices.Sorted(maps.Keys(s.values)) {
 		byNode := s.values[key]
 		values := slices.Sorted(maps.Values(byNode))

@@ -121,7 +121,11 @@ func TestWrite(t *testing.T) {
 		require.NoError(t, result.Write(dir))
 		found := modes(t, dir)
 		assert.Equal(t, fs.FileMode(0o600), found["cluster/secrets/fence-d/passwd"])
-		assert.Equal(t, fs.FileMode(0o700), found["cluster/secrets"])
+		for name, mode := range found {
+			if name != "." {
+				assert.Zero(t, mode&0o077, "others may use %s", name)
+			}
+		}
 		for _, name := range []string{"web.conf", "web-2.conf", "cluster-2.conf", "service.conf", "report.txt", "cluster/cluster.conf"} {
 			assert.Contains(t, found, name)
 		}

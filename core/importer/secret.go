@@ -3,6 +3,8 @@ package importer
 import (
 	"path"
 	"regexp"
+
+	"github.com/holdfast-ha/holdfast/core/spec"
 )
 
 const (
@@ -12,17 +14,12 @@ const (
 	SecretsDir = "cluster/secrets"
 )
 
-var (
-	secretName = regexp.MustCompile(`(?i)pass(w|phrase|$)|pwd|(^|[_-])pw$|secret|token|community|credential|(api|access|auth|private)[_-]?key`)
-	// pointerName is that of a setting that says where a secret is.
-	pointerName = regexp.MustCompile(`(?i)[_-](file|script|path|dir)$`)
-	secretText  = regexp.MustCompile(`(?i)(pass(w(or)?d)?|pwd|secret|token|api[_-]?key)["']?\s*[=:]\s*\S|--?pass(w(or)?d)?\s+\S|://[^/\s:]*:[^/\s]+@` +
-		`|authorization:|(mysql|mariadb).*\s-p\S|(curl|wget).*\s(-u|--user)[\s=]*\S+:|redis-cli.*\s-a\s|(sshpass|ipmitool).*\s-p|ldap.*\s-w\s*\S`)
-)
+var secretText = regexp.MustCompile(`(?i)(pass(w(or)?d)?|pwd|secret|token|api[_-]?key)["']?\s*[=:]\s*\S|--?pass(w(or)?d)?\s+\S` +
+	`|authorization:|(mysql|mariadb).*\s-p\S|(curl|wget).*\s(-u|--user)[\s=]*\S+:|redis-cli.*\s-a\s|(sshpass|ipmitool).*\s-p|ldap.*\s-w\s*\S`)
 
 // IsSecret reports whether a setting holds a password, going by its name and its text.
 func IsSecret(name, value string) bool {
-	return secretName.MatchString(name) && !pointerName.MatchString(name) || secretText.MatchString(value)
+	return spec.IsSecret(name, value) || secretText.MatchString(value)
 }
 
 // Secret puts a value in a file that only its owner can read, and returns the file's path on a node.

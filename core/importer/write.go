@@ -8,10 +8,10 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 // Write puts all the files under a directory, or none. It overwrites nothing.
+// All are private: a password may hide in any value.
 func (r *Result) Write(dir string) error {
 	for _, file := range r.Files {
 		name := filepath.Join(dir, file.Path)
@@ -61,7 +61,7 @@ func (w *writer) makeTop(dir string) error {
 	if err := w.makeTop(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	err := os.Mkdir(dir, 0o755)
+	err := os.Mkdir(dir, 0o700)
 	if err == nil {
 		w.made = append(w.made, dir)
 	}
@@ -75,11 +75,7 @@ func (w *writer) makeDir(root *os.Root, dir string) error {
 	if err := w.makeDir(root, path.Dir(dir)); err != nil {
 		return err
 	}
-	mode := fs.FileMode(0o755)
-	if strings.HasPrefix(dir, SecretsDir) {
-		mode = 0o700
-	}
-	err := root.Mkdir(dir, mode)
+	err := root.Mkdir(dir, 0o700)
 	if err == nil {
 		w.made = append(w.made, filepath.Join(w.dir, dir))
 	}
@@ -90,11 +86,7 @@ func (w *writer) write(root *os.Root, file File) error {
 	if err := w.makeDir(root, path.Dir(file.Path)); err != nil {
 		return err
 	}
-	mode := fs.FileMode(0o644)
-	if file.Secret {
-		mode = 0o600
-	}
-	out, err := root.OpenFile(file.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	out, err := root.OpenFile(file.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

@@ -90,7 +90,7 @@ func (b *builder) hookLine(own *share, state string) string {
 func (b *builder) noteHook(hook *importer.Node, state string) {
 	if state == "master" {
 		b.service.Note(importer.Differs, hook.Place, "%s becomes post_start, which is waited for, and whose leftover processes are ended; "+
-			"what it starts through systemd is neither checked nor fenced, so prefer an [app] section", hook.Name)
+			"what it starts through systemd is not checked, so prefer an [app] section", hook.Name)
 	} else {
 		b.service.Note(importer.Differs, hook.Place, "%s becomes post_stop, which runs on the node that gives the service up, and not on one that starts as a standby", hook.Name)
 	}
@@ -143,4 +143,17 @@ func (b *builder) addHooks() {
 	set(last, "pre_stop", func(own *share) string { return b.routeLine(own, "del") })
 	set(last, "post_start", func(own *share) string { return b.hookLine(own, "master") })
 	set(first, "post_stop", func(own *share) string { return b.hookLine(own, "backup") })
+}
+
+// chooseFencing lets the lease suffice for routes and checks, which leave nothing harmful on a
+// lost node. What a notify script starts is unknown.
+func (b *builder) chooseFencing() {
+	s := b.service
+	switch {
+	case slices.ContainsFunc(s.Resources, func(r *importer.Resource) bool { return r.Has("post_start") || r.Has("post_stop") }):
+		s.Note(importer.ToDo, s.At, "what its notify scripts start could run on two nodes, so it leaves a lost node only by a fence device or --watchdog; "+
+			"if that would do no harm, set fencing = lease")
+	case slices.ContainsFunc(s.Resources, func(r *importer.Resource) bool { return r.CheckOnly || r.Has("blocking_post_start") }):
+		s.Set("fencing", "lease", "The commands below only check or set routes. Remove this if you add one that starts or mounts something.")
+	}
 }

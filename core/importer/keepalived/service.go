@@ -44,6 +44,7 @@ func (t *translation) makeService(u unit) {
 	b.addAddresses()
 	b.addHooks()
 	b.addTrackers()
+	b.chooseFencing()
 	for _, own := range u {
 		for _, block := range own.blocks {
 			t.dismissSettings(block)

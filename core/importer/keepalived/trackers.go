@@ -132,7 +132,6 @@ func (b *builder) addTrackers() {
 	}
 	if labels != nil {
 		b.service.Set("monitor_schedule", "@"+importer.Duration(max(interval.Round(time.Second), time.Second)))
-		b.service.Set("fencing", "lease", "The apps below only check, and start nothing. Remove this if you add one that does.")
 	}
 }
 
