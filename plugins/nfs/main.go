@@ -36,10 +36,14 @@ func handlerOf(e export) handler {
 	return kernelExportOf(e)
 }
 
-func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Validation {
+func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	e, v := readExport(r)
 	e.validate(&v)
 	handlerOf(e).validate(&v, onNode)
+	if onNode && r.Type == typeGanesha {
+		needGanesha.Validate(ctx, &v)
+		needBus.Validate(ctx, &v)
+	}
 	return v
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
 const (
@@ -25,6 +26,8 @@ var (
 	parameterForm = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9 :_*.-]*$`)
 	hostsForm     = regexp.MustCompile(`^[A-Za-z0-9.:/@_-]+$`)
 )
+
+var needSamba = program.Need{Argv: []string{"smbd", "--version"}, Before: "Version", Least: "4.15", Why: "lacks --debug-stdout"}
 
 func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	s := shareOf(r)
@@ -50,6 +53,7 @@ func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Val
 	}
 	if onNode {
 		sharing.NeedPrograms(&v, "smbd", "smbcontrol", "smbstatus", "testparm")
+		needSamba.Validate(ctx, &v)
 		if !v.Failed() {
 			testParameters(ctx, &v, r, "global_options", "[global]\n")
 			testParameters(ctx, &v, r, "options", "[share]\npath = /\n")
