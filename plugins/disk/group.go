@@ -83,7 +83,7 @@ func (g group) start(ctx context.Context, grant sdk.Grant) error {
 	if err := g.take(ctx, described, others); err != nil {
 		return err
 	}
-	if _, err := g.lvm(ctx, described.SystemID, "vgchange", "--activate", "ey", g.name); err != nil {
+	if err := g.activate(ctx, described, "vgchange", g.name); err != nil {
 		return err
 	}
 	done := marker{Complete: true}

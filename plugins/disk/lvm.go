@@ -23,13 +23,28 @@ func run(ctx context.Context, argv ...string) (string, error) { return lvm.Run(c
 
 // lvm runs a command on the group. Hints are off because other nodes change the
 // disks, and the group is let past a volume_list that keeps all else from activating it.
-// LVM makes the links in /dev itself if no udev does. With a system id, it acts as the node of that id.
+// LVM makes the links in /dev itself if no udev does.
 func (g group) lvm(ctx context.Context, systemID, command string, args ...string) (string, error) {
-	config := fmt.Sprintf(`devices/hints="none" activation/verify_udev_operations=1 activation/volume_list=["%s"]`, g.name)
+	config := g.config()
 	if systemID != "" {
-		config += fmt.Sprintf(` global/system_id_source="lvmlocal" local/system_id="%s"`, systemID)
+		config += fmt.Sprintf(` local/extra_system_ids=["%s"]`, systemID)
 	}
 	return run(ctx, append([]string{command, "--config", config}, args...)...)
+}
+
+func (g group) config() string {
+	return fmt.Sprintf(`devices/hints="none" activation/verify_udev_operations=1 activation/volume_list=["%s"]`, g.name)
+}
+
+// activate is for the service that has taken the group. One that is degraded may still
+// have another node's system id, and LVM activates it under no other.
+func (g group) activate(ctx context.Context, described row, command, name string) error {
+	config := g.config()
+	if described.Partial != "" && described.SystemID != "" {
+		config += fmt.Sprintf(` global/system_id_source="lvmlocal" local/system_id="%s"`, described.SystemID)
+	}
+	_, err := run(ctx, command, "--config", config, "--activate", "ey", name)
+	return err
 }
 
 // row is a line of LVM's reports, with the fields that were asked for.

@@ -68,7 +68,7 @@ func (l volume) start(ctx context.Context, grant sdk.Grant) error {
 	if !l.hasGroupResource() && m == nil && active && !grant.Adopt {
 		return fmt.Errorf("%s is already active, and not by this resource: run `lvchange -an %[1]s`, or adopt it", l)
 	}
-	systemID := ""
+	var taken row
 	if !active {
 		described, err := l.group.find(ctx)
 		if err != nil {
@@ -77,14 +77,14 @@ func (l volume) start(ctx context.Context, grant sdk.Grant) error {
 		if others := l.group.otherOwners(described); len(others) > 0 {
 			return l.group.ownedError(others[0])
 		}
-		if l.hasGroupResource() { // which could not move the id of a degraded group
-			systemID = described.SystemID
+		if l.hasGroupResource() {
+			taken = described
 		}
 	}
 	if err := (marker{}).write(l.r); err != nil || active {
 		return err
 	}
-	if _, err := l.group.lvm(ctx, systemID, "lvchange", "--activate", "ey", l.String()); err != nil {
+	if err := l.group.activate(ctx, taken, "lvchange", l.String()); err != nil {
 		return err
 	}
 	if !l.group.isActive(l.name) {
