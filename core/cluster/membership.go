@@ -24,6 +24,8 @@ type Identity struct {
 type Halt struct {
 	Node   string `json:"node"`
 	Reason string `json:"reason"`
+	// Cluster is the id of that agent's cluster, which need not be the one in Consul.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 // Allowed is an entry of the allow list.

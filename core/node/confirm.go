@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +19,7 @@ func (n *Node) ConfirmDown(target, by string, done func(error)) {
 	n.handle(func() {
 		member, known := n.view.Live.Member(target)
 		switch {
-		case n.trouble() != "":
+		case n.trouble() != "" && (n.halted() || !n.awaitsMembers() || !n.current()):
 			done(errors.New(n.trouble()))
 			return
 		case !known:
@@ -32,6 +33,19 @@ func (n *Node) ConfirmDown(target, by string, done func(error)) {
 			for _, name := range slices.Sorted(maps.Keys(answers)) {
 				if answers[name].Heard || answers[name].Leased || name == target {
 					hearer = name
+				}
+			}
+			if c := n.rollCalls.open; n.awaitsMembers() {
+				switch {
+				case c.answered[target] || hearer != "":
+					done(fmt.Errorf("%s is not down: %s has heard from it within its lease", target, cmp.Or(hearer, n.config.Name)))
+					return
+				case !member.Live() && n.trouble() != "":
+					done(errors.New(n.trouble()))
+					return
+				case member.Live() && !n.excuse(member, by):
+					done(nil)
+					return
 				}
 			}
 			n.submit(n.confirmation(member, hearer, by), func(_ command.Change, err error) { done(err) })

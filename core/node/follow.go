@@ -238,6 +238,7 @@ func (n *Node) verify() {
 		if !n.sameCluster(before, &live, entries) {
 			return
 		}
+		n.telling.found(before.told, asked)
 		f.verifyAt = min(f.verifyAt, asked.Add(n.retry()/4))
 		n.verified(live, entries, arming != nil && arming == n.member.holder)
 		f.freshAt = asked
@@ -247,6 +248,9 @@ func (n *Node) verify() {
 func (n *Node) verified(live view.Live, entries []store.Entry, arm bool) {
 	f := &n.following
 	arm = arm && n.member.voter == nil
+	if !f.verified {
+		n.callRoll()
+	}
 	if !f.verified || arm {
 		f.verified, f.floor = true, store.Newest(entries)
 		n.services.reviewAll = true

@@ -47,7 +47,7 @@ func (n *Node) overpromised() bool {
 
 func (n *Node) deadline() boottime.Time {
 	switch {
-	case n.parting.silent:
+	case n.parting.silent, n.awaitsMembers():
 		return 0
 	case n.member.holder != nil:
 		return n.member.holder.Deadline(n.now)

@@ -2,6 +2,8 @@ package node
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,8 +25,8 @@ func (n *Node) sameCluster(before *knowledge, live *view.Live, entries []store.E
 	known, found := before.live.Identity, live.Identity
 	switch {
 	case known != nil && found != nil && found.ID != known.ID:
-		// It may be a healthy cluster reached by mistake, so it is not told to halt.
 		n.halt("Consul holds another cluster, " + found.ID)
+		n.haltSuccessor(live, entries)
 	case found != nil && found.Format > cluster.Format:
 		n.halt("Consul holds records of a later release of holdfast")
 	case live.Halt != nil:
@@ -34,11 +36,15 @@ func (n *Node) sameCluster(before *knowledge, live *view.Live, entries []store.E
 		n.startOver()
 	case known != nil && found == nil:
 		n.halt("Consul has been wiped")
-		n.spreadHalt(entries)
+		n.spreadHalt(entries, n.following.halt)
 	case n.following.restored, !before.heldBy(live, entries):
 		n.following.restored = true
 		n.halt("Consul has been restored to an earlier state, or keys have been deleted")
-		n.spreadHalt(entries)
+		n.spreadHalt(entries, n.following.halt)
+	case before.knowsMore(found, entries) != "":
+		n.following.restored = true
+		n.halt("Consul has been restored to an earlier state than " + before.knowsMore(found, entries) + " knows of")
+		n.spreadHalt(entries, n.following.halt)
 	default:
 		if n.halted() { // it had reached another Consul, and its own has lost nothing
 			n.following.halt, n.services.reviewAll = "", true
@@ -56,10 +62,12 @@ type knowledge struct {
 	// highest is the index of the newest journal seen, and journals are those of the view, with their marks.
 	highest  uint64
 	journals []store.Entry
+	// told is what peers have seen beyond that.
+	told []told
 }
 
 func (n *Node) knowledge() *knowledge {
-	k := &knowledge{live: n.view.Live, highest: n.following.highest}
+	k := &knowledge{live: n.view.Live, highest: n.following.highest, told: n.telling.list()}
 	for _, member := range k.live.Members {
 		k.journals = append(k.journals, n.view.Entry(store.JournalKey(member.Node)), n.view.Entry(store.MarkKey(member.Node)))
 	}
@@ -67,12 +75,31 @@ func (n *Node) knowledge() *knowledge {
 }
 
 func (k *knowledge) heldBy(live *view.Live, entries []store.Entry) bool {
-	indexes := make(map[store.Key]uint64, len(entries))
+	found := make(map[store.Key]store.Entry, len(entries))
 	for _, entry := range entries {
-		indexes[entry.Key] = entry.Index
+		found[entry.Key] = entry
 	}
-	return live.Follows(&k.live) && store.Newest(entries) >= k.highest &&
-		!slices.ContainsFunc(k.journals, func(journal store.Entry) bool { return indexes[journal.Key] < journal.Index })
+	return live.Follows(&k.live) && store.Newest(entries) >= k.highest && !slices.ContainsFunc(k.journals, func(was store.Entry) bool {
+		journal, ok := was.Record.(*cluster.Journal)
+		return found[was.Key].Index < was.Index || ok && !store.Includes(found[was.Key], journal.Sequence, was.Index)
+	})
+}
+
+// knowsMore names a peer that has told of a transaction which a read lacks, if there is one.
+func (k *knowledge) knowsMore(identity *cluster.Identity, entries []store.Entry) string {
+	for _, t := range k.told {
+		if t.lackedBy(identity, entryOf(entries, store.JournalKey(t.Node))) {
+			return t.by
+		}
+	}
+	return ""
+}
+
+func entryOf(entries []store.Entry, key store.Key) store.Entry {
+	if i := slices.IndexFunc(entries, func(entry store.Entry) bool { return entry.Key == key }); i >= 0 {
+		return entries[i]
+	}
+	return store.Entry{Key: key}
 }
 
 func (n *Node) halt(reason string) {
@@ -88,16 +115,28 @@ func (n *Node) halt(reason string) {
 }
 
 // spreadHalt stops the agents that have no means of noticing, such as a new one.
-func (n *Node) spreadHalt(entries []store.Entry) {
-	identity := store.Entry{Key: store.IdentityKey}
-	for _, entry := range entries {
-		if entry.Key == store.IdentityKey {
-			identity = entry
+func (n *Node) spreadHalt(entries []store.Entry, reason string) {
+	halt := &cluster.Halt{Node: n.config.Name, Reason: reason}
+	if identity := n.view.Live.Identity; identity != nil {
+		halt.Cluster = identity.ID
+	}
+	ops := []store.Op{entryOf(entries, store.IdentityKey).Unchanged(), store.Entry{Key: store.HaltKey}.Replace(halt)}
+	n.ports.Consul.Txn(ops, n.patience(), func(store.Result, error) {}) // the next verification shows whether it landed
+}
+
+// haltSuccessor stops a cluster that a member has founded on a wiped Consul, having lost its own
+// state too. Any other may be a healthy one that was reached by mistake, and is left alone.
+func (n *Node) haltSuccessor(other *view.Live, entries []store.Entry) {
+	if other.Halt != nil || !n.services.armed() {
+		return
+	}
+	for _, ours := range n.livePeers() {
+		if slices.ContainsFunc(other.Members, func(theirs view.Member) bool { return theirs.Address == ours.Address }) {
+			n.spreadHalt(entries, fmt.Sprintf("%s was a member of an earlier cluster, whose services still run on %s; recover that one, there",
+				ours.Node, n.config.Name))
+			return
 		}
 	}
-	halt := &cluster.Halt{Node: n.config.Name, Reason: n.following.halt}
-	ops := []store.Op{identity.Unchanged(), store.Entry{Key: store.HaltKey}.Replace(halt)}
-	n.ports.Consul.Txn(ops, n.patience(), func(store.Result, error) {}) // the next verification shows whether it landed
 }
 
 // startOver follows a recovery. The node resumes its epoch as a restarted agent
@@ -114,7 +153,7 @@ func (n *Node) startOver() {
 	n.again = true
 }
 
-// Testify gives the node's last view for a recovery, with its own record as it holds it.
+// Testify gives the node's last view for a recovery, with its own record and phases as they are now.
 func (n *Node) Testify() ([]store.Entry, error) {
 	switch {
 	case !n.halted():
@@ -129,6 +168,15 @@ func (n *Node) Testify() ([]store.Entry, error) {
 				entries[i].Record = own
 			}
 		}
+	}
+	// Its last reports may be out of date, or lost.
+	entries = slices.DeleteFunc(entries, func(entry store.Entry) bool {
+		_, isReport := entry.Record.(*cluster.Instance)
+		return isReport
+	})
+	for _, path := range slices.Sorted(maps.Keys(n.services.instances)) {
+		report := &cluster.Instance{Phase: n.services.instances[path].runner.Phase()}
+		entries = append(entries, store.Entry{Key: store.InstanceKey(path, n.config.Name), Index: n.view.Index(), Record: report})
 	}
 	return entries, nil
 }

@@ -74,7 +74,7 @@ func (n *Node) renew() {
 	m := &n.member
 	n.askPeers()
 	// Without a guard the node can run nothing, and is better evicted.
-	if m.epoch == 0 || n.halted() || n.parting.silent || !n.guardAnswers() || !n.haveSession() {
+	if m.epoch == 0 || n.halted() || n.parting.silent || n.unanswered() || !n.guardAnswers() || !n.haveSession() {
 		return
 	}
 	terms := m.record().Terms
@@ -161,6 +161,9 @@ func (n *Node) confirm(b beat) {
 	// Those sent since were based on an older index, and cannot land.
 	m.beats = slices.DeleteFunc(m.beats, func(other beat) bool { return other.record.Heartbeat > b.record.Heartbeat })
 	n.writer.hurry(n.now.Add(-n.retry()))
+	if !n.guarding.leased && (m.holder == nil || m.holder.Deadline(n.now) <= n.now) {
+		n.callRoll() // it may have been evicted in what Consul has lost
+	}
 	if m.holder == nil {
 		m.holder = lease.NewHolder(b.record.Terms, b.sent)
 		n.suspect()

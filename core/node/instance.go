@@ -29,6 +29,8 @@ type instance struct {
 
 	// token is that of the slot under which the runner runs, or last ran.
 	token cluster.Token
+	// rollCall is the number of the one that the first start under that slot waits for.
+	rollCall uint64
 	// release is why that slot is being given up. Once it is set, nothing starts under it.
 	release cluster.ReleaseCause
 	// stayUntil puts off the next unasked move, after one that had to be called off.
@@ -128,6 +130,7 @@ func (in *instance) tendTenure(slot *cluster.Slot) {
 		return
 	case slot.Token != in.token && in.idle():
 		in.token, in.release, in.freshBoot = slot.Token, "", false
+		in.rollCall = n.callRollForStart()
 		in.adopting = in.report != nil && in.report.Obstacle != "" && in.askedToAdopt()
 		in.runner.Pardon()
 	}
@@ -196,7 +199,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		return want
 	}
 	entitled := want.Mode == runner.Active && in.recordedAs(true) && covers(slot, in.runner.Holdings())
-	want.Hold = !in.admitted || !entitled
+	want.Hold = !in.admitted || !entitled || n.rollCalls.over < in.rollCall
 	if in.idle() && (!want.Hold || !want.Frozen) || entitled && !in.idle() {
 		want.Grant = in.grant(slot)
 	}

@@ -56,7 +56,11 @@ func (n *Node) join() {
 		}
 	default:
 		n.guarding.inherited = 0
-		if n.mayJoin(own, known) {
+		switch {
+		case !n.mayJoin(own, known):
+		case n.rollCallObstacle() != "":
+			n.wait(n.rollCallObstacle())
+		case n.rollCalls.open == nil && !n.doubtsConsul():
 			n.tryJoin(own, n.livePeers())
 		}
 	}
@@ -108,8 +112,11 @@ func (n *Node) mayJoin(own view.Member, known bool) bool {
 		return false
 	}
 	length := time.Duration(own.Terms.Lease)
+	if n.due(j.rivalSeen.Add(length + lease.Margin(length))) {
+		return true
+	}
 	n.wait("an earlier boot, or another machine, may still hold a lease under this name")
-	return n.due(j.rivalSeen.Add(length + lease.Margin(length)))
+	return false
 }
 
 // abandoned reports whether a lock's holder has been silent for so long that it must
@@ -243,5 +250,6 @@ func (n *Node) endEpoch(why string) {
 	n.guarding.inherited = 0
 	n.dropBatches()
 	n.fencing.forget(errEpochEnded)
+	n.callRoll()
 	n.services.reviewAll = true
 }

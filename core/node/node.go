@@ -71,6 +71,8 @@ type Node struct {
 
 	following following
 	circle    circle
+	telling   telling
+	rollCalls rollCalls
 	joining   joining
 	member    membership
 	guarding  guarding
@@ -91,6 +93,7 @@ func New(config Config, ports Ports) *Node {
 	n.view = view.Restore(config.StateDir, config.Remembered)
 	n.following.init(n.view.Index())
 	n.drawCircle()
+	n.telling.told, n.rollCalls.down = map[string]told{}, map[string]*word{}
 	n.writer.init()
 	n.services.init()
 	n.fencing.init()
@@ -125,6 +128,7 @@ func (n *Node) handle(happened func()) {
 	for n.again = true; n.again && !n.ended; {
 		n.again, n.wakeAt = false, never
 		n.follow()
+		n.tendRollCall()
 		n.join()
 		n.renew()
 		n.tendGuard()
@@ -210,6 +214,8 @@ func (n *Node) trouble() string {
 	switch {
 	case n.halted():
 		return n.following.halt + "; nothing starts or moves until `holdfast cluster recover` is run"
+	case n.member.epoch != 0 && n.following.lastError == nil && n.rollCallObstacle() != "":
+		return n.rollCallObstacle()
 	case n.informed() && n.inTouch():
 		return ""
 	case n.parting.silent:

@@ -55,6 +55,7 @@ type VouchRequest struct {
 	Machine string
 	// Returning asks not to be fenced: the sender is cleaning up, or about to join.
 	Returning bool
+	Seen      Seen
 }
 
 // VouchAnswer is a peer's reply.
@@ -62,6 +63,7 @@ type VouchAnswer struct {
 	Granted bool
 	// Since is the answering member's [cluster.Member.Since].
 	Since cluster.Epoch
+	Seen  Seen
 }
 
 // Hearsay is what one member knows of another.

@@ -27,27 +27,33 @@ func (n *Node) askPeers() {
 			pause = n.retry()
 		}
 	}
+	roll := n.rollCalls.open
+	if roll != nil && n.guarding.leased {
+		pause = n.retry()
+	} else if roll != nil {
+		pause = min(pause, n.patience()/3)
+	}
 	next := m.askedAt.Add(pause)
 	if m.confirmedSent > m.askedAt {
 		// Peers count from the later of a heartbeat's arrival and a round, so rounds
 		// that fell between heartbeats would only put a takeover off.
 		next = min(next, m.confirmedSent.Add(n.interval()/5))
 	}
-	if !n.due(next) {
+	if roll != nil && !roll.sent && n.current() {
+		roll.sent = true
+	} else if !n.due(next) {
 		return
 	}
 	m.askedAt = n.now
 	n.due(n.now.Add(n.retry()))
-	request, asked := VouchRequest{Machine: n.config.Machine, Returning: n.returning()}, n.now
+	request, asked := VouchRequest{Machine: n.config.Machine, Returning: n.returning(), Seen: n.seen()}, n.now
 	if holder != nil {
 		request.Epoch = m.epoch
 	}
-	for _, peer := range n.livePeers() {
-		// Any member may come to fence a node without a lease, so all must hear from that.
-		if holder != nil && n.guarding.leased && !holder.CountsOn(peer.Node) {
-			continue
-		}
+	for _, peer := range n.audience(holder != nil && n.guarding.leased) {
 		n.ports.Peers.Vouch(peer, request, n.patience(), then(n, func(answer VouchAnswer, err error) {
+			n.hear(peer.Node, answer.Seen)
+			roll.note(peer.Node, err == nil)
 			if err == nil && answer.Granted && holder != nil {
 				holder.Vouched(cluster.Peer{Node: peer.Node, Since: answer.Since}, asked)
 			}
@@ -84,6 +90,8 @@ func (n *Node) Vouch(from string, request VouchRequest) (answer VouchAnswer) {
 			}
 			answer = VouchAnswer{Granted: m.voter.Vouch(n.now, standing, from, request.Epoch), Since: m.record().Since}
 		}
+		n.hear(from, request.Seen)
+		answer.Seen = n.seen()
 	})
 	return answer
 }

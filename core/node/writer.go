@@ -123,7 +123,7 @@ func (b *batch) full() bool { return len(b.ops) > MaxOps }
 func (n *Node) write() {
 	w := &n.writer
 	n.expireCommands()
-	if !n.informed() || n.halted() || n.member.session == "" || n.member.entry.Session != n.member.session {
+	if !n.informed() || n.halted() || n.member.session == "" || n.member.entry.Session != n.member.session || !n.mayTrustConsul() {
 		return
 	}
 	if w.current == nil && !w.awaitView && n.inTouch() && (w.stale || w.lockedBy != n.member.session || n.due(w.gatherAt)) {

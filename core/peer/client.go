@@ -125,8 +125,10 @@ func (l *link) closeIfUnused() {
 // Vouch asks a member to vouch for this node.
 func (c *Client) Vouch(ctx context.Context, to *cluster.Member, request node.VouchRequest) (answer node.VouchAnswer, err error) {
 	err = c.call(to, func(rpc peerv1.PeerServiceClient) error {
-		response, err := rpc.Vouch(ctx, &peerv1.VouchRequest{Epoch: uint64(request.Epoch), Machine: request.Machine, Returning: request.Returning})
-		answer = node.VouchAnswer{Granted: response.GetGranted(), Since: cluster.Epoch(response.GetSince())}
+		response, err := rpc.Vouch(ctx, &peerv1.VouchRequest{
+			Epoch: uint64(request.Epoch), Machine: request.Machine, Returning: request.Returning, Seen: encodeSeen(request.Seen),
+		})
+		answer = node.VouchAnswer{Granted: response.GetGranted(), Since: cluster.Epoch(response.GetSince()), Seen: decodeSeen(response.GetSeen())}
 		return err
 	})
 	return answer, err

@@ -42,7 +42,7 @@ var testimony = []store.Entry{{Key: store.FileKey("web"), Index: 4, Record: clus
 
 func (a *agent) Vouch(_ context.Context, from string, request node.VouchRequest) (node.VouchAnswer, error) {
 	a.calls.Add(1)
-	return node.VouchAnswer{Granted: from == "n1" && request == asking, Since: 2}, nil
+	return node.VouchAnswer{Granted: from == "n1" && request == asking, Since: 2, Seen: request.Seen}, nil
 }
 
 func (a *agent) Hearsay(_ context.Context, about string) (node.Hearsay, error) {
@@ -60,7 +60,7 @@ func (a *agent) OwnLogs(_ context.Context, service spec.Path, options logs.Optio
 	return emit(logs.Line{Resource: "app#1", Text: strings.Repeat(string(service), options.Lines)})
 }
 
-var asking = node.VouchRequest{Epoch: 3, Machine: "m1", Returning: true}
+var asking = node.VouchRequest{Epoch: 3, Machine: "m1", Returning: true, Seen: node.Seen{1: {Cluster: "c", Generation: 1, Node: "n3", Sequence: 2, Index: 9}}}
 
 func start(t *testing.T, name string) *agent {
 	key, err := LoadKey(t.TempDir())
@@ -118,7 +118,7 @@ func TestMembersReachEachOther(t *testing.T) {
 	n1, n2 := pair(t)
 	answer, err := n1.Client.Vouch(t.Context(), n2.member, asking)
 	require.NoError(t, err)
-	require.Equal(t, node.VouchAnswer{Granted: true, Since: 2}, answer)
+	require.Equal(t, node.VouchAnswer{Granted: true, Since: 2, Seen: asking.Seen}, answer)
 	for about, wanted := range map[string]node.Hearsay{"leased": {Leased: true}, "heard": {Heard: true}, "halted": {Halted: true}} {
 		hearsay, err := n1.Inquire(t.Context(), n2.member, about)
 		require.NoError(t, err)

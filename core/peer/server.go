@@ -86,8 +86,9 @@ func (s *server) Vouch(ctx context.Context, request *peerv1.VouchRequest) (*peer
 	}
 	answer, err := s.handler.Vouch(ctx, from, node.VouchRequest{
 		Epoch: cluster.Epoch(request.GetEpoch()), Machine: request.GetMachine(), Returning: request.GetReturning(),
+		Seen: decodeSeen(request.GetSeen()),
 	})
-	return &peerv1.VouchResponse{Granted: answer.Granted, Since: uint64(answer.Since)}, err
+	return &peerv1.VouchResponse{Granted: answer.Granted, Since: uint64(answer.Since), Seen: encodeSeen(answer.Seen)}, err
 }
 
 func (s *server) Inquire(ctx context.Context, request *peerv1.InquireRequest) (*peerv1.InquireResponse, error) {

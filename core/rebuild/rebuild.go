@@ -38,11 +38,14 @@ func (t Testimonies) members() map[string]view.Member {
 			}
 		}
 	}
+	diverged := len(t.diverged()) > 0
 	for name, v := range t {
 		// A restarted agent's own copy comes from its disk, and may have older terms.
 		own, known := v.Live.Member(name)
 		if seen := members[name].Member; known && own.Live() && seen != nil && seen.Live() && seen.Epoch == own.Epoch && own.Heartbeat >= seen.Heartbeat {
 			members[name] = own
+		} else if known && diverged && (seen == nil || own.Epoch >= seen.Epoch) {
+			members[name] = own // the other side's indexes, and its evictions, say nothing about this node
 		}
 	}
 	return members
@@ -69,7 +72,8 @@ type Plan struct {
 
 // Plan needs a testimony, or an operator's word that it is down, for every live member.
 func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
-	source, newest := t.newest()
+	source, _ := t.newest()
+	newest := t.merged()
 	plan := Plan{Identity: *newest.Live.Identity, Records: map[store.Key]cluster.Record{}}
 	plan.Identity.Generation++
 	for _, entry := range newest.Entries() {
@@ -150,7 +154,7 @@ type Consul interface {
 // Write replaces what Consul holds. The halt stays until the last transaction, so
 // a rebuild that is cut short can simply be run again.
 func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint64) error {
-	entries, err := consul.Read(ctx, []store.Key{store.Live}, store.Consistent)
+	entries, err := consul.Read(ctx, []store.Key{store.Live, store.Services}, store.Consistent)
 	if err != nil {
 		return err
 	}
@@ -159,14 +163,17 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 		found[entry.Key] = entry
 	}
 	if identity, ok := found[store.IdentityKey].Record.(*cluster.Identity); ok {
+		halt, halted := found[store.HaltKey].Record.(*cluster.Halt)
 		switch {
+		case identity.ID != p.Identity.ID && halted && halt.Cluster == p.Identity.ID && !slices.ContainsFunc(entries, ofService):
+			// One of this cluster's nodes founded it on the wiped Consul, and nothing in it is worth keeping.
 		case identity.ID != p.Identity.ID:
 			return fmt.Errorf("another cluster, %s, is in Consul: point the agents at the right Consul, or stop that cluster's agents and delete its keys", identity.ID)
 		case identity.Generation >= p.Identity.Generation:
 			return errors.New("the records have been rebuilt already")
 		}
 	}
-	halt := &cluster.Halt{Node: node, Reason: fmt.Sprintf("Consul lost records, and rebuild %x is unfinished", nonce)}
+	halt := &cluster.Halt{Node: node, Reason: fmt.Sprintf("Consul lost records, and rebuild %x is unfinished", nonce), Cluster: p.Identity.ID}
 	begun, err := apply(ctx, consul, []store.Op{
 		found[store.IdentityKey].Unchanged(), found[store.HaltKey].Replace(halt),
 		store.DeleteTree(store.State), store.DeleteTree(store.Changes),
@@ -194,6 +201,8 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 	_, err = apply(ctx, consul, slices.Concat(ours.Remove(), []store.Op{store.Put(store.IdentityKey, &p.Identity)}, journal))
 	return err
 }
+
+func ofService(entry store.Entry) bool { return entry.Key.Under(store.Services) }
 
 func apply(ctx context.Context, consul Consul, ops []store.Op) (index uint64, err error) {
 	result, err := consul.Txn(ctx, ops)

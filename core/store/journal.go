@@ -26,6 +26,12 @@ func Newest(entries []Entry) (index uint64) {
 	return index
 }
 
+// Includes reports whether a journal has come by way of its node's transaction with this sequence and index.
+func Includes(journal Entry, sequence, index uint64) bool {
+	last := NextSequence(journal) - 1
+	return last == sequence && journal.Index == index || last > sequence && journal.Index > index
+}
+
 // JournalOps record a transaction's writes for the node whose journal was last read
 // as previous. Every transaction that writes under [State] needs them. The journal comes last.
 func JournalOps(previous Entry, nonce uint64, ops []Op) []Op {

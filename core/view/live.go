@@ -89,7 +89,10 @@ func (l *Live) Follows(earlier *Live) bool {
 		return false
 	}
 	for _, was := range earlier.Members {
-		if now, _ := l.Member(was.Node); now.Entry.Index < was.Entry.Index {
+		// Others may have written the key in a restored Consul, but only its node raises these counters.
+		now, _ := l.Member(was.Node)
+		if now.Entry.Index < was.Entry.Index || now.Member != nil &&
+			(now.Epoch < was.Epoch || now.Epoch == was.Epoch && now.Heartbeat < was.Heartbeat && now.State != cluster.Left) {
 			return false
 		}
 	}

@@ -30,7 +30,8 @@ type VouchRequest struct {
 	Epoch   uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Machine string `protobuf:"bytes,2,opt,name=machine,proto3" json:"machine,omitempty"`
 	// The caller is cleaning up or about to join, and asks not to be fenced.
-	Returning     bool `protobuf:"varint,3,opt,name=returning,proto3" json:"returning,omitempty"`
+	Returning     bool           `protobuf:"varint,3,opt,name=returning,proto3" json:"returning,omitempty"`
+	Seen          []*Transaction `protobuf:"bytes,4,rep,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -86,11 +87,19 @@ func (x *VouchRequest) GetReturning() bool {
 	return false
 }
 
+func (x *VouchRequest) GetSeen() []*Transaction {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
 type VouchResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Granted bool                   `protobuf:"varint,1,opt,name=granted,proto3" json:"granted,omitempty"`
 	// The first epoch in which the answering machine bore its name.
-	Since         uint64 `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
+	Since         uint64         `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
+	Seen          []*Transaction `protobuf:"bytes,3,rep,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,6 +148,91 @@ func (x *VouchResponse) GetSince() uint64 {
 	return 0
 }
 
+func (x *VouchResponse) GetSeen() []*Transaction {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
+// Transaction is one that the sender knows of. A Consul that lacks it has been restored.
+type Transaction struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Cluster    string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Generation uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The node that wrote it, and its number among that node's.
+	Node          string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	Sequence      uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Index         uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transaction) Reset() {
+	*x = Transaction{}
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transaction) ProtoMessage() {}
+
+func (x *Transaction) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
+func (*Transaction) Descriptor() ([]byte, []int) {
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Transaction) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Transaction) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Transaction) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Transaction) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Transaction) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
 type InquireRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -148,7 +242,7 @@ type InquireRequest struct {
 
 func (x *InquireRequest) Reset() {
 	*x = InquireRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -160,7 +254,7 @@ func (x *InquireRequest) String() string {
 func (*InquireRequest) ProtoMessage() {}
 
 func (x *InquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -173,7 +267,7 @@ func (x *InquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InquireRequest.ProtoReflect.Descriptor instead.
 func (*InquireRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *InquireRequest) GetNode() string {
@@ -197,7 +291,7 @@ type InquireResponse struct {
 
 func (x *InquireResponse) Reset() {
 	*x = InquireResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -209,7 +303,7 @@ func (x *InquireResponse) String() string {
 func (*InquireResponse) ProtoMessage() {}
 
 func (x *InquireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -222,7 +316,7 @@ func (x *InquireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InquireResponse.ProtoReflect.Descriptor instead.
 func (*InquireResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *InquireResponse) GetLeased() bool {
@@ -254,7 +348,7 @@ type TestifyRequest struct {
 
 func (x *TestifyRequest) Reset() {
 	*x = TestifyRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -266,7 +360,7 @@ func (x *TestifyRequest) String() string {
 func (*TestifyRequest) ProtoMessage() {}
 
 func (x *TestifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -279,7 +373,7 @@ func (x *TestifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestifyRequest.ProtoReflect.Descriptor instead.
 func (*TestifyRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{5}
 }
 
 type TestifyResponse struct {
@@ -292,7 +386,7 @@ type TestifyResponse struct {
 
 func (x *TestifyResponse) Reset() {
 	*x = TestifyResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -304,7 +398,7 @@ func (x *TestifyResponse) String() string {
 func (*TestifyResponse) ProtoMessage() {}
 
 func (x *TestifyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -317,7 +411,7 @@ func (x *TestifyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestifyResponse.ProtoReflect.Descriptor instead.
 func (*TestifyResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TestifyResponse) GetEntries() []byte {
@@ -335,7 +429,7 @@ type ExamineRequest struct {
 
 func (x *ExamineRequest) Reset() {
 	*x = ExamineRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +441,7 @@ func (x *ExamineRequest) String() string {
 func (*ExamineRequest) ProtoMessage() {}
 
 func (x *ExamineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +454,7 @@ func (x *ExamineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineRequest.ProtoReflect.Descriptor instead.
 func (*ExamineRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 type ExamineResponse struct {
@@ -373,7 +467,7 @@ type ExamineResponse struct {
 
 func (x *ExamineResponse) Reset() {
 	*x = ExamineResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -385,7 +479,7 @@ func (x *ExamineResponse) String() string {
 func (*ExamineResponse) ProtoMessage() {}
 
 func (x *ExamineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -398,7 +492,7 @@ func (x *ExamineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineResponse.ProtoReflect.Descriptor instead.
 func (*ExamineResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ExamineResponse) GetCheckup() []byte {
@@ -420,7 +514,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -432,7 +526,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -445,7 +539,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -479,7 +573,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +585,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +598,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LogsResponse) GetResource() string {
@@ -536,7 +630,7 @@ type CarryRequest struct {
 
 func (x *CarryRequest) Reset() {
 	*x = CarryRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +642,7 @@ func (x *CarryRequest) String() string {
 func (*CarryRequest) ProtoMessage() {}
 
 func (x *CarryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +655,7 @@ func (x *CarryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CarryRequest.ProtoReflect.Descriptor instead.
 func (*CarryRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CarryRequest) GetService() string {
@@ -608,7 +702,7 @@ type CarryResponse struct {
 
 func (x *CarryResponse) Reset() {
 	*x = CarryResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +714,7 @@ func (x *CarryResponse) String() string {
 func (*CarryResponse) ProtoMessage() {}
 
 func (x *CarryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +727,7 @@ func (x *CarryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CarryResponse.ProtoReflect.Descriptor instead.
 func (*CarryResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CarryResponse) GetData() []byte {
@@ -647,14 +741,24 @@ var File_holdfast_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_holdfast_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bholdfast/peer/v1/peer.proto\x12\x10holdfast.peer.v1\"\\\n" +
+	"\x1bholdfast/peer/v1/peer.proto\x12\x10holdfast.peer.v1\"\x8f\x01\n" +
 	"\fVouchRequest\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\amachine\x18\x02 \x01(\tR\amachine\x12\x1c\n" +
-	"\treturning\x18\x03 \x01(\bR\treturning\"?\n" +
+	"\treturning\x18\x03 \x01(\bR\treturning\x121\n" +
+	"\x04seen\x18\x04 \x03(\v2\x1d.holdfast.peer.v1.TransactionR\x04seen\"r\n" +
 	"\rVouchResponse\x12\x18\n" +
 	"\agranted\x18\x01 \x01(\bR\agranted\x12\x14\n" +
-	"\x05since\x18\x02 \x01(\x04R\x05since\"$\n" +
+	"\x05since\x18\x02 \x01(\x04R\x05since\x121\n" +
+	"\x04seen\x18\x03 \x03(\v2\x1d.holdfast.peer.v1.TransactionR\x04seen\"\x8d\x01\n" +
+	"\vTransaction\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\x12\x1a\n" +
+	"\bsequence\x18\x04 \x01(\x04R\bsequence\x12\x14\n" +
+	"\x05index\x18\x05 \x01(\x04R\x05index\"$\n" +
 	"\x0eInquireRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\"W\n" +
 	"\x0fInquireResponse\x12\x16\n" +
@@ -702,39 +806,42 @@ func file_holdfast_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_holdfast_peer_v1_peer_proto_rawDescData
 }
 
-var file_holdfast_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_holdfast_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_holdfast_peer_v1_peer_proto_goTypes = []any{
 	(*VouchRequest)(nil),    // 0: holdfast.peer.v1.VouchRequest
 	(*VouchResponse)(nil),   // 1: holdfast.peer.v1.VouchResponse
-	(*InquireRequest)(nil),  // 2: holdfast.peer.v1.InquireRequest
-	(*InquireResponse)(nil), // 3: holdfast.peer.v1.InquireResponse
-	(*TestifyRequest)(nil),  // 4: holdfast.peer.v1.TestifyRequest
-	(*TestifyResponse)(nil), // 5: holdfast.peer.v1.TestifyResponse
-	(*ExamineRequest)(nil),  // 6: holdfast.peer.v1.ExamineRequest
-	(*ExamineResponse)(nil), // 7: holdfast.peer.v1.ExamineResponse
-	(*LogsRequest)(nil),     // 8: holdfast.peer.v1.LogsRequest
-	(*LogsResponse)(nil),    // 9: holdfast.peer.v1.LogsResponse
-	(*CarryRequest)(nil),    // 10: holdfast.peer.v1.CarryRequest
-	(*CarryResponse)(nil),   // 11: holdfast.peer.v1.CarryResponse
+	(*Transaction)(nil),     // 2: holdfast.peer.v1.Transaction
+	(*InquireRequest)(nil),  // 3: holdfast.peer.v1.InquireRequest
+	(*InquireResponse)(nil), // 4: holdfast.peer.v1.InquireResponse
+	(*TestifyRequest)(nil),  // 5: holdfast.peer.v1.TestifyRequest
+	(*TestifyResponse)(nil), // 6: holdfast.peer.v1.TestifyResponse
+	(*ExamineRequest)(nil),  // 7: holdfast.peer.v1.ExamineRequest
+	(*ExamineResponse)(nil), // 8: holdfast.peer.v1.ExamineResponse
+	(*LogsRequest)(nil),     // 9: holdfast.peer.v1.LogsRequest
+	(*LogsResponse)(nil),    // 10: holdfast.peer.v1.LogsResponse
+	(*CarryRequest)(nil),    // 11: holdfast.peer.v1.CarryRequest
+	(*CarryResponse)(nil),   // 12: holdfast.peer.v1.CarryResponse
 }
 var file_holdfast_peer_v1_peer_proto_depIdxs = []int32{
-	0,  // 0: holdfast.peer.v1.PeerService.Vouch:input_type -> holdfast.peer.v1.VouchRequest
-	2,  // 1: holdfast.peer.v1.PeerService.Inquire:input_type -> holdfast.peer.v1.InquireRequest
-	4,  // 2: holdfast.peer.v1.PeerService.Testify:input_type -> holdfast.peer.v1.TestifyRequest
-	6,  // 3: holdfast.peer.v1.PeerService.Examine:input_type -> holdfast.peer.v1.ExamineRequest
-	8,  // 4: holdfast.peer.v1.PeerService.Logs:input_type -> holdfast.peer.v1.LogsRequest
-	10, // 5: holdfast.peer.v1.PeerService.Carry:input_type -> holdfast.peer.v1.CarryRequest
-	1,  // 6: holdfast.peer.v1.PeerService.Vouch:output_type -> holdfast.peer.v1.VouchResponse
-	3,  // 7: holdfast.peer.v1.PeerService.Inquire:output_type -> holdfast.peer.v1.InquireResponse
-	5,  // 8: holdfast.peer.v1.PeerService.Testify:output_type -> holdfast.peer.v1.TestifyResponse
-	7,  // 9: holdfast.peer.v1.PeerService.Examine:output_type -> holdfast.peer.v1.ExamineResponse
-	9,  // 10: holdfast.peer.v1.PeerService.Logs:output_type -> holdfast.peer.v1.LogsResponse
-	11, // 11: holdfast.peer.v1.PeerService.Carry:output_type -> holdfast.peer.v1.CarryResponse
-	6,  // [6:12] is the sub-list for method output_type
-	0,  // [0:6] is the sub-list for method input_type
-	0,  // [0:0] is the sub-list for extension type_name
-	0,  // [0:0] is the sub-list for extension extendee
-	0,  // [0:0] is the sub-list for field type_name
+	2,  // 0: holdfast.peer.v1.VouchRequest.seen:type_name -> holdfast.peer.v1.Transaction
+	2,  // 1: holdfast.peer.v1.VouchResponse.seen:type_name -> holdfast.peer.v1.Transaction
+	0,  // 2: holdfast.peer.v1.PeerService.Vouch:input_type -> holdfast.peer.v1.VouchRequest
+	3,  // 3: holdfast.peer.v1.PeerService.Inquire:input_type -> holdfast.peer.v1.InquireRequest
+	5,  // 4: holdfast.peer.v1.PeerService.Testify:input_type -> holdfast.peer.v1.TestifyRequest
+	7,  // 5: holdfast.peer.v1.PeerService.Examine:input_type -> holdfast.peer.v1.ExamineRequest
+	9,  // 6: holdfast.peer.v1.PeerService.Logs:input_type -> holdfast.peer.v1.LogsRequest
+	11, // 7: holdfast.peer.v1.PeerService.Carry:input_type -> holdfast.peer.v1.CarryRequest
+	1,  // 8: holdfast.peer.v1.PeerService.Vouch:output_type -> holdfast.peer.v1.VouchResponse
+	4,  // 9: holdfast.peer.v1.PeerService.Inquire:output_type -> holdfast.peer.v1.InquireResponse
+	6,  // 10: holdfast.peer.v1.PeerService.Testify:output_type -> holdfast.peer.v1.TestifyResponse
+	8,  // 11: holdfast.peer.v1.PeerService.Examine:output_type -> holdfast.peer.v1.ExamineResponse
+	10, // 12: holdfast.peer.v1.PeerService.Logs:output_type -> holdfast.peer.v1.LogsResponse
+	12, // 13: holdfast.peer.v1.PeerService.Carry:output_type -> holdfast.peer.v1.CarryResponse
+	8,  // [8:14] is the sub-list for method output_type
+	2,  // [2:8] is the sub-list for method input_type
+	2,  // [2:2] is the sub-list for extension type_name
+	2,  // [2:2] is the sub-list for extension extendee
+	0,  // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_peer_v1_peer_proto_init() }
@@ -748,7 +855,7 @@ func file_holdfast_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_peer_v1_peer_proto_rawDesc), len(file_holdfast_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

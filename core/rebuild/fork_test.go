@@ -1,0 +1,50 @@
+package rebuild
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// writtenOn is the snapshot, as of index 10, after one transaction of a node.
+func writtenOn(node string, index uint64, changes records) *view.View {
+	changes[store.JournalKey(node)] = &cluster.Journal{Sequence: 11}
+	entries := slices.DeleteFunc(copyAt(10, nil).Entries(), func(entry store.Entry) bool { return changes[entry.Key] != nil })
+	for key, record := range changes {
+		entries = append(entries, store.Entry{Key: key, Index: index, Record: record})
+	}
+	return view.Restore("", entries)
+}
+
+func TestWritesToTheRestoredConsulDoNotDisplaceWhatItLost(t *testing.T) {
+	running, edited := &cluster.Instance{Phase: cluster.Running}, cluster.Text("[DEFAULT]\npriority = 1\n")
+	claim := sdk.Claim("ip:10.0.0.9")
+	taken := &cluster.Slot{Owner: "n1", Epoch: 1, Token: 19, Claims: []sdk.Claim{claim}}
+	lost := writtenOn("n1", 20, records{webSlot: taken, store.FileKey("web"): edited, store.InstanceKey("web", "n1"): running})
+	onRestored := records{
+		webSlot:                     &cluster.Slot{Owner: "n2", Epoch: 1, Token: 29},
+		store.NodeIntentKey("n2"):   &cluster.NodeIntent{Frozen: true},
+		store.MemberKey("n1"):       member("n1", cluster.Evicted, 1),
+		store.DepartureKey("n1", 1): &cluster.Departure{Node: "n1", Epoch: 1, Proof: spec.ProofLease},
+	}
+	plan := planOf(t, Testimonies{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
+	require.Equal(t, taken, plan.Records[webSlot])
+	require.Equal(t, &cluster.ClaimHolder{Service: "web"}, plan.Records[store.ClaimKey(claim)])
+	require.Equal(t, edited, plan.Records[store.FileKey("web")])
+	require.Equal(t, &cluster.NodeIntent{Frozen: true}, plan.Records[store.NodeIntentKey("n2")])
+	require.Equal(t, member("n1", cluster.Active, 1), plan.Records[store.MemberKey("n1")])
+	require.NotContains(t, plan.Records, store.DepartureKey("n1", 1))
+
+	t.Log("if both run the service, both must stop")
+	onRestored[store.InstanceKey("web", "n2")] = running
+	plan = planOf(t, Testimonies{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
+	require.False(t, plan.Records[webSlot].(*cluster.Slot).Held())
+	require.NotContains(t, plan.Records, store.ClaimKey(claim))
+}
