@@ -48,7 +48,7 @@ func simulate(c *call) error {
 		return err
 	}
 	if c.IsSet("save") { // it holds the services' files, which may hold secrets
-		if err := renameio.WriteFile(c.String("save"), append(answer.GetSnapshot(), '\n'), 0o600); err != nil {
+		if err := renameio.WriteFile(c.String("save"), append(answer.GetSnapshot(), '\n'), 0o600, renameio.WithStaticPermissions(0o600)); err != nil {
 			return fmt.Errorf("saving %s: %w", c.String("save"), err)
 		}
 	}

@@ -65,8 +65,12 @@ func (e *evaluator) fenceLevels(fences []fence) [][]FenceDevice {
 		levels = append(levels, byLevel[level])
 	}
 	if s := e.byName["stonith#"+e.node]; s != nil {
+		command := e.required(s, "command")
+		if secretArgument.MatchString(command.text) || secretURL.MatchString(command.text) {
+			e.found.errorf(command.at, "every local user would see its password in the process list; have the program read it from a file")
+		}
 		levels = append(levels, []FenceDevice{{
-			Name: s.section, Command: e.required(s, "command").command(), Timeout: e.positive(e.filled(s, "timeout")),
+			Name: s.section, Command: command.command(), Timeout: e.positive(e.filled(s, "timeout")),
 		}})
 	}
 	return levels

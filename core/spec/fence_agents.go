@@ -32,6 +32,9 @@ var (
 	// pointerName is that of a setting that says where a secret is.
 	pointerName = regexp.MustCompile(`(?i)[_-](file|script|path|dir|url)$`)
 	secretURL   = regexp.MustCompile(`://[^/\s:]*:[^/\s]+@`)
+	// secretArgument is a password on the command lines that usually switch a machine off.
+	secretArgument = regexp.MustCompile(`ipmitool\s([^;|&]*\s)?-[Pky]\s*\S|sshpass\s+-p|` +
+		`fence_\w+\s([^;|&]*\s)?(-p\s*\S|--password[\s=])|curl\s[^;|&]*(-u|--user)[\s=]*\S+:`)
 )
 
 func agentName(agent string) string { return strings.ToLower(path.Base(agent)) }

@@ -71,3 +71,21 @@ func TestSecretOptionsAreRefusedButWorkWhereTheyAreStored(t *testing.T) {
 	_, problems = ParseCluster("", "[fence#a]\nagent = a\noption.session_url = https://root:hunter2@xen")
 	assert.Error(t, problems.Err())
 }
+
+func TestAStonithCommandMayNotShowAPassword(t *testing.T) {
+	for command, refused := range map[string]bool{
+		"ipmitool -H n1-bmc -U admin -P hunter2 power off": true,
+		"fence_apc -a pdu --password=hunter2 -o off":       true,
+		"sshpass -p hunter2 ssh host virsh destroy n1":     true,
+		"curl -u admin:hunter2 https://pdu/off":            true,
+		"ipmitool -H n1-kvm -p 623 -f /etc/bmc power off":  false,
+		"fence_apc -a n1-pdu --password-script /bin/pw":    false,
+		"sshpass -f /etc/pw ssh -p 22 host poweroff":       false,
+	} {
+		facts := factsOf(t, "")
+		facts.Cluster, _ = ParseCluster("", "[stonith#n1]\ncommand = "+command)
+		settings, problems := facts.Cluster.Settings(facts)
+		assert.Equal(t, refused, problems.Failed(), command)
+		assert.NotEmpty(t, settings.Nodes["n1"].FenceLevels[0][0].Command, "where it is stored already")
+	}
+}
