@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 
 	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
 const (
@@ -72,6 +73,9 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 	p.channelDir = socketDir
 	cmd := exec.Command(binary) //nolint:noctx // it outlives any one call
 	cmd.Env = []string{"PATH=" + SystemPath, plugin.EnvUnixSocketDir + "=" + socketDir}
+	if socket := os.Getenv(tether.SocketVariable); socket != "" {
+		cmd.Env = append(cmd.Env, tether.SocketVariable+"="+socket)
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	p.plugin = plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  handshake,

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +27,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/setup"
 	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
 // farewellTimeout keeps a stalled disk from holding a restart up.
@@ -176,6 +178,9 @@ func (a *Agent) start() error {
 // startHelpers starts the guard and the host of the drivers.
 func (a *Agent) startHelpers(run runDir, nodeConfig *node.Config) (err error) {
 	config := a.config
+	if err := os.Setenv(tether.SocketVariable, guard.TetherSocket(run.path)); err != nil {
+		return err
+	}
 	a.drivers, err = drivers.NewHost(drivers.Config{
 		Dirs: config.DriverDirs, RunDir: run.path, StateDir: config.StateDir, GroupRoot: run.GroupRoot, Log: a.log,
 		Launched: a.registerDriver, Cap: a.enforceCaps, Changed: func() { go a.noteDrivers() },

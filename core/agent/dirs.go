@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/machine"
 	"github.com/holdfast-ha/holdfast/core/node"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
 const (
@@ -111,7 +112,10 @@ func openRunDir(config Config) (run runDir, err error) {
 			return run, err
 		}
 	}
-	if !procgroup.Open(run.GroupRoot).Confines() && !config.Witness {
+	if err := tether.Available(); err != nil && !config.Witness {
+		config.Log.Warn("the kernel cannot end programs with the lease here, so they fail over only with a watchdog or a fence device", "cause", err)
+	}
+	if !procgroup.Open(run.GroupRoot).IsCgroup() && !config.Witness {
 		config.Log.Warn("no cgroup can be made here, so a program that detaches itself may escape a stop; run as root, or give --cgroup-root")
 	}
 	run.reset, err = machine.ReadReset(run.path)

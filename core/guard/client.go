@@ -42,6 +42,7 @@ type Config struct {
 type Client struct {
 	config Config
 	files  files
+	kernel *kernel
 
 	// turn is held for a whole request, so that they reach the guard in order.
 	turn    sync.Mutex
@@ -80,13 +81,21 @@ func Connect(config Config) (*Client, Inheritance, error) {
 		return nil, Inheritance{}, err
 	}
 	defer file.Close()
-	return c, Inheritance{Records: records, Deadline: file.read()}, nil
+	inherited := Inheritance{Records: records, Deadline: file.read()}
+	if c.kernel, err = newKernel(config, armedItems(records), inherited.Deadline); err != nil {
+		c.Part(Leaving)
+		return nil, Inheritance{}, err
+	}
+	return c, inherited, nil
 }
 
 // Extend sets the deadline, and returns the timeout of the armed watchdog, if any.
 func (c *Client) Extend(deadline boottime.Time) (time.Duration, error) {
+	// Neither waits for the other, which may have to be replaced.
+	told := make(chan error)
+	go func() { told <- c.kernel.extend(deadline) }()
 	answer, err := c.ask(request{Deadline: &deadline})
-	return answer.Watchdog, err
+	return answer.Watchdog, errors.Join(err, <-told)
 }
 
 // Record keeps or, given nil, removes what may be running of a service.
@@ -102,7 +111,7 @@ func (c *Client) Record(service spec.Path, record *node.Record) error {
 	c.targets.set(change)
 	c.mu.Unlock()
 	_, err := c.ask(request{Item: &change})
-	return err
+	return errors.Join(err, c.kernel.set(change))
 }
 
 // AddDriver has a driver killed when the lease ends.
@@ -144,7 +153,9 @@ func (c *Client) Part(goodbye Goodbye) {
 		c.config.Log.Error("no guard can be left behind: cutting the services' addresses and programs", "error", err)
 		c.Cut()
 	}
-	c.hangUp()
+	if c.hangUp(); c.kernel != nil {
+		c.kernel.close()
+	}
 	c.parted = true
 }
 

@@ -52,7 +52,7 @@ func (t *targets) cut() error {
 				case addresses && cut.Address.IsValid():
 					err = address.Cut(t.sharedRunDir, cut.Address)
 				case !addresses && cut.ProcessGroup != "":
-					err = procgroup.Open(cut.ProcessGroup).Kill()
+					err = procgroup.Open(cut.ProcessGroup).Cut()
 				}
 				if err != nil {
 					failures = append(failures, fmt.Errorf("%s: %w", service, err))

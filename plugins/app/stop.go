@@ -20,6 +20,9 @@ func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
 	}
 	defer a.turn.Release(1)
 	s, err := look(r)
+	if err == nil {
+		s.group, err = s.group.WithDescendants(s.Main) // before the stop command makes orphans of them
+	}
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,10 @@ func (current *run) watch(ctx context.Context, changed func()) error {
 	if err != nil {
 		return err
 	}
+	// One that an earlier release started may have left its cgroup, where the agent would look.
+	if group, err := s.group.WithDescendants(s.Main); err == nil {
+		_ = group.Tether() // the agent tries too
+	}
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	ctx, cancel := context.WithCancel(ctx)

@@ -86,7 +86,7 @@ func (e engine) installed() bool {
 func (c container) command(args ...string) program.Command {
 	r := c.Resource
 	r.Keywords = map[string]string{"log_size": c.String("log_size")}
-	return program.Command{Resource: r, Argv: append([]string{string(c.engine)}, args...)}
+	return program.Command{Resource: r, Argv: append([]string{string(c.engine)}, args...), Untethered: true}
 }
 
 func (c container) run(ctx context.Context, purpose string, args ...string) (string, error) {

@@ -66,6 +66,10 @@ func (*driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Va
 			_, err = locate(r, addr, entries)
 		}
 		report(&v, err)
+		if err := address.CanFilter(); err != nil {
+			v.Contained = false
+			v.Warnf("name", "a failover needs a watchdog or a fence device, as the kernel cannot end this address with the lease: %v", err)
+		}
 	}
 	return v
 }

@@ -17,6 +17,10 @@ import (
 // Terminate empties and removes a group: SIGTERM, then SIGKILL after grace, or
 // sooner if ctx would end first.
 func Terminate(ctx context.Context, group procgroup.Group, grace time.Duration) error {
+	group, err := group.WithDescendants()
+	if err != nil {
+		return err
+	}
 	began := time.Now()
 	patience, cancel := MostOf(ctx, max(grace, 1))
 	defer cancel()

@@ -154,4 +154,6 @@ func (f freezer) kill(path string) error {
 	return errors.Join(failures, err)
 }
 
-func (f freezer) waitEmpty(ctx context.Context, path string) error { return waitEach(ctx, f, path) }
+func (f freezer) waitEmpty(ctx context.Context, path string) error {
+	return waitEach(ctx, func() ([]int, error) { return f.pids(path) })
+}

@@ -2,7 +2,8 @@
 //
 // A group is named by a path, and nested paths are nested groups. The file system
 // at that path decides the kind: cgroup v2, the v1 freezer, or, in an ordinary
-// directory, a weaker kind that a process can leave.
+// directory, a weaker kind that a process can leave. What starts in a group that
+// the node's lease covers is also tethered, and stays a member wherever it moves.
 package procgroup
 
 import (
@@ -17,6 +18,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
 // Group is a set of processes, those of nested groups included. One that does
@@ -24,6 +27,10 @@ import (
 type Group struct {
 	path string
 	kind kind
+
+	untethered bool
+	// leaders are the start times, by their ids, of the POSIX process groups that WithDescendants found.
+	leaders *map[int]uint64
 }
 
 type kind interface {
@@ -37,7 +44,7 @@ type kind interface {
 // Open returns the group at an absolute path, which need not exist.
 func Open(path string) Group {
 	if !filepath.IsAbs(path) {
-		return Group{path, invalid{}}
+		return Group{path: path, kind: invalid{}}
 	}
 	path = filepath.Clean(path)
 	var system unix.Statfs_t
@@ -46,38 +53,50 @@ func Open(path string) Group {
 	}
 	switch system.Type {
 	case unix.CGROUP2_SUPER_MAGIC:
-		return Group{path, unified{}}
+		return Group{path: path, kind: unified{}}
 	case unix.CGROUP_SUPER_MAGIC:
-		return Group{path, freezer{}}
+		return Group{path: path, kind: freezer{}}
 	default:
-		return Group{path, weak{}}
+		return Group{path: path, kind: weak{}}
 	}
 }
 
 // Path is the group's name.
 func (g Group) Path() string { return g.path }
 
-// Confines reports whether the kernel keeps every descendant in the group.
-func (g Group) Confines() bool { return g.kind == unified{} || g.kind == freezer{} }
+// IsCgroup reports whether descendants stay in the group unless they are moved.
+func (g Group) IsCgroup() bool { return g.kind == unified{} || g.kind == freezer{} }
+
+// Confines reports whether, if a Cut names the group, every descendant stays a
+// member and the kernel ends them all with the lease.
+func (g Group) Confines() bool { return g.IsCgroup() && tether.Available() == nil }
 
 // Start creates the group and starts cmd in a new session. The child is in the
 // group before the command runs. The caller waits for cmd as usual.
 func (g Group) Start(cmd *exec.Cmd) error { return g.start(cmd, true) }
 
-// StartAttached is like Start, but leaves the child in the caller's session and
-// process group, so that it is killed along with a driver.
+// StartAttached is like Start, but the child is killed along with a driver.
 func (g Group) StartAttached(cmd *exec.Cmd) error { return g.start(cmd, false) }
 
 func (g Group) start(cmd *exec.Cmd, detach bool) error {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
+	if tethered, err := g.startTethered(cmd, !detach); tethered {
+		return err
+	}
 	cmd.SysProcAttr.Setsid = detach
 	return g.kind.start(g.path, cmd)
 }
 
 // Pids lists the living members that the caller's pid namespace shows.
-func (g Group) Pids() ([]int, error) { return g.kind.pids(g.path) }
+func (g Group) Pids() ([]int, error) {
+	pids, err := g.kind.pids(g.path)
+	followed, failure := g.followed()
+	pids = append(pids, followed...)
+	slices.Sort(pids)
+	return slices.Compact(pids), errors.Join(err, failure)
+}
 
 // Signal sends a signal to every member.
 func (g Group) Signal(signal syscall.Signal) error {
@@ -86,13 +105,29 @@ func (g Group) Signal(signal syscall.Signal) error {
 }
 
 // Kill sends SIGKILL to every member, frozen or not, and does not wait.
-func (g Group) Kill() error { return g.kind.kill(g.path) }
+func (g Group) Kill() error { return errors.Join(g.kind.kill(g.path), g.killFollowed()) }
+
+// Cut is Kill at the end of the lease. It does not wait for the tether, whose own end kills the rest.
+func (g Group) Cut() error { return g.kind.kill(g.path) }
 
 // WaitEmpty returns nil once the group has no member.
-func (g Group) WaitEmpty(ctx context.Context) error { return g.kind.waitEmpty(ctx, g.path) }
+func (g Group) WaitEmpty(ctx context.Context) error {
+	if err := g.kind.waitEmpty(ctx, g.path); err != nil {
+		return err
+	}
+	return waitEach(ctx, g.Pids)
+}
 
 // Remove deletes the group and those nested in it. It refuses one with members.
-func (g Group) Remove() error { return g.kind.remove(g.path) }
+func (g Group) Remove() error {
+	switch pids, err := g.followed(); {
+	case err != nil:
+		return err
+	case len(pids) > 0:
+		return fmt.Errorf("%s still holds the processes %v", g.path, pids)
+	}
+	return g.kind.remove(g.path)
+}
 
 // gone tells the errors that come from a group or process that is no longer there.
 func gone(err error) bool {
@@ -163,9 +198,9 @@ func killEach(k kind, path string) error {
 }
 
 // waitEach waits for one member after another.
-func waitEach(ctx context.Context, k kind, path string) error {
+func waitEach(ctx context.Context, list func() ([]int, error)) error {
 	for {
-		pids, err := k.pids(path)
+		pids, err := list()
 		if err != nil || len(pids) == 0 {
 			return err
 		}

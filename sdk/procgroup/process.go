@@ -119,9 +119,9 @@ func await(ctx context.Context, file *os.File, condition func(fd int) (bool, err
 
 // stat is the part of /proc/PID/stat that matters here.
 type stat struct {
-	pid, parent, session int
-	started              uint64
-	dead                 bool
+	pid, parent, group, session int
+	started                     uint64
+	dead                        bool
 }
 
 func (s stat) process() Process { return Process{Pid: s.pid, Started: s.started, Boot: thisBoot()} }
@@ -132,7 +132,7 @@ func readStat(pid int) (stat, error) {
 		return stat{}, err
 	}
 	// Counted from the end of the command's name, which may hold anything.
-	const state, parent, session, threads, started = 0, 1, 3, 17, 19
+	const state, parent, group, session, threads, started = 0, 1, 2, 3, 17, 19
 	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
 	if len(fields) <= started {
 		return stat{}, fmt.Errorf("/proc/%d/stat is cut short", pid)
@@ -140,6 +140,7 @@ func readStat(pid int) (stat, error) {
 	// A process whose first thread has ended shows as a zombie while others run.
 	found := stat{pid: pid, dead: fields[state] == "X" || fields[state] == "Z" && (fields[threads] == "1" || fields[threads] == "0")}
 	found.parent, _ = strconv.Atoi(fields[parent])
+	found.group, _ = strconv.Atoi(fields[group])
 	found.session, _ = strconv.Atoi(fields[session])
 	found.started, err = strconv.ParseUint(fields[started], 10, 64)
 	return found, err

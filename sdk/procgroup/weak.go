@@ -221,7 +221,9 @@ func marker(pid int) string {
 
 func (w weak) kill(path string) error { return killEach(w, path) }
 
-func (w weak) waitEmpty(ctx context.Context, path string) error { return waitEach(ctx, w, path) }
+func (w weak) waitEmpty(ctx context.Context, path string) error {
+	return waitEach(ctx, func() ([]int, error) { return w.pids(path) })
+}
 
 func (w weak) remove(path string) error {
 	pids, err := w.pids(path)

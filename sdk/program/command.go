@@ -31,6 +31,8 @@ type Command struct {
 	Env []string
 	// Timeout, unless zero, limits Run, Capture and [Child.Wait].
 	Timeout time.Duration
+	// Untethered is [procgroup.Group.Untethered] for Spawn.
+	Untethered bool
 }
 
 // TimeoutError is the end of a command that overran its Timeout. It is no
@@ -157,6 +159,9 @@ func (c Command) Spawn(ctx context.Context) (*Child, error) {
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
 	group := procgroup.Open(c.Resource.Places.ProcessGroup)
+	if c.Untethered {
+		group = group.Untethered()
+	}
 	steps.Writes = readCaps(ctx, c.Resource)
 	if steps.Umask == nil && steps.Limits == nil && steps.Writes == nil && steps.Inside == nil && !c.Resource.Has("cwd") {
 		err = group.Start(cmd) // spares a failover the prelude's milliseconds

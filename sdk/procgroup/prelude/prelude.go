@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
 const (
@@ -44,6 +46,8 @@ type Steps struct {
 	// Inside, if set, is a process whose namespaces and limits of privilege the
 	// command takes on. Its Path is then looked for there, on its own PATH.
 	Inside *Target
+	// Tether, unless 0, is the child's descriptor of a file from [tether.Prepare].
+	Tether int
 }
 
 // Write puts a value in a control file of a cgroup.
@@ -162,6 +166,11 @@ func init() {
 // execute returns only if it fails.
 func (o orders) execute(argv []string) error {
 	environment := os.Environ()
+	if o.Tether != 0 {
+		if err := tether.Tie(o.Tether); err != nil {
+			return fmt.Errorf("tethering the program: %w", err)
+		}
+	}
 	for _, write := range o.Writes {
 		_ = write.Do()
 	}

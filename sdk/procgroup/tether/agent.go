@@ -1,0 +1,73 @@
+package tether
+
+import (
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Connection is an agent's. It is for one goroutine at a time.
+type Connection struct {
+	// Pid is the tether's.
+	Pid     int
+	conn    *net.UnixConn
+	timeout time.Duration
+}
+
+// Connect finds the tether or starts it. The first [Connection.Tell] must be of the whole lease.
+func Connect(socket string, timeout time.Duration) (*Connection, error) {
+	if conn, err := dial(socket); err == nil {
+		pid, err := peerOf(conn)
+		if err != nil {
+			return nil, errors.Join(err, conn.Close())
+		}
+		return &Connection{pid, conn, timeout}, nil
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	theirs := os.NewFile(uintptr(pair[1]), name)
+	defer theirs.Close()
+	conn, err := connOf(os.NewFile(uintptr(pair[0]), name))
+	if err != nil {
+		return nil, err
+	}
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{name, socket}, Env: []string{"GOMAXPROCS=2", "GOGC=25"}, Dir: "/",
+		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	go cmd.Wait() //nolint:errcheck // only reaps
+	return &Connection{cmd.Process.Pid, conn, timeout}, nil
+}
+
+func (c *Connection) ask(r request) (reply, error) {
+	answer, err := exchange(c.conn, r, time.Now().Add(c.timeout))
+	if err == nil && answer.Error != "" {
+		err = errors.New(answer.Error)
+	}
+	return answer, err
+}
+
+// Tell returns once the kernel has the deadline. After an error the connection is of no use.
+func (c *Connection) Tell(lease Lease) error {
+	_, err := c.ask(request{Lease: &lease})
+	return err
+}
+
+// Unfiltered lists the covered groups in which nothing was started through the tether.
+func (c *Connection) Unfiltered() ([]string, error) {
+	answer, err := c.ask(request{ListUnfiltered: true})
+	return answer.Unfiltered, err
+}
+
+// Close leaves the tether to end at its deadline, or as soon as it holds nothing.
+func (c *Connection) Close() error { return c.conn.Close() }

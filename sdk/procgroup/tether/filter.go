@@ -1,0 +1,180 @@
+package tether
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// convention is one way to call the kernel, with its numbers for the two calls that make process groups.
+type convention struct{ arch, setsid, setpgid uint32 }
+
+const x32 = 0x40000000
+
+// conventions are all that a program may use on each architecture.
+var conventions = map[string][]convention{
+	"amd64":   {{unix.AUDIT_ARCH_X86_64, 112, 109}, {unix.AUDIT_ARCH_X86_64, x32 + 112, x32 + 109}, {unix.AUDIT_ARCH_I386, 66, 57}},
+	"386":     {{unix.AUDIT_ARCH_I386, 66, 57}, {unix.AUDIT_ARCH_X86_64, 112, 109}},
+	"arm64":   {{unix.AUDIT_ARCH_AARCH64, 157, 154}, {unix.AUDIT_ARCH_ARM, 66, 57}},
+	"arm":     {{unix.AUDIT_ARCH_ARM, 66, 57}, {unix.AUDIT_ARCH_AARCH64, 157, 154}},
+	"ppc64le": {{unix.AUDIT_ARCH_PPC64LE, 66, 57}},
+	"riscv64": {{unix.AUDIT_ARCH_RISCV64, 157, 154}, {unix.AUDIT_ARCH_RISCV32, 157, 154}},
+	"s390x":   {{unix.AUDIT_ARCH_S390X, 66, 57}, {unix.AUDIT_ARCH_S390, 66, 57}},
+}[runtime.GOARCH]
+
+// installFilter makes the calling thread, and all that descends from it, wait at
+// those calls for the word of whoever has the returned descriptor.
+func installFilter() (listener int, err error) {
+	const (
+		load, equal, verdict = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+		numberAt, archAt     = 0, 4
+	)
+	var code []unix.SockFilter
+	for _, c := range conventions {
+		code = append(code,
+			unix.SockFilter{Code: load, K: archAt}, unix.SockFilter{Code: equal, K: c.arch, Jf: 4},
+			unix.SockFilter{Code: load, K: numberAt},
+			unix.SockFilter{Code: equal, K: c.setsid, Jt: 1}, unix.SockFilter{Code: equal, K: c.setpgid, Jf: 1},
+			unix.SockFilter{Code: verdict, K: unix.SECCOMP_RET_USER_NOTIF})
+	}
+	code = append(code, unix.SockFilter{Code: verdict, K: unix.SECCOMP_RET_ALLOW})
+	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
+	// Without SPEC_ALLOW, kernels before 5.16 slow a filtered program down as if it were a sandbox's.
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
+		return -1, fmt.Errorf("installing a seccomp filter: %w", errno)
+	}
+	return int(fd), nil
+}
+
+// Tie tethers the caller, which leads a new session and is about to execute a
+// program from this thread. It closes fd, which is from [Prepare].
+func Tie(fd int) error {
+	defer unix.Close(fd)
+	listener, err := installFilter()
+	if err != nil {
+		return err
+	}
+	defer unix.Close(listener)
+	if err := errors.Join(unix.SetNonblock(fd, false), unix.Sendmsg(fd, fmt.Append(nil, os.Getpid()), unix.UnixRights(listener), nil, 0)); err != nil {
+		return err
+	}
+	if n, _ := unix.Read(fd, make([]byte, 1)); n != 1 {
+		return errors.New("the lease has ended")
+	}
+	return nil
+}
+
+// notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
+type notification struct {
+	id                        uint64
+	thread, _                 uint32
+	number, arch              uint32
+	_                         uint64
+	first, second, _, _, _, _ uint64
+}
+
+type response struct {
+	id    uint64
+	_     int64
+	errno int32
+	flags uint32
+}
+
+func receive(listener int) (n notification, err error) {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno != 0 {
+		return n, errno
+	}
+	return n, nil
+}
+
+// respond lets the call go on, or fails it.
+func respond(listener int, n notification, allow bool) error {
+	r := response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+	if !allow {
+		r = response{id: n.id, errno: -int32(unix.EPERM)}
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&r))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// leaders are the processes that the call may make leaders of a process group.
+func (n notification) leaders() ([]int, error) {
+	caller, err := statusField(int(n.thread), "Tgid")
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range conventions {
+		if c.arch != n.arch || c.setpgid != n.number {
+			continue
+		}
+		// setpgid also takes a child. In a nested pid namespace the number means
+		// another process, but all there end with that namespace's first.
+		if parent, _ := statusField(int(int32(n.first)), "PPid"); parent == caller {
+			return []int{caller, int(int32(n.first))}, nil
+		}
+	}
+	return []int{caller}, nil
+}
+
+func statusField(pid int, name string) (int, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), "\n"+name+":\t")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strconv.Atoi(value)
+}
+
+// Available returns why this node cannot tether programs, or nil.
+func Available() error { return available() }
+
+var available = sync.OnceValue(func() error {
+	if len(conventions) == 0 {
+		return fmt.Errorf("the system calls of %s are not known", runtime.GOARCH)
+	}
+	// For a pipe's signal, only the machine's own root may reach other users' processes.
+	if text, err := os.ReadFile("/proc/self/uid_map"); err == nil {
+		if ids := strings.Fields(string(text)); len(ids) != 3 || ids[2] != "1" && ids[1] != "0" {
+			return errors.New("in this user namespace the kernel would not kill other users' programs")
+		}
+	}
+	outcome := make(chan error)
+	go tryFilter(outcome)
+	return <-outcome
+})
+
+// tryFilter spoils a thread, which ends with the goroutine.
+func tryFilter(outcome chan<- error) {
+	runtime.LockOSThread()
+	if unix.Gettid() == os.Getpid() { // the first thread would stay
+		defer runtime.UnlockOSThread()
+		inner := make(chan error)
+		go tryFilter(inner)
+		outcome <- <-inner
+		return
+	}
+	listener, err := installFilter()
+	if err != nil {
+		outcome <- err
+		return
+	}
+	defer unix.Close(listener)
+	// A kernel that knows the flag goes on to look for the notification.
+	if err = respond(listener, notification{}, true); errors.Is(err, unix.ENOENT) {
+		outcome <- nil
+		return
+	}
+	outcome <- fmt.Errorf("seccomp cannot let a call go on, as it can from Linux 5.5: %w", err)
+}

@@ -1,0 +1,402 @@
+package tether
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+const (
+	name = "holdfast-tether"
+	// sweepPeriod is far less than the kernel takes to come round to a pid again.
+	sweepPeriod = 500 * time.Millisecond
+	// agentFD is the tether's connection to the agent that starts it.
+	agentFD = 3
+)
+
+// The tether begins as a copy of the agent, and takes over before most of that has taken any memory.
+func init() {
+	if len(os.Args) == 2 && os.Args[0] == name {
+		if err := run(os.Args[1]); err != nil {
+			fmt.Fprintln(os.Stderr, name+":", err)
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}
+}
+
+// tether is the state of the process.
+type tether struct {
+	socket string
+	timer  deathTimer
+
+	mu       sync.Mutex
+	bound    os.FileInfo
+	listener *net.UnixListener
+	// agent is the connection that last told of the whole lease.
+	agent    *net.UnixConn
+	deadline boottime.Time
+	covers   map[string][]string
+	// held is by the id of a POSIX process group.
+	held map[int]hold
+}
+
+type hold struct {
+	pipe killPipe
+	of   *program
+}
+
+// program is what descends from one start, or was adopted at one time.
+type program struct {
+	group    string
+	filtered bool
+	// files are closed when nothing of it is left.
+	files []*os.File
+	holds int
+}
+
+func run(socket string) (err error) {
+	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGUSR2)
+	shield()
+	t := &tether{socket: socket, covers: map[string][]string{}, held: map[int]hold{}}
+	if t.timer, err = newDeathTimer(); err != nil {
+		return err
+	}
+	if t.agent, err = connOf(os.NewFile(agentFD, name)); err != nil {
+		return err
+	}
+	go t.serve(t.agent)
+	for {
+		time.Sleep(sweepPeriod)
+		t.mu.Lock() // for good, if the process is to end
+		if t.sweep(); t.agent == nil && len(t.held) == 0 {
+			return nil
+		}
+		// No agent would find this tether again, or verify the end of what it holds.
+		if t.bound != nil && errors.Is(t.keepSocket(), errReplaced) {
+			return errReplaced
+		}
+		t.mu.Unlock()
+	}
+}
+
+// shield keeps the tether from being late in a machine that is short of memory or CPU. The guard warns if that cannot be had.
+func shield() {
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
+	_ = unix.Setpriority(unix.PRIO_PGRP, 0, -20) // for all threads
+	flags := unix.MCL_CURRENT | unix.MCL_ONFAULT
+	if unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}) == nil {
+		flags |= unix.MCL_FUTURE
+	}
+	_ = unix.Mlockall(flags)
+}
+
+func connOf(file *os.File) (*net.UnixConn, error) {
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.UnixConn), nil
+}
+
+var errReplaced = errors.New("another tether has taken over: ending the programs of this one")
+
+// keepSocket listens, also anew if the run directory has been removed.
+func (t *tether) keepSocket() error {
+	present, err := os.Lstat(t.socket)
+	switch {
+	case err == nil && t.bound != nil && os.SameFile(present, t.bound):
+		return nil
+	case err == nil && t.bound != nil:
+		return errReplaced
+	}
+	_ = os.Remove(t.socket) // a forerunner's
+	if err := os.MkdirAll(filepath.Dir(t.socket), 0o711); err != nil {
+		return err
+	}
+	before := unix.Umask(0o177)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: t.socket})
+	if unix.Umask(before); err != nil {
+		return err
+	}
+	listener.SetUnlinkOnClose(false)
+	if t.listener != nil {
+		_ = t.listener.Close()
+	}
+	t.listener = listener
+	go func() {
+		for {
+			switch conn, err := listener.AcceptUnix(); {
+			case err == nil:
+				go t.serve(conn)
+			case errors.Is(err, net.ErrClosed):
+				return
+			default:
+				time.Sleep(sweepPeriod) // out of descriptors
+			}
+		}
+	}()
+	bound, err := os.Lstat(t.socket)
+	if err == nil {
+		t.bound = bound
+	}
+	return err
+}
+
+func (t *tether) serve(conn *net.UnixConn) {
+	defer conn.Close()
+	for decoder := json.NewDecoder(conn); ; {
+		var r request
+		if decoder.Decode(&r) != nil {
+			break
+		}
+		t.mu.Lock()
+		answer, err := t.obey(conn, r)
+		t.mu.Unlock()
+		if err != nil {
+			answer.Error = err.Error()
+		}
+		if json.NewEncoder(conn).Encode(answer) != nil {
+			break
+		}
+		if r.Start && answer.Covered && err == nil {
+			t.tie(conn, r)
+			break
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.agent == conn {
+		t.agent = nil
+	}
+}
+
+func (t *tether) obey(conn *net.UnixConn, r request) (answer reply, err error) {
+	switch {
+	case r.Lease != nil:
+		return answer, t.follow(conn, *r.Lease)
+	case r.ListUnfiltered:
+		answer.Unfiltered = t.unfiltered()
+	case r.Start:
+		if answer.Covered = t.covered(r.Group); answer.Covered && boottime.Now() >= t.deadline {
+			err = errors.New("the lease has ended")
+		}
+	case r.Adopt != nil:
+		if !t.covered(r.Group) || boottime.Now() >= t.deadline {
+			break
+		}
+		adopted := &program{group: r.Group}
+		for _, id := range r.Adopt {
+			if t.held[id].of == nil {
+				err = errors.Join(err, t.hold(id, adopted))
+			}
+		}
+	case r.Kill:
+		t.kill(func(p *program) bool { return within(r.Group, p.group) })
+	default:
+		adopted := false
+		for id, h := range t.held {
+			if within(r.Group, h.of.group) && exists(-id) {
+				answer.ProcessGroups, adopted = append(answer.ProcessGroups, id), adopted || !h.of.filtered
+			}
+		}
+		answer.Filtered = len(answer.ProcessGroups) > 0 && !adopted
+	}
+	return answer, err
+}
+
+func (t *tether) follow(conn *net.UnixConn, lease Lease) error {
+	if lease.Whole {
+		t.agent = conn
+		clear(t.covers)
+	}
+	if conn != t.agent {
+		return errors.New("another agent has taken over")
+	}
+	maps.Copy(t.covers, lease.Covers)
+	maps.DeleteFunc(t.covers, func(_ string, groups []string) bool { return len(groups) == 0 })
+	if lease.Deadline != nil {
+		t.deadline = *lease.Deadline
+	}
+	if err := t.setTimer(); err != nil || t.bound != nil {
+		return err
+	}
+	return t.keepSocket() // only now can it say what is covered
+}
+
+func (t *tether) setTimer() error {
+	if len(t.held) == 0 {
+		return t.timer.set(0)
+	}
+	return t.timer.set(max(t.deadline, 1))
+}
+
+func within(dir, path string) bool {
+	rest, found := strings.CutPrefix(path, dir)
+	return found && dir != "" && (rest == "" || rest[0] == '/')
+}
+
+func (t *tether) covered(group string) bool {
+	for _, groups := range t.covers {
+		if slices.ContainsFunc(groups, func(covered string) bool { return within(covered, group) }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *tether) unfiltered() []string {
+	filtered := map[string]bool{}
+	for _, h := range t.held {
+		filtered[h.of.group] = filtered[h.of.group] || h.of.filtered
+	}
+	return slices.DeleteFunc(slices.Concat(slices.Collect(maps.Values(t.covers))...), func(group string) bool { return filtered[group] })
+}
+
+// tie takes a child's filter, and lets the child go on.
+func (t *tether) tie(conn *net.UnixConn, r request) {
+	text, control := make([]byte, 32), make([]byte, unix.CmsgSpace(4))
+	n, m, _, _, _ := conn.ReadMsgUnix(text, control)
+	messages, _ := unix.ParseSocketControlMessage(control[:max(m, 0)])
+	if len(messages) != 1 {
+		return
+	}
+	fds, _ := unix.ParseUnixRights(&messages[0])
+	if len(fds) != 1 {
+		return
+	}
+	started := &program{group: r.Group, filtered: true, files: []*os.File{pollable(fds[0])}}
+	pid, err := strconv.Atoi(string(text[:n]))
+	if err == nil && r.Attached {
+		var starter int
+		if starter, err = peerOf(conn); err == nil {
+			if starter, err = unix.PidfdOpen(starter, 0); err == nil {
+				started.files = append(started.files, pollable(starter))
+			}
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err != nil || boottime.Now() >= t.deadline || t.hold(pid, started) != nil {
+		started.close()
+		return
+	}
+	go whenReadable(started.files[0], func(listener int) bool {
+		t.admit(listener, started)
+		return true
+	})
+	if r.Attached {
+		go whenReadable(started.files[1], func(int) bool {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			t.kill(func(p *program) bool { return p == started })
+			return false
+		})
+	}
+	_, _ = conn.Write([]byte{0}) // a child that has ended is swept
+}
+
+func peerOf(conn *net.UnixConn) (pid int, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var peer *unix.Ucred
+	if failure := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); failure != nil {
+		return 0, failure
+	}
+	if err != nil {
+		return 0, err
+	}
+	return int(peer.Pid), nil
+}
+
+// admit lets a process make a process group, once that is held.
+func (t *tether) admit(listener int, of *program) {
+	call, err := receive(listener)
+	if err != nil {
+		return // it was interrupted
+	}
+	leaders, err := call.leaders()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, id := range leaders {
+		if failure := t.hold(id, of); !errors.Is(failure, unix.ESRCH) {
+			err = errors.Join(err, failure)
+		}
+	}
+	_ = respond(listener, call, err == nil) // it may have ended
+}
+
+func (t *tether) hold(id int, of *program) error {
+	if id <= 1 {
+		return fmt.Errorf("%d is no process group", id)
+	}
+	pipe, err := newKillPipe(id)
+	if errors.Is(err, unix.EMFILE) {
+		t.sweep()
+		pipe, err = newKillPipe(id)
+	}
+	if err != nil {
+		return err
+	}
+	of.holds++
+	t.release(id)
+	t.held[id] = hold{pipe, of}
+	return t.setTimer()
+}
+
+func (t *tether) release(id int) {
+	h, held := t.held[id]
+	if !held {
+		return
+	}
+	delete(t.held, id)
+	h.pipe.discard()
+	if h.of.holds--; h.of.holds == 0 {
+		go h.of.close() // which waits for the files' readers, who may be waiting for the lock
+	}
+}
+
+func (p *program) close() {
+	for _, file := range p.files {
+		_ = file.Close()
+	}
+}
+
+// kill goes round twice, as a process that has been admitted may change its group in between.
+func (t *tether) kill(chosen func(*program) bool) {
+	for range 2 {
+		for id, h := range t.held {
+			if chosen(h.of) {
+				_ = unix.Kill(-id, unix.SIGKILL) // it may be empty
+			}
+		}
+	}
+}
+
+// sweep forgets the process groups that are gone for good.
+func (t *tether) sweep() {
+	for id := range t.held {
+		if !exists(id) && !exists(-id) {
+			t.release(id)
+		}
+	}
+	_ = t.setTimer() // at worst it stays as it was
+}
