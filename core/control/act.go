@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -37,7 +38,7 @@ func newReporter(send func([][]byte) error) reporter {
 func (r reporter) tell(results ...report.Result) error {
 	var documents [][]byte
 	for _, result := range results {
-		if r.last[result.Name] == result {
+		if reflect.DeepEqual(r.last[result.Name], result) {
 			continue
 		}
 		document, err := json.Marshal(result)
@@ -81,6 +82,10 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 	if err != nil {
 		return err
 	}
+	kills, err := a.newKillLog(ctx)
+	if err != nil {
+		return err
+	}
 	goals, results := make([]report.Goal, len(s.selected)), make([]report.Result, len(s.selected))
 	action := actionOf(request, callerName(ctx))
 	var submissions errgroup.Group
@@ -109,7 +114,7 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 	if err := progress.tell(results...); err != nil {
 		return err
 	}
-	return a.follow(ctx, slices.DeleteFunc(goals, func(goal report.Goal) bool { return goal.Service == "" }), progress)
+	return a.follow(ctx, slices.DeleteFunc(goals, func(goal report.Goal) bool { return goal.Service == "" }), progress, kills)
 }
 
 // begin stores an action, unless a request that is already made is to be followed.
@@ -138,14 +143,26 @@ func (a *api) begin(ctx context.Context, action command.Action, path spec.Path, 
 	return report.Goal{Service: path, Verb: action.Verb, Intent: found}, nil
 }
 
-func (a *api) follow(ctx context.Context, goals []report.Goal, progress reporter) error {
+func (a *api) follow(ctx context.Context, goals []report.Goal, progress reporter, kills *killLog) error {
+	// The stops of a service's subgroups are part of its own.
+	leaders := map[string]string{}
 	return a.watch(ctx, command.Selector{}, func(s sight) (bool, error) {
 		decisions := a.decisions.of(s.Snapshot)
 		var results []report.Result
+		for _, service := range s.Services {
+			if service.Policy != nil {
+				for _, subgroup := range service.Policy.Subgroups {
+					leaders[string(subgroup)] = string(service.Path)
+				}
+			}
+		}
 		goals = slices.DeleteFunc(goals, func(goal report.Goal) bool {
 			result := s.troubled(s.Progress(goal, decisions))
 			results = append(results, result)
 			return result.State != report.Waiting
+		})
+		kills.annotate(ctx, results, func(result report.Result, kill cluster.Event) bool {
+			return kill.Service == result.Name || leaders[kill.Service] == result.Name
 		})
 		return len(goals) == 0, progress.tell(results...)
 	})

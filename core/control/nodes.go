@@ -55,10 +55,15 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 		result.Message, err = "fenced", a.prove(ctx, (*node.Node).Fence, name)
 	case agentv1.NodeVerb_NODE_VERB_DRAIN:
 		result.State, result.Message = report.Accepted, "drain is accepted"
+		var kills *killLog
+		if kills, err = a.newKillLog(ctx); err != nil {
+			return err
+		}
 		if _, err = a.submit(ctx, command.NodeDrain.On(name, by)); err == nil && !request.GetNoWait() {
 			return a.watch(ctx, command.Selector{}, func(s sight) (bool, error) {
-				result := s.troubled(s.DrainProgress(name, a.decisions.of(s.Snapshot)))
-				return result.State != report.Waiting, progress.tell(result)
+				results := []report.Result{s.troubled(s.DrainProgress(name, a.decisions.of(s.Snapshot)))}
+				kills.annotate(ctx, results, func(_ report.Result, kill cluster.Event) bool { return kill.Node == name })
+				return results[0].State != report.Waiting, progress.tell(results...)
 			})
 		}
 	default:

@@ -37,6 +37,8 @@ type Result struct {
 	Remedy string `json:"remedy,omitempty"`
 	// Snapshot is the id of the one that has been made, or is being made.
 	Snapshot string `json:"snapshot,omitempty"`
+	// Kills are the events of what its stops had to kill.
+	Kills []cluster.Event `json:"kills,omitempty"`
 }
 
 // Goal is a stored command on a service.

@@ -63,12 +63,23 @@ func testEngine(t *testing.T, e engine) {
 			conformance.Test(b, stage.Self, stage.Sample(string(e), "image="+image, "command=sleep 600", "stop_timeout=1"))
 		},
 		"keywords": testKeywords, "restart": testRestart, "foreign": testForeign, "joined": testJoined, "failure": testFailure,
-		"pull": testPull,
+		"pull": testPull, "kill": testKill,
+		"lost": func(b bench) { stage.StopWithoutRunDir(b.T, b.open("stop_timeout=1").Subject, sdk.Up) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(bench{t, e})
 		})
+	}
+}
+
+func testKill(b bench) {
+	for command, killed := range map[string]int{daemon: 0, `sh -c 'trap "" TERM; echo ready; sleep 600'`: 1} {
+		s := b.open("command=" + command)
+		b.start(s)
+		ctx, kills := sdk.WithStop(b.Context(), true)
+		require.NoError(b, s.Driver.Stop(ctx, s.Resource))
+		assert.Len(b, kills(), killed, command)
 	}
 }
 

@@ -69,6 +69,6 @@ func keywords() []keyword.Keyword {
 		{Name: "registry_creds", Live: true, Example: "registry", Help: "The secret whose key config.json holds the registry's credentials, or the absolute path of a directory with that file."},
 		{Name: "pull_timeout", Kind: keyword.Duration, Default: "2m", Live: true, Help: "The limit for a pull."},
 		{Name: "start_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for a start, less the pull. By default only the service's timeouts apply."},
-		{Name: "stop_timeout", Kind: keyword.Duration, Default: "10s", Live: true, Help: "The time between the stop signal and SIGKILL."},
+		{Name: "stop_timeout", Kind: keyword.Duration, Live: true, Help: "The time between the stop signal and SIGKILL. By default 90s."},
 	}, shared...)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/shutdown"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
@@ -108,13 +109,26 @@ func (c container) launch(ctx context.Context, old sighting, grant sdk.Grant) er
 	if err := c.boot(ctx); err != nil {
 		return err
 	}
-	if hasLodgers(c.Resource) { // for others, the first check is soon enough
+	if hasLodgers(c.Resource) || shutdown.Applies() { // for others, the first check is soon enough
 		s, err := c.look(ctx)
 		if err := errors.Join(err, c.showEntrance(s)); err != nil {
 			return err
 		}
+		c.outlastAgent(ctx, s)
 	}
 	return c.awaitStep(ctx, containerName(c.Resource))
+}
+
+// outlastAgent keeps the units of the container and its monitor for the handover at shutdown.
+func (c container) outlastAgent(ctx context.Context, s sighting) {
+	if _, alive := s.process(); !alive || !c.owns(s) {
+		return
+	}
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.State.Pid)) // it may have ended
+	_, rest, _ := strings.Cut(string(status), "\nPPid:")
+	var monitor int
+	_, _ = fmt.Sscan(rest, &monitor)
+	shutdown.KeepProcesses(ctx, c.Resource, s.State.Pid, monitor)
 }
 
 // fetchImage returns the image's id.

@@ -64,10 +64,11 @@ func (s sighting) ending() string {
 }
 
 func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
-	_, s, err := find(ctx, r)
+	c, s, err := find(ctx, r)
 	if err != nil {
 		return err
 	}
+	c.outlastAgent(ctx, s) // it may have been adopted
 	if process, alive := s.process(); alive {
 		go func() {
 			if process.Wait(ctx) == nil {

@@ -10,14 +10,19 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/shutdown"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
-// flushLimit is how long the monitor and the copier of the log get to end by themselves.
-const flushLimit = 2 * time.Second
+const (
+	// flushLimit is how long the monitor and the copier of the log get to end by themselves.
+	flushLimit = 2 * time.Second
+	// killedStatus is the exit status that the engines give for SIGKILL.
+	killedStatus = 128 + 9
+)
 
 func (driver) Stop(ctx context.Context, r sdk.Resource) error {
 	c, err := open(r)
@@ -34,6 +39,7 @@ func (driver) Stop(ctx context.Context, r sdk.Resource) error {
 	if err := c.halt(ctx, s); err != nil {
 		return err
 	}
+	shutdown.Release(ctx, r) // only now, or systemd would send its own signal
 	if c.owns(s) && disposable(r) {
 		if err := c.remove(ctx, s.ID); err != nil {
 			// It runs no more, and the next start tries again.
@@ -50,7 +56,8 @@ func (driver) Stop(ctx context.Context, r sdk.Resource) error {
 // run, and no start of it is under way.
 func (c container) halt(ctx context.Context, s sighting) error {
 	group := procgroup.Open(c.Places.ProcessGroup)
-	if c.owns(s) && s.active() {
+	signalled, began := c.owns(s) && s.active(), time.Now()
+	if signalled {
 		if err := c.signal(ctx, s); errors.Is(ctx.Err(), context.Canceled) {
 			return ctx.Err()
 		} else if err != nil {
@@ -67,6 +74,10 @@ func (c container) halt(ctx context.Context, s sighting) error {
 		return nil
 	}
 	s, err := c.look(ctx)
+	if signalled && c.owns(s) && (s.active() || s.State.ExitCode == killedStatus) {
+		sdk.ReportKill(ctx, "killed the container %s: still running %s after its stop signal",
+			containerName(c.Resource), time.Since(began).Round(time.Second))
+	}
 	switch {
 	case err != nil:
 		return err
@@ -98,7 +109,10 @@ func (c container) signal(ctx context.Context, s sighting) error {
 			return err
 		}
 	}
-	grace := math.Ceil(c.Duration("stop_timeout").Seconds())
+	grace := sdk.StopGrace(ctx).Seconds()
+	if c.Has("stop_timeout") {
+		grace = math.Ceil(c.Duration("stop_timeout").Seconds())
+	}
 	if deadline, bounded := ctx.Deadline(); bounded {
 		grace = min(grace, max(time.Until(deadline).Seconds()-1, 0))
 	}

@@ -88,7 +88,8 @@ func (l loop) attachments() ([]attachment, error) {
 	var found []attachment
 	for _, backing := range backings {
 		device := "/dev/" + filepath.Base(filepath.Dir(filepath.Dir(backing)))
-		if name := filepath.Base(readAttribute(backing)); device != last && name != filepath.Base(resolved) {
+		lost := l.r.Started && last == "" // then only its label finds ours
+		if name := filepath.Base(readAttribute(backing)); !lost && device != last && name != filepath.Base(resolved) {
 			continue
 		}
 		var info *unix.LoopInfo64
@@ -196,6 +197,7 @@ func (l loop) stop(ctx context.Context) error {
 		if a == nil || !a.ours {
 			return err
 		}
+		last = a.device
 		// Were it mounted, the kernel would accept the request and put it off.
 		err = withDevice(a.device, os.O_RDWR|unix.O_EXCL, func(fd int) error {
 			_ = unix.Fsync(fd) // a backing store that has failed must not prevent the stop

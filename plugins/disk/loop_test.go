@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
+	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
 )
 
 func newLoop(t *testing.T) (s subject, file, link string) {
@@ -31,6 +32,7 @@ func TestLoopConformance(t *testing.T) {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	conformance.Test(t, self, conformance.Sample{Type: typeLoop, Keywords: s.r.Keywords})
+	stage.StopWithoutRunDir(t, conformance.Open(t, self, conformance.Sample{Type: typeLoop, Keywords: s.r.Keywords}), sdk.Up)
 }
 
 func TestALoopStopsOnlyOnceItIsFree(t *testing.T) {

@@ -24,9 +24,15 @@ func (f flag) start(context.Context, bool) error {
 	return os.WriteFile(f.file(), nil, 0o644)
 }
 
-func (f flag) stop(context.Context) error { return removeIfPresent(f.file()) }
+// stop leaves the directory, by which a check tells it from a loss.
+func (f flag) stop(context.Context) error {
+	return errors.Join(os.MkdirAll(f.r.Places.RunDir, 0o755), removeIfPresent(f.file()))
+}
 
-func (f flag) status(context.Context) (sdk.Status, error) {
+func (f flag) status(ctx context.Context) (sdk.Status, error) {
+	if _, err := os.Stat(f.r.Places.RunDir); f.r.Started && errors.Is(err, fs.ErrNotExist) {
+		return sdk.Status{State: sdk.Up}, f.start(ctx, false)
+	}
 	_, err := os.Stat(f.file())
 	if errors.Is(err, fs.ErrNotExist) {
 		return sdk.Status{State: sdk.Down}, nil

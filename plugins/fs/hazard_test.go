@@ -57,7 +57,7 @@ func TestF2BusyBindMountEndsOnlyItsOwnUsers(t *testing.T) {
 		assert.Contains(t, log.String(), "pid="+strconv.Itoa(user.Process.Pid)+" command=sh signal=SIGTERM")
 	}
 	assert.Equal(t, "signal: killed", stubborn.fate())
-	assert.Contains(t, log.String(), "SIGKILL")
+	assert.Contains(t, log.String(), "killed sh (pid "+strconv.Itoa(stubborn.Process.Pid))
 	assert.Equal(t, "let go", innocent.fate())
 }
 

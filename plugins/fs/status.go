@@ -20,12 +20,15 @@ func statusf(state sdk.State, format string, args ...any) sdk.Status {
 }
 
 func (m mount) status(ctx context.Context) (sdk.Status, error) {
+	patience, cancel := context.WithTimeout(ctx, statTimeoutOf(m.r))
+	defer cancel()
+	if err := m.remark(patience, false); err != nil {
+		return sdk.Status{}, err
+	}
 	k, t, err := m.look()
 	if err != nil {
 		return sdk.Status{}, err
 	}
-	patience, cancel := context.WithTimeout(ctx, statTimeoutOf(m.r))
-	defer cancel()
 	if k == nil {
 		return m.statusUnmarked(patience, t)
 	}

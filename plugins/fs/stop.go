@@ -5,23 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
-
-	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 const (
-	// termGrace is how long a mount's users have between TERM and KILL.
-	termGrace = 2 * time.Second
+	// shortGrace is the time between TERM and KILL for a mount's users once the lease has
+	// ended, and for those that ignore TERM, as an admin's shell does.
+	shortGrace = 2 * time.Second
 	// busyPatience is how long a mount may stay busy with nobody left to end.
 	busyPatience = 2 * time.Second
 )
 
 func (m mount) stop(ctx context.Context) error {
+	if err := m.remark(ctx, true); err != nil {
+		return err
+	}
 	k, err := readMarker(m.markerFile())
 	if k == nil {
 		return err
@@ -87,10 +88,7 @@ var errVanished = errors.New("something else unmounted it")
 // unmount returns nil once it has unmounted the marked mount and the kernel no longer lists it.
 func (m mount) unmount(ctx context.Context, k *marker) error {
 	force := m.r.Bool("force_unmount") && k.Kind != kindNetwork && !k.WasShared
-	ending := eviction{grace: termGrace, sent: map[int]syscall.Signal{}}
-	if deadline, ok := ctx.Deadline(); ok {
-		ending.grace = min(termGrace, time.Until(deadline)/2)
-	}
+	ending := newEviction(ctx, k.Point)
 	giveUp := time.Now().Add(busyPatience)
 	for wait, outcome := 5*time.Millisecond, errVanished; ; {
 		t, err := readTable()
@@ -139,37 +137,4 @@ func busyError(ours *mountinfo.Info) error {
 		return fmt.Errorf("%s is busy, though no process has files open in it: look for an NFS export, a loop device, swap or a socket", ours.Mountpoint)
 	}
 	return fmt.Errorf("%s is busy: in use by %s", ours.Mountpoint, users)
-}
-
-// eviction ends the users of a mount, over several rounds.
-type eviction struct {
-	grace    time.Duration
-	killFrom time.Time
-	sent     map[int]syscall.Signal
-}
-
-// signal reports whether any of the users can be expected to go.
-func (e *eviction) signal(ctx context.Context, users processes) bool {
-	defer users.release()
-	hopeful := false
-	for _, user := range users {
-		if user.spared() {
-			continue
-		}
-		hopeful = true
-		if e.killFrom.IsZero() {
-			e.killFrom = time.Now().Add(e.grace)
-		}
-		signal := syscall.SIGTERM
-		if time.Now().After(e.killFrom) {
-			signal = syscall.SIGKILL
-		}
-		if e.sent[user.Pid] != signal {
-			e.sent[user.Pid] = signal
-			sdk.Logger(ctx).Warn("ending a process that keeps the mount busy",
-				"pid", user.Pid, "command", user.name, "signal", unix.SignalName(signal))
-			_ = user.Signal(signal) // it may have ended already
-		}
-	}
-	return hopeful
 }

@@ -117,7 +117,7 @@ func (t fsType) keywords() []keyword.Keyword {
 	}
 	forceUnmount := keyword.Keyword{
 		Name: "force_unmount", Aliases: []string{"force_umount"}, Kind: keyword.Bool, Default: "true", Live: true,
-		Help: "End the processes that keep this mount busy at stop: TERM, then KILL after 2 s.",
+		Help: "End the processes that keep this mount busy at stop: TERM, then KILL after 90 s.",
 	}
 	forceFsck := keyword.Keyword{Name: "force_fsck", Kind: keyword.Bool, Live: true, Help: "Has no effect on this type."}
 	mkfsOpt := keyword.Keyword{Name: "mkfs_opt", Kind: keyword.Words, Live: true, Help: "Has no effect on this type."}

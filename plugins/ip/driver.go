@@ -45,6 +45,7 @@ func (*driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error
 			return err
 		}
 	}
+	noteRaised(r, addr)
 	if err := address.Raise(ctx, r.Places.SharedRunDir, marker, grant.LeaseDeadline, grant.Adopt); err != nil {
 		return err
 	}
@@ -78,6 +79,9 @@ func awaitUsable(ctx context.Context, r sdk.Resource, addr netip.Addr) (sighting
 }
 
 func (*driver) Stop(ctx context.Context, r sdk.Resource) error {
+	if err := remark(ctx, r); err != nil {
+		return err
+	}
 	addr, err := heldAddress(r)
 	if !addr.IsValid() {
 		return err
@@ -86,6 +90,9 @@ func (*driver) Stop(ctx context.Context, r sdk.Resource) error {
 }
 
 func (*driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
+	if err := remark(ctx, r); err != nil {
+		return sdk.Status{}, err
+	}
 	addr, err := currentAddress(ctx, r)
 	if errors.As(err, &lookupError{}) {
 		// With no marker, nothing was raised under this name.

@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
+	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
 )
 
 func newGaneshaNode(t *testing.T) (n node, point string) {
@@ -52,7 +53,9 @@ func (n node) upload(server, path string) int {
 
 func TestGaneshaConformance(t *testing.T) {
 	_, point := newGaneshaNode(t)
-	conformance.Test(t, self(t), sampleOf(service("files", share(typeGanesha, values{"path": point, "opts": "*(rw)"}), disk(point), address("192.0.2.9"))[0]))
+	sample := sampleOf(service("files", share(typeGanesha, values{"path": point, "opts": "*(rw)"}), disk(point), address("192.0.2.9"))[0])
+	conformance.Test(t, self(t), sample)
+	stage.StopWithoutRunDir(t, conformance.Open(t, self(t), sample), sdk.Warn)
 }
 
 func TestGaneshaClientsChangeInARunningServer(t *testing.T) {

@@ -43,6 +43,20 @@ type marker struct {
 
 func (k kernelExport) markerFile() string { return filepath.Join(k.r.Places.StateDir, "export.json") }
 
+// loadMarker goes by the table for a started export whose marker has been lost.
+func (k kernelExport) loadMarker() (m marker, marked bool, err error) {
+	if marked, err = sharing.Load(k.markerFile(), &m); marked || err != nil || !k.r.Started {
+		return m, marked, err
+	}
+	table, err := readTable()
+	for _, e := range table {
+		if e.fsid == k.fsid {
+			m.Path, m.Fsid, m.Listed = e.path, e.fsid, append(m.Listed, e.listedAs)
+		}
+	}
+	return m, m.Path != "", err
+}
+
 func (m marker) owns(e entry) bool { return e.path == m.Path && e.fsid == m.Fsid }
 
 func (m marker) entries() ([]entry, error) {
@@ -231,8 +245,8 @@ func (k kernelExport) stop(ctx context.Context) error {
 		if err := k.leaveServer(ctx); err != nil {
 			return err
 		}
-		var m marker
-		if marked, err := sharing.Load(k.markerFile(), &m); !marked {
+		m, marked, err := k.loadMarker()
+		if !marked {
 			return err
 		}
 		if err := m.withdraw(ctx); err != nil {
@@ -241,13 +255,12 @@ func (k kernelExport) stop(ctx context.Context) error {
 		if err := k.releaseFileSystem(ctx, m.Path); err != nil {
 			return err
 		}
-		return os.Remove(k.markerFile())
+		return os.RemoveAll(k.markerFile())
 	})
 }
 
 func (k kernelExport) status(context.Context) (sdk.Status, error) {
-	var m marker
-	marked, err := sharing.Load(k.markerFile(), &m)
+	m, marked, err := k.loadMarker()
 	if err != nil {
 		return sdk.Status{}, err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/testing/guest"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
+	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
 )
 
 // newTableNode has the real exportfs with a table of its own, and only the look of a running server.
@@ -36,7 +37,9 @@ func (n node) listing() string { return strings.Join(strings.Fields(n.run("expor
 
 func TestKernelConformance(t *testing.T) {
 	_, point := newTableNode(t)
-	conformance.Test(t, self(t), sampleOf(service("files", share(typeKernel, values{"path": point, "opts": "*(ro) 192.0.2.0/24(rw)"}), disk(point))[0]))
+	sample := sampleOf(service("files", share(typeKernel, values{"path": point, "opts": "*(ro) 192.0.2.0/24(rw)"}), disk(point))[0])
+	conformance.Test(t, self(t), sample)
+	stage.StopWithoutRunDir(t, conformance.Open(t, self(t), sample), sdk.Up)
 }
 
 func TestN4EveryKindOfClientIsFoundAndRemoved(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 )
 
 // nfsdDir holds the controls of the kernel's server.
@@ -177,8 +178,15 @@ func stopThreads() error {
 func (k kernelExport) leaveServer(ctx context.Context) error {
 	record, err := k.server.Record()
 	switch {
-	case err != nil || !record.Has(k.r):
+	case err != nil:
 		return err
+	case record.Missing && k.ownsServer():
+		// Without the record, the server is the service's if the export or the helpers were.
+		if pids, err := procgroup.Open(record.Group).Pids(); err != nil || len(pids) == 0 && !k.r.Started {
+			return err
+		}
+	case !record.Has(k.r):
+		return nil
 	case record.HasOthers(k.r):
 		return k.server.Leave()
 	}

@@ -84,6 +84,7 @@ func TestStockAgentsConformInEachPosition(t *testing.T) {
 		t.Run(sample.Type, func(t *testing.T) {
 			t.Parallel()
 			conformance.Test(t, stage.Self, sample)
+			stage.StopWithoutRunDir(t, conformance.Open(t, stage.Self, sample), sdk.Up)
 		})
 	}
 }

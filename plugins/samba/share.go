@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	smbPort   = 445
-	termGrace = 2 * time.Second
+	smbPort = 445
 	// answerPatience is how long a running smbd may take over a message.
 	answerPatience = "15"
 )
@@ -166,13 +165,13 @@ func (driver) Stop(ctx context.Context, r sdk.Resource) error {
 		case err != nil:
 			return err
 		case !record.HasOthers(r):
-			return s.server.End(ctx, termGrace)
+			return s.server.End(ctx, sdk.StopGrace(ctx))
 		case !record.Has(r):
 			return nil
 		}
 		if err := s.withdraw(ctx, record); err != nil {
 			sdk.Logger(ctx).Warn("ending the server, as it did not give up the share", "error", err)
-			if err := s.server.Halt(ctx, 0); err != nil {
+			if err := s.server.Halt(ctx, sdk.StopGrace(ctx)); err != nil {
 				return err
 			}
 		}

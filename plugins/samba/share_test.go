@@ -22,6 +22,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
+	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
 )
 
 // The test program also plays the driver's binary.
@@ -164,7 +165,9 @@ func TestConformance(t *testing.T) {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	r := service(t, "files", n.disk, "192.0.2.9", values{"path": n.disk})[0]
-	conformance.Test(t, self, conformance.Sample{Keywords: r.Keywords, Siblings: r.Siblings})
+	sample := conformance.Sample{Keywords: r.Keywords, Siblings: r.Siblings}
+	conformance.Test(t, self, sample)
+	stage.StopWithoutRunDir(t, conformance.Open(t, self, sample), sdk.Warn)
 }
 
 func TestSharesComeAndGoInAServicesOwnServer(t *testing.T) {

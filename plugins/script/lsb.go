@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/shutdown"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
@@ -88,6 +89,7 @@ func (s initScript) Start(ctx context.Context, r sdk.Resource) error {
 	if err := s.Script.Start(ctx, r); err != nil {
 		return err
 	}
+	keepUnit(ctx, r)
 	began := time.Now()
 	patience, giveUp := delegate.MostOf(ctx, cmp.Or(delegate.Timeout(r, delegate.ActionStart), daemonPatience))
 	defer giveUp()
@@ -103,7 +105,20 @@ func (s initScript) Start(ctx context.Context, r sdk.Resource) error {
 	})
 }
 
+// keepUnit is for the scripts of distributions, many of which only call systemctl.
+func keepUnit(ctx context.Context, r sdk.Resource) {
+	if name := strings.TrimSuffix(filepath.Base(scriptPath(r)), ".sh"); r.Container == "" && unitForm.MatchString(name) {
+		shutdown.KeepUnit(ctx, r, name+".service")
+	}
+}
+
+func (s initScript) Stop(ctx context.Context, r sdk.Resource) error {
+	shutdown.Release(ctx, r)
+	return s.Script.Stop(ctx, r)
+}
+
 func (initScript) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
+	keepUnit(ctx, r) // it may have been adopted
 	return delegate.Watch(ctx, r, changed)
 }
 

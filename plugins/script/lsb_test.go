@@ -45,6 +45,7 @@ func beside(script, name string) string { return filepath.Join(filepath.Dir(scri
 
 func TestAnInitScriptConforms(t *testing.T) {
 	conformance.Test(t, stage.Self, stage.Sample(typeLSB, "script="+writeScript(t, "")))
+	stage.StopWithoutRunDir(t, stage.Open(t, typeLSB, "script="+writeScript(t, "")).Subject, sdk.Up)
 }
 
 func TestDebiansScriptForTheSystemBus(t *testing.T) {

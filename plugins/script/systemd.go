@@ -8,11 +8,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/shutdown"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 )
@@ -126,6 +128,7 @@ func (systemd) Start(ctx context.Context, r sdk.Resource) error {
 	case p.stopped():
 		return fmt.Errorf("%s right after its start; it has ended, has an unmet condition, or is a oneshot without RemainAfterExit", p)
 	}
+	shutdown.KeepUnit(ctx, r, u.name)
 	return nil
 }
 
@@ -135,16 +138,32 @@ func (systemd) Stop(ctx context.Context, r sdk.Resource) error {
 		return err
 	}
 	defer u.Close()
+	shutdown.Release(ctx, r)
+	before, err := u.read(ctx)
+	if err != nil {
+		return err
+	}
+	began := time.Now()
 	// It fails for a unit that systemd does not know, which the state then shows to be stopped.
-	if err := u.job(ctx, r.Duration("stop_timeout"), u.StopUnitContext); errors.Is(ctx.Err(), context.Canceled) {
+	failure := u.job(ctx, r.Duration("stop_timeout"), u.StopUnitContext)
+	if failure != nil {
+		sdk.Logger(ctx).Warn("the unit did not stop in order", "error", failure)
+	} else {
+		u.endRest(ctx, r, began)
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
 		return ctx.Err()
-	} else if err != nil {
-		sdk.Logger(ctx).Warn("the unit did not stop in order", "error", err)
 	}
 	patience, giveUp := delegate.MostOf(ctx, 0)
 	defer giveUp()
+	reportKill := sync.OnceFunc(func() {
+		sdk.ReportKill(ctx, "killed the processes of %s: still running %s after its stop began", u.name, time.Since(began).Round(time.Second))
+	})
 	return delegate.Retry(patience, func() error {
 		p, err := u.read(ctx)
+		if !before.stopped() && p.text("Result") == "timeout" { // systemd has done it
+			reportKill()
+		}
 		switch {
 		case err != nil || p.stopped() && !p.populated():
 			return err
@@ -152,9 +171,31 @@ func (systemd) Stop(ctx context.Context, r sdk.Resource) error {
 			giveUp()
 			return fmt.Errorf("%s: it refuses to be stopped, or another unit has started it again", p)
 		}
-		// KillMode=process and KillMode=none leave processes behind.
-		_ = u.KillUnitWithTarget(ctx, u.name, dbus.All, int32(syscall.SIGKILL)) // the next reading decides
+		if u.KillUnitWithTarget(ctx, u.name, dbus.All, int32(syscall.SIGKILL)) == nil { // the next reading decides
+			reportKill()
+		}
 		return fmt.Errorf("%s, and is not gone after SIGKILL", p)
+	})
+}
+
+// endRest gives SIGTERM, and time, to what KillMode=process and KillMode=none leave behind.
+func (u unit) endRest(ctx context.Context, r sdk.Resource, began time.Time) {
+	if p, err := u.read(ctx); err != nil || !p.stopped() || !p.populated() {
+		return
+	}
+	grace := sdk.StopGrace(ctx)
+	if r.Has("stop_timeout") {
+		grace = r.Duration("stop_timeout") - time.Since(began)
+	}
+	patience, cancel := delegate.MostOf(ctx, max(grace, 1))
+	defer cancel()
+	// SIGKILL follows either way.
+	_ = u.KillUnitWithTarget(ctx, u.name, dbus.All, int32(syscall.SIGTERM))
+	_ = delegate.Retry(patience, func() error {
+		if p, _ := u.read(ctx); p.populated() {
+			return errors.New("it has processes")
+		}
+		return nil
 	})
 }
 
@@ -202,6 +243,7 @@ func (systemd) Watch(ctx context.Context, r sdk.Resource, changed func()) error 
 		return err
 	}
 	changed()
+	shutdown.KeepUnit(ctx, r, u.name) // it may have been adopted
 	ticker := time.NewTicker(busCheckInterval)
 	defer ticker.Stop()
 	for {
@@ -257,6 +299,9 @@ func inspectUnit(ctx context.Context, v *sdk.Validation, r sdk.Resource) error {
 	}
 	if strings.HasPrefix(p.text("UnitFileState"), "enabled") {
 		v.Warnf("unit", "%s starts at boot, whoever owns the service; run systemctl disable %[1]s", u.name)
+	}
+	if err := shutdown.CheckOrder(ctx, u.Conn, u.name); err != nil {
+		v.Warnf("unit", "%v", err)
 	}
 	if triggers, _ := p["TriggeredBy"].([]string); len(triggers) > 0 {
 		v.Warnf("unit", "%s can start %s at any time; disable that, or make it a resource of this service", strings.Join(triggers, ", "), u.name)

@@ -17,14 +17,16 @@ import (
 )
 
 var units = map[string]string{
-	"web.service":      "[Service]\nExecStart=/bin/sleep 600",
-	"broken.service":   "[Service]\nType=forking\nExecStart=/bin/false",
-	"unmet.service":    "[Unit]\nConditionPathExists=/no/such\n[Service]\nExecStart=/bin/sleep 600",
-	"crashing.service": "[Service]\nExecStart=/bin/sh -c 'until [ -f /run/crash ]; do sleep 0.01; done; exit 3'",
-	"leaky.service":    "[Service]\nType=forking\nKillMode=none\nExecStart=/bin/sh -c 'sleep 601 &'",
-	"deaf.service":     "[Service]\nType=forking\nTimeoutStopSec=600\nExecStart=/bin/sh -c 'trap \"\" TERM; sleep 601 &'",
-	"timed.service":    "[Service]\nExecStart=/bin/sleep 600",
-	"timed.timer":      "[Timer]\nOnActiveSec=1d",
+	"web.service":       "[Service]\nExecStart=/bin/sleep 600",
+	"broken.service":    "[Service]\nType=forking\nExecStart=/bin/false",
+	"unmet.service":     "[Unit]\nConditionPathExists=/no/such\n[Service]\nExecStart=/bin/sleep 600",
+	"crashing.service":  "[Service]\nExecStart=/bin/sh -c 'until [ -f /run/crash ]; do sleep 0.01; done; exit 3'",
+	"leaky.service":     "[Service]\nType=forking\nKillMode=none\nExecStart=/bin/sh -c 'sleep 601 &'",
+	"deaf.service":      "[Service]\nType=forking\nTimeoutStopSec=600\nExecStart=/bin/sh -c 'trap \"\" TERM; sleep 601 &'",
+	"impatient.service": "[Service]\nType=forking\nTimeoutStopSec=200ms\nExecStart=/bin/sh -c 'trap \"\" TERM; sleep 601 &'",
+	"late.service":      "[Unit]\nAfter=holdfast.service\n[Service]\nExecStart=/bin/sleep 600",
+	"timed.service":     "[Service]\nExecStart=/bin/sleep 600",
+	"timed.timer":       "[Timer]\nOnActiveSec=1d",
 }
 
 func bootSystemd(t *testing.T) *dbus.Conn {
@@ -62,6 +64,18 @@ func TestUnitsOfARealSystemd(t *testing.T) {
 	}
 	t.Run("conformance", func(t *testing.T) { conformance.Test(t, stage.Self, stage.Sample(typeSystemd, "unit=web")) })
 
+	t.Run("a stop needs no run directory", func(t *testing.T) {
+		stage.StopWithoutRunDir(t, stage.Open(t, typeSystemd, "unit=web").Subject, sdk.Up)
+	})
+	t.Run("only kills are reported", func(t *testing.T) {
+		for unit, killed := range map[string]int{"web": 0, "leaky": 0, "impatient": 1} {
+			s := stage.Open(t, typeSystemd, "unit="+unit)
+			require.NoError(t, s.Start())
+			ctx, kills := sdk.WithStop(t.Context(), false)
+			require.NoError(t, s.Driver.Stop(ctx, s.Resource))
+			assert.Len(t, kills(), killed, unit)
+		}
+	})
 	t.Run("a crash is pushed with its status", func(t *testing.T) {
 		s := stage.Open(t, typeSystemd, "unit=alias")
 		require.NoError(t, s.Start())
@@ -100,6 +114,8 @@ func TestUnitsOfARealSystemd(t *testing.T) {
 	})
 	t.Run("validation", func(t *testing.T) {
 		startByHand(t, "timed.timer")
+		startByHand(t, "late.service")
+		assert.Contains(t, stage.Open(t, typeSystemd, "unit=late").Problems(true), "a shutdown stops it before its service is handed over")
 		assert.Equal(t, "unit: systemd on this node cannot load absent.service: not-found", stage.Open(t, typeSystemd, "unit=absent").Problems(true))
 		assert.Contains(t, stage.Open(t, typeSystemd, "unit=timed").Problems(true), "warning: unit: timed.timer can start timed.service")
 	})

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
@@ -67,6 +68,7 @@ func execute(stopped context.Context, command program.Command) result {
 	if limit > 0 {
 		overrun = time.After(limit)
 	}
+	grace := sweepGrace
 	select {
 	case <-child.Done:
 		states, _ := program.Retcodes(r) // Validate has checked them
@@ -74,9 +76,9 @@ func execute(stopped context.Context, command program.Command) result {
 	case <-overrun:
 		outcome.Outcome = program.TimeoutError(limit).Error()
 	case <-stopped.Done():
-		outcome.Outcome = "was stopped before its end"
+		outcome.Outcome, grace = "was stopped before its end", sdk.PlannedGrace+sweepGrace // the driver's is shorter
 	}
-	if err := terminate(context.WithoutCancel(stopped), commandGroup(r), stopGrace); err != nil {
+	if err := delegate.Terminate(context.WithoutCancel(stopped), commandGroup(r), grace); err != nil {
 		outcome.State, outcome.Outcome = sdk.Warn, outcome.Outcome+", and left processes: "+err.Error()
 	}
 	return outcome

@@ -11,12 +11,16 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
-	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
-// stopGrace is the time between SIGTERM and SIGKILL.
-const stopGrace = 3 * time.Second
+const (
+	// sweepGrace is the time between SIGTERM and SIGKILL for a run that is over, or has overrun.
+	sweepGrace = 3 * time.Second
+	// recordLimit is how long the keeper gets to record the result.
+	recordLimit = time.Second
+)
 
 // Run joins a run that an earlier driver began. If ctx is cancelled, the run goes on until Stop.
 func (d driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
@@ -31,7 +35,7 @@ func (d driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error 
 		return ctx.Err()
 	}
 	// The keeper may have been killed, or the deadline have passed.
-	sweep, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+	sweep, cancel := context.WithTimeout(context.WithoutCancel(ctx), sweepGrace)
 	defer cancel()
 	if err := errors.Join(err, d.Stop(sweep, r)); err != nil {
 		return err
@@ -65,21 +69,23 @@ func begin(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
 	return nil
 }
 
+// Stop has the keeper pass SIGTERM on. SIGKILL is the driver's, which can report it.
 func (driver) Stop(ctx context.Context, r sdk.Resource) error {
-	limit := stopGrace + time.Second // the keeper waits out the grace, then records the result
-	if deadline, bounded := ctx.Deadline(); bounded {
-		limit = min(limit, time.Until(deadline)/2)
+	keeper, began := keeperGroup(r), time.Now()
+	if pids, err := keeper.Pids(); err == nil && len(pids) == 0 {
+		return errors.Join(program.Clear(ctx, keeper), delegate.Terminate(ctx, commandGroup(r), sdk.StopGrace(ctx)))
 	}
-	return errors.Join(terminate(ctx, keeperGroup(r), limit), program.Clear(ctx, commandGroup(r)))
-}
-
-// terminate empties and removes a group: TERM, then KILL.
-func terminate(ctx context.Context, group procgroup.Group, grace time.Duration) error {
-	patience, cancel := context.WithTimeout(ctx, grace)
+	grace, cancel := delegate.MostOf(ctx, sdk.StopGrace(ctx))
 	defer cancel()
-	// A stopped process handles SIGTERM only once it continues. Whatever fails here, SIGKILL follows.
-	_ = errors.Join(group.Signal(syscall.SIGTERM), group.Signal(syscall.SIGCONT), group.WaitEmpty(patience))
-	return program.Clear(ctx, group)
+	_ = errors.Join(keeper.Signal(syscall.SIGTERM), keeper.Signal(syscall.SIGCONT), keeper.WaitEmpty(grace)) // SIGKILL follows either way
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err() // the caller left, which does not shorten the grace
+	}
+	err := delegate.Kill(ctx, commandGroup(r), delegate.SinceTerm(began))
+	patience, cancel := delegate.MostOf(ctx, recordLimit)
+	defer cancel()
+	_ = keeper.WaitEmpty(patience)
+	return errors.Join(err, program.Clear(ctx, keeper), program.Clear(ctx, commandGroup(r)))
 }
 
 func (driver) Status(_ context.Context, r sdk.Resource) (sdk.Status, error) {

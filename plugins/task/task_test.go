@@ -154,3 +154,16 @@ func TestCutRunIsNoSuccess(t *testing.T) {
 	require.Eventually(t, func() bool { return s.status().State == sdk.Warn }, patience, 5*time.Millisecond)
 	assert.Contains(t, s.status().Detail, "was killed")
 }
+
+func TestAStopGivesARunTimeToFlushAndReportsAKill(t *testing.T) {
+	for urgent, trap := range map[bool]string{false: "sleep 4; echo flushed >> runs; exit", true: ""} {
+		s := open(t, "command=trap '"+trap+"' TERM; echo run >> runs; sleep 600 & wait")
+		s.abandon()
+		require.NoError(t, os.RemoveAll(s.Resource.Places.RunDir))
+		ctx, kills := sdk.WithStop(t.Context(), urgent)
+		require.NoError(t, s.Driver.Stop(ctx, s.Resource))
+		s.requireNothingLeft()
+		assert.Equal(t, urgent, len(kills()) == 1, kills())
+		assert.Equal(t, !urgent, strings.Contains(s.read("runs"), "flushed"))
+	}
+}

@@ -1,7 +1,7 @@
 // Package address raises and removes floating IP addresses, for drivers and for
 // the guard.
 //
-// It touches only addresses with a [Marker], a file that is written before the
+// It knows its addresses by a [Marker], a file that is written before the
 // address is added and removed after it. Every address gets a kernel lifetime,
 // so that it goes even if all of holdfast dies.
 package address
@@ -151,12 +151,16 @@ func Lower(ctx context.Context, sharedRunDir string, addr netip.Addr, owner Owne
 	return os.Remove(file.Name())
 }
 
-// Cut removes an address if it is marked, and leaves the marker for [Lower]. It
-// takes no lock, so a frozen driver cannot hold it up; for the same reason it
-// must not run at the same time as a [Prolong] of that address.
+// Cut removes an address if it is marked, and leaves the marker for [Lower]. As that
+// may have been lost, it also removes one that is about to expire. It takes no lock, so
+// a frozen driver cannot hold it up; for the same reason it must not run at the same
+// time as a [Prolong] of that address.
 func Cut(sharedRunDir string, addr netip.Addr) error {
-	held, marked, err := Marked(sharedRunDir, addr)
-	if !marked {
+	held, found, err := Marked(sharedRunDir, addr)
+	if !found {
+		held, found, err = expiring(addr, true)
+	}
+	if !found {
 		return err
 	}
 	return held.remove()

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const briefSeconds = 120
+
 // Entry is an address as the kernel lists it.
 type Entry struct {
 	Prefix    netip.Prefix
@@ -22,6 +24,8 @@ type Entry struct {
 	Flags int
 
 	pointToPoint bool
+	// brief is a lifetime as short as a lease gives, and shorter than is usual with DHCP.
+	brief bool
 }
 
 // List returns the node's addresses of the same family as like.
@@ -44,7 +48,7 @@ func List(like netip.Addr) ([]Entry, error) {
 		bits, _ := a.Mask.Size()
 		entries[i] = Entry{
 			Prefix: netip.PrefixFrom(addr.Unmap(), bits), LinkIndex: a.LinkIndex,
-			Label: a.Label, Flags: a.Flags, pointToPoint: a.Peer != nil,
+			Label: a.Label, Flags: a.Flags, pointToPoint: a.Peer != nil, brief: a.ValidLft > 0 && a.ValidLft <= briefSeconds,
 		}
 	}
 	return entries, nil

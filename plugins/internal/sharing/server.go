@@ -12,12 +12,12 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
@@ -88,12 +88,15 @@ type Record struct {
 	Daemons  map[string]procgroup.Process `json:"daemons"`
 	// Ready is false while a launch is unfinished.
 	Ready bool `json:"ready"`
+	// Missing is set where there is no record. Daemons may run all the same, if it was lost.
+	Missing bool `json:"-"`
 }
 
-// Record is empty for a server that does not exist.
+// Record has no members for a server that does not exist.
 func (s Server) Record() (Record, error) {
-	record := Record{Members: map[string]Member{}}
-	_, err := Load(s.Path("server.json"), &record)
+	record := Record{Members: map[string]Member{}, Group: s.group}
+	found, err := Load(s.Path("server.json"), &record)
+	record.Missing = !found
 	return record, err
 }
 
@@ -145,6 +148,11 @@ func (record Record) Runs() bool { return record.Ready && record.checkDaemons() 
 
 // Status is that of a share as far as processes tell.
 func (record Record) Status(r sdk.Resource) (sdk.Status, error) {
+	if record.Missing {
+		if pids, err := procgroup.Open(record.Group).Pids(); err != nil || len(pids) > 0 {
+			return sdk.Status{State: sdk.Warn, Detail: "the server runs, but its files in the run directory are gone"}, err
+		}
+	}
 	if !record.Has(r) {
 		return sdk.Status{State: sdk.Down}, nil
 	}
@@ -250,10 +258,8 @@ func (s Server) Halt(ctx context.Context, grace time.Duration) error {
 		return err
 	}
 	group := procgroup.Open(record.Group)
-	if grace > 0 && group.Signal(syscall.SIGTERM) == nil {
-		patience, cancel := context.WithTimeout(ctx, grace)
-		defer cancel()
-		_ = group.WaitEmpty(patience) // KILL follows either way
+	if grace > 0 {
+		return delegate.Terminate(ctx, group, grace)
 	}
 	return program.Clear(ctx, group)
 }
