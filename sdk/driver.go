@@ -73,6 +73,10 @@ type Grant struct {
 	Handover bool
 	// Adopt asks to take over a foreign resource without restarting it.
 	Adopt bool
+	// Cluster is the id of the cluster. Fencing tokens of two clusters cannot be compared.
+	Cluster string
+	// Last is set for the run that an owner makes as it gives the service up.
+	Last LastRun
 }
 
 // State is how a resource is doing.

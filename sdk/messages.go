@@ -25,7 +25,8 @@ func wireText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 func resourceToProto(r Resource) *driverv1.Resource {
 	return &driverv1.Resource{
 		Service: r.Service, ServiceId: r.ServiceID, Id: r.ID, Type: r.Type, Node: r.Node,
-		Keywords: r.Keywords, Container: r.Container, Started: r.Started, Siblings: convertAll(r.Siblings, resourceToProto),
+		Keywords: r.Keywords, Container: r.Container, Started: r.Started, Standby: r.Standby,
+		Siblings: convertAll(r.Siblings, resourceToProto),
 		Places: &driverv1.Places{
 			RunDir: r.Places.RunDir, SharedRunDir: r.Places.SharedRunDir, StateDir: r.Places.StateDir,
 			LogFile: r.Places.LogFile, ProcessGroup: r.Places.ProcessGroup,
@@ -37,7 +38,8 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 	places := m.GetPlaces()
 	return Resource{
 		Service: m.GetService(), ServiceID: m.GetServiceId(), ID: m.GetId(), Type: m.GetType(), Node: m.GetNode(),
-		Keywords: m.GetKeywords(), Container: m.GetContainer(), Started: m.GetStarted(), Siblings: convertAll(m.GetSiblings(), resourceFromProto),
+		Keywords: m.GetKeywords(), Container: m.GetContainer(), Started: m.GetStarted(), Standby: m.GetStandby(),
+		Siblings: convertAll(m.GetSiblings(), resourceFromProto),
 		Places: Places{
 			RunDir: places.GetRunDir(), SharedRunDir: places.GetSharedRunDir(), StateDir: places.GetStateDir(),
 			LogFile: places.GetLogFile(), ProcessGroup: places.GetProcessGroup(),
@@ -46,11 +48,17 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 }
 
 func grantToProto(g Grant) *driverv1.Grant {
-	return &driverv1.Grant{FencingToken: g.FencingToken, LeaseDeadline: int64(g.LeaseDeadline), Handover: g.Handover, Adopt: g.Adopt}
+	return &driverv1.Grant{
+		FencingToken: g.FencingToken, LeaseDeadline: int64(g.LeaseDeadline), Handover: g.Handover, Adopt: g.Adopt,
+		Cluster: g.Cluster, Last: string(g.Last),
+	}
 }
 
 func grantFromProto(m *driverv1.Grant) Grant {
-	return Grant{FencingToken: m.GetFencingToken(), LeaseDeadline: boottime.Time(m.GetLeaseDeadline()), Handover: m.GetHandover(), Adopt: m.GetAdopt()}
+	return Grant{
+		FencingToken: m.GetFencingToken(), LeaseDeadline: boottime.Time(m.GetLeaseDeadline()), Handover: m.GetHandover(), Adopt: m.GetAdopt(),
+		Cluster: m.GetCluster(), Last: LastRun(m.GetLast()),
+	}
 }
 
 func descriptionToProto(d Description) *driverv1.DescribeResponse {
@@ -65,13 +73,15 @@ func typeToProto(t Type) *driverv1.ResourceType {
 	return &driverv1.ResourceType{
 		Group: t.Group, Name: t.Name, Aliases: t.Aliases, IsDefault: t.Default, Stage: string(t.Stage),
 		Help: t.Help, Keywords: convertAll(t.Keywords, keywordToProto), Encapsulates: t.Encapsulates, Encapsulable: t.Encapsulable,
+		Copies: t.Copies,
 	}
 }
 
 func typeFromProto(m *driverv1.ResourceType) Type {
 	return Type{
 		Group: m.GetGroup(), Name: m.GetName(), Aliases: m.GetAliases(), Default: m.GetIsDefault(), Stage: Stage(m.GetStage()),
-		Help: m.GetHelp(), Keywords: convertAll(m.GetKeywords(), keywordFromProto), Encapsulates: m.GetEncapsulates(), Encapsulable: m.GetEncapsulable(),
+		Help: m.GetHelp(), Keywords: convertAll(m.GetKeywords(), keywordFromProto),
+		Encapsulates: m.GetEncapsulates(), Encapsulable: m.GetEncapsulable(), Copies: m.GetCopies(),
 	}
 }
 

@@ -29,6 +29,8 @@ type Type struct {
 	// Encapsulable marks a type that does all its work by commands of package
 	// program, which then run in [Resource.Container].
 	Encapsulable bool
+	// Copies marks a type of which each node keeps a copy of the data. Its driver is a [Replicator].
+	Copies bool
 }
 
 // Stage is a type's position in the order in which a service starts.

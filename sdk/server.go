@@ -54,6 +54,7 @@ func (s *server) Describe(context.Context, *driverv1.DescribeRequest) (*driverv1
 	offer(CallRun, implements[Runner](s.driver))
 	offer(CallInfo, implements[Informer](s.driver))
 	offer(CallReceive, implements[Receiver](s.driver))
+	offer(CallCopies, implements[Replicator](s.driver))
 	return response, nil
 }
 

@@ -18,8 +18,14 @@ const preconditions = 2
 
 // checksFor lists checks that each begin and end with the resource stopped.
 func checksFor(t sdk.Type) []check {
+	if t.Copies {
+		t.Copies = false
+		return append(checksFor(t), check{"promotion", checkPromotion})
+	}
 	if t.Stage == sdk.StageJob {
-		return []check{{"validation", checkValidation}, {"status before a run", checkAnswers}, {"expired grant", checkExpiredRun}, {"repeated runs", checkRuns}}
+		return []check{
+			{"validation", checkValidation}, {"status before a run", checkAnswers}, {"expired grant", checkExpiredRun}, {"repeated runs", checkRuns},
+		}
 	}
 	return []check{
 		{"validation", checkValidation},

@@ -160,7 +160,9 @@ type ResourceType struct {
 	// A container, in which resources of an encapsulable type can run.
 	Encapsulates bool `protobuf:"varint,8,opt,name=encapsulates,proto3" json:"encapsulates,omitempty"`
 	// The driver obeys Resource.container.
-	Encapsulable  bool `protobuf:"varint,9,opt,name=encapsulable,proto3" json:"encapsulable,omitempty"`
+	Encapsulable bool `protobuf:"varint,9,opt,name=encapsulable,proto3" json:"encapsulable,omitempty"`
+	// Each node keeps a copy of the data, and the driver answers ReadCopy and Promote.
+	Copies        bool `protobuf:"varint,10,opt,name=copies,proto3" json:"copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -254,6 +256,13 @@ func (x *ResourceType) GetEncapsulates() bool {
 func (x *ResourceType) GetEncapsulable() bool {
 	if x != nil {
 		return x.Encapsulable
+	}
+	return false
+}
+
+func (x *ResourceType) GetCopies() bool {
+	if x != nil {
+		return x.Copies
 	}
 	return false
 }
@@ -385,7 +394,9 @@ type Resource struct {
 	Container string `protobuf:"bytes,9,opt,name=container,proto3" json:"container,omitempty"`
 	// The agent has seen the resource run as its own, and not stop since. What is in
 	// its place is then not foreign, even if the run directory has been lost.
-	Started       bool `protobuf:"varint,10,opt,name=started,proto3" json:"started,omitempty"`
+	Started bool `protobuf:"varint,10,opt,name=started,proto3" json:"started,omitempty"`
+	// The resource runs on each of the service's nodes, and not only on its owner.
+	Standby       bool `protobuf:"varint,11,opt,name=standby,proto3" json:"standby,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -486,6 +497,13 @@ func (x *Resource) GetContainer() string {
 func (x *Resource) GetStarted() bool {
 	if x != nil {
 		return x.Started
+	}
+	return false
+}
+
+func (x *Resource) GetStandby() bool {
+	if x != nil {
+		return x.Standby
 	}
 	return false
 }
@@ -895,7 +913,11 @@ type Grant struct {
 	// The cluster ran this resource before and has seen it stopped or fenced.
 	Handover bool `protobuf:"varint,3,opt,name=handover,proto3" json:"handover,omitempty"`
 	// Take over what already runs, though holdfast did not start it.
-	Adopt         bool `protobuf:"varint,4,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	Adopt bool `protobuf:"varint,4,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	// The id of the cluster, within which fencing tokens rise.
+	Cluster string `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Set for the run after the owner's programs have stopped. One of: move, stop.
+	Last          string `protobuf:"bytes,6,opt,name=last,proto3" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -956,6 +978,20 @@ func (x *Grant) GetAdopt() bool {
 		return x.Adopt
 	}
 	return false
+}
+
+func (x *Grant) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Grant) GetLast() string {
+	if x != nil {
+		return x.Last
+	}
+	return ""
 }
 
 type StartRequest struct {
@@ -2165,6 +2201,377 @@ func (*SettleResponse) Descriptor() ([]byte, []int) {
 	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{35}
 }
 
+// Version names one state of a resource's data. Its fencing token is 0 if there is none.
+type Version struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Cluster      string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	FencingToken uint64                 `protobuf:"varint,2,opt,name=fencing_token,json=fencingToken,proto3" json:"fencing_token,omitempty"`
+	// Rises as that owner's data moves on.
+	Position uint64 `protobuf:"varint,3,opt,name=position,proto3" json:"position,omitempty"`
+	// Seconds by the owner's wall clock. Shown, never compared.
+	UnixTime      int64 `protobuf:"varint,4,opt,name=unix_time,json=unixTime,proto3" json:"unix_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Version) Reset() {
+	*x = Version{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Version) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Version) ProtoMessage() {}
+
+func (x *Version) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Version.ProtoReflect.Descriptor instead.
+func (*Version) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Version) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Version) GetFencingToken() uint64 {
+	if x != nil {
+		return x.FencingToken
+	}
+	return 0
+}
+
+func (x *Version) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Version) GetUnixTime() int64 {
+	if x != nil {
+		return x.UnixTime
+	}
+	return 0
+}
+
+// Copy is one node's copy of a resource's data.
+type Copy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One of: blank, whole, partial, unreadable.
+	State  string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	// The last that it received, or that another node confirmed receiving from it.
+	Version *Version `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	// The owner under which it may have been written to since, on this node.
+	Ahead *Version `protobuf:"bytes,4,opt,name=ahead,proto3" json:"ahead,omitempty"`
+	// What this node receives becomes its copy.
+	Mirror bool `protobuf:"varint,5,opt,name=mirror,proto3" json:"mirror,omitempty"`
+	// It lies on storage that moves with the service.
+	Shared bool `protobuf:"varint,6,opt,name=shared,proto3" json:"shared,omitempty"`
+	// Who gets a copy while this node is the owner.
+	ToNodes    bool `protobuf:"varint,7,opt,name=to_nodes,json=toNodes,proto3" json:"to_nodes,omitempty"`
+	ToDrpnodes bool `protobuf:"varint,8,opt,name=to_drpnodes,json=toDrpnodes,proto3" json:"to_drpnodes,omitempty"`
+	// Where data is kept that had diverged, oldest first.
+	SetAside      []string `protobuf:"bytes,9,rep,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Copy) Reset() {
+	*x = Copy{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Copy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Copy) ProtoMessage() {}
+
+func (x *Copy) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Copy.ProtoReflect.Descriptor instead.
+func (*Copy) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Copy) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Copy) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Copy) GetVersion() *Version {
+	if x != nil {
+		return x.Version
+	}
+	return nil
+}
+
+func (x *Copy) GetAhead() *Version {
+	if x != nil {
+		return x.Ahead
+	}
+	return nil
+}
+
+func (x *Copy) GetMirror() bool {
+	if x != nil {
+		return x.Mirror
+	}
+	return false
+}
+
+func (x *Copy) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
+func (x *Copy) GetToNodes() bool {
+	if x != nil {
+		return x.ToNodes
+	}
+	return false
+}
+
+func (x *Copy) GetToDrpnodes() bool {
+	if x != nil {
+		return x.ToDrpnodes
+	}
+	return false
+}
+
+func (x *Copy) GetSetAside() []string {
+	if x != nil {
+		return x.SetAside
+	}
+	return nil
+}
+
+type ReadCopyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadCopyRequest) Reset() {
+	*x = ReadCopyRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadCopyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadCopyRequest) ProtoMessage() {}
+
+func (x *ReadCopyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadCopyRequest.ProtoReflect.Descriptor instead.
+func (*ReadCopyRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *ReadCopyRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+type ReadCopyResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Copy          *Copy                  `protobuf:"bytes,1,opt,name=copy,proto3" json:"copy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadCopyResponse) Reset() {
+	*x = ReadCopyResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadCopyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadCopyResponse) ProtoMessage() {}
+
+func (x *ReadCopyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadCopyResponse.ProtoReflect.Descriptor instead.
+func (*ReadCopyResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ReadCopyResponse) GetCopy() *Copy {
+	if x != nil {
+		return x.Copy
+	}
+	return nil
+}
+
+type PromoteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Grant         *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromoteRequest) Reset() {
+	*x = PromoteRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromoteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromoteRequest) ProtoMessage() {}
+
+func (x *PromoteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromoteRequest.ProtoReflect.Descriptor instead.
+func (*PromoteRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *PromoteRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *PromoteRequest) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+type PromoteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Copy          *Copy                  `protobuf:"bytes,1,opt,name=copy,proto3" json:"copy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromoteResponse) Reset() {
+	*x = PromoteResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromoteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromoteResponse) ProtoMessage() {}
+
+func (x *PromoteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromoteResponse.ProtoReflect.Descriptor instead.
+func (*PromoteResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *PromoteResponse) GetCopy() *Copy {
+	if x != nil {
+		return x.Copy
+	}
+	return nil
+}
+
 var File_holdfast_driver_v1_driver_proto protoreflect.FileDescriptor
 
 const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
@@ -2177,7 +2584,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\bprotocol\x18\x03 \x01(\rR\bprotocol\x12\x12\n" +
 	"\x04help\x18\x04 \x01(\tR\x04help\x126\n" +
 	"\x05types\x18\x05 \x03(\v2 .holdfast.driver.v1.ResourceTypeR\x05types\x12%\n" +
-	"\x0eoptional_calls\x18\x06 \x03(\tR\roptionalCalls\"\x9c\x02\n" +
+	"\x0eoptional_calls\x18\x06 \x03(\tR\roptionalCalls\"\xb4\x02\n" +
 	"\fResourceType\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2188,7 +2595,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x04help\x18\x06 \x01(\tR\x04help\x127\n" +
 	"\bkeywords\x18\a \x03(\v2\x1b.holdfast.driver.v1.KeywordR\bkeywords\x12\"\n" +
 	"\fencapsulates\x18\b \x01(\bR\fencapsulates\x12\"\n" +
-	"\fencapsulable\x18\t \x01(\bR\fencapsulable\"\xe3\x01\n" +
+	"\fencapsulable\x18\t \x01(\bR\fencapsulable\x12\x16\n" +
+	"\x06copies\x18\n" +
+	" \x01(\bR\x06copies\"\xe3\x01\n" +
 	"\aKeyword\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaliases\x18\x02 \x03(\tR\aaliases\x12\x12\n" +
@@ -2200,7 +2609,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"candidates\x12\x12\n" +
 	"\x04live\x18\a \x01(\bR\x04live\x12\x12\n" +
 	"\x04help\x18\b \x01(\tR\x04help\x12\x18\n" +
-	"\aexample\x18\t \x01(\tR\aexample\"\xa6\x03\n" +
+	"\aexample\x18\t \x01(\tR\aexample\"\xc0\x03\n" +
 	"\bResource\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1d\n" +
 	"\n" +
@@ -2213,7 +2622,8 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x06places\x18\b \x01(\v2\x1a.holdfast.driver.v1.PlacesR\x06places\x12\x1c\n" +
 	"\tcontainer\x18\t \x01(\tR\tcontainer\x12\x18\n" +
 	"\astarted\x18\n" +
-	" \x01(\bR\astarted\x1a;\n" +
+	" \x01(\bR\astarted\x12\x18\n" +
+	"\astandby\x18\v \x01(\bR\astandby\x1a;\n" +
 	"\rKeywordsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
@@ -2247,12 +2657,14 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x03Cut\x12\x1a\n" +
 	"\aaddress\x18\x01 \x01(\tH\x00R\aaddress\x12%\n" +
 	"\rprocess_group\x18\x02 \x01(\tH\x00R\fprocessGroupB\b\n" +
-	"\x06target\"\x85\x01\n" +
+	"\x06target\"\xb3\x01\n" +
 	"\x05Grant\x12#\n" +
 	"\rfencing_token\x18\x01 \x01(\x04R\ffencingToken\x12%\n" +
 	"\x0elease_deadline\x18\x02 \x01(\x03R\rleaseDeadline\x12\x1a\n" +
 	"\bhandover\x18\x03 \x01(\bR\bhandover\x12\x14\n" +
-	"\x05adopt\x18\x04 \x01(\bR\x05adopt\"y\n" +
+	"\x05adopt\x18\x04 \x01(\bR\x05adopt\x12\x18\n" +
+	"\acluster\x18\x05 \x01(\tR\acluster\x12\x12\n" +
+	"\x04last\x18\x06 \x01(\tR\x04last\"y\n" +
 	"\fStartRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
 	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"\x0f\n" +
@@ -2319,7 +2731,32 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"I\n" +
 	"\rSettleRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x10\n" +
-	"\x0eSettleResponse2\xbe\b\n" +
+	"\x0eSettleResponse\"\x81\x01\n" +
+	"\aVersion\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12#\n" +
+	"\rfencing_token\x18\x02 \x01(\x04R\ffencingToken\x12\x1a\n" +
+	"\bposition\x18\x03 \x01(\x04R\bposition\x12\x1b\n" +
+	"\tunix_time\x18\x04 \x01(\x03R\bunixTime\"\xa7\x02\n" +
+	"\x04Copy\x12\x14\n" +
+	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail\x125\n" +
+	"\aversion\x18\x03 \x01(\v2\x1b.holdfast.driver.v1.VersionR\aversion\x121\n" +
+	"\x05ahead\x18\x04 \x01(\v2\x1b.holdfast.driver.v1.VersionR\x05ahead\x12\x16\n" +
+	"\x06mirror\x18\x05 \x01(\bR\x06mirror\x12\x16\n" +
+	"\x06shared\x18\x06 \x01(\bR\x06shared\x12\x19\n" +
+	"\bto_nodes\x18\a \x01(\bR\atoNodes\x12\x1f\n" +
+	"\vto_drpnodes\x18\b \x01(\bR\n" +
+	"toDrpnodes\x12\x1b\n" +
+	"\tset_aside\x18\t \x03(\tR\bsetAside\"K\n" +
+	"\x0fReadCopyRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"@\n" +
+	"\x10ReadCopyResponse\x12,\n" +
+	"\x04copy\x18\x01 \x01(\v2\x18.holdfast.driver.v1.CopyR\x04copy\"{\n" +
+	"\x0ePromoteRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
+	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"?\n" +
+	"\x0fPromoteResponse\x12,\n" +
+	"\x04copy\x18\x01 \x01(\v2\x18.holdfast.driver.v1.CopyR\x04copy2\xe9\t\n" +
 	"\rDriverService\x12U\n" +
 	"\bDescribe\x12#.holdfast.driver.v1.DescribeRequest\x1a$.holdfast.driver.v1.DescribeResponse\x12U\n" +
 	"\bValidate\x12#.holdfast.driver.v1.ValidateRequest\x1a$.holdfast.driver.v1.ValidateResponse\x12L\n" +
@@ -2333,7 +2770,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x03Run\x12\x1e.holdfast.driver.v1.RunRequest\x1a\x1f.holdfast.driver.v1.RunResponse\x12I\n" +
 	"\x04Info\x12\x1f.holdfast.driver.v1.InfoRequest\x1a .holdfast.driver.v1.InfoResponse\x12V\n" +
 	"\aReceive\x12\".holdfast.driver.v1.ReceiveRequest\x1a#.holdfast.driver.v1.ReceiveResponse(\x010\x01\x12O\n" +
-	"\x06Settle\x12!.holdfast.driver.v1.SettleRequest\x1a\".holdfast.driver.v1.SettleResponse2_\n" +
+	"\x06Settle\x12!.holdfast.driver.v1.SettleRequest\x1a\".holdfast.driver.v1.SettleResponse\x12U\n" +
+	"\bReadCopy\x12#.holdfast.driver.v1.ReadCopyRequest\x1a$.holdfast.driver.v1.ReadCopyResponse\x12R\n" +
+	"\aPromote\x12\".holdfast.driver.v1.PromoteRequest\x1a#.holdfast.driver.v1.PromoteResponse2_\n" +
 	"\x0eChannelService\x12M\n" +
 	"\x04Open\x12\x1f.holdfast.driver.v1.OpenRequest\x1a .holdfast.driver.v1.OpenResponse(\x010\x01BCZAgithub.com/holdfast-ha/holdfast/proto/holdfast/driver/v1;driverv1b\x06proto3"
 
@@ -2349,7 +2788,7 @@ func file_holdfast_driver_v1_driver_proto_rawDescGZIP() []byte {
 	return file_holdfast_driver_v1_driver_proto_rawDescData
 }
 
-var file_holdfast_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_holdfast_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_holdfast_driver_v1_driver_proto_goTypes = []any{
 	(*DescribeRequest)(nil),     // 0: holdfast.driver.v1.DescribeRequest
 	(*DescribeResponse)(nil),    // 1: holdfast.driver.v1.DescribeResponse
@@ -2387,13 +2826,19 @@ var file_holdfast_driver_v1_driver_proto_goTypes = []any{
 	(*ReceiveResponse)(nil),     // 33: holdfast.driver.v1.ReceiveResponse
 	(*SettleRequest)(nil),       // 34: holdfast.driver.v1.SettleRequest
 	(*SettleResponse)(nil),      // 35: holdfast.driver.v1.SettleResponse
-	nil,                         // 36: holdfast.driver.v1.Resource.KeywordsEntry
-	nil,                         // 37: holdfast.driver.v1.InfoResponse.FactsEntry
+	(*Version)(nil),             // 36: holdfast.driver.v1.Version
+	(*Copy)(nil),                // 37: holdfast.driver.v1.Copy
+	(*ReadCopyRequest)(nil),     // 38: holdfast.driver.v1.ReadCopyRequest
+	(*ReadCopyResponse)(nil),    // 39: holdfast.driver.v1.ReadCopyResponse
+	(*PromoteRequest)(nil),      // 40: holdfast.driver.v1.PromoteRequest
+	(*PromoteResponse)(nil),     // 41: holdfast.driver.v1.PromoteResponse
+	nil,                         // 42: holdfast.driver.v1.Resource.KeywordsEntry
+	nil,                         // 43: holdfast.driver.v1.InfoResponse.FactsEntry
 }
 var file_holdfast_driver_v1_driver_proto_depIdxs = []int32{
 	2,  // 0: holdfast.driver.v1.DescribeResponse.types:type_name -> holdfast.driver.v1.ResourceType
 	3,  // 1: holdfast.driver.v1.ResourceType.keywords:type_name -> holdfast.driver.v1.Keyword
-	36, // 2: holdfast.driver.v1.Resource.keywords:type_name -> holdfast.driver.v1.Resource.KeywordsEntry
+	42, // 2: holdfast.driver.v1.Resource.keywords:type_name -> holdfast.driver.v1.Resource.KeywordsEntry
 	4,  // 3: holdfast.driver.v1.Resource.siblings:type_name -> holdfast.driver.v1.Resource
 	5,  // 4: holdfast.driver.v1.Resource.places:type_name -> holdfast.driver.v1.Places
 	4,  // 5: holdfast.driver.v1.ValidateRequest.resource:type_name -> holdfast.driver.v1.Resource
@@ -2413,42 +2858,53 @@ var file_holdfast_driver_v1_driver_proto_depIdxs = []int32{
 	10, // 19: holdfast.driver.v1.RunRequest.grant:type_name -> holdfast.driver.v1.Grant
 	29, // 20: holdfast.driver.v1.RunRequest.peers:type_name -> holdfast.driver.v1.Peer
 	4,  // 21: holdfast.driver.v1.InfoRequest.resource:type_name -> holdfast.driver.v1.Resource
-	37, // 22: holdfast.driver.v1.InfoResponse.facts:type_name -> holdfast.driver.v1.InfoResponse.FactsEntry
+	43, // 22: holdfast.driver.v1.InfoResponse.facts:type_name -> holdfast.driver.v1.InfoResponse.FactsEntry
 	4,  // 23: holdfast.driver.v1.ReceiveRequest.resource:type_name -> holdfast.driver.v1.Resource
 	4,  // 24: holdfast.driver.v1.SettleRequest.resource:type_name -> holdfast.driver.v1.Resource
-	0,  // 25: holdfast.driver.v1.DriverService.Describe:input_type -> holdfast.driver.v1.DescribeRequest
-	6,  // 26: holdfast.driver.v1.DriverService.Validate:input_type -> holdfast.driver.v1.ValidateRequest
-	11, // 27: holdfast.driver.v1.DriverService.Start:input_type -> holdfast.driver.v1.StartRequest
-	13, // 28: holdfast.driver.v1.DriverService.Stop:input_type -> holdfast.driver.v1.StopRequest
-	15, // 29: holdfast.driver.v1.DriverService.Status:input_type -> holdfast.driver.v1.StatusRequest
-	17, // 30: holdfast.driver.v1.DriverService.Watch:input_type -> holdfast.driver.v1.WatchRequest
-	19, // 31: holdfast.driver.v1.DriverService.Reload:input_type -> holdfast.driver.v1.ReloadRequest
-	21, // 32: holdfast.driver.v1.DriverService.Provision:input_type -> holdfast.driver.v1.ProvisionRequest
-	23, // 33: holdfast.driver.v1.DriverService.Unprovision:input_type -> holdfast.driver.v1.UnprovisionRequest
-	25, // 34: holdfast.driver.v1.DriverService.Run:input_type -> holdfast.driver.v1.RunRequest
-	27, // 35: holdfast.driver.v1.DriverService.Info:input_type -> holdfast.driver.v1.InfoRequest
-	32, // 36: holdfast.driver.v1.DriverService.Receive:input_type -> holdfast.driver.v1.ReceiveRequest
-	34, // 37: holdfast.driver.v1.DriverService.Settle:input_type -> holdfast.driver.v1.SettleRequest
-	30, // 38: holdfast.driver.v1.ChannelService.Open:input_type -> holdfast.driver.v1.OpenRequest
-	1,  // 39: holdfast.driver.v1.DriverService.Describe:output_type -> holdfast.driver.v1.DescribeResponse
-	7,  // 40: holdfast.driver.v1.DriverService.Validate:output_type -> holdfast.driver.v1.ValidateResponse
-	12, // 41: holdfast.driver.v1.DriverService.Start:output_type -> holdfast.driver.v1.StartResponse
-	14, // 42: holdfast.driver.v1.DriverService.Stop:output_type -> holdfast.driver.v1.StopResponse
-	16, // 43: holdfast.driver.v1.DriverService.Status:output_type -> holdfast.driver.v1.StatusResponse
-	18, // 44: holdfast.driver.v1.DriverService.Watch:output_type -> holdfast.driver.v1.WatchResponse
-	20, // 45: holdfast.driver.v1.DriverService.Reload:output_type -> holdfast.driver.v1.ReloadResponse
-	22, // 46: holdfast.driver.v1.DriverService.Provision:output_type -> holdfast.driver.v1.ProvisionResponse
-	24, // 47: holdfast.driver.v1.DriverService.Unprovision:output_type -> holdfast.driver.v1.UnprovisionResponse
-	26, // 48: holdfast.driver.v1.DriverService.Run:output_type -> holdfast.driver.v1.RunResponse
-	28, // 49: holdfast.driver.v1.DriverService.Info:output_type -> holdfast.driver.v1.InfoResponse
-	33, // 50: holdfast.driver.v1.DriverService.Receive:output_type -> holdfast.driver.v1.ReceiveResponse
-	35, // 51: holdfast.driver.v1.DriverService.Settle:output_type -> holdfast.driver.v1.SettleResponse
-	31, // 52: holdfast.driver.v1.ChannelService.Open:output_type -> holdfast.driver.v1.OpenResponse
-	39, // [39:53] is the sub-list for method output_type
-	25, // [25:39] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	36, // 25: holdfast.driver.v1.Copy.version:type_name -> holdfast.driver.v1.Version
+	36, // 26: holdfast.driver.v1.Copy.ahead:type_name -> holdfast.driver.v1.Version
+	4,  // 27: holdfast.driver.v1.ReadCopyRequest.resource:type_name -> holdfast.driver.v1.Resource
+	37, // 28: holdfast.driver.v1.ReadCopyResponse.copy:type_name -> holdfast.driver.v1.Copy
+	4,  // 29: holdfast.driver.v1.PromoteRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 30: holdfast.driver.v1.PromoteRequest.grant:type_name -> holdfast.driver.v1.Grant
+	37, // 31: holdfast.driver.v1.PromoteResponse.copy:type_name -> holdfast.driver.v1.Copy
+	0,  // 32: holdfast.driver.v1.DriverService.Describe:input_type -> holdfast.driver.v1.DescribeRequest
+	6,  // 33: holdfast.driver.v1.DriverService.Validate:input_type -> holdfast.driver.v1.ValidateRequest
+	11, // 34: holdfast.driver.v1.DriverService.Start:input_type -> holdfast.driver.v1.StartRequest
+	13, // 35: holdfast.driver.v1.DriverService.Stop:input_type -> holdfast.driver.v1.StopRequest
+	15, // 36: holdfast.driver.v1.DriverService.Status:input_type -> holdfast.driver.v1.StatusRequest
+	17, // 37: holdfast.driver.v1.DriverService.Watch:input_type -> holdfast.driver.v1.WatchRequest
+	19, // 38: holdfast.driver.v1.DriverService.Reload:input_type -> holdfast.driver.v1.ReloadRequest
+	21, // 39: holdfast.driver.v1.DriverService.Provision:input_type -> holdfast.driver.v1.ProvisionRequest
+	23, // 40: holdfast.driver.v1.DriverService.Unprovision:input_type -> holdfast.driver.v1.UnprovisionRequest
+	25, // 41: holdfast.driver.v1.DriverService.Run:input_type -> holdfast.driver.v1.RunRequest
+	27, // 42: holdfast.driver.v1.DriverService.Info:input_type -> holdfast.driver.v1.InfoRequest
+	32, // 43: holdfast.driver.v1.DriverService.Receive:input_type -> holdfast.driver.v1.ReceiveRequest
+	34, // 44: holdfast.driver.v1.DriverService.Settle:input_type -> holdfast.driver.v1.SettleRequest
+	38, // 45: holdfast.driver.v1.DriverService.ReadCopy:input_type -> holdfast.driver.v1.ReadCopyRequest
+	40, // 46: holdfast.driver.v1.DriverService.Promote:input_type -> holdfast.driver.v1.PromoteRequest
+	30, // 47: holdfast.driver.v1.ChannelService.Open:input_type -> holdfast.driver.v1.OpenRequest
+	1,  // 48: holdfast.driver.v1.DriverService.Describe:output_type -> holdfast.driver.v1.DescribeResponse
+	7,  // 49: holdfast.driver.v1.DriverService.Validate:output_type -> holdfast.driver.v1.ValidateResponse
+	12, // 50: holdfast.driver.v1.DriverService.Start:output_type -> holdfast.driver.v1.StartResponse
+	14, // 51: holdfast.driver.v1.DriverService.Stop:output_type -> holdfast.driver.v1.StopResponse
+	16, // 52: holdfast.driver.v1.DriverService.Status:output_type -> holdfast.driver.v1.StatusResponse
+	18, // 53: holdfast.driver.v1.DriverService.Watch:output_type -> holdfast.driver.v1.WatchResponse
+	20, // 54: holdfast.driver.v1.DriverService.Reload:output_type -> holdfast.driver.v1.ReloadResponse
+	22, // 55: holdfast.driver.v1.DriverService.Provision:output_type -> holdfast.driver.v1.ProvisionResponse
+	24, // 56: holdfast.driver.v1.DriverService.Unprovision:output_type -> holdfast.driver.v1.UnprovisionResponse
+	26, // 57: holdfast.driver.v1.DriverService.Run:output_type -> holdfast.driver.v1.RunResponse
+	28, // 58: holdfast.driver.v1.DriverService.Info:output_type -> holdfast.driver.v1.InfoResponse
+	33, // 59: holdfast.driver.v1.DriverService.Receive:output_type -> holdfast.driver.v1.ReceiveResponse
+	35, // 60: holdfast.driver.v1.DriverService.Settle:output_type -> holdfast.driver.v1.SettleResponse
+	39, // 61: holdfast.driver.v1.DriverService.ReadCopy:output_type -> holdfast.driver.v1.ReadCopyResponse
+	41, // 62: holdfast.driver.v1.DriverService.Promote:output_type -> holdfast.driver.v1.PromoteResponse
+	31, // 63: holdfast.driver.v1.ChannelService.Open:output_type -> holdfast.driver.v1.OpenResponse
+	48, // [48:64] is the sub-list for method output_type
+	32, // [32:48] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_driver_v1_driver_proto_init() }
@@ -2466,7 +2922,7 @@ func file_holdfast_driver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_driver_v1_driver_proto_rawDesc), len(file_holdfast_driver_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -34,6 +34,8 @@ const (
 	DriverService_Info_FullMethodName        = "/holdfast.driver.v1.DriverService/Info"
 	DriverService_Receive_FullMethodName     = "/holdfast.driver.v1.DriverService/Receive"
 	DriverService_Settle_FullMethodName      = "/holdfast.driver.v1.DriverService/Settle"
+	DriverService_ReadCopy_FullMethodName    = "/holdfast.driver.v1.DriverService/ReadCopy"
+	DriverService_Promote_FullMethodName     = "/holdfast.driver.v1.DriverService/Promote"
 )
 
 // DriverServiceClient is the client API for DriverService service.
@@ -60,6 +62,10 @@ type DriverServiceClient interface {
 	Receive(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReceiveRequest, ReceiveResponse], error)
 	// Settle returns when no Receive of the resource is under way.
 	Settle(ctx context.Context, in *SettleRequest, opts ...grpc.CallOption) (*SettleResponse, error)
+	// ReadCopy describes this node's copy of the data of a type that keeps copies.
+	ReadCopy(ctx context.Context, in *ReadCopyRequest, opts ...grpc.CallOption) (*ReadCopyResponse, error)
+	// Promote makes that copy the one that the grant's owner writes to.
+	Promote(ctx context.Context, in *PromoteRequest, opts ...grpc.CallOption) (*PromoteResponse, error)
 }
 
 type driverServiceClient struct {
@@ -212,6 +218,26 @@ func (c *driverServiceClient) Settle(ctx context.Context, in *SettleRequest, opt
 	return out, nil
 }
 
+func (c *driverServiceClient) ReadCopy(ctx context.Context, in *ReadCopyRequest, opts ...grpc.CallOption) (*ReadCopyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadCopyResponse)
+	err := c.cc.Invoke(ctx, DriverService_ReadCopy_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) Promote(ctx context.Context, in *PromoteRequest, opts ...grpc.CallOption) (*PromoteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PromoteResponse)
+	err := c.cc.Invoke(ctx, DriverService_Promote_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // DriverServiceServer is the server API for DriverService service.
 // All implementations must embed UnimplementedDriverServiceServer
 // for forward compatibility.
@@ -236,6 +262,10 @@ type DriverServiceServer interface {
 	Receive(grpc.BidiStreamingServer[ReceiveRequest, ReceiveResponse]) error
 	// Settle returns when no Receive of the resource is under way.
 	Settle(context.Context, *SettleRequest) (*SettleResponse, error)
+	// ReadCopy describes this node's copy of the data of a type that keeps copies.
+	ReadCopy(context.Context, *ReadCopyRequest) (*ReadCopyResponse, error)
+	// Promote makes that copy the one that the grant's owner writes to.
+	Promote(context.Context, *PromoteRequest) (*PromoteResponse, error)
 	mustEmbedUnimplementedDriverServiceServer()
 }
 
@@ -284,6 +314,12 @@ func (UnimplementedDriverServiceServer) Receive(grpc.BidiStreamingServer[Receive
 }
 func (UnimplementedDriverServiceServer) Settle(context.Context, *SettleRequest) (*SettleResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Settle not implemented")
+}
+func (UnimplementedDriverServiceServer) ReadCopy(context.Context, *ReadCopyRequest) (*ReadCopyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadCopy not implemented")
+}
+func (UnimplementedDriverServiceServer) Promote(context.Context, *PromoteRequest) (*PromoteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Promote not implemented")
 }
 func (UnimplementedDriverServiceServer) mustEmbedUnimplementedDriverServiceServer() {}
 func (UnimplementedDriverServiceServer) testEmbeddedByValue()                       {}
@@ -522,6 +558,42 @@ func _DriverService_Settle_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _DriverService_ReadCopy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadCopyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).ReadCopy(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_ReadCopy_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).ReadCopy(ctx, req.(*ReadCopyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_Promote_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PromoteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Promote(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Promote_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Promote(ctx, req.(*PromoteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // DriverService_ServiceDesc is the grpc.ServiceDesc for DriverService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -572,6 +644,14 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Settle",
 			Handler:    _DriverService_Settle_Handler,
+		},
+		{
+			MethodName: "ReadCopy",
+			Handler:    _DriverService_ReadCopy_Handler,
+		},
+		{
+			MethodName: "Promote",
+			Handler:    _DriverService_Promote_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
