@@ -116,7 +116,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 	e.arrange(in.Resources)
 	e.checkOwnClaims(in)
 	e.checkLimits(in)
-	in.Restore, in.Compliance = e.restore(in), e.compliance()
+	in.Restore, in.Snapshots, in.Compliance = e.restore(in), e.snapshots(), e.compliance()
 	in.Proof = e.proof(in.Resources)
 	return in, e.varies
 }

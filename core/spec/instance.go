@@ -41,6 +41,7 @@ type Instance struct {
 	// Restore is nil without restore_from, and Compliance without modules.
 	Restore    *Restore    `json:"restore,omitempty"`
 	Compliance *Compliance `json:"compliance,omitempty"`
+	Snapshots  Snapshots   `json:"snapshots,omitzero"`
 }
 
 // Timeouts holds a limit for each action. None is zero.

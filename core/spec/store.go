@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
 // Store is a [store#NAME] section, evaluated for one node.
@@ -22,6 +24,31 @@ type Store struct {
 	// SecretFiles maps variables to the files that hold their values.
 	SecretFiles map[string]string `json:"secret_files,omitempty"`
 	Timeout     time.Duration     `json:"timeout"`
+}
+
+// Snapshots is what the snapshot_* keywords say.
+type Snapshots struct {
+	// MaxPause is 0 if the programs are never to be frozen.
+	MaxPause time.Duration `json:"max_pause,omitempty"`
+	// Exclude has resources' ids and absolute paths.
+	Exclude []string `json:"exclude,omitempty"`
+}
+
+func (e *evaluator) snapshots() Snapshots {
+	s := Snapshots{MaxPause: e.filled(e.file.defaults, "snapshot_pause").duration()}
+	exclude := e.read(e.file.defaults, "snapshot_exclude")
+	words, _ := keyword.ParseWords(exclude.text) // read has checked it
+	for _, word := range words {
+		switch named := e.byName[strings.ToLower(word)]; {
+		case filepath.IsAbs(word):
+			s.Exclude = append(s.Exclude, filepath.Clean(word))
+		case named != nil && named.kind == resourceKind:
+			s.Exclude = append(s.Exclude, named.section)
+		default:
+			e.found.errorf(exclude.at, "%q is neither a resource of the service nor an absolute path%s", word, suggestion(word, e.sectionNames()))
+		}
+	}
+	return s
 }
 
 // Restore is `restore_from`.

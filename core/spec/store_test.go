@@ -60,3 +60,9 @@ func TestComplianceKeywords(t *testing.T) {
 	assertProblems(t, check(t, ha+"comp_modules = ../a"), "neither a name")
 	assertProblems(t, check(t, ha+"comp_modules = a\ncomp_schedule = soon"), "comp_schedule")
 }
+
+func TestSnapshotsExcludeResourcesAndPaths(t *testing.T) {
+	in := instanceOf(t, "snapshot_exclude = FS#1 '/srv/a b/'\n[fs#1]\nmnt = /srv")
+	assert.Equal(t, Snapshots{MaxPause: 30 * time.Second, Exclude: []string{"fs#1", "/srv/a b"}}, in.Snapshots)
+	assertProblems(t, check(t, ha+"snapshot_exclude = fs#2\n[fs#1]\nmnt = /srv"), `snapshot_exclude: "fs#2" is neither`)
+}
