@@ -63,7 +63,7 @@ func testEngine(t *testing.T, e engine) {
 			conformance.Test(b, stage.Self, stage.Sample(string(e), "image="+image, "command=sleep 600", "stop_timeout=1"))
 		},
 		"keywords": testKeywords, "restart": testRestart, "foreign": testForeign, "joined": testJoined, "failure": testFailure,
-		"pull": testPull, "kill": testKill,
+		"pull": testPull, "variables": testVariables, "kill": testKill,
 		"lost": func(b bench) { stage.StopWithoutRunDir(b.T, b.open("stop_timeout=1").Subject, sdk.Up) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -125,6 +125,18 @@ func testKeywords(b bench) {
 	assert.Equal(b, sdk.Status{State: sdk.NotApplicable}, s.Is())
 	require.NoError(b, s.Stop())
 	assert.NotContains(b, b.cli("ps --all"), b.name(), "the engine would keep the secret")
+}
+
+func testVariables(b bench) {
+	s := b.open("environment=PASSWORD='hunter #2' KEY='first\nsecond' HOME=/nowhere")
+	b.start(s)
+	assert.Equal(b, "hunter #2\nfirst\nsecond\n/nowhere", b.cli("exec "+b.name()+` sh -c 'echo "$PASSWORD"; echo "$KEY"; echo "$HOME"'`))
+	if b.engine == podman { // which keeps its command line
+		line := b.cli("inspect --format '{{.Config.CreateCommand}}' " + b.name())
+		assert.Contains(b, line, "create")
+		assert.NotRegexp(b, "hunter|second", line)
+	}
+	require.NoError(b, s.Stop())
 }
 
 func testRestart(b bench) {

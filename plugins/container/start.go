@@ -168,7 +168,12 @@ func (c container) create(ctx context.Context, digest string) error {
 	for _, name := range []string{"configs_environment", "secrets_environment"} {
 		create.Resource.Keywords[name] = c.String(name)
 	}
-	_, err := capture(ctx, changing, "create", create)
+	file, err := c.hideVariables(&create)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file)
+	_, err = capture(ctx, changing, "create", create)
 	return err
 }
 
