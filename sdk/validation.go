@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // Validation is a driver's judgement of one resource.
@@ -66,6 +67,13 @@ type Claim string
 // AddressClaim claims an IP address. An IPv4-mapped one is its IPv4 address.
 func AddressClaim(addr netip.Addr) Claim {
 	return Claim("address:" + addr.Unmap().WithZone("").String())
+}
+
+// Address returns the address of an [AddressClaim].
+func (c Claim) Address() (netip.Addr, bool) {
+	text, found := strings.CutPrefix(string(c), "address:")
+	addr, err := netip.ParseAddr(text)
+	return addr, found && err == nil
 }
 
 // DeviceClaim claims a block device by a name that holds on every node.

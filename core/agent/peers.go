@@ -3,11 +3,13 @@ package agent
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/logs"
 	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/store"
 )
@@ -20,6 +22,10 @@ func (p peerPort) Vouch(to *cluster.Member, request node.VouchRequest, timeout t
 
 func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(node.Hearsay, error)) {
 	async(p.Agent, timeout, func(ctx context.Context) (node.Hearsay, error) { return p.peers.Inquire(ctx, to, about) }, done)
+}
+
+func (p peerPort) Ping(addrs []netip.Addr, timeout time.Duration, done func([]netip.Addr, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) ([]netip.Addr, error) { return peer.Ping(ctx, addrs), nil }, done)
 }
 
 type peerHandler struct{ *Agent }

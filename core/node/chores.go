@@ -19,8 +19,12 @@ func (n *Node) proposeChores(b *batch) {
 		if len(decision.Lost) == 0 && decision.Finish == nil && decision.Fail == "" && !decision.Remove {
 			continue
 		}
-		if n.myTurn(b, string(decision.Service)) && !b.full() {
-			n.propose(b, n.conclusion(n.view.Service(decision.Service), decision))
+		if !n.myTurn(b, string(decision.Service)) || b.full() {
+			continue
+		}
+		service := n.view.Service(decision.Service)
+		if len(decision.Lost) == 0 || !n.mayStillHold(service.Path, service.Slot(decision.Lost[0])) {
+			n.propose(b, n.conclusion(service, decision))
 		}
 	}
 	n.proposeErrandEnds(b)

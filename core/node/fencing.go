@@ -23,6 +23,7 @@ const fenceRetry = 5 * time.Second
 // fencing gets the proofs that evicted nodes are harmless.
 type fencing struct {
 	heard map[string]call
+	pings map[string]*pinging
 	// seen is when this node first saw each departure.
 	seen    map[store.Key]boottime.Time
 	jobs    map[string]*fenceJob
@@ -62,7 +63,7 @@ type fenceJob struct {
 }
 
 func (f *fencing) init() {
-	f.heard, f.seen = map[string]call{}, map[store.Key]boottime.Time{}
+	f.heard, f.pings, f.seen = map[string]call{}, map[string]*pinging{}, map[store.Key]boottime.Time{}
 	f.jobs, f.retryAt, f.checks = map[string]*fenceJob{}, map[string]boottime.Time{}, map[deviceID]*deviceCheck{}
 }
 

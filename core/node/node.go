@@ -133,6 +133,7 @@ func (n *Node) handle(happened func()) {
 		n.renew()
 		n.tendGuard()
 		n.vote()
+		n.pingLatePeers()
 		n.replan()
 		n.runServices()
 		n.fence()

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
@@ -46,6 +47,8 @@ type Consul interface {
 type Peers interface {
 	Vouch(to *cluster.Member, request VouchRequest, timeout time.Duration, done func(VouchAnswer, error))
 	Inquire(to *cluster.Member, about string, timeout time.Duration, done func(Hearsay, error))
+	// Ping gives the addresses at which another host has answered within the timeout.
+	Ping(addrs []netip.Addr, timeout time.Duration, done func(answered []netip.Addr, err error))
 }
 
 // VouchRequest asks a peer not to vote against its sender for a lease.

@@ -181,7 +181,7 @@ func (in *instance) take(start *placement.Start) *proposal {
 	}
 	claims, free := n.claimOps(in.path, previous, slot.Claims)
 	switch {
-	case !free:
+	case !free, n.mayStillHold(in.path, previous):
 		return nil
 	case len(claims) > spec.MaxClaims:
 		return n.release(service, previous, cluster.ReleaseLost, "") // too much for one transaction

@@ -212,7 +212,9 @@ func (f *Filter) rule(chain *nftables.Chain, verdict expr.VerdictKind, match ...
 	f.conn.AddRule(&nftables.Rule{Table: chain.Table, Chain: chain, Exprs: append(match, &expr.Verdict{Kind: verdict})})
 }
 
-func equals(value byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{value}} }
+func equals(value byte) expr.Any {
+	return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{value}}
+}
 
 func family(number byte) []expr.Any {
 	return []expr.Any{&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1}, equals(number)}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
@@ -18,6 +19,8 @@ type checker struct {
 	evicted map[*machine]cluster.Epoch
 	// granted is the epoch for which each machine's guard has its deadline.
 	granted map[*machine]cluster.Epoch
+	// silentAt is when each address last missed a ping.
+	silentAt map[netip.Addr]instant
 	// tolerated names a fault that must evict nobody, while it lasts.
 	tolerated string
 }
@@ -44,6 +47,7 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 			}
 		}
 	}
+	w.checkLingering(m, started)
 	if record := m.guard.records[started.service]; record == nil || !record.Armed {
 		w.fail("%s starts %s %s, of which its guard knows nothing", m.name, started.service, started.spec.ID)
 	}
@@ -81,8 +85,7 @@ func (w *world) checkProof(m *machine, departure *cluster.Departure) {
 	}
 	w.checkDeadline(m, w.checker.granted[m])
 	for _, r := range m.running {
-		// Where agent and guard may fail together, no service relies on the lease alone.
-		if !r.spec.Standby && (departure.Proof != spec.ProofLease || r.spec.Contained && !w.setup.strict) {
+		if !r.spec.Standby && (departure.Proof != spec.ProofLease || r.spec.Contained) {
 			w.fail("%s is proved harmless by %s, but runs %s %s", m.name, departure.Proof, r.service, r.spec.ID)
 		}
 	}

@@ -34,8 +34,11 @@ func (drivers) Manifests() []sdk.Manifest { return manifests }
 
 func (drivers) Validate(_ context.Context, _ string, r sdk.Resource, _ bool) (sdk.Validation, error) {
 	var verdict sdk.Validation
-	if r.Group() == "ip" || r.Group() == "disk" {
-		verdict.Claims = []sdk.Claim{sdk.Claim(r.Group() + ":" + r.String("name"))}
+	switch r.Group() {
+	case "ip":
+		verdict.Claims = []sdk.Claim{sdk.AddressClaim(addressOf(r.String("name")))}
+	case "disk":
+		verdict.Claims = []sdk.Claim{sdk.Claim("disk:" + r.String("name"))}
 	}
 	if r.Group() != "disk" {
 		verdict.Cuts, verdict.Contained = []sdk.Cut{{ProcessGroup: r.Service + "/" + r.ID + "/" + r.String("name")}}, true
@@ -154,6 +157,10 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 	}
 	p.later(takes, func() {
 		if !pending.over {
+			// No guard has killed this driver, but the kernel lets nothing of the lease's begin.
+			if begins := call.Kind == runner.CallStart || call.Kind == runner.CallRun; begins && p.guard.down && p.guard.endsInKernel(service, call.Resource) {
+				effect, outcome = false, sdk.ErrLeaseEnded
+			}
 			result := runner.Result{Err: outcome}
 			if effect {
 				result.Status = p.takeEffect(service, call)

@@ -13,7 +13,7 @@ type fault func(w *world, m *machine)
 
 var faults = []fault{
 	isolate, isolate, loseConsul, loseConsul, cutOneWay, split, badWeather, elect, lag, destroySession,
-	freezeAgent, crashAgent, crashGuard, slowGuard, stall, losePower, losePower, restartAgent, shutDown, failResource,
+	freezeAgent, crashAgent, crashGuard, slowGuard, stall, killAll, losePower, losePower, restartAgent, shutDown, failResource,
 	func(w *world, _ *machine) { w.meddle() }, func(w *world, _ *machine) { w.meddle() }, func(w *world, _ *machine) { w.intervene() },
 }
 
@@ -101,15 +101,7 @@ func destroySession(w *world, m *machine) {
 	}
 }
 
-// mayLoseAgent and mayLoseGuard keep the two from failing together, unless every
-// service is prepared for that.
-func (m *machine) mayLoseAgent() bool {
-	return m.agent != nil && !m.agent.frozen && (m.world.setup.strict || !m.guard.down)
-}
-
-func (m *machine) mayLoseGuard() bool {
-	return m.agent != nil && (m.world.setup.strict || !m.agent.frozen && !m.agent.ending)
-}
+func (m *machine) mayLoseAgent() bool { return m.agent != nil && !m.agent.frozen }
 
 func freezeAgent(w *world, m *machine) {
 	if a := m.agent; m.mayLoseAgent() {
@@ -126,7 +118,7 @@ func crashAgent(w *world, m *machine) {
 }
 
 func crashGuard(w *world, m *machine) {
-	if m.mayLoseGuard() {
+	if m.agent != nil {
 		w.faults++
 		w.tell(m.name, "FAULT loses its guard")
 		m.guard.crash()
@@ -140,11 +132,23 @@ func slowGuard(w *world, m *machine) {
 	}
 }
 
+// stall freezes all of a machine's holdfast processes.
 func stall(w *world, m *machine) {
-	if w.setup.strict {
-		crashGuard(w, m)
-		freezeAgent(w, m)
+	crashGuard(w, m)
+	freezeAgent(w, m)
+}
+
+// killAll kills agent and guard, and perhaps the tether, which takes its programs along.
+func killAll(w *world, m *machine) {
+	if m.agent == nil {
+		return
 	}
+	crashGuard(w, m)
+	m.killAgent()
+	if w.chance(0.5) {
+		m.end(func(r *resource) bool { return m.guard.covers(r.service, r.spec) && len(r.spec.Claims) == 0 })
+	}
+	w.during(m.name, "has no process of holdfast", w.span(), m.startAgent)
 }
 
 func losePower(w *world, m *machine) {

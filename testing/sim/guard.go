@@ -43,6 +43,7 @@ func (g *guard) revive() {
 func (g *guard) crash() {
 	g.down = true
 	g.starve()
+	g.leaveToKernel()
 }
 
 // dismiss follows an agent's goodbye. With nothing running the watchdog is disarmed.
@@ -98,15 +99,13 @@ func (g *guard) enforce() {
 
 // cut ends only what the records name.
 func (g *guard) cut() {
-	m := g.machine
-	m.running = slices.DeleteFunc(m.running, func(r *resource) bool {
-		record := g.records[r.service]
-		gone := record != nil && record.Armed && len(r.spec.Cuts) > 0 && slices.Contains(record.Cuts, r.spec.Cuts[0])
-		if gone {
-			r.changed()
-		}
-		return gone
-	})
+	g.machine.lingering = nil
+	g.machine.end(func(r *resource) bool { return g.covers(r.service, r.spec) })
+}
+
+func (g *guard) covers(service spec.Path, r *spec.Resource) bool {
+	record := g.records[service]
+	return record != nil && record.Armed && len(r.Cuts) > 0 && slices.Contains(record.Cuts, r.Cuts[0])
 }
 
 type guardPort struct{ *agent }
@@ -144,6 +143,7 @@ func (p guardPort) Extend(deadline boottime.Time, done func(time.Duration, error
 
 func (p guardPort) Record(service spec.Path, record *node.Record, done func(error)) {
 	p.askGuard(func() {
+		p.unrecorded = slices.DeleteFunc(p.unrecorded, func(cut spec.Path) bool { return cut == service })
 		if p.guard.records[service] = record; record == nil {
 			delete(p.guard.records, service)
 		}

@@ -55,6 +55,10 @@ type kernel struct {
 	running []*resource
 	// calls are those that a kill of the drivers would end.
 	calls []*driverCall
+	// lingering are the addresses that only the kernel has cut, whose lifetimes have yet to end.
+	lingering []lingering
+	// unrecorded are the services that have been cut since their records were written.
+	unrecorded []spec.Path
 }
 
 func (w *world) machine(name string) *machine { return w.machines[numberOf(name)] }
@@ -130,6 +134,10 @@ func (m *machine) startAgent() {
 	m.world.tell(m.name, "starts its agent, with a lease of %s", m.lease)
 	a := &agent{machine: m}
 	m.agent = a
+	// An agent that finds a lease, and a record that says nothing of a cut, takes the cut for a failure.
+	if len(m.unrecorded) > 0 && m.clock() < m.guard.deadline {
+		m.world.setup.failuresExpected = true
+	}
 	m.guard.revive()
 	a.node = node.New(node.Config{
 		Name: m.name, Key: "key of " + m.name, Address: m.name, Machine: "machine " + m.name, Boot: fmt.Sprint("boot ", m.boots),

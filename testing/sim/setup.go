@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -24,7 +25,7 @@ type setup struct {
 	lease, shortestLease time.Duration
 	maxPeers             int
 	devices              bool
-	// strict services all need a watchdog or a device, so agent and guard may fail together.
+	// strict services all need a watchdog or a device.
 	strict        bool
 	driverTrouble float64
 	ambushes      bool
@@ -113,7 +114,7 @@ func (w *world) connect() {
 	w.consul.wrote(nil)
 	w.checker = checker{
 		started: map[spec.Path]tenure{}, slots: map[store.Key]*cluster.Slot{},
-		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{},
+		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{}, silentAt: map[netip.Addr]instant{},
 	}
 }
 
