@@ -1,4 +1,4 @@
-package rebuild
+package rebuild_test
 
 import (
 	"slices"
@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/rebuild"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/core/view"
@@ -34,7 +35,7 @@ func TestWritesToTheRestoredConsulDoNotDisplaceWhatItLost(t *testing.T) {
 		store.MemberKey("n1"):       member("n1", cluster.Evicted, 1),
 		store.DepartureKey("n1", 1): &cluster.Departure{Node: "n1", Epoch: 1, Proof: spec.ProofLease},
 	}
-	plan := planOf(t, Testimonies{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
+	plan := planOf(t, rebuild.Testimonies{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
 	require.Equal(t, taken, plan.Records[webSlot])
 	require.Equal(t, &cluster.ClaimHolder{Service: "web"}, plan.Records[store.ClaimKey(claim)])
 	require.Equal(t, edited, plan.Records[store.FileKey("web")])
@@ -44,7 +45,7 @@ func TestWritesToTheRestoredConsulDoNotDisplaceWhatItLost(t *testing.T) {
 
 	t.Log("if both run the service, both must stop")
 	onRestored[store.InstanceKey("web", "n2")] = running
-	plan = planOf(t, Testimonies{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
+	plan = planOf(t, rebuild.Testimonies{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
 	require.False(t, plan.Records[webSlot].(*cluster.Slot).Held())
 	require.NotContains(t, plan.Records, store.ClaimKey(claim))
 }

@@ -51,12 +51,15 @@ func (t Testimonies) members() map[string]view.Member {
 	return members
 }
 
-// Missing lists the live members that have not testified.
+// Missing lists the members that have not testified. One whose epoch has ended may have
+// joined again in what these copies lack, so it is listed while it has a key.
 func (t Testimonies) Missing() []*cluster.Member {
 	var missing []*cluster.Member
 	members := t.members()
+	_, newest := t.newest()
 	for _, name := range slices.Sorted(maps.Keys(members)) {
-		if members[name].Live() && t[name] == nil {
+		allowed, listed := newest.Entry(store.AllowedKey(name)).Record.(*cluster.Allowed)
+		if t[name] == nil && (members[name].Live() || listed && allowed.Key != "") {
 			missing = append(missing, members[name].Member)
 		}
 	}

@@ -1,4 +1,4 @@
-package rebuild
+package rebuild_test
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/rebuild"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/core/view"
@@ -51,14 +52,14 @@ func copyAt(index uint64, changes records) *view.View {
 	return view.Restore("", entries)
 }
 
-func planOf(t *testing.T, testimonies Testimonies, confirmedDown ...string) Plan {
+func planOf(t *testing.T, testimonies rebuild.Testimonies, confirmedDown ...string) rebuild.Plan {
 	t.Helper()
 	plan, err := testimonies.Plan(confirmedDown)
 	require.NoError(t, err)
 	return plan
 }
 
-func departure(plan Plan) *cluster.Departure {
+func departure(plan rebuild.Plan) *cluster.Departure {
 	found, _ := plan.Records[store.DepartureKey("n2", 1)].(*cluster.Departure)
 	return found
 }
@@ -66,7 +67,7 @@ func departure(plan Plan) *cluster.Departure {
 func TestNewestCopyWinsAndEveryNodeMustLookAgain(t *testing.T) {
 	moved := &cluster.Slot{Owner: "n1", Epoch: 1}
 	newest := copyAt(20, records{webSlot: moved, store.InstanceKey("web", "n1"): &cluster.Instance{}, store.FenceLockKey("n2"): &cluster.FenceLock{}})
-	plan := planOf(t, Testimonies{"n1": newest, "n2": copyAt(10, nil)})
+	plan := planOf(t, rebuild.Testimonies{"n1": newest, "n2": copyAt(10, nil)})
 	require.Equal(t, records{
 		store.MemberKey("n1"): member("n1", cluster.Active, 1), n2: member("n2", cluster.Active, 1),
 		store.FileKey("web"): cluster.Text("[DEFAULT]\n"), store.IntentKey("web"): &cluster.Intent{Probe: 2}, webSlot: moved,
@@ -76,13 +77,13 @@ func TestNewestCopyWinsAndEveryNodeMustLookAgain(t *testing.T) {
 
 func TestLaterGenerationWinsOverAHigherIndex(t *testing.T) {
 	rebuilt := copyAt(5, records{store.IdentityKey: &cluster.Identity{ID: "ours", Generation: 1}})
-	plan := planOf(t, Testimonies{"n1": copyAt(9000, nil), "n2": rebuilt})
+	plan := planOf(t, rebuild.Testimonies{"n1": copyAt(9000, nil), "n2": rebuilt})
 	require.Contains(t, plan.Summary, "the copy on n2")
 	require.EqualValues(t, 2, plan.Identity.Generation)
 }
 
 func TestSilentMemberMustBeConfirmedDown(t *testing.T) {
-	alone := Testimonies{"n1": copyAt(10, nil)}
+	alone := rebuild.Testimonies{"n1": copyAt(10, nil)}
 	require.Equal(t, []*cluster.Member{member("n2", cluster.Active, 1)}, alone.Missing())
 	for confirmed, refusal := range map[string]string{"n1": "n1 is not down", "n7": "n7 has never been a member"} {
 		_, err := alone.Plan([]string{"n2", confirmed})
@@ -102,7 +103,7 @@ func TestEvictionSurvivesItsVictimsTestimony(t *testing.T) {
 		spec.ProofLease:  {n2: member("n2", cluster.Evicted, 1)},
 		spec.ProofDevice: {store.DepartureKey("n2", 1): fenced},
 	} {
-		plan := planOf(t, Testimonies{"n1": copyAt(20, changes), "n2": copyAt(10, nil)})
+		plan := planOf(t, rebuild.Testimonies{"n1": copyAt(20, changes), "n2": copyAt(10, nil)})
 		require.Equal(t, member("n2", cluster.Evicted, 1), plan.Records[n2])
 		require.Equal(t, proof, departure(plan).Proof)
 	}
@@ -111,7 +112,7 @@ func TestEvictionSurvivesItsVictimsTestimony(t *testing.T) {
 func TestTermsAreThoseOfTheLatestHeartbeat(t *testing.T) {
 	paused := member("n2", cluster.Active, 1)
 	paused.Heartbeat, paused.Terms.Lease = 9, cluster.Duration(time.Minute)
-	for name, testimonies := range map[string]Testimonies{
+	for name, testimonies := range map[string]rebuild.Testimonies{
 		"only the node has seen it":  {"n1": copyAt(20, nil), "n2": copyAt(10, records{n2: paused})},
 		"the node's disk is too old": {"n1": copyAt(20, records{n2: paused}), "n2": copyAt(10, nil)},
 	} {
@@ -122,7 +123,7 @@ func TestTermsAreThoseOfTheLatestHeartbeat(t *testing.T) {
 func TestSlotOfAnEarlierEpochGetsItsDeparture(t *testing.T) {
 	back := member("n2", cluster.Active, 2)
 	found := func() *cluster.Departure {
-		return departure(planOf(t, Testimonies{"n1": copyAt(10, nil), "n2": copyAt(11, records{n2: back})}))
+		return departure(planOf(t, rebuild.Testimonies{"n1": copyAt(10, nil), "n2": copyAt(11, records{n2: back})}))
 	}
 	require.Equal(t, spec.ProofLease, found().Proof)
 	require.Equal(t, back.Machine, found().Machine)
@@ -167,7 +168,7 @@ func TestWriteThatIsCutShortLeavesTheHaltAndCanBeRepeated(t *testing.T) {
 	for i := range 2 * store.MaxOps {
 		many[store.IntentKey(spec.Path(fmt.Sprint("s", i)))] = &cluster.Intent{}
 	}
-	plan := planOf(t, Testimonies{"n1": copyAt(10, many)}, "n2")
+	plan := planOf(t, rebuild.Testimonies{"n1": copyAt(10, many)}, "n2")
 	wanted := maps.Clone(plan.Records)
 	wanted[store.IdentityKey] = &plan.Identity
 	for taken := range 5 {
@@ -195,7 +196,7 @@ func TestWriteThatIsCutShortLeavesTheHaltAndCanBeRepeated(t *testing.T) {
 }
 
 func TestWriteLeavesOtherAndRebuiltClustersAlone(t *testing.T) {
-	plan := planOf(t, Testimonies{"n1": copyAt(10, nil)}, "n2")
+	plan := planOf(t, rebuild.Testimonies{"n1": copyAt(10, nil)}, "n2")
 	for refusal, identity := range map[string]*cluster.Identity{"another cluster, theirs": {ID: "theirs"}, "rebuilt already": &plan.Identity} {
 		c := holding(t, records{store.IdentityKey: identity})
 		before := c.Index()

@@ -20,6 +20,7 @@ type KV struct {
 	lockIndexed map[store.Key]bool
 	// sessions maps each to its node.
 	sessions map[store.Session]string
+	created  int
 }
 
 // NewKV returns an empty store.
@@ -188,7 +189,8 @@ func (t *txn) apply(op store.Op) bool {
 // CreateSession makes a session for a node.
 func (kv *KV) CreateSession(node string) store.Session {
 	kv.commit(nil)
-	session := store.Session(fmt.Sprint("session-", kv.index))
+	kv.created++
+	session := store.Session(fmt.Sprint("session-", kv.created))
 	kv.sessions[session] = node
 	return session
 }

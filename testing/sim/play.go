@@ -27,6 +27,9 @@ func (w *world) play() {
 		w.rideOut()
 	case 1:
 		w.blip()
+	case 2, 3:
+		w.restored = true
+		w.restoreConsul()
 	default:
 		w.trouble()
 	}
@@ -124,6 +127,9 @@ func (w *world) settle(occasion string) {
 			for _, m := range w.machines {
 				m.powerOn()
 				m.startAgent()
+			}
+			if w.restored {
+				w.recoverCluster()
 			}
 			w.tidy()
 		}

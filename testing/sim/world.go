@@ -37,6 +37,8 @@ type world struct {
 	weather weather
 	// troubled is set while faults may strike.
 	troubled bool
+	// restored is set if Consul is to be, or was. Without that, no agent may ask for a recovery.
+	restored bool
 	faults   int
 	// undo ends the faults so far.
 	undo []func()

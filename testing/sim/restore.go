@@ -1,0 +1,154 @@
+package sim
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/rebuild"
+	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/view"
+)
+
+// snapshot is what a [KV] needs to go back to an index.
+type snapshot struct {
+	index       uint64
+	lockIndexed map[store.Key]bool
+	sessions    map[store.Session]string
+}
+
+func (kv *KV) save() snapshot {
+	return snapshot{kv.index, maps.Clone(kv.lockIndexed), maps.Clone(kv.sessions)}
+}
+
+// restore goes on counting if the servers are the old ones. New ones use the lost indexes again.
+func (kv *KV) restore(s snapshot, newServers bool) {
+	for key, versions := range kv.versions {
+		kv.versions[key] = slices.DeleteFunc(versions, func(entry store.Entry) bool { return entry.Index > s.index })
+	}
+	if kv.lockIndexed, kv.sessions = s.lockIndexed, s.sessions; newServers {
+		kv.index = s.index
+	}
+	kv.index++
+}
+
+func (c *consul) restore(s snapshot, newServers bool) {
+	w := c.world
+	c.KV.restore(s, newServers)
+	c.committed = slices.Repeat([]instant{math.MinInt64}, int(c.index)+1)
+	for _, watch := range c.watches {
+		watch.expires = w.now + oneOf(w, 0, w.upTo(watchWait))
+		watch.mayExpire()
+	}
+	c.watches = nil
+	w.forgetRecords()
+}
+
+// forgetRecords leaves the checker with what is true on the machines, which a restore does not change.
+func (w *world) forgetRecords() {
+	clear(w.checker.slots)
+	clear(w.checker.evicted)
+}
+
+// restoreConsul takes Consul back to a snapshot from about when one node lost touch. That node
+// returns knowing nothing later, while those that know more may not reach Consul, or it.
+func (w *world) restoreConsul() {
+	w.keepSavingViews()
+	w.runFor(w.setup.lease + w.upTo(w.setup.lease))
+	absent, poweredOff := oneOf(w, w.machines...), w.chance(0.5)
+	if owner := w.checker.started[w.setup.services[0].path].machine; owner != nil && w.chance(0.7) {
+		absent = owner
+	}
+	touching := func(from, to int) bool { return from == absent.number || to == absent.number }
+	if poweredOff {
+		absent.powerOff("power loss")
+	} else {
+		w.drop(absent.name, "is cut off", time.Hour, touching)
+	}
+	w.runFor(w.upTo(w.setup.lease / 2))
+	saved := w.consul.save()
+	w.tell("operator", "saves a snapshot at index %d", saved.index)
+	if w.chance(0.5) {
+		w.trouble()
+	} else {
+		w.after(w.upTo(2*w.setup.lease), w.meddle)
+		w.runFor(w.between(w.setup.lease, 4*w.setup.lease))
+		for _, undo := range w.undo {
+			undo()
+		}
+	}
+	newServers := w.chance(0.5)
+	w.faults++
+	w.tell("consul", "FAULT is restored, on new servers: %t", newServers)
+	w.consul.restore(saved, newServers)
+	absent.powerOn()
+
+	span, consul, away := w.between(w.setup.lease, 5*w.setup.lease), w.consulEnd(), oneOf(w, w.random.Uint32(), math.MaxUint32)
+	w.drop("others", "lose Consul", span, func(from, to int) bool {
+		return !touching(from, to) && (from == consul || to == consul) && away>>(from+to-consul)&1 != 0
+	})
+	// Of two nodes, either may go on alone once it has been a member, and so cannot tell.
+	if (poweredOff && absent.agent != nil && absent.agent.epoch() == 0 || len(w.machines) > 2) && w.chance(0.5) {
+		w.drop(absent.name, "reaches only Consul", oneOf(w, span, w.upTo(span)), func(from, to int) bool {
+			return touching(from, to) && from != consul && to != consul
+		})
+	}
+	w.runFor(span)
+}
+
+// keepSavingViews has each agent save its view as often as a real one, relative to the default lease.
+func (w *world) keepSavingViews() {
+	for _, m := range w.machines {
+		if a := m.agent; a != nil && !a.frozen && a.node.View().Live.Identity != nil && a.node.View().Index() != 0 {
+			m.remembered = a.node.View().Entries()
+		}
+	}
+	w.after(w.setup.lease/10, w.keepSavingViews)
+}
+
+// recoverCluster is the operator's `cluster recover`, on a node whose status asks for it.
+func (w *world) recoverCluster() {
+	halted := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return m.agent == nil || !m.agent.node.Condition().Halted })
+	if len(halted) == 0 {
+		return
+	}
+	on, testimonies := oneOf(w, halted...), rebuild.Testimonies{}
+	for next := on; next != nil; {
+		if next.agent == nil || next.agent.frozen {
+			return
+		}
+		entries, err := next.agent.node.Testify()
+		if err != nil {
+			return
+		}
+		testimonies[next.name] = view.Restore("", entries)
+		next = nil
+		if missing := testimonies.Missing(); len(missing) > 0 {
+			next = w.machine(missing[0].Node)
+		}
+	}
+	plan, err := testimonies.Plan(nil)
+	if err == nil {
+		err = plan.Write(context.Background(), rebuilder{w.consul}, on.name, w.random.Uint64())
+	}
+	w.tell("operator", "on %s: cluster recover: %s: %v", on.name, plan.Summary, err)
+}
+
+// rebuilder is Consul as a recovery reaches it.
+type rebuilder struct{ *consul }
+
+func (r rebuilder) Read(_ context.Context, prefixes []store.Key, _ store.Consistency) ([]store.Entry, error) {
+	return r.KV.Read(prefixes, r.index), nil
+}
+
+func (r rebuilder) Txn(_ context.Context, ops []store.Op) (store.Result, error) {
+	result, written, err := r.KV.Txn(ops)
+	if slices.ContainsFunc(written, func(entry store.Entry) bool { _, halts := entry.Record.(*cluster.Halt); return halts }) {
+		r.world.forgetRecords()
+	}
+	r.wrote(written)
+	return result, err
+}
