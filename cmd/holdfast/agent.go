@@ -165,6 +165,9 @@ func identify(c *cli.Context, config *agent.Config) error {
 	if config.Reach, err = overrideConsul(c, saved.Consul); err != nil {
 		return err
 	}
+	if config.AllowOpenConsul, err = allowsOpenConsul(c, saved.AllowOpenConsul); err != nil {
+		return err
+	}
 	if config.Prefix = config.Reach.Prefix; !saved.Managed {
 		config.Consul, err = config.Reach.Config()
 	}

@@ -26,7 +26,7 @@ const checkTimeout = 10 * time.Second
 func operable(command *cli.Command) *cli.Command {
 	command.Flags = append(command.Flags,
 		&cli.StringFlag{Name: "config", Usage: "read flags from `FILE`, as NAME = VALUE; the command line wins"},
-		&cli.BoolFlag{Name: "check", Usage: "check the flags and the file, and exit"},
+		&cli.BoolFlag{Name: "check", Usage: "check the flags, the file and Consul's ACLs, and exit"},
 		&cli.StringFlag{Name: "read-group", Value: "holdfast-read", Usage: "the `GROUP`, by name or number, that may look"},
 		&cli.StringFlag{Name: "operator-group", Value: "holdfast-operator", Usage: "the `GROUP` that may also start, stop and move services"},
 		&cli.StringFlag{Name: "prioritizer-group", Value: "holdfast-prioritizer", Usage: "the `GROUP` that may also set their priority"},
@@ -44,7 +44,10 @@ func operable(command *cli.Command) *cli.Command {
 			return run(c)
 		}
 		_, _, logErr := newLogger(c, "agent")
-		_, err := agentConfig(c)
+		config, err := agentConfig(c)
+		if err == nil {
+			err = config.RefuseOpenConsul(c.Context)
+		}
 		return errors.Join(err, logErr)
 	}
 	return command

@@ -21,11 +21,15 @@ import (
 	"github.com/holdfast-ha/holdfast/core/setup"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
 const (
 	defaultPort = 7420
 	formTimeout = 20 * time.Second
+
+	allowOpenFlag     = "allow-open-consul"
+	allowOpenVariable = "HOLDFAST_ALLOW_OPEN_CONSUL"
 )
 
 func consulFlags() []cli.Flag {
@@ -36,7 +40,24 @@ func consulFlags() []cli.Flag {
 		&cli.StringFlag{Name: "consul-ca-file", Usage: "use HTTPS, and trust the authority in `FILE`"},
 		&cli.StringFlag{Name: "consul-cert-file", Usage: "show it the certificate in `FILE`"},
 		&cli.StringFlag{Name: "consul-key-file", Usage: "the `FILE` with that certificate's key"},
+		&cli.BoolFlag{Name: allowOpenFlag, Usage: "use it even without ACLs, which makes root of all who reach it; also $" + allowOpenVariable},
 	}
+}
+
+// allowsOpenConsul goes by the flag, else the variable, else what was saved.
+func allowsOpenConsul(c *cli.Context, saved bool) (bool, error) {
+	text := os.Getenv(allowOpenVariable)
+	switch {
+	case c.IsSet(allowOpenFlag):
+		return c.Bool(allowOpenFlag), nil
+	case text == "":
+		return saved, nil
+	}
+	allowed, err := keyword.ParseBool(text)
+	if err != nil {
+		return false, usageError(allowOpenVariable + ": " + err.Error())
+	}
+	return allowed, nil
 }
 
 // givenConsulFlag names one of the flags for an existing Consul, if any is set.
@@ -182,11 +203,16 @@ func (c *call) useConsul(node *setup.Node, base setup.Consul, wantID string) (er
 	if node.Consul, err = overrideConsul(c.Context, base); err != nil {
 		return err
 	}
+	if node.AllowOpenConsul, err = allowsOpenConsul(c.Context, node.AllowOpenConsul); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(c.ctx, formTimeout)
 	defer cancel()
 	switch id, err := node.Consul.ClusterID(ctx); {
-	case err != nil || id == wantID:
+	case err != nil:
 		return err
+	case id == wantID:
+		return agent.Config{Reach: node.Consul, AllowOpenConsul: node.AllowOpenConsul}.RefuseOpenConsul(ctx)
 	case wantID == "":
 		return fmt.Errorf("that Consul has a cluster under %s already; join it with `holdfast cluster join`, or give another --prefix", node.Consul.Prefix)
 	}

@@ -58,6 +58,8 @@ type Config struct {
 	// Managed agents run a Consul of their own. Reach is what others tell a newcomer of theirs.
 	Managed bool
 	Reach   setup.Consul
+	// AllowOpenConsul accepts one that gives the cluster's keys to callers without a token.
+	AllowOpenConsul bool
 
 	// Self starts this agent again, and Guard starts its guard.
 	Self  guard.Command
@@ -87,6 +89,8 @@ type Agent struct {
 	deadline atomic.Int64
 
 	displays displays
+	// unvetted is why Consul may not be read yet, or nil.
+	unvetted atomic.Pointer[error]
 
 	// scanning keeps lists of drivers in order.
 	scanning   sync.Mutex
@@ -163,6 +167,9 @@ func (a *Agent) start() error {
 	if err := a.startHelpers(run, &nodeConfig); err != nil {
 		return err
 	}
+	if err := a.vetConsul(nodeConfig); err != nil {
+		return err
+	}
 	a.peers = peer.NewClient(key, &a.allowed)
 	a.node = node.New(nodeConfig, node.Ports{
 		Clock: clock{a.loop}, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: newHostPort(a), Observer: observer{a},
@@ -170,6 +177,7 @@ func (a *Agent) start() error {
 	a.allowed.Set(a.node.View().Allowed())
 	go a.loop.run(a.ctx, a.node.Wake)
 	go a.remember()
+	go a.keepVetting()
 	go a.tendMembership(key.Public())
 	go a.noteDrivers()
 	return a.serve(listener, key, memory.SavedAt)

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	watchWait      = 30 * time.Second
+	// Some builds of Consul cut a request off after 30 s.
+	watchWait      = 25 * time.Second
 	watchTimeout   = watchWait + 5*time.Second
 	sessionTimeout = 5 * time.Second
 	nudgeTimeout   = time.Second
@@ -51,7 +52,12 @@ func (p consulPort) nudge() {
 }
 
 func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, timeout time.Duration, done func([]store.Entry, error)) {
-	async(p.Agent, timeout, func(ctx context.Context) ([]store.Entry, error) { return p.consul.Read(ctx, prefixes, consistency) }, done)
+	async(p.Agent, timeout, func(ctx context.Context) ([]store.Entry, error) {
+		if obstacle := p.unvetted.Load(); obstacle != nil {
+			return nil, *obstacle // a node does nothing else before its first read
+		}
+		return p.consul.Read(ctx, prefixes, consistency)
+	}, done)
 }
 
 func (p consulPort) Watch(prefix store.Key, cursor uint64, done func(store.Listing, error)) {

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/hook"
 	"github.com/holdfast-ha/holdfast/core/metrics"
 	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/setup"
 	"github.com/holdfast-ha/holdfast/core/spec"
 )
 
@@ -163,6 +165,9 @@ func (a *Agent) examine() ([]byte, error) {
 		if err := publisher.Failure(); err != nil {
 			checkup.CatalogError = err.Error()
 		}
+	}
+	if open, found := errors.AsType[*setup.OpenError](a.config.RefuseOpenConsul(ctx)); found {
+		checkup.OpenConsul = open.Finding()
 	}
 	return json.Marshal(checkup)
 }

@@ -41,6 +41,8 @@ type Checkup struct {
 	ConsulServers   int           `json:"consul_servers"`
 	ElectionTimeout time.Duration `json:"election_timeout"`
 	CatalogError    string        `json:"catalog_error,omitempty"`
+	// OpenConsul says how Consul is open to callers without a token, if it is and that is not allowed.
+	OpenConsul string `json:"open_consul,omitempty"`
 }
 
 // Patient is a node, with the services that it may have to run.

@@ -195,6 +195,10 @@ func (e *examination) machine(node report.Node, c Checkup) {
 	} else if c.DiskSync > slowDisk {
 		found(Warning, CheckDisk, "move it, and Consul's data, to a faster or quieter disk", "a synced write to the state directory takes %s", c.DiskSync.Round(time.Millisecond))
 	}
+	if c.OpenConsul != "" {
+		found(Problem, CheckConsul, "turn Consul's ACLs on and give holdfast a token, or give --allow-open-consul",
+			"once stopped, its agent will not start again: %s", c.OpenConsul)
+	}
 	if c.CatalogError != "" {
 		found(Warning, CheckCatalog, "let its Consul token write the catalog, or set --catalog=false", "its services are not in Consul's catalog: %s", c.CatalogError)
 	}

@@ -36,6 +36,21 @@ type Consul struct {
 
 // Config reads the files, and returns the configuration of a client.
 func (c Consul) Config() (*api.Config, error) {
+	config, err := c.untokened()
+	if err != nil {
+		return nil, err
+	}
+	if path := cmp.Or(c.TokenFile, config.TokenFile); path != "" {
+		bearer := &tokenBearer{path: path, next: config.HttpClient.Transport}
+		if err := bearer.read(); err != nil {
+			return nil, err
+		}
+		config.Token, config.TokenFile, config.HttpClient.Transport = *bearer.token.Load(), "", bearer
+	}
+	return config, nil
+}
+
+func (c Consul) untokened() (*api.Config, error) {
 	config := api.DefaultConfig()
 	tls := &config.TLSConfig
 	tls.CAFile, tls.CertFile, tls.KeyFile = cmp.Or(c.CAFile, tls.CAFile), cmp.Or(c.CertFile, tls.CertFile), cmp.Or(c.KeyFile, tls.KeyFile)
@@ -54,13 +69,6 @@ func (c Consul) Config() (*api.Config, error) {
 		if config.HttpClient.Transport, err = newRota(c.Addresses, config.Scheme, config.Transport); err != nil {
 			return nil, err
 		}
-	}
-	if path := cmp.Or(c.TokenFile, config.TokenFile); path != "" {
-		bearer := &tokenBearer{path: path, next: config.HttpClient.Transport}
-		if err := bearer.read(); err != nil {
-			return nil, err
-		}
-		config.Token, config.TokenFile, config.HttpClient.Transport = *bearer.token.Load(), "", bearer
 	}
 	return config, nil
 }

@@ -28,6 +28,8 @@ type Node struct {
 	// Managed nodes run a Consul of holdfast's own, and have no use for Consul below.
 	Managed bool   `json:"managed"`
 	Consul  Consul `json:"consul,omitzero"`
+	// AllowOpenConsul is each node's own choice, so it is no part of what a member tells a newcomer.
+	AllowOpenConsul bool `json:"allow_open_consul,omitempty"`
 }
 
 // Load returns the zero value for a node that was never set up.

@@ -11,6 +11,9 @@ import (
 
 const commandTimeout = 2 * Patience
 
+// OpenConsulEnv lets agents use the lab's Consul, which has no ACLs.
+const OpenConsulEnv = "HOLDFAST_ALLOW_OPEN_CONSUL=true"
+
 // Result is how a command ended.
 type Result struct {
 	Stdout, Stderr string
@@ -29,7 +32,7 @@ func (r Result) Err() error {
 // Command prepares a command for [Node.Spawn], with the node's environment.
 func (n *Node) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + Local, "HOLDFAST_STATE_DIR=" + n.StateDir}, n.Config.Env...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + Local, "HOLDFAST_STATE_DIR=" + n.StateDir, OpenConsulEnv}, n.Config.Env...)
 	return cmd
 }
 

@@ -66,7 +66,7 @@ func TestTheDebianPackageUnderSystemd(t *testing.T) {
 		installing.Go(func() {
 			assert.NoError(t, nodes[i].run(fmt.Sprintf(`%s%s
 				cp %s /usr/local/bin/
-				printf 'node = %s\r\n  \r\nListen = %s:7420\r\n' >>/etc/holdfast/agent.conf
+				printf 'node = %s\r\n  \r\nListen = %s:7420\r\nallow-open-consul = yes\r\n' >>/etc/holdfast/agent.conf
 				ln -s /usr/lib/systemd/system/holdfast.service /run/units/
 				mkdir /run/units/holdfast.service.d
 				printf '[Service]\nStandardOutput=append:/run/local/agent.log\n' >/run/units/holdfast.service.d/log.conf`,
