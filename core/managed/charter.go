@@ -27,6 +27,8 @@ const (
 	// foundingFile lets Consul elect itself. It goes once that has happened.
 	foundingFile = "founding"
 	dataDir      = "data"
+	// From 1.15.3 Consul notes here when it last ran, and will not start a week later, or if power loss has emptied it.
+	lastSeenFile = dataDir + "/server_metadata.json"
 	configFile   = "config.json"
 	trustFile    = "trust.pem"
 	identityFile = "identity.pem"

@@ -44,7 +44,9 @@ func consulConfig(charter Charter, self Party, founding bool) ([]byte, error) {
 			"enabled": true, "default_policy": "deny", "down_policy": "extend-cache",
 			"tokens": object{"master": charter.Token, "agent": charter.Token, "agent_master": charter.localToken()},
 		},
-		"connect": object{"enabled": false}, "disable_update_check": true, "disable_coordinates": true,
+		// Between the first election and the first token, any local user could ask for one.
+		"http_config": object{"block_endpoints": []string{"/v1/acl/bootstrap"}},
+		"connect":     object{"enabled": false}, "disable_update_check": true, "disable_coordinates": true,
 
 		"log_file": "./consul.log", "log_rotate_bytes": 8 << 20, "log_rotate_max_files": 4,
 	}, "", "  ")

@@ -27,7 +27,7 @@ import (
 const (
 	// charterKey is outside the state, so that no view, status or backup holds its secrets.
 	charterKey = store.DefaultPrefix + "managed/charter"
-	watchWait  = 30 * time.Second
+	watchWait  = 25 * time.Second
 	retryPause = 250 * time.Millisecond
 )
 

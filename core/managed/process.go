@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -158,6 +159,9 @@ func (k *Keeper) writeFiles(charter Charter) (wanted running, err error) {
 func (k *Keeper) start() (procgroup.Process, error) {
 	binary, err := Binary()
 	if err != nil {
+		return procgroup.Process{}, err
+	}
+	if err := os.Remove(k.path(lastSeenFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return procgroup.Process{}, err
 	}
 	stderr, err := os.Create(k.path(errorsFile))
