@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/channel"
 	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/drivers"
 	"github.com/holdfast-ha/holdfast/core/node"
 	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/core/runner"
@@ -108,6 +109,9 @@ func (h peerHandler) Receive(ctx context.Context, request channel.Request, strea
 		case instance.Resources[i].Disabled || instance.Resources[i].NoAction:
 			return nil, nil, sdk.ErrDeclined
 		default:
+			if err := h.spare(ctx, request.Service, &instance.Resources[i]); err != nil {
+				return nil, nil, err
+			}
 			go h.endUnless(ctx, end, func(n *node.Node) error { return request.Owned(n.View()) })
 			return instance, &instance.Resources[i], nil
 		}
@@ -116,6 +120,15 @@ func (h peerHandler) Receive(ctx context.Context, request channel.Request, strea
 		h.log.Warn("a sync to this node failed", "service", request.Service, "resource", request.Resource, "from", request.From, "error", err)
 	}
 	return err
+}
+
+// spare keeps a receive from replacing the data of another service.
+func (a *Agent) spare(ctx context.Context, service spec.Path, r *spec.Resource) error {
+	var others []*spec.Instance
+	if err := a.ask(ctx, func(n *node.Node) error { others = n.OtherInstances(service); return nil }); err != nil {
+		return err
+	}
+	return drivers.Spare(ctx, r, others)
 }
 
 // admit waits briefly for the view to admit a request, and returns this node's instance.

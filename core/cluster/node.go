@@ -21,6 +21,8 @@ type NodeReport struct {
 	FenceChecks []FenceCheck `json:"fence_checks,omitempty"`
 	// FenceReadings are the changes of trust in fence devices that this node has brought about.
 	FenceReadings []FenceReading `json:"fence_readings,omitempty"`
+	// Consents answer the unprovisions under way.
+	Consents []Consent `json:"consents,omitempty"`
 	// LastReset says why the node was reset before this boot, if holdfast did it.
 	LastReset string `json:"last_reset,omitempty"`
 }

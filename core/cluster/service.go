@@ -218,6 +218,10 @@ type Instance struct {
 	// Claims and Proof are what a slot would record if it were taken here.
 	Claims []sdk.Claim `json:"claims,omitempty"`
 	Proof  spec.Proof  `json:"proof_needed,omitempty"`
+	// Devices are those in use here, by their identities.
+	Devices []ResourceDevices `json:"devices,omitempty"`
+	// Destroys is set while the service is being unprovisioned.
+	Destroys *Destruction `json:"destroys,omitempty"`
 	// FreshBoot is set from the node's boot until `orchestrate = start` has had its turn.
 	FreshBoot bool `json:"fresh_boot,omitempty"`
 

@@ -45,10 +45,11 @@ func (h *Host) complete(instance *spec.Instance, r *spec.Resource) sdk.Resource 
 
 // subject is a resource with the means to act on it.
 type subject struct {
-	host   *Host
-	driver *driver
-	whole  sdk.Resource
-	hooks  map[spec.Action]spec.Hooks
+	host    *Host
+	driver  *driver
+	whole   sdk.Resource
+	hooks   map[spec.Action]spec.Hooks
+	devices deviceUse
 }
 
 func (h *Host) subject(instance *spec.Instance, r *spec.Resource) subject {
@@ -78,11 +79,16 @@ func (h *Host) Validate(ctx context.Context, driver string, r sdk.Resource, onNo
 // Do makes a runner's call, other than a reset, and returns when it has ended.
 // A watch calls ongoing at each change.
 func (h *Host) Do(ctx context.Context, instance *spec.Instance, call runner.Call, ongoing func()) runner.Result {
+	if call.Kind == runner.CallSurvey {
+		ctx, cancel := limited(ctx, call.Timeout)
+		defer cancel()
+		return runner.Result{Err: h.consent(ctx, call.Survey)}
+	}
 	if call.Resource == nil {
 		return runner.Result{Err: fmt.Errorf("the %s call names no resource", call.Kind)}
 	}
 	s := h.subject(instance, call.Resource)
-	s.whole.Started = call.Started
+	s.whole.Started, s.devices = call.Started, deviceUseOf(call)
 	if call.Kind == runner.CallStart {
 		s.noteStart()
 	}
@@ -116,9 +122,13 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call runner.Call
 	case runner.CallInfo:
 		result.Info, result.Err = h.Info(ctx, instance, call.Resource)
 	case runner.CallProvision:
-		result.Created, result.Err = h.Provision(ctx, instance, call.Resource, call.Leader)
+		result.Created, result.Err = s.provision(ctx, instance, call.Resource, call.Leader)
 	case runner.CallUnprovision:
 		result.Err = h.Unprovision(ctx, instance, call.Resource, call.Leader)
+	case runner.CallIdentify:
+		result.Err = s.devices.check(ctx, false)
+	case runner.CallTargets:
+		result.Targets, result.Err = s.targets(ctx)
 	case runner.CallCommand:
 		result.Err = s.command(ctx, call.Command)
 	default:
@@ -130,9 +140,12 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call runner.Call
 // Provision creates what a resource needs, within the instance's timeout. If
 // the driver cannot provision, there is nothing to create, and only the triggers run.
 func (h *Host) Provision(ctx context.Context, instance *spec.Instance, r *spec.Resource, leader bool) (created bool, err error) {
+	return h.subject(instance, r).provision(ctx, instance, r, leader)
+}
+
+func (s subject) provision(ctx context.Context, instance *spec.Instance, r *spec.Resource, leader bool) (created bool, err error) {
 	ctx, cancel := limited(ctx, instance.Timeouts.Provision)
 	defer cancel()
-	s := h.subject(instance, r)
 	provision := func(ctx context.Context, c sdk.Client) (_ bool, err error) {
 		created, err = c.Provision(ctx, s.whole, leader)
 		return created, unlessUnsupported(err)

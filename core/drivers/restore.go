@@ -111,7 +111,8 @@ func (s subject) startWithData(outer context.Context, instance *spec.Instance, c
 		return ctx, s.call(ctx, raising, start)
 	})
 	cancel()
-	if result.Err != nil && owed && !errors.Is(result.Err, sdk.ErrLeaseEnded) {
+	var unclaimed *runner.UnclaimedError
+	if result.Err != nil && owed && !errors.Is(result.Err, sdk.ErrLeaseEnded) && !errors.As(result.Err, &unclaimed) {
 		result.Err = fmt.Errorf("%w: %v", runner.ErrUnrestored, result.Err) //nolint:errorlint // its timeout is not the call's
 	}
 	return result

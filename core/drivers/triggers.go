@@ -77,10 +77,8 @@ func (s subject) actThen(ctx context.Context, action spec.Action, grant *sdk.Gra
 				return fmt.Errorf("ending an earlier trigger: %w", err)
 			}
 		}
-		for _, t := range []trigger{{action, hooks.BlockingPre, true, false}, {action, hooks.Pre, false, false}} {
-			if err := s.fire(ctx, t, grant); err != nil {
-				return err
-			}
+		if err := s.precede(ctx, action, grant); err != nil {
+			return err
 		}
 		if enforce := s.host.config.Cap; enforce != nil && kind == raising {
 			enforce(spec.Path(s.whole.Service), s.whole.ID)

@@ -14,12 +14,11 @@ func (n *Node) errandTurn(service *view.Service) (node, failure string) {
 	errand := service.Intent.Errand
 	for _, name := range errand.Nodes {
 		report := service.Instances[name]
-		member, known := n.view.Live.Member(name)
 		switch answered := report != nil && report.Errand.Request == errand.ID; {
 		case answered && report.Errand.Error != "":
 			return "", name + ": " + report.Errand.Error
 		case answered:
-		case known && member.Live():
+		case n.isLive(name):
 			return name, ""
 		default:
 			return "", name + " has gone meanwhile"
@@ -59,11 +58,14 @@ func (in *instance) dueErrand(service *view.Service) runner.Errand {
 			return runner.Errand{}
 		}
 	}
+	if consented, _ := in.consented(service); !consented {
+		return runner.Errand{}
+	}
 	return runner.Errand{ID: errand.ID, Kind: errand.Kind, Leader: slices.Contains(errand.Leaders, n.config.Name)}
 }
 
 func (in *instance) answerErrand(service *view.Service, slot *cluster.Slot) {
-	if !in.errandIsMine(service) {
+	if in.findTargets(service); !in.errandIsMine(service) {
 		return
 	}
 	switch outcome, ended := in.runner.ErrandOutcome(); {
@@ -75,6 +77,10 @@ func (in *instance) answerErrand(service *view.Service, slot *cluster.Slot) {
 		in.errand = outcome
 		if service.Intent.Errand.Kind == cluster.ErrandUnprovision && outcome.Error == "" {
 			in.runner.Provisioned = false
+		}
+	case unprovisioning(service):
+		if _, refusal := in.consented(service); refusal != "" {
+			in.errand = cluster.Outcome{Request: service.Intent.Errand.ID, Error: cluster.Shorten(refusal)}
 		}
 	}
 }

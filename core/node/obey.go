@@ -19,8 +19,9 @@ type obedience struct {
 	handling uint64
 	handled  cluster.Outcome
 	// running are the jobs of the request being handled.
-	running   []string
-	errand    cluster.Outcome
+	running []string
+	errand  cluster.Outcome
+	targeting
 	freshBoot bool
 	// inherited and restored are values of [cluster.Intent.Restoring]: one under which
 	// another node has held the service, and one under which it has come up here.
@@ -57,6 +58,7 @@ func (in *instance) obey(service *view.Service) {
 	}
 	in.tendReset()
 	in.followRestore(service)
+	in.settleDevices(service)
 }
 
 // meet takes back what an earlier run of the agent reported.
@@ -66,6 +68,7 @@ func (in *instance) meet(service *view.Service) {
 	in.freshBoot = n.config.FreshBoot && !n.services.booted
 	if earlier := n.publishedReport(in.path); earlier != nil {
 		in.runner.History.Recall(n.now, in.Wall(), earlier.Failures)
+		in.runner.RecallDevices(earlier.Devices)
 		in.runner.RecallRuns(earlier.Runs)
 		in.runner.RecallOrders(earlier.Snapshot, earlier.Audit)
 		in.restored = earlier.Restored

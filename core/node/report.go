@@ -26,6 +26,7 @@ type reporting struct {
 	// looked is the snapshot of which wantsLoad is true or false.
 	looked    *placement.Snapshot
 	wantsLoad bool
+	consents  consents
 }
 
 func (n *Node) publishedReport(path spec.Path) *cluster.Instance {
@@ -56,7 +57,7 @@ func (in *instance) compose(service *view.Service) {
 	report := &cluster.Instance{
 		Epoch: n.member.epoch, Revision: in.revision, Phase: cluster.Idle, Token: in.token, Avail: spec.Undefined,
 		Unfit: in.unfit, FreshBoot: in.freshBoot, Handled: in.handled, Errand: in.errand, Provisioned: in.runner.Provisioned, Restored: in.restored,
-		Failures: in.runner.History.Failures(),
+		Failures: in.runner.History.Failures(), Destroys: in.destroys,
 	}
 	if in.probed.epoch == n.member.epoch {
 		report.Probe = in.probed.number
@@ -75,7 +76,8 @@ func (in *instance) compose(service *view.Service) {
 	case published == nil && report.Phase == cluster.Idle && in.slot() == nil:
 		report = n.publishedReport(in.path) // there is nothing to tell yet
 	case published == nil:
-	case published.Phase == report.Phase && published.Token == report.Token && published.Errand == report.Errand && len(published.Failures) >= len(report.Failures):
+	case published.Phase == report.Phase && published.Token == report.Token && published.Errand == report.Errand && len(published.Failures) >= len(report.Failures) &&
+		reflect.DeepEqual(published.Devices, report.Devices):
 		report = published // checks under way would only make it flicker
 	case report.Obstacle == "" && report.Phase == cluster.Idle:
 		report.Obstacle = published.Obstacle
@@ -110,6 +112,7 @@ func (n *Node) proposeReports(b *batch) {
 	}
 	report := &cluster.NodeReport{Version: n.config.Version, Drivers: n.reporting.drivers, Load: n.reporting.load, FenceChecks: n.fencing.results()}
 	report.FenceReadings = n.ownReadings()
+	report.Consents = n.consents()
 	if reset := n.config.LastReset; reset != nil {
 		report.LastReset = cluster.Shorten(reset.Reason)
 	}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +47,7 @@ func (r *Runner) startNext(now boottime.Time) {
 	}
 	var first *unit
 	for _, u := range r.units {
-		waiting := r.wanted(u) && ((!u.started || r.owesProvision(u)) && r.blocker(u) == nil || u.reloadTo != nil)
+		waiting := r.wanted(u) && ((!u.started || r.owesProvision(u)) && r.blocker(u) == nil || u.reloadTo != nil || r.owesIdentity(u))
 		if !waiting && u.action == nil {
 			continue
 		}
@@ -56,11 +57,13 @@ func (r *Runner) startNext(now boottime.Time) {
 		switch {
 		case u.Step != first.Step:
 			return
-		case u.action != nil:
+		case u.action != nil, r.awaitsDevices(now, u):
 		case now < u.notBefore:
 			r.wake(u.notBefore)
 		case r.owesProvision(u):
 			r.provision(now, u)
+		case r.owesIdentity(u):
+			r.identify(now, u)
 		case u.started:
 			r.reload(u)
 		default:
@@ -101,13 +104,14 @@ func describe(call Call, err error) error {
 
 func (r *Runner) start(now boottime.Time, u *unit) {
 	u.lastStart = now
-	if err := r.unmet(u, spec.ActionStart); err != nil {
+	call := Call{Kind: CallStart, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
+	claim, wasPresent := r.claimOf(u), u.present
+	if err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionStart)); err != nil {
 		r.startFailed(now, u, err)
 		r.wake(now)
 		return
 	}
 	u.present = true
-	call := Call{Kind: CallStart, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
 	call.Leader, call.Inherited = r.want.Leads || !u.Shared, r.want.Inherited
 	began := now
 	r.act(u, call, func(now boottime.Time, result Result, aborted bool) {
@@ -115,6 +119,8 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 			r.restored(now, u, now.Sub(began))
 		}
 		switch err := result.Err; {
+		case !aborted && claim.ask(now, err):
+			u.present = wasPresent || claim.triggered
 		case aborted, err != nil && r.owesProvision(u): // what it lacked may be about to be made
 			u.bounce = true
 		case errors.Is(err, sdk.ErrLeaseEnded):

@@ -47,6 +47,12 @@ const (
 	// CallSnapshot makes Snapshot, and CallAudit runs the compliance modules. Neither names a resource.
 	CallSnapshot CallKind = "snapshot"
 	CallAudit    CallKind = "compliance"
+	// CallIdentify fails with an [UnclaimedError] if a resource runs on devices that are not held.
+	CallIdentify CallKind = "identify"
+	// CallTargets finds what a resource's unprovisioning would destroy. CallSurvey, which
+	// names no resource, fails if another service names any of that.
+	CallTargets CallKind = "targets"
+	CallSurvey  CallKind = "survey"
 	// CallReset reboots or crashes the node, and so returns only if it fails.
 	CallReset CallKind = "reset"
 )
@@ -66,6 +72,10 @@ type Call struct {
 	Urgent bool
 	// Leader is set if provisioning may create or destroy the resource's data, and a start restore it.
 	Leader bool
+	// Devices are the identities that are held for the resource, and Triggered is that of the last [UnclaimedError].
+	Devices   []sdk.Claim
+	Triggered bool
+	Survey    *Survey
 	// Inherited is [Want.Inherited], for a start.
 	Inherited bool
 	Snapshot  *cluster.SnapshotOrder
@@ -92,6 +102,7 @@ type Result struct {
 	// Restored is set by a start that has filled the resource from a snapshot.
 	Restored bool
 	Modules  []cluster.ModuleResult
+	Targets  []cluster.Target
 }
 
 // Mode is how much of a service should run on this node.

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -19,13 +20,14 @@ func (r *Runner) owesProvision(u *unit) bool {
 func (r *Runner) provision(now boottime.Time, u *unit) {
 	u.provisioned = r.want.Provision
 	failed := func(at boottime.Time, err error) { r.startFailed(at, u, fmt.Errorf("provisioning: %w", err)) }
-	if err := r.unmet(u, spec.ActionProvision); err != nil {
+	call := Call{Kind: CallProvision, Resource: u.Resource, Leader: r.want.Leads || !u.Shared, Timeout: r.spec.Timeouts.Provision}
+	claim, wasPresent := r.claimOf(u), u.present
+	if err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionProvision)); err != nil {
 		failed(now, err)
 		r.wake(now)
 		return
 	}
 	u.present = true
-	call := Call{Kind: CallProvision, Resource: u.Resource, Leader: r.want.Leads || !u.Shared, Timeout: r.spec.Timeouts.Provision}
 	r.act(u, call, func(at boottime.Time, result Result, aborted bool) {
 		if r.phase == cluster.Starting {
 			r.phaseEnds = at.Add(r.spec.Timeouts.Start)
@@ -33,6 +35,8 @@ func (r *Runner) provision(now boottime.Time, u *unit) {
 		switch {
 		case aborted:
 			u.bounce, u.provisioned = true, 0
+		case claim.ask(at, result.Err):
+			u.present, u.provisioned, claim.adds = wasPresent || claim.triggered, 0, u.started
 		case result.Err != nil:
 			failed(at, result.Err)
 		case result.Created:
@@ -56,7 +60,9 @@ type errand struct {
 	Errand
 	left    []*unit
 	calling *pending
-	err     error
+	// claim is that of the resource whose turn it is.
+	claim DeviceClaim
+	err   error
 }
 
 // ErrandOutcome returns the answer to the wanted errand, once it has ended.
@@ -86,7 +92,7 @@ func (r *Runner) runErrand() {
 	if r.errand == nil {
 		r.errand = r.newErrand(r.want.Errand)
 	}
-	for e := r.errand; e.calling == nil && len(e.left) > 0; {
+	for e := r.errand; e.calling == nil && len(e.left) > 0 && !e.claim.waiting(); {
 		u := e.left[0]
 		e.left = e.left[1:]
 		r.callOnErrand(e, u)
@@ -124,13 +130,16 @@ func (r *Runner) callOnErrand(e *errand, u *unit) {
 		}
 	}
 	fail := func(err error) { e.left, e.err = nil, fmt.Errorf("%s: %w", u.ID, err) }
-	if err := r.unmet(u, action); err != nil {
+	e.claim.Resource = u.ID
+	if err := cmp.Or(e.claim.prepare(&call), r.unmet(u, action)); err != nil {
 		fail(err)
 		return
 	}
 	e.calling = &pending{kind: call.Kind}
-	e.calling.cancel = r.env.Call(call, func(_ boottime.Time, result Result) {
+	e.calling.cancel = r.env.Call(call, func(now boottime.Time, result Result) {
 		switch e.calling, u.checkAt = nil, 0; {
+		case e.claim.ask(now, result.Err):
+			e.left = slices.Insert(e.left, 0, u)
 		case result.Err != nil:
 			fail(describe(call, result.Err))
 		case result.Created:

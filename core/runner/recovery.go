@@ -42,8 +42,11 @@ func (r *Runner) GaveUp() (Verdict, bool) {
 	return Verdict{Action: r.sentence.actions[0], Reason: r.sentence.reason, AtStart: r.sentence.atStart}, true
 }
 
-// Pardon forgets the verdict, once the slot that it was about is gone.
-func (r *Runner) Pardon() { r.sentence = nil }
+// Pardon forgets the verdict and the devices, once the slot that they were about is gone.
+func (r *Runner) Pardon() {
+	r.sentence = nil
+	clear(r.devices)
+}
 
 // recoverNext deals with one failed resource, and reports whether anything changed.
 func (r *Runner) recoverNext(now boottime.Time) bool {

@@ -31,6 +31,10 @@ type Runner struct {
 	sentence *sentence
 	wakeAt   boottime.Time
 
+	// devices are by resource. awaitedAt is when a start was last found waiting for some.
+	devices   map[string]*DeviceClaim
+	awaitedAt boottime.Time
+
 	errand *errand
 	runs   map[string]cluster.Run
 	// waitingSince is when a planned stop began to wait for syncs.
@@ -46,7 +50,7 @@ type Runner struct {
 
 // New returns an idle runner. boot names the clock that it will be given.
 func New(env Env, boot string) *Runner {
-	return &Runner{env: env, History: History{boot: boot}, phase: cluster.Idle}
+	return &Runner{env: env, History: History{boot: boot}, phase: cluster.Idle, devices: map[string]*DeviceClaim{}}
 }
 
 // Phase is what the runner is doing.
@@ -68,6 +72,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	}
 	for r.transition(now) {
 	}
+	r.dropUnwantedClaims()
 	r.runSnapshot(now)
 	r.runAudit(now)
 	if r.phase == cluster.StopFailed {
@@ -124,6 +129,7 @@ func (r *Runner) transition(now boottime.Time) bool {
 func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
 	r.phase, r.phaseBegan, r.phaseEnds, r.failure = phase, now, 0, ""
 	r.owesSync, r.synced, r.waitingSince = false, nil, 0
+	r.awaitedAt = 0
 	switch phase {
 	case cluster.Starting:
 		r.phaseEnds = now.Add(r.spec.Timeouts.Start)
@@ -168,6 +174,7 @@ func (r *Runner) mustStop(u *unit) bool {
 func (r *Runner) Settled() bool {
 	return r.incoming == nil && !slices.ContainsFunc(r.units, func(u *unit) bool {
 		return u.action != nil || u.reloadTo != nil || r.mustStop(u) || r.wanted(u) && r.owesProvision(u) && r.blocker(u) == nil ||
+			r.phase == cluster.Starting && r.owesIdentity(u) ||
 			r.wanted(u) && (u.started && u.unchecked || !u.started && r.blocker(u) == nil)
 	})
 }

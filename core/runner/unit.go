@@ -29,6 +29,8 @@ type unit struct {
 	// bounce asks for a stop, after which the unit starts again if it is wanted.
 	bounce     bool
 	stopFailed bool
+	// identified is set once its devices have been looked for since its start.
+	identified bool
 	// unrestored units stay failed until they are stopped, whatever a check finds.
 	unrestored bool
 	lastStart  boottime.Time
@@ -107,6 +109,7 @@ func (u *unit) shown() spec.Status {
 func (u *unit) stopped(nextCheck boottime.Time) {
 	u.present, u.started, u.bounce, u.stopFailed, u.counted, u.unchecked = false, false, false, false, false, false
 	u.info, u.infoAt, u.job, u.unrestored, u.own = nil, 0, job{}, false, false
+	u.identified = false
 	if u.Stage != sdk.StageJob { // whose status tells of its last run
 		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
 	}

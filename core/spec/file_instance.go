@@ -111,6 +111,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 			verdict := b.validate(ctx, e, *r, question, onNode)
 			r.Claims, r.Cuts, r.Contained, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.Contained && !r.hasTriggers(), verdict.OrderKey
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
+			r.Devices, r.Overwrites = verdict.Devices, verdict.Overwrites
 		}
 	}
 	e.arrange(in.Resources)

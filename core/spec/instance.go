@@ -74,6 +74,9 @@ type Resource struct {
 	// DataDir and StartProvisions are the driver's; see [sdk.Validation].
 	DataDir         string `json:"data_dir,omitempty"`
 	StartProvisions bool   `json:"start_provisions,omitempty"`
+	// So are Devices and Overwrites.
+	Devices    []string `json:"devices,omitempty"`
+	Overwrites []string `json:"overwrites,omitempty"`
 
 	Disabled bool     `json:"disabled,omitempty"`
 	Optional bool     `json:"optional,omitempty"`

@@ -30,6 +30,7 @@ func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) (v sdk.Va
 	validateNamespaces(&v, r)
 	validateWords(&v, r)
 	validateLodgers(&v, r)
+	v.Devices = writableDevices(r)
 	if r.Has("cwd") && !filepath.IsAbs(r.String("cwd")) {
 		v.Errorf("cwd", "%q is not an absolute path", r.String("cwd"))
 	}
@@ -44,6 +45,30 @@ func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) (v sdk.Va
 		v.Cuts = []sdk.Cut{{ProcessGroup: r.Places.ProcessGroup}}
 	}
 	return v
+}
+
+// writableDevices may include character devices, which the agent does not claim.
+func writableDevices(r sdk.Resource) (devices []string) {
+	given, words := r.Words("devices"), r.Words("run_args")
+	for i, word := range words {
+		if device, joined := strings.CutPrefix(word, "--device="); joined {
+			given = append(given, device)
+		} else if word == "--device" && i+1 < len(words) {
+			given = append(given, words[i+1])
+		}
+	}
+	for _, mount := range r.Words("volume_mounts") {
+		if strings.HasPrefix(mount, "/dev/") && !strings.HasPrefix(mount, "/dev/shm/") {
+			given = append(given, mount)
+		}
+	}
+	for _, device := range given {
+		parts := strings.Split(device, ":")
+		if filepath.IsAbs(parts[0]) && !slices.Contains([]string{"r", "rm", "mr", "ro"}, parts[len(parts)-1]) {
+			devices = append(devices, parts[0])
+		}
+	}
+	return devices
 }
 
 func validateName(v *sdk.Validation, r sdk.Resource) {

@@ -17,9 +17,9 @@ func TestValidation(t *testing.T) {
 	validate := func(typeName string, keywords values, siblings ...subject) sdk.Validation {
 		return driver{}.Validate(t.Context(), newSubject(t, typeName, keywords, siblings...).r, false)
 	}
-	assert.Equal(t, sdk.Validation{Claims: []sdk.Claim{"device:/dev/data", "device:/dev/sdb"}, OrderKey: "2"},
+	assert.Equal(t, sdk.Validation{Claims: []sdk.Claim{"device:/dev/data", "device:/dev/sdb"}, Devices: []string{"/dev/data"}, OrderKey: "2"},
 		validate(typeGroup, values{"vgname": "data", "pvs": "/dev//sdb", "options": "-s 16m"}))
-	assert.Equal(t, sdk.Validation{Claims: []sdk.Claim{"device:/dev/data/home"}, OrderKey: "3"},
+	assert.Equal(t, sdk.Validation{Claims: []sdk.Claim{"device:/dev/data/home"}, Devices: []string{"/dev/data/home"}, OrderKey: "3"},
 		validate(typeVolume, values{"vg": "data", "name": "home", "size": "100%free", "create_options": "--type raid1"}))
 
 	mount := subject{r: sdk.Resource{ID: "fs#1", Keywords: values{"mnt": "/srv"}}}

@@ -3,6 +3,7 @@ package disk
 
 import (
 	"context"
+	"path"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
@@ -43,6 +44,14 @@ func handlerOf(r sdk.Resource) handler {
 func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	v := handlerOf(r).validate(onNode)
 	v.OrderKey = map[string]string{typeLoop: "1", typeGroup: "2", typeVolume: "3"}[r.Type]
+	// Neither a loop's link nor pvs says what runs: after a boot they may lead to other disks.
+	device, made := path.Join("/dev", r.String("vg"), r.String("name")), onNode
+	if r.Type == typeLoop {
+		device, made = loopOf(r).file, onNode && readAttribute(loopOf(r).receiptFile()) != ""
+	}
+	if v.Devices = []string{device}; made {
+		v.Destroys = v.Devices
+	}
 	return v
 }
 

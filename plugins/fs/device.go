@@ -34,6 +34,12 @@ func (m mount) claims(ctx context.Context, onNode bool) []sdk.Claim {
 	return claims
 }
 
+// devices are the source and those that options add to it, such as a mirror's or a log's.
+func (m mount) devices() []string {
+	further := pathsAmong(slices.Concat(m.options, m.r.Words("mkfs_opt")))
+	return append([]string{m.source}, slices.DeleteFunc(further, func(path string) bool { return !within(path, "/dev") })...)
+}
+
 var errNoDevice = errors.New("this node has no such device")
 
 // searchScope is the devices that are read for a tag which udev does not know.

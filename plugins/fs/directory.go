@@ -23,6 +23,9 @@ func (d directory) validate(_ context.Context, v *sdk.Validation, onNode bool) {
 		v.Errorf("path", "%v", err)
 	}
 	validateAccess(v, d.r, onNode)
+	if onNode && madeDirectory(d.r, placeOf(d.r)) {
+		v.Destroys = []string{placeOf(d.r)}
+	}
 }
 
 func (d directory) start(ctx context.Context, _ bool) error {
@@ -93,6 +96,9 @@ func directoryReceipt(path string) (string, error) {
 	}
 	return fmt.Sprintf("%s inode %d born %d.%09d", path, stat.Ino, stat.Btime.Sec, stat.Btime.Nsec), nil
 }
+
+// madeDirectory does not look at the directory, whose file system may be dead.
+func madeDirectory(r sdk.Resource, path string) bool { return hasReceiptLike(r, path+" inode ") }
 
 func makeDirectory(ctx context.Context, r sdk.Resource, path string) (bool, error) {
 	missing := make(chan bool, 1)

@@ -81,7 +81,10 @@ func (m mount) validate(ctx context.Context, v *sdk.Validation, onNode bool) {
 	if err := m.checkSource(); err != nil {
 		v.Errorf("dev", "%v", err)
 	} else if m.kind == kindDisk {
-		v.Claims = m.claims(ctx, onNode)
+		v.Claims, v.Devices = m.claims(ctx, onNode), m.devices()
+	}
+	if onNode {
+		v.Destroys = m.destroys()
 	}
 	m.validateOptions(v)
 	validateAccess(v, m.r, onNode)

@@ -33,6 +33,25 @@ func hasReceipt(r sdk.Resource, thing string) bool {
 	return err == nil
 }
 
+func hasReceiptLike(r sdk.Resource, prefix string) bool {
+	files, _ := os.ReadDir(r.Places.StateDir) // there is none before the first receipt
+	return slices.ContainsFunc(files, func(file fs.DirEntry) bool {
+		thing, _ := os.ReadFile(filepath.Join(r.Places.StateDir, file.Name()))
+		return strings.HasPrefix(file.Name(), "created-") && strings.HasPrefix(string(thing), prefix)
+	})
+}
+
+// destroys names a disk on every node, since what lies beneath its mount point here goes if another node erases it.
+func (m mount) destroys() []string {
+	switch {
+	case m.kind == kindDisk, m.kind == kindCluster && hasReceiptLike(m.r, "UUID="):
+		return []string{m.source, m.point}
+	case m.kind == kindBind && madeDirectory(m.r, m.source):
+		return []string{m.source, m.point}
+	}
+	return nil
+}
+
 func (m mount) provision(ctx context.Context, leader bool) (bool, error) {
 	switch {
 	case !leader:

@@ -79,7 +79,7 @@ func (d *driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) (v s
 		v.Errorf("agent", "%.80q is not NAME, PROVIDER:NAME or an absolute path", r.String("agent"))
 		return v
 	}
-	addClaims(&v, a, given)
+	addClaims(&v, a, given, onNode)
 	if dir := given["directory"]; r.Group() == "fs" && filepath.IsAbs(dir) {
 		v.OrderKey = filepath.Clean(dir)
 	}

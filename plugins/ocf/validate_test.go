@@ -63,7 +63,9 @@ func TestClaimsAreSpeltAsTheNativeDriversDo(t *testing.T) {
 	} {
 		r, err := stage.Sample("fs.ocf", "agent="+c.agent, "params="+c.params).Resource(new(driver).Describe())
 		require.NoError(t, err)
-		assert.Equal(t, sdk.Validation{Claims: c.want}, new(driver).Validate(t.Context(), r, false), c)
+		v := new(driver).Validate(t.Context(), r, false)
+		assert.Empty(t, v.Problems, "%+v", c)
+		assert.Equal(t, c.want, v.Claims, "%+v", c)
 	}
 }
 

@@ -1,0 +1,30 @@
+package spec
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+func (r *Resource) claimedDevices() (names []string) {
+	for _, claim := range r.Claims {
+		if name, isDevice := strings.CutPrefix(string(claim), string(sdk.DeviceClaim(""))); isDevice {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// StartedDevices names the devices that the resource uses while it runs.
+func (r *Resource) StartedDevices() []string {
+	if len(r.Devices) > 0 {
+		return slices.Clone(r.Devices)
+	}
+	return r.claimedDevices()
+}
+
+// ProvisionedDevices adds those that only provisioning goes by, such as the disks to make a volume group of.
+func (r *Resource) ProvisionedDevices() []string {
+	return unique(slices.Concat(r.Devices, r.claimedDevices()))
+}
