@@ -21,6 +21,7 @@ func (a *api) Doctor(ctx context.Context, _ *agentv1.DoctorRequest) (*agentv1.Do
 			Snapshot: v.Snapshot(), Agent: agent, Nodes: report.Capture(v).ListNodes(agent),
 			Drivers: map[string][]cluster.DriverVersion{}, Checkups: map[string]doctor.Checkup{},
 		}
+		_, c.Settings = v.Facts().Cluster.Settings(v.Facts())
 		for _, member := range v.Live.Members {
 			if member.Live() {
 				members, c.Drivers[member.Node] = append(members, member.Member), v.NodeReport(member.Node).Drivers

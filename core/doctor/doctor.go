@@ -42,6 +42,7 @@ const (
 	CheckWitness     Check = "witness"
 	CheckFencing     Check = "fencing"
 	CheckFenceDevice Check = "fence-device"
+	CheckSettings    Check = "cluster-conf"
 	CheckStandby     Check = "standby"
 	CheckFailover    Check = "failover"
 	CheckVersions    Check = "versions"
@@ -71,6 +72,8 @@ type Case struct {
 	Agent    report.Agent
 	Nodes    []report.Node
 	Drivers  map[string][]cluster.DriverVersion
+	// Settings are the faults of the stored cluster.conf, which an earlier release may have accepted.
+	Settings spec.Problems
 	// Checkups are by live node.
 	Checkups map[string]Checkup
 }
@@ -95,6 +98,7 @@ func Diagnose(c Case) Diagnosis {
 		e.add(Finding{Problem, CheckAgent, c.Agent.Node, "", c.Agent.Node + " sees the cluster as it was: " + c.Agent.Trouble, "see its log, and run doctor on another node"})
 	}
 	e.members()
+	e.settings()
 	e.versions()
 	e.consulServers()
 	for _, node := range e.live {
@@ -109,6 +113,14 @@ func Diagnose(c Case) Diagnosis {
 }
 
 func (e *examination) add(finding Finding) { e.Findings = append(e.Findings, finding) }
+
+func (e *examination) settings() {
+	for _, problem := range e.Settings {
+		if !problem.Warning {
+			e.add(Finding{Problem, CheckSettings, "", "", problem.String(), "run `holdfast config edit cluster`"})
+		}
+	}
+}
 
 func (e *examination) members() {
 	for _, node := range e.Nodes {
@@ -219,7 +231,7 @@ func (e *examination) fencing(service *placement.Service) {
 	fix := "add a [fence#NAME] device to cluster.conf, or start the agents with --watchdog"
 	for _, node := range e.Snapshot.Nodes {
 		instance := service.Instances[node.Name]
-		if instance == nil || instance.Proof == "" || spec.ProofLease.Covers(instance.Proof) || node.HasFenceDevice || node.Watchdog > 0 && spec.ProofWatchdog.Covers(instance.Proof) {
+		if instance == nil || instance.Proof == "" || spec.ProofLease.Covers(instance.Proof) || node.CanBeFenced(instance.Proof) || node.Watchdog > 0 && spec.ProofWatchdog.Covers(instance.Proof) {
 			continue
 		}
 		if instance.Proof == spec.ProofDevice {

@@ -5,8 +5,10 @@ import (
 	"os"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -92,4 +94,27 @@ func TestAFabricDeviceFreesOnlyWhatAsksForIt(t *testing.T) {
 	state, err := os.ReadFile(port)
 	require.NoError(t, err)
 	require.Equal(t, "off", string(state))
+}
+
+func TestAStoredSecretOptionIsReportedAndItsDeviceStillFences(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{})
+	owner := follower(l)
+	heir := l.Except(owner)[0]
+	section, _ := dummyDevice(t, l, owner, "on")
+	section += "option.token = hunter2\n"
+	require.Contains(t, heir.CLI("apply", l.WriteFile("cluster.conf", section)).Err().Error(), "set secret_file.token")
+	_, err := heir.Consul().KV().Put(&api.KVPair{Key: store.DefaultPrefix + string(store.SettingsKey), Value: []byte(section)}, nil)
+	require.NoError(t, err)
+	for _, n := range l.Nodes() {
+		n.Holdfast("node", "restart-agent")
+	}
+	waitSays(l, heir, "set secret_file.token", "doctor")
+	web := newService(l, "web", 0)
+	web.general = "stonith = true"
+	probe := web.run(first(l, owner)...)
+
+	owner.PowerOff()
+	probe.WaitFor(heir)
+	require.NotContains(t, heir.Log()+heir.Holdfast("events")+heir.CLI("doctor").Stdout, "hunter2")
 }
