@@ -82,7 +82,11 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 	for _, entry := range newest.Entries() {
 		switch record := entry.Record.(type) {
 		case *cluster.Identity, *cluster.Member, *cluster.Journal, *cluster.Mark, *cluster.FenceLock:
-		case *cluster.Instance: // every node reports again before anything starts
+		case *cluster.Instance:
+			// Every node reports again before the service starts, but other services do not wait for that.
+			if len(record.Devices) > 0 {
+				plan.Records[entry.Key] = record
+			}
 		case *cluster.Intent:
 			intent := *record
 			intent.Probe++

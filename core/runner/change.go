@@ -68,6 +68,7 @@ func (r *Runner) takeIncoming() bool {
 		}
 	}
 	r.spec, r.incoming, r.units = r.incoming, nil, units
+	r.dropRemovedClaims()
 	r.footprint++
 	return true
 }

@@ -3,6 +3,7 @@ package runner
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
@@ -122,6 +123,11 @@ func (r *Runner) dropUnwantedClaims() {
 			claim.Wanted, claim.refusal, claim.triggered = nil, nil, false
 		}
 	}
+}
+
+// dropRemovedClaims is for resources that have left the file, and so the report.
+func (r *Runner) dropRemovedClaims() {
+	maps.DeleteFunc(r.devices, func(id string, _ *DeviceClaim) bool { return r.unit(id) == nil })
 }
 
 // awaitsDevices does not count the wait against the start, since Consul may be electing a leader.

@@ -3,6 +3,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +70,11 @@ func (m *machine) identify(name string) ([]sdk.Claim, error) {
 	return nil, nil
 }
 
-func absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
+// absent is also true of what root may not reach, as on NFS, and of text that only looks like a path.
+func absent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) ||
+		errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENAMETOOLONG)
+}
 
 // tagged follows udev's link if there is one, as mount does.
 func (m *machine) tagged(tag, value string) (identities []sdk.Claim, err error) {
@@ -167,8 +172,10 @@ func (m *machine) madeOf(d device) ([]sdk.Claim, error) {
 		return m.disk(d, d.slaves())
 	case d.attribute("loop/backing_file") != "":
 		return m.loop(d)
-	case len(d.slaves()) > 0:
+	case len(d.slaves()) > 0 && (strings.HasPrefix(mapping, "CRYPT-") || d.attribute("md/level") != ""):
 		return m.madeOfAll(d.slaves())
+	case len(d.slaves()) > 0: // such as a slice of a disk or a pool, or one of the users of a cache
+		return m.partOf("map-"+cmp.Or(d.attribute("dm/name"), filepath.Base(string(d))), d.slaves()...)
 	}
 	return m.disk(d, []device{d})
 }

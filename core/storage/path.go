@@ -3,7 +3,6 @@ package storage
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -46,7 +45,7 @@ func resolve(path string) (resolved string, links []string, err error) {
 		rest = rest[1:]
 		target, err := os.Readlink(next)
 		switch {
-		case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENAMETOOLONG), errors.Is(err, fs.ErrPermission), absent(err):
+		case errors.Is(err, unix.EINVAL), absent(err):
 			resolved = next
 			continue
 		case err != nil:
