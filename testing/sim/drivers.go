@@ -38,7 +38,7 @@ func (drivers) Validate(_ context.Context, _ string, r sdk.Resource, _ bool) (sd
 	case "ip":
 		verdict.Claims = []sdk.Claim{sdk.AddressClaim(addressOf(r.String("name")))}
 	case "disk":
-		verdict.Claims = []sdk.Claim{sdk.Claim("disk:" + r.String("name"))}
+		verdict.Claims = []sdk.Claim{diskName(r)}
 	}
 	if r.Group() != "disk" {
 		verdict.Cuts, verdict.Contained = []sdk.Cut{{ProcessGroup: r.Service + "/" + r.ID + "/" + r.String("name")}}, true
@@ -95,6 +95,10 @@ func (p hostPort) Evaluate(file *spec.File, facts spec.Facts, done func(*spec.In
 }
 
 func (p hostPort) Call(service spec.Path, _ *spec.Instance, call runner.Call, done func(runner.Result)) func() {
+	if result, answered := lookAtDisks(call); answered {
+		p.soon(func() { done(result) })
+		return func() {}
+	}
 	switch call.Kind {
 	case runner.CallWatch:
 		return p.watch(service, call, done)
@@ -182,6 +186,7 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 }
 
 func (m *machine) takeEffect(service spec.Path, call runner.Call) sdk.Status {
+	m.world.checkDiskUse(m, service, call)
 	i := m.find(service, call.Resource)
 	switch {
 	case call.Kind == runner.CallRun:

@@ -63,6 +63,7 @@ func (w *world) meddle() {
 		default:
 			if !s.flex {
 				edited.disk = oneOf(w, "", "d1", "d2")
+				w.setup.failuresExpected = w.setup.failuresExpected || edited.disk != "" && edited.disk != s.disk
 			}
 		}
 		w.apply(&edited)

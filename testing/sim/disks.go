@@ -1,0 +1,56 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/runner"
+	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// Each service has a name of its own for a disk, so only identities keep services apart.
+
+func diskName(r sdk.Resource) sdk.Claim { return sdk.DeviceClaim(r.Service + "-" + r.String("name")) }
+
+// diskOf is empty for a resource that is no disk.
+func diskOf(r *spec.Resource) sdk.Claim {
+	if r == nil || r.Group() != "disk" {
+		return ""
+	}
+	return sdk.Claim("disk:" + r.String("name"))
+}
+
+// lookAtDisks answers the calls that end without a driver's action. Its survey finds
+// no name, so that only what is held keeps a disk from being destroyed.
+func lookAtDisks(call runner.Call) (result runner.Result, answered bool) {
+	disk := diskOf(call.Resource)
+	uses := call.Kind == runner.CallStart || call.Kind == runner.CallIdentify || call.Kind == runner.CallProvision && call.Leader
+	switch {
+	case disk != "" && uses && !slices.Contains(call.Devices, disk):
+		result.Err = &runner.UnclaimedError{Devices: []sdk.Claim{disk}}
+	case disk != "" && call.Kind == runner.CallTargets:
+		result.Targets = []cluster.Target{{Resource: call.Resource.ID, Name: string(disk), Identities: []sdk.Claim{disk}}}
+	case call.Kind != runner.CallSurvey:
+		return result, false
+	}
+	return result, true
+}
+
+// checkDiskUse holds that a disk which is started, made or destroyed is in no other service's use.
+func (w *world) checkDiskUse(m *machine, service spec.Path, call runner.Call) {
+	disk := diskOf(call.Resource)
+	if disk == "" || call.Kind != runner.CallStart && call.Kind != runner.CallUnprovision && (call.Kind != runner.CallProvision || !call.Leader) {
+		return
+	}
+	for _, other := range w.machines {
+		if !other.on() {
+			continue
+		}
+		for _, r := range other.running {
+			if r.service != service && diskOf(r.spec) == disk {
+				w.fail("two holders: %s has a %s of %s for %s while %s runs it for %s", m.name, call.Kind, disk, service, other.name, r.service)
+			}
+		}
+	}
+}
