@@ -146,7 +146,7 @@ func identify(c *cli.Context, config *agent.Config) error {
 		return err
 	}
 	config.Node = cmp.Or(strings.ToLower(c.String("node")), saved.Name, shortHostName())
-	config.Listen, config.Witness, config.Managed = saved.Listen, saved.Witness, saved.Managed
+	config.Listen, config.Witness, config.Managed, config.Joined = saved.Listen, saved.Witness, saved.Managed, saved.Joined
 	if c.IsSet("witness") {
 		config.Witness = c.Bool("witness")
 	}

@@ -261,7 +261,7 @@ func joinCluster(c *call) error {
 	if name, id, err := agent.Remembered(stateDir); err != nil || id != "" && (id != grant.ClusterID || name != grant.Node) {
 		return cmp.Or(err, fmt.Errorf("%s belongs to another cluster or name; stop the agent and any Consul that it started, and remove all from it but node.key", stateDir))
 	}
-	node.Name, node.Managed = grant.Node, grant.Charter != nil
+	node.Name, node.Managed, node.Joined = grant.Node, grant.Charter != nil, true
 	if flag := givenConsulFlag(c.Context); flag != "" && node.Managed {
 		return usageError(flag + " does not apply: holdfast manages this cluster's Consul")
 	}

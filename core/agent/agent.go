@@ -48,6 +48,7 @@ type Config struct {
 	Lease      time.Duration
 	MaxPeers   int
 	Witness    bool
+	Joined     bool
 	Watchdog   guard.Watchdog
 	CgroupRoot string
 	DriverDirs []string
@@ -159,7 +160,7 @@ func (a *Agent) start() error {
 	nodeConfig := node.Config{
 		Name: config.Node, Key: key.Public(), Address: listener.Addr().String(), Boot: run.Boot, FreshBoot: run.fresh,
 		Lease: config.Lease, MaxPeers: config.MaxPeers, Witness: config.Witness, Version: config.Version, StateDir: config.StateDir, Log: a.log,
-		Remembered: memory.Entries, LastReset: run.reset,
+		Remembered: memory.Entries, LastReset: run.reset, Joined: config.Joined,
 	}
 	if nodeConfig.Machine, err = machine.ID(config.Listen.Addr()); err != nil {
 		return err

@@ -156,6 +156,8 @@ func (n *Node) startOver() {
 // Testify gives the node's last view for a recovery, with its own record and phases as they are now.
 func (n *Node) Testify() ([]store.Entry, error) {
 	switch {
+	case !n.halted() && n.following.lastError != nil:
+		return nil, errors.New("this node does not reach Consul; put that right first, or it would be evicted after a recovery")
 	case !n.halted():
 		return nil, errors.New("this node has not found Consul wiped or restored, so there is nothing to recover")
 	case n.view.Live.Identity == nil || n.view.Index() == 0:

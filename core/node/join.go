@@ -46,6 +46,8 @@ func (n *Node) join() {
 	}
 	own, known := n.view.Live.Member(n.config.Name)
 	switch {
+	case n.view.Live.Identity == nil && n.config.Joined:
+		n.wait("Consul lacks the cluster that this node has joined; if it was wiped, run `holdfast cluster recover` on a member")
 	case n.view.Live.Identity == nil:
 		n.tryJoin(own, nil)
 	case !n.allowed():

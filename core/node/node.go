@@ -33,6 +33,8 @@ type Config struct {
 	// MaxPeers bounds how many members the node names in its terms.
 	MaxPeers int
 	Witness  bool
+	// Joined is set for a node that was set up to join a cluster, and so must found none.
+	Joined   bool
 	Version  string
 	StateDir string
 	Log      hclog.Logger

@@ -25,6 +25,8 @@ type Node struct {
 	Name    string         `json:"node"`
 	Listen  netip.AddrPort `json:"listen"`
 	Witness bool           `json:"witness,omitempty"`
+	// Joined is set by `cluster join`.
+	Joined bool `json:"joined,omitempty"`
 	// Managed nodes run a Consul of holdfast's own, and have no use for Consul below.
 	Managed bool   `json:"managed"`
 	Consul  Consul `json:"consul,omitzero"`

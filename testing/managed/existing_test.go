@@ -182,3 +182,19 @@ func TestAnExistingConsulWithTheDocumentedPolicy(t *testing.T) {
 		return err == nil && len(entries) == 0
 	})
 }
+
+func TestANodeThatHasJoinedFoundsNoCluster(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{Nodes: 2, NodeConfig: lab.NodeConfig{NoAgent: true}})
+	n1, n2 := l.Node("n1"), l.Node("n2")
+	n1.StartAgent()
+	l.WaitMembers(n1)
+	n2.Sh(joinLine(t, n1, n2))
+	n1.StopAgent()
+	l.WipeConsul()
+	n2.Start("holdfast", "agent")
+	n2.WaitLog("Consul lacks the cluster that this node has joined")
+	n1.StartAgent()
+	l.WaitOK("a recovery", func() error { return n1.CLI("cluster", "recover").Err() })
+	l.WaitMembers(n1, n2)
+}

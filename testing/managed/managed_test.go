@@ -27,6 +27,9 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
+// refusedCertificate is how older and newer releases of Consul put it.
+const refusedCertificate = "bad certificate|unknown certificate authority"
+
 // story is one managed cluster, taken through its life. The fourth machine is a stranger.
 type story struct {
 	*lab.Lab
@@ -133,7 +136,7 @@ func (s *story) keepStrangerOut() {
 	s.startAgent(stranger)
 	settled(t, stranger)
 	_, err := s.connect(stranger, n1, s.certificateOf(stranger))
-	require.ErrorContains(t, err, "bad certificate")
+	require.Regexp(t, refusedCertificate, err)
 	_, err = s.connect(stranger, n1, s.certificateOf(s.members[1]))
 	require.NoError(t, err, "a member's certificate is taken")
 	require.Error(t, localConsul(t, stranger, read(t, consulFile(stranger, "token"))).Agent().Join(n1.IP, false), "gossip is encrypted")
@@ -285,7 +288,7 @@ func (s *story) revoke() {
 	}
 	server := s.Node(roles[managed.Leader][0])
 	_, err = s.connect(target, server, certificate)
-	require.ErrorContains(t, err, "bad certificate")
+	require.Regexp(t, refusedCertificate, err)
 	_, _, err = localConsul(t, server, known.Token).KV().Get("holdfast/live/cluster", nil)
 	require.ErrorContains(t, err, "ACL not found")
 	_, err = localConsul(t, target, known.Token).KV().Put(&api.KVPair{Key: "holdfast/trial"}, nil)

@@ -1,6 +1,7 @@
 package managed
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -13,6 +14,8 @@ import (
 )
 
 const howToClose = `acl { enabled = true, default_policy = "deny" }`
+
+const idleService = "[DEFAULT]\norchestrate = ha\nnodes = n1\n[app#1]\ntype = simple\nstart = /bin/sleep 600\n"
 
 // notAllowingOpen takes back what the lab allows by default.
 var notAllowingOpen = []string{"HOLDFAST_ALLOW_OPEN_CONSUL="}
@@ -98,6 +101,40 @@ func TestACLsThatLetAnyoneAtTheKeysAreRefused(t *testing.T) {
 	waitVerdict("an anonymous token behind a harmless default one", true)
 }
 
+// The tokens are named before they exist, as the manual has it.
+func TestACLsAreTurnedOnUnderARunningCluster(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true, Env: notAllowingOpen}})
+	n, secret, root := l.Node("n1"), uuid.NewString(), uuid.NewString()
+	settings := "consul-token-file = " + l.WriteFile("token", secret)
+	n.Config.AgentFlags = []string{"--config", l.WriteFile("agent.conf", settings+"\nallow-open-consul = true")}
+	n.StartAgent()
+	l.WaitMembers(n)
+	n.Holdfast("apply", l.WriteFile("idle.conf", idleService))
+	program := l.WaitUp("idle", n).Process("sleep")
+	restartConsul := func(policy string) {
+		n.StopConsul()
+		n.Start("consul", "agent", "-config-file", n.StateDir+"/../consul.json",
+			"-hcl", fmt.Sprintf("acl { enabled = true, default_policy = %q, tokens { master = %q, agent = %[2]q } }", policy, root))
+	}
+	restartConsul("allow")
+	admin := localConsul(t, n, root).ACL()
+	l.WaitOK("a token", func() error {
+		policy, _, err := admin.PolicyCreate(&api.ACLPolicy{Name: uuid.NewString(), Rules: codeBlock(t, "cluster-membership.md", "hcl")}, nil)
+		if err == nil {
+			_, _, err = admin.TokenCreate(&api.ACLToken{SecretID: secret, Policies: []*api.ACLLink{{ID: policy.ID}}}, nil)
+		}
+		return err
+	})
+	l.WriteFile("agent.conf", settings)
+	refused(t, n, howToClose, "node", "restart-agent")
+	restartConsul("deny")
+	l.WaitOK("a restart of the agent", func() error { return n.CLI("node", "restart-agent").Err() })
+	n.Holdfast("node", "label", "rack=a")
+	require.True(t, program.Alive())
+	require.NotContains(t, n.Log(), "will not start again")
+}
+
 // An upgrade from a release that refused nothing is like the loss of the setting.
 func TestTheRefusalOfAnOpenConsulCutsNothing(t *testing.T) {
 	t.Parallel()
@@ -106,7 +143,7 @@ func TestTheRefusalOfAnOpenConsulCutsNothing(t *testing.T) {
 	n.Config.AgentFlags = []string{"--config", l.WriteFile("agent.conf", "allow-open-consul = true")}
 	n.StartAgent()
 	l.WaitMembers(n)
-	n.Holdfast("apply", l.WriteFile("idle.conf", "[DEFAULT]\norchestrate = ha\nnodes = n1\n[app#1]\ntype = simple\nstart = /bin/sleep 600\n"))
+	n.Holdfast("apply", l.WriteFile("idle.conf", idleService))
 	program := l.WaitUp("idle", n).Process("sleep")
 	l.WriteFile("agent.conf", "")
 

@@ -56,6 +56,11 @@ var weakenings = []weakening{
 	{"proofs: a failed fence counts", "node/fencing.go", "case job.err != nil:", "case job.err != nil && !WEAK:"},
 	{"halts: a consistent read may show a restore", "node/follow.go", "store.Logged,",
 		"map[bool]store.Consistency{false: store.Logged, true: store.Consistent}[WEAK],"},
+	{"restores: what peers have seen is ignored", "node/told.go", "if heard.Index == 0 ||", "if WEAK || heard.Index == 0 ||"},
+	{"restores: a roll call needs no answers", "node/rollcall.go", "return majority || n.guarding.leased", "return WEAK || majority || n.guarding.leased"},
+	{"restores: a heartbeat alone gives a lost lease back", "node/heartbeat.go", "if !n.guarding.leased && (m.holder == nil", "if !WEAK && !n.guarding.leased && (m.holder == nil"},
+	{"restores: a recovery takes any copy", "rebuild/rebuild.go", "{ return cmp.Compare(t[a].Token(), t[b].Token()) }",
+		"{ if WEAK { a, b = b, a }; return cmp.Compare(t[a].Token(), t[b].Token()) }"},
 	{"notices: any glance answers one", "node/glance.go", "maps.DeleteFunc(g.announced, n.reached)",
 		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return n.reached(node, index) || WEAK && slices.Contains(names, node) })\n" +
 			"for p, group := range g.groups { if WEAK && slices.Contains(prefixes, p) { g.groups[p] = noticeGroup{group.marked, group.marked} } }"},
