@@ -117,7 +117,7 @@ func (k *kernel) tell(change tether.Lease) (err error) {
 			return err
 		}
 		if k.tether == nil {
-			if k.tether, err = tether.Connect(k.socket, k.timeout); err != nil {
+			if k.tether, err = tether.Connect(k.socket, len(k.groups) > 0, k.timeout); err != nil {
 				continue
 			}
 			change = tether.Lease{Deadline: &k.deadline, Covers: k.groups, Whole: true}

@@ -62,7 +62,8 @@ func begin(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
 		return err
 	}
 	keeper := &exec.Cmd{Path: "/proc/self/exe", Args: []string{keeperName, r.Service, r.ID}, Dir: "/", Stdin: bytes.NewReader(orders)}
-	if err := keeperGroup(r).Start(keeper); err != nil {
+	// What is tethered cannot tether again, as the keeper must its commands.
+	if err := keeperGroup(r).Untethered().Start(keeper); err != nil {
 		return err
 	}
 	go keeper.Wait() //nolint:errcheck // only reaps; the result is in a file

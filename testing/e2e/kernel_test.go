@@ -29,6 +29,7 @@ set -m
 sleep 7002 &
 leave
 [ "$1" = daemon ] || exec sleep 7003
+until grep -qsxz '700[1]' /proc/[0-9]*/cmdline; do sleep 0.01; done
 `
 
 func wanderers() []lab.Claim {
@@ -132,8 +133,35 @@ func TestProgramsThatLeaveTheirCgroupEndWithTheirService(t *testing.T) {
 	l.Apply("forking", fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\n[app#1]\nstart = %s daemon\n", start.Name, script))
 	l.WaitUp("forking", start)
 	waitHeld(l, start, daemons...)
-	start.Holdfast("stop", "forking")
-	for _, claim := range wanderers() {
-		require.Empty(t, l.Holders(claim), claim.Name)
+	requireNone := func() {
+		t.Helper()
+		for _, claim := range wanderers() {
+			require.Empty(t, l.Holders(claim), claim.Name)
+		}
 	}
+	start.Holdfast("stop", "forking")
+	requireNone()
+
+	l.Apply("job", fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\n[fs#1]\ntype = flag\n[task#1]\ncommand = %s daemon\n", start.Name, script))
+	l.WaitUp("job", start)
+	start.Holdfast("run", "job")
+	requireNone()
+}
+
+func TestNoTakeoverOnTheLeaseWhileTheAddressAnswers(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{})
+	owner := follower(l)
+	heir := l.Except(owner)[0]
+	web := newService(l, "web", 0)
+	probe := web.run(first(l, owner)...)
+
+	killAll(holdfastProcesses(owner))
+	owner.Sh(fmt.Sprintf("ip address replace %s/24 dev eth0 valid_lft forever preferred_lft forever", web.ip))
+	heir.WaitLog("not taking over while " + web.ip + " still answers")
+	keepFor(defaultLease)
+	web.requireNowhere(t, l.Except(owner)...)
+
+	owner.RemoveAddress(web.ip + "/24")
+	probe.WaitFor(heir)
 }

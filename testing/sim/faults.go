@@ -148,7 +148,7 @@ func killAll(w *world, m *machine) {
 	if w.chance(0.5) {
 		m.end(func(r *resource) bool { return m.guard.covers(r.service, r.spec) && len(r.spec.Claims) == 0 })
 	}
-	w.during(m.name, "has no process of holdfast", w.span(), m.startAgent)
+	w.during(m.name, "has no process of holdfast", 2*w.span(), m.startAgent)
 }
 
 func losePower(w *world, m *machine) {

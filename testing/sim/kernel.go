@@ -55,7 +55,7 @@ func (g *guard) leaveToKernel() {
 			}
 			w.tell(m.name, "has %s %s ended by its kernel", r.service, r.spec.ID)
 			if addr, ok := r.address(); ok {
-				m.lingering = append(m.lingering, lingering{addr, w.now, w.now + w.upTo(longestLinger)})
+				m.lingering = append(m.lingering, lingering{addr, w.now, w.now + oneOf(w, longestLinger, w.upTo(longestLinger))})
 			}
 			return true
 		})

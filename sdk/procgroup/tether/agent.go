@@ -20,8 +20,13 @@ type Connection struct {
 }
 
 // Connect finds the tether or starts it. The first [Connection.Tell] must be of the whole lease.
-func Connect(socket string, timeout time.Duration) (*Connection, error) {
-	if conn, err := dial(socket); err == nil {
+// If one is expected, it gets time to notice that its socket has been removed.
+func Connect(socket string, expected bool, timeout time.Duration) (*Connection, error) {
+	conn, err := dial(socket)
+	for began := time.Now(); expected && errors.Is(err, unix.ENOENT) && time.Since(began) < sweepPeriod*3/2; conn, err = dial(socket) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if err == nil {
 		pid, err := peerOf(conn)
 		if err != nil {
 			return nil, errors.Join(err, conn.Close())
@@ -34,7 +39,7 @@ func Connect(socket string, timeout time.Duration) (*Connection, error) {
 	}
 	theirs := os.NewFile(uintptr(pair[1]), name)
 	defer theirs.Close()
-	conn, err := connOf(os.NewFile(uintptr(pair[0]), name))
+	conn, err = connOf(os.NewFile(uintptr(pair[0]), name))
 	if err != nil {
 		return nil, err
 	}
