@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
@@ -71,16 +72,23 @@ func wasRevived(pid int) bool {
 // runDir is where the agent, the guard and the drivers keep what lasts for one boot.
 type runDir struct {
 	// Boot is the kernel's id and a random part, since a node that has lost this
-	// directory knows as little as one that has rebooted.
+	// directory, and its copy, knows as little as one that has rebooted.
 	Boot string `json:"boot"`
 	// GroupRoot stays that of the first agent, wherever a later one is started.
 	GroupRoot string `json:"group_root"`
 	// V1Roots are its counterparts in the hierarchies of cgroup v1.
 	V1Roots map[string]string `json:"v1_roots,omitempty"`
+	// Path, Node and StateDir let the node's next agent find the directory, whatever has become of either.
+	Path     string `json:"path,omitempty"`
+	Node     string `json:"node,omitempty"`
+	StateDir string `json:"state_dir,omitempty"`
+	// Init tells one life of a container from the next, which the kernel's id does not.
+	Init procgroup.Process `json:"init,omitzero"`
 
-	path  string
-	fresh bool
-	reset *node.Reset
+	path   string
+	fresh  bool
+	unlock func()
+	reset  *node.Reset
 }
 
 func openRunDir(config Config) (run runDir, err error) {
@@ -97,8 +105,12 @@ func openRunDir(config Config) (run runDir, err error) {
 	if err != nil {
 		return run, err
 	}
-	run.path = keepRunDir(config, run.path, bootID+"."+tag)
-	marker := filepath.Join(run.path, "boot.json")
+	stateDir, err := filepath.EvalSymlinks(config.StateDir)
+	if err != nil {
+		return run, err
+	}
+	run.path = keepRunDir(config, run.path, stateDir, bootID, tag)
+	marker := filepath.Join(run.path, guard.BootFile)
 	text, err := os.ReadFile(marker)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return run, err
@@ -107,8 +119,15 @@ func openRunDir(config Config) (run runDir, err error) {
 		if err := run.begin(config, bootID, tag); err != nil {
 			return run, err
 		}
-		text, _ = json.Marshal(run)
-		if err := renameio.WriteFile(marker, text, 0o600); err != nil {
+	}
+	// A copy of the state directory has a lock of its own.
+	if run.unlock, err = lockStateDir(run.path, config.Revived, config.Log); err != nil {
+		return run, err
+	}
+	run.Path, run.Node, run.StateDir = run.path, config.Node, stateDir
+	run.Init, _ = procgroup.Identify(1) // if it is hidden, no copy is ever trusted
+	if renewed, _ := json.Marshal(run); !bytes.Equal(renewed, text) {
+		if err := renameio.WriteFile(marker, renewed, 0o600); err != nil && run.fresh {
 			return run, err
 		}
 	}
@@ -125,11 +144,13 @@ func openRunDir(config Config) (run runDir, err error) {
 // begin sets the directory up for a new boot.
 func (run *runDir) begin(config Config, bootID, tag string) (err error) {
 	// A directory that is not in memory still has the last boot's.
-	if err := errors.Join(os.RemoveAll(run.path), os.Mkdir(run.path, 0o711)); err != nil {
+	groups := filepath.Join(config.StateDir, "groups") // without cgroups, these records are all that finds the programs
+	_ = os.RemoveAll(guard.CopyDir(config.StateDir))   // a later write replaces it
+	if err := errors.Join(os.RemoveAll(run.path), os.MkdirAll(run.path, 0o711)); err != nil {
 		return err
 	}
 	run.Boot, run.fresh = bootID+"."+strings.ToLower(rand.Text()[:8]), true
-	if run.GroupRoot, err = procgroup.Root(config.CgroupRoot, "holdfast-"+tag, filepath.Join(run.path, "groups")); err != nil {
+	if run.GroupRoot, err = procgroup.Root(config.CgroupRoot, "holdfast-"+tag, groups); err != nil {
 		return fmt.Errorf("--cgroup-root: %w", err)
 	}
 	if run.V1Roots, err = procgroup.V1Roots(config.CgroupRoot, "holdfast-"+tag); err != nil {
@@ -154,15 +175,56 @@ func chooseRunDir(config Config, tag string) (string, error) {
 }
 
 // keepRunDir returns the directory of this boot's first agent, whatever the flags say now.
-func keepRunDir(config Config, chosen, boot string) string {
+func keepRunDir(config Config, chosen, stateDir, bootID, tag string) string {
 	pointer := filepath.Join(config.StateDir, "run-dir")
 	text, _ := os.ReadFile(pointer)
-	if kept, found := strings.CutPrefix(string(text), boot+" "); found && unix.Access(kept, unix.W_OK) == nil {
-		if kept != chosen {
-			config.Log.Warn("another run directory takes effect only at the next boot", "in_use", kept)
+	boot, pointed, _ := strings.Cut(string(text), " ")
+	restoreRunDir(config, stateDir)
+	kept := chosen
+	if boot == bootID+"."+tag && unix.Access(pointed, unix.W_OK) == nil {
+		kept = pointed
+	} else if _, exists := readRunDir(chosen, bootID); !exists {
+		// The state directory may have been moved, or replaced by a copy or a backup.
+		entries, _ := os.ReadDir(filepath.Dir(chosen))
+		candidates := []string{pointed}
+		for _, entry := range entries {
+			candidates = append(candidates, filepath.Join(filepath.Dir(chosen), entry.Name()))
 		}
-		return kept
+		for _, dir := range candidates {
+			run, exists := readRunDir(dir, bootID)
+			if exists && (run.StateDir == stateDir || dir == pointed && run.Node == config.Node || guard.Serves(dir, config.StateDir)) {
+				kept = dir
+				break
+			}
+		}
 	}
-	_ = os.WriteFile(pointer, []byte(boot+" "+chosen), 0o600) // a full disk must not keep the agent from starting
-	return chosen
+	if filepath.Dir(kept) != filepath.Dir(chosen) {
+		config.Log.Warn("another run directory takes effect only at the next boot", "in_use", kept)
+	}
+	if next := bootID + "." + tag + " " + kept; next != string(text) {
+		_ = os.WriteFile(pointer, []byte(next), 0o600) // a full disk must not keep the agent from starting
+	}
+	return kept
+}
+
+// readRunDir reports whether a directory is a run directory of this boot.
+func readRunDir(dir, bootID string) (run runDir, _ bool) {
+	text, err := os.ReadFile(filepath.Join(dir, guard.BootFile))
+	return run, filepath.IsAbs(dir) && err == nil && json.Unmarshal(text, &run) == nil && strings.HasPrefix(run.Boot, bootID)
+}
+
+// restoreRunDir puts back a run directory that was removed in this boot while no agent ran.
+func restoreRunDir(config Config, stateDir string) {
+	init, err := procgroup.Identify(1)
+	copied, exists := readRunDir(guard.CopyDir(stateDir), "")
+	if err != nil || !exists || copied.Init != init || copied.StateDir != stateDir && copied.Node != config.Node {
+		return
+	}
+	if _, err := os.Lstat(filepath.Join(copied.Path, guard.BootFile)); !errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	config.Log.Warn("the run directory was removed: restoring it from its copy", "dir", copied.Path)
+	if err := guard.Restore(copied.Path, stateDir); err != nil {
+		config.Log.Error("cannot restore the run directory", "error", err)
+	}
 }

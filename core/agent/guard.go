@@ -14,6 +14,10 @@ type guardPort struct{ *Agent }
 func (p guardPort) Extend(deadline boottime.Time, done func(time.Duration, error)) {
 	p.deadline.Store(min(p.deadline.Load(), int64(deadline)))
 	go func() {
+		if p.guard.Mend() {
+			p.log.Warn("files were removed from the run directory: writing them anew")
+			p.loop.post(p.node.Recheck)
+		}
 		watchdog, err := p.guard.Extend(deadline)
 		if err == nil {
 			p.deadline.Store(int64(deadline))

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/core/node"
 	"github.com/holdfast-ha/holdfast/core/spec"
@@ -42,6 +41,7 @@ type Config struct {
 type Client struct {
 	config Config
 	files  files
+	keeper *keeper
 	kernel *kernel
 
 	// turn is held for a whole request, so that they reach the guard in order.
@@ -49,6 +49,8 @@ type Client struct {
 	conn    net.Conn
 	decoder *json.Decoder
 	parted  bool
+	// deadline is the last that the guard has taken.
+	deadline boottime.Time
 
 	mu      sync.Mutex
 	targets targets
@@ -62,7 +64,7 @@ type Inheritance struct {
 
 // Connect finds the guard or starts it.
 func Connect(config Config) (*Client, Inheritance, error) {
-	c := &Client{config: config, files: filesIn(config.Dirs.Run)}
+	c := &Client{config: config, files: filesIn(config.Dirs.Run), keeper: newKeeper(config.Dirs)}
 	if err := os.MkdirAll(c.files.records(), 0o700); err != nil {
 		return nil, Inheritance{}, err
 	}
@@ -100,7 +102,14 @@ func (c *Client) Extend(deadline boottime.Time) (time.Duration, error) {
 
 // Record keeps or, given nil, removes what may be running of a service.
 func (c *Client) Record(service spec.Path, record *node.Record) error {
-	if err := c.files.writeRecord(service, record); err != nil {
+	var text []byte
+	if record != nil {
+		var err error
+		if text, err = json.Marshal(record); err != nil {
+			return err
+		}
+	}
+	if err := c.keeper.write(c.files.record(service), text); err != nil {
 		return err
 	}
 	change := item{Service: service}
@@ -112,6 +121,15 @@ func (c *Client) Record(service spec.Path, record *node.Record) error {
 	c.mu.Unlock()
 	_, err := c.ask(request{Item: &change})
 	return errors.Join(err, c.kernel.set(change))
+}
+
+// Mend puts back the agent's files, and reports whether they have lately been removed from the run directory.
+func (c *Client) Mend() bool {
+	removed, err := c.keeper.mend()
+	if err != nil {
+		c.config.Log.Error("cannot put back what was removed from the run directory", "error", oneLine(err))
+	}
+	return removed
 }
 
 // AddDriver has a driver killed when the lease ends.
@@ -157,6 +175,7 @@ func (c *Client) Part(goodbye Goodbye) {
 		c.kernel.close()
 	}
 	c.parted = true
+	c.keeper.awaitCopy()
 }
 
 func (c *Client) ask(r request) (reply, error) {
@@ -180,6 +199,9 @@ func (c *Client) askInTurn(r request) (answer reply, err error) {
 			return answer, errors.New(answer.Error)
 		}
 		if err == nil {
+			if r.Deadline != nil {
+				c.deadline = *r.Deadline
+			}
 			return answer, nil
 		}
 		c.config.Log.Warn("replacing the guard", "cause", err)
@@ -227,15 +249,34 @@ func (c *Client) greet() error {
 	}
 	if err != nil {
 		c.killGuard()
+		return err
 	}
-	return err
+	c.noteGuard()
+	return nil
 }
 
 func (c *Client) dial() (net.Conn, error) {
 	return net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: c.files.socket()})
 }
 
+// restoreDeadline keeps a new guard from cutting at once, if the files were lost with the last.
+func (c *Client) restoreDeadline() error {
+	file, err := c.files.openDeadline()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if file.read() != 0 || c.deadline == 0 {
+		return nil
+	}
+	return file.write(c.deadline)
+}
+
 func (c *Client) launch() (net.Conn, error) {
+	c.killGuard() // one that cannot be reached would go on cutting
+	if err := c.restoreDeadline(); err != nil {
+		return nil, err
+	}
 	guard := c.config.Guard
 	cmd := &exec.Cmd{
 		Path: guard.Path, Args: guard.Args, Env: guard.Env, Dir: "/",
@@ -260,20 +301,22 @@ func (c *Client) launch() (net.Conn, error) {
 	}
 }
 
-// killGuard ends whichever process holds the guard's lock. It comes before the
-// hang-up, which a living guard would take for the agent's death.
+// killGuard ends the last guard, and whichever process holds the guard's lock. It
+// comes before the hang-up, which a living guard would take for the agent's death.
 func (c *Client) killGuard() {
 	defer c.hangUp()
-	file, err := c.files.openDeadline()
-	if err != nil {
-		return
+	if c.keeper != nil {
+		c.Mend()
 	}
-	defer file.Close()
+	noted := c.files.notedGuard()
 	for began := time.Now(); time.Since(began) < time.Second; time.Sleep(launchPoll) {
-		lock := unix.Flock_t{Type: unix.F_WRLCK}
-		if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil || lock.Type == unix.F_UNLCK || lock.Pid <= 0 {
+		// Either may have ended by itself.
+		if alive, _ := noted.Alive(); alive {
+			_ = noted.Signal(syscall.SIGKILL)
+		} else if pid := c.files.locker(); pid != 0 {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		} else {
 			return
 		}
-		_ = syscall.Kill(int(lock.Pid), syscall.SIGKILL) // it may have ended by itself
 	}
 }

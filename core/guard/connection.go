@@ -17,18 +17,14 @@ type message struct {
 	request *request
 }
 
-func accept(listener *net.UnixListener) <-chan message {
-	messages := make(chan message)
-	go func() {
-		for {
-			conn, err := listener.AcceptUnix()
-			if err != nil {
-				return
-			}
-			go (&connection{conn}).read(messages)
+func accept(listener *net.UnixListener, messages chan<- message) {
+	for {
+		conn, err := listener.AcceptUnix()
+		if err != nil {
+			return
 		}
-	}()
-	return messages
+		go (&connection{conn}).read(messages)
+	}
 }
 
 func (c *connection) read(messages chan<- message) {

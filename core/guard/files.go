@@ -41,20 +41,6 @@ func replace(path string, content []byte) error {
 	return os.Rename(path+".new", path)
 }
 
-func (f files) writeRecord(service spec.Path, record *node.Record) error {
-	if record == nil {
-		if err := os.Remove(f.record(service)); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
-	}
-	text, err := json.Marshal(record)
-	if err != nil {
-		return err
-	}
-	return replace(f.record(service), text)
-}
-
 func (f files) readRecords() (map[spec.Path]*node.Record, error) {
 	entries, err := os.ReadDir(f.records())
 	if err != nil {
@@ -91,11 +77,11 @@ func (f files) openDeadline() (deadlineFile, error) {
 	return deadlineFile{file}, err
 }
 
-// replaced reports whether the directory has been removed and made anew since own was opened.
+// replaced reports whether the directory no longer has the file that own was opened on.
 func (f files) replaced(own deadlineFile) bool {
 	opened, err := own.Stat()
 	present, missing := os.Stat(f.path("deadline"))
-	return err == nil && missing == nil && !os.SameFile(opened, present)
+	return err == nil && (errors.Is(missing, fs.ErrNotExist) || missing == nil && !os.SameFile(opened, present))
 }
 
 // read gives 0, which has passed, for a file that was never written.

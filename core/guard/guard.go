@@ -44,6 +44,11 @@ type guard struct {
 	files files
 	log   hclog.Logger
 
+	listener *net.UnixListener
+	messages chan message
+	// mended is set from a loss of the files until the next agent's greeting.
+	mended bool
+
 	deadline     boottime.Time
 	deadlineFile deadlineFile
 	// cutSince is 0 unless the guard is cutting.
@@ -72,29 +77,21 @@ func Run(dirs Dirs, log hclog.Logger) error {
 	// rather than ignored, which children would inherit.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR2)
 	runtime.LockOSThread()
-	g := &guard{dirs: dirs, files: filesIn(dirs.Run), log: log, notes: make(chan *node.Reset, 1)}
+	g := &guard{dirs: dirs, files: filesIn(dirs.Run), log: log, notes: make(chan *node.Reset, 1), messages: make(chan message)}
 	if err := g.recall(); err != nil {
 		return err
 	}
 	protect(log)
-	_ = os.Remove(g.files.socket()) // a forerunner's
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: g.files.socket()})
-	if err != nil {
+	if err := g.listen(); err != nil {
 		return err
 	}
-	listener.SetUnlinkOnClose(false) // by then the path may be a successor's
-	defer listener.Close()
 	go g.keepNotes()
-	return g.serve(accept(listener))
+	return g.serve()
 }
 
-func (g *guard) recall() (err error) {
-	if g.deadlineFile, err = g.files.openDeadline(); err != nil {
+func (g *guard) recall() error {
+	if err := g.lock(); err != nil {
 		return err
-	}
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	if err := unix.FcntlFlock(g.deadlineFile.Fd(), unix.F_SETLK, &lock); err != nil {
-		return fmt.Errorf("another guard is running: %w", err)
 	}
 	records, err := g.files.readRecords()
 	if err != nil {
@@ -125,13 +122,13 @@ func protect(log hclog.Logger) {
 	}
 }
 
-func (g *guard) serve(messages <-chan message) error {
+func (g *guard) serve() error {
 	var current *connection
 	nap := time.NewTimer(0)
 	for {
 		select {
 		case <-nap.C:
-		case m := <-messages:
+		case m := <-g.messages:
 			g.enforce() // a request that comes late must not undo the deadline that it missed
 			switch {
 			case m.request != nil && m.request.Hello != nil:
@@ -148,9 +145,9 @@ func (g *guard) serve(messages <-chan message) error {
 			}
 		}
 		wait := g.enforce()
-		switch {
+		switch superseded := g.mend(); {
 		case current != nil:
-		case g.files.replaced(g.deadlineFile):
+		case superseded:
 			// No agent will find this guard again, and it must not cut what the next one starts.
 			if len(g.items) == 0 || g.cutSince != 0 && !g.cutFailed {
 				return g.makeWay()
@@ -169,6 +166,7 @@ func (g *guard) obey(r *request) reply {
 	var answer reply
 	if hello := r.Hello; hello != nil {
 		g.agent.greet(hello)
+		g.cutForgotten(hello.Items)
 		g.items, answer.Build = hello.Items, build()
 		if !g.bound {
 			g.wanted = hello.Watchdog
@@ -279,8 +277,7 @@ func (g *guard) tendWatchdog() (err error) {
 	}
 	g.bound = true
 	g.log.Info("the watchdog is armed", "device", g.wanted.Device, "timeout", g.watchdog.timeout)
-	text, _ := json.Marshal(g.wanted)
-	return replace(g.files.path("watchdog"), text)
+	return g.noteWatchdog()
 }
 
 // note leaves word of a coming reset, or withdraws it, without waiting for the disk.

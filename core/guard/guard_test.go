@@ -220,7 +220,7 @@ func TestAgentThatCannotStartAGuardCuts(t *testing.T) {
 	web.awaitCut()
 }
 
-func TestGuardWhoseDirectoryWasRemovedCutsOnceAndMakesWay(t *testing.T) {
+func TestGuardWhoseDirectoryWasRemovedCutsWhatTheNextAgentCannotKnow(t *testing.T) {
 	h := newHost(t)
 	client := h.leased()
 	web, old := h.run(client, "web"), h.guard()
@@ -230,7 +230,7 @@ func TestGuardWhoseDirectoryWasRemovedCutsOnceAndMakesWay(t *testing.T) {
 
 	h.leased()
 	web.awaitCut()
-	h.awaitEnd("the old guard", old)
+	h.wait("one guard is left", func() bool { return !alive(old) || h.guard() == old })
 	require.FileExists(t, h.files.socket())
 }
 

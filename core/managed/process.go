@@ -107,7 +107,7 @@ func (k *Keeper) converge(ctx context.Context, current *running, charter Charter
 	alive, _ := current.Process.Alive()
 	wanted.Process = current.Process
 	switch {
-	case !alive || current.Fixed != wanted.Fixed:
+	case !alive || current.Fixed != wanted.Fixed || k.displaced(current.Process):
 		if err := k.stop(ctx, current.Process, alive); err != nil {
 			return err
 		}
@@ -128,6 +128,13 @@ func (k *Keeper) converge(ctx context.Context, current *running, charter Charter
 	text, _ := json.Marshal(wanted)
 	k.complain("the next agent will not find Consul's process", renameio.WriteFile(k.path(processFile), text, 0o600))
 	return nil
+}
+
+// displaced reports whether the directory has been replaced under Consul, which then writes where nothing will read.
+func (k *Keeper) displaced(process procgroup.Process) bool {
+	used, err := os.Stat(fmt.Sprintf("/proc/%d/cwd", process.Pid))
+	present, missing := os.Stat(k.dir)
+	return err == nil && missing == nil && !os.SameFile(used, present)
 }
 
 // writeFiles touches only what differs, so that a full disk does not keep Consul from being adopted.
@@ -186,7 +193,7 @@ func (k *Keeper) stop(ctx context.Context, process procgroup.Process, alive bool
 	if !alive {
 		return nil
 	}
-	k.Log.Info("restarting Consul, as its role, address or secrets have changed")
+	k.Log.Info("restarting Consul, as its role, address, secrets or directory have changed")
 	defer time.AfterFunc(stopPatience, func() { _ = process.Signal(syscall.SIGKILL) }).Stop()
 	if err := errors.Join(process.Signal(syscall.SIGTERM), process.Wait(ctx)); err != nil {
 		return err

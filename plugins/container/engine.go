@@ -49,6 +49,9 @@ type container struct {
 // startedLink names the engine, so that installing another does not hide a running container.
 func startedLink(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "engine") }
 
+// lastEngineLink outlasts the run directory.
+func lastEngineLink(r sdk.Resource) string { return filepath.Join(r.Places.StateDir, "engine") }
+
 // bootingLink is there while the engine starts the container. An engine that is
 // killed then leaves one that reads as exited, but can never be started again.
 func bootingLink(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "booting") }
@@ -63,7 +66,10 @@ func open(r sdk.Resource) (container, error) {
 	case !errors.Is(err, fs.ErrNotExist):
 		return container{}, err
 	}
-	return container{r, engineFor(r), false}, nil
+	if name, err := os.Readlink(lastEngineLink(r)); err == nil && r.Started { // the run directory was lost
+		return container{r, engine(name), true}, nil
+	}
+	return container{r, engineFor(r), r.Started}, nil
 }
 
 func engineFor(r sdk.Resource) engine {

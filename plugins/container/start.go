@@ -57,6 +57,9 @@ func (c container) finished(s sighting) bool {
 }
 
 func (c container) markStarted() error {
+	if last, _ := os.Readlink(lastEngineLink(c.Resource)); last != string(c.engine) && os.MkdirAll(c.Places.StateDir, 0o700) == nil {
+		_ = renameio.Symlink(string(c.engine), lastEngineLink(c.Resource)) // a full disk must not keep it from starting
+	}
 	return renameio.Symlink(string(c.engine), startedLink(c.Resource))
 }
 

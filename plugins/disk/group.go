@@ -155,7 +155,7 @@ func (g group) stop(ctx context.Context) error {
 	if err != nil {
 		sdk.Logger(ctx).Warn("the group is inactive, but its tag stays for the next owner to replace", "error", err)
 	}
-	return os.Remove(markerFile(g.r))
+	return removeIfPresent(markerFile(g.r))
 }
 
 func (g group) status(ctx context.Context) (sdk.Status, error) {
@@ -166,7 +166,7 @@ func (g group) status(ctx context.Context) (sdk.Status, error) {
 		return sdk.Status{}, err
 	case m == nil && active:
 		return foreign(g.name), nil
-	case m == nil || !m.Complete && !active:
+	case m == nil || (m.lost || !m.Complete) && !active:
 		return sdk.Status{State: sdk.Down}, nil
 	case !m.Complete:
 		return sdk.Status{State: sdk.Warn, Detail: "its start was not completed"}, nil

@@ -209,6 +209,7 @@ type marker struct {
 	// Volumes are those that were active once the start was complete.
 	Volumes  []string `json:"volumes"`
 	Complete bool     `json:"complete"`
+	lost     bool
 }
 
 func markerFile(r sdk.Resource) string {
@@ -218,9 +219,12 @@ func markerFile(r sdk.Resource) string {
 // readMarker returns nil if there is none.
 func readMarker(r sdk.Resource) (*marker, error) {
 	text, err := os.ReadFile(markerFile(r))
-	if errors.Is(err, fs.ErrNotExist) {
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case missing && r.Started: // it was lost with the run directory
+		return &marker{Complete: true, lost: true}, nil
+	case missing:
 		return nil, nil
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	m := new(marker)

@@ -116,9 +116,17 @@ func TestLVM(t *testing.T) {
 	})
 
 	step("only the service that made something destroys it", func() {
-		lv.stop()
-		assert.Equal(t, sdk.Status{State: sdk.Up}, vg.status())
-		vg.stop()
+		// They stop even if their markers have been lost.
+		for _, s := range []subject{lv, vg} {
+			assert.Equal(t, sdk.Status{State: sdk.Up}, s.status())
+			if s.r.Started = true; s.r.Type == typeGroup {
+				must(t, "lvchange", "--activate", "ey", "--config", "activation/volume_list=[\"my-vg\"]", "my-vg/my-lv")
+			}
+			require.NoError(t, os.RemoveAll(s.r.Places.RunDir))
+			assert.Equal(t, sdk.Status{State: sdk.Up}, s.status())
+			s.stop()
+			assert.Empty(t, group{vg.r, "my-vg"}.mappings())
+		}
 		thief := lv
 		thief.r.Service = "thief"
 		require.NoError(t, thief.tryUnprovision())

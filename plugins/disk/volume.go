@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -104,7 +103,7 @@ func (l volume) stop(ctx context.Context) error {
 	if err := l.deactivate(ctx); err != nil {
 		return err
 	}
-	return os.Remove(markerFile(l.r))
+	return removeIfPresent(markerFile(l.r))
 }
 
 func (l volume) status(context.Context) (sdk.Status, error) {
