@@ -11,7 +11,6 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
