@@ -18,7 +18,12 @@ var (
 	idForm = regexp.MustCompile(`^[0-9a-f]+$`)
 )
 
-func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) (v sdk.Validation) {
+var needs = map[engine]program.Need{
+	podman: {Argv: []string{"podman", "--version"}, Before: "podman version", Least: "4.0", Why: "lacks rm --time, which a stop may need"},
+	docker: {Argv: []string{"docker", "--version"}, Before: "Docker version", Least: "19.03", Why: "lacks pull --quiet"},
+}
+
+func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) (v sdk.Validation) {
 	variables := r
 	variables.Keywords = map[string]string{"log_size": r.String("log_size")}
 	for _, name := range variableKeywords {
@@ -40,6 +45,8 @@ func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) (v sdk.Va
 	if onNode {
 		if e := engineFor(r); !e.installed() {
 			v.Errorf("type", "%s is not installed on this node", e)
+		} else {
+			needs[e].Validate(ctx, &v)
 		}
 		// This ends a start that is under way. The container itself is beyond it.
 		v.Cuts = []sdk.Cut{{ProcessGroup: r.Places.ProcessGroup}}

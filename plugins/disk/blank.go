@@ -16,7 +16,7 @@ const sectorSize = 512
 // signatureOf names what blkid finds on a device, if anything.
 func signatureOf(ctx context.Context, device string) (string, error) {
 	const foundNothing = 2
-	output, err := run(ctx, "blkid", "--probe", "--output", "export", device)
+	output, err := run(ctx, "blkid", "-p", "-o", "export", device)
 	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && exit.ExitCode() == foundNothing {
 		return "", nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
+	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
 // Serve is the body of holdfast-driver-disk.
@@ -41,8 +42,15 @@ func handlerOf(r sdk.Resource) handler {
 	}
 }
 
-func (driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Validation {
+var leastLVM = program.Need{
+	Argv: []string{"vgchange", "--version"}, Before: "LVM version:", Least: "2.03.12", Why: "cannot keep a group from being activated at boot",
+}
+
+func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	v := handlerOf(r).validate(onNode)
+	if onNode && r.Type != typeLoop {
+		leastLVM.Validate(ctx, &v)
+	}
 	v.OrderKey = map[string]string{typeLoop: "1", typeGroup: "2", typeVolume: "3"}[r.Type]
 	// Neither a loop's link nor pvs says what runs: after a boot they may lead to other disks.
 	device, made := path.Join("/dev", r.String("vg"), r.String("name")), onNode
