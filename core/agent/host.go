@@ -67,6 +67,12 @@ func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call runner.
 	deliver := func(result runner.Result) { p.loop.post(func() { done(result) }) }
 	go func() {
 		defer cancel()
+		leave, err := p.drivers.Admit(ctx, service, call.Kind)
+		if err != nil {
+			deliver(runner.Result{Err: err})
+			return
+		}
+		defer leave()
 		switch call.Kind {
 		case runner.CallReset:
 			deliver(runner.Result{Err: p.reset(service, call)})

@@ -55,6 +55,9 @@ type Host struct {
 	drivers, turns sync.Map
 	// intakes holds an *intake for each service.
 	intakes sync.Map
+	// gates holds a *gate for each service, and pausing lets one service be frozen at a time.
+	gates   sync.Map
+	pausing chan struct{}
 }
 
 var _ spec.Drivers = (*Host)(nil)
@@ -80,10 +83,11 @@ func NewHost(config Config) (*Host, error) {
 			return nil, err
 		}
 	}
-	h := &Host{config: config, idleLimit: time.Minute, changes: make(chan struct{}, 1)}
+	h := &Host{config: config, idleLimit: time.Minute, changes: make(chan struct{}, 1), pausing: make(chan struct{}, 1)}
 	if err := h.makeSocketDir(); err != nil {
 		return nil, fmt.Errorf("making the directory for the drivers' sockets: %w", err)
 	}
+	h.thawLeftovers()
 	h.open, h.close = context.WithCancel(context.Background())
 	if config.Changed != nil {
 		h.watchDirs()
@@ -107,6 +111,7 @@ func (h *Host) makeSocketDir() (err error) {
 // Close ends the drivers, and so the calls in flight. What they started runs on.
 func (h *Host) Close() {
 	h.close()
+	h.thawLeftovers()
 	for _, d := range h.drivers.Range {
 		d.(*driver).close()
 	}

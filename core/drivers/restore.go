@@ -162,10 +162,9 @@ func (s subject) restore(ctx context.Context, instance *spec.Instance, call runn
 
 // Snapshot saves an instance that runs here. Its resources are filled into the source.
 func (h *Host) Snapshot(ctx context.Context, instance *spec.Instance, store spec.Store, source snapshot.Source) error {
-	for i := range instance.Resources {
-		if r := &instance.Resources[i]; r.DataDir != "" && !r.Disabled {
-			source.Resources = append(source.Resources, r)
-		}
+	source.Resources, source.Exclude = instance.Resources, instance.Snapshots.Exclude
+	source.Paused = func(ctx context.Context, work func(context.Context) error) error {
+		return h.whilePaused(ctx, source.Service, instance, work)
 	}
 	source.Verify = func(ctx context.Context, r *spec.Resource) error {
 		result := h.Do(ctx, instance, runner.Call{Kind: runner.CallStatus, Resource: r, Timeout: instance.Timeouts.Status}, nil)

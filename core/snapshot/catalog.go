@@ -16,6 +16,7 @@ import (
 // A snapshot is several of restic's, which share the tags id and service: one with
 // the tag resource for each directory that is not empty, then one of the service's
 // file, with a tag holds for each resource. Without that last one, it does not count.
+// A directory may have been saved several times; a tag part says which of them counts.
 const (
 	ownTag      = "holdfast"
 	idTag       = "id="
@@ -23,6 +24,7 @@ const (
 	nodeTag     = "node="
 	resourceTag = "resource="
 	holdsTag    = "holds="
+	partTag     = "part="
 	fileTag     = "service-file"
 
 	fileName = "service.conf"
@@ -39,6 +41,8 @@ type Snapshot struct {
 	// file and the members' data are restic's ids.
 	file    string
 	members map[string]member
+	// exact is set if it was seen to be of one instant, so that the next may rest on it.
+	exact bool
 }
 
 // member is one resource's directory. Of that itself, restic keeps nothing.
@@ -70,7 +74,10 @@ func (e entry) tag(prefix string) string {
 	return ""
 }
 
-var resticID = regexp.MustCompile(`^[0-9a-f]{64}$`)
+var (
+	resticID       = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	resticIDPrefix = regexp.MustCompile(`^[0-9a-f]{8,64}$`)
+)
 
 // readCatalog reads what `restic snapshots --json` prints. Of a snapshot that was
 // begun twice, it takes the later parts.
@@ -80,17 +87,18 @@ func readCatalog(listing []byte) ([]Snapshot, error) {
 		return nil, fmt.Errorf("reading restic's list of snapshots: %w", err)
 	}
 	slices.SortStableFunc(entries, func(a, b entry) int { return a.Time.Compare(b.Time) })
-	type part struct{ snapshot, resource string }
-	latest := map[part]entry{}
+	type subject struct{ snapshot, resource string }
+	latest, all := map[subject]entry{}, map[subject][]string{}
 	entries = slices.DeleteFunc(entries, func(e entry) bool { return !resticID.MatchString(e.ID) })
 	for _, e := range entries {
-		latest[part{e.tag(idTag), e.tag(resourceTag)}] = e
+		of := subject{e.tag(idTag), e.tag(resourceTag)}
+		latest[of], all[of] = e, append(all[of], e.ID)
 	}
 	snapshots := []Snapshot{}
 	for _, e := range entries {
 		id, idErr := spec.ParseSnapshotID(e.tag(idTag))
 		service, pathErr := spec.ParsePath(e.tag(serviceTag))
-		if idErr != nil || pathErr != nil || !slices.Contains(e.Tags, fileTag) || latest[part{id, ""}].ID != e.ID {
+		if idErr != nil || pathErr != nil || !slices.Contains(e.Tags, fileTag) || latest[subject{id, ""}].ID != e.ID {
 			continue
 		}
 		s := Snapshot{ID: id, Service: service, Time: e.Time, Node: e.tag(nodeTag), Resources: []string{}, file: e.ID, members: map[string]member{}}
@@ -99,7 +107,15 @@ func readCatalog(listing []byte) ([]Snapshot, error) {
 				uid, _ := strconv.ParseUint(form[2], 10, 32)
 				gid, _ := strconv.ParseUint(form[3], 10, 32)
 				mode, _ := strconv.ParseUint(form[4], 8, 32)
-				s.members[form[1]] = member{uint32(uid), uint32(gid), uint32(mode), form[5] == "empty", latest[part{id, form[1]}].ID}
+				of := subject{id, form[1]}
+				m := member{uint32(uid), uint32(gid), uint32(mode), form[5] == "empty", latest[of].ID}
+				if prefix := e.tag(partTag + form[1] + ":"); prefix != "" || m.empty {
+					m.data, s.exact = "", s.exact || prefix != ""
+					if i := slices.IndexFunc(all[of], func(id string) bool { return prefix != "" && strings.HasPrefix(id, prefix) }); i >= 0 {
+						m.data = all[of][i]
+					}
+				}
+				s.members[form[1]] = m
 				s.Resources = append(s.Resources, form[1])
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -92,7 +93,7 @@ func (r Repository) run(ctx context.Context, call invocation) ([]byte, error) {
 	case err != nil && strings.Contains(said, "Is there a repository at"):
 		return nil, fmt.Errorf("%w at %s: %s", errNoRepository, r.Repository, complaint(said))
 	case err != nil:
-		return nil, fmt.Errorf("restic %s: %w: %s", call.args[0], err, complaint(said))
+		return output.text.Bytes(), fmt.Errorf("restic %s: %w: %s", call.args[0], err, complaint(said))
 	case output.text.Len() == maxOutput:
 		return nil, fmt.Errorf("restic %s printed more than %d MiB", call.args[0], maxOutput>>20)
 	}
@@ -102,6 +103,15 @@ func (r Repository) run(ctx context.Context, call invocation) ([]byte, error) {
 // complaint is the first cause that restic gives, and its conclusion.
 func complaint(said string) string {
 	lines := strings.Split(strings.TrimSpace(said), "\n")
+	for i, line := range lines { // as a backup gives them with --json
+		var failure struct {
+			Item  string
+			Error struct{ Message string }
+		}
+		if json.Unmarshal([]byte(line), &failure) == nil && failure.Item != "" {
+			lines[i] = strings.TrimSuffix("cannot save "+failure.Item+": "+failure.Error.Message, ": ")
+		}
+	}
 	last := max(0, slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Fatal: ") }))
 	return strings.ReplaceAll(strings.Join(slices.Compact([]string{lines[0], lines[last]}), "; "), "Fatal: ", "")
 }

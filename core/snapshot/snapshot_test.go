@@ -85,3 +85,13 @@ func TestAWholeRestoreIsUnpackedWithoutTheStoreAndOverwritesNothing(t *testing.T
 	requireState(t, dir, InUse)
 	assert.DirExists(t, dir+"/left")
 }
+
+func TestAnEarlierPassNeverStandsInForTheOneThatCounts(t *testing.T) {
+	const data, file = "resource=fs#1", "service-file holds=fs#1:0:0:755:data part=fs#1:11111111"
+	whole, err := readCatalog(listing(t, data, data, data, file))
+	require.NoError(t, err)
+	assert.Equal(t, strings.Repeat("1", 64), whole[0].members["fs#1"].data)
+	forgotten, err := readCatalog(listing(t, data, file))
+	require.NoError(t, err)
+	assert.Empty(t, forgotten[0].members["fs#1"].data)
+}

@@ -111,6 +111,7 @@ func TestDocker(t *testing.T) {
 	go dockerd.Wait() //nolint:errcheck // it is killed
 	require.Eventually(t, func() bool { return exec.CommandContext(t.Context(), "docker", "version").Run() == nil }, patience, 10*tick)
 	testEngine(t, docker)
+	t.Run("freeze", func(t *testing.T) { testFreeze(bench{t, docker}) })
 }
 
 func testKeywords(b bench) {
@@ -232,4 +233,19 @@ func testPull(b bench) {
 	assert.ErrorContains(b, s.Start(), string(b.engine)+" pull exited")
 	assert.Equal(b, "s3cret", password.Load())
 	assert.NoError(b, s.Stop())
+}
+
+// testFreeze needs an engine that makes cgroups, which podman does not here.
+func testFreeze(b bench) {
+	s := b.open()
+	facts := b.start(s)
+	group := procgroup.Open(facts[sdk.InfoProcessGroup])
+	pids, err := group.Pids()
+	require.NoError(b, err)
+	pid, _ := strconv.Atoi(facts["pid"])
+	require.Contains(b, pids, pid)
+	require.NoError(b, group.Freeze(b.Context()))
+	require.NoError(b, group.Thaw())
+	assert.Equal(b, sdk.Up, s.Is().State)
+	require.NoError(b, s.Stop())
 }

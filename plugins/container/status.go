@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
@@ -89,6 +90,10 @@ func (driver) Info(ctx context.Context, r sdk.Resource) (map[string]string, erro
 	facts := map[string]string{"engine": string(c.engine), "name": containerName(r)}
 	if s.active() {
 		facts["id"], facts["pid"] = s.ID, strconv.Itoa(s.State.Pid)
+		// The engine would take a frozen container for unhealthy.
+		if group, found := procgroup.Around(s.State.Pid, s.ID); found && s.State.Health.Status == "" {
+			facts[sdk.InfoProcessGroup] = group.Path()
+		}
 	}
 	return facts, nil
 }

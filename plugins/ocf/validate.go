@@ -83,6 +83,7 @@ func (d *driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) (v s
 	if dir := given["directory"]; r.Group() == "fs" && filepath.IsAbs(dir) {
 		v.OrderKey = filepath.Clean(dir)
 	}
+	v.DataDir = dataDir(a, given)
 	switch mode := given["rep_mode"]; {
 	case slices.Contains(alwaysPromotable, a.name):
 		v.Errorf("agent", "%s is a promotable agent, which keeps a copy running on each node; %s", a.name, noPromotion)
