@@ -136,20 +136,13 @@ func (d devices) addWithLower(device string) {
 	}
 }
 
-// providedBy lists a disk's devices as far as its claims tell: a group's volumes, an image's loop devices, or those named.
+// providedBy lists a disk's devices as far as its names tell: those named, a group's volumes, and an image's loop devices.
 func providedBy(r *spec.Resource) (provided []string) {
-	for _, claim := range r.Claims {
-		path, isDevice := strings.CutPrefix(string(claim), string(sdk.DeviceClaim("")))
-		if !isDevice {
-			continue
-		}
-		if device, ok := blockDevice(path); ok {
+	for _, name := range r.StartedDevices() {
+		if device, ok := blockDevice(name); ok {
 			provided = append(provided, device)
-		} else if volumes := volumesIn(path); len(volumes) > 0 {
-			return volumes // the other claims are what the group is made of
-		} else {
-			provided = append(provided, loopsOn(path)...)
 		}
+		provided = slices.Concat(provided, volumesIn(name), loopsOn(name))
 	}
 	return provided
 }
