@@ -153,8 +153,8 @@ func (m *machine) killAgent() {
 	if a == nil {
 		return
 	}
-	// The view is saved with a delay, so the disk may have an older one.
-	if v := a.node.View(); v.Live.Identity != nil && v.Index() != 0 && m.world.chance(0.5) {
+	// The view is saved with a delay, so the disk may have an older one. A restore is noticed only if somebody remembers.
+	if v := a.node.View(); v.Live.Identity != nil && v.Index() != 0 && (m.world.restored || m.world.chance(0.5)) {
 		if m.remembered = v.Entries(); m.world.chance(0.1) { // seldom, as it is slow
 			text, err := json.Marshal(m.remembered)
 			if err = errors.Join(err, json.Unmarshal(text, &m.remembered)); err != nil {

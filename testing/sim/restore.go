@@ -56,7 +56,6 @@ func (w *world) forgetRecords() {
 // restoreConsul takes Consul back to a snapshot from about when one node lost touch. That node
 // returns knowing nothing later, while those that know more may not reach Consul, or it.
 func (w *world) restoreConsul() {
-	w.keepSavingViews()
 	w.runFor(w.setup.lease + w.upTo(w.setup.lease))
 	absent, poweredOff := oneOf(w, w.machines...), w.chance(0.5)
 	if owner := w.checker.started[w.setup.services[0].path].machine; owner != nil && w.chance(0.7) {
@@ -97,16 +96,6 @@ func (w *world) restoreConsul() {
 		})
 	}
 	w.runFor(span)
-}
-
-// keepSavingViews has each agent save its view as often as a real one, relative to the default lease.
-func (w *world) keepSavingViews() {
-	for _, m := range w.machines {
-		if a := m.agent; a != nil && !a.frozen && a.node.View().Live.Identity != nil && a.node.View().Index() != 0 {
-			m.remembered = a.node.View().Entries()
-		}
-	}
-	w.after(w.setup.lease/10, w.keepSavingViews)
 }
 
 // recoverCluster is the operator's `cluster recover`, on a node whose status asks for it.
