@@ -36,9 +36,10 @@ func Serve() {
 type driver struct{ ledger ledger }
 
 var (
-	_ sdk.Runner   = (*driver)(nil)
-	_ sdk.Receiver = (*driver)(nil)
-	_ sdk.Informer = (*driver)(nil)
+	_ sdk.Runner     = (*driver)(nil)
+	_ sdk.Receiver   = (*driver)(nil)
+	_ sdk.Informer   = (*driver)(nil)
+	_ sdk.Replicator = (*driver)(nil)
 )
 
 func (*driver) Describe() sdk.Description {
@@ -59,7 +60,9 @@ func (*driver) Describe() sdk.Description {
 	}
 	return sdk.Description{
 		Name: "sync", Version: version, Help: "Copies files from a service's owner to its other nodes, over the agents' own channel.",
-		Types: []sdk.Type{{Group: "sync", Name: "rsync", Default: true, Stage: sdk.StageJob, Keywords: keywords, Help: "A mirror kept by rsync."}},
+		Types: []sdk.Type{{
+			Group: "sync", Name: "rsync", Default: true, Stage: sdk.StageJob, Copies: true, Keywords: keywords, Help: "A mirror kept by rsync.",
+		}},
 	}
 }
 
@@ -96,6 +99,9 @@ func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Vali
 	if !r.Has("target") {
 		v.Warnf("target", "is empty, so nothing is copied")
 	}
+	if hasOption(r, inPlaceOptions...) {
+		v.Warnf("options", "%s have no effect: a receiver's files change only once the whole copy has arrived", strings.Join(inPlaceOptions, ", "))
+	}
 	if err := checkOptions(r.Words("options")); err != nil {
 		v.Errorf("options", "%v", err)
 	}
@@ -105,6 +111,7 @@ func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Vali
 		}
 		v.Cuts = []sdk.Cut{{ProcessGroup: r.Places.ProcessGroup}}
 		v.Contained = groupOf(r).Confines()
+		v.Overwrites = landingsOf(r.String("dst"), topsOf(r))
 	}
 	return v
 }

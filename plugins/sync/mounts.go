@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -13,27 +14,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-func within(path, dir string) bool {
-	relative, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(relative)
-}
-
-// isContents reports whether rsync takes a source for the contents of a directory.
-func isContents(source string) bool {
-	return strings.HasSuffix(source, "/") || strings.HasSuffix(source, "/.")
-}
-
-// resolve follows the symbolic links in as much of a path as exists.
-func resolve(path string) string {
-	path = filepath.Clean(path)
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolve(parent), filepath.Base(path))
-	}
-	return path
-}
+// kernelTypes are the file systems that show the kernel's state, as in a chroot, and hold no data.
+var kernelTypes = strings.Fields("proc sysfs devtmpfs devpts cgroup cgroup2 debugfs tracefs securityfs mqueue nsfs rpc_pipefs nfsd")
 
 // mountPointOf is empty for a resource that mounts nothing.
 func mountPointOf(r sdk.Resource) string {
@@ -59,15 +41,23 @@ func checkMounted(point string) error {
 	return nil
 }
 
-// checkSiblings requires those of the service's file systems to be mounted that concern a path.
-func checkSiblings(r sdk.Resource, path string, concerns func(path, point string) bool) error {
-	for _, sibling := range r.Siblings {
+// concern says whether a mount point matters to a path.
+type concern func(path, point string) bool
+
+func overlap(path, point string) bool { return within(path, point) || within(point, path) }
+
+// mountsOf lists those of the service's file systems that concern a path.
+func mountsOf(r sdk.Resource, path string, concerns concern) []sdk.Resource {
+	return slices.DeleteFunc(slices.Clone(r.Siblings), func(sibling sdk.Resource) bool {
 		point := mountPointOf(sibling)
-		if point == "" || !concerns(path, point) && !concerns(resolve(path), resolve(point)) {
-			continue
-		}
-		if err := checkMounted(point); err != nil {
-			return fmt.Errorf("%w on %s (%s)", err, r.Node, sibling.ID)
+		return point == "" || !concerns(path, point) && !concerns(resolve(path), resolve(point))
+	})
+}
+
+func checkAllMounted(r sdk.Resource, mounts []sdk.Resource) error {
+	for _, mount := range mounts {
+		if err := checkMounted(mountPointOf(mount)); err != nil {
+			return fmt.Errorf("%w on %s (%s)", err, r.Node, mount.ID)
 		}
 	}
 	return nil
@@ -76,7 +66,7 @@ func checkSiblings(r sdk.Resource, path string, concerns func(path, point string
 // checkSources keeps a bare mount point from being mirrored, which would empty the copies.
 func checkSources(r sdk.Resource) error {
 	for _, source := range r.Words("src") {
-		err := checkSiblings(r, source, func(path, point string) bool { return within(path, point) || within(point, path) })
+		err := checkAllMounted(r, mountsOf(r, source, overlap))
 		if err == nil {
 			_, err = os.Lstat(source)
 		}
@@ -87,6 +77,8 @@ func checkSources(r sdk.Resource) error {
 	return nil
 }
 
+const hiddenAdvice = "so the copy would be hidden once it is; give that resource standby = true"
+
 // checkDestination keeps a copy from going beneath a mount point, where the mount would hide it.
 func checkDestination(r sdk.Resource) error {
 	if r.Has("dstfs") {
@@ -94,20 +86,72 @@ func checkDestination(r sdk.Resource) error {
 			return fmt.Errorf("dstfs: %w on %s", err, r.Node)
 		}
 	}
-	for _, top := range append(topsOf(r), "") {
-		if err := checkSiblings(r, filepath.Join(r.String("dst"), top), within); err != nil {
-			return fmt.Errorf("%w, so the copy would be hidden once it is; give that resource standby = true", err)
+	for _, top := range append(topsOf(r), ".") {
+		if err := checkAllMounted(r, mountsOf(r, filepath.Join(r.String("dst"), top), within)); err != nil {
+			return fmt.Errorf("%w, %s", err, hiddenAdvice)
 		}
 	}
 	return nil
 }
 
-// topsOf lists the names that the sources get within a destination directory.
-func topsOf(r sdk.Resource) (tops []string) {
-	for _, source := range r.Words("src") {
-		if !isContents(source) {
-			tops = append(tops, filepath.Base(source))
+// movingMountOf is the file system that holds a source and is mounted only where the service runs.
+func movingMountOf(r sdk.Resource, source string) (mount sdk.Resource, found bool) {
+	for _, m := range mountsOf(r, source, within) {
+		if !m.Standby && len(mountPointOf(m)) > len(mountPointOf(mount)) {
+			mount, found = m, true
 		}
 	}
-	return tops
+	return mount, found
+}
+
+func inMemory(mount sdk.Resource) bool { return mount.Type == "tmpfs" || mount.Type == "ramfs" }
+
+// mountsBeneath lists the sender's mounts beneath its sources, by their paths within a
+// destination. Those that are skipped hold no data, or have a sync of their own.
+func mountsBeneath(r sdk.Resource) (copied, skipped []string, err error) {
+	for _, source := range r.Words("src") {
+		dir := resolve(source)
+		mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, mount := range mounts {
+			switch path := filepath.Join(topOf(r, source), strings.TrimPrefix(mount.Mountpoint, dir)); {
+			case mount.Mountpoint == dir:
+				copied = append(copied, path)
+			case slices.Contains(kernelTypes, mount.FSType) || hasOwnSync(r, mount.Mountpoint):
+				skipped = append(skipped, path)
+			case !hasOption(r, "-x", "--one-file-system"):
+				copied = append(copied, path)
+			}
+		}
+	}
+	return copied, skipped, nil
+}
+
+func hasOwnSync(r sdk.Resource, point string) bool {
+	return slices.ContainsFunc(r.Siblings, func(sibling sdk.Resource) bool {
+		return sibling.Group() == "sync" && slices.ContainsFunc(sibling.Words("src"), func(source string) bool { return resolve(source) == point })
+	})
+}
+
+// closedMounts lists the mount points beneath a destination that a receive must leave alone: the
+// service's own while they are bare, and mounts that the sender lacks, whose files it would delete.
+func closedMounts(r sdk.Resource, root string, o offer, sender string) (map[string]string, error) {
+	closed := map[string]string{}
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(root))
+	for _, mount := range mounts {
+		path, _ := filepath.Rel(root, mount.Mountpoint)
+		if !slices.Contains(o.Mounts, path) && !slices.ContainsFunc(o.Tops, func(top string) bool { return within(top, path) }) {
+			closed[path] = fmt.Sprintf("a file system is mounted there on %s and not on %s; mount it on both, or leave it out with --exclude",
+				r.Node, sender)
+		}
+	}
+	for _, mount := range mountsOf(r, root, func(path, point string) bool { return within(point, path) }) {
+		if bare := checkAllMounted(r, []sdk.Resource{mount}); bare != nil {
+			path, _ := filepath.Rel(root, resolve(mountPointOf(mount)))
+			closed[path] = fmt.Sprintf("%v, %s, or leave it out with --exclude", bare, hiddenAdvice)
+		}
+	}
+	return closed, err
 }

@@ -9,11 +9,13 @@ import (
 )
 
 var (
-	defaultOptions = []string{"-HAXpogDtrlvx", "--stats", "--delete", "--force"}
+	defaultOptions = []string{"-HAXpogDtrlv", "--stats", "--delete", "--force"}
 
 	// reservedOptions would bypass the channel, or pass for a good sync without making a copy.
 	reservedOptions = strings.Fields(`-e -M -n -V --rsh --rsync-path --remote-option --daemon --server --sender --config --port --address
 		--dry-run --list-only --read-batch --only-write-batch --remove-source-files --remove-sent-files --version --help`)
+	// inPlaceOptions would write to a receiver's files before the copy is whole. They are left out.
+	inPlaceOptions = strings.Fields("--inplace --append --append-verify")
 	// valuedOptions may have their value in the next word.
 	valuedOptions = strings.Fields(`-f -B -T -@ --filter --exclude --exclude-from --include --include-from --files-from --backup-dir --suffix
 		--chmod --chown --usermap --groupmap --block-size --max-delete --max-size --min-size --partial-dir --temp-dir --timeout
@@ -58,14 +60,33 @@ func optionsIn(word string) (names []string, needsValue bool) {
 	return names, false
 }
 
-func optionsOf(r sdk.Resource) []string {
+// hasOption reports whether the user gives one of an option's names.
+func hasOption(r sdk.Resource, wanted ...string) bool {
+	words := r.Words("options")
+	for i := 0; i < len(words); i++ {
+		names, needsValue := optionsIn(words[i])
+		if slices.ContainsFunc(names, func(name string) bool { return slices.Contains(wanted, name) }) {
+			return true
+		}
+		if needsValue {
+			i++
+		}
+	}
+	return false
+}
+
+// optionsOf takes the paths of the mounts whose contents are to be skipped.
+func optionsOf(r sdk.Resource, skipped []string) []string {
 	// By whole seconds, the last sync of a move would miss a file rewritten just after the one before.
-	options := []string{"--modify-window=-1"}
+	options := []string{"--modify-window=-1", "--exclude=" + workPrefix + "*"}
+	for _, path := range skipped {
+		options = append(options, "--exclude=/"+literal(path, true)+"/*")
+	}
 	if !r.Bool("reset_options") {
 		options = append(options, defaultOptions...)
 	}
 	if r.Has("bwlimit") {
 		options = append(options, "--bwlimit="+r.String("bwlimit"))
 	}
-	return append(options, r.Words("options")...)
+	return append(options, slices.DeleteFunc(r.Words("options"), func(word string) bool { return slices.Contains(inPlaceOptions, word) })...)
 }

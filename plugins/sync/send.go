@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,15 +15,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
-	"github.com/holdfast-ha/holdfast/sdk/duplex"
 	"github.com/holdfast-ha/holdfast/sdk/program"
-)
-
-// A stream begins with one of these bytes. The receiver answers with a line that
-// holds the path to ask for, and then rsync's daemon protocol follows.
-const (
-	sendingTree = 'T'
-	sendingFile = 'F'
 )
 
 // attempt is how the copy to one target went.
@@ -32,19 +25,32 @@ type attempt struct {
 	skipped string
 	down    bool
 	err     error
+	// mirrored is set if the target could now run the service on what it got.
+	mirrored bool
 }
 
-func (d *driver) Run(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
+// sending is one run.
+type sending struct {
+	*driver
+	r     sdk.Resource
+	offer offer
+	// options are rsync's.
+	options []string
+	log     io.Writer
+}
+
+func (d *driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
 	began := time.Now()
 	if err := terminate(ctx, groupOf(r)); err != nil {
 		return fmt.Errorf("an earlier run is stuck: %w", err)
 	}
-	refusal := checkSources(r)
 	log := openLog(ctx, r)
 	defer log.Close()
 	logging, stopLogging := context.WithCancel(ctx)
 	defer stopLogging()
 	go program.KeepLogBounded(logging, withLogSize(r))
+	s := &sending{driver: d, r: r, log: log}
+	refusal := s.prepare(ctx, grant, began)
 
 	targets := targetsOf(ctx, r)
 	attempts := make([]attempt, len(targets))
@@ -57,24 +63,90 @@ func (d *driver) Run(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
 		}
 		if a.err = refusal; refusal == nil {
 			copying.Go(func() {
-				if a.err = copyTo(ctx, r, to, log); errors.Is(a.err, sdk.ErrDeclined) {
+				if a.mirrored, a.err = s.copyTo(ctx, to); errors.Is(a.err, sdk.ErrDeclined) {
 					a.skipped, a.err = "the resource is disabled there", nil
 				}
 			})
 		}
 	}
+	var newest int64
+	var unread error
+	if grant.Last != "" && refusal == nil {
+		newest, unread = newestOf(ctx, r.Words("src"), workOf(r))
+	}
 	copying.Wait()
-	d.ledger.noteSent(ctx, r, began, attempts)
-	var failures []string
+	confirmed := slices.ContainsFunc(attempts, func(a attempt) bool { return a.mirrored })
+	_, unrecorded := d.ledger.change(r, func(h *history) {
+		if h.noteSent(began, attempts); confirmed {
+			h.Own.Version = s.offer.version()
+		}
+		if confirmed && grant.Last != "" && unread == nil {
+			h.Own.Ahead, h.Own.Newest, h.Own.Stopped = sdk.Version{}, newest, grant.Last == sdk.BeforeStop
+		}
+	})
+	return cmp.Or(refusal, sweep(ctx, r), ctx.Err(), failureOf(attempts), unread, unrecorded)
+}
+
+// failureOf is nil if some target got the copy, and none that was owed one failed.
+func failureOf(attempts []attempt) error {
+	var failures, excuses []string
 	for _, a := range attempts {
-		if a.err != nil {
+		switch {
+		case a.err != nil:
 			failures = append(failures, fmt.Sprintf("to %s: %v", a.target, a.err))
+		case a.skipped != "":
+			excuses = append(excuses, a.target+" gets no copy: "+a.skipped)
+		case a.down:
+			excuses = append(excuses, a.target+" is down")
 		}
 	}
-	if err := cmp.Or(refusal, sweep(ctx, r), ctx.Err()); err != nil || len(failures) == 0 {
+	switch {
+	case len(failures) > 0:
+		return errors.New(strings.Join(failures, "; "))
+	case len(attempts) == 0:
+		return errors.New("nothing was copied, as the service has no other node that `target` names")
+	case len(excuses) == len(attempts):
+		return errors.New("nothing was copied: " + strings.Join(excuses, "; "))
+	}
+	return nil
+}
+
+// prepare numbers the version that is about to be sent. No number is given twice, even across a power loss.
+func (s *sending) prepare(ctx context.Context, grant sdk.Grant, began time.Time) error {
+	r, sources := s.r, s.r.Words("src")
+	if err := checkSources(r); err != nil {
 		return err
 	}
-	return errors.New(strings.Join(failures, "; "))
+	unlock, err := lock(ctx, r, true)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, err := s.promote(ctx, r, grant); err != nil {
+		return err
+	}
+	sample, err := sampleOf(ctx, sources)
+	if err != nil {
+		return err
+	}
+	copied, skipped, err := mountsBeneath(r)
+	if err != nil {
+		return err
+	}
+	h, err := s.ledger.change(r, func(h *history) {
+		latest := &h.Own.Line[len(h.Own.Line)-1]
+		latest.Position, latest.Time = latest.Position+1, began.UTC()
+		h.Own.Sample, h.Own.Used = sample, h.Own.Used || len(sample) > 0
+	})
+	s.options = optionsOf(r, skipped)
+	s.offer = offer{
+		Line: h.Own.Line, Used: h.Own.Used, Shared: isShared(r), Empty: len(sample) == 0,
+		OneFile: isOneFile(r), Tops: topsOf(r), Mounts: copied,
+	}
+	for _, source := range sources {
+		s.offer.Parents = append(s.offer.Parents, parentsOf(source)...)
+	}
+	return err
 }
 
 // targetsOf lists the owner itself, if it is a target, as a peer with no Open.
@@ -86,7 +158,11 @@ func targetsOf(ctx context.Context, r sdk.Resource) (targets []sdk.Peer) {
 		}
 	}
 	if slices.Contains(wanted, targetLocal) {
-		targets = append(targets, sdk.Peer{Node: r.Node})
+		local := sdk.Peer{Node: r.Node}
+		if isMirror(r) {
+			local.Barred = "dst is where the source already is"
+		}
+		targets = append(targets, local)
 	}
 	return targets
 }
@@ -113,101 +189,80 @@ func openLog(ctx context.Context, r sdk.Resource) io.WriteCloser {
 	return struct{ io.WriteCloser }{journal{file}}
 }
 
-func copyTo(ctx context.Context, r sdk.Resource, to sdk.Peer, log io.Writer) error {
-	if limit := r.Duration("timeout"); limit > 0 {
+func (s *sending) copyTo(ctx context.Context, to sdk.Peer) (mirrored bool, err error) {
+	if limit := s.r.Duration("timeout"); limit > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, program.TimeoutError(limit))
 		defer cancel()
 	}
-	rsync := func(channel *os.File, destination string, more ...string) error {
-		cmd := command(ctx, "rsync", slices.Concat(optionsOf(r), more, []string{"--"}, r.Words("src"), []string{destination})...)
-		if cmd.Stdout, cmd.Stderr = log, log; channel != nil {
-			cmd.ExtraFiles = []*os.File{channel}
-		}
-		return execute(ctx, r, cmd)
-	}
 	if to.Open != nil {
-		return push(ctx, r, to, func(channel *os.File, path string) error {
-			return rsync(channel, to.Node+"::"+moduleName+"/"+path, fmt.Sprintf("--rsh=/proc/%d/exe %s", os.Getpid(), bridgeArgument))
-		})
+		return s.push(ctx, to)
 	}
-	root, name, err := prepare(r, isOneFile(r))
-	if err != nil {
-		return err
-	}
-	return rsync(nil, root+"/"+name)
+	return false, s.take(ctx, s.r, s.r.Node, s.offer, func(tree directory, name string) error {
+		cmd := s.rsync(ctx, "./"+name)
+		cmd.Dir = sharedPathOf(tree)
+		return execute(ctx, s.r, cmd)
+	})
+}
+
+func (s *sending) rsync(ctx context.Context, destination string, more ...string) *exec.Cmd {
+	cmd := command(ctx, "rsync", slices.Concat(s.options, more, []string{"--"}, s.r.Words("src"), []string{destination})...)
+	cmd.Stdout, cmd.Stderr = s.log, s.log
+	return cmd
 }
 
 func isOneFile(r sdk.Resource) bool {
 	sources := r.Words("src")
 	info, err := os.Lstat(sources[0])
-	return len(sources) == 1 && err == nil && !info.IsDir()
+	return len(sources) == 1 && err == nil && !info.IsDir() && !hasOption(r, "-R", "--relative")
 }
 
-// push runs rsync over a stream, and succeeds only if the receiver does too.
-func push(ctx context.Context, r sdk.Resource, to sdk.Peer, rsync func(channel *os.File, path string) error) error {
+// push runs rsync over a stream, and succeeds only if the receiver has committed the copy.
+func (s *sending) push(ctx context.Context, to sdk.Peer) (mirrored bool, _ error) {
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
 	stream, err := to.Open(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
-	path, err := greet(stream, isOneFile(r))
-	if err != nil {
-		return err
+	w := newWire(stream)
+	var accepted answer
+	_, _ = stream.Write([]byte{greeting}) // a refusal is read
+	_ = w.Encode(s.offer)
+	if err := w.Decode(&accepted); err != nil {
+		return false, err
 	}
 	ours, theirs, err := socketPair()
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer ours.Close()
-	received := make(chan error, 1)
+	delivered, forwarded := make(chan error, 1), make(chan error, 1)
+	go func() { delivered <- w.deliver(ours) }()
 	go func() {
-		received <- duplex.Relay(lenient{ours}, stream, abort)
-		_ = ours.Close()
+		err := w.forward(ours)
+		_ = ours.CloseRead() // rsync must not wait to be heard
+		forwarded <- err
 	}()
-	sendErr := rsync(theirs, path)
+	cmd := s.rsync(ctx, to.Node+"::"+moduleName+"/"+accepted.Name, fmt.Sprintf("--rsh=/proc/%d/exe %s", os.Getpid(), bridgeArgument))
+	cmd.ExtraFiles = []*os.File{theirs}
+	sendErr := execute(ctx, s.r, cmd)
 	_ = theirs.Close()
 	_ = ours.CloseRead() // should the bridge have outlived a killed rsync
-	receiveErr := <-received
-	// The sending rsync hears the other's complaints, but not why a stream was cut.
-	if sendErr != nil && receiveErr != nil && ctx.Err() == nil {
-		return fmt.Errorf("%w; %w", receiveErr, sendErr)
+	if <-forwarded == nil && sendErr == nil {
+		_ = w.Encode(frame{Last: true}) // a failure is read
 	}
-	return cmp.Or(sendErr, receiveErr)
-}
-
-// lenient leaves it to the exit status to say how rsync ended: its socket only ends.
-type lenient struct{ socket io.ReadWriter }
-
-func (l lenient) Read(p []byte) (int, error) {
-	n, err := l.socket.Read(p)
-	if err != nil {
-		err = io.EOF
+	_ = stream.CloseWrite()
+	receiveErr := <-delivered
+	if receiveErr == nil {
+		_, receiveErr = io.Copy(io.Discard, stream)
 	}
-	return n, err
-}
-
-func (l lenient) Write(p []byte) (int, error) {
-	_, _ = l.socket.Write(p)
-	return len(p), nil
-}
-
-func greet(stream sdk.Stream, oneFile bool) (path string, _ error) {
-	greeting := []byte{sendingTree}
-	if oneFile {
-		greeting[0] = sendingFile
+	switch {
+	case sendErr == nil:
+		return accepted.Mirror && receiveErr == nil, receiveErr
+	case receiveErr != nil && ctx.Err() == nil && receiveErr.Error() != errNoLastFrame.Error():
+		// The sending rsync hears the other's complaints, but not why a stream was cut.
+		return false, fmt.Errorf("%w; %w", receiveErr, sendErr)
 	}
-	_, _ = stream.Write(greeting) // a refusal is read
-	const longestName = 255
-	var line []byte
-	for next := make([]byte, 1); len(line) <= longestName; line = append(line, next[0]) {
-		if _, err := io.ReadFull(stream, next); err != nil {
-			return "", err
-		}
-		if next[0] == '\n' {
-			return string(line), nil
-		}
-	}
-	return "", errors.New("the receiver's answer is not a file name")
+	return false, sendErr
 }

@@ -1,30 +1,21 @@
 package sync
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-const incomplete = "is incomplete"
-
-// history is what this node last did for a resource: send, or receive.
-type history struct {
-	Sent     []copyState `json:"sent,omitempty"`
-	Received *copyState  `json:"received,omitempty"`
-}
+// The ways in which a copy falls short.
+const (
+	incomplete = "is incomplete"
+	failed     = "is stale, as the last sync failed"
+)
 
 // copyState describes the copy on a target, or the one that came from an owner.
 type copyState struct {
@@ -36,69 +27,38 @@ type copyState struct {
 	Skipped string `json:"skipped,omitempty"`
 }
 
-// ledger orders the changes to histories.
-type ledger struct{ mu sync.Mutex }
-
-func historyFile(r sdk.Resource) string { return filepath.Join(r.Places.StateDir, "syncs.json") }
-
-func readHistory(r sdk.Resource) (h history, _ error) {
-	text, err := os.ReadFile(historyFile(r))
-	if err == nil {
-		err = json.Unmarshal(text, &h)
+func (h *history) noteSent(began time.Time, attempts []attempt) {
+	earlier := h.Sent
+	h.Sent, h.Received = nil, nil
+	for _, a := range attempts {
+		state := copyState{Node: a.target, Skipped: a.skipped}
+		if i := slices.IndexFunc(earlier, func(c copyState) bool { return c.Node == a.target }); i >= 0 {
+			state.Good = earlier[i].Good
+		}
+		switch {
+		case a.skipped != "":
+		case a.down:
+			state.Trouble = "is stale, as the node was down"
+		case a.err != nil:
+			state.Trouble = failed
+		default:
+			state.Good = began
+		}
+		h.Sent = append(h.Sent, state)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return history{}, fmt.Errorf("reading %s: %w", historyFile(r), err)
-	}
-	return h, nil
 }
 
-// change only warns of a failure: the copy matters more than the note of it.
-func (l *ledger) change(ctx context.Context, r sdk.Resource, next func(history) history) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	earlier, _ := readHistory(r) // a damaged one is replaced
-	text, err := json.Marshal(next(earlier))
-	if err == nil {
-		err = os.MkdirAll(r.Places.StateDir, 0o700)
-	}
-	if err == nil {
-		err = renameio.WriteFile(historyFile(r), text, 0o600, renameio.WithTempDir(r.Places.StateDir))
-	}
+func (l *ledger) noteFailedReceive(ctx context.Context, r sdk.Resource, from string) {
+	_, err := l.change(r, func(h *history) {
+		state := cmp.Or(h.Received, new(copyState))
+		if state.Trouble != incomplete {
+			state.Node, state.Trouble = from, failed
+		}
+		h.Sent, h.Received = nil, state
+	})
 	if err != nil {
 		sdk.Logger(ctx).Warn("the status will not show this sync", "error", err)
 	}
-}
-
-func (l *ledger) noteSent(ctx context.Context, r sdk.Resource, began time.Time, attempts []attempt) {
-	l.change(ctx, r, func(earlier history) (h history) {
-		for _, a := range attempts {
-			state := copyState{Node: a.target, Skipped: a.skipped}
-			if i := slices.IndexFunc(earlier.Sent, func(c copyState) bool { return c.Node == a.target }); i >= 0 {
-				state.Good = earlier.Sent[i].Good
-			}
-			switch {
-			case a.skipped != "":
-			case a.down:
-				state.Trouble = "is stale, as the node was down"
-			case a.err != nil:
-				state.Trouble = "is stale, as the last sync failed"
-			default:
-				state.Good = began
-			}
-			h.Sent = append(h.Sent, state)
-		}
-		return h
-	})
-}
-
-func (l *ledger) noteReceived(ctx context.Context, r sdk.Resource, update func(*copyState)) {
-	l.change(ctx, r, func(earlier history) history {
-		if earlier.Received == nil {
-			earlier.Received = new(copyState)
-		}
-		update(earlier.Received)
-		return history{Received: earlier.Received}
-	})
 }
 
 // each names the copies for a sentence.

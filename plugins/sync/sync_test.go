@@ -46,6 +46,7 @@ func newPair(t *testing.T, keywords ...string) pair {
 	p.sender = conformance.Open(t, stage.Self, stage.Sample("rsync", keywords...))
 	p.receiver = conformance.Open(t, stage.Self, stage.Sample("rsync", keywords...))
 	p.receiver.Resource.Node = "n2"
+	p.sender.Resource.Node, p.sender.Grant = "n1", sdk.Grant{Cluster: "test", FencingToken: 1}
 	p.sh("mkdir src; echo one > src/file")
 	return p
 }
@@ -60,13 +61,45 @@ func scratch(t *testing.T) string {
 
 func (p pair) sh(script string) string { return stage.Sh(p.t, `cd "$1"; `+script, p.dir) }
 
-func (p pair) run(others ...sdk.Peer) error {
-	n2 := sdk.Peer{Node: "n2", Open: func(ctx context.Context) (sdk.Stream, error) {
-		return p.receiver.Driver.Receive(ctx, p.receiver.Resource, sdk.Sender{Node: "n1"})
+// newMirrors is a pair on which each node receives where it sends from: n1 in src, and n2 in dst.
+func newMirrors(t *testing.T, keywords ...string) pair {
+	p := newPair(t, keywords...)
+	p.sender.Resource.Keywords["dst"], p.receiver.Resource.Keywords["src"] = p.dir+"/src", p.dir+"/dst/"
+	return p
+}
+
+// takenOver is the pair once the receiver has become the owner.
+func (p pair) takenOver() pair {
+	p.sender, p.receiver = p.receiver, p.sender
+	p.sender.Grant = sdk.Grant{Cluster: "test", FencingToken: p.receiver.Grant.FencingToken + 1}
+	_, err := p.sender.Promote()
+	require.NoError(p.t, err)
+	return p
+}
+
+func (p pair) run(others ...sdk.Peer) error { return p.runUntil(p.t.Context(), "", others...) }
+
+func (p pair) runUntil(ctx context.Context, last sdk.LastRun, others ...sdk.Peer) error {
+	to := sdk.Peer{Node: p.receiver.Resource.Node, Open: func(ctx context.Context) (sdk.Stream, error) {
+		return p.receiver.Driver.Receive(ctx, p.receiver.Resource, sdk.Sender{Node: p.sender.Resource.Node})
 	}}
-	ctx, cancel := context.WithTimeout(sdk.WithPeers(p.t.Context(), append(others, n2)), time.Minute)
+	ctx, cancel := context.WithTimeout(sdk.WithPeers(ctx, append(others, to)), time.Minute)
 	defer cancel()
-	return p.sender.Driver.Run(ctx, p.sender.Resource, sdk.Grant{LeaseDeadline: boottime.Now().Add(time.Minute)})
+	grant := p.sender.Grant
+	grant.LeaseDeadline, grant.Last = boottime.Now().Add(time.Minute), last
+	return p.sender.Driver.Run(ctx, p.sender.Resource, grant)
+}
+
+func (p pair) copyOn(s *conformance.Subject) sdk.Copy {
+	p.t.Helper()
+	found, err := s.ReadCopy()
+	require.NoError(p.t, err)
+	return found
+}
+
+// listing describes a tree: its names, attributes and contents.
+func (p pair) listing(dir string) string {
+	return p.sh("cd " + dir + `; find . -name '.holdfast-sync.*' -prune -o -printf '%p %y %m %U:%G %l\n' -type f -printf '%p %T@\n' -exec cksum {} + | sort`)
 }
 
 func (p pair) requireStatus(s *conformance.Subject, state sdk.State, details ...string) {
@@ -176,9 +209,10 @@ func TestReceiverNeedsItsFileSystems(t *testing.T) {
 	assert.NoDirExists(t, p.dir+"/dst")
 	p.sh("mkdir dst; mount -t tmpfs -o size=64k data dst")
 	require.NoError(t, p.run())
-	p.sh("head -c 1000000 /dev/zero > src/big")
+	p.sh("echo two > src/file; head -c 1000000 /dev/zero > src/later")
 	require.ErrorContains(t, p.run(), "No space left")
-	p.requireStatus(p.receiver, sdk.Warn, "is incomplete (last good sync")
+	assert.Equal(t, "file\none", p.sh("ls -A dst; cat dst/file"))
+	p.requireStatus(p.receiver, sdk.Warn, "is stale, as the last sync failed (last good sync")
 }
 
 func TestPeersThatGetNoCopy(t *testing.T) {
@@ -194,6 +228,16 @@ func TestPeersThatGetNoCopy(t *testing.T) {
 	p.sh("echo two > src/file")
 	require.EqualError(t, p.run(sdk.Peer{Node: "n3", Open: failing(errors.New("no route"))}), "to n3: no route")
 	assert.Equal(t, "two", p.sh("cat dst/file"))
+}
+
+func TestARunThatReachesNobodyFails(t *testing.T) {
+	p := newPair(t)
+	run := func(peers ...sdk.Peer) error {
+		return p.sender.Driver.Run(sdk.WithPeers(t.Context(), peers), p.sender.Resource, sdk.Grant{LeaseDeadline: boottime.Now().Add(time.Minute)})
+	}
+	require.ErrorContains(t, run(), "nothing was copied")
+	require.EqualError(t, run(sdk.Peer{Node: "n2", Down: true}, sdk.Peer{Node: "n3", Barred: "of its env"}),
+		"nothing was copied: n2 is down; n3 gets no copy: of its env")
 }
 
 func TestTimeoutCutsASlowCopy(t *testing.T) {

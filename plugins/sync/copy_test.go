@@ -1,0 +1,161 @@
+package sync
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+func TestACopyTellsItsOwnerAndHowFarItGoes(t *testing.T) {
+	p := newMirrors(t)
+	assert.Equal(t, sdk.Copy{State: sdk.CopyWhole, Mirror: true, ToNodes: true, ToDRP: true}, p.copyOn(p.sender), "data without a history")
+	p.sh("mkdir -p dst/lost+found dst/made/by/a/start; touch dst/lost+found/orphan")
+	assert.Equal(t, sdk.CopyBlank, p.copyOn(p.receiver).State)
+
+	require.NoError(t, p.run())
+	require.NoError(t, p.run())
+	sent, received := p.copyOn(p.sender), p.copyOn(p.receiver)
+	assert.Equal(t, [2]uint64{1, 2}, [2]uint64{received.Version.Token, received.Version.Position})
+	assert.Equal(t, received.Version, sent.Version)
+	assert.Equal(t, uint64(1), sent.Ahead.Token)
+	assert.Zero(t, received.Ahead)
+
+	require.NoError(t, p.runUntil(t.Context(), sdk.BeforeMove))
+	assert.Equal(t, p.copyOn(p.receiver).Version, p.copyOn(p.sender).Version)
+	assert.Zero(t, p.copyOn(p.sender).Ahead)
+}
+
+func TestACopyThatWasHandedOverIsReplacedWithNothingSetAside(t *testing.T) {
+	p := newMirrors(t)
+	require.NoError(t, p.runUntil(t.Context(), sdk.BeforeMove))
+	p = p.takenOver()
+	p.sh("rm dst/file; echo two > dst/other")
+	require.NoError(t, p.run())
+	assert.Equal(t, p.listing("dst"), p.listing("src"))
+	assert.Empty(t, p.copyOn(p.receiver).SetAside)
+	assert.Equal(t, "dst\nsrc", p.sh("ls -A"))
+}
+
+func TestALastSyncThatFailsLeavesTheOwnerAhead(t *testing.T) {
+	p := newMirrors(t)
+	p.receiver.Resource.Keywords["dstfs"] = p.dir + "/dst"
+	require.Error(t, p.runUntil(t.Context(), sdk.BeforeStop))
+	assert.Equal(t, uint64(1), p.copyOn(p.sender).Ahead.Token)
+	assert.Zero(t, p.copyOn(p.sender).Version)
+}
+
+func TestWhatALostOwnerWroteIsSetAside(t *testing.T) {
+	p := newMirrors(t)
+	p.sh("echo same > src/same")
+	require.NoError(t, p.run())
+	p.sh("echo survived > src/file; mkdir src/new; echo only > src/new/here")
+	p = p.takenOver()
+	require.NoError(t, p.run())
+	assert.Equal(t, p.listing("dst"), p.listing("src"))
+	aside := p.copyOn(p.receiver).SetAside
+	require.Len(t, aside, 1)
+	assert.Equal(t, "./file:survived\n./new/here:only", p.sh("cd "+aside[0]+"; grep -r . . | sort"))
+	assert.Equal(t, "700", p.sh("stat -c %a "+aside[0]))
+
+	require.NoError(t, os.RemoveAll(aside[0]))
+	assert.Empty(t, p.copyOn(p.receiver).SetAside)
+}
+
+func TestACopyThatWentFurtherThanTheNewOwnersIsSetAside(t *testing.T) {
+	p := newMirrors(t)
+	require.NoError(t, p.run())
+	third := newMirrors(t)
+	third.sender = p.sender
+	p.sh("echo newer > src/file")
+	require.NoError(t, third.run())
+
+	third.sender = p.takenOver().sender
+	require.NoError(t, third.run())
+	aside := third.copyOn(third.receiver).SetAside
+	require.Len(t, aside, 1)
+	assert.Equal(t, "one\nnewer", third.sh("cat dst/file "+aside[0]+"/file"))
+}
+
+func TestFilesThatNoSyncBroughtAreSetAsideAndFewAreKept(t *testing.T) {
+	p := newMirrors(t)
+	p.sh("mkdir dst; echo seeded > dst/mine")
+	require.NoError(t, p.run())
+	first := p.copyOn(p.receiver).SetAside
+	require.Len(t, first, 1)
+	assert.Equal(t, "seeded", p.sh("cat "+first[0]+"/mine"))
+
+	for range maxSetAside {
+		p.sh("echo by hand > dst/file; touch -d tomorrow dst/file")
+		require.NoError(t, p.run())
+	}
+	kept := p.copyOn(p.receiver).SetAside
+	require.Len(t, kept, maxSetAside)
+	assert.Equal(t, "by hand", p.sh("cat "+kept[0]+"/file"))
+	assert.NoDirExists(t, first[0])
+}
+
+func TestAnEmptiedSourceErasesNothingForGood(t *testing.T) {
+	p := newMirrors(t)
+	require.NoError(t, p.run())
+	p.sh("rm src/file")
+	assert.Equal(t, sdk.CopyPartial, p.copyOn(p.sender).State)
+	require.NoError(t, p.run())
+	assert.Equal(t, sdk.CopyWhole, p.copyOn(p.receiver).State, "a spool may well be empty")
+	assert.Equal(t, "one", p.sh("cat "+p.copyOn(p.receiver).SetAside[0]+"/file"))
+}
+
+func TestACopyWhoseFilesAreGoneIsNotWhole(t *testing.T) {
+	p := newMirrors(t)
+	require.NoError(t, p.run())
+	p.sh("rm dst/file; touch dst/.unrelated")
+	assert.Equal(t, sdk.CopyPartial, p.copyOn(p.receiver).State)
+	require.NoError(t, p.run())
+	assert.Equal(t, sdk.CopyWhole, p.copyOn(p.receiver).State)
+
+	p.receiver.Resource.Siblings = fsAt(p.dir + "/dst")
+	p.receiver.Resource.Siblings[0].Standby = true
+	found := p.copyOn(p.receiver)
+	assert.Equal(t, sdk.CopyUnreadable, found.State)
+	assert.Equal(t, uint64(2), found.Version.Position)
+}
+
+func TestAChangeByHandAfterAStopPutsThatCopyAhead(t *testing.T) {
+	p := newMirrors(t)
+	p.sh("touch -d yesterday src/file src")
+	require.NoError(t, p.runUntil(t.Context(), sdk.BeforeStop))
+	assert.Zero(t, p.copyOn(p.sender).Ahead)
+	p.sh("echo mended > src/file")
+	assert.Equal(t, uint64(1), p.copyOn(p.sender).Ahead.Token)
+}
+
+func TestTheHistoryOfFormatOneIsRead(t *testing.T) {
+	p := newMirrors(t)
+	p.sh("mkdir dst; echo half > dst/file")
+	write := func(text string) {
+		require.NoError(t, os.MkdirAll(p.receiver.Resource.Places.StateDir, 0o700))
+		require.NoError(t, os.WriteFile(historyFile(p.receiver.Resource), []byte(text), 0o600))
+	}
+	write(`{"received":{"node":"n1","good":"2026-01-02T03:04:05Z"}}`)
+	assert.Equal(t, sdk.Copy{State: sdk.CopyWhole, Mirror: true, ToNodes: true, ToDRP: true}, p.copyOn(p.receiver))
+	write(`{"received":{"node":"n1","good":"2026-01-02T03:04:05Z","trouble":"is incomplete"}}`)
+	assert.Equal(t, sdk.CopyPartial, p.copyOn(p.receiver).State)
+
+	require.NoError(t, p.run())
+	found := p.copyOn(p.receiver)
+	assert.Equal(t, sdk.CopyWhole, found.State)
+	assert.Equal(t, "half", p.sh("cat "+found.SetAside[0]+"/file"))
+}
+
+func TestStorageThatMovesWithTheServiceIsShared(t *testing.T) {
+	p := newMirrors(t, "target=drpnodes")
+	p.receiver.Resource.Siblings = fsAt(p.dir + "/dst")
+	assert.False(t, p.copyOn(p.receiver).Mirror, "a tmpfs is gone after every stop")
+	p.receiver.Resource.Siblings[0].Type = "ext4"
+	assert.Equal(t, sdk.Copy{State: sdk.CopyWhole, Mirror: true, Shared: true, ToDRP: true}, p.copyOn(p.receiver))
+	p.receiver.Resource.Keywords["target"] = "nodes"
+	assert.False(t, p.copyOn(p.receiver).Shared, "nodes that share a disk need no copy")
+}
