@@ -2,6 +2,8 @@ package sdk
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
@@ -92,13 +94,13 @@ const (
 // ReadCopy calls [Replicator.ReadCopy].
 func (c Client) ReadCopy(ctx context.Context, r Resource) (Copy, error) {
 	response, err := c.rpc.ReadCopy(ctx, &driverv1.ReadCopyRequest{Resource: resourceToProto(r)})
-	return copyFromProto(response.GetCopy()), callError(err)
+	return copyFromProto(response.GetCopy(), err)
 }
 
 // Promote calls [Replicator.Promote].
 func (c Client) Promote(ctx context.Context, r Resource, grant Grant) (Copy, error) {
 	response, err := c.rpc.Promote(ctx, &driverv1.PromoteRequest{Resource: resourceToProto(r), Grant: grantToProto(grant)})
-	return copyFromProto(response.GetCopy()), callError(err)
+	return copyFromProto(response.GetCopy(), err)
 }
 
 func (s *server) ReadCopy(ctx context.Context, request *driverv1.ReadCopyRequest) (*driverv1.ReadCopyResponse, error) {
@@ -131,11 +133,17 @@ func copyToProto(c Copy) *driverv1.Copy {
 	}
 }
 
-func copyFromProto(m *driverv1.Copy) Copy {
+func copyFromProto(m *driverv1.Copy, err error) (Copy, error) {
+	if err != nil {
+		return Copy{}, callError(err)
+	}
+	if !slices.Contains([]CopyState{CopyBlank, CopyWhole, CopyPartial, CopyUnreadable}, CopyState(m.GetState())) {
+		return Copy{}, fmt.Errorf("the driver reported the unknown state %q", m.GetState())
+	}
 	return Copy{
 		State: CopyState(m.GetState()), Detail: m.GetDetail(), Version: versionFromProto(m.GetVersion()), Ahead: versionFromProto(m.GetAhead()),
 		Mirror: m.GetMirror(), Shared: m.GetShared(), ToNodes: m.GetToNodes(), ToDRP: m.GetToDrpnodes(), SetAside: m.GetSetAside(),
-	}
+	}, nil
 }
 
 func versionToProto(v Version) *driverv1.Version {

@@ -171,6 +171,12 @@ func renderServiceNotes(t *text, service report.Service) {
 				t.paint(yellow, "%s: the last run of %s on %s failed: %s", name, run.Resource, in.Node, run.Error)
 			}
 		}
+		for _, c := range in.Copies {
+			for _, path := range c.SetAside {
+				t.paint(yellow, "%s on %s: files of %s that had diverged are set aside in %s; take what you need, then remove it",
+					name, in.Node, c.Resource, path)
+			}
+		}
 		for _, fault := range in.Compliance.Faults() {
 			t.paint(yellow, "%s on %s: compliance: %s", name, in.Node, fault)
 		}

@@ -25,16 +25,17 @@ func serviceCommands() []*cli.Command {
 			&cli.StringSliceFlag{Name: "subset", Usage: "only the resources of these `SUBSETS`"},
 			&cli.StringSliceFlag{Name: "tag", Usage: "only the resources with one of these `TAGS`"})
 	}
+	acceptLoss := &cli.BoolFlag{Name: "accept-data-loss", Usage: "run on the node of --to even if its copy of the data is stale, partial or missing"}
 	yes := &cli.BoolFlag{Name: "yes", Usage: "destroy the data without asking"}
 	thaw := serviceCommand("thaw", agentv1.Verb_VERB_THAW, "let the agents act on frozen services again")
 	thaw.Aliases = []string{"unfreeze"}
 	return []*cli.Command{
 		serviceCommand("start", agentv1.Verb_VERB_START, "start services",
-			partial(moving(&cli.BoolFlag{Name: "adopt", Usage: "take over resources that already run outside holdfast"})...)...),
+			partial(moving(&cli.BoolFlag{Name: "adopt", Usage: "take over resources that already run outside holdfast"}, acceptLoss)...)...),
 		serviceCommand("stop", agentv1.Verb_VERB_STOP, "stop services, and keep them stopped",
 			partial(&cli.BoolFlag{Name: "force", Usage: "stop the standby resources too"})...),
 		serviceCommand("restart", agentv1.Verb_VERB_RESTART, "restart services where they run", partial()...),
-		serviceCommand("switch", agentv1.Verb_VERB_SWITCH, "move services to another node", moving()...),
+		serviceCommand("switch", agentv1.Verb_VERB_SWITCH, "move services to another node", moving(acceptLoss)...),
 		serviceCommand("giveback", agentv1.Verb_VERB_GIVEBACK, "move services to the nodes that placement ranks first"),
 		serviceCommand("freeze", agentv1.Verb_VERB_FREEZE, "keep the agents from starting, moving or recovering services"),
 		thaw,
@@ -68,12 +69,14 @@ func act(c *call, verb agentv1.Verb) error {
 		Verb: verb, Selector: c.selector(), To: c.String("to"), ForceAffinity: c.Bool("force-affinity"), Adopt: c.Bool("adopt"),
 		Resources: list(c.Context, "rid"), Subsets: list(c.Context, "subset"), Tags: list(c.Context, "tag"),
 		Standby: c.Bool("force"), AssumeStopped: c.Bool("assume-stopped"), NoWait: c.Bool("no-wait"),
-		Confirmed: c.Bool("yes") || c.Bool("confirm"), Store: c.String("store"),
+		Confirmed: c.Bool("yes") || c.Bool("confirm"), Store: c.String("store"), AcceptDataLoss: c.Bool("accept-data-loss"),
 	}
 	partial := len(request.GetResources())+len(request.GetSubsets())+len(request.GetTags()) > 0
 	switch {
 	case c.NArg() == 0 && c.String("app") == "":
 		return usageError("name the services, or select them with a glob or --app; '**' selects all")
+	case request.GetAcceptDataLoss() && request.GetTo() == "":
+		return usageError("--accept-data-loss needs --to NODE, the node whose copy is to be used")
 	case partial && (request.GetTo() != "" || request.GetForceAffinity() || request.GetAdopt() || request.GetStandby()):
 		return usageError("--to, --force-affinity, --adopt and --force are for whole services, not for --rid, --subset or --tag")
 	}

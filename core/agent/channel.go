@@ -116,6 +116,7 @@ func (h peerHandler) Receive(ctx context.Context, request channel.Request, strea
 			return instance, &instance.Resources[i], nil
 		}
 	})
+	h.loop.post(func() { h.node.CopyChanged(request.Service, request.Resource) })
 	if err != nil && !errors.Is(err, sdk.ErrDeclined) {
 		h.log.Warn("a sync to this node failed", "service", request.Service, "resource", request.Resource, "from", request.From, "error", err)
 	}

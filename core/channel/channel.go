@@ -2,13 +2,12 @@
 package channel
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/placement"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/view"
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -33,14 +32,16 @@ func Peers(v *view.View, path spec.Path, self string) []sdk.Peer {
 	if service == nil || service.Policy == nil {
 		return nil
 	}
+	described := func(name string) placement.Node { return placement.Node{Name: name, Env: v.Settings().Nodes[name].Env} }
 	var peers []sdk.Peer
 	for _, name := range slices.Concat(service.Policy.Nodes, service.Policy.DRPNodes) {
-		if name == self || slices.ContainsFunc(peers, func(p sdk.Peer) bool { return p.Node == name }) {
+		member, joined := v.Live.Member(name)
+		if name == self || joined && member.Witness || slices.ContainsFunc(peers, func(p sdk.Peer) bool { return p.Node == name }) {
 			continue
 		}
 		peers = append(peers, sdk.Peer{
 			Node: name, DRP: !slices.Contains(service.Policy.Nodes, name), Down: Live(v, name) == nil,
-			Barred: barred(v.Settings(), service.Policy, self, name),
+			Barred: placement.Barred(service.Policy, described(self), described(name)),
 		})
 	}
 	return peers
@@ -54,21 +55,6 @@ func Live(v *view.View, name string) *cluster.Member {
 	return nil
 }
 
-func barred(settings *spec.Settings, policy *spec.Policy, from, to string) string {
-	production := func(env string) bool { return strings.EqualFold(env, "PRD") }
-	switch source := settings.Nodes[from].Env; {
-	case slices.Contains(policy.DisabledOn, to):
-		return "the service is disabled on " + to
-	case production(source):
-		return ""
-	case production(cmp.Or(policy.Env, source)):
-		return fmt.Sprintf("a PRD service does not sync from %s, whose env is %s", from, source)
-	case production(settings.Nodes[to].Env):
-		return fmt.Sprintf("%s, whose env is %s, does not sync to the PRD node %s", from, source, to)
-	}
-	return ""
-}
-
 // Owned returns nil if the sender holds a slot with its token, in a live epoch.
 func (r Request) Owned(v *view.View) error {
 	service := v.Service(r.Service)
@@ -76,7 +62,7 @@ func (r Request) Owned(v *view.View) error {
 		return fmt.Errorf("there is no service %s", r.Service)
 	}
 	member := Live(v, r.From)
-	if member != nil && slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {
+	if member != nil && v.Departure(r.From, member.Epoch) == nil && slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {
 		return slot.Held() && slot.Owner == r.From && slot.Token == r.Token && slot.Epoch == member.Epoch
 	}) {
 		return nil

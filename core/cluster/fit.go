@@ -13,13 +13,20 @@ const MaxReport = 300 << 10
 func (in *Instance) Fit() {
 	// JSON may make six bytes of one, and a resource with its run has three messages.
 	const mostPerLine = 20 * MaxMessage
-	if (len(in.Resources)+len(in.Failures)+in.Audit.Size()+4)*mostPerLine <= MaxReport {
+	if (len(in.Resources)+len(in.Failures)+len(in.Copies)+in.Audit.Size()+4)*mostPerLine <= MaxReport {
 		return
 	}
 	for limit := MaxMessage / 2; limit > 0 && in.storedSize() > MaxReport; limit /= 2 {
 		in.Resources, in.Runs, in.Failures = slices.Clone(in.Resources), slices.Clone(in.Runs), slices.Clone(in.Failures)
 		for i := range in.Resources {
 			in.Resources[i].Detail, in.Resources[i].Info = shortenTo(in.Resources[i].Detail, limit), nil
+		}
+		in.Copies = slices.Clone(in.Copies)
+		for i, c := range in.Copies {
+			in.Copies[i].Detail = shortenTo(c.Detail, limit)
+			if len(c.SetAside) > 1 {
+				in.Copies[i].SetAside = c.SetAside[1:]
+			}
 		}
 		for i := range in.Runs {
 			in.Runs[i].Error = shortenTo(in.Runs[i].Error, limit)

@@ -120,6 +120,9 @@ type Request struct {
 	ForceAffinity bool  `json:"force_affinity,omitempty"`
 	// Adopt takes over resources that already run outside holdfast.
 	Adopt bool `json:"adopt,omitempty"`
+	// AcceptDataLoss lets To start on a copy of the data that is not fit, and Loss says what that lacks.
+	AcceptDataLoss bool   `json:"accept_data_loss,omitempty"`
+	Loss           string `json:"loss,omitempty"`
 	// Provision has a start create what each resource needs first.
 	Provision bool `json:"provision,omitempty"`
 	// Confirmed is the operator's yes to the tasks that ask for one.
@@ -146,6 +149,8 @@ type Slot struct {
 	Claims []sdk.Claim `json:"claims,omitempty"`
 	// Proof is what a takeover needs if the owner is evicted.
 	Proof spec.Proof `json:"proof_needed"`
+	// Copies are those whose history the owner keeps. Their state is that at the release.
+	Copies Copies `json:"copies,omitempty"`
 	// Handover is set if an earlier owner ran the service.
 	Handover bool `json:"handover,omitempty"`
 	// Released is set once the owner has verified its stop.
@@ -222,6 +227,9 @@ type Instance struct {
 	Devices []ResourceDevices `json:"devices,omitempty"`
 	// Destroys is set while the service is being unprovisioned.
 	Destroys *Destruction `json:"destroys,omitempty"`
+	// Copies are the node's, as read after the owner with the token CopiesAfter had ended.
+	Copies      Copies `json:"copies,omitempty"`
+	CopiesAfter Token  `json:"copies_after,omitempty"`
 	// FreshBoot is set from the node's boot until `orchestrate = start` has had its turn.
 	FreshBoot bool `json:"fresh_boot,omitempty"`
 

@@ -48,6 +48,8 @@ type Action struct {
 	To            string
 	ForceAffinity bool
 	Adopt         bool
+	// AcceptDataLoss lets To start on a copy of the data that is not fit.
+	AcceptDataLoss bool
 	// Parts narrows start, stop and restart.
 	Parts Parts
 	// Standby has stop take the standby resources down too.
@@ -79,6 +81,14 @@ func (a Action) On(path spec.Path) Command {
 			change.Ops = SlotsUnchanged(v, service) // so that the request's Before holds
 		}
 		change.writeIntent(v, path, &intent, a.By, a.String())
+		if request := intent.Request; request != service.Intent.Request && request != nil && request.AcceptDataLoss {
+			request.Loss = cluster.Shorten(placement.DataLoss(v.Snapshot(), path, request.To))
+			if request.Loss != "" {
+				change.Events = append(change.Events, cluster.Event{
+					Kind: cluster.EventWarning, Service: string(path), Message: "the loss of data is accepted: " + request.Loss, By: a.By,
+				})
+			}
+		}
 		return change, nil
 	}
 }
@@ -94,6 +104,7 @@ func (a Action) String() string {
 	add(a.Store != "", "--store "+a.Store)
 	add(a.ForceAffinity, "--force-affinity")
 	add(a.Adopt, "--adopt")
+	add(a.AcceptDataLoss, "--accept-data-loss")
 	add(a.Standby, "--force")
 	add(a.AssumeStopped, "--assume-stopped")
 	add(len(a.Parts.IDs) > 0, "--rid "+strings.Join(a.Parts.IDs, ","))
@@ -108,6 +119,12 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 	}
 	if leader, led := placement.LeaderOf(v.Snapshot(), service.Path); led && a.Parts.whole() && slices.Contains([]Verb{Start, Stop, Switch, Giveback, Delete, Provision}, a.Verb) {
 		return fmt.Errorf("it is a subgroup of %s, and starts, stops and moves with that", leader)
+	}
+	if a.AcceptDataLoss {
+		if a.To == "" || !a.Parts.whole() || a.Verb != Start && a.Verb != Switch {
+			return errors.New("--accept-data-loss is for a start or a switch of the whole service, with --to")
+		}
+		intent.Failed = ""
 	}
 	if a.Verb == Run || a.Verb == Sync {
 		return a.run(v, service, intent)
@@ -195,14 +212,15 @@ func (a Action) request(v *view.View, intent *cluster.Intent, kind cluster.Reque
 	}
 	if pending := intent.Request; pending != nil {
 		// Repeating a command that was interrupted goes on waiting for it.
-		if pending.Kind == kind && pending.To == a.To && pending.Adopt == a.Adopt && pending.ForceAffinity == a.ForceAffinity && kind != cluster.RequestResume && slices.Equal(pending.Resources, ids) {
+		if pending.Kind == kind && pending.To == a.To && pending.Adopt == a.Adopt && pending.ForceAffinity == a.ForceAffinity &&
+			pending.AcceptDataLoss == a.AcceptDataLoss && kind != cluster.RequestResume && slices.Equal(pending.Resources, ids) {
 			return nil
 		}
 		return fmt.Errorf("a %s is under way; wait for it, or run `holdfast abort`", pending.Kind)
 	}
 	intent.Request = &cluster.Request{
 		ID: fresh(v), Kind: kind, To: a.To, Before: v.Token(),
-		ForceAffinity: a.ForceAffinity, Adopt: a.Adopt, Confirmed: a.Confirmed, Resources: ids, By: a.By,
+		ForceAffinity: a.ForceAffinity, Adopt: a.Adopt, AcceptDataLoss: a.AcceptDataLoss, Confirmed: a.Confirmed, Resources: ids, By: a.By,
 	}
 	return nil
 }

@@ -86,6 +86,8 @@ func permitAct(ctx context.Context, request *agentv1.ActRequest) error {
 		return permit(ctx, access.Root, "this command")
 	case request.GetAssumeStopped():
 		return permit(ctx, access.Root, "--assume-stopped")
+	case request.GetAcceptDataLoss():
+		return permit(ctx, access.Root, "--accept-data-loss")
 	case request.GetAdopt():
 		return permit(ctx, access.Root, "--adopt")
 	}

@@ -119,6 +119,10 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call runner.Call
 		result.Err = s.call(ctx, watching, func(ctx context.Context, c sdk.Client) error { return c.Watch(ctx, s.whole, ongoing) })
 	case runner.CallRun:
 		result.Err = h.Run(ctx, instance, call.Resource, call.Grant)
+	case runner.CallReadCopy:
+		result.Copy, result.Err = s.readCopy(ctx, call.Detach)
+	case runner.CallPromote:
+		result.Copy, result.Err = s.promote(ctx, call.Grant)
 	case runner.CallInfo:
 		result.Info, result.Err = h.Info(ctx, instance, call.Resource)
 	case runner.CallProvision:

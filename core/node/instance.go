@@ -187,6 +187,9 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 	decision := n.services.decisions[in.path]
 	in.admitted = mayStart && want.Mode == runner.Active && in.idle() && in.runner.Spec() != nil &&
 		(decision == nil || !decision.Hold) && in.takeTurn()
+	if service != nil && mood.informed {
+		in.wantOfCopies(&want, service, slot)
+	}
 	if service != nil && mood.informed && !mood.halted && n.guarding.leased {
 		in.wantOfJobs(&want, service, slot)
 	}
@@ -215,7 +218,7 @@ func covers(slot *cluster.Slot, holdings runner.Holdings) bool {
 func (in *instance) grant(slot *cluster.Slot) *sdk.Grant {
 	n := in.node
 	// A long lease may be cut short while the call is on its way.
-	grant := &sdk.Grant{LeaseDeadline: min(n.guarding.end(), n.now.Add(n.config.Lease))}
+	grant := &sdk.Grant{LeaseDeadline: min(n.guarding.end(), n.now.Add(n.config.Lease)), Cluster: n.view.Live.Identity.ID}
 	if slot != nil {
 		grant.FencingToken, grant.Handover = uint64(slot.Token), slot.Handover
 		grant.Adopt = in.adopting && in.runner.Phase() != cluster.Running

@@ -38,8 +38,12 @@ func (in *instance) wantOfJobs(want *runner.Want, service *view.Service, slot *c
 			}
 		}
 	}
-	if in.release != "" && in.release != cluster.ReleaseFailed && slot.Token == in.token && !n.parting.abandoning {
-		want.Parting = &runner.Parting{Grant: *in.grant(slot), Moving: in.release != cluster.ReleaseStopped, Forced: n.parting.leaving || len(n.parting.doomed) > 0}
+	if slot.Token == in.token {
+		request := in.request(service)
+		want.Tenure = &runner.Tenure{
+			Grant: *in.grant(slot), Chosen: slot.Copies, Recorded: in.recordedAs(true), Release: in.release,
+			Forced: n.parting.leaving || len(n.parting.doomed) > 0 || request != nil && request.AcceptDataLoss,
+		}
 	}
 }
 

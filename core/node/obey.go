@@ -70,6 +70,7 @@ func (in *instance) meet(service *view.Service) {
 		in.runner.History.Recall(n.now, in.Wall(), earlier.Failures)
 		in.runner.RecallDevices(earlier.Devices)
 		in.runner.RecallRuns(earlier.Runs)
+		in.runner.RecallCopies(earlier.Copies)
 		in.runner.RecallOrders(earlier.Snapshot, earlier.Audit)
 		in.restored = earlier.Restored
 		in.handled, in.errand, in.runner.Provisioned = earlier.Handled, earlier.Errand, earlier.Provisioned

@@ -66,6 +66,8 @@ func (in *instance) compose(service *view.Service) {
 		in.runner.Report(report)
 		holdings := in.runner.Holdings()
 		report.Claims, report.Proof = holdings.Claims, holdings.Proof
+	} else if earlier := n.publishedReport(in.path); earlier != nil {
+		report.Copies = earlier.Copies // a node that cannot read the file may still have the newest data
 	}
 	if len(report.Failures) == 0 {
 		report.Failures = nil // as it is read back

@@ -74,6 +74,9 @@ func (s *services) stuck() bool { return s.any(func(in *instance) bool { return 
 
 func (n *Node) noteChanges(changes view.Changes, factsChanged bool) {
 	n.services.reviewAll = n.services.reviewAll || factsChanged
+	if changes.Nodes {
+		n.reviewCopies()
+	}
 	for _, path := range changes.Services {
 		n.services.dirty[path] = true
 	}

@@ -69,12 +69,17 @@ func (in *instance) slotChange() *proposal {
 		holdings := in.runner.Holdings()
 		amended.Claims, amended.Proof = towards(slot.Claims, holdings.Claims), holdings.Proof
 	}
+	// What a copy holds changes with every sync, and is in the report.
+	if copies, _ := in.runner.Copies(); !copies.SameResources(slot.Copies) {
+		amended.Copies = copies.Brief()
+	}
 	entry := n.view.Entry(store.SlotKey(in.path, slot.Number))
 	claims, free := n.claimOps(in.path, slot, amended.Claims)
 	if !free {
 		amended.Claims, claims = slot.Claims, nil // the instance waits, but its proof must not
 	}
-	if entry.Session == n.member.session && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) {
+	if entry.Session == n.member.session && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) &&
+		amended.Copies.SameResources(slot.Copies) {
 		return nil
 	}
 	return &proposal{subject: "slot " + string(in.path), ops: append(entry.Lock(&amended, n.member.session), claims...)}
@@ -116,7 +121,10 @@ func (in *instance) checked(service *view.Service) bool {
 // giveUp releases the slot after a verified stop. The report goes with it, so that
 // nobody sees the slot free without the failure that freed it.
 func (in *instance) giveUp(service *view.Service, slot *cluster.Slot) *proposal {
-	p := in.node.release(service, slot, in.release, "")
+	last := *slot
+	copies, _ := in.runner.Copies()
+	last.Copies = copies.Brief()
+	p := in.node.release(service, &last, in.release, "")
 	p.ops = append(p.ops, in.reportOps()...)
 	if verdict, gaveUp := in.runner.GaveUp(); gaveUp && verdict.Action == spec.MonitorDisable {
 		intent := service.Intent
@@ -175,6 +183,8 @@ func (in *instance) take(start *placement.Start) *proposal {
 		Number: start.Slot, Owner: n.config.Name, Epoch: n.member.epoch, Token: n.view.Token(),
 		Claims: holdings.Claims, Proof: holdings.Proof, Handover: len(service.Slots) > 0,
 	}
+	copies, _ := in.runner.Copies()
+	slot.Copies = copies.Brief()
 	previous := service.Slot(start.Slot)
 	if previous == nil {
 		previous = &cluster.Slot{Number: start.Slot}

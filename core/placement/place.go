@@ -18,6 +18,7 @@ type planner struct {
 	leaders map[spec.Path]*Service
 	jobs    map[*Service]*job
 	circles map[*Service][]*Service
+	data    map[*Service][]newest
 	*occupancy
 	// candidates is reused by each ranking.
 	candidates []candidate

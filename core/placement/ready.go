@@ -65,6 +65,9 @@ func (p *planner) survey(svc *Service) (found []string, h *hindrance) {
 	if len(silent) > 0 {
 		return nil, passing("no report yet from %s", strings.Join(silent, ", "))
 	}
+	if awaited := p.awaitedCopies(svc); awaited != nil && h == nil {
+		return nil, passing("the copy of its data has yet to be read on %s", strings.Join(awaited, ", "))
+	}
 	return found, h
 }
 

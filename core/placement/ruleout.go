@@ -27,6 +27,7 @@ const (
 	RuleUnfit            Rule = "unfit"
 	RuleObstacle         Rule = "obstacle"
 	RuleFailure          Rule = "failure"
+	RuleCopy             Rule = "copy"
 	RuleSubgroups        Rule = "subgroups"
 	RuleClaim            Rule = "claim"
 	RuleExclusive        Rule = "exclusive"
@@ -52,6 +53,8 @@ type ruling struct {
 	other *Service
 	// needsStart is a service that a request waits for, and that nothing starts.
 	needsStart spec.Path
+	// recency is that of a copy that is not fit.
+	recency recency
 }
 
 func (r ruling) applies() bool { return r.rule != "" }
@@ -70,6 +73,8 @@ func (r ruling) remedy(svc *Service, node *Node) string {
 		return "holdfast node thaw " + node.Name
 	case r.rule == RuleFailure:
 		return r.other.command("clear")
+	case r.rule == RuleCopy && !r.passing:
+		return svc.acceptance(node)
 	case r.rule == RuleObstacle:
 		return svc.command("start") + " --adopt"
 	case r.rule == RuleClaim && !r.passing:
@@ -195,7 +200,7 @@ func (p *planner) unable(svc *Service, node *Node, index int) ruling {
 	}
 	report := svc.Instances[node.Name]
 	if report == nil {
-		return ruling{}
+		return ruling{} // it is waited for
 	}
 	if len(report.Failures) > 0 {
 		if failures, final := svc.failures(node.Name); final != nil {
@@ -209,7 +214,7 @@ func (p *planner) unable(svc *Service, node *Node, index int) ruling {
 	case report.Obstacle != "" && svc.flex() && !p.adopting(svc):
 		return ruling{rule: RuleObstacle, words: words{" is in the way: ", report.Obstacle}}
 	}
-	return ruling{}
+	return p.ruleOutCopy(svc, node)
 }
 
 func describeFailure(failures int, final *cluster.Failure) string {

@@ -269,11 +269,13 @@ func (s *simulation) act(svc *Service, decision *Decision) bool {
 			if asked >= 0 {
 				stop = decision.Stops[asked]
 			}
+			s.replicate(svc, slot, true)
 			svc.release(slot.Number, stop.Cause)
 			svc.rest(slot.Owner)
 			s.step(StepStop, svc.Path, slot.Owner, stop.Reason)
 		case phase == cluster.Starting || phase == cluster.Idle && !decision.Hold:
 			svc.run(slot)
+			s.replicate(svc, slot, false)
 			s.step(StepStart, svc.Path, slot.Owner, cmp.Or(s.reasons[slot.Token], "it holds the slot there"))
 		case request != nil && svc.placing() == nil && svc.Instances[slot.Owner].Handled.Request != request.ID:
 			svc.edit(slot.Owner).Handled = cluster.Outcome{Request: request.ID}

@@ -10,6 +10,8 @@ import (
 // Snapshot is all that placement knows. Nothing in this package changes one.
 // Its JSON is what `simulate` saves and loads.
 type Snapshot struct {
+	// Cluster is the id within which fencing tokens rise.
+	Cluster string `json:"cluster_id,omitempty"`
 	// Nodes are in installation order.
 	Nodes []Node `json:"nodes"`
 	// Services are sorted by path.

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -266,6 +267,7 @@ func (j *job) nowhere(candidates []candidate, avoid string) *hindrance {
 		h.Reason = "no other node can take it"
 	}
 	omitted := 0
+	var stale *candidate
 	for i := range candidates {
 		c := &candidates[i]
 		if !c.out.applies() || !c.listed || c.node.Name == avoid || j.present(j.svc, c.node.Name) {
@@ -274,14 +276,19 @@ func (j *job) nowhere(candidates []candidate, avoid string) *hindrance {
 		if c.out.passing {
 			h.fatal, h.exhausted, h.Stuck = false, false, h.Stuck && c.out.needsStart != ""
 		}
-		if h.Remedy == "" {
-			h.Remedy = c.out.remedy(j.svc, c.node)
+		if c.out.rule != RuleCopy {
+			h.Remedy = cmp.Or(h.Remedy, c.out.remedy(j.svc, c.node))
+		} else if h.exhausted = false; stale == nil || c.out.recency.compare(stale.out.recency) > 0 {
+			stale = c
 		}
 		if len(reasons) < maxReasons {
 			reasons = append(reasons, c.out.reason(c.node))
 		} else {
 			omitted++
 		}
+	}
+	if h.Remedy == "" && stale != nil { // giving data up is the last resort
+		h.Remedy = stale.out.remedy(j.svc, stale.node)
 	}
 	if omitted > 0 {
 		reasons = append(reasons, count(omitted, "more node")+" ruled out")

@@ -17,6 +17,7 @@ type world struct {
 
 func newWorld(snapshot *Snapshot) *world {
 	w := &world{Snapshot: &Snapshot{
+		Cluster:    snapshot.Cluster,
 		Nodes:      slices.Clone(snapshot.Nodes),
 		Domains:    snapshot.Domains,
 		Departures: slices.Clone(snapshot.Departures),
@@ -72,7 +73,7 @@ func (w *world) take(svc *Service, start Start) {
 		slot.Proof, slot.Handover = last.Proof, true
 	}
 	if report := svc.report(node); report != nil {
-		slot.Claims = report.Claims
+		slot.Claims, slot.Copies = report.Claims, report.Copies
 		if report.Proof != "" {
 			slot.Proof = report.Proof
 		}
@@ -122,11 +123,13 @@ func (w *world) catchUp(svc *Service, node *Node) {
 	report := svc.report(node)
 	if report == nil || active(report) && !failedPhase(report.Phase) && w.slotOn(svc, node) == nil {
 		svc.rest(node.Name)
-	} else if report.Probe == svc.Intent.Probe && report.Revision == svc.Intent.Revision {
+	} else if report.Probe == svc.Intent.Probe && report.Revision == svc.Intent.Revision &&
+		(len(report.Copies) == 0 || report.CopiesAfter >= w.Ended(svc)) {
 		return
 	}
 	report = svc.edit(node.Name)
 	report.Epoch, report.Probe, report.Revision = node.Epoch, svc.Intent.Probe, svc.Intent.Revision
+	report.CopiesAfter = w.Ended(svc)
 }
 
 // evict ends a node's epoch with the given proof.

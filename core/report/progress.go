@@ -95,6 +95,8 @@ func (c Cluster) requestProgress(goal Goal, service *placement.Service, decision
 		return Result{State: Done, Message: "over, and another command has followed it; " + c.whereabouts(service)}
 	case outcome.Error != "":
 		return Result{State: Failed, Message: outcome.Error}
+	case request.Loss != "":
+		return Result{State: Done, Message: c.whereabouts(service) + "; it was accepted that " + request.Loss}
 	case len(request.Resources) > 0:
 		past := map[command.Verb]string{command.Start: "started", command.Stop: "stopped", command.Restart: "restarted", command.Run: "ran", command.Sync: "ran"}[goal.Verb]
 		return Result{State: Done, Message: past + " " + strings.Join(request.Resources, ", ")}

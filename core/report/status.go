@@ -71,6 +71,8 @@ type Instance struct {
 	Obstacle string `json:"obstacle,omitempty"`
 	// Runs are the latest of each task and sync here.
 	Runs []cluster.Run `json:"runs,omitempty"`
+	// Copies are the node's copies of the data, as it last reported them.
+	Copies cluster.Copies `json:"copies,omitempty"`
 	// Compliance is the latest run of the service's modules here.
 	Compliance *cluster.Audit `json:"compliance,omitempty"`
 	// Resources and LastFailure are given for selected services.
@@ -108,6 +110,9 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 		instance := Instance{Node: node.Name, Status: spec.Undefined}
 		if slot := heldSlot(s, node.Name); slot != nil {
 			instance.Holds, instance.Token = true, slot.Token
+		}
+		if last := s.Instances[node.Name]; last != nil {
+			instance.Copies = last.Copies
 		}
 		report := currentReport(s, node)
 		if report != nil {

@@ -57,7 +57,7 @@ func (r *Runner) startNext(now boottime.Time) {
 		switch {
 		case u.Step != first.Step:
 			return
-		case u.action != nil, r.awaitsDevices(now, u):
+		case u.action != nil, r.awaitsPromotion(u), r.awaitsDevices(now, u):
 		case now < u.notBefore:
 			r.wake(u.notBefore)
 		case r.owesProvision(u):

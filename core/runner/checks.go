@@ -22,6 +22,7 @@ const (
 
 // Probe has every resource checked afresh.
 func (r *Runner) Probe() {
+	r.probeCopies()
 	for _, u := range r.units {
 		u.check.abort()
 		u.check, u.unchecked, u.checkAt = nil, true, 0
@@ -30,7 +31,7 @@ func (r *Runner) Probe() {
 
 // Probed reports whether every resource has been checked since the last [Runner.Probe].
 func (r *Runner) Probed() bool {
-	return r.incoming == nil && !r.onErrand() && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked })
+	return r.incoming == nil && !r.onErrand() && r.copiesProbed() && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked })
 }
 
 // look begins the checks and watches that are due.

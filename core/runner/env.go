@@ -40,6 +40,8 @@ const (
 	CallInfo        CallKind = "info"
 	CallProvision   CallKind = "provision"
 	CallUnprovision CallKind = "unprovision"
+	CallReadCopy    CallKind = "read copy"
+	CallPromote     CallKind = "promote"
 	// CallWatch gives results that are Ongoing, then one that is not.
 	CallWatch CallKind = "watch"
 	// CallCommand runs Command.
@@ -68,6 +70,8 @@ type Call struct {
 	Command  []string
 	// Started is [sdk.Resource.Started].
 	Started bool
+	// Detach has the service's receives ended before a copy is read.
+	Detach bool
 	// Urgent is set for a stop without the lease.
 	Urgent bool
 	// Leader is set if provisioning may create or destroy the resource's data, and a start restore it.
@@ -97,6 +101,7 @@ type Result struct {
 	// Created is set if provisioning made anything.
 	Created bool
 	Info    map[string]string
+	Copy    sdk.Copy
 	// Kills say what a stop had to kill.
 	Kills []string
 	// Restored is set by a start that has filled the resource from a snapshot.
@@ -145,15 +150,28 @@ type Want struct {
 	Audit    *cluster.AuditOrder
 	// Errand has id 0 if there is none.
 	Errand Errand
-	// Parting is set for a planned stop, while the node still has the slot and the lease.
-	Parting *Parting
+	// Tenure is set while the node has the slot and the lease.
+	Tenure *Tenure
+	// Ended is the token of the last owner once that can send no more. The copies are then read again.
+	Ended cluster.Token
+	// Lacking lists, by resource, the nodes that are owed a first copy from this owner.
+	Lacking map[string][]cluster.Peer
 }
 
-// Parting is what a planned stop owes to the service's syncs.
-type Parting struct {
+// Tenure is a node's hold on a service.
+type Tenure struct {
 	Grant sdk.Grant
-	// Moving asks for a last sync.
-	Moving bool
+	// Chosen are the copies as they were when the node took the slot.
+	Chosen cluster.Copies
+	// Recorded is set while the guard would cut a run.
+	Recorded bool
+	// Release is why the service is being given up, if it is.
+	Release cluster.ReleaseCause
 	// Forced stops go ahead whatever becomes of the syncs.
 	Forced bool
 }
+
+func (t *Tenure) planned() bool {
+	return t != nil && t.Release != "" && t.Release != cluster.ReleaseFailed
+}
+func (t *Tenure) moving() bool { return t.planned() && t.Release != cluster.ReleaseStopped }

@@ -47,6 +47,8 @@ type bench struct {
 	watchers      map[string]func(boottime.Time, Result)
 	queue, paused []func()
 	calls         []string
+	// copy is the machine's, of every resource that keeps one.
+	copy sdk.Copy
 	// due is what the schedule says after a run that began at last.
 	due func(last time.Time) Due
 }
@@ -112,7 +114,7 @@ func (b *bench) Call(call Call, done func(boottime.Time, Result)) func() {
 		b.watchers[id] = done
 		return func() {}
 	}
-	if call.Kind != CallStatus {
+	if call.Kind != CallStatus && call.Kind != CallReadCopy {
 		b.calls = append(b.calls, strings.TrimSpace(name+" "+call.Resource.String("v")))
 	}
 	over := false
@@ -140,7 +142,16 @@ func (b *bench) outcome(call Call, err error) Result {
 	if err == nil && (call.Kind == CallStart || call.Kind == CallStop) {
 		b.up[id] = call.Kind == CallStart
 	}
-	return Result{Err: err, Status: sdk.Status{State: map[bool]sdk.State{true: sdk.Up, false: sdk.Down}[b.up[id]]}}
+	switch {
+	case err != nil:
+	case call.Kind == CallPromote:
+		b.copy.Ahead.Token = call.Grant.FencingToken
+	case call.Kind == CallRun:
+		if b.copy.Version = (sdk.Version{Token: call.Grant.FencingToken, Position: b.copy.Version.Position + 1}); call.Grant.Last != "" {
+			b.copy.Ahead = sdk.Version{}
+		}
+	}
+	return Result{Err: err, Copy: b.copy, Status: sdk.Status{State: map[bool]sdk.State{true: sdk.Up, false: sdk.Down}[b.up[id]]}}
 }
 
 func (b *bench) Event(cluster.Event)                    {}

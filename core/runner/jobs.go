@@ -138,7 +138,7 @@ func (r *Runner) runJobs(now boottime.Time) {
 		if !r.mayRun(u) || u.job.running != nil || u.action != nil || u.bounce {
 			continue
 		}
-		if u.job.asked || r.scheduled(now, u) {
+		if u.job.asked || r.scheduled(now, u) || r.owesFirstSync(now, u) {
 			r.run(now, u, *r.want.Grant)
 		}
 	}
@@ -176,7 +176,9 @@ func (r *Runner) run(now boottime.Time, u *unit, grant sdk.Grant) {
 	run := cluster.Run{Resource: u.ID, Began: r.env.Wall().UTC().Truncate(time.Millisecond), Running: true}
 	// Routine runs would soon crowd everything else out of the history.
 	news := u.job.asked || r.phase == cluster.Stopping
+	synced := r.beginSync(u)
 	ended := func(at boottime.Time, err error) {
+		synced(at, err)
 		run.Running, run.Took = false, cluster.Duration(at.Sub(now).Round(time.Millisecond))
 		if err != nil {
 			run.Error = cluster.Shorten(err.Error())
@@ -208,75 +210,3 @@ func (r *Runner) run(now boottime.Time, u *unit, grant sdk.Grant) {
 		ended(at, describe(call, result.Err))
 	})
 }
-
-// missingBase refuses a job whose storage is not up: a mirror of nothing would wipe its target.
-func (r *Runner) missingBase(u *unit) error {
-	for _, base := range r.units {
-		if u.Syncs() && base.Storage() && base != u && base.managed() && base.required() && (!base.started || base.faulty()) {
-			return fmt.Errorf("%s is not up", base.ID)
-		}
-	}
-	return nil
-}
-
-func (r *Runner) syncing() bool {
-	return slices.ContainsFunc(r.units, func(u *unit) bool { return u.job.running != nil && u.Syncs() })
-}
-
-// awaitSyncs reports whether a planned stop has to wait, or has been refused.
-func (r *Runner) awaitSyncs(now boottime.Time) bool {
-	parting := r.want.Parting
-	if parting == nil || r.phase != cluster.Running || !r.syncing() && r.refusal == "" {
-		r.waitingSince = 0
-		return false
-	}
-	if r.waitingSince == 0 {
-		r.waitingSince = now
-		r.env.Event(cluster.Event{Kind: cluster.EventStop, Message: "waiting for the syncs under way"})
-	}
-	if !r.due(now, r.waitingSince.Add(r.spec.Timeouts.WaitSyncs)) {
-		return true
-	}
-	if !parting.Forced {
-		r.refusal = fmt.Sprintf("a sync is still running after wait_syncs_timeout, %s", r.spec.Timeouts.WaitSyncs)
-	}
-	return !parting.Forced
-}
-
-// lastSync runs the syncs of an instance that is moving, once its programs have
-// stopped and before its storage does. It reports whether the stop has to wait.
-func (r *Runner) lastSync(now boottime.Time) bool {
-	parting := r.want.Parting
-	if r.phase != cluster.Stopping || !r.owesSync {
-		return false
-	}
-	if parting == nil {
-		r.owesSync = false // the lease has ended
-		r.wake(now)
-		return false
-	}
-	if len(r.synced) == 0 && slices.ContainsFunc(r.units, func(u *unit) bool { return r.mustStop(u) && !u.Storage() && u.Stage != sdk.StageAddress }) {
-		return false
-	}
-	for _, u := range r.units {
-		if u.Syncs() && r.mayRun(u) && !slices.Contains(r.synced, u) {
-			r.synced = append(r.synced, u)
-			r.run(now, u, parting.Grant)
-		}
-	}
-	if r.syncing() {
-		return true
-	}
-	for _, u := range r.synced {
-		if failure := r.lastRun(u.ID).Error; failure != "" && !parting.Forced {
-			r.refusal = fmt.Sprintf("the last sync, %s, failed: %s", u.ID, failure)
-		}
-	}
-	r.owesSync, r.phaseEnds = false, now.Add(r.spec.Timeouts.Stop)
-	r.wake(now)
-	return false
-}
-
-// Refusal says why a planned stop must be called off, so as not to leave the
-// next owner an old copy. It lasts until the instance is wanted again.
-func (r *Runner) Refusal() string { return r.refusal }

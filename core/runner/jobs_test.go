@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 // hourly is a task that last ran, on another node, half an hour ago.
@@ -42,7 +43,8 @@ func TestAStepOfTheClockMovesATimeOfDayButNoInterval(t *testing.T) {
 }
 
 func moving(b *bench, forced bool) {
-	b.want.Mode, b.want.Grant, b.want.Parting = Passive, nil, &Parting{Moving: true, Forced: forced}
+	b.want.Mode, b.want.Grant = Passive, nil
+	b.want.Tenure = &Tenure{Grant: sdk.Grant{FencingToken: 1}, Recorded: true, Release: cluster.ReleaseMoved, Forced: forced}
 }
 
 func TestAMoveSyncsAfterTheProgramsAndBeforeTheStorage(t *testing.T) {
@@ -73,12 +75,11 @@ func TestAPlannedStopWaitsForASyncButTheEndOfTheLeaseDoesNot(t *testing.T) {
 	assert.Contains(t, b.Refusal(), "wait_syncs_timeout")
 	assert.Equal(t, cluster.Running, b.Phase())
 
-	b.want.Parting = nil
+	b.want.Tenure = nil
 	b.Interrupt(b.now)
 	assert.Equal(t, "stop sync#1, stop app#1", b.pass(0))
 }
 
-// Hazard M4.
 func TestNoSyncRunsFromStorageThatIsNotUp(t *testing.T) {
 	b := started(instanceOf("fs#1 sync#1"))
 	b.want.Frozen = true

@@ -37,12 +37,13 @@ type Runner struct {
 
 	errand *errand
 	runs   map[string]cluster.Run
+	copies map[string]*localCopy
 	// waitingSince is when a planned stop began to wait for syncs.
 	waitingSince boottime.Time
-	// owesSync is set during the stop of a move, until synced have had their last run.
-	owesSync bool
-	synced   []*unit
-	refusal  string
+	last         lastSyncs
+	// syncedUnder is the token under which the last syncs have been tried, since the last start.
+	syncedUnder uint64
+	refusal     string
 
 	snapshot snapshot
 	audit    audit
@@ -67,7 +68,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	if r.spec == nil {
 		return r.wakeAt
 	}
-	if want.Parting == nil {
+	if !want.Tenure.planned() {
 		r.refusal = ""
 	}
 	for r.transition(now) {
@@ -76,12 +77,14 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	r.runSnapshot(now)
 	r.runAudit(now)
 	if r.phase == cluster.StopFailed {
+		r.tendCopies(now)
 		return r.wakeAt
 	}
 	if !r.lastSync(now) && !r.stopNext(now) && r.incoming == nil {
 		r.startNext(now)
 	}
 	r.runJobs(now)
+	r.tendCopies(now)
 	r.runErrand()
 	r.look(now)
 	return r.wakeAt
@@ -100,24 +103,26 @@ func (r *Runner) transition(now boottime.Time) bool {
 			r.enter(now, cluster.Starting)
 			return true
 		}
+		if r.owesLateSync() {
+			r.enter(now, cluster.Stopping)
+			return true
+		}
 	case cluster.Starting, cluster.Running, cluster.StartFailed:
 		if r.want.Mode != Active {
 			if r.awaitSyncs(now) {
 				return false
 			}
-			moving := r.phase == cluster.Running && r.want.Parting != nil && r.want.Parting.Moving
 			r.enter(now, cluster.Stopping)
-			r.owesSync = moving && slices.ContainsFunc(r.units, func(u *unit) bool { return u.Syncs() && r.mayRun(u) })
 			return true
 		}
 		r.waitingSince = 0
-		if r.phase == cluster.Starting && r.Settled() {
+		if r.phase == cluster.Starting && r.Settled() && !r.anyCopy(r.owesPromotion) {
 			r.env.Event(cluster.Event{Kind: cluster.EventStart, Message: "started", Took: cluster.Duration(now.Sub(r.phaseBegan))})
 			r.enter(now, cluster.Running)
 			return true
 		}
 	case cluster.Stopping:
-		if !r.owesSync && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present && !u.Standby }) {
+		if !r.last.owed && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present && !u.Standby }) {
 			r.env.Event(cluster.Event{Kind: cluster.EventStop, Message: "stopped", Took: cluster.Duration(now.Sub(r.phaseBegan))})
 			r.enter(now, cluster.Idle)
 			return true
@@ -127,14 +132,17 @@ func (r *Runner) transition(now boottime.Time) bool {
 }
 
 func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
+	ran := r.phase == cluster.Running
 	r.phase, r.phaseBegan, r.phaseEnds, r.failure = phase, now, 0, ""
-	r.owesSync, r.synced, r.waitingSince = false, nil, 0
+	r.last, r.waitingSince = lastSyncs{}, 0
 	r.awaitedAt = 0
 	switch phase {
 	case cluster.Starting:
-		r.phaseEnds = now.Add(r.spec.Timeouts.Start)
+		r.phaseEnds, r.syncedUnder = now.Add(r.spec.Timeouts.Start), 0
+		r.rereadCopies()
 	case cluster.Stopping:
 		r.phaseEnds = now.Add(r.spec.Timeouts.Stop)
+		r.last = lastSyncs{ran: ran, owed: slices.ContainsFunc(r.units, func(u *unit) bool { return u.Syncs() && u.runnable() })}
 	case cluster.Idle:
 		for _, u := range r.units {
 			u.started = u.started && u.Standby
@@ -245,6 +253,11 @@ func (r *Runner) Revive() {
 // Close cancels the checks and watches of a runner that is about to be dropped.
 func (r *Runner) Close() {
 	r.audit.running.abort()
+	for _, u := range r.units {
+		if u.keepsCopy() {
+			r.copyOf(u.ID).call.abort()
+		}
+	}
 	for _, u := range r.units {
 		u.stopLooking()
 	}

@@ -119,6 +119,7 @@ func (r *Runner) Report(report *cluster.Instance) {
 	report.Phase, report.Error, report.Failures = r.phase, r.failure, r.History.Failures()
 	report.Runs, report.Snapshot, report.Audit = r.reportRuns(), r.snapshot.answer, r.audit.latest
 	report.Devices = r.reportDevices()
+	report.Copies, report.CopiesAfter = r.Copies()
 	var required []spec.Status
 	var obstacles []string
 	for _, u := range r.units {

@@ -47,13 +47,13 @@ func (e *evaluator) resource(s *section, serviceID string, recovery recoveryDefa
 	r = Resource{
 		Resource: sdk.Resource{
 			Service: string(e.file.Path()), ServiceID: serviceID, ID: s.section, Type: t.Name, Node: e.node,
-			Keywords: map[string]string{},
+			Keywords: map[string]string{}, Standby: e.standby(s),
 		},
 		Driver:        t.driver,
 		Stage:         t.Stage,
 		Subset:        get("subset").lowered().text,
 		Disabled:      e.disabled(s),
-		Standby:       e.standby(s),
+		Copies:        t.Copies,
 		Tags:          unique(get("tags").lowered().list()),
 		RestartDelay:  get("restart_delay").duration(),
 		RestartWindow: e.positive(get("restart_window")),

@@ -65,6 +65,8 @@ type Resource struct {
 	Step int `json:"step"`
 	// OrderKey is the driver's. It sorts a set's resources, ahead of their ids.
 	OrderKey string `json:"order_key,omitempty"`
+	// Copies is that of its [sdk.Type].
+	Copies bool `json:"copies,omitempty"`
 	// LiveKeywords are those whose change the driver applies without a restart.
 	LiveKeywords []string `json:"live_keywords,omitempty"`
 
@@ -81,7 +83,6 @@ type Resource struct {
 	Disabled bool     `json:"disabled,omitempty"`
 	Optional bool     `json:"optional,omitempty"`
 	Monitor  bool     `json:"monitor,omitempty"`
-	Standby  bool     `json:"standby,omitempty"`
 	Tags     []string `json:"tags,omitempty"`
 	// NoAction and NoStatus are the tags of those names.
 	NoAction bool `json:"no_action,omitempty"`

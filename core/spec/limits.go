@@ -24,12 +24,15 @@ const (
 // checkLimits reports the first resource that is beyond each limit.
 func (e *evaluator) checkLimits(in *Instance) {
 	// An id is in a report twice, a tag has a line of its own, and a claim is also a key, escaped.
-	const perTag, perClaimByte = 12, 8
+	const perTag, perClaimByte, perCopy = 12, 8, 512
 	claims, names := map[sdk.Claim]bool{}, 0
 	for _, r := range in.Resources {
 		s, claimsBefore, namesBefore := e.byName[r.ID], len(claims), names
 		tags, _ := json.Marshal(r.Tags) // plain strings
 		names += 2*len(r.ID) + len(r.Type) + len(r.Subset) + len(r.Container) + len(tags) + perTag*len(r.Tags)
+		if r.Copies {
+			names += perCopy
+		}
 		for _, claim := range r.Claims {
 			if !claims[claim] {
 				claims[claim], names = true, names+perClaimByte*len(claim)

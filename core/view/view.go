@@ -226,6 +226,9 @@ func (v *View) Snapshot() *placement.Snapshot {
 		Domains:    v.settings.Domains,
 		Departures: v.departures,
 	}
+	if v.Live.Identity != nil {
+		v.snapshot.Cluster = v.Live.Identity.ID
+	}
 	loners, members := v.Live.loners(), v.Live.count()
 	for i, allowed := range v.allowed {
 		v.snapshot.Nodes[i] = v.placementNode(allowed.Node, loners, members)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"path/filepath"
 	"strconv"
 	"testing"
 
@@ -116,16 +117,22 @@ func TestSyncs(t *testing.T) {
 	})
 
 	t.Run("a takeover ends the old owner's sync, and a node that is down goes stale", func(t *testing.T) {
-		n1.Sh("mkdir " + lab.Local + "/slow; head -c 4000000 /dev/urandom > " + lab.Local + "/slow/big")
+		n1.Sh("mkdir " + lab.Local + "/slow; cd " + lab.Local + "/slow; for i in $(seq 40); do echo $i > old$i; done")
 		apply(l, "slow", "", idleApp, mirror("slow")+"bwlimit = 10")
 		l.WaitUp("slow", n1)
+		n1.Holdfast("sync", "slow")
+		before := n1.Sh("cd " + lab.Local + "/slow; cksum *; rm old*; for i in $(seq 40); do head -c 9000 /dev/urandom > new$i; done")
 		n1.Holdfast("sync", "slow", "--no-wait")
-		n2.Process("rsync", "--daemon")
-		n3.Process("rsync", "--daemon")
+		for _, n := range []*lab.Node{n2, n3} {
+			l.Wait("a new file to reach "+n.Name, func() bool {
+				arrived, _ := filepath.Glob(n.LocalPath(".holdfast-sync.*/stage/new*"))
+				return len(arrived) > 0
+			})
+		}
 		n1.PowerOff()
 		owner := l.WaitUp("slow", n2, n3)
-		require.Empty(t, owner.Processes("rsync"))
-		l.Wait("the other receive to end", func() bool { return len(n2.Processes("rsync"))+len(n3.Processes("rsync")) == 0 })
+		require.Equal(t, before, owner.Sh("cd "+lab.Local+"/slow; cksum *"))
+		l.Wait("the receives to end", func() bool { return len(n2.Processes("rsync"))+len(n3.Processes("rsync")) == 0 })
 
 		n2.Sh("echo later > " + lab.Local + "/web/news")
 		n2.Holdfast("sync", "web")

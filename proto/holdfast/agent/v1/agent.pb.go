@@ -1179,9 +1179,11 @@ type ActRequest struct {
 	// The store of a snapshot. It may be empty if cluster.conf has just one.
 	Store string `protobuf:"bytes,13,opt,name=store,proto3" json:"store,omitempty"`
 	// Like resources and subsets.
-	Tags          []string `protobuf:"bytes,14,rep,name=tags,proto3" json:"tags,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Tags []string `protobuf:"bytes,14,rep,name=tags,proto3" json:"tags,omitempty"`
+	// Start on the node `to` even if its copy of the data is stale, partial or missing.
+	AcceptDataLoss bool `protobuf:"varint,15,opt,name=accept_data_loss,json=acceptDataLoss,proto3" json:"accept_data_loss,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ActRequest) Reset() {
@@ -1310,6 +1312,13 @@ func (x *ActRequest) GetTags() []string {
 		return x.Tags
 	}
 	return nil
+}
+
+func (x *ActRequest) GetAcceptDataLoss() bool {
+	if x != nil {
+		return x.AcceptDataLoss
+	}
+	return false
 }
 
 type ActResponse struct {
@@ -2722,7 +2731,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\arestart\x18\x03 \x01(\bR\arestart\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"+\n" +
 	"\rApplyResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"\xbe\x03\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\xe8\x03\n" +
 	"\n" +
 	"ActRequest\x12+\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x17.holdfast.agent.v1.VerbR\x04verb\x127\n" +
@@ -2739,7 +2748,8 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\rawait_request\x18\v \x01(\x04R\fawaitRequest\x12\x1c\n" +
 	"\tconfirmed\x18\f \x01(\bR\tconfirmed\x12\x14\n" +
 	"\x05store\x18\r \x01(\tR\x05store\x12\x12\n" +
-	"\x04tags\x18\x0e \x03(\tR\x04tags\"+\n" +
+	"\x04tags\x18\x0e \x03(\tR\x04tags\x12(\n" +
+	"\x10accept_data_loss\x18\x0f \x01(\bR\x0eacceptDataLoss\"+\n" +
 	"\vActResponse\x12\x1c\n" +
 	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"8\n" +
 	"\x10AllowNodeRequest\x12\x12\n" +
