@@ -21,6 +21,9 @@ type checker struct {
 	granted map[*machine]cluster.Epoch
 	// silentAt is when each address last missed a ping.
 	silentAt map[netip.Addr]instant
+	// owed is by service, and versions has the data that each sync sent.
+	owed     map[spec.Path]*owed
+	versions map[copyVersion]*data
 	// tolerated names a fault that must evict nobody, while it lasts.
 	tolerated string
 }
@@ -58,6 +61,7 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 }
 
 func (w *world) checkWrite(entry store.Entry) {
+	w.noteData(entry)
 	switch record := entry.Record.(type) {
 	case *cluster.Slot:
 		last := w.checker.slots[entry.Key]

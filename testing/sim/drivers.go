@@ -24,7 +24,8 @@ var manifests = func() []sdk.Manifest {
 	manifest := sdk.Manifest{Description: sdk.Description{Name: "sim"}}
 	for group, stage := range map[string]sdk.Stage{"ip": sdk.StageAddress, "disk": sdk.StageDisk, "app": sdk.StageApp, "sync": sdk.StageJob} {
 		manifest.Types = append(manifest.Types, sdk.Type{
-			Group: group, Name: "sim", Default: true, Stage: stage, Keywords: []keyword.Keyword{{Name: "name", Kind: keyword.String}, {Name: "schedule", Kind: keyword.String}},
+			Group: group, Name: "sim", Default: true, Stage: stage, Copies: group == "sync",
+			Keywords: []keyword.Keyword{{Name: "name", Kind: keyword.String}, {Name: "schedule", Kind: keyword.String}},
 		})
 	}
 	return []sdk.Manifest{manifest}
@@ -102,6 +103,8 @@ func (p hostPort) Call(service spec.Path, _ *spec.Instance, call runner.Call, do
 	switch call.Kind {
 	case runner.CallWatch:
 		return p.watch(service, call, done)
+	case runner.CallRun:
+		return p.sync(service, call, done)
 	case runner.CallInfo:
 		p.soon(func() { done(runner.Result{Err: sdk.ErrUnsupported}) })
 		return func() {}
@@ -156,17 +159,19 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 			takes = min(w.between(p.lease/10, 3*p.lease), call.Timeout)
 		}
 	}
-	if (call.Kind == runner.CallStart || call.Kind == runner.CallRun) && p.clock() >= call.Grant.LeaseDeadline {
+	begins := call.Kind == runner.CallStart || call.Kind == runner.CallRun || call.Kind == runner.CallPromote
+	if begins && p.clock() >= call.Grant.LeaseDeadline {
 		takes, effect, outcome = 0, false, sdk.ErrLeaseEnded
 	}
 	p.later(takes, func() {
 		if !pending.over {
 			// No guard has killed this driver, but the kernel lets nothing of the lease's begin.
-			if begins := call.Kind == runner.CallStart || call.Kind == runner.CallRun; begins && p.guard.down && p.guard.endsInKernel(service, call.Resource) {
+			if begins && p.guard.down && p.guard.endsInKernel(service, call.Resource) {
 				effect, outcome = false, sdk.ErrLeaseEnded
 			}
 			result := runner.Result{Err: outcome}
 			if effect {
+				result.Copy = p.touchCopy(service, call)
 				result.Status = p.takeEffect(service, call)
 			}
 			finish(result)
@@ -178,6 +183,7 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 		}
 		if !pending.over {
 			if call.Kind == runner.CallStart && effect && w.chance(0.5) {
+				p.touchCopy(service, call)
 				p.takeEffect(service, call)
 			}
 			finish(runner.Result{Err: context.Canceled})

@@ -3,9 +3,11 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/core/command"
+	"github.com/holdfast-ha/holdfast/core/placement"
 	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/core/view"
 )
@@ -72,6 +74,8 @@ func (w *world) meddle() {
 		w.submit(fmt.Sprint("node ", verb, " ", m.name), verb.On(m.name, "operator"))
 	case 3:
 		w.act(command.Action{Verb: command.Switch, To: oneOf(w, "", m.name)}, s.path)
+	case 6:
+		w.act(command.Action{Verb: oneOf(w, command.Start, command.Switch), To: m.name, AcceptDataLoss: w.chance(0.3)}, s.path)
 	case 5:
 		w.act(command.Action{Verb: oneOf(w, command.Provision, command.Unprovision, command.Purge, command.Sync), Confirmed: true}, s.path)
 	case 4:
@@ -117,6 +121,8 @@ func (w *world) tidy() {
 			w.apply(s)
 		case stored.Intent.Frozen:
 			w.act(command.Action{Verb: command.Thaw}, s.path)
+		case stored.Intent.Request == nil && w.setup.copiesWiped && lacksFitCopy(v, s.path) != "":
+			w.act(command.Action{Verb: command.Start, To: lacksFitCopy(v, s.path), AcceptDataLoss: true}, s.path)
 		case stored.Intent.Request == nil && stored.Intent.Errand == nil && (stored.Intent.Stopped || len(stored.Intent.StoppedResources) > 0):
 			w.act(command.Action{Verb: command.Start}, s.path)
 		}
@@ -124,6 +130,16 @@ func (w *world) tidy() {
 			w.act(command.Action{Verb: command.Clear}, s.path)
 		}
 	}
+}
+
+// lacksFitCopy names the node on which status advises accepting a loss of data, if it does.
+func lacksFitCopy(v *view.View, path spec.Path) string {
+	if wait := placement.Explain(v.Snapshot(), path).Decision.Wait; wait != nil {
+		if words := strings.Fields(wait.Remedy); slices.Contains(words, "--accept-data-loss") {
+			return words[len(words)-2]
+		}
+	}
+	return ""
 }
 
 func needsClear(stored *view.Service) bool {

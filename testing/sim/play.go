@@ -205,7 +205,7 @@ func (w *world) amiss() string {
 	}
 	for _, decision := range placement.Place(v.Snapshot()).Decisions {
 		// A failback that a failed sync has called off is tried again only minutes later.
-		if putOff := len(decision.Stops) > 0 && w.setup.failuresExpected && w.setup.service(decision.Service).synced; !putOff {
+		if putOff := len(decision.Stops) > 0 && w.setup.syncsFailed && w.setup.service(decision.Service).synced; !putOff {
 			return fmt.Sprintf("%s is not at rest: %s", decision.Service, placement.Explain(v.Snapshot(), decision.Service).Why)
 		}
 	}

@@ -32,6 +32,8 @@ type setup struct {
 	services      []*service
 	// failuresExpected is set once a resource has been made to fail.
 	failuresExpected bool
+	// syncsFailed and copiesWiped are set once that has happened.
+	syncsFailed, copiesWiped bool
 }
 
 // service is a service's file, in the parts that edits change.
@@ -115,7 +117,9 @@ func (w *world) connect() {
 	w.checker = checker{
 		started: map[spec.Path]tenure{}, slots: map[store.Key]*cluster.Slot{},
 		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{}, silentAt: map[netip.Addr]instant{},
+		owed: map[spec.Path]*owed{}, versions: map[copyVersion]*data{},
 	}
+	w.copies = map[copyKey]*diskCopy{}
 }
 
 func (w *world) newService(i int) *service {
@@ -142,6 +146,11 @@ func (w *world) newService(i int) *service {
 	}
 	if i > 0 && w.chance(0.2) {
 		lines = append(lines, oneOf(w, "parents = s1", "soft_anti_affinity = s1", "soft_affinity = s1"))
+	}
+	if s.synced && w.chance(0.6) { // the founder has data from before
+		seeded := w.machines[0].copyOf(s.path)
+		w.write(seeded)
+		w.owedOf(s.path).confirmed = seeded.data
 	}
 	s.general = strings.Join(lines, "\n") + "\n"
 	w.tell("setup", "%s: %s", s.path, strings.ReplaceAll(s.text(), "\n", "; "))

@@ -43,6 +43,10 @@ type world struct {
 	// undo ends the faults so far.
 	undo []func()
 
+	// copies are on the machines' disks, and writes numbers what is written to them.
+	copies map[copyKey]*diskCopy
+	writes int
+
 	checker checker
 	meter   *meter
 	// timeline is nil unless the run is being replayed for a person.
