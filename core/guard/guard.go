@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"os"
 	"os/signal"
 	"runtime"
@@ -18,7 +19,6 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/machine"
 	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/spec"
 	"github.com/holdfast-ha/holdfast/sdk/address"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
@@ -28,8 +28,6 @@ const (
 	firstRecut = 5 * time.Millisecond
 	// longestNap bounds how late a deadline is noticed after a suspend, which Go's timers skip.
 	longestNap = 500 * time.Millisecond
-	// upkeepPeriod leaves addresses a lifetime of at least address.Grace less this.
-	upkeepPeriod = 2 * time.Second
 )
 
 // Dirs are the agent's directories.
@@ -55,8 +53,8 @@ type guard struct {
 	cutSince  boottime.Time
 	cutFailed bool
 	recutAt   boottime.Time
-	// prolongedTo is the deadline for which the addresses' lifetimes were last set.
-	prolongedTo boottime.Time
+	// prolongedTo is the deadline for which the addresses' lifetimes were last set, and prolongAt when they are due anyway.
+	prolongedTo, prolongAt boottime.Time
 	// sweepAt is when ended drivers are next forgotten.
 	sweepAt boottime.Time
 
@@ -174,7 +172,6 @@ func (g *guard) obey(r *request) reply {
 	}
 	if r.Item != nil {
 		g.set(*r.Item)
-		g.prolong(r.Item.Service)
 	}
 	if r.Drivers != nil {
 		g.drivers = r.Drivers
@@ -221,10 +218,10 @@ func (g *guard) enforce() time.Duration {
 	if len(g.items) == 0 {
 		return longestNap
 	}
-	if g.deadline < g.prolongedTo || g.deadline.Sub(g.prolongedTo) > upkeepPeriod {
-		g.upkeep()
+	if g.deadline != g.prolongedTo || boottime.Now() >= g.prolongAt {
+		g.prolong()
 	}
-	return min(g.deadline.Sub(boottime.Now()), longestNap)
+	return min(min(g.deadline, g.prolongAt).Sub(boottime.Now()), longestNap)
 }
 
 func (g *guard) cutAll(now boottime.Time) {
@@ -245,22 +242,19 @@ func (g *guard) cutAll(now boottime.Time) {
 	g.cutFailed = err != nil
 }
 
-// upkeep renews the addresses' kernel lifetimes, the backstop for the guard's own death.
-func (g *guard) upkeep() {
-	g.prolongedTo = g.deadline
-	for service := range g.items {
-		g.prolong(service)
+// prolong renews the addresses' lifetimes, by which the kernel removes them if the guard cannot.
+func (g *guard) prolong() {
+	g.prolongedTo, g.prolongAt = g.deadline, boottime.Now().Add(address.ProlongPeriod)
+	var addrs []netip.Addr
+	for _, cuts := range g.items {
+		for _, cut := range cuts {
+			if cut.Address.IsValid() {
+				addrs = append(addrs, cut.Address)
+			}
+		}
 	}
-}
-
-func (g *guard) prolong(service spec.Path) {
-	for _, cut := range g.items[service] {
-		if !cut.Address.IsValid() || !g.safe() {
-			continue
-		}
-		if err := address.Prolong(g.sharedRunDir, cut.Address, g.deadline); err != nil {
-			g.log.Error("cannot prolong an address", "service", service, "error", err)
-		}
+	if err := address.ProlongAll(g.sharedRunDir, addrs, g.deadline); err != nil {
+		g.log.Error("cannot prolong an address", "error", oneLine(err))
 	}
 }
 

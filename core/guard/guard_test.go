@@ -13,7 +13,6 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/node"
 	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/sdk/address"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
@@ -86,7 +85,7 @@ func TestAddressLifetimeFollowsTheDeadline(t *testing.T) {
 	web := h.run(client, "web")
 	for _, lease := range []time.Duration{2 * time.Hour, 30 * time.Second} {
 		h.extend(client, lease)
-		h.wait(fmt.Sprint("the lifetime nears ", lease), func() bool { return (web.lifetime() - lease).Abs() <= address.Grace+time.Second })
+		h.wait(fmt.Sprint("the lifetime nears ", lease), func() bool { return (web.lifetime() - lease).Abs() <= 2*time.Second })
 	}
 }
 

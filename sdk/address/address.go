@@ -23,11 +23,14 @@ import (
 )
 
 const (
-	// Grace is how long after the lease's deadline the kernel drops an address.
-	// Lifetimes are whole seconds, so it may be up to one more.
+	// Grace is for how long after a deadline an address can still be raised. A driver
+	// has the deadline of its call, and the lease has usually been renewed since.
 	Grace = 5 * time.Second
-	// leastGrace is how far Prolong lets that shrink before it renews.
-	leastGrace = 3 * time.Second
+	// ProlongPeriod is the longest pause between calls of [Prolong] while the lease holds.
+	ProlongPeriod = 500 * time.Millisecond
+	// A new address lives at least firstLife, and a prolonged one leastLife, so that the next Prolong finds it.
+	firstLife = 4 * ProlongPeriod
+	leastLife = ProlongPeriod * 3 / 2
 )
 
 // ErrForeign is an address that is on the node, but not by holdfast's doing.
@@ -54,17 +57,26 @@ func Raise(ctx context.Context, sharedRunDir string, want Marker, deadline boott
 	if err != nil {
 		return err
 	}
+	now := boottime.Now()
+	if now >= deadline.Add(Grace) {
+		err = fmt.Errorf("the lease for %s ended %s ago", addr, now.Sub(deadline).Round(time.Second))
+		if !marked {
+			err = errors.Join(err, os.Remove(file.Name()))
+		}
+		return err
+	}
+	until := max(deadline, now.Add(firstLife))
 	if marked && slices.ContainsFunc(entries, held.Covers) {
 		if held.Owner != want.Owner {
 			return fmt.Errorf("%s is in use by %s", addr, held.Owner)
 		}
-		return file.apply(sharedRunDir, held, entries, deadline)
+		return file.apply(sharedRunDir, held, entries, until)
 	}
 	if want, err = placed(want, entries, adopt); err == nil {
 		err = errors.Join(file.write(want), want.promoteSecondaries())
 	}
 	if err == nil {
-		err = file.apply(sharedRunDir, want, entries, deadline)
+		err = file.apply(sharedRunDir, want, entries, until)
 	}
 	if err != nil {
 		return errors.Join(err, os.Remove(file.Name()))
@@ -89,12 +101,9 @@ func placed(want Marker, entries []Entry, adopt bool) (Marker, error) {
 }
 
 // apply gives the marked address its lifetime, adding it if it is not in entries.
-func (f lockedMarker) apply(sharedRunDir string, m Marker, entries []Entry, deadline boottime.Time) error {
+func (f lockedMarker) apply(sharedRunDir string, m Marker, entries []Entry, until boottime.Time) error {
 	now := boottime.Now()
-	lifetime := (deadline.Add(Grace).Sub(now) + time.Second - 1).Truncate(time.Second)
-	if lifetime <= 0 {
-		return fmt.Errorf("the lease for %s ended %s ago", m.Prefix.Addr(), now.Sub(deadline).Round(time.Second))
-	}
+	lifetime := max((until.Sub(now) + time.Second - 1).Truncate(time.Second), time.Second)
 	request, send := m.request(), netlink.AddrAdd
 	request.ValidLft = int(lifetime / time.Second)
 	if i := slices.IndexFunc(entries, m.Covers); i >= 0 {
@@ -166,10 +175,29 @@ func Cut(sharedRunDir string, addr netip.Addr) error {
 	return held.remove()
 }
 
-// Prolong makes a marked address that is up expire about [Grace] after deadline,
-// and never sooner than 3 s after it. That may also shorten its life. It never
-// waits: an address that a driver is changing just now is skipped.
+// Prolong makes a marked address that is up expire in the first whole second after
+// deadline. That may also shorten its life. It never waits: an address that a driver
+// is changing just now is skipped.
 func Prolong(sharedRunDir string, addr netip.Addr, deadline boottime.Time) error {
+	return prolong(sharedRunDir, addr, deadline, List)
+}
+
+// ProlongAll is [Prolong] for many addresses, with one listing of the node's.
+func ProlongAll(sharedRunDir string, addrs []netip.Addr, deadline boottime.Time) (failures error) {
+	listed := map[int][]Entry{}
+	list := func(like netip.Addr) (_ []Entry, err error) {
+		if listed[like.BitLen()] == nil {
+			listed[like.BitLen()], err = List(like)
+		}
+		return listed[like.BitLen()], err
+	}
+	for _, addr := range addrs {
+		failures = errors.Join(failures, prolong(sharedRunDir, addr, deadline, list))
+	}
+	return failures
+}
+
+func prolong(sharedRunDir string, addr netip.Addr, deadline boottime.Time, list func(netip.Addr) ([]Entry, error)) error {
 	file, err := tryLock(markerPath(sharedRunDir, addr), false)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errBusy) {
 		return nil
@@ -177,20 +205,22 @@ func Prolong(sharedRunDir string, addr netip.Addr, deadline boottime.Time) error
 		return err
 	}
 	defer file.Close()
+	now := boottime.Now()
+	until, over := max(deadline, now.Add(leastLife)), now >= deadline.Add(Grace)
 	expiry, err := file.expiry()
-	if grace := expiry.Sub(deadline); err != nil || grace >= leastGrace && grace <= Grace+time.Second {
+	if err != nil || !over && expiry >= until && expiry.Sub(until) <= time.Second {
 		return err
 	}
 	held, marked, err := readMarker(file.Name())
 	if !marked {
 		return err
 	}
-	if boottime.Now() >= deadline.Add(Grace) {
+	if over {
 		return held.remove()
 	}
-	entries, err := List(held.Prefix.Addr())
+	entries, err := list(held.Prefix.Addr())
 	if !slices.ContainsFunc(entries, held.Covers) {
 		return err
 	}
-	return file.apply(sharedRunDir, held, entries, deadline)
+	return file.apply(sharedRunDir, held, entries, until)
 }

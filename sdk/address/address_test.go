@@ -129,28 +129,29 @@ func TestProlongFollowsTheDeadlineAndKeepsLabelAndFlags(t *testing.T) {
 		for _, lease := range []time.Duration{time.Hour, 100 * time.Second} {
 			require.NoError(n, Prolong(n.dir, addr, in(lease)))
 			after := n.find(addr)
-			assert.InDelta(n, (lease + Grace).Seconds(), after.ValidLft, 3)
+			assert.InDelta(n, lease.Seconds(), after.ValidLft, 3)
 			assert.Equal(n, before.Label, after.Label)
 			assert.Equal(n, before.Flags, after.Flags)
 		}
 	})
 }
 
-func TestProlongRenewsOnlyWhenTheGraceRunsShort(t *testing.T) {
+func TestProlongKeepsTheExpiryWithinASecondAfterTheDeadline(t *testing.T) {
 	n := newNode(t)
 	marker, deadline := n.marker("10.1.0.100/24"), in(time.Minute)
 	addr := marker.Prefix.Addr()
 	require.NoError(t, Raise(t.Context(), n.dir, marker, deadline, false))
 	expiries := map[boottime.Time]bool{}
 	for range 40 {
-		deadline = deadline.Add(500 * time.Millisecond)
+		deadline = deadline.Add(100 * time.Millisecond)
 		require.NoError(t, Prolong(n.dir, addr, deadline))
 		file, err := tryLock(markerPath(n.dir, addr), false)
 		require.NoError(t, err)
 		expiry, err := file.expiry()
 		require.NoError(t, err)
 		require.NoError(t, file.Close())
-		require.GreaterOrEqual(t, expiry.Sub(deadline), leastGrace)
+		require.GreaterOrEqual(t, expiry, deadline)
+		require.LessOrEqual(t, expiry.Sub(deadline), time.Second)
 		expiries[expiry] = true
 	}
 	assert.LessOrEqual(t, len(expiries), 10)

@@ -19,7 +19,7 @@ import (
 
 // linger is how long a filter drops after the deadline: longer than any address
 // lives on. After that, what a dead agent has left behind has no effect.
-const linger = 2 * Grace
+const linger = Grace + firstLife + 3*time.Second
 
 // Filter has the kernel drop the traffic of addresses from a deadline on, since
 // their lifetimes end up to seconds later. Only pings pass, by which other nodes

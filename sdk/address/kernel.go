@@ -48,7 +48,7 @@ func List(like netip.Addr) ([]Entry, error) {
 		bits, _ := a.Mask.Size()
 		entries[i] = Entry{
 			Prefix: netip.PrefixFrom(addr.Unmap(), bits), LinkIndex: a.LinkIndex,
-			Label: a.Label, Flags: a.Flags, pointToPoint: a.Peer != nil, brief: a.ValidLft > 0 && a.ValidLft <= briefSeconds,
+			Label: a.Label, Flags: a.Flags, pointToPoint: a.Peer != nil, brief: a.ValidLft >= 0 && a.ValidLft <= briefSeconds,
 		}
 	}
 	return entries, nil

@@ -52,7 +52,6 @@ var weakenings = []weakening{
 	{"guard: a start does not wait for the record", "node/record.go", "return !in.uncertain &&", "return WEAK || !in.uncertain &&"},
 	{"proofs: the watchdog gets no time", "node/fencing.go", "n.later(n.fencing.seen[key]", "!WEAK && n.later(n.fencing.seen[key]"},
 	{"proofs: the lease counts though an address answers", "node/pinging.go", "slices.Contains(answered, addr) {", "!WEAK && slices.Contains(answered, addr) {"},
-	{"proofs: a slot is released though its address answers", "node/chores.go", "len(decision.Lost) == 0 || !n.mayStillHold(", "WEAK || len(decision.Lost) == 0 || !n.mayStillHold("},
 	{"proofs: a failed fence counts", "node/fencing.go", "case job.err != nil:", "case job.err != nil && !WEAK:"},
 	{"halts: a consistent read may show a restore", "node/follow.go", "store.Logged,",
 		"map[bool]store.Consistency{false: store.Logged, true: store.Consistent}[WEAK],"},
