@@ -115,6 +115,9 @@ func obeySignals(ctx context.Context, running *agent.Agent, signals <-chan os.Si
 		case received == syscall.SIGINT && leaving:
 			running.Quit()
 		default:
+			if !leaving {
+				go extendStopTimeout(ctx, running)
+			}
 			leaving = true
 			running.Leave()
 		}

@@ -150,6 +150,9 @@ func (a *Agent) start() error {
 		return err
 	}
 	run, err := openRunDir(config)
+	if run.unlock != nil {
+		a.closers = append(a.closers, run.unlock)
+	}
 	if err != nil {
 		return err
 	}
