@@ -39,7 +39,7 @@ func (driver) Stop(ctx context.Context, r sdk.Resource) error {
 	if err := c.halt(ctx, s); err != nil {
 		return err
 	}
-	shutdown.Release(ctx, r) // only now, or systemd would send its own signal
+	shutdown.Release(ctx, r)
 	if c.owns(s) && disposable(r) {
 		if err := c.remove(ctx, s.ID); err != nil {
 			// It runs no more, and the next start tries again.
@@ -108,6 +108,14 @@ func (c container) signal(ctx context.Context, s sighting) error {
 		if _, err := c.run(ctx, changing, "unpause", s.ID); err != nil {
 			return err
 		}
+	}
+	if process, alive := s.process(); alive {
+		// Any sooner, a shutdown would send its own signal. Any later, runc would wait for the scope to be stopped.
+		go func() {
+			if process.Wait(ctx) == nil {
+				shutdown.Release(ctx, c.Resource)
+			}
+		}()
 	}
 	grace := sdk.StopGrace(ctx).Seconds()
 	if c.Has("stop_timeout") {

@@ -5,9 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
+
+	"github.com/holdfast-ha/holdfast/sdk"
 )
+
+// remarkPatience lets the other services that use a mount write their markers anew, before one takes it for its own alone.
+const remarkPatience = 3 * time.Second
 
 // remark writes the marker of a started resource anew, from the kernel's table, if
 // it has been lost with the run directory. For a stop, a disk gets one even if it is
@@ -18,6 +24,11 @@ func (m mount) remark(ctx context.Context, stopping bool) error {
 	}
 	if k, err := readMarker(m.markerFile()); k != nil || err != nil {
 		return err
+	}
+	if stopping && m.kind.shareable() && !sdk.Urgent(ctx) {
+		if err := pause(ctx, remarkPatience); err != nil {
+			return err
+		}
 	}
 	point, err := m.resolvedPoint(ctx)
 	if err != nil {

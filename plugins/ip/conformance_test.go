@@ -1,7 +1,12 @@
 package ip
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
@@ -22,4 +27,17 @@ func TestAnAddressIsStoppedWithoutTheRunDirectory(t *testing.T) {
 		s.Grant.Handover = true
 		stage.StopWithoutRunDir(l.T, s, sdk.Up)
 	})
+}
+
+func TestANamedAddressIsStoppedWithoutTheRunDirectoryOrDNS(t *testing.T) {
+	l := newLAN(t)
+	r := l.resource("name=gone.invalid")
+	r.Places.StateDir = t.TempDir()
+	require.NoError(t, os.MkdirAll(filepath.Dir(answerPath(r)), 0o755))
+	require.NoError(t, os.WriteFile(answerPath(r), []byte(l.vip), 0o644))
+	l.start(r)
+	require.NoError(t, errors.Join(os.RemoveAll(r.Places.RunDir), os.RemoveAll(r.Places.SharedRunDir)))
+	r.Started = true
+	require.NoError(t, testDriver.Stop(t.Context(), r))
+	require.Empty(t, l.shown())
 }

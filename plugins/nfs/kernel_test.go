@@ -149,7 +149,15 @@ func locksAreReclaimed(t *testing.T) {
 	arrive("two")
 	_, err = file.WriteString("a lost lock would fail this")
 	require.NoError(t, errors.Join(err, file.Sync(), file.Close(), unix.Unmount(mounted, 0)))
+
+	t.Log("The server is stopped even if its record has been lost.")
+	require.NoError(t, errors.Join(os.RemoveAll(kernelExportOf(exportOf(r)).server.Path()), os.RemoveAll(r.Places.StateDir)))
+	r.Started = true
+	assert.Equal(t, sdk.Warn, n.status(r).State)
 	leave()
+	running, err := serverRuns()
+	require.NoError(t, err)
+	assert.False(t, running)
 }
 
 func stopFreesTheDisk(t *testing.T) {

@@ -96,5 +96,6 @@ func TestAtShutdownSystemdLeavesUnitsScopesAndDisksToTheHandover(t *testing.T) {
 	require.Equal(t, []string{"app", "unit", "container", "disks"}, strings.Fields(n.Sh("cat /run/out/stops")))
 	log, err := os.ReadFile(n.LocalPath("agent.log"))
 	require.NoError(t, err)
-	require.Contains(t, string(log), "left the cluster")
+	require.Contains(t, string(log), "stopped: service=web")
+	require.NotContains(t, string(log), "agent: killed")
 }

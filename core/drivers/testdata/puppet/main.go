@@ -88,7 +88,7 @@ func (puppet) Start(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
 func (puppet) Stop(ctx context.Context, r sdk.Resource) error { return obey(ctx, r, "stop") }
 
 func (p puppet) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
-	return sdk.Status{State: sdk.Up, Detail: fmt.Sprint(p.version, " ", os.Getpid())}, obey(ctx, r, "status")
+	return sdk.Status{State: sdk.Up, Foreign: r.Bool("foreign"), Detail: fmt.Sprint(p.version, " ", os.Getpid())}, obey(ctx, r, "status")
 }
 
 func (puppet) Watch(ctx context.Context, _ sdk.Resource, changed func()) error {
