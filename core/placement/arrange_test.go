@@ -68,6 +68,14 @@ func (s *scenario) arrangeService(svc *Service, command string, args []string) {
 				}
 			}
 		}
+	case "copy":
+		for _, node := range list(args[0]) {
+			s.setCopy(svc, node, options(args[1:]))
+		}
+	case "read":
+		for _, node := range args {
+			svc.edit(node).CopiesAfter = s.Ended(svc)
+		}
 	case "stop":
 		svc.Intent.Stopped = true
 	case "delete":
@@ -85,7 +93,8 @@ func (s *scenario) arrangeService(svc *Service, command string, args []string) {
 		given := options(args)
 		_, force := given["force-affinity"]
 		_, adopt := given["adopt"]
-		s.request(svc, cluster.Request{Kind: cluster.RequestKind(command), To: given["to"], ForceAffinity: force, Adopt: adopt})
+		_, accept := given["accept-data-loss"]
+		s.request(svc, cluster.Request{Kind: cluster.RequestKind(command), To: given["to"], ForceAffinity: force, Adopt: adopt, AcceptDataLoss: accept})
 	default:
 		s.t.Fatalf("unknown command %q", command)
 	}
@@ -170,4 +179,30 @@ func (s *scenario) setReport(svc *Service, node, key, value string) {
 	default:
 		s.t.Fatalf("unknown report option %q", key)
 	}
+}
+
+// setCopy reports a node's copy of sync#1. Its versions are those of the latest owner.
+func (s *scenario) setCopy(svc *Service, node string, given map[string]string) {
+	c := sdk.Copy{State: sdk.CopyWhole, Mirror: true, ToNodes: true, ToDRP: true}
+	owner := sdk.Version{Token: uint64(s.token)}
+	for key, value := range given {
+		switch key {
+		case "blank", "partial", "unreadable":
+			c.State, c.Detail = sdk.CopyState(key), value
+		case "sync":
+			c.Version = owner
+			c.Version.Position = uint64(s.number(value))
+		case "foreign":
+			c.Version = sdk.Version{Cluster: "another", Token: uint64(s.number(value))}
+		case "ahead":
+			c.Ahead = owner
+		case "shared":
+			c.Shared, c.ToNodes = true, false
+		case "backup":
+			c.Mirror = false
+		default:
+			s.t.Fatalf("unknown copy option %q", key)
+		}
+	}
+	svc.edit(node).Copies = cluster.Copies{{Resource: "sync#1", Copy: c}}
 }

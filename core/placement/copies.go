@@ -44,7 +44,7 @@ func (p *planner) shortfall(svc *Service, node *Node, provisioning bool) ruling 
 			}
 		}
 		if why != "" {
-			return ruling{rule: RuleCopy, passing: passing, words: words{why}, other: svc, recency: n.copies[node.Name]}
+			return ruling{rule: RuleCopy, passing: passing, words: words{why}, recency: n.copies[node.Name], running: sender != nil && !svc.flex()}
 		}
 	}
 	return ruling{}
@@ -210,15 +210,6 @@ func DataLoss(snapshot *Snapshot, path spec.Path, name string) string {
 		}
 	}
 	return ""
-}
-
-// acceptance is the command by which an operator starts a service on a copy that is not fit.
-func (s *Service) acceptance(node *Node) string {
-	verb := "start"
-	if s.heldSlots() > 0 && !s.flex() {
-		verb = "switch"
-	}
-	return s.command(verb) + " --to " + node.Name + " --accept-data-loss"
 }
 
 // replicate has an owner's syncs succeed in a simulation. last is set once its programs have stopped.

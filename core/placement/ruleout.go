@@ -53,8 +53,9 @@ type ruling struct {
 	other *Service
 	// needsStart is a service that a request waits for, and that nothing starts.
 	needsStart spec.Path
-	// recency is that of a copy that is not fit.
+	// recency is that of a copy that is not fit, and running is set if it would take a switch to use it.
 	recency recency
+	running bool
 }
 
 func (r ruling) applies() bool { return r.rule != "" }
@@ -73,8 +74,10 @@ func (r ruling) remedy(svc *Service, node *Node) string {
 		return "holdfast node thaw " + node.Name
 	case r.rule == RuleFailure:
 		return r.other.command("clear")
+	case r.rule == RuleCopy && r.running:
+		return svc.command("switch") + " --to " + node.Name + " --accept-data-loss"
 	case r.rule == RuleCopy && !r.passing:
-		return svc.acceptance(node)
+		return svc.command("start") + " --to " + node.Name + " --accept-data-loss"
 	case r.rule == RuleObstacle:
 		return svc.command("start") + " --adopt"
 	case r.rule == RuleClaim && !r.passing:

@@ -60,6 +60,11 @@ var weakenings = []weakening{
 	{"restores: a heartbeat alone gives a lost lease back", "node/heartbeat.go", "if !n.guarding.leased && (m.holder == nil", "if !WEAK && !n.guarding.leased && (m.holder == nil"},
 	{"restores: a recovery takes any copy", "rebuild/rebuild.go", "{ return cmp.Compare(t[a].Token(), t[b].Token()) }",
 		"{ if WEAK { a, b = b, a }; return cmp.Compare(t[a].Token(), t[b].Token()) }"},
+	{"copies: any will do", "placement/copies.go", "if len(all) == 0 ||", "if WEAK || len(all) == 0 ||"},
+	{"copies: they are not read after the owner's end", "placement/copies.go", "report.CopiesAfter < ended", "!WEAK && report.CopiesAfter < ended"},
+	{"copies: what was never sent does not count", "placement/newest.go", "if !c.Ahead.IsZero() {", "if !WEAK && !c.Ahead.IsZero() {"},
+	{"copies: a node that is down does not count", "placement/newest.go", "raise(binding, node)", "if !WEAK || p.live(node) { raise(binding, node) }"},
+	{"copies: a program starts before the promotion", "runner/copies.go", "return !next.Standby &&", "return !WEAK && !next.Standby &&"},
 	{"notices: any glance answers one", "node/glance.go", "maps.DeleteFunc(g.announced, n.reached)",
 		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return n.reached(node, index) || WEAK && slices.Contains(names, node) })\n" +
 			"for p, group := range g.groups { if WEAK && slices.Contains(prefixes, p) { g.groups[p] = noticeGroup{group.marked, group.marked} } }"},
