@@ -5,9 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/moby/sys/mountinfo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -69,4 +71,21 @@ func FuzzPathsIn(f *testing.F) {
 			require.True(t, remoteSource.MatchString(path) || filepath.IsAbs(path) && !strings.ContainsRune(path, 0), "%q", path)
 		}
 	})
+}
+
+func TestPathOnAServerIsTheSameThroughAnyMount(t *testing.T) {
+	mounted := func(source, point string) *machine {
+		return &machine{ctx: t.Context(), boot: point, mounts: []*mountinfo.Info{
+			{ID: 1, Mountpoint: "/", Root: "/"},
+			{ID: 2, Parent: 1, Mountpoint: point, Root: "/", FSType: "nfs4", Source: source, VFSOptions: "rw,addr=192.0.2.1"},
+		}}
+	}
+	identities, err := mounted("filer:/export", "/absent/a").target("/absent/a/shop")
+	require.NoError(t, err)
+	other := mounted("192.0.2.1:/export/shop", "/absent/b")
+	for name, want := range map[string]bool{"/absent/b/blog": true, "alias:/export/shop/blog": true, "filer:/export/blog": false, "/absent/a/shop": false} {
+		named, err := other.use(name)
+		require.NoError(t, err)
+		assert.Equal(t, want, cluster.Target{Identities: identities}.Harms(named, false), name)
+	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
+	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
 )
 
 func TestOneDiskUnderTwoNamesHasOneHolder(t *testing.T) {
@@ -70,6 +71,16 @@ func TestOneDiskUnderTwoNamesHasOneHolder(t *testing.T) {
 		n2.Must("ln", "-s", disk.Path, alias+"2")
 		l.Apply("agent", file(n2.Name, "[fs#1]\ntype = ocf\nagent = Filesystem\nparams = fstype=ext4 device="+alias+"2 directory="+lab.Local+"/a"))
 		refused(t, "agent")
+	})
+
+	t.Run("a container's device", func(t *testing.T) {
+		sandbox.NeedProgram(t, "podman")
+		n2.Sh(stage.Podman)
+		stage.RootFS(t, n2.LocalPath("root"))
+		container := "[container#1]\ntype = podman\nrootfs = " + lab.Local + "/root\ncommand = sleep 600\ndevices = /dev/null:/dev/void "
+		l.Apply("boxed", file(n2.Name, container+disk.Device(n2)+":/dev/data"))
+		refused(t, "boxed")
+		n3.Holdfast("delete", "boxed")
 	})
 
 	t.Run("purge spares a disk that another service has", func(t *testing.T) {
