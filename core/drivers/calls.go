@@ -152,7 +152,8 @@ func (s subject) provision(ctx context.Context, instance *spec.Instance, r *spec
 	defer cancel()
 	provision := func(ctx context.Context, c sdk.Client) (_ bool, err error) {
 		created, err = c.Provision(ctx, s.whole, leader)
-		return created, unlessUnsupported(err)
+		// What the driver cannot make, somebody has made for it; if that is empty, it is to be restored.
+		return created || errors.Is(err, sdk.ErrUnsupported), unlessUnsupported(err)
 	}
 	err = s.act(ctx, spec.ActionProvision, nil, func(ctx context.Context, c sdk.Client) error {
 		if instance.Restore == nil || r.DataDir == "" || !leader {
