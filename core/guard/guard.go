@@ -151,7 +151,10 @@ func (g *guard) serve() error {
 				return g.makeWay()
 			}
 		case g.agent.goodbye == Leaving && len(g.items) == 0:
-			return g.retire()
+			// A watchdog that cannot be stopped would reset the machine without its guard.
+			if g.watchdog == nil || !g.watchdog.unstoppable {
+				return g.retire()
+			}
 		default:
 			wait = min(wait, g.agent.revive(g.log))
 		}
@@ -270,7 +273,10 @@ func (g *guard) tendWatchdog() (err error) {
 		return err
 	}
 	g.bound = true
-	g.log.Info("the watchdog is armed", "device", g.wanted.Device, "timeout", g.watchdog.timeout)
+	g.log.Info("the watchdog is armed", "device", g.wanted.Device, "resets_within", g.watchdog.timeout)
+	if g.watchdog.refusal != nil {
+		g.log.Warn("the watchdog keeps its own timeout", "error", g.watchdog.refusal)
+	}
 	return g.noteWatchdog()
 }
 

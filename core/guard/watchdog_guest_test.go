@@ -97,5 +97,16 @@ func TestWatchdogDriversSettings(t *testing.T) {
 		require.True(t, armed.unstoppable)
 		require.ErrorContains(t, armed.refusal, "refuses a timeout")
 		require.Equal(t, 20*time.Minute, armed.timeout)
+		require.NoError(t, armed.file.Close())
+	})
+	t.Run("and its guard stays when the agent leaves", func(t *testing.T) {
+		h := newHost(t)
+		h.config.Watchdog = wanted
+		client := h.leased()
+		guard := h.guard()
+		client.Part(Leaving)
+		require.Never(t, func() bool { return !alive(guard) }, 2*longestNap, longestNap/10)
+		h.leased()
+		require.Equal(t, guard, h.guard())
 	})
 }
