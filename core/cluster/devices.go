@@ -87,7 +87,8 @@ func (t Target) Harms(identities []sdk.Claim, sameNode bool) bool {
 			return true
 		}
 		path := strings.TrimPrefix(string(identity), Image)
-		if strings.HasPrefix(path, Tree) && slices.ContainsFunc(t.Identities, func(own sdk.Claim) bool { return Within(sdk.Claim(path), own) }) {
+		if strings.HasPrefix(path, Tree) &&
+			slices.ContainsFunc(t.Identities, func(own sdk.Claim) bool { return Within(sdk.Claim(path), own) }) {
 			return true
 		}
 	}

@@ -138,7 +138,8 @@ func Spare(ctx context.Context, r *spec.Resource, others []*spec.Instance) error
 	return storage.Each(ctx, names, func(name storage.Name, identities []sdk.Claim) error {
 		for _, target := range targets {
 			if target.Harms(identities, true) {
-				return fmt.Errorf("a copy to %s would replace %s, where %s keeps its data on %s; move one of them", target.Name, name.Text, name.Service, r.Node)
+				return fmt.Errorf("a copy to %s would replace %s, where %s keeps its data on %s; move one of them",
+					target.Name, name.Text, name.Service, r.Node)
 			}
 		}
 		return nil

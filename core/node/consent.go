@@ -72,13 +72,14 @@ func (in *instance) addTargets(key targetKey, found *cluster.Destruction, left [
 		in.destroys = found
 		return
 	}
-	in.Call(runner.Call{Kind: runner.CallTargets, Resource: &left[i], Timeout: surveyTimeout}, func(_ boottime.Time, result runner.Result) {
+	call := runner.Call{Kind: runner.CallTargets, Resource: &left[i], Timeout: surveyTimeout}
+	in.Call(call, func(_ boottime.Time, result runner.Result) {
 		if in.targeted != key {
 			return
 		}
 		found.Targets, found.Error = append(found.Targets, result.Targets...), failureOf(result)
 		if found.Identities() > maxIdentities {
-			found.Targets, found.Error = nil, "it has too many volumes and disks to report at once; set unprovision = false on some of them"
+			found.Targets, found.Error = nil, "it has too many volumes and disks to report at once; set unprovision = false on some"
 		}
 		in.addTargets(key, found, left[i+1:])
 	})
@@ -215,7 +216,8 @@ func (n *Node) survey(service *view.Service, question uint64) {
 			survey.Others = append(survey.Others, runner.Neighbour{Service: path, Node: n.config.Name, Running: &saved.Spec})
 		}
 	}
-	n.ports.Host.Call(service.Path, nil, runner.Call{Kind: runner.CallSurvey, Survey: survey, Timeout: surveyTimeout}, func(result runner.Result) {
+	call := runner.Call{Kind: runner.CallSurvey, Survey: survey, Timeout: surveyTimeout}
+	n.ports.Host.Call(service.Path, nil, call, func(result runner.Result) {
 		n.handle(func() {
 			if _, asked := n.reporting.consents[question]; asked {
 				n.reporting.consents[question], n.writer.stale = &cluster.Consent{Question: question, Refusal: failureOf(result)}, true

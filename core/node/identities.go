@@ -101,7 +101,7 @@ func (in *instance) settleDevices(service *view.Service) {
 		return
 	}
 	for _, claim := range in.runner.AwaitedDevices() {
-		fresh := slices.DeleteFunc(slices.Clone(claim.Wanted), func(identity sdk.Claim) bool { return slices.Contains(claim.Held, identity) })
+		fresh := slices.DeleteFunc(slices.Clone(claim.Wanted), func(c sdk.Claim) bool { return slices.Contains(claim.Held, c) })
 		rivals := append(n.rivals(service, n.config.Name, fresh), n.destroyers(in.path, fresh)...)
 		lasting := slices.IndexFunc(rivals, func(r rival) bool { return !r.passing })
 		switch written := in.wrote(claim); {
@@ -111,7 +111,8 @@ func (in *instance) settleDevices(service *view.Service) {
 			claim.Withheld = false
 		case claim.InUse && in.runner.Phase() == cluster.Running:
 			in.Event(cluster.Event{
-				Kind: cluster.EventFailure, Resource: claim.Resource, Message: fmt.Sprintf("its device is in use twice: %s; stop one of them", rivals[0]),
+				Kind: cluster.EventFailure, Resource: claim.Resource,
+				Message: fmt.Sprintf("its device is in use twice: %s; stop one of them", rivals[0]),
 			})
 			claim.Grant() // it keeps a third away
 		case lasting >= 0 || n.now >= claim.Since.Add(in.runner.Spec().Timeouts.Start):
@@ -127,7 +128,8 @@ func (in *instance) settleDevices(service *view.Service) {
 
 func refusalBy(r rival) error {
 	if cluster.IsAnonymous(r.identity) {
-		return fmt.Errorf("its disk has no id, and cannot be told from one that %s holds on %s; give each a serial number", r.service, r.node)
+		return fmt.Errorf("its disk has no id, and cannot be told from one that %s holds on %s; give each a serial number",
+			r.service, r.node)
 	}
 	return fmt.Errorf("its device is in use under another name: %s", r)
 }
@@ -135,7 +137,8 @@ func refusalBy(r rival) error {
 // wrote reports whether the view shows a claim in this node's report.
 func (in *instance) wrote(claim *runner.DeviceClaim) bool {
 	report := in.node.publishedReport(in.path)
-	return report != nil && report.Epoch == in.node.member.epoch && slices.ContainsFunc(report.Devices, func(devices cluster.ResourceDevices) bool {
-		return devices.Resource == claim.Resource && slices.Equal(devices.Wanted, claim.Wanted)
-	})
+	return report != nil && report.Epoch == in.node.member.epoch &&
+		slices.ContainsFunc(report.Devices, func(devices cluster.ResourceDevices) bool {
+			return devices.Resource == claim.Resource && slices.Equal(devices.Wanted, claim.Wanted)
+		})
 }

@@ -164,7 +164,8 @@ func (r *Runner) identify(now boottime.Time, u *unit) {
 			r.startFailed(at, u, err)
 			return
 		}
-		r.env.Event(cluster.Event{Kind: cluster.EventWarning, Resource: u.ID, Message: fmt.Sprintf("it runs without a claim on its devices: %v", err)})
+		message := fmt.Sprintf("it runs without a claim on its devices: %v", err)
+		r.env.Event(cluster.Event{Kind: cluster.EventWarning, Resource: u.ID, Message: message})
 	}
 	call := Call{Kind: CallIdentify, Resource: u.Resource, Timeout: r.spec.Timeouts.Status}
 	if refusal := claim.prepare(&call); refusal != nil {

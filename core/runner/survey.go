@@ -24,7 +24,8 @@ type NodeTarget struct {
 
 // Refusal says why the target must stay.
 func (t NodeTarget) Refusal(because string) error {
-	return fmt.Errorf("%s would destroy %s on %s, but %s; change that service, or set unprovision = false in [%[1]s]", t.Resource, t.Name, t.Node, because)
+	return fmt.Errorf("%s would destroy %s on %s, but %s; change that service, or set unprovision = false in [%[1]s]",
+		t.Resource, t.Name, t.Node, because)
 }
 
 // Neighbour is another service on one of its nodes: as it runs there, or else as its file says.

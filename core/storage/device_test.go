@@ -79,7 +79,8 @@ func TestLoopDevicesOnOneImageAreOneDisk(t *testing.T) {
 	requireApart(t, first, attach(t, dir+"/b"))
 
 	sh(t, "mkfs.ext4 -q -L identity-test "+second)
-	assert.Contains(t, identify(t, first), sdk.DeviceClaim("UUID="+sh(t, "blkid -p -s UUID -o value "+second)), "as the slots of earlier releases have it")
+	assert.Contains(t, identify(t, first), sdk.DeviceClaim("UUID="+sh(t, "blkid -p -s UUID -o value "+second)),
+		"as the slots of earlier releases have it")
 }
 
 func TestWhatIsNoDiskHasNoIdentity(t *testing.T) {
@@ -133,7 +134,8 @@ func TestDisksAndWhatIsBuiltOnThem(t *testing.T) {
 
 	t.Run("a multipath map and its paths", func(t *testing.T) {
 		// Its two hosts lead to the same two disks.
-		sh(t, "modprobe --all sd_mod dm-multipath dm-round-robin; modprobe scsi_debug add_host=2 max_luns=2 vpd_use_hostno=0 dev_size_mb=24")
+		sh(t, "modprobe --all sd_mod dm-multipath dm-round-robin")
+		sh(t, "modprobe scsi_debug add_host=2 max_luns=2 vpd_use_hostno=0 dev_size_mb=24")
 		var disks []string
 		require.Eventually(t, func() bool {
 			disks, _ = filepath.Glob("/sys/bus/pseudo/drivers/scsi_debug/adapter*/host*/target*/*/block/*")

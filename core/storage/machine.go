@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/moby/sys/mountinfo"
 
@@ -26,7 +25,7 @@ func inspect[Answer any](ctx context.Context, what string, question func(*machin
 	if err != nil {
 		return answer, err
 	}
-	m := &machine{ctx: ctx, boot: fmt.Sprintf("%.13s", strings.TrimSpace(string(boot))), signatures: map[device]signature{}, groups: map[string][]string{}}
+	m := &machine{ctx: ctx, boot: fmt.Sprintf("%.13s", boot), signatures: map[device]signature{}, groups: map[string][]string{}}
 	if m.mounts, err = mountinfo.GetMounts(nil); err != nil {
 		return answer, fmt.Errorf("reading the mount table: %w", err)
 	}

@@ -71,7 +71,8 @@ func NamesIn(instance *spec.Instance) (names []string) {
 	for i, r := range instance.Resources {
 		for _, source := range resources[i] {
 			for _, name := range names {
-				if rest, beneath := strings.CutPrefix(name, r.OrderKey+"/"); beneath && filepath.IsAbs(r.OrderKey) && !within(source, r.OrderKey) {
+				if rest, beneath := strings.CutPrefix(name, r.OrderKey+"/"); beneath && filepath.IsAbs(r.OrderKey) &&
+					!within(source, r.OrderKey) {
 					names = append(names, source+"/"+rest)
 				}
 			}

@@ -27,7 +27,8 @@ func harms(t *testing.T, target, name string) (harmed bool) {
 
 func TestWhatGoesWithADirectory(t *testing.T) {
 	dir := t.TempDir()
-	sh(t, "cd "+dir+"; mkdir -p shop/blog shop2 outside; ln -s shop/blog in; ln -s ../outside shop/out; ln -s circle circle; ln -s shop/new dangling")
+	sh(t, "cd "+dir+"; mkdir -p shop/blog shop2 outside; ln -s shop/blog in; ln -s ../outside shop/out")
+	sh(t, "cd "+dir+"; ln -s circle circle; ln -s shop/new dangling")
 	for _, name := range []string{"shop", "shop/blog", "shop/not/yet", "in", "in/deeper", "shop/out/x", "dangling"} {
 		assert.True(t, harms(t, dir+"/shop", dir+"/"+name), name)
 	}
@@ -83,7 +84,9 @@ func TestPathOnAServerIsTheSameThroughAnyMount(t *testing.T) {
 	identities, err := mounted("filer:/export", "/absent/a").target("/absent/a/shop")
 	require.NoError(t, err)
 	other := mounted("192.0.2.1:/export/shop", "/absent/b")
-	for name, want := range map[string]bool{"/absent/b/blog": true, "alias:/export/shop/blog": true, "filer:/export/blog": false, "/absent/a/shop": false} {
+	for name, want := range map[string]bool{
+		"/absent/b/blog": true, "alias:/export/shop/blog": true, "filer:/export/blog": false, "/absent/a/shop": false,
+	} {
 		named, err := other.use(name)
 		require.NoError(t, err)
 		assert.Equal(t, want, cluster.Target{Identities: identities}.Harms(named, false), name)

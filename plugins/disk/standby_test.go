@@ -39,7 +39,8 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	lv := newSubject(t, typeVolume, values{"vg": "mirror", "name": "data"}, vg)
 	vg.r.Siblings = []sdk.Resource{lv.r}
 	vg.provision(true)
-	must(t, "lvcreate", "--config", "activation/verify_udev_operations=1", "--type", "raid1", "--nosync", "--size", "4m", "--name", "data", "mirror")
+	must(t, "lvcreate", "--config", "activation/verify_udev_operations=1",
+		"--type", "raid1", "--nosync", "--size", "4m", "--name", "data", "mirror")
 	must(t, "sh", "-c", "printf kept | dd conv=fsync of="+device)
 	must(t, "vgchange", "--activate", "n", "mirror")
 	takeOver := func(node string) {

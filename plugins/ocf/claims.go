@@ -47,7 +47,8 @@ func addClaims(v *sdk.Validation, a agent, given parameters, onNode bool) {
 				v.Claims = append(v.Claims, sdk.DeviceClaim(name))
 			}
 			switch {
-			case filepath.IsAbs(device) && !strings.HasPrefix(device, "//") && given["fstype"] != "none": // perhaps a link to a device, or an image
+			case filepath.IsAbs(device) && !strings.HasPrefix(device, "//") && given["fstype"] != "none":
+				// It may be a link to a device, or an image.
 				v.Devices = append(v.Devices, device)
 			case isDevice:
 				v.Devices = append(v.Devices, name)

@@ -69,7 +69,8 @@ func TestOneDiskUnderTwoNamesHasOneHolder(t *testing.T) {
 
 	t.Run("an OCF agent", func(t *testing.T) {
 		n2.Must("ln", "-s", disk.Path, alias+"2")
-		l.Apply("agent", file(n2.Name, "[fs#1]\ntype = ocf\nagent = Filesystem\nparams = fstype=ext4 device="+alias+"2 directory="+lab.Local+"/a"))
+		params := "params = fstype=ext4 device=" + alias + "2 directory=" + lab.Local + "/a"
+		l.Apply("agent", file(n2.Name, "[fs#1]\ntype = ocf\nagent = Filesystem", params))
 		refused(t, "agent")
 	})
 

@@ -50,10 +50,12 @@ func TestPurgeDestroysNothingThatAnotherServiceNames(t *testing.T) {
 		n1.Must("umount", lab.Local+"/view")
 	})
 	t.Run("through its own bind mount", func(t *testing.T) {
-		spared(t, file(both, directory(l.Dir+"/all/shop/blog"), "[fs#2]\ntype = bind\ndev = "+lab.Local+"\nmnt = "+l.Dir+"/all"), "blog names "+shop+"/blog")
+		spared(t, file(both, directory(l.Dir+"/all/shop/blog"), "[fs#2]\ntype = bind\ndev = "+lab.Local+"\nmnt = "+l.Dir+"/all"),
+			"blog names "+shop+"/blog")
 	})
 	t.Run("as a sync's source", func(t *testing.T) {
-		spared(t, file(both, "[sync#1]\ntype = rsync\ntarget = nodes\nsrc = "+shop+"/blog/\ndst = "+lab.Local+"/copy"), "blog names "+shop+"/blog")
+		spared(t, file(both, "[sync#1]\ntype = rsync\ntarget = nodes\nsrc = "+shop+"/blog/\ndst = "+lab.Local+"/copy"),
+			"blog names "+shop+"/blog")
 	})
 	t.Run("on a node that is not shop's, by another path", func(t *testing.T) {
 		n3.Must("ln", "-s", common, lab.Local+"/elsewhere")
@@ -70,7 +72,7 @@ func TestPurgeDestroysNothingThatAnotherServiceNames(t *testing.T) {
 		n1.Holdfast("purge", "--yes", "store")
 		require.Error(t, n1.Run("blkid", "-p", disk.Image).Err())
 	})
-	t.Run("a service may purge its own directory within another's", func(t *testing.T) {
+	t.Run("a service may purge its own directory within another's", func(*testing.T) {
 		l.Apply("inner", file(both, directory(shop+"/inner")))
 		n1.Holdfast("provision", "inner")
 		n1.Holdfast("purge", "--yes", "inner")
@@ -82,7 +84,7 @@ func TestPurgeDestroysNothingThatAnotherServiceNames(t *testing.T) {
 		n1.WaitStatus("the loss to be noticed", func(s lab.Status) bool { return s.Node(n3.Name).State != "up" })
 		requireRefused(t, n1, "blog names "+common+"/blog on "+n3.Name, "purge", "--yes", "shop")
 	})
-	t.Run("what only looks alike is no obstacle", func(t *testing.T) {
+	t.Run("what only looks alike is no obstacle", func(*testing.T) {
 		l.Apply("blog", file(both, directory(shop+"-blog")))
 		n1.Holdfast("purge", "--yes", "shop")
 		n2.Must("test", "!", "-e", shop, "-a", "!", "-e", common)

@@ -40,7 +40,8 @@ func lookAtDisks(call runner.Call) (result runner.Result, answered bool) {
 // checkDiskUse holds that a disk which is started, made or destroyed is in no other service's use.
 func (w *world) checkDiskUse(m *machine, service spec.Path, call runner.Call) {
 	disk := diskOf(call.Resource)
-	if disk == "" || call.Kind != runner.CallStart && call.Kind != runner.CallUnprovision && (call.Kind != runner.CallProvision || !call.Leader) {
+	if disk == "" || call.Kind != runner.CallStart && call.Kind != runner.CallUnprovision &&
+		(call.Kind != runner.CallProvision || !call.Leader) {
 		return
 	}
 	for _, other := range w.machines {
@@ -49,7 +50,8 @@ func (w *world) checkDiskUse(m *machine, service spec.Path, call runner.Call) {
 		}
 		for _, r := range other.running {
 			if r.service != service && diskOf(r.spec) == disk {
-				w.fail("two holders: %s has a %s of %s for %s while %s runs it for %s", m.name, call.Kind, disk, service, other.name, r.service)
+				w.fail("two holders: %s has a %s of %s for %s while %s runs it for %s",
+					m.name, call.Kind, disk, service, other.name, r.service)
 			}
 		}
 	}

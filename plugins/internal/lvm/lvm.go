@@ -80,8 +80,9 @@ func Reveal(ctx context.Context, group string) error {
 	// The file may be there to hide a copy of the disks, or a virtual machine's group of the same name.
 	for _, m := range hidden {
 		for _, other := range all {
-			if other.UUID == m.UUID && other.Device != m.Device || len(listed) == 0 && other.Group == group && other.GroupUUID != m.GroupUUID {
-				return fmt.Errorf("LVM's devices file lacks %s, which could be on %s or on %s; run `lvm lvmdevices --adddev` on the right disks",
+			if other.UUID == m.UUID && other.Device != m.Device ||
+				len(listed) == 0 && other.Group == group && other.GroupUUID != m.GroupUUID {
+				return fmt.Errorf("LVM's devices file lacks %s, which could be on %s or %s; add the right disks: lvm lvmdevices --adddev",
 					group, m.Device, other.Device)
 			}
 		}
