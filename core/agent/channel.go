@@ -30,6 +30,9 @@ func (a *Agent) runJob(ctx context.Context, service spec.Path, instance *spec.In
 	if err := a.OnLoop(ctx, func(n *node.Node) { peers = channel.Peers(n.View(), service, a.config.Node) }); err != nil {
 		return runner.Result{Err: err}
 	}
+	if err := a.spare(ctx, service, call.Resource); err != nil { // a run may make a copy on its own node too
+		return runner.Result{Err: err}
+	}
 	for i, to := range peers {
 		peers[i].Open = func(ctx context.Context) (sdk.Stream, error) { return a.send(ctx, to.Node, request) }
 	}

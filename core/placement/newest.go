@@ -186,10 +186,20 @@ func (p *planner) recencyOn(svc *Service, node *Node, resource string, c *cluste
 		return has, synced
 	case reachable, node.State == cluster.Left, wasOwner && !p.live(node) && !lost(last):
 		return has, has
-	case c.Version.IsZero():
+	case c.Version.IsZero() && !svc.hasReceived(resource, c.Ahead):
 		return has, has // nothing of it is anywhere else
 	}
 	return has, synced
+}
+
+// hasReceived reports whether any node has a sync from an owner, which may have been lost before it could say so.
+func (s *Service) hasReceived(resource string, owner sdk.Version) bool {
+	for _, report := range s.Instances {
+		if c := report.Copies.Of(resource); c != nil && c.Version.SameOwner(owner) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *planner) recencyOf(v sdk.Version) recency {
