@@ -172,13 +172,14 @@ func (n *Node) Testify() ([]store.Entry, error) {
 		}
 	}
 	// Its last reports may be out of date, or lost.
-	entries = slices.DeleteFunc(entries, func(entry store.Entry) bool {
-		_, isReport := entry.Record.(*cluster.Instance)
-		return isReport
-	})
 	for _, path := range slices.Sorted(maps.Keys(n.services.instances)) {
-		report := &cluster.Instance{Phase: n.services.instances[path].runner.Phase()}
-		entries = append(entries, store.Entry{Key: store.InstanceKey(path, n.config.Name), Index: n.view.Index(), Record: report})
+		entry, report := n.view.Entry(store.InstanceKey(path, n.config.Name)), cluster.Instance{}
+		if published, ok := entry.Record.(*cluster.Instance); ok {
+			report = *published
+		}
+		report.Phase = n.services.instances[path].runner.Phase()
+		entry.Index, entry.Record = max(entry.Index, 1), &report
+		entries = append(slices.DeleteFunc(entries, func(other store.Entry) bool { return other.Key == entry.Key }), entry)
 	}
 	return entries, nil
 }

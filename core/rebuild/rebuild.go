@@ -83,9 +83,15 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 		switch record := entry.Record.(type) {
 		case *cluster.Identity, *cluster.Member, *cluster.Journal, *cluster.Mark, *cluster.FenceLock:
 		case *cluster.Instance:
-			// Every node reports again before the service starts, but other services do not wait for that.
-			if len(record.Devices) > 0 {
-				plan.Records[entry.Key] = record
+			// Every node reports again before the service starts, but other services do not wait for that,
+			// and one that is down may have the newest data.
+			if len(record.Devices) > 0 || len(record.Copies) > 0 {
+				path, _ := entry.Key.Service()
+				report := *record
+				if intent, ok := newest.Entry(store.IntentKey(path)).Record.(*cluster.Intent); ok {
+					report.Probe = min(report.Probe, intent.Probe) // in merged copies it may be ahead
+				}
+				plan.Records[entry.Key] = &report
 			}
 		case *cluster.Intent:
 			intent := *record

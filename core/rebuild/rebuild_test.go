@@ -204,3 +204,10 @@ func TestWriteLeavesOtherAndRebuiltClustersAlone(t *testing.T) {
 		require.Equal(t, before, c.Index())
 	}
 }
+
+func TestTheCopiesOfANodeThatIsDownAreRemembered(t *testing.T) {
+	key := store.InstanceKey("web", "n2")
+	report := &cluster.Instance{Epoch: 1, Probe: 1, Copies: cluster.Copies{{Resource: "sync#1"}}}
+	plan := planOf(t, rebuild.Testimonies{"n1": copyAt(10, records{key: report})}, "n2")
+	require.Equal(t, report, plan.Records[key])
+}
