@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -102,13 +103,11 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *In
 	question := fingerprint(enabled)
 	for i := range in.Resources {
 		r := &in.Resources[i]
-		for _, sibling := range enabled {
-			if sibling.ID != r.ID {
-				r.Siblings = append(r.Siblings, sibling)
-			}
-		}
 		if !r.Disabled && !unsound[r.ID] {
-			verdict := b.validate(ctx, e, *r, question, onNode)
+			// Kept in the instance, siblings would make its record grow with the square of the resources.
+			asked := *r
+			asked.Siblings = slices.DeleteFunc(slices.Clone(enabled), func(sibling sdk.Resource) bool { return sibling.ID == r.ID })
+			verdict := b.validate(ctx, e, asked, question, onNode)
 			r.Claims, r.Cuts, r.Contained, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.Contained && !r.hasTriggers(), verdict.OrderKey
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
 			r.Devices, r.Overwrites = verdict.Devices, verdict.Overwrites
@@ -129,7 +128,8 @@ func fingerprint(resources []sdk.Resource) string {
 		resources[i].Node = ""
 	}
 	text, _ := json.Marshal(resources) // plain strings
-	return string(text)
+	sum := sha256.Sum256(text)
+	return string(sum[:])
 }
 
 func (b *builder) validate(ctx context.Context, e *evaluator, r Resource, question string, onNode bool) sdk.Validation {

@@ -18,7 +18,7 @@ func TestDriversGetConvertedValuesUnderCurrentNames(t *testing.T) {
 	assert.Equal(t, []string{"vg", "1610612736"}, []string{in.Resources[2].Type, in.Resources[2].String("size")})
 	assert.True(t, in.Resources[2].Standby)
 	assert.Equal(t, []string{"forking", "24h30m0s"}, []string{in.Resources[3].Type, in.Resources[3].String("timeout")})
-	assert.Len(t, in.Resources[0].Siblings, 3)
+	assert.Empty(t, in.Resources[0].Siblings, "each call gets them anew")
 }
 
 func TestInheritance(t *testing.T) {
