@@ -31,6 +31,8 @@ type Checkup struct {
 	Error string `json:"error,omitempty"`
 	// Lacks says why a service could not start on the node.
 	Lacks map[spec.Path]string `json:"lacks,omitempty"`
+	// Flaws says why apply would refuse the file of a service that can start all the same.
+	Flaws map[spec.Path]string `json:"flaws,omitempty"`
 
 	// DiskSync and ConsulWrite are medians.
 	DiskSync    time.Duration `json:"disk_sync"`
@@ -57,7 +59,7 @@ type Patient struct {
 
 // Examine changes nothing that lasts.
 func (p Patient) Examine(ctx context.Context) Checkup {
-	checkup := Checkup{Lacks: map[spec.Path]string{}}
+	checkup := Checkup{Lacks: map[spec.Path]string{}, Flaws: map[spec.Path]string{}}
 	var err error
 	if checkup.DiskSync, err = p.timeDisk(); err != nil {
 		checkup.DiskError = err.Error()
@@ -67,6 +69,11 @@ func (p Patient) Examine(ctx context.Context) Checkup {
 	}
 	for _, file := range p.Files {
 		instance, problems := file.Instance(ctx, p.Facts, p.Node, p.Drivers, true)
+		if i := slices.IndexFunc(problems, spec.Problem.Excused); i >= 0 {
+			flaw := problems[i]
+			flaw.Warning = false
+			checkup.Flaws[file.Path()] = flaw.String()
+		}
 		err := problems.Err()
 		if err == nil {
 			err = missingDevice(instance)

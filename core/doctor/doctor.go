@@ -43,6 +43,7 @@ const (
 	CheckFencing     Check = "fencing"
 	CheckFenceDevice Check = "fence-device"
 	CheckSettings    Check = "cluster-conf"
+	CheckFile        Check = "service-file"
 	CheckStandby     Check = "standby"
 	CheckFailover    Check = "failover"
 	CheckVersions    Check = "versions"
@@ -213,6 +214,12 @@ func (e *examination) machine(node report.Node, c Checkup) {
 	}
 	if c.CatalogError != "" {
 		found(Warning, CheckCatalog, "let its Consul token write the catalog, or set --catalog=false", "its services are not in Consul's catalog: %s", c.CatalogError)
+	}
+	for _, path := range slices.Sorted(maps.Keys(c.Flaws)) {
+		finding := Finding{Problem, CheckFile, "", path, c.Flaws[path], "run `holdfast config edit " + string(path) + "`"}
+		if !slices.Contains(e.Findings, finding) {
+			e.add(finding)
+		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(c.Lacks)) {
 		e.add(Finding{Problem, CheckStandby, node.Name, path, fmt.Sprintf("%s could not start on %s: %s", path, node.Name, c.Lacks[path]), "install what is missing there, or take the node out of the service's `nodes`"})

@@ -68,6 +68,9 @@ func (ps Problems) Err() error {
 	return errors.Join(errs...)
 }
 
+// Excused reports whether the problem is a warning only because its file is stored already.
+func (p Problem) Excused() bool { return p.Warning && p.stored != 0 }
+
 // InBackup makes warnings of the errors with which a file may have been stored.
 func (ps Problems) InBackup() Problems { return ps.excuse(storable) }
 
