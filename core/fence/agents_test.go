@@ -137,13 +137,15 @@ func TestSNMPSecretsStayOffCommandLines(t *testing.T) {
 createUser admin SHA "marlin \"spike" AES barracuda
 rouser admin priv
 `)
-	server := exec.CommandContext(t.Context(), sandbox.NeedProgram(t, "snmpd"), "-f", "-C", "-c", config, "-Lf", b.dir+"/snmpd.log", "udp:127.0.0.1:9161")
+	server := exec.CommandContext(t.Context(), sandbox.NeedProgram(t, "snmpd"),
+		"-f", "-C", "-c", config, "-Lf", b.dir+"/snmpd.log", "udp:127.0.0.1:9161")
 	server.Env = []string{"SNMP_PERSISTENT_DIR=" + b.dir + "/state", "MIBS="}
 	require.NoError(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() })
 	b.awaitUDP(9161)
 	port := func(options, files values) spec.FenceDevice {
-		maps.Copy(options, values{"ip": "127.0.0.1", "ipport": "9161", "plug": "lo", "snmpget_path": b.spy("snmpget"), "snmpwalk_path": b.spy("snmpwalk")})
+		maps.Copy(options, values{"ip": "127.0.0.1", "ipport": "9161", "plug": "lo"})
+		options["snmpget_path"], options["snmpwalk_path"] = b.spy("snmpget"), b.spy("snmpwalk")
 		return spec.FenceDevice{Name: "fence#port", Agent: "fence_ifmib", Fabric: true, Options: options, SecretFiles: files}
 	}
 

@@ -23,7 +23,8 @@ func checkFenceKey(set *setting, problems *Problems) {
 	case slices.Contains(actionOptions, option):
 		problems.errorf(set.place, "holdfast chooses the action; set power_on = true to have the node switched on again")
 	case family == "option" && IsSecret(option, set.value):
-		problems.errorf(set.place, "anyone who can read the configuration would see this secret; put it in a file and set secret_file.%s to the file's path", option)
+		problems.errorf(set.place, "anyone who can read the configuration would see this secret; "+
+			"put it in a file and set secret_file.%s to the file's path", option)
 	}
 }
 

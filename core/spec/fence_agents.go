@@ -28,7 +28,8 @@ var (
 	// fabricAgents close a node's port on a switch.
 	fabricAgents = []string{"fence_brocade", "fence_cisco_mds", "fence_ifmib", "fence_sanbox2", "fence_aws_vpc_net"}
 
-	secretName = regexp.MustCompile(`(?i)pass(w|phrase|$)|pwd|(^|[_-])(pw|kg)$|secret|token|community|credential|(api|access|auth|private)[_-]?key`)
+	secretName = regexp.MustCompile(`(?i)pass(w|phrase|$)|pwd|(^|[_-])(pw|kg)$|secret|token|community|credential|` +
+		`(api|access|auth|private)[_-]?key`)
 	// pointerName is that of a setting that says where a secret is.
 	pointerName = regexp.MustCompile(`(?i)[_-](file|script|path|dir|url)$`)
 	secretURL   = regexp.MustCompile(`://[^/\s:]*:[^/\s]+@`)

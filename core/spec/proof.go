@@ -55,7 +55,8 @@ func whyNotLease(instances []nodeInstance) string {
 			case !r.hasTriggers():
 				return ""
 			default:
-				why = ". The guard cannot undo the triggers of " + r.ID + "; if it can cut all that the service leaves behind, set fencing = lease"
+				why = ". The guard cannot undo the triggers of " + r.ID +
+					"; if it can cut all that the service leaves behind, set fencing = lease"
 			}
 		}
 	}
