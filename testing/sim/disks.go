@@ -37,6 +37,17 @@ func lookAtDisks(call runner.Call) (result runner.Result, answered bool) {
 	return result, true
 }
 
+// contendForDisk gives every failover service one new disk, at the same moment.
+func (w *world) contendForDisk() {
+	w.setup.failuresExpected = true
+	for _, s := range w.setup.services {
+		if edited := *s; !s.flex {
+			edited.disk = "contended"
+			w.apply(&edited)
+		}
+	}
+}
+
 // checkDiskUse holds that a disk which is started, made or destroyed is in no other service's use.
 func (w *world) checkDiskUse(m *machine, service spec.Path, call runner.Call) {
 	disk := diskOf(call.Resource)

@@ -54,7 +54,9 @@ func (w *world) apply(s *service) {
 // meddle is an operator's command at a bad moment.
 func (w *world) meddle() {
 	s, m := oneOf(w, w.setup.services...), oneOf(w, w.machines...)
-	switch w.random.IntN(9) {
+	switch w.random.IntN(10) {
+	case 9:
+		w.contendForDisk()
 	case 0, 1:
 		edited := *s
 		switch w.random.IntN(3) {

@@ -49,6 +49,8 @@ var weakenings = []weakening{
 	{"slots: a release does not wait for the stop", "node/slots.go", `in.release != "" && in.idle()`, `in.release != "" && (WEAK || in.idle())`},
 	{"slots: a stale view may take one", "node/slots.go", "return &proposal{\n\t\tsubject: \"slot \" + string(in.path),\n\t\tops:     append(ops,",
 		"if WEAK { return &proposal{ops: []store.Op{store.Put(store.SlotKey(in.path, start.Slot), slot)}} }\nreturn &proposal{\n\t\tsubject: \"slot \" + string(in.path),\n\t\tops:     append(ops,"},
+	{"devices: other reports are not looked at", "node/identities.go", "if len(report.Devices) == 0", "if WEAK || len(report.Devices) == 0"},
+	{"devices: a claim need not be written first", "node/identities.go", "written && !claim.Withheld:", "(WEAK || written && !claim.Withheld):"},
 	{"guard: a start does not wait for the record", "node/record.go", "return !in.uncertain &&", "return WEAK || !in.uncertain &&"},
 	{"proofs: the watchdog gets no time", "node/fencing.go", "n.later(n.fencing.seen[key]", "!WEAK && n.later(n.fencing.seen[key]"},
 	{"proofs: the lease counts though an address answers", "node/pinging.go", "slices.Contains(answered, addr) {", "!WEAK && slices.Contains(answered, addr) {"},
