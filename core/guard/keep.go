@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// BootFile, in the run directory, is the agent's own account of this boot.
+// BootFile is the agent's own account of this boot, in the run directory.
 const BootFile = "boot.json"
 
 const (

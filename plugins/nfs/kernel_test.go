@@ -151,7 +151,8 @@ func locksAreReclaimed(t *testing.T) {
 	require.NoError(t, errors.Join(err, file.Sync(), file.Close(), unix.Unmount(mounted, 0)))
 
 	t.Log("The server is stopped even if its record has been lost.")
-	require.NoError(t, errors.Join(os.RemoveAll(kernelExportOf(exportOf(r)).server.Path()), os.RemoveAll(r.Places.StateDir)))
+	placed := n.placed(r)
+	require.NoError(t, errors.Join(os.RemoveAll(kernelExportOf(exportOf(placed)).server.Path()), os.RemoveAll(placed.Places.StateDir)))
 	r.Started = true
 	assert.Equal(t, sdk.Warn, n.status(r).State)
 	leave()

@@ -78,7 +78,8 @@ func TestAtShutdownSystemdLeavesUnitsScopesAndDisksToTheHandover(t *testing.T) {
 	n.Sh("ln -s busybox /run/root/bin/dirname")
 	unit, err := os.ReadFile("../../packaging/holdfast.service")
 	require.NoError(t, err)
-	n.Must("sh", "-ec", shutdownUnits, "sh", l.WriteFile("holdfast.service", string(unit)), l.Binary("holdfast"), n.Name, n.IP+":"+lab.AgentPort)
+	n.Must("sh", "-ec", shutdownUnits, "sh",
+		l.WriteFile("holdfast.service", string(unit)), l.Binary("holdfast"), n.Name, n.IP+":"+lab.AgentPort)
 	// A container engine makes namespaces and mounts.
 	n.Start("sh", "-c", strings.Replace(stage.Systemd, ",-sys_admin", "", 1))
 	run := func(script string) lab.Result {
