@@ -2,12 +2,16 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/backup"
+	"github.com/holdfast-ha/holdfast/core/cluster"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -63,11 +67,12 @@ func addresses(first, count int, more string) string {
 
 func TestTheLargestServiceThatIsAcceptedChangesAndFailsOver(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{AgentFlags: []string{"--lease", "10s"}}})
 	owner := follower(l)
 	other := l.Except(owner)[0]
 	head := fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\nrecovery = restart\n%s\n[subset#ip]\nparallel = true\n",
 		owner, other, lab.LeaseSuffices())
+	flags := strings.NewReplacer("[ip#", "[fs#", "name =", "type = flag\n#").Replace(addresses(1, 208, ""))
 	holds := func(n *lab.Node, first int) {
 		l.Wait(fmt.Sprintf("%s to hold the 48 addresses from %d", n, first), func() bool {
 			listing := n.Must("ip", "-brief", "address")
@@ -80,14 +85,14 @@ func TestTheLargestServiceThatIsAcceptedChangesAndFailsOver(t *testing.T) {
 		})
 		l.WaitUp("wide", n)
 	}
-	l.Apply("wide", head+addresses(100, 48, ""))
+	l.Apply("wide", head+addresses(100, 48, "")+flags)
 	holds(owner, 100)
 
 	for text, why := range map[string]string{
 		addresses(100, 49, ""): "at most 48 addresses",
-		addresses(100, 48, "") + strings.ReplaceAll(addresses(1, 209, "disable = true"), "ip#", "ip#x"): "at most 256 resources",
-		"[task#1]\ncommand = true\nschedule = @2sec":                                                    `schedule "@2sec"`,
-		"[sync#1]\nsrc = /srv/a/\ndst = /srv/a/\nschedule@n2 = 25:00":                                   `schedule "25:00"`,
+		addresses(100, 48, "") + flags + "[fs#more]\ntype = flag":     "at most 256 resources",
+		"[task#1]\ncommand = true\nschedule = @2sec":                  `schedule "@2sec"`,
+		"[sync#1]\nsrc = /srv/a/\ndst = /srv/a/\nschedule@n2 = 25:00": `schedule "25:00"`,
 	} {
 		for _, verb := range []string{"validate", "apply"} {
 			result := owner.CLI(verb, l.WriteFile("wide.conf", head+text))
@@ -96,6 +101,9 @@ func TestTheLargestServiceThatIsAcceptedChangesAndFailsOver(t *testing.T) {
 		}
 	}
 
+	owner.Holdfast("switch", "wide")
+	owner, other = other, owner
+	holds(owner, 100)
 	owner.Holdfast("apply", "--restart", l.WriteFile("wide.conf", head+addresses(150, 48, "")))
 	holds(owner, 150)
 	// Disabled resources are left up, so the slot now has 96 claims.
@@ -103,4 +111,31 @@ func TestTheLargestServiceThatIsAcceptedChangesAndFailsOver(t *testing.T) {
 	holds(owner, 100)
 	owner.PowerOff()
 	holds(other, 100)
+}
+
+func TestAStoredFileThatApplyWouldRefuseIsRestoredAndRuns(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{})
+	owner := follower(l)
+	web := newService(l, "web", 0)
+	web.run(first(l, owner)...)
+	file := l.Dir + "/backup"
+	owner.Holdfast("cluster", "backup", file)
+	packed, err := os.ReadFile(file)
+	require.NoError(t, err)
+	saved, err := backup.Unpack(packed)
+	require.NoError(t, err)
+	saved.Files["web"] += "[task#1]\ncommand = true\nschedule = */5 * * * *\n"
+	saved.Files["wide"], saved.Intents["wide"] = cluster.Text(addresses(150, 49, "")), cluster.Intent{Home: owner.Name}
+	packed, err = saved.Pack(time.Now())
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(file, packed, 0o600))
+
+	undisturbed := web.undisturbed(t, owner)
+	owner.Holdfast("cluster", "restore", file)
+	waitSays(l, owner, "not cron's syntax", "doctor")
+	waitSays(l, owner, "at most 48 addresses", "doctor")
+	undisturbed()
+	owner.PowerOff()
+	l.WaitUp("web", l.Except(owner)...)
 }
