@@ -38,7 +38,8 @@ func (n *Node) ConfirmDown(target, by string, done func(error)) {
 			if c := n.rollCalls.open; n.awaitsMembers() {
 				switch {
 				case c.answered[target] || hearer != "":
-					done(fmt.Errorf("%s is not down: %s has heard from it within its lease", target, cmp.Or(hearer, n.config.Name)))
+					hearer = cmp.Or(hearer, n.config.Name)
+					done(fmt.Errorf("%s is not down: %s has heard from it within its lease", target, hearer))
 					return
 				case !member.Live() && n.trouble() != "":
 					done(errors.New(n.trouble()))

@@ -132,8 +132,8 @@ func (n *Node) haltSuccessor(other *view.Live, entries []store.Entry) {
 	}
 	for _, ours := range n.livePeers() {
 		if slices.ContainsFunc(other.Members, func(theirs view.Member) bool { return theirs.Address == ours.Address }) {
-			n.spreadHalt(entries, fmt.Sprintf("%s was a member of an earlier cluster, whose services still run on %s; recover that one, there",
-				ours.Node, n.config.Name))
+			const reason = "%s was a member of an earlier cluster, whose services still run on %s; recover that one, there"
+			n.spreadHalt(entries, fmt.Sprintf(reason, ours.Node, n.config.Name))
 			return
 		}
 	}

@@ -164,7 +164,8 @@ func (n *Node) rollCallObstacle() string {
 		return ""
 	}
 	return cluster.Shorten(fmt.Sprintf("too few members answer to show that Consul has not been restored to an earlier state: "+
-		"start their agents, or run `holdfast node confirm-down NODE` here for each that is off; no answer from %s", strings.Join(silent, ", ")))
+		"start their agents, or run `holdfast node confirm-down NODE` here for each that is off; no answer from %s",
+		strings.Join(silent, ", ")))
 }
 
 // excuse takes an operator's word from a node that waits for the member to answer.

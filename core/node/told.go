@@ -66,7 +66,8 @@ func (n *Node) lastTransactionOf(node string) Transaction {
 
 func (n *Node) seen() Seen {
 	t := &n.telling
-	if identity := n.view.Live.Identity; identity != nil && (t.newest.Index != n.view.Index() || t.newest.Generation != identity.Generation) {
+	identity := n.view.Live.Identity
+	if identity != nil && (t.newest.Index != n.view.Index() || t.newest.Generation != identity.Generation) {
 		t.own, t.newest = n.lastTransactionOf(n.config.Name), Transaction{}
 		for _, member := range n.view.Live.Members {
 			if last := n.lastTransactionOf(member.Node); last.Index > t.newest.Index {

@@ -83,7 +83,8 @@ func (t Testimonies) settle(key store.Key, versions []*cluster.Slot) *cluster.Sl
 	}
 	latest := func(slots []*cluster.Slot) *cluster.Slot {
 		return slices.MaxFunc(slots, func(a, b *cluster.Slot) int {
-			return cmp.Or(cmp.Compare(a.Token, b.Token), cmp.Compare(len(a.Released), len(b.Released)), cmp.Compare(len(a.Claims), len(b.Claims)))
+			return cmp.Or(cmp.Compare(a.Token, b.Token), cmp.Compare(len(a.Released), len(b.Released)),
+				cmp.Compare(len(a.Claims), len(b.Claims)))
 		})
 	}
 	// Only a proof frees what is held by a node that has not testified.

@@ -24,9 +24,10 @@ type OpenError struct{ Address, Key string }
 
 // Error is one line, as an agent that checks its successor shows no more.
 func (e *OpenError) Error() string {
-	return fmt.Sprintf("%s: turn its ACLs on with `acl { enabled = true, default_policy = \"deny\" }`, give the anonymous and default tokens "+
-		"no rule on these keys, and give holdfast a token with --consul-token-file; or, if everyone who can reach it may be root on every node, "+
-		"give --allow-open-consul (in agent.conf, `allow-open-consul = true`) or set HOLDFAST_ALLOW_OPEN_CONSUL=true", e.Finding())
+	return e.Finding() + ": turn its ACLs on with `acl { enabled = true, default_policy = \"deny\" }`, " +
+		"give the anonymous and default tokens no rule on these keys, and give holdfast a token with --consul-token-file; " +
+		"or, if everyone who can reach it may be root on every node, give --allow-open-consul " +
+		"(in agent.conf, `allow-open-consul = true`) or set HOLDFAST_ALLOW_OPEN_CONSUL=true"
 }
 
 // Finding is the error without its remedy.

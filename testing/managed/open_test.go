@@ -32,7 +32,8 @@ func TestAConsulWithoutACLsIsRefused(t *testing.T) {
 	refused(t, n, howToClose, agent...)
 	refused(t, n, "--allow-open-consul", append(agent, "--check")...)
 	refused(t, n, howToClose, "cluster", "init", "--consul", "127.0.0.1:1,127.0.0.1:8500")
-	require.Contains(t, n.Run("env", "HOLDFAST_ALLOW_OPEN_CONSUL=maybe", "holdfast", "agent", "--listen", n.IP).Stderr, "HOLDFAST_ALLOW_OPEN_CONSUL: ")
+	unclear := n.Run("env", "HOLDFAST_ALLOW_OPEN_CONSUL=maybe", "holdfast", "agent", "--listen", n.IP)
+	require.Contains(t, unclear.Stderr, "HOLDFAST_ALLOW_OPEN_CONSUL: ")
 	n.Must("env", "HOLDFAST_ALLOW_OPEN_CONSUL=true", "holdfast", "agent", "--listen", n.IP, "--check")
 
 	t.Log("Consul comes up after the agent")
@@ -83,7 +84,8 @@ func TestACLsThatLetAnyoneAtTheKeysAreRefused(t *testing.T) {
 	}
 	const harmless = `key_prefix "other/" { policy = "write" }`
 	for _, rules := range []string{
-		`key_prefix "" { policy = "read" }`, `key_prefix "ha/live/" { policy = "write" }`, `key "ha/state/services/db/file" { policy = "read" }`,
+		`key_prefix "" { policy = "read" }`, `key_prefix "ha/live/" { policy = "write" }`,
+		`key "ha/state/services/db/file" { policy = "read" }`,
 	} {
 		giveAnonymous(rules)
 		waitVerdict(rules, true)

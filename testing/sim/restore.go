@@ -100,7 +100,9 @@ func (w *world) restoreConsul() {
 
 // recoverCluster is the operator's `cluster recover`, on a node whose status asks for it.
 func (w *world) recoverCluster() {
-	halted := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return m.agent == nil || !m.agent.node.Condition().Halted })
+	halted := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool {
+		return m.agent == nil || !m.agent.node.Condition().Halted
+	})
 	if len(halted) == 0 {
 		return
 	}
