@@ -92,6 +92,8 @@ func (t Testimonies) settle(key store.Key, versions []*cluster.Slot) *cluster.Sl
 	switch {
 	case len(running) == 0 && len(unproved) > 0:
 		return latest(unproved)
+	case len(running) == 0 && latest(versions).Held() && t.isMember(latest(versions).Owner, latest(versions).Epoch):
+		running = versions // its owner must start it under a new token, as a deleted slot may have had a higher one
 	case len(running) == 0:
 		return latest(versions)
 	case len(running) == 1 && (len(unproved) == 0 || latest(unproved).Token < running[0].Token):
