@@ -59,7 +59,8 @@ type Source struct {
 type PauseError time.Duration
 
 func (e PauseError) Error() string {
-	return fmt.Sprintf("saving what keeps changing takes longer than snapshot_pause, %s; raise that, or stop the programs first", time.Duration(e))
+	return fmt.Sprintf("saving what keeps changing takes longer than snapshot_pause, %s; raise that, or stop the programs first",
+		time.Duration(e))
 }
 
 // changedError says that a pass is not of one instant.

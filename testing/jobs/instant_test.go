@@ -53,7 +53,8 @@ func TestASnapshotIsWholeAndOfOneInstant(t *testing.T) {
 		t.Helper()
 		l.WaitOK("the program to run on", func() error { return n1.Run(l.Dir + "/pulse").Err() })
 	}
-	n1.Sh("cd " + lab.Local + "/shop; mkdir more; truncate -s 8m ../image; mkfs.ext4 -q ../image; mount -o loop ../image more; echo too > more/file")
+	n1.Sh("cd " + lab.Local + "/shop; mkdir more; truncate -s 8m ../image; mkfs.ext4 -q ../image\n" +
+		"mount -o loop ../image more; echo too > more/file")
 
 	var id string
 	for range 2 {
