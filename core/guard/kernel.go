@@ -100,7 +100,7 @@ func (k *kernel) set(change item) error {
 
 func (k *kernel) setFilter() error {
 	if k.unfilterable || k.ctx.Err() != nil {
-		return nil
+		return k.ctx.Err()
 	}
 	err := k.filter.Set(slices.Concat(slices.Collect(maps.Values(k.addresses))...), k.deadline)
 	// The driver has then found the same, and asked for a stronger proof.

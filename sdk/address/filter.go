@@ -139,7 +139,8 @@ func (f *Filter) renew(deadline boottime.Time) (err error) {
 			var elements []nftables.SetElement
 			for _, protocol := range protocols {
 				// Less than a tick of the kernel's clock could come to 0, which is for ever.
-				elements = append(elements, nftables.SetElement{Key: binaryutil.BigEndian.PutUint16(protocol), Timeout: max(timeout, 10*time.Millisecond)})
+				element := nftables.SetElement{Key: binaryutil.BigEndian.PutUint16(protocol), Timeout: max(timeout, 10*time.Millisecond)}
+				elements = append(elements, element)
 			}
 			err = errors.Join(err, f.conn.SetAddElements(set, elements))
 		}
@@ -201,7 +202,9 @@ func (f *Filter) create(addrs []netip.Addr, deadline boottime.Time) error {
 
 // chain begins with the rules that pass everything while the lease holds, and once the addresses have gone.
 func (f *Filter) chain(table *nftables.Table, name string, hook *nftables.ChainHook) *nftables.Chain {
-	chain := f.conn.AddChain(&nftables.Chain{Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityRaw})
+	chain := f.conn.AddChain(&nftables.Chain{
+		Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityRaw,
+	})
 	protocol := &expr.Meta{Key: expr.MetaKeyPROTOCOL, Register: 1}
 	f.rule(chain, expr.VerdictAccept, protocol, &expr.Lookup{SourceRegister: 1, SetName: "leased"})
 	f.rule(chain, expr.VerdictAccept, protocol, &expr.Lookup{SourceRegister: 1, SetName: "lingering", Invert: true})

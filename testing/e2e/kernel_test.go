@@ -142,7 +142,8 @@ func TestProgramsThatLeaveTheirCgroupEndWithTheirService(t *testing.T) {
 	start.Holdfast("stop", "forking")
 	requireNone()
 
-	l.Apply("job", fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\n[fs#1]\ntype = flag\n[task#1]\ncommand = %s daemon\n", start.Name, script))
+	const job = "[DEFAULT]\nnodes = %s\norchestrate = ha\n[fs#1]\ntype = flag\n[task#1]\ncommand = %s daemon\n"
+	l.Apply("job", fmt.Sprintf(job, start.Name, script))
 	l.WaitUp("job", start)
 	start.Holdfast("run", "job")
 	requireNone()

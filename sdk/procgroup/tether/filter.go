@@ -64,7 +64,8 @@ func Tie(fd int) error {
 		return err
 	}
 	defer unix.Close(listener)
-	if err := errors.Join(unix.SetNonblock(fd, false), unix.Sendmsg(fd, fmt.Append(nil, os.Getpid()), unix.UnixRights(listener), nil, 0)); err != nil {
+	pid := fmt.Append(nil, os.Getpid())
+	if err := errors.Join(unix.SetNonblock(fd, false), unix.Sendmsg(fd, pid, unix.UnixRights(listener), nil, 0)); err != nil {
 		return err
 	}
 	if n, _ := unix.Read(fd, make([]byte, 1)); n != 1 {

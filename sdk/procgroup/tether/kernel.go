@@ -31,7 +31,8 @@ func newDeathTimer() (timer deathTimer, err error) {
 // set with 0 disarms it.
 func (t deathTimer) set(at boottime.Time) error {
 	when := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(at))}
-	if _, _, errno := unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(t), unix.TIMER_ABSTIME, uintptr(unsafe.Pointer(&when)), 0, 0, 0); errno != 0 {
+	_, _, errno := unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(t), unix.TIMER_ABSTIME, uintptr(unsafe.Pointer(&when)), 0, 0, 0)
+	if errno != 0 {
 		return fmt.Errorf("setting the timer: %w", errno)
 	}
 	return nil

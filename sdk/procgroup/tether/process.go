@@ -318,10 +318,8 @@ func peerOf(conn *net.UnixConn) (pid int, err error) {
 		return 0, err
 	}
 	var peer *unix.Ucred
-	if failure := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); failure != nil {
-		return 0, failure
-	}
-	if err != nil {
+	failure := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	if err = errors.Join(err, failure); err != nil {
 		return 0, err
 	}
 	return int(peer.Pid), nil

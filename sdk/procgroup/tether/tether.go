@@ -133,7 +133,7 @@ func Adopt(group string, ids []int) error {
 // Prepare returns the file with which a child calls [Tie], or nil if the lease does not cover the group.
 func Prepare(group string, attached bool) (*os.File, error) {
 	if Available() != nil {
-		return nil, nil //nolint:nilerr // validation has then asked for a stronger proof
+		return nil, nil // validation has then asked for a stronger proof
 	}
 	conn, answer, err := ask(request{Group: group, Start: true, Attached: attached})
 	if conn == nil {

@@ -107,7 +107,7 @@ func (n *node) kill(process procgroup.Process) {
 }
 
 func (n *node) awaitEnd(processes ...procgroup.Process) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience) //nolint:usetesting // also for cleanups
+	ctx, cancel := context.WithTimeout(context.Background(), patience) // also for cleanups
 	defer cancel()
 	for _, process := range processes {
 		require.NoError(n, process.Wait(ctx))
