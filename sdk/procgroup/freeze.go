@@ -26,10 +26,11 @@ func (g Group) Freeze(ctx context.Context) error {
 	if g.kind == (freezer{}) {
 		control, value, state, frozen = freezerFile, "FROZEN", freezerFile, "FROZEN"
 	}
-	if err := set(g.path, control, value); err != nil {
-		return unlessGone(err) // the control file too is missing before Linux 5.2
-	}
 	for {
+		// Version 1 can miss a process that is forking, and tries again only when it is asked again.
+		if err := set(g.path, control, value); err != nil {
+			return unlessGone(err) // the control file too is missing before Linux 5.2
+		}
 		text, err := os.ReadFile(filepath.Join(g.path, state))
 		if err != nil || bytes.Contains(text, []byte(frozen)) {
 			return unlessGone(err)
