@@ -105,7 +105,7 @@ func (k *kernel) setFilter() error {
 	err := k.filter.Set(slices.Concat(slices.Collect(maps.Values(k.addresses))...), k.deadline)
 	// The driver has then found the same, and asked for a stronger proof.
 	if k.unfilterable = err != nil && address.CanFilter() != nil; k.unfilterable {
-		return nil
+		err = nil
 	}
 	return err
 }

@@ -140,7 +140,7 @@ func (n *Node) release(service *view.Service, slot *cluster.Slot, cause cluster.
 	claims, _ := n.claimOps(service.Path, slot, released.Claims)
 	p := &proposal{subject: "slot " + string(service.Path)}
 	if len(released.Claims) > 0 { // it also has those of disabled resources, and the rest take another transaction
-		p.ops = append(claims, entry.Replace(&released))
+		p.ops = append([]store.Op{entry.Replace(&released)}, claims...)
 		return p
 	}
 	released.Released = cause

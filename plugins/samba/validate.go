@@ -27,7 +27,9 @@ var (
 	hostsForm     = regexp.MustCompile(`^[A-Za-z0-9.:/@_-]+$`)
 )
 
-var needSamba = program.Need{Argv: []string{"smbd", "--version"}, Before: "Version", Least: "4.15", Why: "lacks --debug-stdout"}
+var needSamba = program.Need{
+	Argv: []string{"smbd", "--version"}, Before: "Version", Least: "4.15", Server: true, Why: "lacks --debug-stdout",
+}
 
 func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	s := shareOf(r)

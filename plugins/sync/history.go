@@ -84,7 +84,7 @@ func readHistory(r sdk.Resource) (h history, _ error) {
 	}
 	// Data without a history is never taken for the newest, and is set aside before it is replaced.
 	if damaged := json.Unmarshal(text, &h) != nil; damaged {
-		return history{}, nil
+		h = history{}
 	}
 	return h, nil
 }

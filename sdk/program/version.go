@@ -26,6 +26,8 @@ type Need struct {
 	Least  string
 	// Why says what goes wrong with an older one.
 	Why string
+	// Server has the program run under another name, lest whoever watches the node take it for the server itself.
+	Server bool
 }
 
 // sufficient holds the os.FileInfo of each program that has met a need, since every resource asks.
@@ -66,6 +68,9 @@ func (n Need) Found(ctx context.Context) string {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, n.Argv[0], n.Argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", []string{"PATH=" + os.Getenv("PATH"), "LC_ALL=C"}, time.Second
+	if n.Server {
+		cmd.Args[0] = "version-check"
+	}
 	output, _ := cmd.Output() // some complain of other things after they have answered
 	if match := regexp.MustCompile(regexp.QuoteMeta(n.Before) + `\s*(\d{1,9}(?:\.\d{1,9})*)`).FindSubmatch(output); match != nil {
 		return string(match[1])

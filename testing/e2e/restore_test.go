@@ -12,7 +12,8 @@ import (
 )
 
 // outsideConsul is a cluster whose Consul has a machine to itself, the last.
-func outsideConsul(t *testing.T, members int) (l *lab.Lab, nodes []*lab.Node, consul *lab.Node) {
+func outsideConsul(t *testing.T) (l *lab.Lab, nodes []*lab.Node, consul *lab.Node) {
+	const members = 3
 	l = lab.New(t, lab.Config{
 		Nodes: members + 1, NodeConfig: lab.NodeConfig{Consul: lab.NoConsul},
 		PerNode: map[string]lab.NodeConfig{fmt.Sprint("n", members+1): {NoAgent: true}},
@@ -32,7 +33,7 @@ func restoreOn(l *lab.Lab, n, old *lab.Node, snapshot []byte) {
 
 func TestAJoinerLearnsFromItsPeersThatItsConsulIsBehind(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t, 3)
+	l, nodes, consul := outsideConsul(t)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
@@ -64,7 +65,7 @@ func TestAJoinerLearnsFromItsPeersThatItsConsulIsBehind(t *testing.T) {
 // The snapshot has the last heartbeat of n1, so nothing in Consul looks wrong to it.
 func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t, 3)
+	l, nodes, consul := outsideConsul(t)
 	n1, n2 := nodes[0], nodes[1]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
@@ -95,7 +96,7 @@ func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 
 func TestAClusterStartsAfterATotalPowerLoss(t *testing.T) {
 	t.Parallel()
-	l, nodes, _ := outsideConsul(t, 3)
+	l, nodes, _ := outsideConsul(t)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
@@ -124,7 +125,7 @@ func TestAClusterStartsAfterATotalPowerLoss(t *testing.T) {
 
 func TestAClusterFoundedOnAWipedConsulIsHaltedByTheEarlierOne(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t, 3)
+	l, nodes, consul := outsideConsul(t)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	web.run(n2, n1, n3)

@@ -70,7 +70,7 @@ func TestNoCommandStartsAServiceOnOldData(t *testing.T) {
 		require.NotContains(t, n1.CLI("status").Stdout, "set aside")
 	})
 
-	t.Run("a new service starts where its data is", func(t *testing.T) {
+	t.Run("a new service starts where its data is", func(*testing.T) {
 		write(n2, "seeded/file", "only")
 		applyMirrored(l, "seeded", "", "schedule = @10m")
 		l.WaitUp("seeded", n2)
@@ -115,14 +115,14 @@ func TestNoCommandStartsAServiceOnOldData(t *testing.T) {
 		require.Equal(t, "deep", read(n2, "nested/part/file"))
 	})
 
-	t.Run("a flex instance starts once it has the data", func(t *testing.T) {
+	t.Run("a flex instance starts once it has the data", func(*testing.T) {
 		write(n1, "farm/file", "page")
 		apply(l, "farm", "topology = flex\nflex_target = 3",
 			"[app#1]\ntype = simple\nstart = sh -c 'cp "+lab.Local+"/farm/file "+lab.Local+"/seen; exec sleep 600'\n", mirror("farm"))
 		waitHas(l, "seen", "page", n1, n2, n3)
 	})
 
-	t.Run("a service that is deleted and applied again finds its newest copy", func(t *testing.T) {
+	t.Run("a service that is deleted and applied again finds its newest copy", func(*testing.T) {
 		write(n2, "seeded/file", "final")
 		n1.Holdfast("delete", "seeded")
 		n1.Sh("rm -r " + lab.Local + "/seeded")
