@@ -31,7 +31,7 @@ type comparison struct {
 	// closed is that of the [scope].
 	closed map[string]string
 	// diverged picks the files to set aside, of those that are replaced or removed.
-	diverged func(*entry) bool
+	diverged func(e *entry, size int64) bool
 
 	setAside bool
 	// newest is the latest time of modification in the finished copy.
@@ -129,14 +129,15 @@ func (c *comparison) checkUntouched(path string, replaced bool) error {
 
 // keep sets a file aside before it is replaced or removed, if it has diverged.
 func (c *comparison) keep(parent directory, path string, e *entry) error {
-	if !c.diverged(e) {
-		return nil
+	info, err := os.Lstat(parent.at(e.Name))
+	if err != nil || !c.diverged(e, info.Size()) {
+		return unlessGone(err)
 	}
 	to := c.work.at(filepath.Join(newAsideName, path))
 	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
 		return err
 	}
-	_, err := link(parent.at(e.Name), to)
+	_, err = link(parent.at(e.Name), to)
 	c.setAside = c.setAside || err == nil
 	return unlessGone(err)
 }

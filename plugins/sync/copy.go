@@ -82,8 +82,10 @@ func inspect(ctx context.Context, r sdk.Resource, h history) sdk.Copy {
 		c.State, c.Detail = sdk.CopyPartial, "a sync from "+h.Received.Node+" was interrupted"
 	}
 	if err == nil && !hidden && own.Stopped && c.State != sdk.CopyPartial {
+		var files inventory
 		var newest int64
-		if newest, err = newestOf(ctx, sources, workOf(r)); newest > own.Newest {
+		files, newest, err = survey(ctx, sources, workOf(r))
+		if newest > own.Newest || slices.ContainsFunc(files, readInventory(r, true).lacks) {
 			c.Ahead = sdk.Version{Cluster: own.Version.Cluster, Token: own.Version.Token}
 		}
 	}

@@ -159,3 +159,25 @@ func TestStorageThatMovesWithTheServiceIsShared(t *testing.T) {
 	p.receiver.Resource.Keywords["target"] = "nodes"
 	assert.False(t, p.copyOn(p.receiver).Shared, "nodes that share a disk need no copy")
 }
+
+// tar, mv and cp -p keep a file's time, and one file from the future would hide every other change.
+func TestAChangeByHandIsNoticedWhateverItsTime(t *testing.T) {
+	t.Run("on a receiver", func(t *testing.T) {
+		p := newMirrors(t)
+		p.sh("echo plain > src/plain")
+		require.NoError(t, p.run())
+		p.sh("echo restored > dst/file; echo moved > dst/mine; touch -d yesterday dst/file dst/mine; echo changed > src/plain")
+		require.NoError(t, p.run())
+		aside := p.copyOn(p.receiver).SetAside
+		require.Len(t, aside, 1)
+		assert.Equal(t, "./file:restored\n./mine:moved", p.sh("cd "+aside[0]+"; grep -r . . | sort"))
+	})
+	t.Run("after a stop", func(t *testing.T) {
+		p := newMirrors(t)
+		p.sh("touch -d tomorrow src/early")
+		require.NoError(t, p.runUntil(t.Context(), sdk.BeforeStop))
+		assert.Zero(t, p.copyOn(p.sender).Ahead)
+		p.sh("echo mended > src/file")
+		assert.Equal(t, uint64(1), p.copyOn(p.sender).Ahead.Token)
+	})
+}

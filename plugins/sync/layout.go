@@ -118,15 +118,3 @@ func allGone(sample []string) bool {
 		return err == nil || strings.ContainsRune(path, utf8.RuneError)
 	})
 }
-
-// newestOf is the latest time of modification at some paths, in nanoseconds. It leaves
-// out the directory that holds a work directory, as every receive changes that.
-func newestOf(ctx context.Context, paths []string, work string) (newest int64, err error) {
-	err = walkData(ctx, paths, func(path string, file fs.DirEntry) bool {
-		if info, err := file.Info(); err == nil && (!file.IsDir() || resolve(path) != filepath.Dir(work)) {
-			newest = max(newest, info.ModTime().UnixNano())
-		}
-		return true
-	})
-	return newest, err
-}

@@ -158,7 +158,10 @@ func stageOffer(ctx context.Context, r sdk.Resource, h history, state receiving,
 	}
 	// A source that has lost all its files may only have lost its disk.
 	diverged := !ours.leadsTo(o) || o.Empty
-	c := comparison{staging: s, closed: closed, diverged: func(e *entry) bool { return diverged || e.Was.Modified > ours.Newest }}
+	brought := readInventory(r, next.Mirror)
+	c := comparison{staging: s, closed: closed, diverged: func(e *entry, size int64) bool {
+		return diverged || e.Was.Modified > ours.Newest || brought.lacks(hashOf(e.Name, size, e.Was.Modified))
+	}}
 	plan, err := c.compare(ctx, s.root, ".", manifest, true)
 	if err != nil {
 		return nil, err
@@ -226,6 +229,13 @@ func (d *driver) finish(ctx context.Context, r sdk.Resource, s *staging, h histo
 	err := s.commit(ctx, next.Aside)
 	if err == nil {
 		next.Lineage.Sample, err = sampleOf(ctx, next.Paths)
+	}
+	var files inventory
+	if err == nil {
+		files, _, err = survey(ctx, next.Paths, state.Work)
+	}
+	if err == nil {
+		err = files.save(r, next.Mirror)
 	}
 	if err != nil {
 		return h, err

@@ -64,7 +64,7 @@ func (d *driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error
 		if a.err = refusal; refusal == nil {
 			copying.Go(func() {
 				if a.mirrored, a.err = s.copyTo(ctx, to); errors.Is(a.err, sdk.ErrDeclined) {
-					a.skipped, a.err = "the resource is disabled there", nil
+					a.skipped, a.err = "the resource is disabled there, or the node is drained", nil
 				}
 			})
 		}
@@ -72,7 +72,10 @@ func (d *driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error
 	var newest int64
 	var unread error
 	if grant.Last != "" && refusal == nil {
-		newest, unread = newestOf(ctx, r.Words("src"), workOf(r))
+		var files inventory
+		if files, newest, unread = survey(ctx, r.Words("src"), workOf(r)); unread == nil {
+			unread = files.save(r, true)
+		}
 	}
 	copying.Wait()
 	confirmed := slices.ContainsFunc(attempts, func(a attempt) bool { return a.mirrored })
