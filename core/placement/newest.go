@@ -172,6 +172,9 @@ func (p *planner) recencyOn(svc *Service, node *Node, resource string, c *cluste
 		return recency{}, recency{}
 	}
 	synced := later(recency{origin: noHistory}, p.recencyOf(c.Version))
+	if wasOwner && c.Version.IsZero() && c.Ahead.IsZero() && (p.live(node) || !lost(last)) {
+		synced.token = uint64(last.Token) // a change of the paths ends every history, and the service last ran on these files
+	}
 	has = synced
 	if !c.Ahead.IsZero() {
 		has = p.recencyOf(c.Ahead)
