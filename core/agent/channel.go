@@ -122,8 +122,16 @@ func (h peerHandler) Receive(ctx context.Context, request channel.Request, strea
 	h.loop.post(func() { h.node.CopyChanged(request.Service, request.Resource) })
 	if err != nil && !errors.Is(err, sdk.ErrDeclined) {
 		h.log.Warn("a sync to this node failed", "service", request.Service, "resource", request.Resource, "from", request.From, "error", err)
+		// It takes no service and has stopped its standby storage, so it must not hold up a move between the others.
+		if h.drained(ctx) {
+			return sdk.ErrDeclined
+		}
 	}
 	return err
+}
+
+func (a *Agent) drained(ctx context.Context) (drained bool) {
+	return a.ask(ctx, func(n *node.Node) error { drained = n.Drained(); return nil }) == nil && drained
 }
 
 // spare keeps a receive from replacing the data of another service.

@@ -230,6 +230,8 @@ type Instance struct {
 	// Copies are the node's, as read after the owner with the token CopiesAfter had ended.
 	Copies      Copies `json:"copies,omitempty"`
 	CopiesAfter Token  `json:"copies_after,omitempty"`
+	// Stays is set while the owner puts off a move, as the last sync of the one before has failed.
+	Stays bool `json:"stays,omitempty"`
 	// FreshBoot is set from the node's boot until `orchestrate = start` has had its turn.
 	FreshBoot bool `json:"fresh_boot,omitempty"`
 

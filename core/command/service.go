@@ -81,6 +81,9 @@ func (a Action) On(path spec.Path) Command {
 			change.Ops = SlotsUnchanged(v, service) // so that the request's Before holds
 		}
 		change.writeIntent(v, path, &intent, a.By, a.String())
+		if intent.Probe != service.Intent.Probe && (a.Verb == Start || a.Verb == Provision) {
+			change.probeSubgroups(v, service, a)
+		}
 		if request := intent.Request; request != service.Intent.Request && request != nil && request.AcceptDataLoss {
 			request.Loss = cluster.Shorten(placement.DataLoss(v.Snapshot(), path, request.To))
 			if request.Loss != "" {
@@ -177,6 +180,20 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		return fmt.Errorf("%q is not a command", a.Verb)
 	}
 	return nil
+}
+
+// probeSubgroups has the nodes look afresh at what starts with a service, as its data too may have been changed by hand.
+func (c *Change) probeSubgroups(v *view.View, leader *view.Service, a Action) {
+	if leader.Policy == nil {
+		return
+	}
+	for _, path := range leader.Policy.Subgroups {
+		if sub, err := Find(v, path); err == nil && !held(sub) {
+			intent := sub.Intent
+			intent.Probe = fresh(v)
+			c.writeIntent(v, path, &intent, a.By, a.String()+" of "+string(leader.Path))
+		}
+	}
 }
 
 func (a Action) changeParts(v *view.View, service *view.Service, intent *cluster.Intent) error {

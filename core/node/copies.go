@@ -33,6 +33,9 @@ func (n *Node) reviewCopies() {
 	}
 }
 
+// Drained reports whether the node is drained or shutting down.
+func (n *Node) Drained() bool { return n.services.mood.drained }
+
 // CopyChanged tells the node that a receive has ended, well or not.
 func (n *Node) CopyChanged(path spec.Path, resource string) {
 	n.handle(func() {

@@ -89,14 +89,27 @@ func (in *instance) answerRun(request *cluster.Request, slot *cluster.Slot) {
 // staying reports whether a stop that nobody waits for is being put off.
 func (in *instance) staying(stop placement.Stop) bool {
 	n := in.node
-	return stop.Cause != cluster.ReleaseStopped && in.service().Intent.Request == nil && !n.parting.leaving && len(n.parting.doomed) == 0 && !in.due(in.stayUntil)
+	return stop.Cause != cluster.ReleaseStopped && !n.parting.leaving && len(n.parting.doomed) == 0 && !in.due(in.stayUntil) &&
+		in.head().Intent.Request == nil
+}
+
+// head is the service that takes the commands for this one: a subgroup's leader, or else itself.
+func (in *instance) head() *view.Service {
+	if leader, led := placement.LeaderOf(in.node.view.Snapshot(), in.path); led {
+		return in.node.view.Service(leader)
+	}
+	return in.service()
 }
 
 // callOff fails the command behind a stop that the syncs refuse. The release has
 // not been proposed, so the instance may run on under its slot.
-func (in *instance) callOff(service *view.Service) *proposal {
-	n, intent := in.node, service.Intent
-	reason := cluster.Shorten("it stays on " + n.config.Name + ", as " + in.runner.Refusal())
+func (in *instance) callOff() *proposal {
+	n, asked, who := in.node, in.service(), "it"
+	if head := in.head(); head.Path != in.path && head.Intent.Request != nil {
+		asked, who = head, "subgroup "+string(in.path)
+	}
+	intent := asked.Intent
+	reason := cluster.Shorten(who + " stays on " + n.config.Name + ", as " + in.runner.Refusal())
 	if intent.Request != nil {
 		intent.Request, intent.Outcome = nil, cluster.Outcome{Request: intent.Request.ID, Error: reason}
 	} else if intent.Stopped {
@@ -105,7 +118,7 @@ func (in *instance) callOff(service *view.Service) *proposal {
 	}
 	intent.CancelErrand(reason)
 	return &proposal{
-		subject: "intent " + string(in.path), ops: []store.Op{n.view.Entry(store.IntentKey(in.path)).Replace(&intent)},
+		subject: "intent " + string(asked.Path), ops: []store.Op{n.view.Entry(store.IntentKey(asked.Path)).Replace(&intent)},
 		events: []cluster.Event{{Kind: cluster.EventFailure, Service: string(in.path), Message: reason}},
 		landed: func() {
 			if in.runner.Refusal() != "" {

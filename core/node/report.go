@@ -57,7 +57,7 @@ func (in *instance) compose(service *view.Service) {
 	report := &cluster.Instance{
 		Epoch: n.member.epoch, Revision: in.revision, Phase: cluster.Idle, Token: in.token, Avail: spec.Undefined,
 		Unfit: in.unfit, FreshBoot: in.freshBoot, Handled: in.handled, Errand: in.errand, Provisioned: in.runner.Provisioned, Restored: in.restored,
-		Failures: in.runner.History.Failures(), Destroys: in.destroys,
+		Failures: in.runner.History.Failures(), Destroys: in.destroys, Stays: in.release == "" && in.slot() != nil && !in.due(in.stayUntil),
 	}
 	if in.probed.epoch == n.member.epoch {
 		report.Probe = in.probed.number

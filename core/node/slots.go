@@ -60,7 +60,7 @@ func (in *instance) slotChange() *proposal {
 	case slot == nil || slot.Token != in.token:
 		return nil
 	case in.release != "" && in.runner.Refusal() != "":
-		return in.callOff(service)
+		return in.callOff()
 	case in.release != "" && in.idle():
 		return in.giveUp(service, slot)
 	}

@@ -94,6 +94,7 @@ func (j *job) steer() {
 	svc := j.svc
 	request := svc.placing()
 	j.evacuate()
+	j.returnToKeeper()
 	if request != nil || !svc.Intent.Frozen {
 		j.abandonFailedGroups()
 	}

@@ -98,8 +98,12 @@ func (p *planner) ruleOut(svc *Service, node *Node) ruling {
 
 // unsuited applies the rules that depend on no service outside the group.
 func (p *planner) unsuited(svc *Service, node *Node, index int) ruling {
-	if r := p.unavailable(node); r.applies() && !r.passing {
+	keeper, kept := p.keeper(svc)
+	if r := p.unavailable(node); r.applies() && !r.passing && (r.rule != RuleDrain || node != kept) {
 		return r
+	}
+	if keeper != nil && node != kept {
+		return ruling{rule: RuleCopy, passing: true, subgroup: keeper.Path, words: words{" waits for a last sync from ", kept.Name, " to work"}}
 	}
 	if r := p.unable(svc, node, index); r.applies() {
 		return r

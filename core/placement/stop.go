@@ -64,11 +64,12 @@ func (j *job) gone() bool {
 
 // evacuate stops the instances on nodes that are drained or leaving.
 func (j *job) evacuate() {
+	_, kept := j.keeper(j.svc)
 	for _, slot := range j.owned {
 		node := j.node(slot.Owner)
 		leaving := node.State == cluster.Leaving
 		switch {
-		case !node.emptying() || !leaving && j.svc.Policy == nil:
+		case !node.emptying() || !leaving && j.svc.Policy == nil || node == kept:
 		case !leaving && j.svc.Intent.Frozen:
 			if j.svc.placing() == nil {
 				j.wait(lasting(j.svc.command("thaw"), "%s is drained, but the service is frozen", node.Name))

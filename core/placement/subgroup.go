@@ -90,6 +90,36 @@ func (j *job) abandonFailedGroups() {
 	}
 }
 
+// keeper is a subgroup that stays where it is, since its last sync has failed, and its node. The leader has
+// stopped by then, and would wait for it elsewhere. So it goes back, as if its own move had been called off.
+func (p *planner) keeper(svc *Service) (*Service, *Node) {
+	if len(svc.subgroups()) == 0 || svc.Intent.Request != nil || svc.flex() {
+		return nil, nil
+	}
+	for member := range p.group(svc) {
+		for _, slot := range member.Slots {
+			node := p.owner(slot)
+			if member == svc || node == nil || node.State == cluster.Leaving {
+				continue
+			}
+			if report := member.report(node); report != nil && report.Stays {
+				return member, node
+			}
+		}
+	}
+	return nil, nil
+}
+
+// returnToKeeper gives up a node that a subgroup will not come to.
+func (j *job) returnToKeeper() {
+	sub, node := j.keeper(j.svc)
+	for _, slot := range j.owned {
+		if sub != nil && slot.Owner != node.Name && j.svc.phase(slot) == cluster.Idle {
+			j.stop(slot, cluster.ReleaseMoved, "subgroup "+string(sub.Path)+" stays on "+node.Name)
+		}
+	}
+}
+
 // follow keeps a subgroup exactly where its leader holds a slot.
 func (j *job) follow() {
 	leader := j.leader
@@ -97,7 +127,9 @@ func (j *job) follow() {
 	j.wanted = lead.wanted || len(lead.owned) > 0 || leader.Intent.Stopped || leader.Intent.Deleting
 	j.paused = lead.paused || j.svc.Intent.Deleting || j.svc.Intent.Failed != "" || j.missingParent(j.svc) != nil ||
 		!j.svc.flex() && len(j.owned)+len(j.inDoubt) > 1
-	if request := j.svc.Intent.Request; request != nil {
+	if request := j.svc.Intent.Request; request != nil && request.Kind == cluster.RequestRun {
+		j.awaitOwners() // its tasks and syncs are its own
+	} else if request != nil {
 		j.refuse(fatal(leader.command(string(request.Kind)), "it is a subgroup of %s", leader.Path))
 	}
 	for _, slot := range j.owned {

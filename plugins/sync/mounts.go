@@ -77,7 +77,7 @@ func checkSources(r sdk.Resource) error {
 	return nil
 }
 
-const hiddenAdvice = "so the copy would be hidden once it is; give that resource standby = true"
+const hiddenAdvice = "so the copy would be hidden once it is; give that resource standby = true or, if it is a disk, mount it by fstab"
 
 // checkDestination keeps a copy from going beneath a mount point, where the mount would hide it.
 func checkDestination(r sdk.Resource) error {

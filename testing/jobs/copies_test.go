@@ -70,6 +70,31 @@ func TestNoCommandStartsAServiceOnOldData(t *testing.T) {
 		require.NotContains(t, n1.CLI("status").Stdout, "set aside")
 	})
 
+	t.Run("a change by hand to a subgroup's files is kept", func(*testing.T) {
+		write(n2, "part/file", "old")
+		l.Apply("part", "[DEFAULT]\nnodes = n1 n2 n3\n"+idleApp+mirror("part"))
+		apply(l, "whole", "subgroups = part", idleApp)
+		waitHas(l, "part/file", "old", n1, n3)
+		l.WaitUp("whole", n2)
+		n1.Holdfast("stop", "whole")
+		write(n2, "part/file", "mended")
+		n1.Holdfast("start", "whole")
+		l.WaitUp("whole", n2)
+		waitHas(l, "part/file", "mended", n1, n3)
+	})
+
+	t.Run("a source that is added during a stop is found where the service ran", func(*testing.T) {
+		write(n3, "grown/file", "one")
+		apply(l, "grown", "", idleApp, mirror("grown"))
+		waitHas(l, "grown/file", "one", n1, n2)
+		write(n3, "forgotten/file", "only")
+		n1.Holdfast("stop", "grown")
+		apply(l, "grown", "", idleApp, "[sync#1]\nsrc = "+lab.Local+"/grown "+lab.Local+"/forgotten\ndst = "+lab.Local)
+		n1.Holdfast("start", "grown")
+		l.WaitUp("grown", n3)
+		waitHas(l, "forgotten/file", "only", n1, n2)
+	})
+
 	t.Run("a new service starts where its data is", func(*testing.T) {
 		write(n2, "seeded/file", "only")
 		applyMirrored(l, "seeded", "", "schedule = @10m")
@@ -177,5 +202,43 @@ func TestNoLossOfANodeStartsAServiceOnOldData(t *testing.T) {
 		require.Equal(t, "one\n", setAside(t, l, n1, "given-up", "file"))
 		n1.Holdfast("giveback", "given-up")
 		require.Equal(t, "anew", read(n1, "given-up/file"))
+	})
+}
+
+func TestASyncThatCannotWorkLeavesNoServiceDown(t *testing.T) {
+	l, n1, n2, n3 := syncLab(t)
+	write(n1, "picky/file", "one")
+	l.Apply("picky", "[DEFAULT]\nnodes = n1 n2 n3\n"+idleApp+mirror("picky")+"dstfs = "+lab.Local+"/picky")
+	apply(l, "leader", "subgroups = picky", idleApp)
+	l.WaitUp("leader", n1)
+
+	t.Run("a subgroup's sync can be asked for", func(t *testing.T) {
+		requireFails(t, n1, "is not mounted on n2", "sync", "picky")
+	})
+	t.Run("a subgroup's last sync calls its leader's switch off", func(t *testing.T) {
+		for range 2 {
+			requireFails(t, n1, "subgroup picky stays on n1", "switch", "leader", "--to", "n2")
+			l.WaitUp("leader", n1)
+		}
+	})
+	t.Run("and its drain", func(*testing.T) {
+		write(n2, "fussy/file", "one")
+		l.Apply("fussy", "[DEFAULT]\nnodes = n1 n2 n3\n"+idleApp+mirror("fussy")+"dstfs = "+lab.Local+"/fussy")
+		apply(l, "chief", "subgroups = fussy", idleApp)
+		l.WaitUp("chief", n2)
+		n1.Holdfast("node", "drain", "n2", "--no-wait")
+		waitSays(l, n1, "waits for a last sync from n2", "explain", "chief")
+		l.WaitUp("chief", n2)
+	})
+	t.Run("a drained node without its standby mount holds up no move", func(t *testing.T) {
+		for _, n := range l.Nodes() {
+			n.Sh("mkdir " + lab.Local + "/disk")
+		}
+		write(n1, "disk/file", "one")
+		apply(l, "bound", "", "[fs#1]\ntype = bind\nstandby = true\ndev = "+lab.Local+"/disk\nmnt = "+lab.Local+"/bound", idleApp, mirror("bound"))
+		waitHas(l, "bound/file", "one", n3)
+		write(n1, "bound/file", "two")
+		n1.Holdfast("switch", "bound", "--to", "n3")
+		require.Equal(t, "two", read(n3, "bound/file"))
 	})
 }
