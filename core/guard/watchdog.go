@@ -40,7 +40,7 @@ const (
 // two without saying so: Intel's TCO, ACPI's WDAT on top of it, and Arm's SBSA among them.
 func expiries(identity string) time.Duration {
 	switch identity {
-	case "Software Watchdog", "i6300ESB timer", "xen_wdt", "SP5100 TCO timer", "HPE iLO2+ HW Watchdog Timer", ipmiIdentity:
+	case softdogIdentity, "i6300ESB timer", "xen_wdt", "SP5100 TCO timer", "HPE iLO2+ HW Watchdog Timer", ipmiIdentity:
 		return 1
 	case "max63xx Watchdog":
 		return 3
@@ -93,6 +93,11 @@ func attribute(dir, name string) string {
 func (a *armedWatchdog) configure(identity string, options uint32, timeout time.Duration) error {
 	if identity == ipmiIdentity {
 		options |= unix.WDIOF_MAGICCLOSE | unix.WDIOF_SETTIMEOUT
+	}
+	if identity == softdogIdentity {
+		if err := checkSoftdog(); err != nil {
+			return err
+		}
 	}
 	switch {
 	case options&unix.WDIOF_ALARMONLY != 0:

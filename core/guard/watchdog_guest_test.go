@@ -4,10 +4,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/guest"
 	"github.com/holdfast-ha/holdfast/testing/lab"
@@ -89,6 +91,28 @@ func TestWatchdogDriversSettings(t *testing.T) {
 		require.Equal(t, "65", attribute(ipmiParameters, "timeout"))
 		require.Equal(t, 130*time.Second, armed.timeout)
 		require.False(t, armed.unstoppable)
+	})
+	t.Run("a softdog that does not reset at once is refused", func(t *testing.T) {
+		for _, parameter := range []string{"soft_noboot=1", "soft_reboot_cmd=recovery"} {
+			modprobe(t, "softdog", parameter)
+			_, err := wanted.arm()
+			modprobe(t, "--remove", "softdog")
+			name, _, _ := strings.Cut(parameter, "=")
+			require.ErrorContains(t, err, "without "+name)
+		}
+	})
+	t.Run("also when the kernel's log no longer tells", func(t *testing.T) {
+		const options = "/etc/modprobe.d/softdog.conf"
+		require.NoError(t, os.MkdirAll(filepath.Dir(options), 0o755))
+		require.NoError(t, os.WriteFile(options, []byte("options softdog soft-noboot=1\n"), 0o600))
+		modprobe(t, "softdog")
+		defer modprobe(t, "--remove", "softdog")
+		_, err := unix.Klogctl(unix.SYSLOG_ACTION_CLEAR, nil)
+		require.NoError(t, err)
+		require.Empty(t, loggedSoftdog())
+		_, err = wanted.arm()
+		require.NoError(t, os.Remove(options))
+		require.ErrorContains(t, err, "without soft_noboot")
 	})
 	t.Run("a device that cannot stop is kept though it refuses the timeout", func(t *testing.T) {
 		modprobe(t, "softdog", "nowayout=1", "soft_margin=600")
