@@ -61,6 +61,9 @@ func (d *driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) err
 			return err
 		}
 	}
+	if a.name == "LVM-activate" {
+		return delegate.Start(ctx, groupActivator{d.manager(r)}, r, grant)
+	}
 	return delegate.Start(ctx, d.manager(r), r, grant)
 }
 
