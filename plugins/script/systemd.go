@@ -117,6 +117,9 @@ func (systemd) Start(ctx context.Context, r sdk.Resource) error {
 		return err
 	}
 	defer u.Close()
+	if err := u.noteSpared(ctx, r); err != nil {
+		return err
+	}
 	// Restarts are holdfast's to count, not the unit's start limit's. A unit that is not loaded gives an error.
 	_ = u.ResetFailedUnitContext(ctx, u.name)
 	failure := u.job(ctx, r.Duration("start_timeout"), u.StartUnitContext)
@@ -139,6 +142,13 @@ func (systemd) Stop(ctx context.Context, r sdk.Resource) error {
 	}
 	defer u.Close()
 	shutdown.Release(ctx, r)
+	if err := u.stop(ctx, r); err != nil {
+		return err
+	}
+	return u.stopPulled(ctx, r)
+}
+
+func (u unit) stop(ctx context.Context, r sdk.Resource) error {
 	before, err := u.read(ctx)
 	if err != nil {
 		return err

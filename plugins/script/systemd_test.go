@@ -26,6 +26,12 @@ var units = map[string]string{
 	"impatient.service": "[Service]\nType=forking\nTimeoutStopSec=200ms\nExecStart=/bin/sh -c 'trap \"\" TERM; sleep 601 &'",
 	"late.service":      "[Unit]\nAfter=holdfast.service\n[Service]\nExecStart=/bin/sleep 600",
 	"timed.service":     "[Service]\nExecStart=/bin/sleep 600",
+	"stack.target":      "[Unit]\nWants=front.service byhand.service common.service",
+	"front.service":     "[Unit]\nRequires=back.service\nAfter=back.service\n[Service]\nExecStart=/bin/sleep 600",
+	"back.service":      "[Service]\nExecStart=/bin/sleep 600",
+	"byhand.service":    "[Service]\nExecStart=/bin/sleep 600",
+	"common.service":    "[Service]\nExecStart=/bin/sleep 600",
+	"other.service":     "[Unit]\nWants=common.service\n[Service]\nExecStart=/bin/sleep 600",
 	"timed.timer":       "[Timer]\nOnActiveSec=1d",
 }
 
@@ -99,6 +105,23 @@ func TestUnitsOfARealSystemd(t *testing.T) {
 			require.Eventually(t, func() bool { return stage.Sh(t, survivors) != "" }, patience, tick)
 			require.NoError(t, s.Stop())
 			assert.Empty(t, stage.Sh(t, survivors), unit)
+		}
+	})
+	t.Run("a stop ends what the start pulled in, unless another unit needs it", func(t *testing.T) {
+		startByHand(t, "byhand.service")
+		for _, root := range []string{"stack.target", "front"} {
+			s := stage.Open(t, typeSystemd, "unit="+root)
+			require.NoError(t, s.Start())
+			startByHand(t, "other.service")
+			back, err := admin.GetUnitPropertiesContext(t.Context(), "back.service")
+			require.NoError(t, err)
+			require.Equal(t, "active", back["ActiveState"])
+			require.NoError(t, s.Stop())
+			for unit, want := range map[string]string{"front": "inactive", "back": "inactive", "byhand": "active", "common": "active"} {
+				p, err := admin.GetUnitPropertiesContext(t.Context(), unit+".service")
+				require.NoError(t, err)
+				assert.Equal(t, want, p["ActiveState"], "%s after %s", unit, root)
+			}
 		}
 	})
 	t.Run("a foreign unit is left alone until adopted", func(t *testing.T) {
