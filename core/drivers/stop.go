@@ -27,7 +27,7 @@ func (s subject) noteStart() {
 func (s subject) stop(ctx context.Context, job, urgent bool) (kills []string, err error) {
 	ctx, killed := sdk.WithStop(ctx, urgent)
 	file := s.startFile()
-	err = s.act(ctx, spec.ActionStop, nil, func(ctx context.Context, c sdk.Client) error {
+	err = s.actThen(ctx, spec.ActionStop, nil, func(ctx context.Context, c sdk.Client) error {
 		if err := c.Stop(ctx, s.whole); err != nil || job || file == "" {
 			return err
 		}
@@ -39,7 +39,7 @@ func (s subject) stop(ctx context.Context, job, urgent bool) (kills []string, er
 			return fmt.Errorf("it is still there, and the record of who started it is gone from %s: stop it by hand", s.host.config.RunDir)
 		}
 		return err
-	})
+	}, func(ctx context.Context) (context.Context, error) { return ctx, s.finishRun(ctx) })
 	if err == nil && file != "" {
 		_ = os.Remove(file) // it may be gone
 	}

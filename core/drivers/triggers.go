@@ -77,7 +77,18 @@ func (s subject) actThen(ctx context.Context, action spec.Action, grant *sdk.Gra
 				return fmt.Errorf("ending an earlier trigger: %w", err)
 			}
 		}
+		finish, owed := func() {}, false
+		if action == spec.ActionRun {
+			_, owed = s.unfinished()
+			if finish, err = s.beginRun(); err != nil {
+				return err
+			}
+		}
 		if err := s.precede(ctx, action, grant); err != nil {
+			// A blocking trigger that says no has called the run off. One that was cut short may have done its work.
+			if !owed && ctx.Err() == nil && errors.As(err, new(refusal)) {
+				finish()
+			}
 			return err
 		}
 		if enforce := s.host.config.Cap; enforce != nil && kind == raising {
@@ -92,14 +103,26 @@ func (s subject) actThen(ctx context.Context, action spec.Action, grant *sdk.Gra
 			return err
 		}
 		s.renew(grant)
-		for _, t := range []trigger{{action, hooks.BlockingPost, true, true}, {action, hooks.Post, false, true}} {
-			if err := s.fire(ctx, t, grant); err != nil {
-				return err
-			}
+		if err := s.follow(ctx, action, hooks, grant); err != nil {
+			return err
+		}
+		if ctx.Err() == nil && (grant == nil || boottime.Now() < grant.LeaseDeadline) {
+			finish()
 		}
 		return nil
 	})
 }
+
+// follow fires the triggers that come after an action.
+func (s subject) follow(ctx context.Context, action spec.Action, hooks spec.Hooks, grant *sdk.Grant) error {
+	if err := s.fire(ctx, trigger{action, hooks.BlockingPost, true, true}, grant); err != nil {
+		return err
+	}
+	return s.fire(ctx, trigger{action, hooks.Post, false, true}, grant)
+}
+
+// refusal is the error of a command that chose to exit with a status other than 0.
+type refusal struct{ error }
 
 func (s subject) renew(grant *sdk.Grant) {
 	if current := s.host.config.LeaseDeadline; grant != nil && current != nil {
@@ -115,6 +138,8 @@ func (s subject) fire(ctx context.Context, t trigger, grant *sdk.Grant) error {
 	command := program.Command{Resource: s.commandResource(grant != nil), Argv: t.argv}
 	if grant != nil {
 		command.Env = []string{"HOLDFAST_FENCING_TOKEN=" + strconv.FormatUint(grant.FencingToken, 10)}
+	} else if t.action == spec.ActionRun {
+		command.Env = []string{"HOLDFAST_TASK_ERROR=the run did not finish"}
 	}
 	if deadline, bounded := ctx.Deadline(); bounded && !t.blocking {
 		// One that hangs must leave the action time to succeed.
@@ -153,7 +178,9 @@ func (s subject) run(ctx context.Context, command program.Command, purpose strin
 	}
 	exit, err := command.Run(hclog.WithContext(ctx, s.log()), purpose)
 	if err == nil && exit.Code() != 0 {
-		return fmt.Errorf("%s %s", command.Argv[0], exit)
+		if err = fmt.Errorf("%s %s", command.Argv[0], exit); exit.Code() > 0 {
+			return refusal{err}
+		}
 	}
 	return err
 }
