@@ -71,6 +71,14 @@ func (j *job) orchestrate() {
 }
 
 func (j *job) startAtBoot() {
+	// Only the copies tell which node leads, and a node's turn is over once there is nothing to wait for.
+	for member := range j.group(j.svc) {
+		if j.vacancies() > 0 && j.awaitedCopies(member) != nil {
+			_, h := j.survey(member)
+			j.wait(h.about(member, j.svc))
+			return
+		}
+	}
 	for _, node := range j.naturalLeaders() {
 		if report := j.svc.report(node); report != nil && report.FreshBoot && j.slotOn(j.svc, node) == nil {
 			j.wanted = true

@@ -181,11 +181,11 @@ func TestNoLossOfANodeStartsAServiceOnOldData(t *testing.T) {
 	write(n1, "crashed/file", "survived")
 	n1.PowerOff()
 
-	t.Run("a node that missed a sync is passed over", func(t *testing.T) {
+	t.Run("a node that missed a sync is passed over", func(*testing.T) {
 		l.WaitUp("missed", n3)
 		waitHas(l, "missed/file", "two", n2, n3)
 	})
-	t.Run("a service whose first sync had not ended waits, or is told not to", func(t *testing.T) {
+	t.Run("a service whose first sync had not ended waits, or is told not to", func(*testing.T) {
 		waitSays(l, n3, "n2 lacks the data of sync#1, which is on n1 (down)", "explain", "unsent")
 		waitSays(l, n3, "holdfast start unsent --to n2 --accept-data-loss", "status")
 		n3.Holdfast("start", "given-up", "--to", "n2", "--accept-data-loss")
@@ -241,4 +241,18 @@ func TestASyncThatCannotWorkLeavesNoServiceDown(t *testing.T) {
 		n1.Holdfast("switch", "bound", "--to", "n3")
 		require.Equal(t, "two", read(n3, "bound/file"))
 	})
+}
+
+func TestAServiceThatStartsAtBootFindsItsNewestCopy(t *testing.T) {
+	l, n1, n2, n3 := syncLab(t)
+	write(n3, "early/file", "one")
+	l.Apply("early", "[DEFAULT]\nnodes = n1 n2 n3\norchestrate = start\n"+idleApp+mirror("early"))
+	n1.Holdfast("start", "early")
+	waitHas(l, "early/file", "one", n1, n2)
+	write(n3, "early/file", "two")
+	n3.PowerOff()
+	waitSays(l, n1, "n3 is down", "explain", "early")
+	n3.PowerOn()
+	l.WaitUp("early", n3)
+	waitHas(l, "early/file", "two", n1, n2)
 }
