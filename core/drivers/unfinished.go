@@ -34,7 +34,7 @@ func (s subject) unfinishedFiles() []string {
 // beginRun returns what to call if the run has left nothing to undo.
 func (s subject) beginRun() (finish func(), err error) {
 	hooks := s.hooks[spec.ActionRun]
-	if len(hooks.BlockingPre)+len(hooks.Pre) == 0 || len(hooks.BlockingPost)+len(hooks.Post) == 0 {
+	if !hooks.Surrounds() {
 		return func() {}, nil
 	}
 	boot, err := machine.BootID()

@@ -33,7 +33,8 @@ func (r *Runner) outdated(u *unit) bool {
 	if next == nil {
 		return true
 	}
-	if next.Disabled || u.Stage == sdk.StageJob && u.Driver == next.Driver && u.Type == next.Type && slices.Equal(u.Cuts, next.Cuts) {
+	sameJob := u.Stage == sdk.StageJob && u.Driver == next.Driver && u.Type == next.Type && slices.Equal(u.Cuts, next.Cuts)
+	if next.Disabled || sameJob && !u.LosesUndo(next) {
 		return false
 	}
 	// A new disk or mount must go beneath what is to use it.

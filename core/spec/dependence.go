@@ -61,7 +61,7 @@ const (
 // agent reads take effect without touching the resource.
 func (r *Resource) ChangeTo(next *Resource) Change {
 	if r.Driver != next.Driver || r.Type != next.Type || r.Standby != next.Standby || r.Container != next.Container ||
-		!slices.Equal(r.Cuts, next.Cuts) {
+		!slices.Equal(r.Cuts, next.Cuts) || r.LosesUndo(next) {
 		return NeedsRestart
 	}
 	// A program stays in the process group that it was started in.
@@ -79,6 +79,18 @@ func (r *Resource) ChangeTo(next *Resource) Change {
 		change = NeedsReload
 	}
 	return change
+}
+
+// LosesUndo reports whether the next version's triggers may not undo what this one's have done,
+// such as a mount. Those of a stop can be mended alone; one that fails must not stand in its own way.
+func (r *Resource) LosesUndo(next *Resource) bool {
+	start, run := r.Hooks[ActionStart], r.Hooks[ActionRun]
+	if start.hasTriggers() && r.Hooks[ActionStop].hasTriggers() &&
+		(!next.Hooks[ActionStop].hasTriggers() || !slices.EqualFunc(start.triggers(), next.Hooks[ActionStart].triggers(), slices.Equal)) {
+		return true
+	}
+	// A run's own triggers are kept for it, but without any the service would fail over on the lease.
+	return run.Surrounds() && !next.hasTriggers()
 }
 
 // Syncs reports whether the resource copies data to other nodes.

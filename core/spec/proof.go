@@ -9,10 +9,16 @@ import (
 // hasTriggers reports whether commands surround any of the resource's actions. What they
 // mount, raise or start is unknown to the guard, which therefore cannot cut it.
 func (r Resource) hasTriggers() bool {
-	return slices.ContainsFunc(hookActions, func(action Action) bool {
-		h := r.Hooks[action]
-		return len(h.BlockingPre)+len(h.Pre)+len(h.BlockingPost)+len(h.Post) > 0
-	})
+	return slices.ContainsFunc(hookActions, func(action Action) bool { return r.Hooks[action].hasTriggers() })
+}
+
+func (h Hooks) hasTriggers() bool { return len(slices.Concat(h.triggers()...)) > 0 }
+
+func (h Hooks) triggers() [][]string { return [][]string{h.BlockingPre, h.Pre, h.BlockingPost, h.Post} }
+
+// Surrounds reports whether there are triggers both before and after the action.
+func (h Hooks) Surrounds() bool {
+	return len(h.BlockingPre)+len(h.Pre) > 0 && len(h.BlockingPost)+len(h.Post) > 0
 }
 
 // outlivesCut reports whether something of the resource can be left on a node whose lease has ended.

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -81,4 +82,35 @@ blocking_post_run = /bin/false
 		l.WaitOK("the start", func() error { return n.Run("test", "-e", "/run/tried").Err() })
 	}
 	l.Wait("the rollback", func() bool { return len(l.Holders(mounted)) == 0 })
+}
+
+func TestAnEditOfTriggersLeavesNothingMounted(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{})
+	owner := follower(l)
+	disk := l.AddDisk("data")
+	mounted := lab.Mounted(disk)
+	plain := fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\n[app#1]\ntype = simple\nstart = /bin/sleep 7104\n", owner.Name)
+	mountAt := func(dir string) string {
+		return plain + fmt.Sprintf("blocking_pre_start = mkdir -p %[2]s && mount %[1]s %[2]s\npost_stop = umount %[2]s\n", disk.Path, dir)
+	}
+	waitMountedAt := func(dir string) {
+		t.Helper()
+		l.Wait(fmt.Sprintf("the disk to be mounted at %q alone", dir), func() bool {
+			return strings.TrimSpace(owner.Sh("grep -o '/run/data[12]' /proc/mounts || true")) == dir
+		})
+	}
+	l.Apply("db", mountAt("/run/data1"))
+	l.WaitUp("db", owner)
+	waitMountedAt("/run/data1")
+	l.Apply("db", mountAt("/run/data2"))
+	waitMountedAt("/run/data2")
+	l.Apply("db", plain)
+	waitMountedAt("")
+
+	plain += "[task#1]\ncommand = /bin/false\n"
+	l.Apply("db", plain+fmt.Sprintf("pre_run = mount %s /run/data1\npost_run = umount /run/data1\n", disk.Path))
+	l.Wait("a run that fails", func() bool { return owner.CLI("run", "db").Err() != nil && mounted.HeldBy(owner) })
+	l.Apply("db", plain)
+	waitMountedAt("")
 }
