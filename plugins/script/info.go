@@ -11,7 +11,7 @@ import (
 // Info names a unit's cgroup, unless systemd would kill the unit for standing still.
 func (driver) Info(ctx context.Context, r sdk.Resource) (map[string]string, error) {
 	if r.Type != typeSystemd {
-		return nil, sdk.ErrUnsupported
+		return nil, nil
 	}
 	u, err := connect(ctx, r)
 	if err != nil {
