@@ -139,14 +139,16 @@ func (r *Runner) tendCopies(now boottime.Time) {
 	if !slices.ContainsFunc(r.units, (*unit).keepsCopy) {
 		return
 	}
-	storage, mounting, beneath := 0, false, false
+	// beneath is set while something has yet to start that comes before the first writer.
+	storage, mounting, beneath, held := 0, false, false, false
 	for _, u := range r.units {
 		if u.Storage() && u.started && !u.faulty() {
 			storage++
 		}
 		due := r.wanted(u) && !u.started && r.blocker(u) == nil
 		mounting = mounting || u.Storage() && u.Standby && (u.action != nil || due && !r.want.Frozen)
-		beneath = beneath || !u.writes() && (u.action != nil || due)
+		held = held || u.writes() && due
+		beneath = beneath || !held && (u.action != nil || due)
 	}
 	for _, u := range r.units {
 		if !u.keepsCopy() {
@@ -218,7 +220,8 @@ func (r *Runner) promotionFailed(now boottime.Time, u *unit, c *localCopy, call 
 		c.promoteAt = now.Add(staleGrantDelay)
 	case r.phase == cluster.Starting && r.sentence == nil && (c.Mirror || c.seen == 0):
 		u.status, u.detail, u.counted = spec.Down, detail, false
-		r.giveUpStart(now, u)
+		r.count(now, u)
+		r.rollBack(u) // even with rollback = false, as no program has started
 	default:
 		// Each of its runs tries again.
 		c.unpromoted = call.Grant.FencingToken

@@ -114,3 +114,11 @@ func TestACopyThatHasLostItsFilesIsNeitherStartedOnNorSent(t *testing.T) {
 	b.crash("app#1")
 	assert.NotContains(t, b.pass(0), "run")
 }
+
+func TestAPromotionDoesNotWaitForWhatStartsAfterAProgram(t *testing.T) {
+	b := mirroring()
+	in := instanceOf("fs#1 app#1 ip#1 app#2 sync#1")
+	find(in, "sync#1").Copies, find(in, "app#2").Standby = true, true
+	b.Configure(in)
+	assert.Equal(t, "start fs#1, promote sync#1, start app#1, start ip#1, start app#2, run sync#1", b.pass(0))
+}

@@ -130,12 +130,16 @@ func (r *Runner) restartFaulty(u *unit) {
 
 func (r *Runner) giveUpStart(now boottime.Time, u *unit) {
 	r.count(now, u)
-	reason := cluster.Shorten(u.ID + ": " + u.fault())
-	if !r.spec.Rollback {
-		r.enter(now, cluster.StartFailed)
-		r.failure = reason
+	if r.spec.Rollback {
+		r.rollBack(u)
 		return
 	}
+	r.enter(now, cluster.StartFailed)
+	r.failure = cluster.Shorten(u.ID + ": " + u.fault())
+}
+
+func (r *Runner) rollBack(u *unit) {
+	reason := cluster.Shorten(u.ID + ": " + u.fault())
 	r.sentence = &sentence{culprit: u, reason: reason, actions: []spec.MonitorAction{spec.MonitorSwitch}, atStart: true}
 }
 
