@@ -3,6 +3,7 @@ package sync
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 
@@ -80,6 +81,10 @@ func inspect(ctx context.Context, r sdk.Resource, h history) sdk.Copy {
 		c.State, c.Detail = sdk.CopyPartial, "its files are gone"
 	case own.Version.IsZero() && own.Ahead.IsZero() && c.Mirror && h.Received != nil && h.Received.Trouble == incomplete:
 		c.State, c.Detail = sdk.CopyPartial, "a sync from "+h.Received.Node+" was interrupted"
+	case own.Ahead.IsZero() && !own.Version.IsZero() && c.Mirror && h.Received != nil:
+		if missing := readInventory(r, true).shortBy(ctx, sources); missing > 0 {
+			c.State, c.Detail = sdk.CopyPartial, fmt.Sprintf("it has lost %d of its files since the last sync", missing)
+		}
 	}
 	if err == nil && !hidden && own.Stopped && c.State != sdk.CopyPartial {
 		var files inventory

@@ -116,11 +116,16 @@ func TestACopyWhoseFilesAreGoneIsNotWhole(t *testing.T) {
 	require.NoError(t, p.run())
 	assert.Equal(t, sdk.CopyWhole, p.copyOn(p.receiver).State)
 
+	p.sh("touch src/second src/third")
+	require.NoError(t, p.run())
+	p.sh("rm dst/second")
+	assert.Equal(t, "it has lost 1 of its files since the last sync", p.copyOn(p.receiver).Detail)
+
 	p.receiver.Resource.Siblings = fsAt(p.dir + "/dst")
 	p.receiver.Resource.Siblings[0].Standby = true
 	found := p.copyOn(p.receiver)
 	assert.Equal(t, sdk.CopyUnreadable, found.State)
-	assert.Equal(t, uint64(2), found.Version.Position)
+	assert.Equal(t, uint64(3), found.Version.Position)
 }
 
 func TestAChangeByHandAfterAStopPutsThatCopyAhead(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/google/renameio/v2"
 
@@ -46,6 +47,26 @@ func survey(ctx context.Context, paths []string, work string) (files inventory, 
 	})
 	slices.Sort(files)
 	return files, newest, err
+}
+
+// countLimit bounds what counting a copy's files adds to a failover.
+const countLimit = 2 * time.Second
+
+// shortBy says how many files fewer there are at some paths than in the inventory. It is 0 if they cannot be counted in time.
+func (i inventory) shortBy(ctx context.Context, paths []string) int {
+	ctx, cancel := context.WithTimeout(ctx, countLimit)
+	defer cancel()
+	missing := len(i)
+	err := walkData(ctx, paths, func(_ string, file fs.DirEntry) bool {
+		if !file.IsDir() {
+			missing--
+		}
+		return missing > 0
+	})
+	if err != nil {
+		return 0
+	}
+	return max(missing, 0)
 }
 
 // inventoryFile is a stored format: the hashes, little-endian. There is one for each lineage of a [history].

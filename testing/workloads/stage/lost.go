@@ -3,6 +3,7 @@ package stage
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -16,8 +17,10 @@ func StopWithoutRunDir(t *testing.T, s *conformance.Subject, state sdk.State) {
 	t.Helper()
 	for _, checked := range []bool{false, true} {
 		require.NoError(t, s.Start())
-		require.NoError(t, os.RemoveAll(s.Resource.Places.RunDir))
-		require.NoError(t, os.RemoveAll(s.Resource.Places.SharedRunDir))
+		for _, dir := range []string{s.Resource.Places.RunDir, s.Resource.Places.SharedRunDir} {
+			// A server may make a file in it meanwhile.
+			require.Eventually(t, func() bool { return os.RemoveAll(dir) == nil }, time.Minute, time.Millisecond)
+		}
 		s.Resource.Started = true
 		if checked {
 			status, err := s.Status()
