@@ -65,9 +65,9 @@ func actionOf(request *agentv1.ActRequest, by string) command.Action {
 	return command.Action{
 		Verb: command.Verb(strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(request.GetVerb().String(), "VERB_")), "_", " ")), By: by,
 		To: strings.ToLower(request.GetTo()), ForceAffinity: request.GetForceAffinity(), Adopt: request.GetAdopt(),
-		AcceptDataLoss: request.GetAcceptDataLoss(),
-		Parts:          command.Parts{IDs: request.GetResources(), Subsets: request.GetSubsets(), Tags: request.GetTags()},
-		Standby:        request.GetStandby(), AssumeStopped: request.GetAssumeStopped(), Confirmed: request.GetConfirmed(), Store: strings.ToLower(request.GetStore()),
+		Parts:   command.Parts{IDs: request.GetResources(), Subsets: request.GetSubsets(), Tags: request.GetTags()},
+		Standby: request.GetStandby(), AssumeStopped: request.GetAssumeStopped(), Confirmed: request.GetConfirmed(),
+		Store: strings.ToLower(request.GetStore()), AcceptDataLoss: request.GetAcceptDataLoss(),
 	}
 }
 

@@ -48,7 +48,15 @@ func installFilter() (listener int, err error) {
 	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	// Without SPEC_ALLOW, kernels before 5.16 slow a filtered program down as if it were a sandbox's.
 	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
-	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	install := func() (uintptr, unix.Errno) {
+		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+		return fd, errno
+	}
+	fd, errno := install()
+	// Without CAP_SYS_ADMIN, as in a container, a filter costs set-user-ID programs their effect. Root can do without those.
+	if errno == unix.EACCES && os.Geteuid() == 0 && unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == nil {
+		fd, errno = install()
+	}
 	if errno != 0 {
 		return -1, fmt.Errorf("installing a seccomp filter: %w", errno)
 	}
