@@ -19,7 +19,8 @@ func TestWhatTriggersMountedIsUnmountedBeforeTheServiceMoves(t *testing.T) {
 	disk := l.AddDisk("backup")
 	mounted := lab.Mounted(disk)
 	l.Observe(mounted)
-	mount, unmount := fmt.Sprintf("mkdir -p /run/backup && mount %s /run/backup", disk.Path), "umount /run/backup"
+	// A stop may cut a scheduled run short before it has mounted anything.
+	mount, unmount := fmt.Sprintf("mkdir -p /run/backup && mount %s /run/backup", disk.Path), "umount /run/backup || ! mountpoint -q /run/backup"
 	general := fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\n", owner.Name, heir.Name)
 	l.Apply("jobs", general+fmt.Sprintf(`[app#1]
 type = simple
