@@ -184,6 +184,10 @@ func (in *instance) take(start *placement.Start) *proposal {
 		Claims: holdings.Claims, Proof: holdings.Proof, Handover: len(service.Slots) > 0,
 	}
 	copies, _ := in.runner.Copies()
+	sameState := func(a, b cluster.Copy) bool { return a.State == b.State }
+	if told := n.publishedReport(in.path); told != nil && !slices.EqualFunc(copies, told.Copies, sameState) {
+		return nil // the plan rests on a report that this node knows to be out of date
+	}
 	slot.Copies = copies.Brief()
 	previous := service.Slot(start.Slot)
 	if previous == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -218,6 +219,10 @@ func (a *agent) WakeAt(at boottime.Time) {
 func (a *agent) Changed() {}
 
 func (a *agent) Event(event cluster.Event) {
+	// A sync that is only slow also calls a move off.
+	if event.Kind == cluster.EventFailure && strings.Contains(event.Message, "wait_syncs_timeout") {
+		a.world.setup.syncsFailed = true
+	}
 	if a.world.timeline != nil {
 		a.world.tell(a.name, "%s %s %s", event.Service, event.Resource, event.Message)
 	}

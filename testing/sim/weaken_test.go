@@ -74,6 +74,14 @@ var weakenings = []weakening{
 	{"journals: a mark stands for its whole group", "store/mirror.go", "if key.Under(Marks) && entry.Index >", "if !WEAK && key.Under(Marks) && entry.Index >"},
 }
 
+// firstSeeds shorten the searches that would take thousands of seeds. After a change they may only take longer.
+var firstSeeds = map[string]int{
+	"3: a heartbeat counts from its answer":    7659,
+	"3: a vouch counts from its answer":        1576,
+	"4: the guard is told after the heartbeat": 3346,
+	"7: a restarted agent forgets its votes":   461,
+}
+
 // buildWeakened builds the simulator once, with every weakening behind a variable.
 func buildWeakened(t *testing.T) string {
 	t.Helper()
@@ -112,11 +120,14 @@ func TestEveryWeakenedRuleIsCaught(t *testing.T) {
 	simulate := buildWeakened(t)
 	for i, w := range weakenings {
 		t.Run(w.name, func(t *testing.T) {
-			cmd := exec.CommandContext(t.Context(), simulate, "-seeds", "20000")
+			cmd := exec.CommandContext(t.Context(), simulate, "-first", fmt.Sprint(max(firstSeeds[w.name], 1)), "-seeds", "20000")
 			cmd.Env = append(os.Environ(), fmt.Sprint("WEAKENING=", i))
 			output, _ := cmd.CombinedOutput()
 			verdict, _, _ := strings.Cut(string(output), "\n")
 			require.Regexp(t, `^seed \d+ fails`, verdict)
+			if strings.HasPrefix(w.name, "copies:") {
+				require.Contains(t, verdict, "stale data")
+			}
 			t.Log(verdict)
 		})
 	}
