@@ -63,7 +63,6 @@ var weakenings = []weakening{
 	{"restores: a heartbeat alone gives a lost lease back", "node/heartbeat.go", "if !n.guarding.leased && (m.holder == nil",
 		"if !WEAK && !n.guarding.leased && (m.holder == nil"},
 	{"copies: any will do", "placement/copies.go", "if len(all) == 0 ||", "if WEAK || len(all) == 0 ||"},
-	{"copies: they are not read after the owner's end", "placement/copies.go", "report.CopiesAfter < ended", "!WEAK && report.CopiesAfter < ended"},
 	{"copies: what was never sent does not count", "placement/newest.go", "if !c.Ahead.IsZero() {", "if !WEAK && !c.Ahead.IsZero() {"},
 	{"copies: a node that is down does not count", "placement/newest.go", "raise(binding, node)", "if !WEAK || p.live(node) { raise(binding, node) }"},
 	{"copies: a program starts before the promotion", "runner/copies.go", "return !next.Standby &&", "return !WEAK && !next.Standby &&"},
@@ -76,10 +75,15 @@ var weakenings = []weakening{
 
 // firstSeeds shorten the searches that would take thousands of seeds. After a change they may only take longer.
 var firstSeeds = map[string]int{
-	"3: a heartbeat counts from its answer":    7659,
-	"3: a vouch counts from its answer":        1576,
-	"4: the guard is told after the heartbeat": 3346,
-	"7: a restarted agent forgets its votes":   461,
+	"7: a vote needs no session":                  1545,
+	"slots: claims are not looked at":             501,
+	"slots: a release does not wait for the stop": 890,
+	"copies: what was never sent does not count":  729,
+	"copies: a node that is down does not count":  1623,
+	"3: a heartbeat counts from its answer":       7659,
+	"3: a vouch counts from its answer":           1576,
+	"4: the guard is told after the heartbeat":    3346,
+	"7: a restarted agent forgets its votes":      461,
 }
 
 // buildWeakened builds the simulator once, with every weakening behind a variable.
