@@ -39,6 +39,8 @@ type localCopy struct {
 	promoteAt         boottime.Time
 	// unpromoted is the token under which a backup's promotion has failed. That holds no start up.
 	unpromoted uint64
+	// unconfirmed is set from the beginning of a start until its promotion. A restart in place has one too, as files may have gone.
+	unconfirmed bool
 
 	first firstSync
 }
@@ -85,6 +87,7 @@ func (r *Runner) CopyChanged(id string) {
 func (r *Runner) rereadCopies() {
 	for _, c := range r.copies {
 		c.changes++
+		c.unconfirmed = r.phase == cluster.Starting
 	}
 }
 
@@ -121,7 +124,8 @@ func (r *Runner) owesPromotion(u *unit, c *localCopy) bool {
 		return r.phase == cluster.Starting
 	}
 	token := tenure.Grant.FencingToken
-	return r.mayRun(u) && c.unpromoted != token && (c.Ahead.Token != token || c.Ahead.Cluster != tenure.Grant.Cluster || c.seen == 0)
+	promoted := c.Ahead.Token == token && c.Ahead.Cluster == tenure.Grant.Cluster && c.seen != 0
+	return r.mayRun(u) && c.unpromoted != token && (!promoted || c.unconfirmed && r.phase == cluster.Starting)
 }
 
 // awaitsPromotion reports whether a resource's start has to wait. A copy that no sync has touched
@@ -195,7 +199,7 @@ func (r *Runner) readCopy(now boottime.Time, u *unit, c *localCopy) {
 func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 	changes := c.changes
 	call := Call{Kind: CallPromote, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
-	if chosen := r.want.Tenure.Chosen.Of(u.ID); c.State == sdk.CopyPartial && c.Mirror && chosen != nil && chosen.State == sdk.CopyWhole {
+	if chosen := r.want.Tenure.Chosen.Of(u.ID); c.State == sdk.CopyPartial && c.Mirror && chosen != nil && chosen.State != sdk.CopyPartial {
 		r.promotionFailed(now, u, c, call, errors.New(c.Detail))
 		r.wake(now)
 		return
@@ -203,7 +207,7 @@ func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 	c.call = &pending{kind: CallPromote}
 	c.call.cancel = r.env.Call(call, func(now boottime.Time, result Result) {
 		if c.call = nil; result.Err == nil {
-			c.seen, c.first = max(c.seen, changes), firstSync{owed: true}
+			c.seen, c.first, c.unconfirmed = max(c.seen, changes), firstSync{owed: true}, false
 			c.promoteAt = now.Add(staleGrantDelay) // should a driver answer with a copy that is not promoted
 			r.takeCopy(now, u, c, result.Copy)
 			return

@@ -122,3 +122,12 @@ func TestAPromotionDoesNotWaitForWhatStartsAfterAProgram(t *testing.T) {
 	b.Configure(in)
 	assert.Equal(t, "start fs#1, promote sync#1, start app#1, start ip#1, start app#2, run sync#1", b.pass(0))
 }
+
+func TestARestartInPlaceLooksAtTheCopyAgain(t *testing.T) {
+	b := mirroring()
+	b.want.Tenure.Chosen = cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
+	b.pass(0)
+	b.copy.State = sdk.CopyPartial
+	b.Interrupt(b.now)
+	assert.NotContains(t, b.pass(0), "start app#1")
+}
