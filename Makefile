@@ -1,5 +1,7 @@
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
+# The linter's cache names files by their full path, so two checkouts must not share one.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
