@@ -2,6 +2,7 @@
 package main
 
 import (
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	"os"
@@ -19,12 +20,17 @@ func main() {
 	seeds := flag.Uint64("seeds", 1000, "how many seeds to run")
 	replay := flag.Uint64("replay", 0, "print the timeline of this seed")
 	tolerate := flag.Int64("failures", 1, "stop after this many failed seeds")
+	digest := flag.Bool("digest", false, "print digests of the seeds' runs, to show that a change alters no behaviour")
 	flag.Parse()
 	debug.SetGCPercent(1600)
 	if *replay != 0 {
 		if sim.Run(*replay, os.Stdout).Err != nil {
 			os.Exit(1)
 		}
+		return
+	}
+	if *digest {
+		printDigests(*first, *seeds)
 		return
 	}
 	var next, ran atomic.Uint64
@@ -52,4 +58,15 @@ func main() {
 		fmt.Println("for a timeline: go run ./testing/cmd/simulate -replay SEED")
 		os.Exit(1)
 	}
+}
+
+// printDigests hashes the timelines, and apart from them how many events each run had and
+// when it ended. A change of wording alters only the first.
+func printDigests(first, seeds uint64) {
+	timelines, events := sha256.New(), sha256.New()
+	for seed := first; seed < first+seeds; seed++ {
+		outcome := sim.Run(seed, timelines)
+		_, _ = fmt.Fprintln(events, outcome.Events, outcome.Took)
+	}
+	fmt.Printf("timelines %.8x, events %.8x\n", timelines.Sum(nil), events.Sum(nil))
 }
