@@ -18,11 +18,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/agent"
-	"github.com/holdfast-ha/holdfast/core/guard"
-	"github.com/holdfast-ha/holdfast/core/lease"
-	"github.com/holdfast-ha/holdfast/core/logs"
-	"github.com/holdfast-ha/holdfast/core/setup"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/agent/setup"
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/host/guard"
+	"github.com/holdfast-ha/holdfast/core/host/logs"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/holdfast-ha/holdfast/core/access"
 	"github.com/holdfast-ha/holdfast/core/agent"
-	"github.com/holdfast-ha/holdfast/core/spec/ini"
+	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 

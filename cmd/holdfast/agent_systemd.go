@@ -8,7 +8,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/holdfast-ha/holdfast/core/agent"
-	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
 )
 
 // extendStopTimeout keeps systemd from killing an agent that is still handing over:

@@ -9,7 +9,7 @@ import (
 
 	"github.com/mattn/go-isatty"
 
-	"github.com/holdfast-ha/holdfast/core/report"
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 

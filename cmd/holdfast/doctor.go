@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/holdfast-ha/holdfast/core/doctor"
+	"github.com/holdfast-ha/holdfast/core/api/doctor"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 

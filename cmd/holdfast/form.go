@@ -16,11 +16,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/agent"
-	"github.com/holdfast-ha/holdfast/core/managed"
+	"github.com/holdfast-ha/holdfast/core/agent/setup"
+	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/consul/managed"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/peer"
-	"github.com/holdfast-ha/holdfast/core/setup"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
@@ -35,7 +35,7 @@ const (
 func consulFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "consul", Usage: "use an existing Consul at these `ADDRESSES`, joined by commas; the CONSUL_* variables work too"},
-		&cli.StringFlag{Name: "prefix", Usage: "the `PREFIX` of the cluster's keys in that Consul", DefaultText: store.DefaultPrefix},
+		&cli.StringFlag{Name: "prefix", Usage: "the `PREFIX` of the cluster's keys in that Consul", DefaultText: consul.DefaultPrefix},
 		&cli.StringFlag{Name: "consul-token-file", Usage: "the `FILE` with its ACL token"},
 		&cli.StringFlag{Name: "consul-ca-file", Usage: "use HTTPS, and trust the authority in `FILE`"},
 		&cli.StringFlag{Name: "consul-cert-file", Usage: "show it the certificate in `FILE`"},
@@ -71,24 +71,24 @@ func givenConsulFlag(c *cli.Context) string {
 }
 
 // overrideConsul lays the flags over saved settings.
-func overrideConsul(c *cli.Context, consul setup.Consul) (_ setup.Consul, err error) {
+func overrideConsul(c *cli.Context, saved setup.Consul) (_ setup.Consul, err error) {
 	if c.IsSet("consul") {
-		consul.Addresses = strings.Fields(strings.ReplaceAll(c.String("consul"), ",", " "))
+		saved.Addresses = strings.Fields(strings.ReplaceAll(c.String("consul"), ",", " "))
 	}
 	if c.IsSet("prefix") && strings.Trim(c.String("prefix"), "/") == "" {
-		return consul, usageError("--prefix cannot be empty")
+		return saved, usageError("--prefix cannot be empty")
 	}
-	consul.Prefix = cmp.Or(c.String("prefix"), consul.Prefix, store.DefaultPrefix)
+	saved.Prefix = cmp.Or(c.String("prefix"), saved.Prefix, consul.DefaultPrefix)
 	for flag, path := range map[string]*string{
-		"consul-token-file": &consul.TokenFile, "consul-ca-file": &consul.CAFile, "consul-cert-file": &consul.CertFile, "consul-key-file": &consul.KeyFile,
+		"consul-token-file": &saved.TokenFile, "consul-ca-file": &saved.CAFile, "consul-cert-file": &saved.CertFile, "consul-key-file": &saved.KeyFile,
 	} {
 		if c.String(flag) != "" {
 			if *path, err = filepath.Abs(c.String(flag)); err != nil {
-				return consul, err
+				return saved, err
 			}
 		}
 	}
-	return consul, nil
+	return saved, nil
 }
 
 func formFlags(own ...cli.Flag) []cli.Flag {

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/placement"
-	"github.com/holdfast-ha/holdfast/core/report"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 func renderStatus(t *text, status report.Status) {

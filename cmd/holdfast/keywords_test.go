@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/drivers"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/host/drivers"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // openSVCKeywords are all that OpenSVC documents for [DEFAULT].

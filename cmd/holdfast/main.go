@@ -11,7 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/status"
 
-	"github.com/holdfast-ha/holdfast/core/fence"
+	"github.com/holdfast-ha/holdfast/core/host/fence"
 )
 
 // version is set by the linker.

@@ -11,9 +11,9 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/urfave/cli/v2"
 
-	"github.com/holdfast-ha/holdfast/core/backup"
-	"github.com/holdfast-ha/holdfast/core/managed"
-	"github.com/holdfast-ha/holdfast/core/report"
+	"github.com/holdfast-ha/holdfast/core/api/backup"
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
 )
 

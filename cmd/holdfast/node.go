@@ -10,8 +10,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/peer"
-	"github.com/holdfast-ha/holdfast/core/report"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/holdfast-ha/holdfast/core/report"
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 

@@ -16,16 +16,17 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/holdfast-ha/holdfast/core/caps"
-	"github.com/holdfast-ha/holdfast/core/control"
-	"github.com/holdfast-ha/holdfast/core/drivers"
-	"github.com/holdfast-ha/holdfast/core/guard"
-	"github.com/holdfast-ha/holdfast/core/machine"
-	"github.com/holdfast-ha/holdfast/core/managed"
-	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/agent/setup"
+	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/consul/managed"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/host/caps"
+	"github.com/holdfast-ha/holdfast/core/host/drivers"
+	"github.com/holdfast-ha/holdfast/core/host/guard"
+	"github.com/holdfast-ha/holdfast/core/host/machine"
 	"github.com/holdfast-ha/holdfast/core/peer"
-	"github.com/holdfast-ha/holdfast/core/setup"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
@@ -79,7 +80,7 @@ type Agent struct {
 
 	loop    *loop
 	node    *node.Node
-	consul  *store.Consul
+	consul  *consul.Client
 	keeper  *managed.Keeper
 	allowed peer.AllowList
 	peers   *peer.Client
@@ -175,7 +176,7 @@ func (a *Agent) start() error {
 		return err
 	}
 	a.peers = peer.NewClient(key, &a.allowed)
-	a.node = node.New(nodeConfig, node.Ports{
+	a.node = node.New(nodeConfig, port.Ports{
 		Clock: clock{a.loop}, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: newHostPort(a), Observer: observer{a},
 	})
 	a.allowed.Set(a.node.View().Allowed())

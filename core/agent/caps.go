@@ -1,9 +1,9 @@
 package agent
 
 import (
-	"github.com/holdfast-ha/holdfast/core/caps"
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/host/caps"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 func (a *Agent) newCapKeeper(run runDir) *caps.Keeper {

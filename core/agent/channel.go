@@ -8,13 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/channel"
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/drivers"
-	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/engine/channel"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/host/drivers"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/peer"
-	"github.com/holdfast-ha/holdfast/core/runner"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -24,14 +24,14 @@ const catchUpLimit = 5 * time.Second
 var _ peer.Receiver = peerHandler{}
 
 // runJob makes a run, with the channel to its peers.
-func (a *Agent) runJob(ctx context.Context, service spec.Path, instance *spec.Instance, call runner.Call) runner.Result {
+func (a *Agent) runJob(ctx context.Context, service spec.Path, instance *spec.Instance, call port.Call) port.Result {
 	request := channel.Request{From: a.config.Node, Service: service, Resource: call.Resource.ID, Token: cluster.Token(call.Grant.FencingToken)}
 	var peers []sdk.Peer
 	if err := a.OnLoop(ctx, func(n *node.Node) { peers = channel.Peers(n.View(), service, a.config.Node) }); err != nil {
-		return runner.Result{Err: err}
+		return port.Result{Err: err}
 	}
 	if err := a.spare(ctx, service, call.Resource); err != nil { // a run may make a copy on its own node too
-		return runner.Result{Err: err}
+		return port.Result{Err: err}
 	}
 	for i, to := range peers {
 		peers[i].Open = func(ctx context.Context) (sdk.Stream, error) { return a.send(ctx, to.Node, request) }

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/peer"
-	"github.com/holdfast-ha/holdfast/core/store"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 	idleConnections = 8
 )
 
-func (a *Agent) connectConsul(key *peer.Key) (*store.Consul, error) {
+func (a *Agent) connectConsul(key *peer.Key) (*consul.Client, error) {
 	if a.config.Managed {
 		if err := a.openKeeper(key); err != nil {
 			return nil, err
@@ -28,15 +29,15 @@ func (a *Agent) connectConsul(key *peer.Key) (*store.Consul, error) {
 	config := a.config.Consul
 	config.Transport.MaxIdleConnsPerHost = idleConnections
 	config.Transport.DisableCompression = true // it costs more CPU than it saves time
-	return store.NewConsul(config, a.config.Prefix)
+	return consul.New(config, a.config.Prefix)
 }
 
 type consulPort struct{ *Agent }
 
-func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.Result, error)) {
+func (p consulPort) Txn(ops []kv.Op, timeout time.Duration, done func(kv.Result, error)) {
 	// Somebody waits for every write but a plain heartbeat.
-	awaited := slices.ContainsFunc(ops, func(op store.Op) bool { return !op.Key.Under(store.Members) })
-	async(p.Agent, timeout, func(ctx context.Context) (store.Result, error) {
+	awaited := slices.ContainsFunc(ops, func(op kv.Op) bool { return !op.Key.Under(kv.Members) })
+	async(p.Agent, timeout, func(ctx context.Context) (kv.Result, error) {
 		result, err := p.consul.Txn(ctx, ops)
 		if awaited && err == nil && result.Applied() {
 			go p.nudge()
@@ -51,8 +52,8 @@ func (p consulPort) nudge() {
 	_ = p.consul.Nudge(ctx) // without it the others only learn a little later
 }
 
-func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, timeout time.Duration, done func([]store.Entry, error)) {
-	async(p.Agent, timeout, func(ctx context.Context) ([]store.Entry, error) {
+func (p consulPort) Read(prefixes []kv.Key, consistency kv.Consistency, timeout time.Duration, done func([]kv.Entry, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) ([]kv.Entry, error) {
 		if obstacle := p.unvetted.Load(); obstacle != nil {
 			return nil, *obstacle // a node does nothing else before its first read
 		}
@@ -60,22 +61,22 @@ func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, ti
 	}, done)
 }
 
-func (p consulPort) Watch(prefix store.Key, cursor uint64, done func(store.Listing, error)) {
-	async(p.Agent, watchTimeout, func(ctx context.Context) (store.Listing, error) {
+func (p consulPort) Watch(prefix kv.Key, cursor uint64, done func(kv.Listing, error)) {
+	async(p.Agent, watchTimeout, func(ctx context.Context) (kv.Listing, error) {
 		return p.consul.Watch(ctx, prefix, cursor, watchWait)
 	}, done)
 }
 
-func (p consulPort) CreateSession(timeout time.Duration, done func(store.Session, error)) {
-	async(p.Agent, timeout, func(ctx context.Context) (store.Session, error) { return p.consul.CreateSession(ctx, p.config.Node) }, done)
+func (p consulPort) CreateSession(timeout time.Duration, done func(kv.Session, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) (kv.Session, error) { return p.consul.CreateSession(ctx, p.config.Node) }, done)
 }
 
-func (p consulPort) Sessions(done func([]store.Session, error)) {
-	async(p.Agent, sessionTimeout, func(ctx context.Context) ([]store.Session, error) { return p.consul.Sessions(ctx, p.config.Node) }, done)
+func (p consulPort) Sessions(done func([]kv.Session, error)) {
+	async(p.Agent, sessionTimeout, func(ctx context.Context) ([]kv.Session, error) { return p.consul.Sessions(ctx, p.config.Node) }, done)
 }
 
 // DestroySession may outlast the agent by a moment. One that is missed is swept when its node next joins.
-func (p consulPort) DestroySession(session store.Session) {
+func (p consulPort) DestroySession(session kv.Session) {
 	p.farewells.Go(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()

@@ -18,9 +18,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-ha/holdfast/core/guard"
-	"github.com/holdfast-ha/holdfast/core/machine"
-	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/host/guard"
+	"github.com/holdfast-ha/holdfast/core/host/machine"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
@@ -88,7 +88,7 @@ type runDir struct {
 	path   string
 	fresh  bool
 	unlock func()
-	reset  *node.Reset
+	reset  *port.Reset
 }
 
 func openRunDir(config Config) (run runDir, err error) {

@@ -3,8 +3,8 @@ package agent
 import (
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 )
@@ -26,7 +26,7 @@ func (p guardPort) Extend(deadline boottime.Time, done func(time.Duration, error
 	}()
 }
 
-func (p guardPort) Record(service spec.Path, record *node.Record, done func(error)) {
+func (p guardPort) Record(service spec.Path, record *port.Record, done func(error)) {
 	if record != nil && record.Armed {
 		record.Cuts = append(record.Cuts, p.drivers.StartTriggerCut(service))
 		if record.Saved.Spec.Restore != nil {

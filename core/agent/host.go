@@ -6,14 +6,14 @@ import (
 	"hash/fnv"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/compliance"
-	"github.com/holdfast-ha/holdfast/core/fence"
-	"github.com/holdfast-ha/holdfast/core/machine"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/runner"
-	"github.com/holdfast-ha/holdfast/core/schedule"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/host/compliance"
+	"github.com/holdfast-ha/holdfast/core/host/fence"
+	"github.com/holdfast-ha/holdfast/core/host/machine"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/schedule"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 )
 
 const (
@@ -62,43 +62,43 @@ func (p *hostPort) Evaluate(file *spec.File, facts spec.Facts, done func(*spec.I
 	}()
 }
 
-func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call runner.Call, done func(runner.Result)) func() {
+func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call port.Call, done func(port.Result)) func() {
 	ctx, cancel := context.WithCancel(p.ctx)
-	deliver := func(result runner.Result) { p.loop.post(func() { done(result) }) }
+	deliver := func(result port.Result) { p.loop.post(func() { done(result) }) }
 	go func() {
 		defer cancel()
 		leave, err := p.drivers.Admit(ctx, service, call.Kind)
 		if err != nil {
-			deliver(runner.Result{Err: err})
+			deliver(port.Result{Err: err})
 			return
 		}
 		defer leave()
 		switch call.Kind {
-		case runner.CallReset:
-			deliver(runner.Result{Err: p.reset(service, call)})
+		case port.CallReset:
+			deliver(port.Result{Err: p.reset(service, call)})
 			return
-		case runner.CallRun:
+		case port.CallRun:
 			deliver(p.runJob(ctx, service, instance, call))
 			return
-		case runner.CallSnapshot:
-			deliver(runner.Result{Err: p.snapshot(ctx, service, instance, call.Snapshot)})
+		case port.CallSnapshot:
+			deliver(port.Result{Err: p.snapshot(ctx, service, instance, call.Snapshot)})
 			return
-		case runner.CallAudit:
-			deliver(runner.Result{Modules: compliance.Run(ctx, p.drivers.ServiceErrands(service, p.config.Node, compliance.Name), instance.Compliance, call.Fix, call.Active)})
+		case port.CallAudit:
+			deliver(port.Result{Modules: compliance.Run(ctx, p.drivers.ServiceErrands(service, p.config.Node, compliance.Name), instance.Compliance, call.Fix, call.Active)})
 			return
-		case runner.CallStatus:
+		case port.CallStatus:
 			defer takeTurn(p.checks)()
 		}
-		deliver(p.drivers.Do(ctx, instance, call, func() { deliver(runner.Result{Ongoing: true}) }))
+		deliver(p.drivers.Do(ctx, instance, call, func() { deliver(port.Result{Ongoing: true}) }))
 	}()
 	return cancel
 }
 
 // reset returns only if the machine could not be reset.
-func (p *hostPort) reset(service spec.Path, call runner.Call) error {
+func (p *hostPort) reset(service spec.Path, call port.Call) error {
 	noted := make(chan error, 1)
 	go func() {
-		noted <- machine.NoteReset(p.config.StateDir, node.Reset{
+		noted <- machine.NoteReset(p.config.StateDir, port.Reset{
 			Service: service, Resource: call.Resource.ID, Reason: "monitor_action " + string(call.Reset) + " of " + string(service) + ": " + call.Reason,
 		})
 	}()
@@ -125,7 +125,7 @@ func (p *hostPort) UntilNext(service spec.Path, text string) (time.Duration, boo
 	return max(due.At.Sub(now), time.Second), !due.At.IsZero()
 }
 
-func (p *hostPort) NextRun(service spec.Path, text string, last time.Time) runner.Due {
+func (p *hostPort) NextRun(service spec.Path, text string, last time.Time) port.Due {
 	parsed, known := p.schedules[text]
 	if !known {
 		parsed, _ = schedule.Parse(text) // the file has been checked
@@ -133,7 +133,7 @@ func (p *hostPort) NextRun(service spec.Path, text string, last time.Time) runne
 	}
 	seed := fnv.New64a()
 	_, _ = seed.Write([]byte(service))
-	var due runner.Due
+	var due port.Due
 	due.At, _ = parsed.Next(last, time.Now(), seed.Sum64())
 	_, due.Plain = parsed.Interval()
 	return due

@@ -11,12 +11,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/managed"
-	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/agent/setup"
+	"github.com/holdfast-ha/holdfast/core/consul/managed"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/peer"
-	"github.com/holdfast-ha/holdfast/core/setup"
-	"github.com/holdfast-ha/holdfast/core/view"
 )
 
 // Remembered returns the name and the cluster's id that a state directory's last view has, if any.

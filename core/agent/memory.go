@@ -12,9 +12,9 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
 
 const (
@@ -27,10 +27,10 @@ const (
 // memory is the last view, in the state directory. It tells a wiped or restored
 // Consul, answers `status` without one, and is what a recovery rebuilds from.
 type memory struct {
-	Format  int           `json:"format"`
-	Node    string        `json:"node"`
-	SavedAt time.Time     `json:"saved_at"`
-	Entries []store.Entry `json:"entries"`
+	Format  int        `json:"format"`
+	Node    string     `json:"node"`
+	SavedAt time.Time  `json:"saved_at"`
+	Entries []kv.Entry `json:"entries"`
 }
 
 func recall(config Config) (memory, error) {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/guard"
+	"github.com/holdfast-ha/holdfast/core/host/guard"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
 // alarming events are logged as warnings.

@@ -11,16 +11,16 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/holdfast-ha/holdfast/core/access"
-	"github.com/holdfast-ha/holdfast/core/catalog"
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/control"
-	"github.com/holdfast-ha/holdfast/core/doctor"
-	"github.com/holdfast-ha/holdfast/core/hook"
-	"github.com/holdfast-ha/holdfast/core/metrics"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/setup"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/agent/catalog"
+	"github.com/holdfast-ha/holdfast/core/agent/hook"
+	"github.com/holdfast-ha/holdfast/core/agent/metrics"
+	"github.com/holdfast-ha/holdfast/core/agent/setup"
+	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/api/doctor"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 const checkupTimeout = time.Minute
@@ -63,7 +63,7 @@ func (a *Agent) prepareDisplays() (err error) {
 	}
 	if config.Catalog {
 		d.catalog = &catalog.Publisher{Config: catalog.Config{
-			Client: a.consul.Client(), Prefix: a.consul.Prefix(), Look: a.catalogSight, Changed: a.Changed, Log: a.log,
+			Client: a.consul.API(), Prefix: a.consul.Prefix(), Look: a.catalogSight, Changed: a.Changed, Log: a.log,
 		}}
 	}
 	return nil

@@ -6,22 +6,23 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/logs"
-	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/host/logs"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/peer"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/port"
 )
 
 type peerPort struct{ *Agent }
 
-func (p peerPort) Vouch(to *cluster.Member, request node.VouchRequest, timeout time.Duration, done func(node.VouchAnswer, error)) {
-	async(p.Agent, timeout, func(ctx context.Context) (node.VouchAnswer, error) { return p.peers.Vouch(ctx, to, request) }, done)
+func (p peerPort) Vouch(to *cluster.Member, request port.VouchRequest, timeout time.Duration, done func(port.VouchAnswer, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) (port.VouchAnswer, error) { return p.peers.Vouch(ctx, to, request) }, done)
 }
 
-func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(node.Hearsay, error)) {
-	async(p.Agent, timeout, func(ctx context.Context) (node.Hearsay, error) { return p.peers.Inquire(ctx, to, about) }, done)
+func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(port.Hearsay, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) (port.Hearsay, error) { return p.peers.Inquire(ctx, to, about) }, done)
 }
 
 func (p peerPort) Ping(addrs []netip.Addr, timeout time.Duration, done func([]netip.Addr, error)) {
@@ -30,17 +31,17 @@ func (p peerPort) Ping(addrs []netip.Addr, timeout time.Duration, done func([]ne
 
 type peerHandler struct{ *Agent }
 
-func (h peerHandler) Vouch(ctx context.Context, from string, request node.VouchRequest) (answer node.VouchAnswer, err error) {
+func (h peerHandler) Vouch(ctx context.Context, from string, request port.VouchRequest) (answer port.VouchAnswer, err error) {
 	err = h.OnLoop(ctx, func(n *node.Node) { answer = n.Vouch(from, request) })
 	return answer, err
 }
 
-func (h peerHandler) Hearsay(ctx context.Context, about string) (hearsay node.Hearsay, err error) {
+func (h peerHandler) Hearsay(ctx context.Context, about string) (hearsay port.Hearsay, err error) {
 	err = h.OnLoop(ctx, func(n *node.Node) { hearsay = n.Hearsay(about) })
 	return hearsay, err
 }
 
-func (h peerHandler) Testify(ctx context.Context) (entries []store.Entry, err error) {
+func (h peerHandler) Testify(ctx context.Context) (entries []kv.Entry, err error) {
 	if ended := h.OnLoop(ctx, func(n *node.Node) { entries, err = n.Testify() }); ended != nil {
 		return nil, ended
 	}

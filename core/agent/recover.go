@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/rebuild"
-	"github.com/holdfast-ha/holdfast/core/view"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/rebuild"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
 const testifyTimeout = 10 * time.Second

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/spec/ini"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
 )
 
 func FuzzRgmanager(f *testing.F)  { fuzz(f, "rgmanager") }

@@ -13,13 +13,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/control"
-	"github.com/holdfast-ha/holdfast/core/drivers"
+	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/importer/keepalived"
 	"github.com/holdfast-ha/holdfast/core/importer/pacemaker"
 	"github.com/holdfast-ha/holdfast/core/importer/rgmanager"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 

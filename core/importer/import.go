@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // The limits on the input, and on what its references expand to.

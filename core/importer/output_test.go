@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/holdfast-ha/holdfast/core/spec/arithmetic"
+	"github.com/holdfast-ha/holdfast/core/model/spec/arithmetic"
 )
 
 var (

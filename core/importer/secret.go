@@ -4,7 +4,7 @@ import (
 	"path"
 	"regexp"
 
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/holdfast-ha/holdfast/core/channel"
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/engine/channel"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	peerv1 "github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1"
 	"github.com/holdfast-ha/holdfast/sdk/duplex"
 )

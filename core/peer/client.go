@@ -12,11 +12,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/logs"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/host/logs"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	peerv1 "github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1"
 )
 
@@ -123,22 +123,22 @@ func (l *link) closeIfUnused() {
 }
 
 // Vouch asks a member to vouch for this node.
-func (c *Client) Vouch(ctx context.Context, to *cluster.Member, request node.VouchRequest) (answer node.VouchAnswer, err error) {
+func (c *Client) Vouch(ctx context.Context, to *cluster.Member, request port.VouchRequest) (answer port.VouchAnswer, err error) {
 	err = c.call(to, func(rpc peerv1.PeerServiceClient) error {
 		response, err := rpc.Vouch(ctx, &peerv1.VouchRequest{
 			Epoch: uint64(request.Epoch), Machine: request.Machine, Returning: request.Returning, Seen: encodeSeen(request.Seen),
 		})
-		answer = node.VouchAnswer{Granted: response.GetGranted(), Since: cluster.Epoch(response.GetSince()), Seen: decodeSeen(response.GetSeen())}
+		answer = port.VouchAnswer{Granted: response.GetGranted(), Since: cluster.Epoch(response.GetSince()), Seen: decodeSeen(response.GetSeen())}
 		return err
 	})
 	return answer, err
 }
 
 // Inquire asks a member what it has heard of a node.
-func (c *Client) Inquire(ctx context.Context, to *cluster.Member, about string) (hearsay node.Hearsay, err error) {
+func (c *Client) Inquire(ctx context.Context, to *cluster.Member, about string) (hearsay port.Hearsay, err error) {
 	err = c.call(to, func(rpc peerv1.PeerServiceClient) error {
 		response, err := rpc.Inquire(ctx, &peerv1.InquireRequest{Node: about})
-		hearsay = node.Hearsay{Leased: response.GetLeased(), Heard: response.GetHeard(), Halted: response.GetHalted()}
+		hearsay = port.Hearsay{Leased: response.GetLeased(), Heard: response.GetHeard(), Halted: response.GetHalted()}
 		return err
 	})
 	return hearsay, err
@@ -146,7 +146,7 @@ func (c *Client) Inquire(ctx context.Context, to *cluster.Member, about string) 
 
 // Testify fetches a member's copy of the records. Like Logs, it takes a connection
 // of its own, so that no vouch queues behind it.
-func (c *Client) Testify(ctx context.Context, to *cluster.Member) ([]store.Entry, error) {
+func (c *Client) Testify(ctx context.Context, to *cluster.Member) ([]kv.Entry, error) {
 	conn, err := c.dial(to)
 	if err != nil {
 		return nil, err
@@ -156,7 +156,7 @@ func (c *Client) Testify(ctx context.Context, to *cluster.Member) ([]store.Entry
 	if err != nil {
 		return nil, err
 	}
-	var entries []store.Entry
+	var entries []kv.Entry
 	err = json.Unmarshal(response.GetEntries(), &entries)
 	return entries, err
 }

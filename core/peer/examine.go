@@ -5,7 +5,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	peerv1 "github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1"
 )
 

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
 func TestTooManyConnectionsLeaveRoomForAMember(t *testing.T) {

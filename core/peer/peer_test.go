@@ -16,11 +16,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/logs"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/host/logs"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -38,19 +38,19 @@ type agent struct {
 }
 
 // testimony is larger than a message may be by default.
-var testimony = []store.Entry{{Key: store.FileKey("web"), Index: 4, Record: cluster.Text(strings.Repeat("#", 5<<20))}}
+var testimony = []kv.Entry{{Key: kv.FileKey("web"), Index: 4, Record: cluster.Text(strings.Repeat("#", 5<<20))}}
 
-func (a *agent) Vouch(_ context.Context, from string, request node.VouchRequest) (node.VouchAnswer, error) {
+func (a *agent) Vouch(_ context.Context, from string, request port.VouchRequest) (port.VouchAnswer, error) {
 	a.calls.Add(1)
-	return node.VouchAnswer{Granted: from == "n1" && request == asking, Since: 2, Seen: request.Seen}, nil
+	return port.VouchAnswer{Granted: from == "n1" && request == asking, Since: 2, Seen: request.Seen}, nil
 }
 
-func (a *agent) Hearsay(_ context.Context, about string) (node.Hearsay, error) {
+func (a *agent) Hearsay(_ context.Context, about string) (port.Hearsay, error) {
 	a.calls.Add(1)
-	return node.Hearsay{Leased: about == "leased", Heard: about == "heard", Halted: about == "halted"}, nil
+	return port.Hearsay{Leased: about == "leased", Heard: about == "heard", Halted: about == "halted"}, nil
 }
 
-func (a *agent) Testify(context.Context) ([]store.Entry, error) {
+func (a *agent) Testify(context.Context) ([]kv.Entry, error) {
 	a.calls.Add(1)
 	return testimony, nil
 }
@@ -60,7 +60,7 @@ func (a *agent) OwnLogs(_ context.Context, service spec.Path, options logs.Optio
 	return emit(logs.Line{Resource: "app#1", Text: strings.Repeat(string(service), options.Lines)})
 }
 
-var asking = node.VouchRequest{Epoch: 3, Machine: "m1", Returning: true, Seen: node.Seen{1: {Cluster: "c", Generation: 1, Node: "n3", Sequence: 2, Index: 9}}}
+var asking = port.VouchRequest{Epoch: 3, Machine: "m1", Returning: true, Seen: port.Seen{1: {Cluster: "c", Generation: 1, Node: "n3", Sequence: 2, Index: 9}}}
 
 func start(t *testing.T, name string) *agent {
 	key, err := LoadKey(t.TempDir())
@@ -118,8 +118,8 @@ func TestMembersReachEachOther(t *testing.T) {
 	n1, n2 := pair(t)
 	answer, err := n1.Client.Vouch(t.Context(), n2.member, asking)
 	require.NoError(t, err)
-	require.Equal(t, node.VouchAnswer{Granted: true, Since: 2, Seen: asking.Seen}, answer)
-	for about, wanted := range map[string]node.Hearsay{"leased": {Leased: true}, "heard": {Heard: true}, "halted": {Halted: true}} {
+	require.Equal(t, port.VouchAnswer{Granted: true, Since: 2, Seen: asking.Seen}, answer)
+	for about, wanted := range map[string]port.Hearsay{"leased": {Leased: true}, "heard": {Heard: true}, "halted": {Halted: true}} {
 		hearsay, err := n1.Inquire(t.Context(), n2.member, about)
 		require.NoError(t, err)
 		require.Equal(t, wanted, hearsay)

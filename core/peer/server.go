@@ -13,11 +13,11 @@ import (
 	grpcpeer "google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/logs"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/host/logs"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	peerv1 "github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1"
 )
 
@@ -31,9 +31,9 @@ const (
 
 // Handler answers the peers.
 type Handler interface {
-	Vouch(ctx context.Context, from string, request node.VouchRequest) (node.VouchAnswer, error)
-	Hearsay(ctx context.Context, about string) (node.Hearsay, error)
-	Testify(ctx context.Context) ([]store.Entry, error)
+	Vouch(ctx context.Context, from string, request port.VouchRequest) (port.VouchAnswer, error)
+	Hearsay(ctx context.Context, about string) (port.Hearsay, error)
+	Testify(ctx context.Context) ([]kv.Entry, error)
 	OwnLogs(ctx context.Context, service spec.Path, options logs.Options, emit func(logs.Line) error) error
 }
 
@@ -84,7 +84,7 @@ func (s *server) Vouch(ctx context.Context, request *peerv1.VouchRequest) (*peer
 	if err != nil {
 		return nil, err
 	}
-	answer, err := s.handler.Vouch(ctx, from, node.VouchRequest{
+	answer, err := s.handler.Vouch(ctx, from, port.VouchRequest{
 		Epoch: cluster.Epoch(request.GetEpoch()), Machine: request.GetMachine(), Returning: request.GetReturning(),
 		Seen: decodeSeen(request.GetSeen()),
 	})

@@ -9,10 +9,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	keeping "github.com/holdfast-ha/holdfast/core/caps"
-	"github.com/holdfast-ha/holdfast/core/drivers"
-	"github.com/holdfast-ha/holdfast/core/runner"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	keeping "github.com/holdfast-ha/holdfast/core/host/caps"
+	"github.com/holdfast-ha/holdfast/core/host/drivers"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/testing/guest"
@@ -55,9 +55,9 @@ func (n *bareNode) install(text string) {
 	n.keeper.Update("web", n.instance)
 }
 
-func (n *bareNode) do(kind runner.CallKind) {
+func (n *bareNode) do(kind port.CallKind) {
 	for i := range n.instance.Resources {
-		call := runner.Call{
+		call := port.Call{
 			Kind: kind, Resource: &n.instance.Resources[i], Timeout: guest.Patience,
 			Grant: sdk.Grant{LeaseDeadline: boottime.Now().Add(guest.Patience)},
 		}
@@ -84,7 +84,7 @@ func TestCapsBiteOnV2(t *testing.T) {
 	h := host{T: t, run: n.run, install: n.install, dir: t.TempDir()}
 	h.setUp()
 	h.apply(caps{})
-	n.do(runner.CallStart)
+	n.do(port.CallStart)
 	running := h.pids()
 
 	t.Log("the first caps reach programs that run")
@@ -105,8 +105,8 @@ func TestCapsBiteOnV2(t *testing.T) {
 
 	t.Log("a program is born under the caps of a group that its driver made anew")
 	h.sh("rm " + h.dir + "/*.pid")
-	n.do(runner.CallStop)
-	n.do(runner.CallStart)
+	n.do(port.CallStop)
+	n.do(port.CallStart)
 	running = h.pids()
 	require.Equal(t, "0::"+strings.TrimPrefix(root, "/sys/fs/cgroup")+"/web.svc/"+groupB+"\n25165824", h.sh("cat "+h.dir+"/b.born"))
 	h.holds(groupB, "memory.swap.max", "8388608")

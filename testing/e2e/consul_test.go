@@ -6,8 +6,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/lease"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -138,8 +139,8 @@ func TestAWipedOrRestoredConsulStartsNothingTwice(t *testing.T) {
 	n1.Holdfast("clear", "db")
 	undisturbed()
 
-	for _, key := range []store.Key{store.JournalKey("n3"), store.MarkKey("n2")} {
-		_, err := n1.Consul().KV().Delete(store.DefaultPrefix+string(key), nil)
+	for _, key := range []kv.Key{kv.JournalKey("n3"), kv.MarkKey("n2")} {
+		_, err := n1.Consul().KV().Delete(consul.DefaultPrefix+string(key), nil)
 		require.NoError(t, err)
 		n1.CLI("freeze", "db", "--no-wait")
 		waitSays(l, n2, "keys have been deleted", "status")

@@ -9,15 +9,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
 // strangersOf waits until a node names two peers, and returns the other members.
 func strangersOf(t *testing.T, l *lab.Lab, n *lab.Node) (strangers []*lab.Node) {
 	l.Wait("the terms of "+n.Name, func() bool {
-		pair, _, err := n.Consul().KV().Get(store.DefaultPrefix+string(store.MemberKey(n.Name)), nil)
+		pair, _, err := n.Consul().KV().Get(consul.DefaultPrefix+string(kv.MemberKey(n.Name)), nil)
 		require.NoError(t, err)
 		var member cluster.Member
 		require.NoError(t, json.Unmarshal(pair.Value, &member))

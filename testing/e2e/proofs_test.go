@@ -8,7 +8,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -104,7 +105,7 @@ func TestAStoredSecretOptionIsReportedAndItsDeviceStillFences(t *testing.T) {
 	section, _ := dummyDevice(t, l, owner, "on")
 	section += "option.token = hunter2\n"
 	require.Contains(t, heir.CLI("apply", l.WriteFile("cluster.conf", section)).Err().Error(), "set secret_file.token")
-	_, err := heir.Consul().KV().Put(&api.KVPair{Key: store.DefaultPrefix + string(store.SettingsKey), Value: []byte(section)}, nil)
+	_, err := heir.Consul().KV().Put(&api.KVPair{Key: consul.DefaultPrefix + string(kv.SettingsKey), Value: []byte(section)}, nil)
 	require.NoError(t, err)
 	for _, n := range l.Nodes() {
 		n.Holdfast("node", "restart-agent")

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/report"
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )

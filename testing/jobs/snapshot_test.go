@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/report"
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/channel"
-	"github.com/holdfast-ha/holdfast/core/cluster"
+	"github.com/holdfast-ha/holdfast/core/engine/channel"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"

@@ -22,7 +22,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/managed"
+	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )

@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // checker holds the promises against what is true on the machines and in Consul,
@@ -14,7 +14,7 @@ import (
 type checker struct {
 	// started is the latest start of each failover service.
 	started map[spec.Path]tenure
-	slots   map[store.Key]*cluster.Slot
+	slots   map[kv.Key]*cluster.Slot
 	// evicted is each machine's latest epoch that was ended with a proof.
 	evicted map[*machine]cluster.Epoch
 	// granted is the epoch for which each machine's guard has its deadline.
@@ -60,7 +60,7 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 	w.checker.started[started.service] = tenure{m, token}
 }
 
-func (w *world) checkWrite(entry store.Entry) {
+func (w *world) checkWrite(entry kv.Entry) {
 	w.noteData(entry)
 	switch record := entry.Record.(type) {
 	case *cluster.Slot:

@@ -3,9 +3,9 @@ package sim
 import (
 	"slices"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -33,12 +33,12 @@ func (w *world) owedOf(service spec.Path) *owed {
 }
 
 // noteData follows the records that tell users which data is safe. It is given the slot before the write.
-func (w *world) noteData(entry store.Entry) {
+func (w *world) noteData(entry kv.Entry) {
 	path, ofService := entry.Key.Service()
 	if !ofService || !w.setup.service(path).synced || w.setup.service(path).flex {
 		return
 	}
-	o, last := w.owedOf(path), w.checker.slots[store.SlotKey(path, 0)]
+	o, last := w.owedOf(path), w.checker.slots[kv.SlotKey(path, 0)]
 	switch record := entry.Record.(type) {
 	case *cluster.Instance:
 		c := record.Copies.Of(syncID)
@@ -60,7 +60,7 @@ func (w *world) noteData(entry store.Entry) {
 
 func (w *world) require(path spec.Path, slot, last *cluster.Slot) {
 	o := w.owedOf(path)
-	intent, _ := w.consul.Get(store.IntentKey(path)).Record.(*cluster.Intent)
+	intent, _ := w.consul.Get(kv.IntentKey(path)).Record.(*cluster.Intent)
 	request := intent.Request
 	deleted := !slot.Handover && o.token != 0
 	excused := deleted || request != nil && (request.AcceptDataLoss && request.To == slot.Owner || request.Provision && w.setup.copiesWiped) ||
@@ -72,7 +72,7 @@ func (w *world) require(path spec.Path, slot, last *cluster.Slot) {
 	o.required, o.token, o.handedOver = []*data{o.confirmed, o.handedOver}, slot.Token, nil
 	// What a node has received from the last owner counts even if that owner never learned of it.
 	for _, m := range w.machines {
-		member, joined := w.consul.Get(store.MemberKey(m.name)).Record.(*cluster.Member)
+		member, joined := w.consul.Get(kv.MemberKey(m.name)).Record.(*cluster.Member)
 		c := m.copyOf(path)
 		if joined && member.Live() && member.Epoch == c.receivedIn && last != nil && c.version.Token == uint64(last.Token) && w.setup.driverTrouble == 0 {
 			o.required = append(o.required, c.data)

@@ -5,7 +5,7 @@ import (
 	"sort"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
 
 const (
@@ -28,9 +28,9 @@ type consul struct {
 
 type watch struct {
 	*exchange
-	prefix store.Key
+	prefix kv.Key
 	cursor uint64
-	done   func(store.Listing, error)
+	done   func(kv.Listing, error)
 	// due is set while a look is scheduled.
 	due bool
 }
@@ -42,7 +42,7 @@ func (c *consul) indexAt(horizon instant) uint64 {
 	return uint64(max(1, sort.Search(len(c.committed), func(i int) bool { return c.committed[i] > horizon })-1))
 }
 
-func (c *consul) wrote(entries []store.Entry) {
+func (c *consul) wrote(entries []kv.Entry) {
 	for uint64(len(c.committed)) <= c.index {
 		c.committed = append(c.committed, c.world.now)
 	}
@@ -50,7 +50,7 @@ func (c *consul) wrote(entries []store.Entry) {
 		c.world.checkWrite(entry)
 	}
 	for _, w := range c.watches {
-		if !w.due && slices.ContainsFunc(entries, func(entry store.Entry) bool { return entry.Key.Under(w.prefix) }) {
+		if !w.due && slices.ContainsFunc(entries, func(entry kv.Entry) bool { return entry.Key.Under(w.prefix) }) {
 			c.lookLater(w)
 		}
 	}
@@ -99,9 +99,9 @@ func lead[T any](a *agent, timeout, holdBack time.Duration, serve func() (T, err
 	a.request(a.world.consulEnd(), timeout, holdBack, attempt, func() { done(nothing, errTimeout) })
 }
 
-func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.Result, error)) {
+func (p consulPort) Txn(ops []kv.Op, timeout time.Duration, done func(kv.Result, error)) {
 	c := p.world.consul
-	lead(p.agent, timeout, p.world.ambush(p.agent, ops), func() (store.Result, error) {
+	lead(p.agent, timeout, p.world.ambush(p.agent, ops), func() (kv.Result, error) {
 		p.world.meter.wrote(ops)
 		result, written, err := c.Txn(ops)
 		if err != nil {
@@ -112,16 +112,16 @@ func (p consulPort) Txn(ops []store.Op, timeout time.Duration, done func(store.R
 	}, done)
 }
 
-func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, timeout time.Duration, done func([]store.Entry, error)) {
+func (p consulPort) Read(prefixes []kv.Key, consistency kv.Consistency, timeout time.Duration, done func([]kv.Entry, error)) {
 	c := p.world.consul
-	read := func(index uint64) []store.Entry {
+	read := func(index uint64) []kv.Entry {
 		entries := c.Read(prefixes, index)
 		p.world.meter.read(entries)
 		return entries
 	}
-	if consistency != store.Stale {
-		lead(p.agent, timeout, 0, func() ([]store.Entry, error) {
-			if consistency == store.Consistent && p.world.troubled && p.world.chance(0.2) {
+	if consistency != kv.Stale {
+		lead(p.agent, timeout, 0, func() ([]kv.Entry, error) {
+			if consistency == kv.Consistent && p.world.troubled && p.world.chance(0.2) {
 				return read(c.indexAt(p.world.now - p.world.upTo(leaderLag))), nil
 			}
 			return read(c.index), nil
@@ -134,7 +134,7 @@ func (p consulPort) Read(prefixes []store.Key, consistency store.Consistency, ti
 	}, func() { done(nil, errTimeout) })
 }
 
-func (p consulPort) Watch(prefix store.Key, cursor uint64, done func(store.Listing, error)) {
+func (p consulPort) Watch(prefix kv.Key, cursor uint64, done func(kv.Listing, error)) {
 	c := p.world.consul
 	timeout := watchWait
 	if p.world.troubled {
@@ -144,22 +144,22 @@ func (p consulPort) Watch(prefix store.Key, cursor uint64, done func(store.Listi
 		w := &watch{exchange: x, prefix: prefix, cursor: cursor, done: done}
 		c.watches = append(c.watches, w)
 		c.look(w)
-	}, func() { done(store.Listing{}, errTimeout) })
+	}, func() { done(kv.Listing{}, errTimeout) })
 }
 
-func (p consulPort) CreateSession(timeout time.Duration, done func(store.Session, error)) {
+func (p consulPort) CreateSession(timeout time.Duration, done func(kv.Session, error)) {
 	c := p.world.consul
-	lead(p.agent, timeout, 0, func() (store.Session, error) {
+	lead(p.agent, timeout, 0, func() (kv.Session, error) {
 		defer c.wrote(nil)
 		return c.CreateSession(p.name), nil
 	}, done)
 }
 
-func (p consulPort) Sessions(done func([]store.Session, error)) {
-	lead(p.agent, 5*time.Second, 0, func() ([]store.Session, error) { return p.world.consul.Sessions(p.name), nil }, done)
+func (p consulPort) Sessions(done func([]kv.Session, error)) {
+	lead(p.agent, 5*time.Second, 0, func() ([]kv.Session, error) { return p.world.consul.Sessions(p.name), nil }, done)
 }
 
-func (p consulPort) DestroySession(session store.Session) {
+func (p consulPort) DestroySession(session kv.Session) {
 	c := p.world.consul
 	lead(p.agent, time.Second, 0, func() (struct{}, error) {
 		c.wrote(c.DestroySession(session))

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/channel"
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/runner"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/engine/channel"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -70,7 +70,7 @@ func (c *diskCopy) read() sdk.Copy {
 }
 
 // touchCopy is what a call that takes effect does to the machine's copy.
-func (m *machine) touchCopy(service spec.Path, call runner.Call) sdk.Copy {
+func (m *machine) touchCopy(service spec.Path, call port.Call) sdk.Copy {
 	w := m.world
 	if !w.setup.service(service).synced {
 		return sdk.Copy{}
@@ -78,15 +78,15 @@ func (m *machine) touchCopy(service spec.Path, call runner.Call) sdk.Copy {
 	c := m.copyOf(service)
 	program := call.Resource.ID == "app#1" && !w.setup.service(service).flex
 	switch running := m.find(service, call.Resource) >= 0; {
-	case call.Kind == runner.CallReadCopy && call.Detach:
+	case call.Kind == port.CallReadCopy && call.Detach:
 		c.bars++
-	case call.Kind == runner.CallPromote:
+	case call.Kind == port.CallPromote:
 		c.bars++
 		m.promote(service, call.Grant)
-	case program && call.Kind == runner.CallStart && !running:
+	case program && call.Kind == port.CallStart && !running:
 		w.checkWriter(m, service, call.Grant)
 		w.write(c)
-	case program && call.Kind == runner.CallStop && running:
+	case program && call.Kind == port.CallStop && running:
 		w.write(c)
 	}
 	return c.read()
@@ -106,25 +106,25 @@ func (m *machine) promote(service spec.Path, grant sdk.Grant) {
 }
 
 // sync sends the copy to each live peer, once the driver has got as far as that.
-func (p hostPort) sync(service spec.Path, call runner.Call, done func(runner.Result)) func() {
+func (p hostPort) sync(service spec.Path, call port.Call, done func(port.Result)) func() {
 	over := false
-	end := func(result runner.Result) {
+	end := func(result port.Result) {
 		if !over {
 			over = true
 			p.world.setup.syncsFailed = p.world.setup.syncsFailed || result.Err != nil
 			done(result)
 		}
 	}
-	cancel := p.act(service, call, func(result runner.Result) {
+	cancel := p.act(service, call, func(result port.Result) {
 		if result.Err != nil || over {
 			end(result)
 			return
 		}
-		p.send(service, call.Grant, func(err error) { p.soon(func() { end(runner.Result{Err: err}) }) }, &over)
+		p.send(service, call.Grant, func(err error) { p.soon(func() { end(port.Result{Err: err}) }) }, &over)
 	})
 	return func() {
 		cancel()
-		p.soon(func() { end(runner.Result{Err: context.Canceled}) })
+		p.soon(func() { end(port.Result{Err: context.Canceled}) })
 	}
 }
 

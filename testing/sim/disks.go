@@ -3,9 +3,9 @@ package sim
 import (
 	"slices"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/runner"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -23,15 +23,15 @@ func diskOf(r *spec.Resource) sdk.Claim {
 
 // lookAtDisks answers the calls that end without a driver's action. Its survey finds
 // no name, so that only what is held keeps a disk from being destroyed.
-func lookAtDisks(call runner.Call) (result runner.Result, answered bool) {
+func lookAtDisks(call port.Call) (result port.Result, answered bool) {
 	disk := diskOf(call.Resource)
-	uses := call.Kind == runner.CallStart || call.Kind == runner.CallIdentify || call.Kind == runner.CallProvision && call.Leader
+	uses := call.Kind == port.CallStart || call.Kind == port.CallIdentify || call.Kind == port.CallProvision && call.Leader
 	switch {
 	case disk != "" && uses && !slices.Contains(call.Devices, disk):
-		result.Err = &runner.UnclaimedError{Devices: []sdk.Claim{disk}}
-	case disk != "" && call.Kind == runner.CallTargets:
+		result.Err = &port.UnclaimedError{Devices: []sdk.Claim{disk}}
+	case disk != "" && call.Kind == port.CallTargets:
 		result.Targets = []cluster.Target{{Resource: call.Resource.ID, Name: string(disk), Identities: []sdk.Claim{disk}}}
-	case call.Kind != runner.CallSurvey:
+	case call.Kind != port.CallSurvey:
 		return result, false
 	}
 	return result, true
@@ -49,10 +49,10 @@ func (w *world) contendForDisk() {
 }
 
 // checkDiskUse holds that a disk which is started, made or destroyed is in no other service's use.
-func (w *world) checkDiskUse(m *machine, service spec.Path, call runner.Call) {
+func (w *world) checkDiskUse(m *machine, service spec.Path, call port.Call) {
 	disk := diskOf(call.Resource)
-	if disk == "" || call.Kind != runner.CallStart && call.Kind != runner.CallUnprovision &&
-		(call.Kind != runner.CallProvision || !call.Leader) {
+	if disk == "" || call.Kind != port.CallStart && call.Kind != port.CallUnprovision &&
+		(call.Kind != port.CallProvision || !call.Leader) {
 		return
 	}
 	for _, other := range w.machines {

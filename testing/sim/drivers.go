@@ -7,10 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/runner"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
@@ -95,22 +94,22 @@ func (p hostPort) Evaluate(file *spec.File, facts spec.Facts, done func(*spec.In
 	p.soon(func() { done(instance, nil) })
 }
 
-func (p hostPort) Call(service spec.Path, _ *spec.Instance, call runner.Call, done func(runner.Result)) func() {
+func (p hostPort) Call(service spec.Path, _ *spec.Instance, call port.Call, done func(port.Result)) func() {
 	if result, answered := lookAtDisks(call); answered {
 		p.soon(func() { done(result) })
 		return func() {}
 	}
 	switch call.Kind {
-	case runner.CallWatch:
+	case port.CallWatch:
 		return p.watch(service, call, done)
-	case runner.CallRun:
+	case port.CallRun:
 		return p.sync(service, call, done)
-	case runner.CallInfo:
-		p.soon(func() { done(runner.Result{Err: sdk.ErrUnsupported}) })
+	case port.CallInfo:
+		p.soon(func() { done(port.Result{Err: sdk.ErrUnsupported}) })
 		return func() {}
-	case runner.CallReset:
+	case port.CallReset:
 		p.later(time.Millisecond, func() {
-			p.resetNote = &node.Reset{Service: service, Resource: call.Resource.ID, Reason: call.Reason}
+			p.resetNote = &port.Reset{Service: service, Resource: call.Resource.ID, Reason: call.Reason}
 			p.reboot("monitor_action")
 		})
 		return func() {}
@@ -118,20 +117,20 @@ func (p hostPort) Call(service spec.Path, _ *spec.Instance, call runner.Call, do
 	return p.act(service, call, done)
 }
 
-func (p hostPort) watch(service spec.Path, call runner.Call, done func(runner.Result)) func() {
-	notify := func() { p.soon(func() { done(runner.Result{Ongoing: true}) }) }
+func (p hostPort) watch(service spec.Path, call port.Call, done func(port.Result)) func() {
+	notify := func() { p.soon(func() { done(port.Result{Ongoing: true}) }) }
 	if i := p.find(service, call.Resource); i >= 0 {
 		p.running[i].watcher = notify
 	}
 	notify()
-	return func() { p.soon(func() { done(runner.Result{Err: context.Canceled}) }) }
+	return func() { p.soon(func() { done(port.Result{Err: context.Canceled}) }) }
 }
 
 // act makes a call that may be slow, fail with or without effect, or hang.
-func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Result)) func() {
+func (p hostPort) act(service spec.Path, call port.Call, done func(port.Result)) func() {
 	w := p.world
 	pending := &driverCall{}
-	finish := func(result runner.Result) {
+	finish := func(result port.Result) {
 		pending.over = true
 		p.soon(func() { done(result) })
 	}
@@ -152,14 +151,14 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 		w.faults++
 		switch w.random.IntN(4) {
 		case 0:
-			effect, outcome = w.chance(0.5) && call.Kind == runner.CallStart, errDriver
+			effect, outcome = w.chance(0.5) && call.Kind == port.CallStart, errDriver
 		case 1:
 			takes, effect, outcome = call.Timeout, false, context.DeadlineExceeded
 		default:
 			takes = min(w.between(p.lease/10, 3*p.lease), call.Timeout)
 		}
 	}
-	begins := call.Kind == runner.CallStart || call.Kind == runner.CallRun || call.Kind == runner.CallPromote
+	begins := call.Kind == port.CallStart || call.Kind == port.CallRun || call.Kind == port.CallPromote
 	if begins && p.clock() >= call.Grant.LeaseDeadline {
 		takes, effect, outcome = 0, false, sdk.ErrLeaseEnded
 	}
@@ -169,7 +168,7 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 			if begins && p.guard.down && p.guard.endsInKernel(service, call.Resource) {
 				effect, outcome = false, sdk.ErrLeaseEnded
 			}
-			result := runner.Result{Err: outcome}
+			result := port.Result{Err: outcome}
 			if effect {
 				result.Copy = p.touchCopy(service, call)
 				result.Status = p.takeEffect(service, call)
@@ -182,30 +181,30 @@ func (p hostPort) act(service spec.Path, call runner.Call, done func(runner.Resu
 			cancelRepeat()
 		}
 		if !pending.over {
-			if call.Kind == runner.CallStart && effect && w.chance(0.5) {
+			if call.Kind == port.CallStart && effect && w.chance(0.5) {
 				p.touchCopy(service, call)
 				p.takeEffect(service, call)
 			}
-			finish(runner.Result{Err: context.Canceled})
+			finish(port.Result{Err: context.Canceled})
 		}
 	}
 }
 
-func (m *machine) takeEffect(service spec.Path, call runner.Call) sdk.Status {
+func (m *machine) takeEffect(service spec.Path, call port.Call) sdk.Status {
 	m.world.checkDiskUse(m, service, call)
 	i := m.find(service, call.Resource)
 	switch {
-	case call.Kind == runner.CallRun:
+	case call.Kind == port.CallRun:
 		m.world.tell(m.name, "runs %s %s", service, call.Resource.ID)
 		m.world.checkStart(m, &resource{service: service, spec: call.Resource}, cluster.Token(call.Grant.FencingToken))
-	case call.Kind == runner.CallStart && i < 0:
+	case call.Kind == port.CallStart && i < 0:
 		m.world.tell(m.name, "+ %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
 		started := &resource{service: service, spec: call.Resource}
 		m.world.checkStart(m, started, cluster.Token(call.Grant.FencingToken))
 		if m.running = append(m.running, started); m.guard.cutting {
 			m.guard.enforce()
 		}
-	case call.Kind == runner.CallStop && i >= 0:
+	case call.Kind == port.CallStop && i >= 0:
 		m.world.tell(m.name, "- %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
 		m.running = slices.Delete(m.running, i, i+1)
 	case i >= 0:
@@ -219,8 +218,8 @@ func (hostPort) Load() cluster.Load { return cluster.Load{} }
 
 func (p hostPort) UntilNext(spec.Path, string) (time.Duration, bool) { return 20 * p.lease, true }
 
-func (p hostPort) NextRun(_ spec.Path, _ string, _ time.Time) runner.Due {
-	return runner.Due{At: p.Wall().Add(2 * p.lease), Plain: true}
+func (p hostPort) NextRun(_ spec.Path, _ string, _ time.Time) port.Due {
+	return port.Due{At: p.Wall().Add(2 * p.lease), Plain: true}
 }
 
 func (p hostPort) CheckFence(_ string, _ spec.FenceDevice, done func(error)) {

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
 
 // fault strikes one machine, or the cluster around it.
@@ -209,7 +209,7 @@ func failResource(w *world, m *machine) {
 
 // ambush aims faults at the moments that chance alone seldom hits: a vote, an
 // eviction or a change of terms on its way. It returns how long the write is held up.
-func (w *world) ambush(a *agent, ops []store.Op) time.Duration {
+func (w *world) ambush(a *agent, ops []kv.Op) time.Duration {
 	if !w.troubled || !w.setup.ambushes {
 		return 0
 	}

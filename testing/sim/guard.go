@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
@@ -14,7 +14,7 @@ import (
 type guard struct {
 	machine *machine
 	// The records and the deadline are in files, and outlive the process.
-	records  map[spec.Path]*node.Record
+	records  map[spec.Path]*port.Record
 	deadline boottime.Time
 
 	// down guards are dead or frozen.
@@ -62,7 +62,7 @@ func (g *guard) starve() {
 	g.starving = since
 	m.later(time.Duration(float64(m.watchdog)/m.rate), func() {
 		if g.starving == since {
-			m.resetNote = &node.Reset{Reason: "its watchdog fired"}
+			m.resetNote = &port.Reset{Reason: "its watchdog fired"}
 			m.reboot("its watchdog fired")
 		}
 	})
@@ -141,7 +141,7 @@ func (p guardPort) Extend(deadline boottime.Time, done func(time.Duration, error
 	}, func(err error) { done(p.watchdog, err) })
 }
 
-func (p guardPort) Record(service spec.Path, record *node.Record, done func(error)) {
+func (p guardPort) Record(service spec.Path, record *port.Record, done func(error)) {
 	p.askGuard(func() {
 		p.unrecorded = slices.DeleteFunc(p.unrecorded, func(cut spec.Path) bool { return cut == service })
 		if p.guard.records[service] = record; record == nil {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // longestLinger is how long an address's lifetime may outlast the deadline.

@@ -10,10 +10,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/node"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
@@ -36,8 +37,8 @@ type machine struct {
 	pace time.Duration
 
 	// The state directory.
-	remembered []store.Entry
-	resetNote  *node.Reset
+	remembered []kv.Entry
+	resetNote  *port.Reset
 
 	boots int
 	// agent is nil while none runs.
@@ -50,7 +51,7 @@ type machine struct {
 type kernel struct {
 	bootedAt instant
 	fresh    bool
-	reset    *node.Reset
+	reset    *port.Reset
 	guard    guard
 	// running is what the drivers have started, oldest first.
 	running []*resource
@@ -90,7 +91,7 @@ func (m *machine) powerOn() {
 		return
 	}
 	m.boots++
-	m.kernel = &kernel{bootedAt: m.world.now, fresh: true, reset: m.resetNote, guard: guard{machine: m, records: map[spec.Path]*node.Record{}}}
+	m.kernel = &kernel{bootedAt: m.world.now, fresh: true, reset: m.resetNote, guard: guard{machine: m, records: map[spec.Path]*port.Record{}}}
 	m.resetNote = nil
 	m.world.tell(m.name, "boots")
 	m.startAgent()
@@ -144,7 +145,7 @@ func (m *machine) startAgent() {
 		Name: m.name, Key: "key of " + m.name, Address: m.name, Machine: "machine " + m.name, Boot: fmt.Sprint("boot ", m.boots),
 		Lease: m.lease, MaxPeers: m.world.setup.maxPeers, Witness: m.witness, Log: hclog.NewNullLogger(),
 		Remembered: m.remembered, Records: maps.Clone(m.guard.records), Deadline: m.guard.deadline, FreshBoot: m.fresh, LastReset: m.reset,
-	}, node.Ports{Clock: a, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: hostPort{a}, Observer: a})
+	}, port.Ports{Clock: a, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: hostPort{a}, Observer: a})
 	m.fresh = false
 	a.WakeAt(m.clock())
 }

@@ -4,8 +4,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/node"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/port"
 )
 
 var errTimeout = errors.New("timed out")
@@ -93,11 +94,11 @@ func ask[T any](a *agent, to *cluster.Member, timeout time.Duration, answer func
 	}, func() { done(nothing, errTimeout) })
 }
 
-func (p peerPort) Vouch(to *cluster.Member, request node.VouchRequest, timeout time.Duration, done func(node.VouchAnswer, error)) {
+func (p peerPort) Vouch(to *cluster.Member, request port.VouchRequest, timeout time.Duration, done func(port.VouchAnswer, error)) {
 	p.world.meter.vouched()
-	ask(p.agent, to, timeout, func(n *node.Node) node.VouchAnswer { return n.Vouch(p.name, request) }, done)
+	ask(p.agent, to, timeout, func(n *node.Node) port.VouchAnswer { return n.Vouch(p.name, request) }, done)
 }
 
-func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(node.Hearsay, error)) {
-	ask(p.agent, to, timeout, func(n *node.Node) node.Hearsay { return n.Hearsay(about) }, done)
+func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(port.Hearsay, error)) {
+	ask(p.agent, to, timeout, func(n *node.Node) port.Hearsay { return n.Hearsay(about) }, done)
 }

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/command"
-	"github.com/holdfast-ha/holdfast/core/placement"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/view"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // anyAgent is one that could take a command, or nil.

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/command"
-	"github.com/holdfast-ha/holdfast/core/lease"
-	"github.com/holdfast-ha/holdfast/core/placement"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 const (
@@ -146,7 +146,7 @@ func (w *world) settle(occasion string) {
 
 func (w *world) memberAmiss() string {
 	for _, m := range w.machines {
-		member, joined := w.consul.Get(store.MemberKey(m.name)).Record.(*cluster.Member)
+		member, joined := w.consul.Get(kv.MemberKey(m.name)).Record.(*cluster.Member)
 		if m.agent == nil || m.agent.ending || !joined || member.State != cluster.Active || len(member.Terms.Peers) != min(len(w.machines)-1, w.setup.maxPeers) {
 			return m.name + " is no active member"
 		}
@@ -195,7 +195,7 @@ func (w *world) amiss() string {
 				whole++
 			}
 		}
-		if slot := w.consul.Get(store.SlotKey(s.path, 0)); slot.Record != nil && slot.Record.(*cluster.Slot).Held() && slot.Session == "" {
+		if slot := w.consul.Get(kv.SlotKey(s.path, 0)); slot.Record != nil && slot.Record.(*cluster.Slot).Held() && slot.Session == "" {
 			return fmt.Sprintf("the slot of %s is not locked", s.path)
 		}
 		stored := v.Service(s.path)

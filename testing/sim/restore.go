@@ -7,32 +7,32 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/rebuild"
-	"github.com/holdfast-ha/holdfast/core/store"
-	"github.com/holdfast-ha/holdfast/core/view"
+	"github.com/holdfast-ha/holdfast/core/engine/rebuild"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
 
 // snapshot is what a [KV] needs to go back to an index.
 type snapshot struct {
 	index       uint64
-	lockIndexed map[store.Key]bool
-	sessions    map[store.Session]string
+	lockIndexed map[kv.Key]bool
+	sessions    map[kv.Session]string
 }
 
-func (kv *KV) save() snapshot {
-	return snapshot{kv.index, maps.Clone(kv.lockIndexed), maps.Clone(kv.sessions)}
+func (keys *KV) save() snapshot {
+	return snapshot{keys.index, maps.Clone(keys.lockIndexed), maps.Clone(keys.sessions)}
 }
 
 // restore goes on counting if the servers are the old ones. New ones use the lost indexes again.
-func (kv *KV) restore(s snapshot, newServers bool) {
-	for key, versions := range kv.versions {
-		kv.versions[key] = slices.DeleteFunc(versions, func(entry store.Entry) bool { return entry.Index > s.index })
+func (keys *KV) restore(s snapshot, newServers bool) {
+	for key, versions := range keys.versions {
+		keys.versions[key] = slices.DeleteFunc(versions, func(entry kv.Entry) bool { return entry.Index > s.index })
 	}
-	if kv.lockIndexed, kv.sessions = s.lockIndexed, s.sessions; newServers {
-		kv.index = s.index
+	if keys.lockIndexed, keys.sessions = s.lockIndexed, s.sessions; newServers {
+		keys.index = s.index
 	}
-	kv.index++
+	keys.index++
 }
 
 func (c *consul) restore(s snapshot, newServers bool) {
@@ -131,13 +131,13 @@ func (w *world) recoverCluster() {
 // rebuilder is Consul as a recovery reaches it.
 type rebuilder struct{ *consul }
 
-func (r rebuilder) Read(_ context.Context, prefixes []store.Key, _ store.Consistency) ([]store.Entry, error) {
+func (r rebuilder) Read(_ context.Context, prefixes []kv.Key, _ kv.Consistency) ([]kv.Entry, error) {
 	return r.KV.Read(prefixes, r.index), nil
 }
 
-func (r rebuilder) Txn(_ context.Context, ops []store.Op) (store.Result, error) {
+func (r rebuilder) Txn(_ context.Context, ops []kv.Op) (kv.Result, error) {
 	result, written, err := r.KV.Txn(ops)
-	if slices.ContainsFunc(written, func(entry store.Entry) bool { _, halts := entry.Record.(*cluster.Halt); return halts }) {
+	if slices.ContainsFunc(written, func(entry kv.Entry) bool { _, halts := entry.Record.(*cluster.Halt); return halts }) {
 		r.world.forgetRecords()
 	}
 	r.wrote(written)

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/command"
-	"github.com/holdfast-ha/holdfast/core/lease"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 const (
@@ -42,7 +42,7 @@ type Scale struct {
 // Measure starts a cluster with the default lease, lets it idle, applies one more
 // service, and cuts a node's power. All promises are checked meanwhile.
 func Measure(nodes, services int) (Scale, error) {
-	w := &world{random: rand.New(rand.NewPCG(1, 1)), maxEvents: math.MaxInt, meter: &meter{sizes: map[store.Key]sized{}}}
+	w := &world{random: rand.New(rand.NewPCG(1, 1)), maxEvents: math.MaxInt, meter: &meter{sizes: map[kv.Key]sized{}}}
 	w.setup = setup{lease: lease.Default, shortestLease: lease.Default, maxPeers: lease.DefaultMaxPeers}
 	for i := range nodes {
 		w.machines = append(w.machines, &machine{world: w, number: i, name: fmt.Sprint("n", i+1), lease: lease.Default, rate: 1, pace: consulPace})
@@ -96,7 +96,7 @@ func (w *world) load(services []*service) {
 		if err != nil {
 			w.fail("%s cannot be applied: %v", s.path, err)
 		}
-		_, written, _ := w.consul.Txn(append(change.Ops, store.JournalOps(w.consul.Get(store.JournalKey("loader")), 0, change.Ops)...))
+		_, written, _ := w.consul.Txn(append(change.Ops, kv.JournalOps(w.consul.Get(kv.JournalKey("loader")), 0, change.Ops)...))
 		w.consul.wrote(written)
 	}
 }
@@ -121,7 +121,7 @@ func (w *world) cost(event func(), over func() bool) Cost {
 	w.await("the services", over)
 	cost := Cost{Took: w.now - began}
 	for quiet := false; !quiet && w.failure == nil; {
-		index := w.consul.List(store.Journals, w.consul.Index()).Cursor
+		index := w.consul.List(kv.Journals, w.consul.Index()).Cursor
 		w.runFor(lease.Interval(w.setup.lease))
 		quiet = !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.on() && m.agent.node.View().Index() != index })
 	}

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/lease"
-	"github.com/holdfast-ha/holdfast/core/spec"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 const (
@@ -115,7 +115,7 @@ func (w *world) connect() {
 	w.consul = &consul{KV: NewKV(), world: w}
 	w.consul.wrote(nil)
 	w.checker = checker{
-		started: map[spec.Path]tenure{}, slots: map[store.Key]*cluster.Slot{},
+		started: map[spec.Path]tenure{}, slots: map[kv.Key]*cluster.Slot{},
 		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{}, silentAt: map[netip.Addr]instant{},
 		owed: map[spec.Path]*owed{}, versions: map[copyVersion]*data{},
 	}

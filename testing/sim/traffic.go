@@ -3,8 +3,8 @@ package sim
 import (
 	"encoding/base64"
 
-	"github.com/holdfast-ha/holdfast/core/cluster"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
 
 // envelope is about what Consul's JSON adds to each key's name and value.
@@ -25,7 +25,7 @@ func (t Traffic) since(earlier Traffic) Traffic {
 type meter struct {
 	Traffic
 	// sizes holds each key's latest version that was sent.
-	sizes map[store.Key]sized
+	sizes map[kv.Key]sized
 }
 
 type sized struct {
@@ -33,17 +33,17 @@ type sized struct {
 	bytes  int64
 }
 
-func (m *meter) add(key store.Key, record cluster.Record) {
+func (m *meter) add(key kv.Key, record cluster.Record) {
 	known := m.sizes[key]
 	if known.record != record {
-		value, _ := store.Encode(record)
+		value, _ := kv.Encode(record)
 		known = sized{record, int64(base64.StdEncoding.EncodedLen(len(value)))}
 		m.sizes[key] = known
 	}
 	m.Bytes += envelope + int64(len(key)) + known.bytes
 }
 
-func (m *meter) wrote(ops []store.Op) {
+func (m *meter) wrote(ops []kv.Op) {
 	if m == nil {
 		return
 	}
@@ -57,7 +57,7 @@ func (m *meter) wrote(ops []store.Op) {
 	}
 }
 
-func (m *meter) read(entries []store.Entry) {
+func (m *meter) read(entries []kv.Entry) {
 	if m == nil {
 		return
 	}
@@ -67,7 +67,7 @@ func (m *meter) read(entries []store.Entry) {
 	}
 }
 
-func (m *meter) watched(entries []store.Entry) {
+func (m *meter) watched(entries []kv.Entry) {
 	if m == nil {
 		return
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 type operation struct {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
-	"github.com/holdfast-ha/holdfast/core/spec"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // scope is what an element gets from those around it.

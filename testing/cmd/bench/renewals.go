@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-ha/holdfast/core/lease"
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -35,7 +35,7 @@ func (h holdfastCluster) watchLease(owner *lab.Node) (ended func() time.Time) {
 		last    = make([]time.Time, len(h.lab.Nodes()))
 	)
 	renews := func(s segment) bool {
-		heartbeat := s.toPort == consulRPCPort && bytes.Contains(s.payload, []byte(store.MemberKey(owner.Name)))
+		heartbeat := s.toPort == consulRPCPort && bytes.Contains(s.payload, []byte(kv.MemberKey(owner.Name)))
 		return s.from == owner.IP && (heartbeat || s.toPort == lab.AgentPort && len(s.payload) >= shortestRequest)
 	}
 	for i, n := range h.lab.Except(owner) {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/lease"
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -71,7 +72,7 @@ func measureLab(t lab.T, s size, lease time.Duration) []figure {
 // awaitQuiet returns once the state has not changed for a while.
 func (c *cluster) awaitQuiet() {
 	for last := uint64(0); ; time.Sleep(quietWindow) {
-		_, meta, err := c.consul.Consul().KV().Keys(store.DefaultPrefix+string(store.Journals), "", nil)
+		_, meta, err := c.consul.Consul().KV().Keys(consul.DefaultPrefix+string(kv.Journals), "", nil)
 		if c.must(err); meta.LastIndex == last {
 			return
 		}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-ha/holdfast/core/store"
+	"github.com/holdfast-ha/holdfast/core/consul"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -89,7 +89,7 @@ func (c *cluster) holdings() (held holdings) {
 			}
 		}
 	}
-	keys, _, err := c.consul.Consul().KV().Keys(store.DefaultPrefix, "", nil)
+	keys, _, err := c.consul.Consul().KV().Keys(consul.DefaultPrefix, "", nil)
 	c.must(err)
 	held.keys = len(keys)
 	return held

@@ -1,0 +1,209 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// ClusterName stands for cluster.conf where a service is named.
+const ClusterName = "cluster"
+
+// stored is the configuration that new files are checked against. It is empty without a cluster.
+type stored struct {
+	// node is the home of new services.
+	node         string
+	facts        spec.Facts
+	factsVersion uint64
+	settingsText cluster.Text
+	// services are sorted by path.
+	services  []*view.Service
+	editCount uint64
+	// saved are the intents that new services get from a backup.
+	saved map[spec.Path]cluster.Intent
+}
+
+func storedIn(v *view.View, node string) stored {
+	s := stored{node: node, facts: v.Facts(), factsVersion: v.FactsVersion(), settingsText: v.SettingsText(), editCount: command.EditCount(v)}
+	for _, path := range v.Paths() {
+		s.services = append(s.services, v.Service(path))
+	}
+	return s
+}
+
+func (s stored) service(path spec.Path) *view.Service {
+	if i, found := slices.BinarySearchFunc(s.services, path, func(s *view.Service, path spec.Path) int { return cmp.Compare(s.Path, path) }); found {
+		return s.services[i]
+	}
+	return nil
+}
+
+// proposal is a set of files, checked together.
+type proposal struct {
+	// edits begin with cluster.conf, if it is among them.
+	edits []command.Edit
+	files map[spec.Path]*spec.File
+	// facts are as they would be afterwards.
+	facts           spec.Facts
+	changesSettings bool
+	problems        spec.Problems
+}
+
+func (p *proposal) refuse(file string, err error) {
+	p.problems = append(p.problems, spec.Problem{File: file, Message: strings.TrimPrefix(err.Error(), file+": ")})
+}
+
+// pathOf is empty for cluster.conf.
+func pathOf(file *agentv1.File) (spec.Path, error) {
+	switch {
+	case strings.EqualFold(file.GetService(), ClusterName):
+		return "", nil
+	case file.GetService() != "":
+		return spec.ParsePath(file.GetService())
+	case strings.EqualFold(filepath.Base(file.GetName()), spec.ClusterFileName):
+		return "", nil
+	}
+	return spec.PathOfFile(file.GetName())
+}
+
+// Validate checks files without a cluster. A cluster.conf among them is used.
+func Validate(ctx context.Context, files []*agentv1.File, drivers spec.Drivers) report.Validation {
+	p, _ := stored{}.check(ctx, files, drivers, &claimCache{})
+	return report.NewValidation(p.problems)
+}
+
+// check fails only with [command.ErrOutdated]. What is wrong with the files is in the proposal.
+func (s stored) check(ctx context.Context, files []*agentv1.File, drivers spec.Drivers, claims *claimCache) (*proposal, error) {
+	p := &proposal{facts: s.facts, files: map[spec.Path]*spec.File{}}
+	var changed []*spec.File
+	var outdated error
+	for _, file := range files {
+		path, err := pathOf(file)
+		if err != nil {
+			p.refuse(file.GetName(), err)
+			continue
+		}
+		edit := s.editOf(path, file)
+		if file.Replaces != nil && cluster.Text(file.GetReplaces()) != edit.Replaces {
+			outdated = fmt.Errorf("%s: %w", file.GetName(), command.ErrOutdated)
+		}
+		if path == "" {
+			p.takeSettings(edit)
+			continue
+		}
+		parsed, _ := spec.Parse(edit.Source) // Check repeats the problems
+		p.edits, p.files[path], changed = append(p.edits, edit), parsed, append(changed, parsed)
+	}
+	if outdated != nil {
+		return p, outdated
+	}
+	var others []*spec.File
+	for _, service := range s.services {
+		if service.File != nil && p.files[service.Path] == nil {
+			others = append(others, service.File)
+		}
+	}
+	if p.changesSettings && len(others) > 0 {
+		p.problems = append(p.problems, s.checkAll(ctx, p, changed, others, drivers)...)
+	} else {
+		p.problems = append(p.problems, spec.Check(ctx, p.facts, changed, others, drivers, claims.held(ctx, s, others, drivers))...)
+	}
+	return p, nil
+}
+
+func (s stored) editOf(path spec.Path, file *agentv1.File) command.Edit {
+	edit := command.Edit{Source: spec.Source{Path: path, FileName: file.GetName(), Text: string(file.GetText())}}
+	switch service := s.service(path); {
+	case path == "":
+		edit.Replaces = s.settingsText
+	case service != nil:
+		edit.Source.ID, edit.Source.Home, edit.Replaces = service.Intent.ID, service.Intent.Home, service.Text
+	case s.saved != nil:
+		edit.Source.ID, edit.Source.Home = s.saved[path].ID, s.saved[path].Home
+	default:
+		edit.Source.ID, edit.Source.Home = uuid.NewString(), s.node
+	}
+	return edit
+}
+
+func (p *proposal) takeSettings(edit command.Edit) {
+	name := edit.Source.FileName
+	if len(p.edits) > 0 && p.edits[0].Source.Path == "" {
+		p.refuse(name, fmt.Errorf("the cluster is also configured by %s", p.edits[0].Source.FileName))
+		return
+	}
+	file, problems := spec.ParseCluster(name, edit.Source.Text)
+	p.facts.Cluster, p.changesSettings = file, cluster.Text(edit.Source.Text) != edit.Replaces
+	_, more := file.Settings(p.facts)
+	p.edits, p.problems = slices.Insert(p.edits, 0, edit), slices.Concat(p.problems, problems, more)
+}
+
+// checkAll has the stored files checked too, and keeps the errors that a new cluster.conf brings them.
+func (s stored) checkAll(ctx context.Context, p *proposal, changed, others []*spec.File, drivers spec.Drivers) spec.Problems {
+	const mark = " (as stored)"
+	marked := make([]*spec.File, len(others))
+	for i, file := range others {
+		source := file.Source()
+		source.FileName = string(source.Path) + ".conf" + mark
+		marked[i], _ = spec.Parse(source)
+	}
+	ofStored := func(problem spec.Problem) bool { return strings.HasSuffix(problem.File, mark) }
+	problems := slices.DeleteFunc(spec.Check(ctx, p.facts, slices.Concat(marked, changed), nil, drivers, nil), func(problem spec.Problem) bool {
+		return problem.Warning && ofStored(problem)
+	})
+	if !slices.ContainsFunc(problems, ofStored) {
+		return problems
+	}
+	before := spec.Check(ctx, s.facts, marked, changed, drivers, nil)
+	problems = slices.DeleteFunc(problems, func(problem spec.Problem) bool { return ofStored(problem) && slices.Contains(before, problem) })
+	if slices.ContainsFunc(problems, ofStored) {
+		problems = append(problems, spec.Problem{File: p.edits[0].Source.FileName, Message: "it would make a stored service invalid; change that service first, or in the same apply"})
+	}
+	return problems
+}
+
+// claimCache spares asking the drivers about every stored file at each apply.
+type claimCache struct {
+	factsVersion uint64
+	byFile       map[*spec.File][]sdk.Claim
+}
+
+func (c *claimCache) held(ctx context.Context, s stored, files []*spec.File, drivers spec.Drivers) map[sdk.Claim]spec.Path {
+	known := c.byFile
+	if c.factsVersion != s.factsVersion {
+		known = nil
+	}
+	c.factsVersion, c.byFile = s.factsVersion, make(map[*spec.File][]sdk.Claim, len(files))
+	held := map[sdk.Claim]spec.Path{}
+	for _, file := range files {
+		claims, cached := known[file]
+		var problems spec.Problems
+		if !cached {
+			claims, problems = file.Claims(ctx, s.facts, drivers)
+		}
+		if problems.Failed() { // a driver may be missing only here, or only for now
+			for _, report := range s.service(file.Path()).Instances {
+				claims = append(claims, report.Claims...)
+			}
+		} else {
+			c.byFile[file] = claims
+		}
+		for _, claim := range claims {
+			held[claim] = file.Path()
+		}
+	}
+	return held
+}

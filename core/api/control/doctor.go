@@ -1,0 +1,55 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+
+	"github.com/holdfast-ha/holdfast/core/api/doctor"
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+)
+
+func (a *api) Doctor(ctx context.Context, _ *agentv1.DoctorRequest) (*agentv1.DoctorResponse, error) {
+	var members []*cluster.Member
+	c, err := ask(ctx, a.Agent, func(n *node.Node) (doctor.Case, error) {
+		v, agent := n.View(), a.describe(n.Condition())
+		c := doctor.Case{
+			Snapshot: v.Snapshot(), Agent: agent, Nodes: report.Capture(v).ListNodes(agent),
+			Drivers: map[string][]cluster.DriverVersion{}, Checkups: map[string]doctor.Checkup{},
+		}
+		_, c.Settings = v.Facts().Cluster.Settings(v.Facts())
+		for _, member := range v.Live.Members {
+			if member.Live() {
+				members, c.Drivers[member.Node] = append(members, member.Member), v.NodeReport(member.Node).Drivers
+			}
+		}
+		return c, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	checkups := make([]doctor.Checkup, len(members))
+	var examining sync.WaitGroup
+	for i, member := range members {
+		examining.Go(func() { checkups[i] = a.Agent.Checkup(ctx, member) })
+	}
+	examining.Wait()
+	for i, member := range members {
+		c.Checkups[member.Node] = checkups[i]
+	}
+	document, err := json.Marshal(doctor.Diagnose(c))
+	return &agentv1.DoctorResponse{Document: document}, err
+}
+
+// Status is what the command of that name prints.
+func (s *Server) Status(ctx context.Context) (report.Status, error) {
+	seen, err := s.api.look(ctx, command.Selector{})
+	if err != nil {
+		return report.Status{}, err
+	}
+	return seen.Status(seen.agent, s.api.decisions.of(seen.Snapshot), nil), nil
+}

@@ -1,0 +1,138 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+)
+
+const (
+	readPatience = 10 * time.Second
+	watchWait    = 30 * time.Second
+	retryPause   = time.Second
+)
+
+// eventSource is what a history needs of [consul.Client].
+type eventSource interface {
+	Read(ctx context.Context, prefixes []kv.Key, consistency kv.Consistency) ([]kv.Entry, error)
+	Watch(ctx context.Context, prefix kv.Key, cursor uint64, wait time.Duration) (kv.Listing, error)
+}
+
+// history reads the events in Consul. It follows them through the journals, since
+// a watch of the events themselves would fetch them all at each change.
+type history struct {
+	consul  eventSource
+	service spec.Path
+	// sequences are those of the nodes' journals, and seen the batches' indexes, as last read.
+	sequences map[string]uint64
+	seen      map[kv.Key]uint64
+}
+
+func (a *api) history(service spec.Path) *history {
+	return &history{consul: a.Consul, service: service, sequences: map[string]uint64{}, seen: map[kv.Key]uint64{}}
+}
+
+// past returns the last events so far.
+func (h *history) past(ctx context.Context, last uint32) ([]cluster.Event, error) {
+	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	defer cancel()
+	entries, err := h.consul.Read(ctx, []kv.Key{kv.Events, kv.Journals}, kv.Stale)
+	if err != nil {
+		return nil, fmt.Errorf("the events are in Consul, which does not answer; each agent's log has its own: %w", err)
+	}
+	events := h.take(entries)
+	return events[max(0, len(events)-int(last)):], nil
+}
+
+func (h *history) take(entries []kv.Entry) []cluster.Event {
+	var fresh []kv.Entry
+	for _, entry := range entries {
+		if journal, ok := entry.Record.(*cluster.Journal); ok {
+			h.sequences[entry.Key.Leaf()] = journal.Sequence
+		} else if h.seen[entry.Key] != entry.Index {
+			h.seen[entry.Key], fresh = entry.Index, append(fresh, entry)
+		}
+	}
+	return report.Timeline(fresh, h.service)
+}
+
+// follow hands on the events after those of past. It outlasts an outage of Consul.
+func (h *history) follow(ctx context.Context, emit func([]cluster.Event) error) error {
+	for cursor := uint64(0); ctx.Err() == nil; {
+		entries, next, err := h.next(ctx, cursor)
+		if cursor = next; err != nil {
+			select {
+			case <-ctx.Done():
+			case <-time.After(retryPause):
+			}
+		} else if err := emit(h.take(entries)); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// next waits for the journals to change, and returns them with the batches that may be new.
+func (h *history) next(ctx context.Context, cursor uint64) ([]kv.Entry, uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, watchWait+readPatience)
+	defer cancel()
+	listing, err := h.consul.Watch(ctx, kv.Journals, cursor, watchWait)
+	if err != nil {
+		return nil, 0, err
+	}
+	var keys []kv.Key
+	for _, entry := range listing.Entries {
+		name, now := entry.Key.Leaf(), entry.Record.(*cluster.Journal).Sequence
+		// A sequence that has fallen wraps round, and has the whole ring read.
+		for back := range min(now-h.sequences[name], kv.EventBatches) {
+			keys = append(keys, kv.EventsKey(name, now-back))
+		}
+	}
+	entries := listing.Entries
+	for chunk := range slices.Chunk(keys, kv.MaxOps-1) {
+		// Any other read may be older than the watch, and a batch is asked for only once.
+		batches, err := h.consul.Read(ctx, chunk, kv.Logged)
+		if err != nil {
+			return nil, 0, err
+		}
+		entries = append(entries, batches...)
+	}
+	return entries, listing.Cursor, nil
+}
+
+func (a *api) Events(request *agentv1.EventsRequest, stream grpc.ServerStreamingServer[agentv1.EventsResponse]) (err error) {
+	var service spec.Path
+	if request.GetService() != "" { // it may have been deleted, or be yet to come
+		if service, err = spec.ParsePath(request.GetService()); err != nil {
+			return err
+		}
+	}
+	send := func(events []cluster.Event) error {
+		documents := make([][]byte, len(events))
+		for i, event := range events {
+			if documents[i], err = json.Marshal(event); err != nil {
+				return err
+			}
+		}
+		return stream.Send(&agentv1.EventsResponse{Documents: documents})
+	}
+	h := a.history(service)
+	events, err := h.past(stream.Context(), request.GetLast())
+	if err != nil {
+		return err
+	}
+	if err := send(events); err != nil || !request.GetFollow() {
+		return err
+	}
+	return h.follow(stream.Context(), send)
+}

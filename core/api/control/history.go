@@ -1,0 +1,79 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+)
+
+// archive keeps the versions that edits are about to replace.
+func (a *api) archive(ctx context.Context, edits []command.Edit) error {
+	var submissions errgroup.Group
+	submissions.SetLimit(submitWindow)
+	for _, edit := range edits {
+		if edit.Replaces != "" && edit.Replaces != cluster.Text(edit.Source.Text) {
+			submissions.Go(func() error {
+				_, err := a.submit(ctx, command.Archive(edit.Source.Path))
+				return err
+			})
+		}
+	}
+	return submissions.Wait()
+}
+
+func (a *api) GetHistory(ctx context.Context, request *agentv1.GetHistoryRequest) (*agentv1.GetHistoryResponse, error) {
+	path, err := pathOf(&agentv1.File{Service: request.GetService()})
+	if err != nil {
+		return nil, err
+	}
+	type version struct {
+		cluster.Revision
+		text cluster.Text
+	}
+	present, err := ask(ctx, a.Agent, func(n *node.Node) (present version, err error) {
+		if path != "" {
+			_, err = command.Find(n.View(), path)
+		}
+		present.Revision, present.text = command.Present(n.View(), path)
+		return present, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	entries, err := a.Consul.Read(ctx, []kv.Key{kv.HistoryOf(path)}, kv.Consistent)
+	if err != nil {
+		return nil, fmt.Errorf("the history is in Consul, which does not answer: %w", err)
+	}
+	history := report.Revisions{Name: cmp.Or(string(path), ClusterName), Revisions: []cluster.Revision{}}
+	texts := map[uint64]cluster.Text{}
+	if present.Number != 0 {
+		history.Revisions, texts[present.Number] = append(history.Revisions, present.Revision), present.text
+	}
+	for _, entry := range entries {
+		if revision, ok := entry.Record.(*cluster.Revision); ok && revision.Number < present.Number {
+			_, file := kv.RevisionKeys(path, revision.Number)
+			if i := slices.IndexFunc(entries, func(e kv.Entry) bool { return e.Key == file }); i >= 0 {
+				history.Revisions = append(history.Revisions, *revision)
+				texts[revision.Number], _ = entries[i].Record.(cluster.Text)
+			}
+		}
+	}
+	slices.SortFunc(history.Revisions, func(a, b cluster.Revision) int { return cmp.Compare(a.Number, b.Number) })
+	text, kept := texts[request.GetRevision()]
+	if request.GetRevision() != 0 && !kept {
+		return nil, fmt.Errorf("%s has no revision %d; `holdfast config history %[1]s` lists those that are kept", history.Name, request.GetRevision())
+	}
+	document, err := json.Marshal(history)
+	return &agentv1.GetHistoryResponse{Document: document, Text: []byte(text)}, err
+}

@@ -1,0 +1,148 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"reflect"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// conditionInterval is how soon a follower learns of the agent's trouble, which changes no view.
+const conditionInterval = time.Second
+
+// sight is the cluster and the agent at one moment.
+type sight struct {
+	report.Cluster
+	agent report.Agent
+	// selected is nil for an empty selector.
+	selected []spec.Path
+}
+
+func (a *api) look(ctx context.Context, selector command.Selector) (sight, error) {
+	return ask(ctx, a.Agent, func(n *node.Node) (s sight, err error) {
+		s = sight{Cluster: report.Capture(n.View()), agent: a.describe(n.Condition())}
+		if !selector.Empty() {
+			s.selected, err = selector.Resolve(n.View())
+		}
+		if err != nil && s.agent.Trouble != "" {
+			err = fmt.Errorf("%w, but this node's view may be out of date: %s", err, s.agent.Trouble)
+		}
+		return s, err
+	})
+}
+
+func (a *api) describe(condition node.Condition) report.Agent {
+	agent := report.Agent{
+		Node: a.Node, Run: a.run, Member: condition.Member != nil,
+		Leased: condition.Leased, Halted: condition.Halted, Trouble: condition.Trouble,
+	}
+	age := boottime.Now().Sub(condition.FreshAt)
+	if condition.FreshAt == 0 {
+		if a.SavedAt.IsZero() {
+			return agent
+		}
+		age = time.Since(a.SavedAt)
+	}
+	agent.ViewAge = new(math.Round(max(age, 0).Seconds()*10) / 10)
+	return agent
+}
+
+// watch calls see now and after each change, until it reports the end.
+func (a *api) watch(ctx context.Context, selector command.Selector, see func(sight) (over bool, err error)) error {
+	for {
+		changed := a.Agent.Changed()
+		s, err := a.look(ctx, selector)
+		if err != nil {
+			return err
+		}
+		if over, err := see(s); over || err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-time.After(conditionInterval):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// decisionCache lets all callers share one run of placement, off the node's goroutine.
+type decisionCache struct {
+	mu        sync.Mutex
+	snapshot  *placement.Snapshot
+	decisions report.Decisions
+}
+
+func (c *decisionCache) of(snapshot *placement.Snapshot) report.Decisions {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.snapshot != snapshot {
+		c.snapshot, c.decisions = snapshot, report.Decide(snapshot)
+	}
+	return c.decisions
+}
+
+func selectorOf(s *agentv1.Selector) command.Selector {
+	return command.Selector{Terms: s.GetTerms(), App: s.GetApp()}
+}
+
+func (a *api) Status(request *agentv1.StatusRequest, stream grpc.ServerStreamingServer[agentv1.StatusResponse]) error {
+	var sent report.Status
+	return a.watch(stream.Context(), selectorOf(request.GetSelector()), func(s sight) (bool, error) {
+		status := s.Status(s.agent, a.decisions.of(s.Snapshot), s.selected)
+		document, err := json.Marshal(status)
+		if err != nil {
+			return true, err
+		}
+		if status.Agent.Trouble == "" {
+			status.Agent.ViewAge = nil // every heartbeat changes it
+		}
+		if reflect.DeepEqual(status, sent) {
+			return false, nil
+		}
+		sent = status
+		return !request.GetFollow(), stream.Send(&agentv1.StatusResponse{Document: document})
+	})
+}
+
+func (a *api) ListNodes(ctx context.Context, _ *agentv1.ListNodesRequest) (*agentv1.ListNodesResponse, error) {
+	s, err := a.look(ctx, command.Selector{})
+	if err != nil {
+		return nil, err
+	}
+	document, err := json.Marshal(report.Nodes{Nodes: s.ListNodes(s.agent)})
+	return &agentv1.ListNodesResponse{Document: document}, err
+}
+
+// lookAt is look for one service that must exist.
+func (a *api) lookAt(ctx context.Context, name string) (sight, spec.Path, error) {
+	path, err := spec.ParsePath(name)
+	if err != nil {
+		return sight{}, "", err
+	}
+	s, err := a.look(ctx, command.Selector{Terms: []string{string(path)}})
+	return s, path, err
+}
+
+func (a *api) Explain(ctx context.Context, request *agentv1.ExplainRequest) (*agentv1.ExplainResponse, error) {
+	s, path, err := a.lookAt(ctx, request.GetService())
+	if err != nil {
+		return nil, err
+	}
+	document, err := json.Marshal(report.Explanation{Explanation: placement.Explain(s.Snapshot, path), Agent: s.agent})
+	return &agentv1.ExplainResponse{Document: document}, err
+}

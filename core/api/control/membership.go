@@ -1,0 +1,138 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/holdfast-ha/holdfast/core/api/backup"
+	"github.com/holdfast-ha/holdfast/core/consul/managed"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
+)
+
+// consulPatience outlasts an election in the managed Consul.
+const consulPatience = 15 * time.Second
+
+// membershipAPI implements the calls on who belongs to the cluster, and on backups.
+type membershipAPI struct {
+	membershipv1.UnimplementedMembershipServiceServer
+	agent *api
+}
+
+func (a *api) serveMembership(server *grpc.Server) {
+	membershipv1.RegisterMembershipServiceServer(server, membershipAPI{agent: a})
+}
+
+// fromCurrent computes a value from the view, unless that may be out of date.
+func fromCurrent[T any](ctx context.Context, a *api, f func(*view.View) T) (T, error) {
+	return ask(ctx, a.Agent, func(n *node.Node) (value T, err error) {
+		if trouble := n.Condition().Trouble; trouble != "" {
+			return value, errors.New(trouble)
+		}
+		return f(n.View()), nil
+	})
+}
+
+func (m membershipAPI) Introduce(ctx context.Context, _ *membershipv1.IntroduceRequest) (*membershipv1.IntroduceResponse, error) {
+	return ask(ctx, m.agent.Agent, func(n *node.Node) (*membershipv1.IntroduceResponse, error) {
+		own, allowed := n.View().Entry(kv.AllowedKey(m.agent.Node)).Record.(*cluster.Allowed)
+		member, joined := n.View().Live.Member(m.agent.Node)
+		if !allowed || !joined {
+			return nil, errors.New("this node is not a member")
+		}
+		return &membershipv1.IntroduceResponse{Address: member.Address, Key: own.Key}, nil
+	})
+}
+
+// lockOut carries out a command that takes these nodes' keys away.
+func (m membershipAPI) lockOut(ctx context.Context, names []string, c command.Command) (change command.Change, notes []string, err error) {
+	a := m.agent
+	if _, err = ask(ctx, a.Agent, func(n *node.Node) (command.Change, error) { return c(n.View()) }); err != nil {
+		return change, nil, err
+	}
+	if a.Keeper != nil && len(names) > 0 {
+		limited, cancel := context.WithTimeout(ctx, consulPatience)
+		defer cancel()
+		if err := a.Keeper.CheckLoss(limited, names); err != nil {
+			return change, nil, fmt.Errorf("%w; nothing was changed", err)
+		}
+	}
+	if change, err = a.submit(ctx, c); err != nil || len(names) == 0 {
+		return change, nil, err
+	}
+	limited, cancel := context.WithTimeout(ctx, consulPatience)
+	defer cancel()
+	if a.Keeper == nil {
+		notes = append(notes, "holdfast does not manage this Consul: delete the node's token there yourself.")
+	} else if err := a.Keeper.Expel(limited); err != nil {
+		notes = append(notes, fmt.Sprintf("Consul has yet to lock it out (%v); `holdfast cluster consul --wait` waits for that.", err))
+	}
+	err = a.Agent.OnLoop(ctx, func(n *node.Node) {
+		for _, name := range names {
+			if held := command.HeldBy(n.View(), name); len(held) > 0 {
+				notes = append(notes, fmt.Sprintf("%s may still be running %v. That moves once it is released, or the node is proved harmless, as after any failure.", name, held))
+			}
+		}
+	})
+	return change, notes, err
+}
+
+func (m membershipAPI) RevokeNode(ctx context.Context, request *membershipv1.RevokeNodeRequest) (*membershipv1.RevokeNodeResponse, error) {
+	name := m.agent.nodeOrOwn(request.GetNode())
+	_, notes, err := m.lockOut(ctx, []string{name}, command.Revoke(name, m.agent.Node, callerName(ctx)))
+	return &membershipv1.RevokeNodeResponse{Notes: notes}, err
+}
+
+func (m membershipAPI) RemoveNode(ctx context.Context, request *membershipv1.RemoveNodeRequest) (*membershipv1.RemoveNodeResponse, error) {
+	name := m.agent.nodeOrOwn(request.GetNode())
+	_, notes, err := m.lockOut(ctx, []string{name}, command.Remove(name, m.agent.Node, callerName(ctx)))
+	return &membershipv1.RemoveNodeResponse{Notes: notes}, err
+}
+
+func (m membershipAPI) ExportAllowList(ctx context.Context, _ *membershipv1.ExportAllowListRequest) (*membershipv1.ExportAllowListResponse, error) {
+	list, err := fromCurrent(ctx, m.agent, (*view.View).Allowed)
+	return &membershipv1.ExportAllowListResponse{Text: backup.FormatAllowList(list)}, err
+}
+
+func (m membershipAPI) LoadAllowList(ctx context.Context, request *membershipv1.LoadAllowListRequest) (*membershipv1.LoadAllowListResponse, error) {
+	list, err := backup.ParseAllowList(request.GetFileName(), request.GetText())
+	if err != nil {
+		return nil, err
+	}
+	var displaced []string
+	if request.GetRevoke() {
+		if displaced, err = fromCurrent(ctx, m.agent, func(v *view.View) []string { return command.Displaced(v, list) }); err != nil {
+			return nil, err
+		}
+	}
+	change, notes, err := m.lockOut(ctx, displaced, command.LoadAllowList(list, displaced, m.agent.Node, callerName(ctx)))
+	response := &membershipv1.LoadAllowListResponse{Notes: notes}
+	for _, event := range change.Events {
+		response.Changes = append(response.Changes, event.Message)
+	}
+	return response, err
+}
+
+func (m membershipAPI) DescribeConsul(ctx context.Context, _ *membershipv1.DescribeConsulRequest) (*membershipv1.DescribeConsulResponse, error) {
+	const timeout = 3 * time.Second
+	if m.agent.Keeper == nil {
+		return nil, errors.New("holdfast does not manage this cluster's Consul")
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	description, err := m.agent.Keeper.Report(ctx)
+	if err != nil {
+		description = managed.Report{Nodes: []managed.NodeReport{}, Pending: "waiting for Consul to answer: " + err.Error()}
+	}
+	document, err := json.Marshal(description)
+	return &membershipv1.DescribeConsulResponse{Document: document}, err
+}

@@ -1,0 +1,116 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc"
+
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/peer"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+)
+
+func (a *api) nodeOrOwn(name string) string { return cmp.Or(strings.ToLower(name), a.Node) }
+
+func (a *api) AllowNode(ctx context.Context, request *agentv1.AllowNodeRequest) (*agentv1.AllowNodeResponse, error) {
+	key, err := peer.CheckPublic(request.GetKey())
+	if err == nil {
+		_, err = a.submit(ctx, command.Allow(strings.ToLower(request.GetNode()), key, callerName(ctx)))
+	}
+	return &agentv1.AllowNodeResponse{}, err
+}
+
+func (a *api) LabelNode(ctx context.Context, request *agentv1.LabelNodeRequest) (*agentv1.LabelNodeResponse, error) {
+	name := a.nodeOrOwn(request.GetNode())
+	_, err := a.submit(ctx, command.Label(name, request.GetLabels(), callerName(ctx)))
+	return &agentv1.LabelNodeResponse{Node: name}, err
+}
+
+func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStreamingServer[agentv1.ActOnNodeResponse]) (err error) {
+	ctx := stream.Context()
+	if err := permitActOnNode(ctx, request); err != nil {
+		return err
+	}
+	name, by := a.nodeOrOwn(request.GetNode()), callerName(ctx)
+	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActOnNodeResponse{Documents: documents}) })
+	result := report.Result{Name: name, State: report.Done}
+	switch request.GetVerb() {
+	case agentv1.NodeVerb_NODE_VERB_FREEZE:
+		result.Message = "frozen"
+		_, err = a.submit(ctx, command.NodeFreeze.On(name, by))
+	case agentv1.NodeVerb_NODE_VERB_THAW:
+		result.Message = "thawed"
+		_, err = a.submit(ctx, command.NodeThaw.On(name, by))
+	case agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN:
+		result.Message, err = "confirmed down", a.prove(ctx, (*node.Node).ConfirmDown, name)
+	case agentv1.NodeVerb_NODE_VERB_FENCE:
+		result.Message, err = "fenced", a.prove(ctx, (*node.Node).Fence, name)
+	case agentv1.NodeVerb_NODE_VERB_DRAIN:
+		result.State, result.Message = report.Accepted, "drain is accepted"
+		var kills *killLog
+		if kills, err = a.newKillLog(ctx); err != nil {
+			return err
+		}
+		if _, err = a.submit(ctx, command.NodeDrain.On(name, by)); err == nil && !request.GetNoWait() {
+			return a.watch(ctx, command.Selector{}, func(s sight) (bool, error) {
+				results := []report.Result{s.troubled(s.DrainProgress(name, a.decisions.of(s.Snapshot)))}
+				kills.annotate(ctx, results, func(_ report.Result, kill cluster.Event) bool { return kill.Node == name })
+				return results[0].State != report.Waiting, progress.tell(results...)
+			})
+		}
+	default:
+		err = fmt.Errorf("this agent does not know the command %s", request.GetVerb())
+	}
+	if err != nil {
+		return err
+	}
+	return progress.tell(result)
+}
+
+func (a *api) prove(ctx context.Context, how func(n *node.Node, target, by string, done func(error)), target string) error {
+	_, err := await(ctx, a.Agent, func(n *node.Node, done func(struct{}, error)) {
+		how(n, target, callerName(ctx), func(err error) { done(struct{}{}, err) })
+	})
+	return err
+}
+
+func (a *api) TestFence(ctx context.Context, request *agentv1.TestFenceRequest) (*agentv1.TestFenceResponse, error) {
+	name := a.nodeOrOwn(request.GetNode())
+	checks, err := await(ctx, a.Agent, func(n *node.Node, done func([]cluster.FenceCheck, error)) {
+		if err := command.CheckNode(n.View(), name); err != nil {
+			done(nil, err)
+		} else {
+			n.TestFence(name, func(checks []cluster.FenceCheck) { done(checks, nil) })
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	if len(checks) == 0 {
+		return nil, errors.New(name + " has no fence device; add one with `holdfast config edit cluster`")
+	}
+	test := report.FenceTest{Node: name}
+	for _, check := range checks {
+		test.Checks = append(test.Checks, report.FenceCheck{Device: check.Device, From: a.Node, Error: strings.TrimPrefix(check.Error, check.Device+": ")})
+	}
+	document, err := json.Marshal(test)
+	return &agentv1.TestFenceResponse{Document: document}, err
+}
+
+func (a *api) RestartAgent(ctx context.Context, _ *agentv1.RestartAgentRequest) (*agentv1.RestartAgentResponse, error) {
+	a.Log.Info("a restart of the agent is asked for", "by", callerName(ctx))
+	return &agentv1.RestartAgentResponse{Run: a.run}, a.Agent.Restart(ctx)
+}
+
+func (a *api) Recover(ctx context.Context, request *agentv1.RecoverRequest) (*agentv1.RecoverResponse, error) {
+	summary, err := a.Agent.Recover(ctx, request.GetConfirmedDown(), callerName(ctx))
+	return &agentv1.RecoverResponse{Summary: summary}, err
+}

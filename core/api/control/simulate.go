@@ -1,0 +1,106 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+func (a *api) Simulate(ctx context.Context, request *agentv1.SimulateRequest) (*agentv1.SimulateResponse, error) {
+	h, err := a.hold(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.permitSimulate(ctx, h.stored, request); err != nil {
+		return nil, err
+	}
+	return h.simulate(ctx, h.cluster.Snapshot, request, a.Drivers)
+}
+
+// Simulate answers as an agent would, from a snapshot that one has saved.
+func Simulate(ctx context.Context, saved []byte, request *agentv1.SimulateRequest, drivers spec.Drivers) (*agentv1.SimulateResponse, error) {
+	s, snapshot, err := load(saved)
+	if err != nil {
+		return nil, err
+	}
+	return s.simulate(ctx, snapshot, request, drivers)
+}
+
+func (s stored) simulate(ctx context.Context, snapshot *placement.Snapshot, request *agentv1.SimulateRequest, drivers spec.Drivers) (response *agentv1.SimulateResponse, err error) {
+	change := placement.Change{Fail: request.GetFail(), Drain: request.GetDrain()}
+	if err := change.Check(snapshot); err != nil {
+		return nil, err
+	}
+	response = &agentv1.SimulateResponse{}
+	if request.GetSave() {
+		if response.Snapshot, err = s.save(snapshot); err != nil {
+			return nil, err
+		}
+	}
+	simulation := report.Simulation{Validation: report.NewValidation(nil)}
+	if len(request.GetApply()) > 0 {
+		p, err := s.check(ctx, request.GetApply(), drivers, &claimCache{})
+		if err != nil {
+			return nil, err
+		}
+		if simulation.Validation = report.NewValidation(p.problems); simulation.Valid {
+			change.Apply, change.Needs = s.suppose(ctx, p, drivers)
+			snapshot = withSettings(snapshot, p)
+		}
+	}
+	if simulation.Valid {
+		simulation.Forecast = new(placement.Simulate(snapshot, change))
+	}
+	response.Document, err = json.Marshal(simulation)
+	return response, err
+}
+
+// suppose evaluates the proposed files, and the stored ones whose policy a new cluster.conf changes.
+func (s stored) suppose(ctx context.Context, p *proposal, drivers spec.Drivers) (map[spec.Path]*spec.Policy, map[spec.Path]placement.Needs) {
+	policies, needs := map[spec.Path]*spec.Policy{}, map[spec.Path]placement.Needs{}
+	add := func(file *spec.File, policy *spec.Policy) {
+		need := placement.Needs{Claims: map[string][]sdk.Claim{}}
+		for _, node := range slices.Concat(policy.Nodes, policy.DRPNodes) {
+			instance, _ := file.Instance(ctx, p.facts, node, drivers, false)
+			if need.Claims[node] = instance.Claims(); !need.Proof.Covers(instance.Proof) {
+				need.Proof = instance.Proof
+			}
+		}
+		policies[file.Path()], needs[file.Path()] = policy, need
+	}
+	for _, file := range p.files {
+		policy, _ := file.Policy(p.facts)
+		add(file, policy)
+	}
+	for _, service := range s.services {
+		if p.changesSettings && service.File != nil && p.files[service.Path] == nil {
+			if policy, problems := service.File.Policy(p.facts); !problems.Failed() && !reflect.DeepEqual(policy, service.Policy) {
+				add(service.File, policy)
+			}
+		}
+	}
+	return policies, needs
+}
+
+func withSettings(snapshot *placement.Snapshot, p *proposal) *placement.Snapshot {
+	if !p.changesSettings {
+		return snapshot
+	}
+	settings, _ := p.facts.Cluster.Settings(p.facts)
+	changed := *snapshot
+	changed.Domains, changed.Nodes = settings.Domains, slices.Clone(snapshot.Nodes)
+	for i := range changed.Nodes {
+		node := &changed.Nodes[i]
+		own := settings.Nodes[node.Name]
+		node.Env, node.AllowEnvs = own.Env, own.AllowEnvs
+		node.HasFenceDevice, node.HasFabricDevice = own.FenceProof() == spec.ProofDevice, own.FenceProof() == spec.ProofFabric
+	}
+	return &changed
+}

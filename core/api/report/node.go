@@ -1,0 +1,125 @@
+package report
+
+import (
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// NodeState is where a node stands in the cluster.
+type NodeState string
+
+// The node states.
+const (
+	NodeUp      NodeState = "up"
+	NodeLeaving NodeState = "leaving"
+	NodeLeft    NodeState = "left"
+	// NodeDown nodes were evicted.
+	NodeDown NodeState = "down"
+	// NodeJoining is what an agent says of its own node between epochs.
+	NodeJoining     NodeState = "joining"
+	NodeNeverJoined NodeState = "never joined"
+)
+
+// Nodes is what `node list` prints.
+type Nodes struct {
+	Nodes []Node `json:"nodes"`
+}
+
+// Node is one entry of the allow list, with what is known of that node.
+type Node struct {
+	Name    string    `json:"name"`
+	State   NodeState `json:"state"`
+	Frozen  bool      `json:"frozen,omitempty"`
+	Drained bool      `json:"drained,omitempty"`
+	Witness bool      `json:"witness,omitempty"`
+	Revoked bool      `json:"revoked,omitempty"`
+
+	Epoch    cluster.Epoch     `json:"epoch,omitempty"`
+	Address  string            `json:"address,omitempty"`
+	Key      string            `json:"key"`
+	Version  string            `json:"version,omitempty"`
+	Lease    cluster.Duration  `json:"lease,omitzero"`
+	Watchdog cluster.Duration  `json:"watchdog,omitzero"`
+	Labels   map[string]string `json:"labels,omitempty"`
+
+	// Departure is the latest eviction, while a slot still names its epoch.
+	Departure *Departure `json:"departure,omitempty"`
+	// FailingFenceChecks are the devices that would not fence this node.
+	FailingFenceChecks []FenceCheck `json:"failing_fence_checks,omitempty"`
+	LastReset          string       `json:"last_reset,omitempty"`
+}
+
+// Departure is an eviction, and how far the node is proved harmless.
+type Departure struct {
+	Epoch      cluster.Epoch `json:"epoch"`
+	Reason     string        `json:"reason"`
+	Proof      spec.Proof    `json:"proof,omitempty"`
+	FenceError string        `json:"fence_error,omitempty"`
+}
+
+// FenceTest is what `node fence --test` prints.
+type FenceTest struct {
+	Node   string       `json:"node"`
+	Checks []FenceCheck `json:"checks"`
+}
+
+// FenceCheck is one node's test of a fence device.
+type FenceCheck struct {
+	Device string `json:"device"`
+	From   string `json:"from"`
+	Error  string `json:"error,omitempty"`
+}
+
+// ListNodes describes the allowed nodes, in installation order, as an agent sees them.
+func (c Cluster) ListNodes(agent Agent) []Node {
+	nodes := make([]Node, len(c.Nodes))
+	for i, node := range c.Nodes {
+		nodes[i] = c.describeNode(node)
+		if node.Name == agent.Node && !agent.Member {
+			nodes[i].State = NodeJoining
+		}
+	}
+	return nodes
+}
+
+func (c Cluster) describeNode(node placement.Node) Node {
+	details := c.details[node.Name]
+	described := Node{
+		Name: node.Name, State: stateOf(node), Frozen: node.Frozen, Drained: node.Drained, Witness: node.Witness,
+		Epoch: node.Epoch, Key: details.key, Revoked: details.key == "", Version: details.report.Version, Watchdog: node.Watchdog,
+		Labels: details.labels, LastReset: details.report.LastReset,
+	}
+	if details.member != nil {
+		described.Address, described.Lease = details.member.Address, details.member.Terms.Lease
+	}
+	for _, d := range c.Departures {
+		if d.Node == node.Name {
+			described.Departure = &Departure{Epoch: d.Epoch, Reason: d.Reason, Proof: d.Proof, FenceError: d.FenceError}
+		}
+	}
+	for _, checker := range c.Nodes {
+		for _, check := range c.details[checker.Name].report.FenceChecks {
+			if live(checker) && check.Target == node.Name && check.Error != "" {
+				described.FailingFenceChecks = append(described.FailingFenceChecks, FenceCheck{Device: check.Device, From: checker.Name, Error: strings.TrimPrefix(check.Error, check.Device+": ")})
+			}
+		}
+	}
+	return described
+}
+
+func stateOf(node placement.Node) NodeState {
+	switch node.State {
+	case cluster.Active:
+		return NodeUp
+	case cluster.Leaving:
+		return NodeLeaving
+	case cluster.Left:
+		return NodeLeft
+	case cluster.Evicted:
+		return NodeDown
+	}
+	return NodeNeverJoined
+}

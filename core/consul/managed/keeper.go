@@ -1,0 +1,283 @@
+package managed
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/peer"
+)
+
+const (
+	// charterKey is outside the state, so that no view, status or backup holds its secrets.
+	charterKey = consul.DefaultPrefix + "managed/charter"
+	watchWait  = 25 * time.Second
+	retryPause = 250 * time.Millisecond
+)
+
+// Config is what a keeper needs of its agent.
+type Config struct {
+	StateDir string
+	Key      *peer.Key
+	Listen   netip.AddrPort
+	// Standing is the membership as the agent sees it.
+	Standing func(context.Context) (Standing, error)
+	// Ask fetches another node's copy of the charter, over the peer channel.
+	Ask func(context.Context, Party) (Charter, error)
+	Log hclog.Logger
+}
+
+// Keeper runs one node's Consul.
+type Keeper struct {
+	Config
+	dir string
+	// handle gives a short path to the socket.
+	handle    *os.File
+	transport *http.Transport
+	client    *api.Client
+
+	charter  atomic.Pointer[Charter]
+	adopting sync.Mutex
+	amended  chan struct{}
+	// applied is the serial of the charter that the running Consul has.
+	applied    atomic.Uint64
+	complaints sync.Map
+}
+
+// Open reads the node's copy of the charter.
+func Open(config Config) (*Keeper, error) {
+	k := &Keeper{Config: config, dir: filepath.Join(config.StateDir, dirName), amended: make(chan struct{}, 1)}
+	charter, err := loadCharter(k.dir)
+	if err != nil {
+		return nil, err
+	}
+	if _, listed := charter.party(k.Key.Public()); !listed {
+		return nil, errors.New("this node's key has changed since it joined; allow the new one, and run `holdfast cluster join` again")
+	}
+	k.charter.Store(&charter)
+	if _, err := Binary(); err != nil {
+		k.Log.Error("Consul cannot be started", "error", err)
+	}
+	if k.handle, err = os.Open(k.dir); err != nil {
+		return nil, err
+	}
+	// Unlike the port on loopback, the socket cannot be taken by another user while Consul is down.
+	k.transport = &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/%s", k.handle.Fd(), socketFile))
+		if failure, ok := errors.AsType[*net.OpError](err); ok {
+			failure.Addr = &net.UnixAddr{Name: k.path(socketFile)}
+		}
+		return conn, err
+	}}
+	k.client, err = api.NewClient(k.ClientConfig())
+	return k, err
+}
+
+// Start works in the background until ctx ends. Consul runs on after that.
+func (k *Keeper) Start(ctx context.Context) {
+	go k.supervise(ctx)
+	go k.watch(ctx)
+	go k.tend(ctx)
+}
+
+// Charter is the newest that this node has seen.
+func (k *Keeper) Charter() Charter { return *k.charter.Load() }
+
+// ClientConfig is for a client of this Consul, which always has the current token.
+func (k *Keeper) ClientConfig() *api.Config {
+	return &api.Config{Address: "consul", Scheme: "http", Transport: k.transport, HttpClient: &http.Client{Transport: bearer{k}}}
+}
+
+type bearer struct{ *Keeper }
+
+func (b bearer) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.Header.Set("X-Consul-Token", b.Charter().Token)
+	return b.transport.RoundTrip(request)
+}
+
+// clientAs acts under another token than the current one.
+func (k *Keeper) clientAs(token string) (*api.Client, error) {
+	return api.NewClient(&api.Config{Address: "consul", Scheme: "http", Token: token, HttpClient: &http.Client{Transport: k.transport}})
+}
+
+func (k *Keeper) reload(ctx context.Context, charter Charter) error {
+	ctx, cancel := context.WithTimeout(ctx, stopPatience)
+	defer cancel()
+	client, err := k.clientAs(charter.localToken())
+	if err == nil {
+		_, err = client.Raw().Write("/v1/agent/reload", nil, nil, new(api.WriteOptions).WithContext(ctx))
+	}
+	return err
+}
+
+// complain logs an error once, until it changes or clears.
+func (k *Keeper) complain(what string, err error) {
+	if err == nil || errors.Is(err, context.Canceled) {
+		k.complaints.Delete(what)
+	} else if last, _ := k.complaints.Swap(what, err.Error()); last != err.Error() {
+		k.Log.Warn(what, "error", err)
+	}
+}
+
+// adopt takes a newer charter, unless this node is struck from it.
+func (k *Keeper) adopt(charter Charter) {
+	k.adopting.Lock()
+	defer k.adopting.Unlock()
+	if _, listed := charter.party(k.Key.Public()); !listed || charter.Serial <= k.Charter().Serial {
+		return
+	}
+	k.complain("cannot save the charter", charter.save(k.StateDir))
+	k.charter.Store(&charter)
+	select {
+	case k.amended <- struct{}{}:
+	default:
+	}
+}
+
+func (k *Keeper) watch(ctx context.Context) {
+	for cursor := uint64(0); ctx.Err() == nil; {
+		limited, cancel := context.WithTimeout(ctx, 2*watchWait)
+		pair, meta, err := k.client.KV().Get(charterKey, (&api.QueryOptions{AllowStale: true, WaitIndex: cursor, WaitTime: watchWait}).WithContext(limited))
+		cancel()
+		var charter Charter
+		if err != nil || pair == nil || json.Unmarshal(pair.Value, &charter) != nil {
+			cursor = 0
+			sleep(ctx, retryPause)
+			continue
+		}
+		cursor = meta.LastIndex
+		k.adopt(charter)
+	}
+}
+
+// original is the charter as Consul has it, with the allow list of the same moment.
+type original struct {
+	Charter
+	index   uint64
+	allowed map[string]*api.KVPair
+	// lost is set if Consul had none, or an older one than this node.
+	lost bool
+}
+
+func (k *Keeper) read(ctx context.Context) (original, error) {
+	o := original{allowed: map[string]*api.KVPair{}}
+	ok, response, _, err := k.client.Txn().Txn(api.TxnOps{
+		{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: charterKey}},
+		{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: consul.DefaultPrefix + string(kv.AllowList)}},
+	}, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+	if !ok {
+		return o, cmp.Or(err, errors.New("reading the charter was refused"))
+	}
+	for _, result := range response.Results {
+		var entry cluster.Allowed
+		if result.KV.Key == charterKey {
+			if o.index = result.KV.ModifyIndex; json.Unmarshal(result.KV.Value, &o.Charter) != nil {
+				o.Charter = Charter{}
+			}
+		} else if json.Unmarshal(result.KV.Value, &entry) == nil {
+			o.allowed[entry.Key] = result.KV
+		}
+	}
+	if own := k.Charter(); own.Serial > o.Serial {
+		o.Charter, o.lost = own, true
+	}
+	k.adopt(o.Charter)
+	return o, nil
+}
+
+var errOvertaken = errors.New("another node has changed the charter meanwhile")
+
+// write replaces the original, if it and the given keys are unchanged.
+func (k *Keeper) write(ctx context.Context, was original, charter Charter, unchanged ...*api.KVPair) error {
+	text, err := json.MarshalIndent(charter, "", "  ")
+	if err != nil {
+		return err
+	}
+	ops := api.TxnOps{{KV: &api.KVTxnOp{Verb: api.KVCAS, Key: charterKey, Value: text, Index: was.index}}}
+	for _, pair := range unchanged {
+		ops = append(ops, &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVCheckIndex, Key: pair.Key, Index: pair.ModifyIndex}})
+	}
+	if ok, _, _, err := k.client.Txn().Txn(ops, new(api.QueryOptions).WithContext(ctx)); !ok {
+		return cmp.Or(err, errOvertaken)
+	}
+	k.adopt(charter)
+	return nil
+}
+
+// Enrol returns the charter for an allowed node. A newcomer is written into it
+// first, so that whoever knows the secrets is on record.
+func (k *Keeper) Enrol(ctx context.Context, caller Party) (Charter, error) {
+	for {
+		charter := k.Charter()
+		if known, _ := charter.party(caller.Key); known.Name == caller.Name && known.Address == caller.Address {
+			return charter, nil
+		}
+		if err := k.enrol(ctx, caller); err != nil && !errors.Is(err, errOvertaken) {
+			return Charter{}, err
+		}
+	}
+}
+
+func (k *Keeper) enrol(ctx context.Context, caller Party) error {
+	was, err := k.read(ctx)
+	if err != nil {
+		return fmt.Errorf("this member's Consul does not answer: %w", err)
+	}
+	if _, listed := was.party(k.Key.Public()); !listed || was.allowed[caller.Key] == nil {
+		return errors.New("the key is not on the allow list")
+	}
+	charter := was.next()
+	charter.strike(func(p Party) bool { return (p.Name == caller.Name) != (p.Key == caller.Key) })
+	for _, p := range charter.Nodes {
+		if p.Key != caller.Key && p.Address.Addr() == caller.Address.Addr() {
+			return fmt.Errorf("%s has the address %s; run `holdfast node remove %[1]s` first if it is gone", p.Name, p.Address.Addr())
+		}
+	}
+	if i := slices.IndexFunc(charter.Nodes, func(p Party) bool { return p.Key == caller.Key }); i >= 0 {
+		charter.Nodes[i].Address = caller.Address
+	} else {
+		charter.Nodes = append(charter.Nodes, caller)
+	}
+	return k.write(ctx, was, charter, was.allowed[caller.Key])
+}
+
+// Expel strikes from the charter whoever is no longer on the allow list.
+func (k *Keeper) Expel(ctx context.Context) error {
+	for {
+		standing, err := k.Standing(ctx)
+		if err != nil {
+			return err
+		}
+		was, err := k.read(ctx)
+		if err != nil {
+			return err
+		}
+		// The view may lag behind an allow, and Consul may have been restored: both must agree.
+		charter := was.next()
+		charter.strike(func(p Party) bool { return !standing.Allowed[p.Key] && was.allowed[p.Key] == nil })
+		if len(charter.Nodes) == len(was.Nodes) {
+			return nil
+		}
+		if err := k.write(ctx, was, charter); !errors.Is(err, errOvertaken) {
+			return err
+		}
+	}
+}

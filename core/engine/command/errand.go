@@ -1,0 +1,140 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
+)
+
+// provision has the leader provision as it starts the service, and then the other nodes.
+func (a Action) provision(v *view.View, service *view.Service, intent *cluster.Intent) error {
+	if pending := intent.Errand; pending != nil && pending.Kind == cluster.ErrandProvision {
+		return nil
+	}
+	nodes, err := errandNodes(v, service, cluster.ErrandProvision)
+	if err != nil {
+		return err
+	}
+	// Its starts may well have failed, for want of what is now to be made.
+	intent.Cleared, intent.Probe, intent.Failed, intent.AssumeStopped = fresh(v), fresh(v), "", false
+	intent.Stopped, intent.StandbyStopped, intent.StoppedResources = false, false, nil
+	if intent.Request != nil {
+		return underWay(string(intent.Request.Kind))
+	}
+	if err := a.request(v, intent, cluster.RequestStart, nil); err != nil {
+		return err
+	}
+	intent.Request.Provision = true
+	if from, _ := service.File.Get("restore_from"); from != "" && !RestoreIsOwed(service) {
+		intent.Restoring = intent.Request.Before
+	}
+	intent.Errand = &cluster.Errand{ID: intent.Request.ID + 1, Kind: cluster.ErrandProvision, Nodes: nodes}
+	return nil
+}
+
+// unprovision stops the service everywhere. Its nodes then destroy what was made, the leaders last.
+func (a Action) unprovision(v *view.View, service *view.Service, intent *cluster.Intent) error {
+	purge := a.Verb == Purge
+	if pending := intent.Errand; pending != nil && pending.Kind == cluster.ErrandUnprovision && pending.Purge == purge {
+		return nil
+	}
+	nodes, err := errandNodes(v, service, cluster.ErrandUnprovision)
+	head, led := placement.LeaderOf(v.Snapshot(), service.Path)
+	switch {
+	case err != nil:
+		return err
+	case led:
+		return fmt.Errorf("it is a subgroup of %s, and stops only with that; take it out of its subgroups first", head)
+	case !a.Confirmed:
+		return errors.New("this destroys its data; give --yes to confirm")
+	case intent.Errand != nil:
+		return underWay(string(intent.Errand.Kind))
+	}
+	leaders := unprovisionLeaders(service, nodes)
+	nodes = append(slices.DeleteFunc(nodes, func(name string) bool { return slices.Contains(leaders, name) }), leaders...)
+	cancel(intent, "an unprovision took its place")
+	intent.Stopped, intent.StandbyStopped, intent.StoppedResources, intent.Probe = true, true, nil, fresh(v)
+	intent.Errand = &cluster.Errand{ID: fresh(v), Kind: cluster.ErrandUnprovision, Nodes: nodes, Leaders: leaders, Purge: purge}
+	return nil
+}
+
+// unprovisionLeaders are the nodes that made what is shared, and so know it for
+// their own, or else the last owner.
+func unprovisionLeaders(service *view.Service, nodes []string) []string {
+	leaders := slices.DeleteFunc(slices.Clone(nodes), func(name string) bool {
+		return service.Instances[name] == nil || !service.Instances[name].Provisioned
+	})
+	if len(leaders) > 0 {
+		return leaders
+	}
+	owner, latest := nodes[0], cluster.Token(0)
+	for _, slot := range service.Slots {
+		if slot.Token > latest && slices.Contains(nodes, slot.Owner) {
+			owner, latest = slot.Owner, slot.Token
+		}
+	}
+	return []string{owner}
+}
+
+// errandNodes are the service's live nodes, if its file allows the errand on each.
+func errandNodes(v *view.View, service *view.Service, kind cluster.ErrandKind) ([]string, error) {
+	if service.Policy == nil {
+		return nil, fmt.Errorf("its file cannot be read: %s", service.Unreadable)
+	}
+	var nodes []string
+	for _, name := range slices.Concat(service.Policy.Nodes, service.Policy.DRPNodes) {
+		if member, joined := v.Live.Member(name); !joined || !member.Live() || slices.Contains(nodes, name) {
+			continue
+		}
+		written, err := service.File.Eval(v.Facts(), name, string(kind))
+		if allowed, _ := keyword.ParseBool(written); err != nil || !allowed {
+			return nil, errors.Join(err, fmt.Errorf("its file says %s = false; change that first", kind))
+		}
+		nodes = append(nodes, name)
+	}
+	if len(nodes) == 0 {
+		return nil, errors.New("none of its nodes is up")
+	}
+	return nodes, nil
+}
+
+// run asks the owners to run the service's tasks or syncs, or those that are named.
+func (a Action) run(v *view.View, service *view.Service, intent *cluster.Intent) error {
+	kind := map[Verb]string{Run: "task", Sync: "sync"}[a.Verb]
+	jobs := map[string]bool{}
+	for _, report := range service.Instances {
+		for _, resource := range report.Resources {
+			if resource.Job && strings.HasPrefix(resource.ID, "sync#") == (a.Verb == Sync) {
+				jobs[resource.ID] = true
+			}
+		}
+	}
+	ids := slices.Sorted(maps.Keys(jobs))
+	if !a.Parts.whole() {
+		var err error
+		if ids, err = a.Parts.resolve(service); err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(ids, func(id string) bool { return !jobs[id] }); i >= 0 {
+			return fmt.Errorf("%s is not a %s, or is disabled", ids[i], kind)
+		}
+	}
+	switch {
+	case len(ids) == 0:
+		return fmt.Errorf("it has no %s", kind)
+	case !held(service) || intent.Stopped:
+		return fmt.Errorf("it is not running, and a %s runs only where its service does", kind)
+	}
+	return a.request(v, intent, cluster.RequestRun, ids)
+}
+
+func underWay(what string) error {
+	return fmt.Errorf("its %s is under way; wait for it, or run `holdfast abort`", what)
+}

@@ -1,0 +1,92 @@
+package lease
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// Holder works out until when a node may run services in one epoch (rules 1 to 4).
+type Holder struct {
+	terms cluster.Terms
+	// proposed terms may or may not have been written.
+	proposed *cluster.Terms
+	// heartbeatSent is when the last confirmed heartbeat was sent.
+	heartbeatSent boottime.Time
+	vouchAsked    map[cluster.Peer]boottime.Time
+}
+
+// NewHolder starts from the first confirmed heartbeat of an agent's run.
+func NewHolder(terms cluster.Terms, sent boottime.Time) *Holder {
+	return &Holder{terms: terms, heartbeatSent: sent, vouchAsked: map[cluster.Peer]boottime.Time{}}
+}
+
+// Terms are those of the last confirmed heartbeat.
+func (h *Holder) Terms() cluster.Terms { return h.terms }
+
+// Proposed returns the terms that await confirmation, if any do.
+func (h *Holder) Proposed() (cluster.Terms, bool) {
+	if h.proposed == nil {
+		return cluster.Terms{}, false
+	}
+	return *h.proposed, true
+}
+
+// CountsOn reports whether the present or the proposed terms name a node.
+func (h *Holder) CountsOn(node string) bool {
+	named := func(peer cluster.Peer) bool { return peer.Node == node }
+	return slices.ContainsFunc(h.terms.Peers, named) || h.proposed != nil && slices.ContainsFunc(h.proposed.Peers, named)
+}
+
+// Confirmed records that a heartbeat is known to have been written. Heartbeats
+// must be confirmed in the order in which Consul took them.
+func (h *Holder) Confirmed(terms cluster.Terms, sent boottime.Time) {
+	h.heartbeatSent = max(h.heartbeatSent, sent)
+	if h.proposed != nil && terms.Equal(*h.proposed) {
+		h.terms, h.proposed = terms, nil
+	}
+}
+
+// Vouched records a peer's yes to a request that was sent at asked.
+func (h *Holder) Vouched(peer cluster.Peer, asked boottime.Time) {
+	h.vouchAsked[peer] = max(h.vouchAsked[peer], asked)
+}
+
+// Propose begins a change of terms, which may shorten the deadline at once. The
+// guard must hold the new deadline before a heartbeat carries the terms. Propose
+// declines while another change is under way, or until a renewal under the old
+// terms leaves time for this one.
+func (h *Holder) Propose(now boottime.Time, terms cluster.Terms) bool {
+	shorter := time.Duration(min(h.terms.Lease, terms.Lease))
+	if h.proposed != nil || terms.Equal(h.terms) || now.Sub(h.heartbeatSent) > shorter/2 {
+		return false
+	}
+	h.proposed = &terms
+	return true
+}
+
+// Deadline is when the node must have stopped, unless it is renewed before.
+func (h *Holder) Deadline(now boottime.Time) boottime.Time {
+	renewed, length := h.renewed(now, h.terms), h.terms.Lease
+	if h.proposed != nil {
+		renewed, length = min(renewed, h.renewed(now, *h.proposed)), min(length, h.proposed.Lease)
+	}
+	return renewed.Add(time.Duration(length))
+}
+
+// renewed is the latest moment from which a lease may be counted under terms.
+func (h *Holder) renewed(now boottime.Time, terms cluster.Terms) boottime.Time {
+	// With the node itself, this many peers are a strict majority.
+	needed := (len(terms.Peers) + 1) / 2
+	if needed == 0 {
+		return now
+	}
+	asked := make([]boottime.Time, 0, 16)
+	for _, peer := range terms.Peers {
+		asked = append(asked, h.vouchAsked[peer])
+	}
+	slices.Sort(asked)
+	return max(h.heartbeatSent, asked[len(asked)-needed])
+}

@@ -1,0 +1,47 @@
+package node
+
+import (
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/engine/runner"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// wantOfCopies says after which owner the copies are to be read, and who lacks what this node has.
+func (in *instance) wantOfCopies(want *runner.Want, service *view.Service, slot *cluster.Slot) {
+	copies, _ := in.runner.Copies()
+	if len(copies) == 0 {
+		return
+	}
+	snapshot := in.node.view.Snapshot()
+	if want.Ended = snapshot.Ended(&service.Service); slot == nil || service.Policy == nil {
+		return
+	}
+	want.Lacking = map[string][]cluster.Peer{}
+	for _, c := range copies {
+		want.Lacking[c.Resource] = placement.Lacking(snapshot, &service.Service, in.node.config.Name, c)
+	}
+}
+
+// reviewCopies follows a change of the membership, which may end an owner or bring a node that lacks a copy.
+func (n *Node) reviewCopies() {
+	for _, in := range n.services.instances {
+		if in.report != nil && len(in.report.Copies) > 0 {
+			in.touch()
+		}
+	}
+}
+
+// Drained reports whether the node is drained or shutting down.
+func (n *Node) Drained() bool { return n.services.mood.drained }
+
+// CopyChanged tells the node that a receive has ended, well or not.
+func (n *Node) CopyChanged(path spec.Path, resource string) {
+	n.handle(func() {
+		if in := n.services.instances[path]; in != nil {
+			in.runner.CopyChanged(resource)
+			in.touch()
+		}
+	})
+}

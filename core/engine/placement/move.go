@@ -1,0 +1,118 @@
+package placement
+
+import (
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// destination finds the node for an instance that is about to be stopped for a
+// move, provided that its start there could follow at once.
+func (j *job) destination(to string) (candidate, *hindrance) {
+	if h := j.broken(); h != nil {
+		return candidate{}, h
+	}
+	if to != "" {
+		if _, h := j.pick(aim{to: to}); h != nil {
+			return candidate{}, h
+		}
+	}
+	if j.vacancies() < 0 {
+		return candidate{}, fatal(j.svc.command("stop"), "it has more instances than it should")
+	}
+	only, h := j.readiness()
+	if h != nil {
+		return candidate{}, h
+	}
+	best, h := j.pick(aim{to: to, only: only})
+	if h != nil {
+		return candidate{}, h
+	}
+	return best, j.awaitChildren(j.svc, nil)
+}
+
+func (j *job) move(slot *cluster.Slot, to *Node, reason string) {
+	j.stop(slot, cluster.ReleaseMoved, reason)
+	j.reserve(j.svc, to)
+}
+
+// rehome moves an instance whose node no longer suits it, one at a time.
+func (j *job) rehome() {
+	if len(j.out.Stops)+len(j.out.Starts) > 0 {
+		return
+	}
+	for _, slot := range j.owned {
+		node := j.node(slot.Owner)
+		if j.leftAlone(node) {
+			continue
+		}
+		misfit := j.misfit(j.svc, node)
+		if !misfit.applies() {
+			continue
+		}
+		to, h := j.destination("")
+		if h == nil {
+			j.move(slot, to.node, misfit.reason(node))
+			return
+		}
+		h.Reason = misfit.reason(node) + ", but it cannot move: " + h.Reason
+		j.wait(h)
+	}
+}
+
+// misfit says why an instance may not stay on its node. Affinities move nothing
+// that runs, but they do count for a subgroup that has yet to start there.
+func (p *planner) misfit(svc *Service, node *Node) ruling {
+	if r := p.disallowed(svc, node); r.applies() {
+		return r
+	}
+	for member := range p.group(svc) {
+		if member == svc {
+			continue
+		}
+		r := p.disallowed(member, node)
+		if !r.applies() && p.slotOn(member, node) == nil {
+			r = p.ruleOutMember(member, node)
+		}
+		if r.applies() && !r.passing {
+			r.subgroup = member.Path
+			return r
+		}
+	}
+	return ruling{}
+}
+
+// failBack moves one instance to a node that is better by the rules that depend on
+// no other service and no measurement. Each move is a step up a fixed ladder, so
+// they come to an end. Services that heed others move only while all else is still,
+// or the node that they stop for might not be the one that they get.
+func (j *job) failBack() {
+	svc := j.svc
+	if svc.Policy == nil || !svc.Policy.Failback || j.leader != nil || svc.Intent.Request != nil ||
+		j.out.Hold || j.out.Wait != nil || len(j.out.Starts)+len(j.out.Stops) > 0 || len(j.owned) == 0 ||
+		j.inMotion && heedsOthers(svc.Policy) {
+		return
+	}
+	if slices.ContainsFunc(j.owned, func(slot *cluster.Slot) bool { return j.runner(svc, slot) == nil }) {
+		return
+	}
+	to, h := j.destination("")
+	if h != nil {
+		return
+	}
+	for _, slot := range j.worstFirst() {
+		ranking := j.rank(svc)
+		from := ranking[slices.IndexFunc(ranking, func(c candidate) bool { return c.node.Name == slot.Owner })]
+		if !j.leftAlone(from.node) && to.merit.compare(&from.merit) < 0 && to.merit.stableBetter(from.merit, svc.Policy) {
+			j.move(slot, to.node, "it fails back to "+to.node.Name+", which "+advantage(svc.Policy, &to, &from))
+			j.inMotion = true
+			return
+		}
+	}
+}
+
+func heedsOthers(policy *spec.Policy) bool {
+	return policy.Exclusive || len(policy.AntiAffinityClasses)+len(policy.HardAffinity)+len(policy.HardAntiAffinity)+
+		len(policy.SoftAffinity)+len(policy.SoftAntiAffinity)+len(policy.Subgroups) > 0
+}

@@ -1,0 +1,162 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// Place decides what should happen next to every service.
+func Place(snapshot *Snapshot) Plan { return newPlanner(snapshot).plan() }
+
+// planner holds what one plan has decided so far. All but leaders is built only
+// once some service needs it.
+type planner struct {
+	*Snapshot
+	// leaders maps each subgroup to the service that names it.
+	leaders map[spec.Path]*Service
+	jobs    map[*Service]*job
+	circles map[*Service][]*Service
+	data    map[*Service][]newest
+	*occupancy
+	// candidates is reused by each ranking.
+	candidates []candidate
+	// inMotion is set once the plan starts or stops something.
+	inMotion bool
+	// onTurn, if set, is called just before a service is decided.
+	onTurn func(*Service)
+}
+
+func newPlanner(snapshot *Snapshot) *planner {
+	p := &planner{Snapshot: snapshot.indexed()}
+	for _, svc := range snapshot.Services {
+		for _, path := range svc.subgroups() {
+			if p.leaders == nil {
+				p.leaders = map[spec.Path]*Service{}
+			}
+			if p.leaders[path] == nil {
+				p.leaders[path] = svc
+			}
+		}
+	}
+	return p
+}
+
+func (p *planner) plan() Plan {
+	var unsettled []*Service
+	for _, svc := range p.Services {
+		if !p.settled(svc) {
+			unsettled = append(unsettled, svc)
+		}
+	}
+	return p.decideAll(unsettled)
+}
+
+func (p *planner) decideAll(services []*Service) Plan {
+	if len(services) == 0 {
+		return Plan{}
+	}
+	slices.SortFunc(services, byPrecedence)
+	for _, svc := range services {
+		p.decide(svc)
+	}
+	// Failback is a luxury: it takes only what the others have left.
+	for _, svc := range services {
+		p.jobs[svc].failBack()
+	}
+	var plan Plan
+	for i, svc := range services {
+		if decision := &p.jobs[svc].out; !decision.empty() {
+			plan.Decisions = append(slices.Grow(plan.Decisions, len(services)-i), *decision)
+		}
+	}
+	return plan
+}
+
+func byPrecedence(a, b *Service) int {
+	return cmp.Or(cmp.Compare(a.priority(), b.priority()), cmp.Compare(a.Path, b.Path))
+}
+
+// decide settles a service's next step, once. Those that it prefers to be near
+// or far from go first, so that it knows where they will be.
+func (p *planner) decide(svc *Service) *job {
+	if j := p.jobs[svc]; j != nil {
+		return j
+	}
+	if p.jobs == nil {
+		p.jobs = map[*Service]*job{}
+	}
+	j := p.newJob(svc)
+	p.jobs[svc] = j
+	if j.leader == nil && p.mayBeWanted(svc) && j.vacancies() > 0 {
+		for _, path := range svc.softRelations() {
+			// Of two that name each other, precedence says which chooses first.
+			other := p.service(path)
+			if other != nil && p.mayBeWanted(p.head(other)) && !slices.Contains(other.softRelations(), svc.Path) {
+				p.decide(p.head(other))
+			}
+		}
+	}
+	if p.onTurn != nil {
+		p.onTurn(svc)
+	}
+	j.decide()
+	if len(j.out.Starts)+len(j.out.Stops) > 0 && j.broken() == nil {
+		p.inMotion = true
+	}
+	return j
+}
+
+// settled reports, without allocating, that there is nothing to decide. It may
+// err only towards false.
+func (p *planner) settled(svc *Service) bool {
+	intent, policy := &svc.Intent, svc.Policy
+	if policy == nil || intent.Request != nil || intent.Deleting || intent.Failed != "" {
+		return false
+	}
+	leader, running := p.leaders[svc.Path], 0
+	for _, slot := range svc.Slots {
+		if !slot.Held() {
+			continue
+		}
+		node := p.runner(svc, slot)
+		if node == nil || !p.atEase(svc, node) {
+			return false
+		}
+		if leader != nil && (!p.runsOn(leader, node) || !p.atEase(leader, node)) {
+			return false
+		}
+		running++
+	}
+	target := p.target(svc)
+	switch {
+	case leader != nil:
+		return running == leader.heldSlots() && (running <= 1 || policy.Topology == spec.Flex)
+	case running > target:
+		return false
+	}
+	return running == target || !p.mayBeWanted(svc)
+}
+
+// atEase reports that nothing speaks against an instance that runs on the node.
+func (p *planner) atEase(svc *Service, node *Node) bool {
+	intent, policy := &svc.Intent, svc.Policy
+	if intent.Stopped || intent.Frozen || intent.Deleting || intent.Failed != "" ||
+		node.Frozen || node.emptying() || svc.disabledOn(node.Name) ||
+		p.disallowed(svc, node).applies() || p.missingParent(svc) != nil {
+		return false
+	}
+	for _, path := range policy.Subgroups {
+		sub := p.subgroup(svc, path)
+		if sub == nil || !p.upOn(sub, node) || p.disallowed(sub, node).applies() || p.missingParent(sub) != nil {
+			return false
+		}
+	}
+	return !policy.Failback || !p.outranked(svc, node)
+}
+
+func (d *Decision) empty() bool {
+	return len(d.Starts)+len(d.Stops)+len(d.Lost)+len(d.Unproved) == 0 &&
+		!d.Hold && !d.Remove && d.Finish == nil && d.Fail == "" && d.Wait == nil
+}

@@ -1,0 +1,94 @@
+package placement
+
+import (
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// Summary is a service's state across the cluster.
+type Summary struct {
+	Path   spec.Path   `json:"name"`
+	Status spec.Status `json:"status"`
+	// RunningOn is in installation order, and never nil.
+	RunningOn []string       `json:"running_on"`
+	Failures  []FailureCount `json:"failures,omitempty"`
+}
+
+// FailureCount sums up the failures on one node that have not been cleared.
+type FailureCount struct {
+	Node  string `json:"node"`
+	Count int    `json:"count"`
+	// RuledOut is set if the node has given up on the service.
+	RuledOut bool `json:"ruled_out,omitempty"`
+	// Expires is when the last of them does, by that node's clock.
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// Summarize gives the state of every service, in the order of the snapshot.
+func Summarize(snapshot *Snapshot) []Summary {
+	summaries := make([]Summary, len(snapshot.Services))
+	for i, svc := range snapshot.Services {
+		summaries[i] = snapshot.summarize(svc)
+	}
+	return summaries
+}
+
+func (s *Snapshot) summarize(svc *Service) Summary {
+	summary := Summary{Path: svc.Path, RunningOn: []string{}}
+	up, warn, testable := 0, false, false
+	for i := range s.Nodes {
+		node := &s.Nodes[i]
+		if failures := svc.failureCount(node.Name); failures.Count > 0 {
+			summary.Failures = append(summary.Failures, failures)
+		}
+		report := svc.Instances[node.Name]
+		if report == nil {
+			continue
+		}
+		// What a lost node last said shows only that there is something to test.
+		testable = testable || report.Avail != spec.NotApplicable && report.Avail != spec.Undefined && report.Avail != ""
+		if report.Epoch != node.Epoch || !s.live(node) {
+			continue
+		}
+		warn = warn || report.Avail == spec.Warn || failedPhase(report.Phase)
+		if s.runsOn(svc, node) {
+			summary.RunningOn = append(summary.RunningOn, node.Name)
+			if available(report) {
+				up++
+			}
+		} else if report.Phase == cluster.Idle && report.Avail == spec.Up {
+			// Resources are up that no slot accounts for.
+			warn = true
+		}
+	}
+	policy := svc.Policy
+	switch {
+	case warn:
+		summary.Status = spec.Warn
+	case !testable:
+		summary.Status = spec.NotApplicable
+	case up == 0:
+		summary.Status = spec.Down
+	case policy != nil && !svc.flex() && up > 1,
+		svc.flex() && (up < policy.FlexMin || policy.FlexMax > 0 && up > policy.FlexMax):
+		summary.Status = spec.Warn
+	default:
+		summary.Status = spec.Up
+	}
+	return summary
+}
+
+func (s *Service) failureCount(node string) FailureCount {
+	failures, final := s.failures(node)
+	result := FailureCount{Node: node, Count: failures, RuledOut: final != nil}
+	if failures > 0 {
+		for _, failure := range s.Instances[node].Failures {
+			if failure.Cleared >= s.Intent.Cleared && failure.Expires.After(result.Expires) {
+				result.Expires = failure.Expires
+			}
+		}
+	}
+	return result
+}

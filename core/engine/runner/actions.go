@@ -1,0 +1,203 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// stopNext stops the last step that has anything to stop, and reports whether any has.
+func (r *Runner) stopNext(now boottime.Time) bool {
+	var last *unit
+	for _, u := range slices.Backward(r.units) {
+		u.bounce = u.bounce && u.present
+		if !r.mustStop(u) {
+			continue
+		}
+		if last == nil {
+			last = u
+		}
+		if u.Storage() {
+			r.snapshot.calling.abort()
+		}
+		switch {
+		case u.Storage() && r.snapshot.calling != nil:
+		case u.job.running != nil:
+			u.job.running.abort()
+		case u.action != nil && (u.action.kind != port.CallStop || r.want.Urgent && !u.action.urgent):
+			u.action.abort()
+		case u.action == nil && u.Step == last.Step && r.phase != cluster.StopFailed:
+			r.stop(now, u)
+		}
+	}
+	return last != nil
+}
+
+// startNext starts the first step that has anything to start.
+func (r *Runner) startNext(now boottime.Time) {
+	if r.want.Grant == nil || r.phase == cluster.StartFailed || r.sentence != nil && r.phase != cluster.Idle {
+		return
+	}
+	var first *unit
+	for _, u := range r.units {
+		waiting := r.wanted(u) && ((!u.started || r.owesProvision(u)) && r.blocker(u) == nil || u.reloadTo != nil || r.owesIdentity(u))
+		if !waiting && u.action == nil {
+			continue
+		}
+		if first == nil {
+			first = u
+		}
+		switch {
+		case u.Step != first.Step:
+			return
+		case u.action != nil, r.awaitsPromotion(u), r.awaitsDevices(now, u):
+		case now < u.notBefore:
+			r.wake(u.notBefore)
+		case r.owesProvision(u):
+			r.provision(now, u)
+		case r.owesIdentity(u):
+			r.identify(now, u)
+		case u.started:
+			r.reload(u)
+		default:
+			r.start(now, u)
+		}
+	}
+}
+
+// blocker returns the failed resource that keeps u from starting, if one does.
+func (r *Runner) blocker(u *unit) *unit {
+	for _, base := range r.units {
+		if u.DependsOn(base.Resource) && base.required() && base.faulty() && !base.bounce {
+			return base
+		}
+	}
+	return nil
+}
+
+// act makes a call that changes a unit. The stop that follows an aborted call
+// waits for its result, so that the two never overlap.
+func (r *Runner) act(u *unit, call port.Call, done func(now boottime.Time, result port.Result, aborted bool)) {
+	u.stopLooking()
+	call.Started = u.own
+	action := &pending{kind: call.Kind, urgent: call.Urgent}
+	u.action = action
+	action.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
+		u.action, result.Err = nil, describe(call, result.Err)
+		done(now, result, action.cancelled)
+	})
+}
+
+func describe(call port.Call, err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("timed out after %s", call.Timeout.Round(timeoutPrecision))
+	}
+	return err
+}
+
+func (r *Runner) start(now boottime.Time, u *unit) {
+	u.lastStart = now
+	call := port.Call{Kind: port.CallStart, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
+	claim, wasPresent := r.claimOf(u), u.present
+	if err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionStart)); err != nil {
+		r.startFailed(now, u, err)
+		r.wake(now)
+		return
+	}
+	u.present = true
+	call.Leader, call.Inherited = r.want.Leads || !u.Shared, r.want.Inherited
+	began := now
+	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
+		if u.unrestored = errors.Is(result.Err, port.ErrUnrestored); result.Restored {
+			r.restored(now, u, now.Sub(began))
+		}
+		switch err := result.Err; {
+		case !aborted && claim.ask(now, err):
+			u.present = wasPresent || claim.triggered
+		case aborted, err != nil && r.owesProvision(u): // what it lacked may be about to be made
+			u.bounce = true
+		case errors.Is(err, sdk.ErrLeaseEnded):
+			// The grant was outdated, not the lease, or the unit would have been aborted.
+			u.notBefore = now.Add(staleGrantDelay)
+		case err != nil:
+			r.startFailed(now, u, err)
+		default:
+			u.started, u.counted, u.status, u.detail = true, false, spec.Up, ""
+			u.own, u.unchecked, u.checkAt, u.watchAt = true, true, now, now
+		}
+	})
+}
+
+func (r *Runner) startFailed(now boottime.Time, u *unit, err error) {
+	u.started, u.counted, u.unchecked = true, false, false
+	u.status, u.detail = spec.Down, cluster.Shorten("start failed: "+err.Error())
+	u.checkAt = r.nextCheck(now, u)
+	if r.phase == cluster.Starting && u.required() {
+		r.giveUpStart(now, u)
+	}
+}
+
+func (r *Runner) reload(u *unit) {
+	next := u.reloadTo
+	call := port.Call{Kind: port.CallReload, Resource: next, Previous: u.Resource, Grant: *r.want.Grant, Timeout: r.spec.Timeouts.Start}
+	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
+		if err := result.Err; aborted || err != nil {
+			r.env.Event(cluster.Event{Kind: cluster.EventFailure, Resource: u.ID, Message: fmt.Sprintf("restarting, as the change could not be applied live: %v", err)})
+			r.bounceWithDependents(u)
+			return
+		}
+		r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "reloaded"})
+		u.Resource, u.reloadTo, u.unchecked, u.checkAt = next, nil, true, now
+	})
+}
+
+func (r *Runner) stop(now boottime.Time, u *unit) {
+	if err := r.unmet(u, spec.ActionStop); err != nil {
+		r.stopFailed(now, u, err)
+		return
+	}
+	call := port.Call{Kind: port.CallStop, Resource: u.Resource, Timeout: r.remaining(now, r.spec.Timeouts.Stop), Urgent: r.want.Urgent}
+	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
+		for _, kill := range result.Kills {
+			r.env.Event(cluster.Event{Kind: cluster.EventKill, Resource: u.ID, Message: kill})
+		}
+		switch {
+		case result.Err == nil:
+			u.stopped(r.nextCheck(now, u))
+		case aborted: // an urgent stop follows
+			u.bounce = true
+		default:
+			r.stopFailed(now, u, result.Err)
+		}
+	})
+}
+
+func (r *Runner) stopFailed(now boottime.Time, u *unit, err error) {
+	u.stopFailed, u.status, u.detail = true, spec.Warn, cluster.Shorten("stop failed: "+err.Error())
+	r.env.Event(cluster.Event{Kind: cluster.EventFailure, Resource: u.ID, Message: u.detail})
+	r.enter(now, cluster.StopFailed)
+	r.failure = u.ID + ": " + u.detail
+	r.wake(now)
+}
+
+// unmet checks an action's *_requires keyword.
+func (r *Runner) unmet(u *unit, action spec.Action) error {
+	for _, requirement := range u.Hooks[action].Requires {
+		status := spec.Undefined
+		if other := r.unit(requirement.Resource); other != nil {
+			status = other.shown()
+		}
+		if !slices.Contains(requirement.Statuses, status) {
+			return fmt.Errorf("%s_requires: %s is %s", action, requirement.Resource, status)
+		}
+	}
+	return nil
+}

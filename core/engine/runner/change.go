@@ -1,0 +1,100 @@
+package runner
+
+import (
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// Configure gives the runner the next version of its service. What that changes or
+// removes is first stopped with its old parameters; the rest is not touched.
+func (r *Runner) Configure(next *spec.Instance) {
+	r.incoming = next
+	if r.spec == nil {
+		r.takeIncoming()
+	}
+}
+
+// Changing reports whether a version waits to be put in force. That changes the
+// footprint, so the runner must be given no grant meanwhile.
+func (r *Runner) Changing() bool { return r.incoming != nil }
+
+func find(instance *spec.Instance, id string) *spec.Resource {
+	if i := slices.IndexFunc(instance.Resources, func(r spec.Resource) bool { return r.ID == id }); i >= 0 {
+		return &instance.Resources[i]
+	}
+	return nil
+}
+
+// outdated reports whether a unit has to stop before the incoming version is in force.
+func (r *Runner) outdated(u *unit) bool {
+	next := find(r.incoming, u.ID)
+	if next == nil {
+		return true
+	}
+	sameJob := u.Stage == sdk.StageJob && u.Driver == next.Driver && u.Type == next.Type && slices.Equal(u.Cuts, next.Cuts)
+	if next.Disabled || sameJob && !u.LosesUndo(next) {
+		return false
+	}
+	// A new disk or mount must go beneath what is to use it.
+	return u.ChangeTo(next) == spec.NeedsRestart || slices.ContainsFunc(r.incoming.Resources, func(base spec.Resource) bool {
+		return base.Storage() && !base.Disabled && r.unit(base.ID) == nil && next.DependsOn(&base)
+	})
+}
+
+// takeIncoming puts the incoming version in force, and reports whether it could.
+func (r *Runner) takeIncoming() bool {
+	if r.incoming == nil {
+		return false
+	}
+	ready := true
+	for _, u := range r.units {
+		if u.present && r.outdated(u) {
+			r.bounceWithDependents(u)
+			ready = false
+		}
+		ready = ready && !r.onErrand() && (u.action == nil || u.action.kind == port.CallStart)
+	}
+	if !ready {
+		return false
+	}
+	units := make([]*unit, len(r.incoming.Resources))
+	for i := range r.incoming.Resources {
+		units[i] = r.carryOver(&r.incoming.Resources[i])
+	}
+	for _, u := range r.units {
+		if !slices.Contains(units, u) {
+			u.stopLooking()
+		}
+	}
+	r.spec, r.incoming, r.units = r.incoming, nil, units
+	r.dropRemovedClaims()
+	r.footprint++
+	return true
+}
+
+// carryOver returns the unit for a resource's next version.
+func (r *Runner) carryOver(next *spec.Resource) *unit {
+	u := r.unit(next.ID)
+	if u == nil || !u.present {
+		return newUnit(next)
+	}
+	if next.Stage == sdk.StageJob && !next.Disabled { // the next run takes the new parameters
+		u.Resource, u.disabled, u.checkAt = next, false, 0
+		return u
+	}
+	u.disabled, u.reloadTo, u.checkAt = next.Disabled, nil, 0
+	if next.Disabled || u.ChangeTo(next) == spec.NeedsReload {
+		old := *u.Resource
+		old.Step, old.Disabled = next.Step, next.Disabled
+		u.Resource = &old
+		if !next.Disabled {
+			u.reloadTo = next
+		}
+		return u
+	}
+	u.Resource = next
+	return u
+}

@@ -1,0 +1,151 @@
+package runner
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+const (
+	// obstacleInterval is short, since an obstacle holds the service up everywhere.
+	obstacleInterval = 2 * time.Second
+	// rewatchDelay keeps a watch that ends at once from spinning.
+	rewatchDelay     = 250 * time.Millisecond
+	staleGrantDelay  = 20 * time.Millisecond
+	timeoutPrecision = 100 * time.Millisecond
+)
+
+// Probe has every resource checked afresh.
+func (r *Runner) Probe() {
+	r.probeCopies()
+	for _, u := range r.units {
+		u.check.abort()
+		u.check, u.unchecked, u.checkAt = nil, true, 0
+	}
+}
+
+// Probed reports whether every resource has been checked since the last [Runner.Probe].
+func (r *Runner) Probed() bool {
+	return r.incoming == nil && !r.onErrand() && r.copiesProbed() && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked })
+}
+
+// look begins the checks and watches that are due.
+func (r *Runner) look(now boottime.Time) {
+	for _, u := range r.units {
+		// While the instance starts or stops, only what has been started is worth a look.
+		changing := r.phase == cluster.Stopping || r.phase == cluster.Starting && !u.started && r.wanted(u)
+		if changing || u.action != nil || r.mustStop(u) {
+			continue
+		}
+		if !u.checkable() {
+			u.stopLooking()
+			if u.unchecked {
+				u.unchecked = false
+				r.wake(now)
+			}
+			continue
+		}
+		if u.started && u.present && u.watch == nil && r.due(now, u.watchAt) {
+			r.beginWatch(u)
+		}
+		if u.check == nil && r.due(now, u.checkAt) {
+			r.beginCheck(now, u)
+		}
+		r.gatherInfo(now, u)
+	}
+}
+
+func (r *Runner) due(now, at boottime.Time) bool {
+	if now < at {
+		r.wake(at)
+	}
+	return now >= at
+}
+
+func (r *Runner) beginCheck(now boottime.Time, u *unit) {
+	// A program's check may live on the shared disk, or ask the service's address
+	// and so another node. It says nothing until what it rests on is here.
+	if !u.present && !u.Storage() {
+		for _, base := range r.units {
+			switch {
+			case !u.DependsOn(base.Resource) || !base.checkable() || base.Optional:
+			case base.unchecked:
+				return
+			case base.status == spec.Down:
+				r.checked(now, u, spec.Down, "")
+				r.wake(now)
+				return
+			}
+		}
+	}
+	call := port.Call{Kind: port.CallStatus, Resource: u.Resource, Started: u.own, Timeout: r.spec.Timeouts.Status}
+	check := &pending{kind: port.CallStatus}
+	u.check, u.checkAt = check, never
+	check.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
+		if u.check != check {
+			return
+		}
+		u.check = nil
+		again := u.checkAt // a watch may have fired meanwhile
+		if result.Err != nil {
+			r.checked(now, u, spec.Warn, "check failed: "+describe(call, result.Err).Error())
+		} else {
+			u.own = u.own || u.started && u.present && result.Status.State == sdk.Up && !result.Status.Foreign
+			r.checked(now, u, spec.Status(result.Status.State), result.Status.Detail)
+		}
+		u.checkAt = min(u.checkAt, again)
+	})
+}
+
+func (r *Runner) checked(now boottime.Time, u *unit, status spec.Status, detail string) {
+	// Why a start failed says more than that the resource is still down.
+	if !u.faulty() || status != u.status && !u.unrestored {
+		u.status, u.detail = status, cluster.Shorten(detail)
+	}
+	u.unchecked, u.checkedAt, u.checkAt = false, now, r.nextCheck(now, u)
+	u.counted = u.counted && u.faulty()
+}
+
+func (r *Runner) nextCheck(now boottime.Time, u *unit) boottime.Time {
+	if r.obstructs(u) {
+		return now.Add(obstacleInterval)
+	}
+	schedules := []string{r.spec.StatusSchedule}
+	if u.monitored() {
+		schedules = append(schedules, r.spec.MonitorSchedule)
+	}
+	next := never
+	for _, schedule := range schedules {
+		if wait, ever := r.env.UntilNext(schedule); ever {
+			next = min(next, now.Add(wait))
+		}
+	}
+	return next
+}
+
+// obstructs reports whether a resource that this node did not start may be running here.
+func (r *Runner) obstructs(u *unit) bool {
+	return !u.present && !u.Standby && u.managed() && u.checkable() && (u.status == spec.Up || u.status == spec.Warn)
+}
+
+func (r *Runner) beginWatch(u *unit) {
+	watch := &pending{kind: port.CallWatch}
+	u.watch = watch
+	watch.cancel = r.env.Call(port.Call{Kind: port.CallWatch, Resource: u.Resource, Started: u.own}, func(now boottime.Time, result port.Result) {
+		switch {
+		case u.watch != watch:
+		case result.Ongoing:
+			u.checkAt = now
+		case errors.Is(result.Err, sdk.ErrUnsupported), result.Err == nil:
+			u.watch, u.watchAt = nil, never
+		default:
+			u.watch, u.watchAt = nil, now.Add(rewatchDelay)
+		}
+	})
+}

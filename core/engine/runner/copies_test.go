@@ -1,0 +1,133 @@
+package runner
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// mirroring is about to start, under the token 2, on a copy that the last owner sent.
+func mirroring() *bench {
+	in := instanceOf("ip#1 fs#1 app#1 sync#1")
+	find(in, "sync#1").Copies = true
+	b := newBench(in)
+	b.copy = sdk.Copy{State: sdk.CopyWhole, Mirror: true, Version: sdk.Version{Token: 1, Position: 1}}
+	b.want.Grant = &sdk.Grant{FencingToken: 2}
+	b.want.Tenure = &Tenure{Grant: *b.want.Grant, Recorded: true}
+	return b
+}
+
+func (b *bench) giveUp(cause cluster.ReleaseCause) string {
+	b.want.Mode, b.want.Grant, b.want.Tenure.Release = Passive, nil, cause
+	return b.pass(0)
+}
+
+func TestACopyIsPromotedBeforeTheProgramsAndSentAfterThem(t *testing.T) {
+	b := mirroring()
+	assert.Equal(t, "start ip#1, start fs#1, promote sync#1, start app#1, run sync#1", b.pass(0))
+	assert.Empty(t, b.pass(time.Minute))
+}
+
+func TestNoProgramStartsOnACopyThatIsNotPromoted(t *testing.T) {
+	b := mirroring()
+	b.fails["promote sync#1"] = true
+	assert.Equal(t, "start ip#1, start fs#1, promote sync#1, stop fs#1, stop ip#1", b.pass(0))
+	verdict, _ := b.GaveUp()
+	assert.Equal(t, "sync#1: its copy cannot be put to use: it broke", verdict.Reason)
+}
+
+func TestEveryWayOfGivingUpMakesALastSync(t *testing.T) {
+	const stop = "stop sync#1, stop app#1, run sync#1, stop sync#1, stop fs#1, stop ip#1"
+	for _, cause := range []cluster.ReleaseCause{cluster.ReleaseStopped, cluster.ReleaseMoved, cluster.ReleaseDrained} {
+		b := mirroring()
+		b.pass(0)
+		assert.Equal(t, stop, b.giveUp(cause))
+		assert.Zero(t, b.report().Copies[0].Ahead, "the report that goes with the release")
+	}
+	b := mirroring()
+	b.pass(0)
+	b.crash("app#1")
+	assert.Equal(t, stop, b.pass(0))
+}
+
+func TestAStopThatTheLeaseCutShortSyncsBeforeItsRelease(t *testing.T) {
+	b := mirroring()
+	b.pass(0)
+	tenure := b.want.Tenure
+	b.want.Tenure, b.want.Grant = nil, nil
+	b.Interrupt(b.now)
+	assert.NotContains(t, b.pass(0), "run")
+	b.want.Tenure = tenure
+	assert.Equal(t, "run sync#1, stop sync#1", b.giveUp(cluster.ReleaseDrained))
+	assert.Equal(t, cluster.Idle, b.Phase())
+}
+
+func TestAFailedLastSyncRefusesNoStop(t *testing.T) {
+	b := mirroring()
+	b.pass(0)
+	b.fails["run sync#1"] = true
+	b.giveUp(cluster.ReleaseStopped)
+	assert.Empty(t, b.Refusal())
+	assert.Equal(t, uint64(2), b.report().Copies[0].Ahead.Token)
+}
+
+func TestAFirstSyncWaitsForDataAndIsRepeatedForWhoLacksIt(t *testing.T) {
+	b := mirroring()
+	b.copy = sdk.Copy{State: sdk.CopyBlank, Mirror: true}
+	b.want.Lacking = map[string][]cluster.Peer{"sync#1": {{Node: "n2", Since: 1}}}
+	assert.NotContains(t, b.pass(time.Minute), "run")
+	b.copy.State, b.fails["run sync#1"] = sdk.CopyWhole, true
+	assert.Equal(t, "run sync#1", b.pass(copyInterval))
+	b.fails["run sync#1"] = false
+	assert.Equal(t, "run sync#1", b.pass(time.Hour))
+	b.want.Lacking["sync#1"] = []cluster.Peer{{Node: "n2", Since: 2}}
+	assert.Equal(t, "run sync#1", b.pass(0))
+}
+
+func TestADiskThatHangsHoldsTheOthersUpOnlyBriefly(t *testing.T) {
+	b := mirroring()
+	b.want = Want{Mode: Passive}
+	b.pass(0)
+	b.want.Ended, b.hangs["read copy sync#1"] = 1, true
+	b.pass(copyOverdue / 2)
+	assert.Zero(t, b.report().CopiesAfter)
+	b.pass(copyOverdue)
+	report := b.report()
+	assert.Equal(t, cluster.Token(1), report.CopiesAfter)
+	assert.Equal(t, sdk.CopyUnreadable, report.Copies[0].State)
+	assert.Equal(t, b.copy.Version, report.Copies[0].Version)
+}
+
+func TestACopyThatHasLostItsFilesIsNeitherStartedOnNorSent(t *testing.T) {
+	b := mirroring()
+	b.want.Tenure.Chosen = cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
+	b.copy.State = sdk.CopyPartial
+	assert.Equal(t, "start ip#1, start fs#1, stop fs#1, stop ip#1", b.pass(0))
+
+	b = mirroring()
+	b.pass(0)
+	b.copy.State = sdk.CopyPartial
+	b.crash("app#1")
+	assert.NotContains(t, b.pass(0), "run")
+}
+
+func TestAPromotionDoesNotWaitForWhatStartsAfterAProgram(t *testing.T) {
+	b := mirroring()
+	in := instanceOf("fs#1 app#1 ip#1 app#2 sync#1")
+	find(in, "sync#1").Copies, find(in, "app#2").Standby = true, true
+	b.Configure(in)
+	assert.Equal(t, "start fs#1, promote sync#1, start app#1, start ip#1, start app#2, run sync#1", b.pass(0))
+}
+
+func TestARestartInPlaceLooksAtTheCopyAgain(t *testing.T) {
+	b := mirroring()
+	b.want.Tenure.Chosen = cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
+	b.pass(0)
+	b.copy.State = sdk.CopyPartial
+	b.Interrupt(b.now)
+	assert.NotContains(t, b.pass(0), "start app#1")
+}

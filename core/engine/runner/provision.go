@@ -1,0 +1,158 @@
+package runner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// owesProvision is true of a resource that the leader has yet to provision. It does
+// so just before the start, when all that the resource rests on is up.
+func (r *Runner) owesProvision(u *unit) bool {
+	return r.want.Provision != 0 && r.active() && u.Provision && u.provisioned != r.want.Provision
+}
+
+func (r *Runner) provision(now boottime.Time, u *unit) {
+	u.provisioned = r.want.Provision
+	failed := func(at boottime.Time, err error) { r.startFailed(at, u, fmt.Errorf("provisioning: %w", err)) }
+	call := port.Call{Kind: port.CallProvision, Resource: u.Resource, Leader: r.want.Leads || !u.Shared, Timeout: r.spec.Timeouts.Provision}
+	claim, wasPresent := r.claimOf(u), u.present
+	if err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionProvision)); err != nil {
+		failed(now, err)
+		r.wake(now)
+		return
+	}
+	u.present = true
+	r.act(u, call, func(at boottime.Time, result port.Result, aborted bool) {
+		if r.phase == cluster.Starting {
+			r.phaseEnds = at.Add(r.spec.Timeouts.Start)
+		}
+		switch {
+		case aborted:
+			u.bounce, u.provisioned = true, 0
+		case claim.ask(at, result.Err):
+			u.present, u.provisioned, claim.adds = wasPresent || claim.triggered, 0, u.started
+		case result.Err != nil:
+			failed(at, result.Err)
+		case result.Created:
+			r.Provisioned = r.Provisioned || r.want.Leads
+			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "provisioned", Took: cluster.Duration(at.Sub(now))})
+		}
+	})
+}
+
+// Errand is provisioning or unprovisioning on a node that does not run the
+// service. It starts nothing.
+type Errand struct {
+	ID   uint64
+	Kind cluster.ErrandKind
+	// Leader is set on the node that destroys what is shared.
+	Leader bool
+}
+
+// errand is how far one has got.
+type errand struct {
+	Errand
+	left    []*unit
+	calling *pending
+	// claim is that of the resource whose turn it is.
+	claim DeviceClaim
+	err   error
+}
+
+// ErrandOutcome returns the answer to the wanted errand, once it has ended.
+func (r *Runner) ErrandOutcome() (cluster.Outcome, bool) {
+	e := r.errand
+	if e == nil || e.Errand != r.want.Errand || e.calling != nil || len(e.left) > 0 {
+		return cluster.Outcome{}, false
+	}
+	if e.err != nil {
+		return cluster.Outcome{Request: e.ID, Error: cluster.Shorten(e.err.Error())}, true
+	}
+	return cluster.Outcome{Request: e.ID}, true
+}
+
+func (r *Runner) onErrand() bool { return r.errand != nil && r.errand.calling != nil }
+
+func (r *Runner) runErrand() {
+	if e := r.errand; e != nil && e.Errand != r.want.Errand {
+		if e.calling.abort(); e.calling != nil {
+			return
+		}
+		r.errand = nil
+	}
+	if r.want.Errand.ID == 0 || r.phase != cluster.Idle || !r.Probed() {
+		return
+	}
+	if r.errand == nil {
+		r.errand = r.newErrand(r.want.Errand)
+	}
+	for e := r.errand; e.calling == nil && len(e.left) > 0 && !e.claim.waiting(); {
+		u := e.left[0]
+		e.left = e.left[1:]
+		r.callOnErrand(e, u)
+	}
+}
+
+func (r *Runner) newErrand(wanted Errand) *errand {
+	destroying := wanted.Kind == cluster.ErrandUnprovision
+	e := &errand{Errand: wanted, left: slices.DeleteFunc(slices.Clone(r.units), func(u *unit) bool {
+		return !u.managed() || destroying && !u.Unprovision || !destroying && !u.Provision
+	})}
+	if destroying {
+		slices.Reverse(e.left)
+	}
+	if i := slices.IndexFunc(r.units, func(u *unit) bool { return r.obstructs(u) || u.present }); destroying && i >= 0 {
+		e.left, e.err = nil, fmt.Errorf("%s is still in use here", r.units[i].ID)
+	}
+	return e
+}
+
+func (r *Runner) callOnErrand(e *errand, u *unit) {
+	call := port.Call{Kind: port.CallUnprovision, Resource: u.Resource, Leader: e.Leader || !u.Shared, Timeout: r.spec.Timeouts.Unprovision}
+	action := spec.ActionUnprovision
+	if e.Kind == cluster.ErrandProvision {
+		call.Kind, call.Timeout, action = port.CallProvision, r.spec.Timeouts.Provision, spec.ActionProvision
+		// What it would be made on may be shared, and is not this node's to start.
+		beneath := slices.IndexFunc(r.units, func(base *unit) bool {
+			return base.Storage() && base.managed() && u.DependsOn(base.Resource) && base.status == spec.Down
+		})
+		if beneath >= 0 && !u.Shared && u.Storage() {
+			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "not provisioned here, as " + r.units[beneath].ID + " is not up"})
+		}
+		if beneath >= 0 && !u.Shared || r.unmet(u, action) != nil {
+			return
+		}
+	}
+	fail := func(err error) { e.left, e.err = nil, fmt.Errorf("%s: %w", u.ID, err) }
+	e.claim.Resource = u.ID
+	if err := cmp.Or(e.claim.prepare(&call), r.unmet(u, action)); err != nil {
+		fail(err)
+		return
+	}
+	e.calling = &pending{kind: call.Kind}
+	e.calling.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
+		switch e.calling, u.checkAt = nil, 0; {
+		case e.claim.ask(now, result.Err):
+			e.left = slices.Insert(e.left, 0, u)
+		case result.Err != nil:
+			fail(describe(call, result.Err))
+		case result.Created:
+			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "provisioned"})
+		}
+	})
+}
+
+// restored gives a start back the time that a restore took.
+func (r *Runner) restored(now boottime.Time, u *unit, took time.Duration) {
+	if r.phase == cluster.Starting {
+		r.phaseEnds = now.Add(r.spec.Timeouts.Start)
+	}
+	r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "restored from its snapshot", Took: cluster.Duration(took)})
+}

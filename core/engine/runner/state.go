@@ -1,0 +1,153 @@
+package runner
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// Progress changes whenever [Runner.Save] would give something worth writing.
+type Progress struct {
+	Footprint    uint64
+	phase        cluster.Phase
+	started, own int
+}
+
+// Progress returns the runner's. Nothing may be started under a Footprint until
+// what was saved with it has been recorded.
+func (r *Runner) Progress() Progress {
+	progress := Progress{Footprint: r.footprint, phase: r.phase}
+	if r.phase == cluster.Starting || r.phase == cluster.Stopping {
+		progress.phase = cluster.Idle // all three are adopted by stopping everything
+		return progress
+	}
+	for _, u := range r.units {
+		if u.started && !u.unrestored && u.reloadTo == nil {
+			progress.started++
+		}
+		if u.own {
+			progress.own++
+		}
+	}
+	return progress
+}
+
+// Save describes what may be running, now or before the footprint next changes.
+func (r *Runner) Save() port.Saved {
+	saved := port.Saved{Spec: *r.spec, Phase: r.phase}
+	saved.Spec.Resources = make([]spec.Resource, len(r.units))
+	for i, u := range r.units {
+		saved.Spec.Resources[i] = *u.Resource
+		if u.started && !u.unrestored {
+			saved.Started = append(saved.Started, u.ID)
+		}
+		if u.own {
+			saved.Own = append(saved.Own, u.ID)
+		}
+	}
+	return saved
+}
+
+// Adopt takes over from an earlier run of the agent, which held the slot if owner
+// is set. A running instance is left running; one caught midway is stopped.
+func (r *Runner) Adopt(now boottime.Time, saved port.Saved, owner bool) {
+	r.Configure(&saved.Spec)
+	for _, u := range r.units {
+		u.started = slices.Contains(saved.Started, u.ID)
+		u.present = u.started || u.managed() && (owner || u.Standby) || u.runnable() && owner
+		u.own = u.present && slices.Contains(saved.Own, u.ID)
+	}
+	switch {
+	case !owner:
+	case saved.Phase == cluster.Running:
+		r.enter(now, cluster.Running)
+	case saved.Phase == cluster.StartFailed:
+		r.enter(now, cluster.StartFailed)
+		r.failure = "left half started, as rollback is off"
+	default:
+		r.enter(now, cluster.Stopping)
+	}
+}
+
+// Holdings is what an instance holds while it has the slot.
+type Holdings struct {
+	// Claims are sorted.
+	Claims []sdk.Claim
+	Cuts   []sdk.Cut
+	Proof  spec.Proof
+}
+
+// Holdings covers all that may be running, now or before the footprint next changes.
+func (r *Runner) Holdings() Holdings {
+	holdings := Holdings{Proof: r.spec.Proof}
+	for _, u := range r.units {
+		if u.Standby || !u.managed() && !u.runnable() && !u.present {
+			continue
+		}
+		holdings.Claims = append(holdings.Claims, u.Claims...)
+		if u.reloadTo != nil {
+			holdings.Claims = append(holdings.Claims, u.reloadTo.Claims...)
+		}
+		holdings.Cuts = append(holdings.Cuts, u.Cuts...)
+		// The file's proof leaves out what was disabled, and trusts that a cut works.
+		if (u.stopFailed || !u.managed() && !u.runnable() && !u.Contained) && !holdings.Proof.Covers(spec.ProofWatchdog) {
+			holdings.Proof = spec.ProofWatchdog
+		}
+	}
+	slices.Sort(holdings.Claims)
+	holdings.Claims = slices.Compact(holdings.Claims)
+	return holdings
+}
+
+// Report fills in the parts of an instance's report that the runner knows.
+func (r *Runner) Report(report *cluster.Instance) {
+	report.Phase, report.Error, report.Failures = r.phase, r.failure, r.History.Failures()
+	report.Runs, report.Snapshot, report.Audit = r.reportRuns(), r.snapshot.answer, r.audit.latest
+	report.Devices = r.reportDevices()
+	report.Copies, report.CopiesAfter = r.Copies()
+	var required []spec.Status
+	var obstacles []string
+	for _, u := range r.units {
+		status := cluster.ResourceStatus{
+			ID: u.ID, Type: u.Type, Subset: u.Subset, Status: u.shown(), Detail: u.detail, Optional: u.Optional,
+			Tags: u.Tags, Container: u.Container, Job: u.runnable(), Info: u.info,
+		}
+		if r.excepted(u) && !u.present {
+			status.Detail = "stopped by an operator"
+		}
+		report.Resources = append(report.Resources, status)
+		if !u.Optional && u.Stage != sdk.StageJob {
+			required = append(required, status.Status)
+		}
+		if r.phase == cluster.Idle && r.obstructs(u) {
+			obstacles = append(obstacles, obstacle(u))
+		}
+	}
+	report.Avail, report.Obstacle = spec.Merge(required...), cluster.Shorten(strings.Join(obstacles, "; "))
+}
+
+func obstacle(u *unit) string {
+	if u.status == spec.Up {
+		return u.ID + " is up, though holdfast did not start it"
+	}
+	return fmt.Sprintf("%s may be running: %s", u.ID, u.fault())
+}
+
+// Trouble names the first required resource that has failed, if one has.
+func (r *Runner) Trouble() string {
+	if r.failure != "" {
+		return r.failure
+	}
+	for _, u := range r.units {
+		if u.faulty() && u.required() {
+			return u.ID + ": " + u.fault()
+		}
+	}
+	return ""
+}

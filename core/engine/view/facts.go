@@ -1,0 +1,63 @@
+package view
+
+import (
+	"reflect"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// defaultName is the cluster's until cluster.conf gives one.
+const defaultName = "holdfast"
+
+// Facts are what service files can see of the cluster.
+func (v *View) Facts() spec.Facts { return v.facts }
+
+// FactsVersion rises whenever the facts change.
+func (v *View) FactsVersion() uint64 { return v.factsVersion }
+
+// Settings is cluster.conf, evaluated for every node but the witnesses.
+func (v *View) Settings() *spec.Settings { return v.settings }
+
+// SettingsText is cluster.conf as it was applied.
+func (v *View) SettingsText() cluster.Text {
+	text, _ := v.entries[kv.SettingsKey].Record.(cluster.Text)
+	return text
+}
+
+// deriveFacts evaluates the files again if what they can see has changed.
+func (v *View) deriveFacts() {
+	facts := spec.Facts{ClusterName: defaultName, StateDir: v.stateDir, Cluster: v.facts.Cluster}
+	if v.Live.Identity != nil {
+		facts.ClusterID = v.Live.Identity.ID
+	}
+	for _, allowed := range v.allowed {
+		member, joined := v.Live.Member(allowed.Node)
+		if joined && member.Witness {
+			continue
+		}
+		facts.Nodes = append(facts.Nodes, spec.NodeFacts{
+			Name: allowed.Node, Labels: v.NodeIntent(allowed.Node).Labels, Watchdog: joined && member.Terms.Watchdog > 0,
+		})
+	}
+	text := v.SettingsText()
+	if v.settings != nil && text == v.settingsText && facts.ClusterID == v.facts.ClusterID && reflect.DeepEqual(facts.Nodes, v.facts.Nodes) {
+		return
+	}
+	if text != v.settingsText {
+		v.settingsText, facts.Cluster = text, nil
+		if text != "" {
+			facts.Cluster, _ = spec.ParseCluster(spec.ClusterFileName, string(text)) // apply has shown its problems
+		}
+	}
+	v.facts = facts
+	v.factsVersion++
+	v.settings, _ = facts.Cluster.Settings(facts)
+	for path, service := range v.services {
+		draft := *service
+		draft.evaluate(facts)
+		v.services[path] = &draft
+	}
+	v.snapshot = nil
+}

@@ -1,0 +1,257 @@
+// Package view is an agent's copy of the cluster's records, and what follows from
+// them: parsed files, settings, and the snapshot for placement. It does no I/O.
+package view
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// View belongs to one goroutine. The values that it hands out are never changed
+// afterwards, and may be passed to others.
+type View struct {
+	Live Live
+
+	stateDir string
+	entries  map[kv.Key]kv.Entry
+	index    uint64
+
+	allowed    []*cluster.Allowed
+	departures []*cluster.Departure
+	fenceLocks []*cluster.FenceLock
+	services   map[spec.Path]*Service
+	paths      []spec.Path
+
+	facts        spec.Facts
+	factsVersion uint64
+	settings     *spec.Settings
+	settingsText cluster.Text
+	snapshot     *placement.Snapshot
+}
+
+// Changes says what an update touched.
+type Changes struct {
+	Services []spec.Path
+	// Nodes is set if anything changed that is not about one service.
+	Nodes bool
+}
+
+// New returns an empty view for the agent with this state directory.
+func New(stateDir string) *View {
+	v := &View{stateDir: stateDir, entries: map[kv.Key]kv.Entry{}, services: map[spec.Path]*Service{}}
+	v.deriveFacts()
+	return v
+}
+
+// Restore rebuilds a view from [View.Entries].
+func Restore(stateDir string, entries []kv.Entry) *View {
+	v := New(stateDir)
+	v.SetLive(ReadLive(entries))
+	state := slices.DeleteFunc(slices.Clone(entries), func(e kv.Entry) bool { return !e.Key.Under(kv.State) })
+	v.Apply(kv.Update{Entries: state, Complete: true})
+	return v
+}
+
+// Entries returns the identity, the members and all of the state.
+func (v *View) Entries() []kv.Entry {
+	entries := make([]kv.Entry, 0, 1+len(v.Live.Members)+len(v.entries))
+	if v.Live.Identity != nil {
+		entries = append(entries, kv.Entry{Key: kv.IdentityKey, Record: v.Live.Identity})
+	}
+	for _, member := range v.Live.Members {
+		entries = append(entries, member.Entry)
+	}
+	return slices.AppendSeq(entries, maps.Values(v.entries))
+}
+
+// SetLive takes a later membership. It reports whether more than heartbeats changed.
+func (v *View) SetLive(live Live) bool {
+	changed := !live.sameStanding(&v.Live)
+	v.Live = live
+	if changed {
+		v.snapshot = nil
+		v.deriveFacts()
+	}
+	return changed
+}
+
+// Apply takes the next update of the state.
+func (v *View) Apply(update kv.Update) Changes {
+	entries := update.Entries
+	if update.Complete {
+		gone := maps.Clone(v.entries)
+		for _, entry := range entries {
+			delete(gone, entry.Key)
+		}
+		for key := range gone {
+			entries = append(entries, kv.Entry{Key: key})
+		}
+	}
+	var changes Changes
+	drafts := map[spec.Path]*Service{}
+	for _, entry := range entries {
+		previous := v.entries[entry.Key]
+		if entry.Index == previous.Index && (entry.Record == nil) == (previous.Record == nil) {
+			continue
+		}
+		if entry.Record == nil {
+			delete(v.entries, entry.Key)
+		} else {
+			v.entries[entry.Key] = entry
+		}
+		switch path, ofService := entry.Key.Service(); {
+		case ofService:
+			if drafts[path] == nil {
+				drafts[path] = v.services[path].draft(path)
+			}
+			drafts[path].take(entry, previous)
+		case entry.Key.Dates():
+			v.index = max(v.index, entry.Index)
+		case !entry.Key.Under(kv.Claims) && entry.Key != kv.EditsKey:
+			changes.Nodes = true
+			v.takeNodeRecord(entry, previous)
+		}
+	}
+	if changes.Nodes {
+		v.deriveFacts()
+	}
+	changes.Services = slices.Sorted(maps.Keys(drafts))
+	for _, path := range changes.Services {
+		v.publish(drafts[path])
+	}
+	v.relist(changes.Services)
+	if changes.Nodes || len(drafts) > 0 {
+		v.snapshot = nil
+	}
+	return changes
+}
+
+func (v *View) takeNodeRecord(entry, previous kv.Entry) {
+	switch {
+	case entry.Key.Under(kv.AllowList):
+		v.allowed = swap(v.allowed, previous, entry, func(a, b *cluster.Allowed) int {
+			return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.Node, b.Node))
+		})
+	case entry.Key.Under(kv.Departures):
+		v.departures = swap(v.departures, previous, entry, func(a, b *cluster.Departure) int {
+			return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Epoch, b.Epoch))
+		})
+	case entry.Key.Under(kv.FenceLocks):
+		v.fenceLocks = swap(v.fenceLocks, previous, entry, func(a, b *cluster.FenceLock) int { return cmp.Compare(a.Target, b.Target) })
+	}
+}
+
+// swap returns a sorted copy of records with one entry's record in place of another's.
+func swap[R interface {
+	comparable
+	cluster.Record
+}](records []R, previous, entry kv.Entry, compare func(a, b R) int) []R {
+	old, _ := previous.Record.(R)
+	records = slices.DeleteFunc(slices.Clone(records), func(r R) bool { return r == old })
+	if record, ok := entry.Record.(R); ok {
+		records = append(records, record)
+		slices.SortFunc(records, compare)
+	}
+	return records
+}
+
+// Entry returns a key of the state, whether or not it exists.
+func (v *View) Entry(key kv.Key) kv.Entry {
+	entry := v.entries[key]
+	entry.Key = key
+	return entry
+}
+
+// Index is that of the last transaction that the state includes.
+func (v *View) Index() uint64 { return v.index }
+
+// generationShift keeps tokens rising when a rebuilt Consul counts from 1 again.
+const generationShift = 40
+
+// Token is higher than that of every slot in the view, and lower than what any
+// view that includes a later transaction gives.
+func (v *View) Token() cluster.Token {
+	return cluster.Token(v.Live.Identity.Generation<<generationShift + v.index)
+}
+
+// Allowed is the allow list, in installation order.
+func (v *View) Allowed() []*cluster.Allowed { return v.allowed }
+
+// Departures are sorted by node and epoch.
+func (v *View) Departures() []*cluster.Departure { return v.departures }
+
+// Departure returns the record of an ended epoch, or nil.
+func (v *View) Departure(node string, epoch cluster.Epoch) *cluster.Departure {
+	for _, departure := range v.departures {
+		if departure.Node == node && departure.Epoch == epoch {
+			return departure
+		}
+	}
+	return nil
+}
+
+// FenceLocks are sorted by target.
+func (v *View) FenceLocks() []*cluster.FenceLock { return v.fenceLocks }
+
+// NodeIntent returns what operators have asked of a node.
+func (v *View) NodeIntent(node string) cluster.NodeIntent {
+	if intent, ok := v.entries[kv.NodeIntentKey(node)].Record.(*cluster.NodeIntent); ok {
+		return *intent
+	}
+	return cluster.NodeIntent{}
+}
+
+// NodeReport returns what a node last said of itself.
+func (v *View) NodeReport(node string) cluster.NodeReport {
+	if report, ok := v.entries[kv.NodeReportKey(node)].Record.(*cluster.NodeReport); ok {
+		return *report
+	}
+	return cluster.NodeReport{}
+}
+
+// Snapshot is the input of placement. It is the same value until something changes.
+func (v *View) Snapshot() *placement.Snapshot {
+	if v.snapshot != nil {
+		return v.snapshot
+	}
+	v.snapshot = &placement.Snapshot{
+		Nodes:      make([]placement.Node, len(v.allowed)),
+		Services:   make([]*placement.Service, len(v.paths)),
+		Domains:    v.settings.Domains,
+		Departures: v.departures,
+	}
+	if v.Live.Identity != nil {
+		v.snapshot.Cluster = v.Live.Identity.ID
+	}
+	loners, members := v.Live.loners(), v.Live.count()
+	for i, allowed := range v.allowed {
+		v.snapshot.Nodes[i] = v.placementNode(allowed.Node, loners, members)
+	}
+	for i, path := range v.paths {
+		v.snapshot.Services[i] = &v.services[path].Service
+	}
+	return v.snapshot
+}
+
+func (v *View) placementNode(name string, loners []string, members int) placement.Node {
+	intent, settings := v.NodeIntent(name), v.settings.Nodes[name]
+	node := placement.Node{
+		Name: name, Frozen: intent.Frozen, Drained: intent.Drained,
+		Env: settings.Env, AllowEnvs: settings.AllowEnvs, Load: v.NodeReport(name).Load,
+		HasFenceDevice: settings.FenceProof() == spec.ProofDevice, HasFabricDevice: settings.FenceProof() == spec.ProofFabric,
+	}
+	if member, joined := v.Live.Member(name); joined {
+		node.State, node.Epoch, node.Machine, node.Witness = member.State, member.Epoch, member.Machine, member.Witness
+		if node.Watchdog = member.Terms.Watchdog; len(member.Terms.Peers) < members-1 {
+			node.Peers = member.Terms.Peers
+		}
+		node.Newcomer = slices.ContainsFunc(loners, func(loner string) bool { return loner != name })
+	}
+	return node
+}

@@ -1,0 +1,147 @@
+package drivers
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/host/storage"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// deviceUse is the devices that a call may write to, and the identities that are held for it.
+type deviceUse struct {
+	names []string
+	held  []sdk.Claim
+	// triggered says that an earlier try of the call has run the triggers that precede it.
+	triggered bool
+}
+
+func deviceUseOf(call port.Call) deviceUse {
+	use := deviceUse{held: call.Devices, triggered: call.Triggered}
+	switch {
+	case call.Resource.Standby: // it holds no slot
+	case call.Kind == port.CallProvision && call.Leader:
+		use.names = call.Resource.ProvisionedDevices()
+	case call.Kind == port.CallStart, call.Kind == port.CallIdentify:
+		use.names = call.Resource.StartedDevices()
+	}
+	return use
+}
+
+// check fails with a [port.UnclaimedError] if the names stand for anything that is not held.
+func (u deviceUse) check(ctx context.Context, triggered bool) error {
+	if len(u.names) == 0 {
+		return nil
+	}
+	found, err := storage.Identify(ctx, u.names)
+	if err == nil && slices.ContainsFunc(found, func(identity sdk.Claim) bool { return !slices.Contains(u.held, identity) }) {
+		return &port.UnclaimedError{Devices: found, Triggered: triggered}
+	}
+	return err
+}
+
+// precede runs the triggers that come before a driver's call. They too may write
+// to the devices, or make them appear.
+func (s subject) precede(ctx context.Context, action spec.Action, grant *sdk.Grant) error {
+	hooks := s.hooks[action]
+	renew := func() {
+		if len(s.devices.names) > 0 { // looking at a disk can take a while
+			s.renew(grant)
+		}
+	}
+	due := len(hooks.BlockingPre)+len(hooks.Pre) > 0 && !s.devices.triggered
+	err := s.devices.check(ctx, s.devices.triggered)
+	if renew(); err != nil || !due {
+		return err
+	}
+	for _, t := range []trigger{{action, hooks.BlockingPre, true, false}, {action, hooks.Pre, false, false}} {
+		if err := s.fire(ctx, t, grant); err != nil {
+			return err
+		}
+	}
+	defer renew()
+	return s.devices.check(ctx, true)
+}
+
+// targets asks the driver afresh what unprovisioning a resource would destroy here.
+func (s subject) targets(ctx context.Context) ([]cluster.Target, error) {
+	var verdict sdk.Validation
+	err := s.call(ctx, validating, func(ctx context.Context, c sdk.Client) (err error) {
+		verdict, err = c.Validate(ctx, s.whole, true)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return storage.Targets(ctx, s.whole.ID, verdict.Destroys)
+}
+
+// consent fails if another service names one of the targets, as this node resolves the name.
+func (h *Host) consent(ctx context.Context, survey *port.Survey) error {
+	var names []storage.Name
+	for _, other := range survey.Others {
+		instance, texts := other.Running, []string(nil)
+		if instance == nil {
+			var problems spec.Problems
+			if instance, problems = other.File.Instance(ctx, survey.Facts, other.Node, h, false); problems.Failed() {
+				texts = storage.PathsIn(other.File.Source().Text) // a resource whose driver is missing is not in the instance
+			}
+			h.describeDisabled(ctx, instance)
+		}
+		for _, text := range append(texts, storage.NamesIn(instance)...) {
+			names = append(names, storage.Name{Service: other.Service, Node: other.Node, Text: text})
+		}
+	}
+	return storage.Each(ctx, names, func(name storage.Name, identities []sdk.Claim) error {
+		for _, at := range survey.Targets {
+			if at.Harms(identities, at.Node == survey.Node) {
+				return at.Refusal(fmt.Sprintf("%s names %s on %s", name.Service, name.Text, name.Node))
+			}
+		}
+		return nil
+	})
+}
+
+// describeDisabled fills in the devices of disabled storage, which keep their data.
+func (h *Host) describeDisabled(ctx context.Context, instance *spec.Instance) {
+	for i := range instance.Resources {
+		if r := &instance.Resources[i]; r.Disabled && r.Storage() {
+			verdict, _ := h.Validate(ctx, r.Driver, r.Resource, false) // the paths in its keywords count anyway
+			r.Claims, r.Devices, r.OrderKey = verdict.Claims, verdict.Devices, verdict.OrderKey
+		}
+	}
+}
+
+// Spare fails if a receive would replace data that one of the node's other services keeps.
+func Spare(ctx context.Context, r *spec.Resource, others []*spec.Instance) error {
+	if len(r.Overwrites) == 0 {
+		return nil
+	}
+	targets, err := storage.Targets(ctx, r.ID, r.Overwrites)
+	if err != nil {
+		return err
+	}
+	var names []storage.Name
+	for _, other := range others {
+		for _, kept := range other.Resources {
+			for _, dir := range append([]string{kept.DataDir}, kept.Overwrites...) {
+				if dir != "" {
+					names = append(names, storage.Name{Service: spec.Path(kept.Service), Text: dir})
+				}
+			}
+		}
+	}
+	return storage.Each(ctx, names, func(name storage.Name, identities []sdk.Claim) error {
+		for _, target := range targets {
+			if target.Harms(identities, true) {
+				return fmt.Errorf("a copy to %s would replace %s, where %s keeps its data on %s; move one of them",
+					target.Name, name.Text, name.Service, r.Node)
+			}
+		}
+		return nil
+	})
+}

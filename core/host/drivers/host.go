@@ -1,0 +1,162 @@
+// Package drivers finds, launches and supervises the driver plugins, and runs
+// the triggers around their calls.
+package drivers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+)
+
+// Config says where drivers are and where their resources keep things.
+type Config struct {
+	// Dirs are searched in order for holdfast-driver-NAME.
+	Dirs []string
+	// RunDir, StateDir and GroupRoot are all empty where there is no agent.
+	RunDir, StateDir, GroupRoot string
+	Log                         hclog.Logger
+	// Launched, if set, is told of a driver process before its first start, reload,
+	// run or provision, so that the guard can kill its process group. An error
+	// fails that call.
+	Launched func(procgroup.Process) error
+	// Changed, if set, is called when a driver was added, replaced or removed, or
+	// has become usable.
+	Changed func()
+	// LeaseDeadline, if set, gives the deadline that the guard holds now. It renews
+	// a grant between the steps of an action with triggers. Without it, such an
+	// action must reach its last step within the lease that it began under.
+	LeaseDeadline func() boottime.Time
+	// Cap, if set, is called before and after each call that may start a program.
+	Cap func(service spec.Path, resourceID string)
+}
+
+// Host runs the drivers of one node. It is safe for concurrent use.
+type Host struct {
+	config    Config
+	socketDir string
+	idleLimit time.Duration
+	// open ends when the host is closed.
+	open    context.Context
+	close   context.CancelFunc
+	changes chan struct{}
+	// drivers holds a *driver for each name, and turns a *semaphore.Weighted for each resourceKey.
+	drivers, turns sync.Map
+	// intakes holds an *intake for each service.
+	intakes sync.Map
+	// gates holds a *gate for each service, and pausing lets one service be frozen at a time.
+	gates   sync.Map
+	pausing chan struct{}
+}
+
+var _ spec.Drivers = (*Host)(nil)
+
+var errClosed = errors.New("the drivers have been shut down")
+
+// NewHost removes what the drivers of an earlier run left. It launches none.
+func NewHost(config Config) (*Host, error) {
+	if config.Log == nil {
+		config.Log = hclog.NewNullLogger()
+	}
+	config.Dirs = append([]string(nil), config.Dirs...)
+	paths := []*string{&config.RunDir, &config.StateDir, &config.GroupRoot}
+	for i := range config.Dirs {
+		paths = append(paths, &config.Dirs[i])
+	}
+	for _, path := range paths {
+		if *path == "" {
+			continue
+		}
+		var err error
+		if *path, err = filepath.Abs(*path); err != nil {
+			return nil, err
+		}
+	}
+	h := &Host{config: config, idleLimit: time.Minute, changes: make(chan struct{}, 1), pausing: make(chan struct{}, 1)}
+	if err := h.makeSocketDir(); err != nil {
+		return nil, fmt.Errorf("making the directory for the drivers' sockets: %w", err)
+	}
+	h.thawLeftovers()
+	h.open, h.close = context.WithCancel(context.Background())
+	if config.Changed != nil {
+		h.watchDirs()
+	}
+	return h, nil
+}
+
+func (h *Host) makeSocketDir() (err error) {
+	if h.config.RunDir == "" {
+		h.socketDir, err = os.MkdirTemp("", "holdfast")
+		return err
+	}
+	h.socketDir = filepath.Join(h.config.RunDir, "driver-sockets")
+	killRecorded(h.socketDir, h.config.Log)
+	if err := os.RemoveAll(h.socketDir); err != nil {
+		return err
+	}
+	return os.MkdirAll(h.socketDir, 0o700)
+}
+
+// Close ends the drivers, and so the calls in flight. What they started runs on.
+func (h *Host) Close() {
+	h.close()
+	h.thawLeftovers()
+	for _, d := range h.drivers.Range {
+		d.(*driver).close()
+	}
+	_ = os.RemoveAll(h.socketDir) // the next run tries again
+}
+
+func (h *Host) driver(name string) *driver {
+	d, found := h.drivers.Load(name)
+	if !found {
+		d, _ = h.drivers.LoadOrStore(name, newDriver(h, name))
+	}
+	return d.(*driver)
+}
+
+// Manifests describes the usable drivers, by name.
+func (h *Host) Manifests() []sdk.Manifest {
+	var manifests []sdk.Manifest
+	for _, found := range h.describeAll() {
+		if found.err == nil {
+			manifests = append(manifests, found.manifest)
+		}
+	}
+	return manifests
+}
+
+// Versions lists every installed driver by name, the unusable ones with the reason.
+func (h *Host) Versions() []cluster.DriverVersion {
+	var versions []cluster.DriverVersion
+	for _, found := range h.describeAll() {
+		version := cluster.DriverVersion{Name: found.file.name, Version: found.manifest.Version, Protocol: found.manifest.Protocol}
+		if found.err != nil {
+			version.Error = found.err.Error()
+		}
+		versions = append(versions, version)
+	}
+	return versions
+}
+
+func (h *Host) describeAll() []description {
+	names := installed(h.config.Dirs)
+	all := make([]description, len(names))
+	var describing sync.WaitGroup
+	for i, name := range names {
+		describing.Go(func() { all[i] = h.driver(name).describe() })
+	}
+	describing.Wait()
+	return all
+}

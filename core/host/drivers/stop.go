@@ -1,0 +1,47 @@
+package drivers
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// startFile is there from a resource's start to its stop. If it has gone in between,
+// so has what the driver kept in the run directory.
+func (s subject) startFile() string {
+	return beneath(s.host.config.RunDir, "started", spec.Path(s.whole.Service).Flat()+"@"+s.whole.ID)
+}
+
+// noteStart may fail, which only costs the stop a check.
+func (s subject) noteStart() {
+	if file := s.startFile(); file != "" && os.MkdirAll(filepath.Dir(file), 0o700) == nil {
+		_ = os.WriteFile(file, nil, 0o600)
+	}
+}
+
+// stop does not take the word of a driver that may have forgotten what it started.
+func (s subject) stop(ctx context.Context, job, urgent bool) (kills []string, err error) {
+	ctx, killed := sdk.WithStop(ctx, urgent)
+	file := s.startFile()
+	err = s.actThen(ctx, spec.ActionStop, nil, func(ctx context.Context, c sdk.Client) error {
+		if err := c.Stop(ctx, s.whole); err != nil || job || file == "" {
+			return err
+		}
+		if _, err := os.Lstat(file); err == nil {
+			return nil
+		}
+		status, err := c.Status(ctx, s.whole)
+		if err == nil && status.Foreign {
+			return fmt.Errorf("it is still there, and the record of who started it is gone from %s: stop it by hand", s.host.config.RunDir)
+		}
+		return err
+	}, func(ctx context.Context) (context.Context, error) { return ctx, s.finishRun(ctx) })
+	if err == nil && file != "" {
+		_ = os.Remove(file) // it may be gone
+	}
+	return killed(), err
+}

@@ -1,0 +1,215 @@
+package kv
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+)
+
+// One read of everything ends a chase that has gone on for too many reads, or that
+// has too many keys to fetch. Both limits rise with the size of the state.
+const (
+	minRounds = 24
+	minKeys   = 256
+)
+
+// A chase goes by groups only while it is short and small, as any new transaction
+// then has it read its keys again.
+const (
+	groupRounds = 8
+	groupKeys   = MaxOps / 2
+)
+
+// Mirror follows [State] by way of the journals. It does no I/O: it says what to
+// read, and turns the answers into updates. After each update the copy is the
+// state as it was at one moment, never part of one transaction without the rest.
+type Mirror struct {
+	// ByGroups spares a large cluster most of its journals, at the price of a further read.
+	ByGroups bool
+
+	// seen are the newest journals and marks. The keys that they tell of are wanted, staged or published.
+	seen map[Key]Entry
+	// listed is the index up to which each group's journals have been seen.
+	listed map[group]uint64
+	wanted map[Key]bool
+	// owed are the lists of changes still to be read, with the sequence that each must have.
+	owed   map[Key]uint64
+	staged map[Key]Entry
+	// size is the number of keys at the last read of everything.
+	size, rounds int
+	readAll      bool
+}
+
+// Update is a step from one state to a later one.
+type Update struct {
+	// Entries without a record were deleted.
+	Entries []Entry
+	// Complete says that keys which are not among the entries do not exist.
+	Complete bool
+}
+
+// NewMirror returns a mirror that has yet to read everything.
+func NewMirror() *Mirror {
+	return &Mirror{
+		seen: map[Key]Entry{}, listed: map[group]uint64{}, wanted: map[Key]bool{}, owed: map[Key]uint64{},
+		staged: map[Key]Entry{}, readAll: true,
+	}
+}
+
+// Watched is the prefix whose listings [Mirror.Notice] needs. Its index is the same either way.
+func (m *Mirror) Watched() Key {
+	if m.ByGroups {
+		return Marks
+	}
+	return Journals
+}
+
+// Notice takes the marks and journals among entries, and notes the keys that they
+// tell of. Journals must come in whole groups.
+func (m *Mirror) Notice(entries []Entry) {
+	for _, entry := range entries {
+		known := m.seen[entry.Key]
+		if !entry.Key.Dates() || entry.Index <= known.Index {
+			continue
+		}
+		m.seen[entry.Key], m.staged[entry.Key] = entry, entry
+		if journal, ok := entry.Record.(*cluster.Journal); ok {
+			m.listed[entry.Key.group()] = max(m.listed[entry.Key.group()], entry.Index)
+			m.followJournal(entry.Key.Leaf(), NextSequence(known), journal)
+		}
+	}
+}
+
+func (m *Mirror) followJournal(node string, first uint64, journal *cluster.Journal) {
+	if journal.Sequence-first >= KeptChanges {
+		m.readAll = true
+		return
+	}
+	for sequence := first; sequence <= journal.Sequence; sequence++ {
+		if i := len(journal.Changed) - 1 - int(journal.Sequence-sequence); i >= 0 {
+			m.want(journal.Changed[i])
+			continue
+		}
+		key := ChangesKey(node, sequence)
+		m.readAll = m.readAll || m.owed[key] != 0 // the ring has come round
+		m.owed[key] = sequence
+	}
+}
+
+// unlisted returns the prefixes of the groups whose marks are ahead of their journals.
+func (m *Mirror) unlisted() (prefixes []Key) {
+	for key, entry := range m.staged {
+		if key.Under(Marks) && entry.Index > m.listed[key.group()] {
+			prefixes = append(prefixes, key.group().journals())
+		}
+	}
+	slices.Sort(prefixes)
+	return prefixes
+}
+
+func (m *Mirror) want(keys []string) {
+	for _, key := range keys {
+		m.wanted[Key(key)] = true
+	}
+}
+
+// settle takes the lists of changes that a read was to bring.
+func (m *Mirror) settle(prefixes []Key, entries []Entry) {
+	for _, entry := range entries {
+		if changes, ok := entry.Record.(*cluster.Changes); ok && changes.Sequence == m.owed[entry.Key] {
+			m.want(changes.Keys)
+			delete(m.owed, entry.Key)
+		}
+	}
+	overwritten := func(key Key) bool { return m.owed[key] != 0 }
+	m.readAll = m.readAll || slices.ContainsFunc(prefixes, overwritten)
+}
+
+// Doubt asks for a key again. The end of a session changes keys behind the journals' back.
+func (m *Mirror) Doubt(key Key) {
+	if key.Under(Journals) {
+		key = key.group().journals()
+	}
+	m.wanted[key] = true
+}
+
+// Behind reports whether there is anything to read.
+func (m *Mirror) Behind() bool { return m.readAll || len(m.wanted) > 0 || len(m.staged) > 0 }
+
+// NextRead returns the prefixes to read, in one request, for [Mirror.Absorb].
+func (m *Mirror) NextRead() []Key {
+	if m.readAll || m.rounds >= max(minRounds, m.size/MaxOps) || len(m.wanted)+len(m.owed) > max(minKeys, m.size/4) {
+		return []Key{State}
+	}
+	journals := []Key{Journals}
+	if m.ByGroups && m.rounds < groupRounds && len(m.wanted) < groupKeys {
+		journals = m.unlisted()
+	}
+	keys := slices.Concat(journals, slices.Sorted(maps.Keys(m.owed)), slices.Sorted(maps.Keys(m.wanted)))
+	return append(keys[:min(len(keys), MaxOps-1)], Marks)
+}
+
+// lists reports whether a read brings a group's journals.
+func lists(prefixes []Key, g group) bool { return slices.ContainsFunc(prefixes, g.journals().Under) }
+
+// older reports whether an answer lacks something that has been seen.
+func (m *Mirror) older(prefixes []Key, found map[Key]Entry) bool {
+	for key, known := range m.seen {
+		if found[key].Index >= known.Index {
+			continue
+		}
+		// A published journal is vouched for by the mark that was read with it.
+		_, staged := m.staged[key]
+		if g := key.group(); key == g.mark() || lists(prefixes, g) || staged && found[g.mark()].Index < known.Index {
+			return true
+		}
+	}
+	return false
+}
+
+// Absorb takes the answer to a read. It returns an update once the mirror has
+// caught up, and fresh is false if the answer is older than what it has seen.
+func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh bool) {
+	found := make(map[Key]Entry, len(entries))
+	for _, entry := range entries {
+		if entry.Key.Under(State) {
+			found[entry.Key] = entry
+		}
+	}
+	if m.older(prefixes, found) {
+		return nil, false
+	}
+	m.settle(prefixes, entries)
+	m.Notice(entries)
+	for key, entry := range found {
+		if key.Under(Marks) && lists(prefixes, key.group()) {
+			m.listed[key.group()] = max(m.listed[key.group()], entry.Index) // even if somebody has written the mark alone
+		}
+	}
+	if len(m.unlisted()) > 0 {
+		// The keys may show a transaction whose journal is unseen, and whose loss in a restore would be too.
+		m.rounds++
+		return nil, true
+	}
+	complete := slices.Contains(prefixes, State)
+	if complete {
+		m.staged, m.size, m.readAll = found, len(found), false
+		clear(m.owed)
+		clear(m.wanted)
+	}
+	for _, key := range prefixes {
+		if delete(m.wanted, key); key != State && key.Under(State) && !key.Dates() {
+			entry := found[key]
+			entry.Key = key
+			m.staged[key] = entry
+		}
+	}
+	if m.readAll || len(m.wanted)+len(m.owed) > 0 {
+		m.rounds++
+		return nil, true
+	}
+	update = &Update{Entries: slices.Collect(maps.Values(m.staged)), Complete: complete}
+	m.staged, m.rounds = map[Key]Entry{}, 0
+	return update, true
+}

@@ -1,0 +1,110 @@
+package port
+
+import (
+	"errors"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// CallKind is what a call asks for.
+type CallKind string
+
+// The kinds of call. Those before CallCommand go to the resource's driver.
+const (
+	CallStart       CallKind = "start"
+	CallStop        CallKind = "stop"
+	CallStatus      CallKind = "status"
+	CallReload      CallKind = "reload"
+	CallRun         CallKind = "run"
+	CallInfo        CallKind = "info"
+	CallProvision   CallKind = "provision"
+	CallUnprovision CallKind = "unprovision"
+	CallReadCopy    CallKind = "read copy"
+	CallPromote     CallKind = "promote"
+	// CallWatch gives results that are Ongoing, then one that is not.
+	CallWatch CallKind = "watch"
+	// CallCommand runs Command.
+	CallCommand CallKind = "command"
+	// CallSnapshot makes Snapshot, and CallAudit runs the compliance modules. Neither names a resource.
+	CallSnapshot CallKind = "snapshot"
+	CallAudit    CallKind = "compliance"
+	// CallIdentify fails with an [UnclaimedError] if a resource runs on devices that are not held.
+	CallIdentify CallKind = "identify"
+	// CallTargets finds what a resource's unprovisioning would destroy. CallSurvey, which
+	// names no resource, fails if another service names any of that.
+	CallTargets CallKind = "targets"
+	CallSurvey  CallKind = "survey"
+	// CallReset reboots or crashes the node, and so returns only if it fails.
+	CallReset CallKind = "reset"
+)
+
+// Call is one piece of work for the outside.
+type Call struct {
+	Kind     CallKind
+	Resource *spec.Resource
+	// Previous is what a reload replaces.
+	Previous *spec.Resource
+	Grant    sdk.Grant
+	Timeout  time.Duration
+	Command  []string
+	// Started is [sdk.Resource.Started].
+	Started bool
+	// Detach has the service's receives ended before a copy is read.
+	Detach bool
+	// Urgent is set for a stop without the lease.
+	Urgent bool
+	// Leader is set if provisioning may create or destroy the resource's data, and a start restore it.
+	Leader bool
+	// Devices are the identities that are held for the resource, and Triggered is that of the last [UnclaimedError].
+	Devices   []sdk.Claim
+	Triggered bool
+	Survey    *Survey
+	// Inherited is [Want.Inherited], for a start.
+	Inherited bool
+	Snapshot  *cluster.SnapshotOrder
+	// Fix and Active belong to CallAudit. Active says that the service runs here.
+	Fix, Active bool
+	// Reset and Reason belong to CallReset.
+	Reset  spec.MonitorAction
+	Reason string
+}
+
+// ErrUnrestored fails a start whose resource may be up, but lacks its data.
+var ErrUnrestored = errors.New("its data is not restored")
+
+// Result is how a call ended.
+type Result struct {
+	Err     error
+	Status  sdk.Status
+	Ongoing bool
+	// Created is set if provisioning made anything.
+	Created bool
+	Info    map[string]string
+	Copy    sdk.Copy
+	// Kills say what a stop had to kill.
+	Kills []string
+	// Restored is set by a start that has filled the resource from a snapshot.
+	Restored bool
+	Modules  []cluster.ModuleResult
+	Targets  []cluster.Target
+}
+
+// UnclaimedError ends a start or a provisioning before the driver is called, as the
+// resource's devices are not those of [Call.Devices]. The call is made again once they are held.
+type UnclaimedError struct {
+	Devices []sdk.Claim
+	// Triggered says that the triggers which precede the driver's call have run.
+	Triggered bool
+}
+
+func (*UnclaimedError) Error() string { return "its devices are not claimed" }
+
+// Due is when a schedule's next run is. The zero value is never.
+type Due struct {
+	At time.Time
+	// Plain intervals take no notice of the wall clock.
+	Plain bool
+}

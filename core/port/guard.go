@@ -1,0 +1,51 @@
+package port
+
+import (
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// Guard is the process that cuts services off when the lease ends.
+type Guard interface {
+	// Extend sets the deadline, which may be earlier than the last. The answer is
+	// the timeout of the armed watchdog, or 0. After an error the guard may hold
+	// either deadline, until a later call succeeds.
+	Extend(deadline boottime.Time, done func(watchdog time.Duration, err error))
+	// Record keeps what may be running of a service where the guard and the next
+	// run of the agent find it. A nil record removes it.
+	Record(service spec.Path, record *Record, done func(error))
+	// Cut does the guard's work at once, in case the guard is gone.
+	Cut()
+}
+
+// Record is what may be running of one service.
+type Record struct {
+	// Armed is set from before the resources that need the slot are started until
+	// they are verified stopped.
+	Armed bool          `json:"armed"`
+	Cuts  []sdk.Cut     `json:"cuts,omitempty"`
+	Token cluster.Token `json:"fencing_token"`
+	Saved Saved         `json:"saved"`
+}
+
+// Saved is what a restarted agent needs to adopt an instance, or to stop it.
+type Saved struct {
+	// Spec holds each resource with the parameters that it may be running with.
+	Spec    spec.Instance `json:"spec"`
+	Phase   cluster.Phase `json:"phase"`
+	Started []string      `json:"started,omitempty"`
+	// Own are the resources that have been seen to run as holdfast's.
+	Own []string `json:"own,omitempty"`
+}
+
+// Reset says why holdfast reset its node.
+type Reset struct {
+	Reason string `json:"reason"`
+	// Service and Resource are set if a monitor action did it.
+	Service  spec.Path `json:"service,omitempty"`
+	Resource string    `json:"resource,omitempty"`
+}
