@@ -10,8 +10,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/api/server"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
@@ -35,8 +36,8 @@ func readFiles(names []string) (files []*agentv1.File, problems spec.Problems) {
 		if pathError, ok := errors.AsType[*os.PathError](err); ok {
 			err = pathError.Err
 		}
-		if total += len(name) + len(text); total > control.MaxRequest/2 {
-			return nil, spec.Problems{{File: name, Message: fmt.Sprintf("with this one the files pass the limit of %d MiB in all", control.MaxRequest/2>>20)}}
+		if total += len(name) + len(text); total > server.MaxRequest/2 {
+			return nil, spec.Problems{{File: name, Message: fmt.Sprintf("with this one the files pass the limit of %d MiB in all", server.MaxRequest/2>>20)}}
 		}
 		if err != nil {
 			problems = append(problems, spec.Problem{File: name, Message: err.Error()})
@@ -70,7 +71,7 @@ func validate(c *call) error {
 	}
 	defer host.Close()
 	files, problems := readFiles(c.Args().Slice())
-	validation := report.NewValidation(append(problems, control.Validate(c.ctx, files, host).Problems...))
+	validation := report.NewValidation(append(problems, admission.Validate(c.ctx, files, host).Problems...))
 	c.tellProblems(validation.Problems)
 	err = show(c, validation, func(t *text, validation report.Validation) {
 		if validation.Valid {
@@ -192,7 +193,7 @@ func describeChange(change report.FileChange) string {
 		return "unchanged"
 	case change.Kind == report.Affected:
 		return "affected by " + spec.ClusterFileName
-	case !change.Stored && change.Kind == report.Update && len(change.Nodes) == 0 && change.Name != control.ClusterName:
+	case !change.Stored && change.Kind == report.Update && len(change.Nodes) == 0 && change.Name != admission.ClusterName:
 		return "would be updated, touching no resource that runs"
 	case !change.Stored:
 		return fmt.Sprintf("would be %sd", change.Kind)

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/api/client"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -77,11 +77,11 @@ func online(arguments arity, action func(*call) error) cli.ActionFunc {
 
 var errNoAgent = errors.New("no agent answers")
 
-func (c *call) socket() string { return filepath.Join(c.String("state-dir"), control.SocketName) }
+func (c *call) socket() string { return filepath.Join(c.String("state-dir"), client.SocketName) }
 
 func (c *call) connect() error {
 	c.disconnect()
-	conn, err := control.Dial(c.ctx, c.String("state-dir"))
+	conn, err := client.Dial(c.ctx, c.String("state-dir"))
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("permission denied on %s; run this as the agent's user, usually root", c.socket())

@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/importer/keepalived"
 	"github.com/holdfast-ha/holdfast/core/importer/pacemaker"
@@ -104,7 +104,7 @@ func (c *call) finishImport(translation *importer.Import) (*importer.Result, err
 		for _, file := range made {
 			files = append(files, &agentv1.File{Name: file.Path, Text: []byte(file.Text())})
 		}
-		return control.Validate(c.ctx, files, host).Problems
+		return admission.Validate(c.ctx, files, host).Problems
 	})
 	if c.ctx.Err() != nil {
 		return nil, errors.New("interrupted; nothing was written")

@@ -11,7 +11,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/urfave/cli/v2"
 
-	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -79,7 +79,7 @@ func (c *call) forecast(request *agentv1.SimulateRequest) (*agentv1.SimulateResp
 		return nil, err
 	}
 	defer host.Close()
-	answer, err := control.Simulate(c.ctx, saved, request, host)
+	answer, err := admission.Simulate(c.ctx, saved, request, host)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", c.String("snapshot"), err)
 	}

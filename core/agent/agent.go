@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/holdfast-ha/holdfast/core/agent/setup"
-	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/api/server"
 	"github.com/holdfast-ha/holdfast/core/consul"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
@@ -218,7 +218,7 @@ func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) e
 		return err
 	}
 	a.closers = append(a.closers, stopPeers)
-	local, err := control.Listen(control.Config{
+	local, err := server.Listen(server.Config{
 		Agent: a, Node: a.config.Node, StateDir: a.config.StateDir, Drivers: a.drivers, Consul: a.consul, Keeper: a.keeper, SavedAt: savedAt, Log: a.log,
 		Groups: a.config.Operations.Groups,
 	})

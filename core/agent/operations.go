@@ -16,8 +16,8 @@ import (
 	"github.com/holdfast-ha/holdfast/core/agent/metrics"
 	"github.com/holdfast-ha/holdfast/core/agent/setup"
 	"github.com/holdfast-ha/holdfast/core/api/access"
-	"github.com/holdfast-ha/holdfast/core/api/control"
 	"github.com/holdfast-ha/holdfast/core/api/doctor"
+	"github.com/holdfast-ha/holdfast/core/api/server"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -69,7 +69,7 @@ func (a *Agent) prepareDisplays() (err error) {
 	return nil
 }
 
-func (a *Agent) serveDisplays(local *control.Server) {
+func (a *Agent) serveDisplays(local *server.Server) {
 	d := &a.displays
 	if d.metrics != nil {
 		a.closers = append(a.closers, d.metrics.Serve(d.metricsListener, local.Status))

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/api/control"
+	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/importer/keepalived"
@@ -120,7 +120,7 @@ func TestExamples(t *testing.T) {
 		for _, file := range made {
 			files = append(files, &agentv1.File{Name: file.Path, Text: []byte(file.Text())})
 		}
-		return control.Validate(t.Context(), files, host).Problems
+		return admission.Validate(t.Context(), files, host).Problems
 	}
 	for _, e := range examples(t) {
 		t.Run(e.name, func(t *testing.T) {

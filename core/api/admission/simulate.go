@@ -1,4 +1,4 @@
-package control
+package admission
 
 import (
 	"context"
@@ -13,15 +13,9 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-func (a *api) Simulate(ctx context.Context, request *agentv1.SimulateRequest) (*agentv1.SimulateResponse, error) {
-	h, err := a.hold(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := a.permitSimulate(ctx, h.stored, request); err != nil {
-		return nil, err
-	}
-	return h.simulate(ctx, h.cluster.Snapshot, request, a.Drivers)
+// Simulate forecasts what a request would lead to.
+func (s Stored) Simulate(ctx context.Context, request *agentv1.SimulateRequest, drivers spec.Drivers) (*agentv1.SimulateResponse, error) {
+	return s.simulate(ctx, s.cluster.Snapshot, request, drivers)
 }
 
 // Simulate answers as an agent would, from a snapshot that one has saved.
@@ -33,7 +27,7 @@ func Simulate(ctx context.Context, saved []byte, request *agentv1.SimulateReques
 	return s.simulate(ctx, snapshot, request, drivers)
 }
 
-func (s stored) simulate(ctx context.Context, snapshot *placement.Snapshot, request *agentv1.SimulateRequest, drivers spec.Drivers) (response *agentv1.SimulateResponse, err error) {
+func (s Stored) simulate(ctx context.Context, snapshot *placement.Snapshot, request *agentv1.SimulateRequest, drivers spec.Drivers) (response *agentv1.SimulateResponse, err error) {
 	change := placement.Change{Fail: request.GetFail(), Drain: request.GetDrain()}
 	if err := change.Check(snapshot); err != nil {
 		return nil, err
@@ -63,7 +57,7 @@ func (s stored) simulate(ctx context.Context, snapshot *placement.Snapshot, requ
 }
 
 // suppose evaluates the proposed files, and the stored ones whose policy a new cluster.conf changes.
-func (s stored) suppose(ctx context.Context, p *proposal, drivers spec.Drivers) (map[spec.Path]*spec.Policy, map[spec.Path]placement.Needs) {
+func (s Stored) suppose(ctx context.Context, p *proposal, drivers spec.Drivers) (map[spec.Path]*spec.Policy, map[spec.Path]placement.Needs) {
 	policies, needs := map[spec.Path]*spec.Policy{}, map[spec.Path]placement.Needs{}
 	add := func(file *spec.File, policy *spec.Policy) {
 		need := placement.Needs{Claims: map[string][]sdk.Claim{}}

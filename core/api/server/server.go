@@ -1,11 +1,10 @@
-// Package control serves the agent's local API, on a Unix socket in the state directory.
-package control
+// Package server serves the agent's local API, on a Unix socket in the state directory.
+package server
 
 import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -14,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/doctor"
 	"github.com/holdfast-ha/holdfast/core/consul"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
@@ -79,9 +79,7 @@ type api struct {
 	serving context.Context
 
 	decisions decisionCache
-	// applying lets each change of files be checked against those before it.
-	applying sync.Mutex
-	claims   claimCache
+	applier   admission.Applier
 }
 
 var errEnding = status.Error(codes.Unavailable, "the agent is ending")
@@ -96,6 +94,7 @@ func Listen(config Config) (*Server, error) {
 		return nil, errors.Join(err, listener.Close())
 	}
 	a := &api{Config: config, run: rand.Text()}
+	a.applier = admission.Applier{Drivers: config.Drivers, Look: a.hold, Submit: a.submit}
 	s := &Server{grpc: grpc.NewServer(append(gate(config.Groups), grpc.MaxRecvMsgSize(MaxRequest),
 		grpc.StreamInterceptor(a.endWithServer))...), api: a}
 	a.serving, s.endStreams = context.WithCancel(context.Background())

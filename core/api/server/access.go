@@ -1,4 +1,4 @@
-package control
+package server
 
 import (
 	"context"
@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/api/admission"
+	"github.com/holdfast-ha/holdfast/core/api/client"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -101,14 +103,14 @@ func permitActOnNode(ctx context.Context, request *agentv1.ActOnNodeRequest) err
 	return permit(ctx, access.Root, "this command")
 }
 
-func (a *api) permitApply(ctx context.Context, s stored, request *agentv1.ApplyRequest) error {
+func (a *api) permitApply(ctx context.Context, s admission.Stored, request *agentv1.ApplyRequest) error {
 	if request.GetAdopt() {
 		return permit(ctx, access.Root, "--adopt")
 	}
 	return a.permitFiles(ctx, s, request.GetFiles())
 }
 
-func (a *api) permitSimulate(ctx context.Context, s stored, request *agentv1.SimulateRequest) error {
+func (a *api) permitSimulate(ctx context.Context, s admission.Stored, request *agentv1.SimulateRequest) error {
 	if !request.GetSave() && len(request.GetApply()) == 0 {
 		return nil
 	}
@@ -119,19 +121,19 @@ func (a *api) permitSimulate(ctx context.Context, s stored, request *agentv1.Sim
 }
 
 // permitFiles comes before any driver sees the files, even in a dry run.
-func (a *api) permitFiles(ctx context.Context, s stored, files []*agentv1.File) error {
+func (a *api) permitFiles(ctx context.Context, s admission.Stored, files []*agentv1.File) error {
 	if callerOf(ctx).Role == access.Root {
 		return nil
 	}
 	manifests := a.Drivers.Manifests()
 	for _, file := range files {
-		path, err := pathOf(file)
+		path, err := admission.PathOf(file)
 		if err != nil {
 			return err
 		}
 		need := access.Need{Role: access.Root, For: "changing cluster.conf"}
-		if service := s.service(path); service != nil && service.File != nil {
-			need = access.ToReplace(ctx, service.File, string(file.GetText()), s.facts, manifests)
+		if service := s.Service(path); service != nil && service.File != nil {
+			need = access.ToReplace(ctx, service.File, string(file.GetText()), s.Facts(), manifests)
 		} else if path != "" {
 			need.For = "a new service"
 		}
@@ -152,7 +154,7 @@ func openToGroups(stateDir string, groups access.Groups) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.Chmod(stateDir, dir.Mode()|0o011), os.Chmod(filepath.Join(stateDir, SocketName), 0o666))
+	return errors.Join(os.Chmod(stateDir, dir.Mode()|0o011), os.Chmod(filepath.Join(stateDir, client.SocketName), 0o666))
 }
 
 type callerInfo struct{ access.Caller }

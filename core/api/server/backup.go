@@ -1,4 +1,4 @@
-package control
+package server
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/backup"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
@@ -55,7 +56,7 @@ func (m membershipAPI) Restore(ctx context.Context, request *membershipv1.Restor
 		return nil, err
 	}
 	if !request.GetThaw() && slices.ContainsFunc(application.Changes, func(c report.FileChange) bool {
-		return c.Stored && c.Kind == report.Create && c.Name != ClusterName
+		return c.Stored && c.Kind == report.Create && c.Name != admission.ClusterName
 	}) {
 		notes = append(notes, "The new services are frozen. Make sure that no machine outside this cluster runs them, and then `holdfast thaw` them.")
 	}
@@ -97,5 +98,5 @@ func (m membershipAPI) restoreFiles(ctx context.Context, b backup.Backup, reques
 		intent.Frozen = intent.Frozen || !request.GetThaw()
 		b.Intents[path] = intent
 	}
-	return m.agent.submitFiles(ctx, filing{request: &agentv1.ApplyRequest{Files: files, Restart: request.GetRestart()}, saved: b.Intents})
+	return m.agent.apply(ctx, &agentv1.ApplyRequest{Files: files, Restart: request.GetRestart()}, b.Intents)
 }

@@ -1,4 +1,4 @@
-package control
+package server
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/api/client"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -30,7 +31,7 @@ func (a closingAgent) Recover(_ context.Context, _ []string, by string) (string,
 func TestTheSocketIsItsOwnersInADirectoryOfAnyLength(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), strings.Repeat("long", 50))
 	require.NoError(t, os.Mkdir(dir, 0o700))
-	_, err := Dial(t.Context(), dir)
+	_, err := client.Dial(t.Context(), dir)
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	me, err := user.Current()
 	require.NoError(t, err)
@@ -45,18 +46,18 @@ func TestTheSocketIsItsOwnersInADirectoryOfAnyLength(t *testing.T) {
 		}}})
 		require.NoError(t, err)
 		servers <- server
-		socket, err := os.Stat(filepath.Join(dir, SocketName))
+		socket, err := os.Stat(filepath.Join(dir, client.SocketName))
 		require.NoError(t, err)
 		require.Equal(t, fs.ModeSocket|0o600, socket.Mode())
 
-		conn, err := Dial(t.Context(), dir)
+		conn, err := client.Dial(t.Context(), dir)
 		require.NoError(t, err)
 		answer, err := agentv1.NewAgentServiceClient(conn).Recover(t.Context(), &agentv1.RecoverRequest{})
 		require.NoError(t, err)
 		require.Equal(t, me.Username, answer.GetSummary())
 		<-closed
 		conn.Close()
-		_, err = Dial(t.Context(), dir)
+		_, err = client.Dial(t.Context(), dir)
 		require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	}
 }

@@ -1,4 +1,4 @@
-package control
+package server
 
 import (
 	"cmp"
@@ -7,8 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
@@ -17,23 +16,8 @@ import (
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
-// archive keeps the versions that edits are about to replace.
-func (a *api) archive(ctx context.Context, edits []command.Edit) error {
-	var submissions errgroup.Group
-	submissions.SetLimit(submitWindow)
-	for _, edit := range edits {
-		if edit.Replaces != "" && edit.Replaces != cluster.Text(edit.Source.Text) {
-			submissions.Go(func() error {
-				_, err := a.submit(ctx, command.Archive(edit.Source.Path))
-				return err
-			})
-		}
-	}
-	return submissions.Wait()
-}
-
 func (a *api) GetHistory(ctx context.Context, request *agentv1.GetHistoryRequest) (*agentv1.GetHistoryResponse, error) {
-	path, err := pathOf(&agentv1.File{Service: request.GetService()})
+	path, err := admission.PathOf(&agentv1.File{Service: request.GetService()})
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +39,7 @@ func (a *api) GetHistory(ctx context.Context, request *agentv1.GetHistoryRequest
 	if err != nil {
 		return nil, fmt.Errorf("the history is in Consul, which does not answer: %w", err)
 	}
-	history := report.Revisions{Name: cmp.Or(string(path), ClusterName), Revisions: []cluster.Revision{}}
+	history := report.Revisions{Name: cmp.Or(string(path), admission.ClusterName), Revisions: []cluster.Revision{}}
 	texts := map[uint64]cluster.Text{}
 	if present.Number != 0 {
 		history.Revisions, texts[present.Number] = append(history.Revisions, present.Revision), present.text

@@ -1,4 +1,5 @@
-package control
+// Package admission checks files against the stored ones, says what they would change, and stores them.
+package admission
 
 import (
 	"cmp"
@@ -22,8 +23,9 @@ import (
 // ClusterName stands for cluster.conf where a service is named.
 const ClusterName = "cluster"
 
-// stored is the configuration that new files are checked against. It is empty without a cluster.
-type stored struct {
+// Stored is the configuration that new files are checked against. It is empty without a cluster.
+type Stored struct {
+	cluster report.Cluster
 	// node is the home of new services.
 	node         string
 	facts        spec.Facts
@@ -36,15 +38,23 @@ type stored struct {
 	saved map[spec.Path]cluster.Intent
 }
 
-func storedIn(v *view.View, node string) stored {
-	s := stored{node: node, facts: v.Facts(), factsVersion: v.FactsVersion(), settingsText: v.SettingsText(), editCount: command.EditCount(v)}
+// StoredIn is the configuration in a view, for the agent of a node.
+func StoredIn(v *view.View, node string) Stored {
+	s := Stored{
+		cluster: report.Capture(v), node: node,
+		facts: v.Facts(), factsVersion: v.FactsVersion(), settingsText: v.SettingsText(), editCount: command.EditCount(v),
+	}
 	for _, path := range v.Paths() {
 		s.services = append(s.services, v.Service(path))
 	}
 	return s
 }
 
-func (s stored) service(path spec.Path) *view.Service {
+// Facts are what the stored files can see of the cluster.
+func (s Stored) Facts() spec.Facts { return s.facts }
+
+// Service returns nil for one that is not stored.
+func (s Stored) Service(path spec.Path) *view.Service {
 	if i, found := slices.BinarySearchFunc(s.services, path, func(s *view.Service, path spec.Path) int { return cmp.Compare(s.Path, path) }); found {
 		return s.services[i]
 	}
@@ -66,8 +76,8 @@ func (p *proposal) refuse(file string, err error) {
 	p.problems = append(p.problems, spec.Problem{File: file, Message: strings.TrimPrefix(err.Error(), file+": ")})
 }
 
-// pathOf is empty for cluster.conf.
-func pathOf(file *agentv1.File) (spec.Path, error) {
+// PathOf is empty for cluster.conf.
+func PathOf(file *agentv1.File) (spec.Path, error) {
 	switch {
 	case strings.EqualFold(file.GetService(), ClusterName):
 		return "", nil
@@ -81,17 +91,17 @@ func pathOf(file *agentv1.File) (spec.Path, error) {
 
 // Validate checks files without a cluster. A cluster.conf among them is used.
 func Validate(ctx context.Context, files []*agentv1.File, drivers spec.Drivers) report.Validation {
-	p, _ := stored{}.check(ctx, files, drivers, &claimCache{})
+	p, _ := Stored{}.check(ctx, files, drivers, &claimCache{})
 	return report.NewValidation(p.problems)
 }
 
 // check fails only with [command.ErrOutdated]. What is wrong with the files is in the proposal.
-func (s stored) check(ctx context.Context, files []*agentv1.File, drivers spec.Drivers, claims *claimCache) (*proposal, error) {
+func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers spec.Drivers, claims *claimCache) (*proposal, error) {
 	p := &proposal{facts: s.facts, files: map[spec.Path]*spec.File{}}
 	var changed []*spec.File
 	var outdated error
 	for _, file := range files {
-		path, err := pathOf(file)
+		path, err := PathOf(file)
 		if err != nil {
 			p.refuse(file.GetName(), err)
 			continue
@@ -124,9 +134,9 @@ func (s stored) check(ctx context.Context, files []*agentv1.File, drivers spec.D
 	return p, nil
 }
 
-func (s stored) editOf(path spec.Path, file *agentv1.File) command.Edit {
+func (s Stored) editOf(path spec.Path, file *agentv1.File) command.Edit {
 	edit := command.Edit{Source: spec.Source{Path: path, FileName: file.GetName(), Text: string(file.GetText())}}
-	switch service := s.service(path); {
+	switch service := s.Service(path); {
 	case path == "":
 		edit.Replaces = s.settingsText
 	case service != nil:
@@ -152,7 +162,7 @@ func (p *proposal) takeSettings(edit command.Edit) {
 }
 
 // checkAll has the stored files checked too, and keeps the errors that a new cluster.conf brings them.
-func (s stored) checkAll(ctx context.Context, p *proposal, changed, others []*spec.File, drivers spec.Drivers) spec.Problems {
+func (s Stored) checkAll(ctx context.Context, p *proposal, changed, others []*spec.File, drivers spec.Drivers) spec.Problems {
 	const mark = " (as stored)"
 	marked := make([]*spec.File, len(others))
 	for i, file := range others {
@@ -181,7 +191,7 @@ type claimCache struct {
 	byFile       map[*spec.File][]sdk.Claim
 }
 
-func (c *claimCache) held(ctx context.Context, s stored, files []*spec.File, drivers spec.Drivers) map[sdk.Claim]spec.Path {
+func (c *claimCache) held(ctx context.Context, s Stored, files []*spec.File, drivers spec.Drivers) map[sdk.Claim]spec.Path {
 	known := c.byFile
 	if c.factsVersion != s.factsVersion {
 		known = nil
@@ -195,7 +205,7 @@ func (c *claimCache) held(ctx context.Context, s stored, files []*spec.File, dri
 			claims, problems = file.Claims(ctx, s.facts, drivers)
 		}
 		if problems.Failed() { // a driver may be missing only here, or only for now
-			for _, report := range s.service(file.Path()).Instances {
+			for _, report := range s.Service(file.Path()).Instances {
 				claims = append(claims, report.Claims...)
 			}
 		} else {

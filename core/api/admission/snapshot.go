@@ -1,4 +1,4 @@
-package control
+package admission
 
 import (
 	"bytes"
@@ -27,7 +27,7 @@ type savedSnapshot struct {
 	Files       map[spec.Path]cluster.Text   `json:"files,omitempty"`
 }
 
-func (s stored) save(snapshot *placement.Snapshot) ([]byte, error) {
+func (s Stored) save(snapshot *placement.Snapshot) ([]byte, error) {
 	saved := savedSnapshot{
 		Snapshot: *snapshot, SavedOn: s.node, ClusterName: s.facts.ClusterName, ClusterID: s.facts.ClusterID, StateDir: s.facts.StateDir,
 		ClusterConf: s.settingsText, Labels: map[string]map[string]string{}, Files: map[spec.Path]cluster.Text{},
@@ -43,16 +43,16 @@ func (s stored) save(snapshot *placement.Snapshot) ([]byte, error) {
 	return json.MarshalIndent(saved, "", "  ")
 }
 
-func load(text []byte) (stored, *placement.Snapshot, error) {
+func load(text []byte) (Stored, *placement.Snapshot, error) {
 	var saved savedSnapshot
 	err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\uFEFF")), &saved)
 	if err == nil {
 		err = saved.tidy()
 	}
 	if err != nil {
-		return stored{}, nil, fmt.Errorf("the snapshot is not as `holdfast simulate --save` writes it: %w", err)
+		return Stored{}, nil, fmt.Errorf("the snapshot is not as `holdfast simulate --save` writes it: %w", err)
 	}
-	s := stored{node: cmp.Or(saved.SavedOn, saved.Nodes[0].Name), settingsText: saved.ClusterConf}
+	s := Stored{node: cmp.Or(saved.SavedOn, saved.Nodes[0].Name), settingsText: saved.ClusterConf}
 	s.facts = spec.Facts{ClusterName: saved.ClusterName, ClusterID: saved.ClusterID, StateDir: saved.StateDir}
 	if saved.ClusterConf != "" {
 		s.facts.Cluster, _ = spec.ParseCluster(spec.ClusterFileName, string(saved.ClusterConf))

@@ -1,0 +1,167 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+)
+
+// Applier stores files. It is the one way in for `apply`, the `config` commands and the restore of a backup.
+type Applier struct {
+	Drivers spec.Drivers
+	// Look returns what is stored now.
+	Look func(context.Context) (Stored, error)
+	// Submit returns once Look shows the change.
+	Submit func(context.Context, command.Command) (command.Change, error)
+
+	// applying lets each change of files be checked against those before it.
+	applying sync.Mutex
+	claims   claimCache
+}
+
+// Order is files to check and store.
+type Order struct {
+	Request *agentv1.ApplyRequest
+	By      string
+	// Saved are the intents of a backup. It is nil for an apply.
+	Saved map[spec.Path]cluster.Intent
+	// Permit says why the caller may not replace what is stored. It comes before any driver sees the files.
+	Permit func(Stored) error
+}
+
+// checkAttempts is how often files are checked, while others keep being stored first.
+const checkAttempts = 100
+
+// Apply checks files together, and stores them in as few transactions as hold them.
+func (a *Applier) Apply(ctx context.Context, o Order) (*report.Application, error) {
+	a.applying.Lock()
+	defer a.applying.Unlock()
+	application := &report.Application{Changes: []report.FileChange{}}
+	err := command.ErrUnchecked
+	for attempt := 0; attempt < checkAttempts && errors.Is(err, command.ErrUnchecked); attempt++ {
+		err = a.checkAndStore(ctx, o, application)
+	}
+	switch {
+	case application.Transactions == 0:
+	case err != nil:
+		application.Error, err = "only some of the files were stored, so give the command again; of the rest: "+err.Error(), nil
+	case !application.Valid:
+		application.Valid = true
+		application.Error = "only some of the files were stored: the rest conflict with what somebody else has applied meanwhile"
+	}
+	return application, err
+}
+
+// checkAndStore deals with the files that the application does not have as stored.
+func (a *Applier) checkAndStore(ctx context.Context, o Order, application *report.Application) error {
+	application.Changes = slices.DeleteFunc(application.Changes, func(c report.FileChange) bool { return !c.Stored })
+	files := slices.DeleteFunc(slices.Clone(o.Request.GetFiles()), func(file *agentv1.File) bool {
+		path, err := PathOf(file)
+		return err == nil && slices.ContainsFunc(application.Changes, func(c report.FileChange) bool { return c.Name == nameOf(path) })
+	})
+	s, err := a.Look(ctx)
+	if err != nil {
+		return err
+	}
+	if err := o.Permit(s); err != nil {
+		return err
+	}
+	s.saved = o.Saved
+	p, err := s.check(ctx, files, a.Drivers, &a.claims)
+	if err != nil {
+		return err
+	}
+	if o.Saved != nil {
+		p.problems = p.problems.InBackup()
+	}
+	if application.Validation = report.NewValidation(p.problems); !application.Valid {
+		return nil
+	}
+	earlier := len(application.Changes)
+	application.Changes = append(application.Changes, s.changes(ctx, p, a.Drivers)...)
+	application.NeedsRestart = slices.ContainsFunc(application.Changes, interrupts)
+	switch {
+	case o.Request.GetDryRun():
+		return nil
+	case application.NeedsRestart && !o.Request.GetRestart() && application.Transactions > 0:
+		return errors.New("they would now interrupt resources; give --restart to allow that")
+	case application.NeedsRestart && !o.Request.GetRestart():
+		application.Error = "the change interrupts resources that depend on it, so nothing was changed; give --restart to allow that"
+		if o.Saved != nil {
+			application.Error = "the backup's files would interrupt resources, so none was stored; give --restart to allow that"
+		}
+		return nil
+	}
+	for i := range p.edits {
+		p.edits[i].Adopt, p.edits[i].At = o.Request.GetAdopt(), time.Now().UTC().Truncate(time.Second)
+	}
+	if err := a.archive(ctx, p.edits); err != nil {
+		return err
+	}
+	changes, count := application.Changes[earlier:], s.editCount
+	for _, batch := range command.Batches(p.edits, node.MaxOps-1, kv.MaxBytes) {
+		storing := command.Apply(batch, o.By)
+		if o.Saved != nil {
+			storing = command.RestoreFiles(batch, o.Saved, o.By)
+		}
+		written, err := a.Submit(ctx, command.CheckedAt(count, storing))
+		if err != nil {
+			return err
+		}
+		if written.Writes() {
+			application.Transactions++
+			count++
+		}
+		noteStored(changes, batch, written)
+		changes = changes[len(batch):]
+	}
+	return nil
+}
+
+// noteStored takes changes that begin with those of the batch, in its order.
+func noteStored(changes []report.FileChange, batch []command.Edit, written command.Change) {
+	for i, edit := range batch {
+		changes[i].Stored = true
+		if intent := written.Intents[edit.Source.Path]; intent != nil {
+			if changes[i].Revision = intent.Revision; edit.Adopt {
+				changes[i].Request = intent.Request.ID
+			}
+		}
+	}
+}
+
+func nameOf(path spec.Path) string { return cmp.Or(string(path), ClusterName) }
+
+func interrupts(change report.FileChange) bool {
+	return slices.ContainsFunc(change.Nodes, func(node report.NodeChange) bool {
+		return slices.ContainsFunc(node.Resources, func(r report.ResourceChange) bool { return len(r.Interrupts) > 0 })
+	})
+}
+
+// archive keeps the versions that edits are about to replace.
+func (a *Applier) archive(ctx context.Context, edits []command.Edit) error {
+	var submissions errgroup.Group
+	submissions.SetLimit(node.MaxOps)
+	for _, edit := range edits {
+		if edit.Replaces != "" && edit.Replaces != cluster.Text(edit.Source.Text) {
+			submissions.Go(func() error {
+				_, err := a.Submit(ctx, command.Archive(edit.Source.Path))
+				return err
+			})
+		}
+	}
+	return submissions.Wait()
+}

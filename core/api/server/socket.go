@@ -1,0 +1,40 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/core/api/client"
+)
+
+// listen replaces an earlier run's socket. The agent's lock on the state directory
+// shows that nobody serves it.
+func listen(stateDir string) (listener net.Listener, err error) {
+	config := net.ListenConfig{Control: restrictToOwner}
+	err = client.InDirectory(stateDir, func(dir string) error {
+		if err := os.Remove(dir + client.SocketName); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		listener, err = config.Listen(context.Background(), "unix", dir+client.SocketName)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listening on %s/%s: %w", stateDir, client.SocketName, err)
+	}
+	listener.(*net.UnixListener).SetUnlinkOnClose(false) // the short path will mean something else by then
+	return listener, nil
+}
+
+// restrictToOwner sets the mode that bind gives the file, so it is never open to others.
+func restrictToOwner(_, _ string, raw syscall.RawConn) error {
+	var callErr error
+	err := raw.Control(func(fd uintptr) { callErr = unix.Fchmod(int(fd), 0o600) })
+	return errors.Join(err, callErr)
+}
