@@ -12,7 +12,7 @@ shift
 imports=$(go list -f '{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}} ' $patterns)
 guest='holdfast/testing/guest '
 lab='holdfast/testing/lab '
-watchdog='holdfast/testing/watchdog '
+watchdog='holdfast/testing/suite/watchdog '
 unit_packages=$(echo "$imports" | grep -v -e "$guest" -e "$lab" | cut -d' ' -f1)
 lab_packages=$(echo "$imports" | grep "$lab" | grep -v "$guest" | cut -d' ' -f1)
 guest_packages=$(echo "$imports" | grep "$guest" | grep -v "$watchdog" | cut -d' ' -f1)

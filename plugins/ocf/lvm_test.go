@@ -7,7 +7,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/testing/guest"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
-	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
 func TestLVMActivateStartsAGroupThatTheDevicesFileLacks(t *testing.T) {

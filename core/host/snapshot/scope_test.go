@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/testing/guest"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
-	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
 func TestADiskCountsAsSavedOnlyIfAllItsVolumesAre(t *testing.T) {

@@ -130,7 +130,7 @@ func TestCatalogMetricsAndHookFollowAFailover(t *testing.T) {
 	t.Run("Prometheus takes the metrics and the rules", func(t *testing.T) {
 		sandbox.NeedProgram(t, "promtool")
 		sh(t, `promtool check metrics <"$1"; promtool test rules testdata/alerts_test.yml`, l.WriteFile("scrape", scrape))
-		rules, err := os.ReadFile("../../packaging/alerts.yml")
+		rules, err := os.ReadFile("../../../packaging/alerts.yml")
 		require.NoError(t, err)
 		for _, used := range regexp.MustCompile(`[^:](holdfast_\w+)`).FindAllStringSubmatch(string(rules), -1) {
 			assert.Contains(t, scrape, "# TYPE "+used[1]+" ")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
-	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
 func TestOneDiskUnderTwoNamesHasOneHolder(t *testing.T) {

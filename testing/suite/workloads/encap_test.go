@@ -12,7 +12,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
-	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
 const lodgers = `

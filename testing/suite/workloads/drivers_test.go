@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
-	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
 // ownDriverDirs gives each node a directory of drivers of its own.
@@ -117,7 +117,7 @@ func TestAnothersSyncDriverStartsBetweenAddressAndFileSystem(t *testing.T) {
 
 func TestADriverIsUpgradedUnderItsResources(t *testing.T) {
 	newer := t.TempDir() + "/app"
-	stage.Sh(t, `CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w -X github.com/holdfast-ha/holdfast/plugins/app.version=9.9.9' -o "$1" ../../cmd/holdfast-driver-app`, newer)
+	stage.Sh(t, `CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w -X github.com/holdfast-ha/holdfast/plugins/app.version=9.9.9' -o "$1" ../../../cmd/holdfast-driver-app`, newer)
 	config := ownDriverDirs
 	config.Nodes = 1
 	l := lab.New(t, config)

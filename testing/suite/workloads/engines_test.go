@@ -8,7 +8,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
-	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
 // requireRecovery has a labserver restarted in place, moved, and taken over from a node that loses power.

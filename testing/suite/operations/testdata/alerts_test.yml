@@ -1,4 +1,4 @@
-rule_files: [../../../packaging/alerts.yml]
+rule_files: [../../../../packaging/alerts.yml]
 tests:
   # n1 is cut off and still believes that web and it are up. db was stopped on purpose.
   - interval: 1m

@@ -9,7 +9,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
-	"github.com/holdfast-ha/holdfast/testing/workloads/stage"
+	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
 // shutdownUnits puts the packaged unit under a node's systemd, with less time to stop than
@@ -76,7 +76,7 @@ func TestAtShutdownSystemdLeavesUnitsScopesAndDisksToTheHandover(t *testing.T) {
 	n.Sh(stage.Podman)
 	stage.RootFS(t, n.Path("/run/root"))
 	n.Sh("ln -s busybox /run/root/bin/dirname")
-	unit, err := os.ReadFile("../../packaging/holdfast.service")
+	unit, err := os.ReadFile("../../../packaging/holdfast.service")
 	require.NoError(t, err)
 	n.Must("sh", "-ec", shutdownUnits, "sh",
 		l.WriteFile("holdfast.service", string(unit)), l.Binary("holdfast"), n.Name, n.IP+":"+lab.AgentPort)
