@@ -28,7 +28,7 @@ func (c Cluster) snapshotProgress(order *cluster.SnapshotOrder, service *placeme
 		return Result{State: Failed, Message: "it was aborted"}
 	case latest.ID != order.ID:
 		return Result{State: Failed, Message: "another snapshot has followed it", Remedy: "holdfast snapshot list --store " + order.Store}
-	case !order.Stands(service.Slots) || !live(c.node(order.Node)):
+	case !order.Stands(service.Slots) || !new(c.FindNode(order.Node)).Live():
 		return Result{State: Failed, Message: order.Node + " no longer runs the service"}
 	case report != nil && report.Unfit != "":
 		return Result{State: Failed, Message: order.Node + ": " + report.Unfit}
@@ -41,8 +41,8 @@ func (c Cluster) auditProgress(order *cluster.AuditOrder, service *placement.Ser
 	var remedy string
 	nodes, latest := slices.Sorted(maps.Keys(order.Nodes)), service.Intent.Audit
 	for _, name := range nodes {
-		node := c.node(name)
-		switch report := currentReport(service, node); {
+		node := c.FindNode(name)
+		switch report := service.CurrentReport(node); {
 		case report != nil && report.Audit != nil && report.Audit.Order >= order.ID:
 			for _, module := range report.Audit.Faults() {
 				if faults = append(faults, name+": "+module.String()); module.Fixable && !order.Fix {
@@ -58,7 +58,7 @@ func (c Cluster) auditProgress(order *cluster.AuditOrder, service *placement.Ser
 			return Result{State: Failed, Message: "it was aborted"}
 		case service.Intent.Revision != order.Revision:
 			return Result{State: Failed, Message: "its file has changed meanwhile; run the command again"}
-		case !live(node) || node.Epoch != order.Nodes[name] || !candidate(service, node) || latest.Nodes[name] == 0:
+		case !node.Live() || node.Epoch != order.Nodes[name] || !service.Lists(node) || latest.Nodes[name] == 0:
 			faults = append(faults, name+" has gone meanwhile")
 		case report != nil && report.Unfit != "":
 			faults = append(faults, name+": "+report.Unfit)

@@ -57,7 +57,7 @@ func (c Cluster) Progress(goal Goal, decisions Decisions) Result {
 }
 
 func (c Cluster) progress(goal Goal, decisions Decisions) Result {
-	service := c.service(goal.Service)
+	service := c.FindService(goal.Service)
 	gone := service == nil || service.Intent.ID != goal.Intent.ID
 	switch {
 	case gone && goal.Verb == command.Delete:
@@ -134,7 +134,7 @@ func (c Cluster) whereabouts(service *placement.Service) string {
 func (c Cluster) underWay(service *placement.Service, wait *placement.Wait) Result {
 	var parts []string
 	for _, node := range c.Nodes {
-		if report := currentReport(service, node); report != nil && report.Phase != cluster.Idle && report.Phase != cluster.Running {
+		if report := service.CurrentReport(node); report != nil && report.Phase != cluster.Idle && report.Phase != cluster.Running {
 			parts = append(parts, fmt.Sprintf("%s on %s", report.Phase, node.Name))
 		}
 	}
@@ -149,9 +149,9 @@ func (c Cluster) underWay(service *placement.Service, wait *placement.Wait) Resu
 func (c Cluster) probeProgress(goal Goal, service *placement.Service, done string) Result {
 	var silent []string
 	for _, node := range c.Nodes {
-		report := currentReport(service, node)
+		report := service.CurrentReport(node)
 		switch {
-		case !live(node) || !candidate(service, node) && heldSlot(service, node.Name) == nil:
+		case !node.Live() || !service.Lists(node) && service.HeldBy(node.Name) == nil:
 		case report == nil, report.Probe < goal.Intent.Probe && report.Unfit == "", report.Phase == cluster.Stopping:
 			silent = append(silent, node.Name)
 		case report.Phase == cluster.StopFailed && goal.Verb == command.Clear:
@@ -185,7 +185,7 @@ func (c Cluster) stopProgress(goal Goal, service *placement.Service, decisions D
 			if failure, stuck := c.stuckOn(member, node, decisions); stuck {
 				return failure
 			}
-			over = over && heldSlot(member, node.Name) == nil && quiet(currentReport(member, node), member.Intent.StandbyStopped)
+			over = over && member.HeldBy(node.Name) == nil && quiet(member.CurrentReport(node), member.Intent.StandbyStopped)
 		}
 	}
 	wait := decisions[service.Path].Wait
@@ -202,7 +202,7 @@ func (c Cluster) withSubgroups(service *placement.Service) []*placement.Service 
 	group := []*placement.Service{service}
 	if service.Policy != nil {
 		for _, path := range service.Policy.Subgroups {
-			if member := c.service(path); member != nil {
+			if member := c.FindService(path); member != nil {
 				group = append(group, member)
 			}
 		}
@@ -217,15 +217,15 @@ func quiet(report *cluster.Instance, standbyToo bool) bool {
 
 // stuckOn says why a node will not give a service up without an operator.
 func (c Cluster) stuckOn(service *placement.Service, node placement.Node, decisions Decisions) (Result, bool) {
-	if report := currentReport(service, node); report != nil && report.Phase == cluster.StopFailed {
+	if report := service.CurrentReport(node); report != nil && report.Phase == cluster.StopFailed {
 		return stopFailure(service, node, report), true
 	}
-	slot, decision := heldSlot(service, node.Name), decisions[service.Path]
+	slot, decision := service.HeldBy(node.Name), decisions[service.Path]
 	switch {
 	case slot == nil:
 	case decision.Wait != nil && decision.Wait.Stuck:
 		return Result{State: Failed, Message: decision.Wait.Reason, Remedy: decision.Wait.Remedy}, true
-	case !live(node) && node.Watchdog == 0 && decision.Wait == nil && len(decision.Lost)+len(decision.Unproved)+len(decision.Starts) == 0:
+	case !node.Live() && node.Watchdog == 0 && decision.Wait == nil && len(decision.Lost)+len(decision.Unproved)+len(decision.Starts) == 0:
 		return Result{State: Failed, Message: node.Name + " is gone, and may still run it", Remedy: "holdfast node confirm-down " + node.Name}, true
 	}
 	return Result{}, false
@@ -234,14 +234,14 @@ func (c Cluster) stuckOn(service *placement.Service, node placement.Node, decisi
 // DrainProgress says how the drain of a node stands. It fails once all that is left is stuck.
 func (c Cluster) DrainProgress(name string, decisions Decisions) Result {
 	const listed = 5
-	node := c.node(name)
+	node := c.FindNode(name)
 	if !node.Drained {
 		return Result{Name: name, State: Failed, Message: "it was thawed meanwhile"}
 	}
 	var moving []string
 	var failure *Result
 	for _, service := range c.Services {
-		if heldSlot(service, name) == nil {
+		if service.HeldBy(name) == nil {
 			continue
 		}
 		result, stuck := c.stuckOn(service, node, decisions)

@@ -50,12 +50,12 @@ func (c Cluster) Timetable(own string, paths []spec.Path, routines []node.Routin
 		entries[key{r.Service, cmp.Or(r.Resource, r.Keyword)}] = entry
 	}
 	for _, path := range paths {
-		service := c.service(path)
+		service := c.FindService(path)
 		for _, n := range c.Nodes {
 			if service.Instances[n.Name] == nil {
 				continue
 			}
-			current := currentReport(service, n) != nil
+			current := service.CurrentReport(n) != nil
 			for _, run := range service.Instances[n.Name].Runs {
 				entry := entries[key{path, run.Resource}]
 				if run.Began.After(entry.Last) {

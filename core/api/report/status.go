@@ -108,13 +108,13 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 	}
 	for _, node := range c.Nodes {
 		instance := Instance{Node: node.Name, Status: spec.Undefined}
-		if slot := heldSlot(s, node.Name); slot != nil {
+		if slot := s.HeldBy(node.Name); slot != nil {
 			instance.Holds, instance.Token = true, slot.Token
 		}
 		if last := s.Instances[node.Name]; last != nil {
 			instance.Copies = last.Copies
 		}
-		report := currentReport(s, node)
+		report := s.CurrentReport(node)
 		if report != nil {
 			instance.Status, instance.Phase, instance.Runs = report.Avail, report.Phase, report.Runs
 			instance.Error, instance.Unfit, instance.Obstacle, instance.Compliance = report.Error, report.Unfit, report.Obstacle, report.Audit
@@ -122,7 +122,7 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 				instance.Resources, instance.LastFailure = report.Resources, lastFailure(report, intent.Cleared)
 			}
 		}
-		if report != nil || instance.Holds || candidate(s, node) {
+		if report != nil || instance.Holds || s.Lists(node) {
 			service.Instances = append(service.Instances, instance)
 		}
 	}
