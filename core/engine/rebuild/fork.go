@@ -15,7 +15,7 @@ import (
 func (t Testimonies) diverged() []string {
 	_, newest := t.newest()
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(t)), func(name string) bool {
-		return *t[name].Live.Identity != *newest.Live.Identity || !slices.ContainsFunc(t[name].Entries(), func(entry kv.Entry) bool {
+		return !t[name].Live.Identity.SameGeneration(newest.Live.Identity) || !slices.ContainsFunc(t[name].Entries(), func(entry kv.Entry) bool {
 			journal, ok := entry.Record.(*cluster.Journal)
 			return ok && !kv.Includes(newest.Entry(entry.Key), journal.Sequence, entry.Index)
 		})

@@ -33,7 +33,7 @@ func (t Testimonies) members() map[string]view.Member {
 	members := map[string]view.Member{}
 	for _, v := range t {
 		for _, member := range v.Live.Members {
-			if *v.Live.Identity == *newest.Live.Identity && member.Entry.Index >= members[member.Node].Entry.Index {
+			if v.Live.Identity.SameGeneration(newest.Live.Identity) && member.Entry.Index >= members[member.Node].Entry.Index {
 				members[member.Node] = member
 			}
 		}
@@ -79,6 +79,9 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 	newest := t.merged()
 	plan := Plan{Identity: *newest.Live.Identity, Records: map[kv.Key]cluster.Record{}}
 	plan.Identity.Generation++
+	for _, v := range t {
+		plan.Identity.Format = max(plan.Identity.Format, v.Level())
+	}
 	for _, entry := range newest.Entries() {
 		switch record := entry.Record.(type) {
 		case *cluster.Identity, *cluster.Member, *cluster.Journal, *cluster.Mark, *cluster.FenceLock:

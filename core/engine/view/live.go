@@ -16,6 +16,8 @@ type Live struct {
 	// Members are sorted by name.
 	Members []Member
 	Votes   []*cluster.Vote
+
+	identityIndex uint64
 }
 
 // Member is a member record with the entry that it came in.
@@ -30,7 +32,7 @@ func ReadLive(entries []kv.Entry) Live {
 	for _, entry := range entries {
 		switch record := entry.Record.(type) {
 		case *cluster.Identity:
-			live.Identity = record
+			live.Identity, live.identityIndex = record, entry.Index
 		case *cluster.Halt:
 			live.Halt = record
 		case *cluster.Member:
@@ -57,7 +59,10 @@ func (l *Live) Only(names []string) Live {
 
 // With returns l with the votes of a read that showed only some members, and the newer record of each.
 func (l *Live) With(part Live) Live {
-	merged := Live{Identity: l.Identity, Members: slices.Clone(l.Members), Votes: part.Votes}
+	merged := Live{Identity: l.Identity, identityIndex: l.identityIndex, Members: slices.Clone(l.Members), Votes: part.Votes}
+	if part.identityIndex > l.identityIndex {
+		merged.Identity, merged.identityIndex = part.Identity, part.identityIndex
+	}
 	for _, member := range part.Members {
 		switch i, known := merged.position(member.Node); {
 		case !known:
@@ -85,7 +90,7 @@ func (l *Live) Member(node string) (Member, bool) {
 
 // Follows reports whether l can be a later state of the same cluster as earlier.
 func (l *Live) Follows(earlier *Live) bool {
-	if earlier.Identity != nil && (l.Identity == nil || *l.Identity != *earlier.Identity) {
+	if was, now := earlier.Identity, l.Identity; was != nil && (now == nil || !now.SameGeneration(was) || now.Format < was.Format) {
 		return false
 	}
 	for _, was := range earlier.Members {
@@ -101,6 +106,9 @@ func (l *Live) Follows(earlier *Live) bool {
 
 // sameStanding reports whether only heartbeat counters tell two listings apart.
 func (l *Live) sameStanding(other *Live) bool {
+	if l.Identity != nil && other.Identity != nil && l.Identity.Format != other.Identity.Format {
+		return false
+	}
 	return slices.EqualFunc(l.Members, other.Members, func(a, b Member) bool { return a.SameStanding(b.Member) })
 }
 

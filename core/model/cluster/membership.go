@@ -9,15 +9,21 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// Format is the version of the key layout and of the records.
+// Format is the version of backups and of the files in the state directory.
 const Format = 1
 
-// Identity is written once, by the agent that founds the cluster.
+// Identity is written by the agent that founds the cluster.
 type Identity struct {
-	Format int    `json:"format"`
-	ID     string `json:"id"`
+	// Format is the cluster's feature level. Every release refuses to take part if it is above its own.
+	Format spec.Level `json:"format"`
+	ID     string     `json:"id"`
 	// Generation rises each time the records are rebuilt after Consul lost them.
 	Generation uint64 `json:"generation"`
+}
+
+// SameGeneration reports whether two identities are of one cluster, with no rebuild between them.
+func (i *Identity) SameGeneration(other *Identity) bool {
+	return i.ID == other.ID && i.Generation == other.Generation
 }
 
 // Halt tells all agents that one of them found Consul wiped or restored.
@@ -64,6 +70,8 @@ type Member struct {
 	Boot    string `json:"boot"`
 	// Witness nodes run no services.
 	Witness bool `json:"witness,omitempty"`
+	// Level is the feature level of the node's build. It is lost if 0.1.0 evicts the node, which then counts as old until it is back.
+	Level spec.Level `json:"level,omitempty"`
 	// Heartbeat makes each write differ from the last, or its index would not rise.
 	Heartbeat uint64 `json:"heartbeat"`
 	Terms     Terms  `json:"terms"`
@@ -72,13 +80,16 @@ type Member struct {
 // Live reports whether the epoch has not ended.
 func (m *Member) Live() bool { return m.State == Active || m.State == Leaving }
 
+// FeatureLevel is the level that the member is known to have.
+func (m *Member) FeatureLevel() spec.Level { return max(spec.Level1, m.Level) }
+
 // Peer is how others name this member in their terms.
 func (m *Member) Peer() Peer { return Peer{Node: m.Node, Since: m.Since} }
 
 // SameStanding reports whether only the heartbeat's counter tells two records apart.
 func (m *Member) SameStanding(other *Member) bool {
 	return m == other || m.Node == other.Node && m.State == other.State && m.Epoch == other.Epoch &&
-		m.Address == other.Address && m.Witness == other.Witness && m.Terms.Equal(other.Terms)
+		m.Address == other.Address && m.Witness == other.Witness && m.Level == other.Level && m.Terms.Equal(other.Terms)
 }
 
 // Notice is written together with each change of a member's standing. Its index
