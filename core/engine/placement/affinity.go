@@ -9,13 +9,12 @@ func (p *planner) crowded(svc *Service, node *Node) ruling {
 	if request := p.head(svc).placing(); request != nil && request.ForceAffinity {
 		return ruling{}
 	}
-	here := p.index().residents[node.Name]
 	if svc.Policy.Exclusive {
-		if other := p.stranger(svc, here.all); other != nil {
+		if other := p.stranger(svc, topic{node: node.Name}); other != nil {
 			return p.clash(RuleExclusive, other, ", and this service is exclusive")
 		}
 	}
-	if other := p.stranger(svc, here.exclusive); other != nil {
+	if other := p.stranger(svc, topic{rule: RuleExclusive, node: node.Name}); other != nil {
 		return p.clash(RuleExclusive, other, ", which is exclusive")
 	}
 	for _, path := range svc.Policy.HardAntiAffinity {
@@ -27,9 +26,10 @@ func (p *planner) crowded(svc *Service, node *Node) ruling {
 		return r
 	}
 	// The other's rule is about its start, so it lasts only until that is over.
-	for _, other := range here.wary {
-		if p.head(other) != p.head(svc) && slices.Contains(other.Policy.HardAntiAffinity, svc.Path) && !p.runsOn(other, node) {
-			return ruling{rule: RuleHardAntiAffinity, passing: true, words: words{" is starting ", string(other.Path), ", whose hard_anti_affinity names this service"}}
+	for other := range p.occupants(topic{rule: RuleHardAntiAffinity, node: node.Name, name: string(svc.Path)}) {
+		if p.head(other.svc) != p.head(svc) && !p.runsOn(other.svc, node) {
+			why := words{" is starting ", string(other.svc.Path), ", whose hard_anti_affinity names this service"}
+			return ruling{rule: RuleHardAntiAffinity, passing: true, words: why}
 		}
 	}
 	return ruling{}
@@ -92,7 +92,7 @@ func (p *planner) goesAhead(svc, other *Service, circle []*Service, node *Node) 
 		if p.upOn(member, node) {
 			return true
 		}
-		allDown = allDown && !p.hasOwner(member) && len(p.index().reserved[member]) == 0
+		allDown = allDown && !p.hasOwner(member) && len(p.promises(member)) == 0
 	}
 	return allDown && circle[0] == svc
 }

@@ -11,6 +11,7 @@ import (
 // job is the making of one service's decision.
 type job struct {
 	*planner
+	inquiry
 	svc *Service
 	// leader is set for a subgroup.
 	leader *Service
@@ -49,7 +50,7 @@ func fatal(remedy, format string, args ...any) *hindrance {
 }
 
 func (p *planner) newJob(svc *Service) *job {
-	j := &job{planner: p, svc: svc, out: Decision{Service: svc.Path}}
+	j := &job{planner: p, inquiry: inquiry{about: svc}, svc: svc, out: Decision{Service: svc.Path}}
 	if svc.Policy != nil {
 		j.leader = p.leaders[svc.Path]
 	}

@@ -90,9 +90,13 @@ func (p *planner) misfit(svc *Service, node *Node) ruling {
 func (j *job) failBack() {
 	svc := j.svc
 	if svc.Policy == nil || !svc.Policy.Failback || j.leader != nil || svc.Intent.Request != nil ||
-		j.out.Hold || j.out.Wait != nil || len(j.out.Starts)+len(j.out.Stops) > 0 || len(j.owned) == 0 ||
-		j.inMotion && heedsOthers(svc.Policy) {
+		j.out.Hold || j.out.Wait != nil || len(j.out.Starts)+len(j.out.Stops) > 0 || len(j.owned) == 0 {
 		return
+	}
+	if heedsOthers(svc.Policy) {
+		if j.contend(); j.inMotion {
+			return
+		}
 	}
 	if slices.ContainsFunc(j.owned, func(slot *cluster.Slot) bool { return j.runner(svc, slot) == nil }) {
 		return

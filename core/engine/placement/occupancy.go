@@ -1,120 +1,150 @@
 package placement
 
 import (
+	"iter"
 	"slices"
+	"sort"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-// occupancy indexes what the nodes hold, and what this plan adds to it.
-type occupancy struct {
-	residents map[string]*residents
-	claims    map[sdk.Claim][]claimant
-	// reserved lists the nodes that this plan has promised to a service.
-	reserved map[*Service][]string
-	// free are the claims last found open to the failover service freeFor. Most
-	// services claim the same on every node.
-	free    []sdk.Claim
-	freeFor *Service
-}
+// occupancy lists the services that may be running, or soon will, under each topic that another service may ask about.
+type occupancy map[topic][]occupant
 
-// residents are the services that may be running on a node, or soon will.
-type residents struct {
-	all, exclusive []*Service
-	// wary services have a hard anti-affinity.
-	wary    []*Service
-	classes map[string][]*Service
-}
-
-type claimant struct {
-	svc  *Service
+// topic is a claim, or the services on one node that a rule is about. Without a rule it is all of them.
+type topic struct {
+	rule Rule
 	node string
-	// leaving is set if the claim will be released or taken over by itself.
+	// name is the claim, the class, or the service that a hard anti-affinity names.
+	name string
+}
+
+type occupant struct {
+	svc *Service
+	// holder has the slot: svc itself, or its leader. What is held is listed by the holders' paths.
+	holder *Service
+	node   string
+	// leaving is set if a claim will be released or taken over by itself.
 	leaving bool
 }
 
-func (p *planner) index() *occupancy {
-	if p.occupancy != nil {
-		return p.occupancy
+func (o occupancy) insert(at topic, entry occupant) {
+	list := o[at]
+	end := len(list)
+	if end > 0 && list[end-1].holder.Path > entry.holder.Path {
+		end = sort.Search(end, func(i int) bool { return list[i].holder.Path > entry.holder.Path })
 	}
-	claims := 0
-	for _, svc := range p.Services {
-		for _, slot := range svc.Slots {
-			claims += len(slot.Claims)
+	o[at] = slices.Insert(list, end, entry)
+}
+
+// remove takes out the first that is listed for the entry's holder.
+func (o occupancy) remove(at topic, entry occupant) {
+	list := o[at]
+	if len(list) == 1 {
+		delete(o, at)
+		return
+	}
+	first := sort.Search(len(list), func(i int) bool { return list[i].holder.Path >= entry.holder.Path })
+	o[at] = slices.Delete(list, first, first+1)
+}
+
+// occupied gives note all that a service's slots occupy.
+func (p *planner) occupied(svc *Service, note func(topic, occupant)) {
+	for _, slot := range svc.Slots {
+		if !slot.Held() {
+			continue
+		}
+		lost := p.takeable(slot)
+		entry := occupant{svc: svc, holder: svc, node: slot.Owner, leaving: lost || svc.Intent.Stopped || svc.Intent.Deleting}
+		entry.claim(slot.Claims, note)
+		if !lost {
+			for entry.svc = range p.group(svc) {
+				entry.reside(note)
+			}
 		}
 	}
-	p.occupancy = &occupancy{
-		residents: make(map[string]*residents, len(p.Nodes)),
-		claims:    make(map[sdk.Claim][]claimant, claims),
-		reserved:  map[*Service][]string{},
+}
+
+func (o occupant) claim(claims []sdk.Claim, note func(topic, occupant)) {
+	for _, claim := range claims {
+		note(topic{rule: RuleClaim, name: string(claim)}, o)
 	}
-	for i := range p.Nodes {
-		p.residents[p.Nodes[i].Name] = &residents{}
+}
+
+func (o occupant) reside(note func(topic, occupant)) {
+	note(topic{node: o.node}, o)
+	policy := o.svc.Policy
+	if policy == nil {
+		return
 	}
-	for _, svc := range p.Services {
-		for _, slot := range svc.Slots {
-			if !slot.Held() {
-				continue
-			}
-			lost := p.takeable(slot)
-			p.record(slot.Claims, claimant{svc, slot.Owner, lost || svc.Intent.Stopped || svc.Intent.Deleting})
-			if here := p.residents[slot.Owner]; here != nil && !lost {
-				for member := range p.group(svc) {
-					here.add(member)
+	if policy.Exclusive {
+		note(topic{rule: RuleExclusive, node: o.node}, o)
+	}
+	for _, path := range policy.HardAntiAffinity {
+		note(topic{rule: RuleHardAntiAffinity, node: o.node, name: string(path)}, o)
+	}
+	for _, class := range policy.AntiAffinityClasses {
+		note(topic{rule: RuleClasses, node: o.node, name: class}, o)
+	}
+}
+
+// occupants yields those that hold a slot, and then those that this plan has promised one.
+func (p *planner) occupants(at topic) iter.Seq[occupant] {
+	p.contend()
+	if p.held == nil {
+		p.indexHeld()
+	}
+	return func(yield func(occupant) bool) {
+		for _, list := range [...][]occupant{p.held[at], p.promised[at]} {
+			for _, entry := range list {
+				if !yield(entry) {
+					return
 				}
 			}
 		}
 	}
-	return p.occupancy
 }
 
-func (o *occupancy) record(claims []sdk.Claim, holder claimant) {
-	o.freeFor = nil
-	// Claims with one holder share this slice: it is full, so an append copies it.
-	alone := []claimant{holder}
-	for _, claim := range claims {
-		if earlier := o.claims[claim]; earlier != nil {
-			o.claims[claim] = append(earlier, holder)
-		} else {
-			o.claims[claim] = alone
+func (p *planner) indexHeld() {
+	services, claims := p.all(), 0
+	for _, svc := range services {
+		for _, slot := range svc.Slots {
+			claims += len(slot.Claims)
 		}
 	}
-}
-
-func (r *residents) add(svc *Service) {
-	r.all = append(r.all, svc)
-	if svc.Policy == nil {
-		return
-	}
-	if svc.Policy.Exclusive {
-		r.exclusive = append(r.exclusive, svc)
-	}
-	if len(svc.Policy.HardAntiAffinity) > 0 {
-		r.wary = append(r.wary, svc)
-	}
-	for _, class := range svc.Policy.AntiAffinityClasses {
-		if r.classes == nil {
-			r.classes = map[string][]*Service{}
-		}
-		r.classes[class] = append(r.classes[class], svc)
+	p.held = make(occupancy, claims+len(p.Nodes))
+	for _, svc := range services {
+		p.occupied(svc, p.held.insert)
 	}
 }
 
 // reserve makes later decisions count the service and its subgroups as on the node.
 func (p *planner) reserve(svc *Service, node *Node) {
-	index := p.index()
-	index.reserved[svc] = append(index.reserved[svc], node.Name)
+	if p.promised == nil {
+		p.promised, p.reserved = occupancy{}, map[*Service][]string{}
+	}
+	p.reserved[svc], p.freeFor = append(p.reserved[svc], node.Name), nil
+	promise := func(at topic, entry occupant) { p.promised[at] = append(p.promised[at], entry) }
 	for member := range p.group(svc) {
-		index.residents[node.Name].add(member)
+		entry := occupant{svc: member, holder: svc, node: node.Name}
+		entry.reside(promise)
 		if report := member.report(node); report != nil {
-			index.record(report.Claims, claimant{svc: member, node: node.Name})
+			entry.claim(report.Claims, promise)
 		}
 	}
 }
 
+// promises lists the nodes that this plan has promised to a service.
+func (p *planner) promises(svc *Service) []string {
+	if p.turn != nil && p.turn.about != svc {
+		p.contend()
+	}
+	return p.reserved[svc]
+}
+
 // present reports whether the service has a slot on the node or is promised one.
 func (p *planner) present(svc *Service, node string) bool {
-	return p.mayRunOn(svc, node) || slices.Contains(p.index().reserved[svc], node)
+	return p.mayRunOn(svc, node) || slices.Contains(p.promises(svc), node)
 }
 
 // expected also counts a subgroup as being where its leader is.
@@ -123,11 +153,11 @@ func (p *planner) expected(svc *Service, node string) bool {
 	return p.present(svc, node) || head != svc && p.present(head, node)
 }
 
-// stranger is the first of the services that is not in svc's group, or nil.
-func (p *planner) stranger(svc *Service, services []*Service) *Service {
-	for _, other := range services {
-		if p.head(other) != p.head(svc) {
-			return other
+// stranger is the first occupant that is not in svc's group, or nil.
+func (p *planner) stranger(svc *Service, at topic) *Service {
+	for other := range p.occupants(at) {
+		if p.head(other.svc) != p.head(svc) {
+			return other.svc
 		}
 	}
 	return nil
@@ -135,12 +165,11 @@ func (p *planner) stranger(svc *Service, services []*Service) *Service {
 
 // claimed rules out a node where the service would need what another slot holds.
 func (p *planner) claimed(svc *Service, node *Node, claims []sdk.Claim) ruling {
-	index := p.index()
-	if index.freeFor == svc && slices.Equal(index.free, claims) {
+	if p.contend(); p.freeFor == svc && slices.Equal(p.free, claims) {
 		return ruling{}
 	}
 	for _, claim := range claims {
-		for _, holder := range index.claims[claim] {
+		for holder := range p.occupants(topic{rule: RuleClaim, name: string(claim)}) {
 			// A failover service's own slot is free by the time that it starts again.
 			if holder.svc != svc || svc.flex() && holder.node != node.Name && !holder.leaving {
 				return ruling{
@@ -151,7 +180,7 @@ func (p *planner) claimed(svc *Service, node *Node, claims []sdk.Claim) ruling {
 		}
 	}
 	if !svc.flex() {
-		index.free, index.freeFor = claims, svc
+		p.free, p.freeFor = claims, svc
 	}
 	return ruling{}
 }

@@ -4,22 +4,35 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/tidwall/btree"
+
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-// Place decides what should happen next to every service.
+// Place decides what should happen next to every service. It is the reference for [Placer], which agents use.
 func Place(snapshot *Snapshot) Plan { return newPlanner(snapshot).plan() }
 
 // planner holds what one plan has decided so far. All but leaders is built only
 // once some service needs it.
 type planner struct {
 	*Snapshot
+	// kept, if set, are the services of a [Placer], which stand in for those of the snapshot. turn is then the decision being made.
+	kept *btree.Map[spec.Path, *Service]
+	turn *inquiry
 	// leaders maps each subgroup to the service that names it.
 	leaders map[spec.Path]*Service
 	jobs    map[*Service]*job
 	circles map[*Service][]*Service
 	data    map[*Service][]newest
-	*occupancy
+
+	// held is what slots occupy, and promised what this plan adds. reserved lists the nodes that it has promised to a service.
+	held, promised occupancy
+	reserved       map[*Service][]string
+	// free are the claims last found open to the failover service freeFor. Most
+	// services claim the same on every node.
+	free    []sdk.Claim
+	freeFor *Service
 	// candidates is reused by each ranking.
 	candidates []candidate
 	// inMotion is set once the plan starts or stops something.
@@ -43,6 +56,24 @@ func newPlanner(snapshot *Snapshot) *planner {
 	return p
 }
 
+// service returns nil for one that does not exist.
+func (p *planner) service(path spec.Path) *Service {
+	if p.kept == nil {
+		return p.Snapshot.service(path)
+	}
+	p.consult(path)
+	svc, _ := p.kept.Get(path)
+	return svc
+}
+
+// all lists the services by path.
+func (p *planner) all() []*Service {
+	if p.kept == nil {
+		return p.Services
+	}
+	return p.kept.Values()
+}
+
 func (p *planner) plan() Plan {
 	var unsettled []*Service
 	for _, svc := range p.Services {
@@ -54,17 +85,7 @@ func (p *planner) plan() Plan {
 }
 
 func (p *planner) decideAll(services []*Service) Plan {
-	if len(services) == 0 {
-		return Plan{}
-	}
-	slices.SortFunc(services, byPrecedence)
-	for _, svc := range services {
-		p.decide(svc)
-	}
-	// Failback is a luxury: it takes only what the others have left.
-	for _, svc := range services {
-		p.jobs[svc].failBack()
-	}
+	p.decideEach(services)
 	var plan Plan
 	for i, svc := range services {
 		if decision := &p.jobs[svc].out; !decision.empty() {
@@ -74,6 +95,26 @@ func (p *planner) decideAll(services []*Service) Plan {
 	return plan
 }
 
+// decideEach sorts the services by precedence, and leaves their decisions in jobs.
+func (p *planner) decideEach(services []*Service) {
+	slices.SortFunc(services, byPrecedence)
+	for _, svc := range services {
+		p.turn = nil
+		p.decide(svc)
+	}
+	// Failback is a luxury: it takes only what the others have left.
+	for _, svc := range services {
+		p.jobs[svc].takeTurn()
+		p.jobs[svc].failBack()
+	}
+}
+
+func (j *job) takeTurn() {
+	if j.kept != nil {
+		j.turn = &j.inquiry
+	}
+}
+
 func byPrecedence(a, b *Service) int {
 	return cmp.Or(cmp.Compare(a.priority(), b.priority()), cmp.Compare(a.Path, b.Path))
 }
@@ -81,6 +122,7 @@ func byPrecedence(a, b *Service) int {
 // decide settles a service's next step, once. Those that it prefers to be near
 // or far from go first, so that it knows where they will be.
 func (p *planner) decide(svc *Service) *job {
+	p.contend() // one that waits for another's decision changes the order of the plan
 	if j := p.jobs[svc]; j != nil {
 		return j
 	}
@@ -89,6 +131,8 @@ func (p *planner) decide(svc *Service) *job {
 	}
 	j := p.newJob(svc)
 	p.jobs[svc] = j
+	defer func(outer *inquiry) { p.turn = outer }(p.turn)
+	j.takeTurn()
 	if j.leader == nil && p.mayBeWanted(svc) && j.vacancies() > 0 {
 		for _, path := range svc.softRelations() {
 			// Of two that name each other, precedence says which chooses first.
@@ -154,9 +198,4 @@ func (p *planner) atEase(svc *Service, node *Node) bool {
 		}
 	}
 	return !policy.Failback || !p.outranked(svc, node)
-}
-
-func (d *Decision) empty() bool {
-	return len(d.Starts)+len(d.Stops)+len(d.Lost)+len(d.Unproved) == 0 &&
-		!d.Hold && !d.Remove && d.Finish == nil && d.Fail == "" && d.Wait == nil
 }

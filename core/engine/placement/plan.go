@@ -67,3 +67,10 @@ type Wait struct {
 	// Stuck is set if the wait will not end without an operator or a node's return.
 	Stuck bool `json:"stuck,omitempty"`
 }
+
+func (d *Decision) empty() bool { return !d.pending() && !d.Hold && d.Wait == nil }
+
+// pending reports whether the decision gives an agent something to do.
+func (d *Decision) pending() bool {
+	return len(d.Starts)+len(d.Stops)+len(d.Lost)+len(d.Unproved) > 0 || d.Remove || d.Finish != nil || d.Fail != ""
+}

@@ -136,6 +136,9 @@ func (g *game) disturb() {
 	case 13:
 		svc.clear()
 	case 14:
+		if svc.Policy == nil {
+			return
+		}
 		policy := *svc.Policy
 		policy.Topology, policy.FlexTarget = oneOf(g, spec.Failover, spec.Flex), 1+g.below(3)
 		if g.oneIn(2) {

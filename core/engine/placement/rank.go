@@ -216,7 +216,7 @@ func (p *planner) markCompany(m *merit, svc *Service, node *Node) {
 	for member := range p.group(svc) {
 		policy := member.Policy
 		for _, class := range policy.AntiAffinityClasses {
-			if p.stranger(svc, p.index().residents[node.Name].classes[class]) != nil {
+			if p.stranger(svc, topic{rule: RuleClasses, node: node.Name, name: class}) != nil {
 				m[byClass], m[byClassAmongPreferred] = 1, mark(m[byPreferred] == 0)
 			}
 		}
@@ -242,8 +242,10 @@ func (p *planner) markVolatile(m *merit, svc *Service, index, after int) {
 	node := &p.Nodes[index]
 	switch svc.Policy.Placement {
 	case spec.PlaceLoadAvg:
+		p.contend()
 		m[byPolicy] = int64(math.Round(node.Load.Average15 * 1000))
 	case spec.PlaceScore:
+		p.contend()
 		m[byPolicy] = -score(node.Load)
 	case spec.PlaceInstallOrder:
 		m[byPolicy] = int64((index - after - 1 + len(p.Nodes)) % len(p.Nodes))

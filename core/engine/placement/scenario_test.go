@@ -34,6 +34,7 @@ type scenario struct {
 	labels  map[string]map[string]string
 	output  []string
 	expects int
+	placer  follower
 }
 
 func TestScenarios(t *testing.T) {
@@ -154,6 +155,7 @@ func (s *scenario) checkedPlan() Plan {
 	s.last = Place(s.Snapshot)
 	requireSafe(s.t, s.Snapshot, s.last)
 	requireShortcutSound(s.t, s.Snapshot, s.last)
+	s.placer.requireSame(s.t, s.Snapshot, s.last)
 	return s.last
 }
 

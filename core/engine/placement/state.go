@@ -212,7 +212,7 @@ func (s *Service) priority() int {
 }
 
 func (s *Service) subgroups() []spec.Path {
-	if s.Policy == nil {
+	if s == nil || s.Policy == nil {
 		return nil
 	}
 	return s.Policy.Subgroups

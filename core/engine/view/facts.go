@@ -22,7 +22,7 @@ func (v *View) Settings() *spec.Settings { return v.settings }
 
 // SettingsText is cluster.conf as it was applied.
 func (v *View) SettingsText() cluster.Text {
-	text, _ := v.entries[kv.SettingsKey].Record.(cluster.Text)
+	text, _ := v.Entry(kv.SettingsKey).Record.(cluster.Text)
 	return text
 }
 
@@ -54,10 +54,9 @@ func (v *View) deriveFacts() {
 	v.facts = facts
 	v.factsVersion++
 	v.settings, _ = facts.Cluster.Settings(facts)
-	for path, service := range v.services {
+	for _, service := range v.services.Values() {
 		draft := *service
 		draft.evaluate(facts)
-		v.services[path] = &draft
+		v.store(&draft)
 	}
-	v.snapshot = nil
 }

@@ -25,17 +25,14 @@ type Service struct {
 
 // Service returns nil for a service that does not exist.
 func (v *View) Service(path spec.Path) *Service {
-	if service := v.services[path]; service != nil && service.applied {
+	if service, _ := v.services.Get(path); service != nil && service.applied {
 		return service
 	}
 	return nil
 }
 
-// Paths lists the services, sorted.
-func (v *View) Paths() []spec.Path { return v.paths }
-
 // Traces lists, sorted, the services and what is left of deleted ones.
-func (v *View) Traces() []spec.Path { return slices.Sorted(maps.Keys(v.services)) }
+func (v *View) Traces() []spec.Path { return v.services.Keys() }
 
 // Slot returns the slot with this number, or nil.
 func (s *Service) Slot(number int) *cluster.Slot {
@@ -89,28 +86,20 @@ func (v *View) publish(draft *Service) {
 		}
 		draft.evaluate(v.facts)
 	}
-	v.services[draft.Path] = draft
-	if !draft.applied && len(draft.Instances) == 0 && len(draft.Slots) == 0 {
-		delete(v.services, draft.Path)
-	}
+	v.store(draft)
 }
 
-// relist copies the paths at most once, however many of these services came or went.
-func (v *View) relist(touched []spec.Path) {
-	var added []spec.Path
-	removed := map[spec.Path]bool{}
-	for _, path := range touched {
-		_, listed := slices.BinarySearch(v.paths, path)
-		switch exists := v.Service(path) != nil; {
-		case exists && !listed:
-			added = append(added, path)
-		case listed && !exists:
-			removed[path] = true
-		}
+func (v *View) store(service *Service) {
+	if !service.applied && len(service.Instances) == 0 && len(service.Slots) == 0 {
+		v.services.Delete(service.Path)
+	} else {
+		v.services.Set(service.Path, service)
 	}
-	if len(added)+len(removed) > 0 {
-		v.paths = slices.DeleteFunc(slices.Concat(v.paths, added), func(path spec.Path) bool { return removed[path] })
-		slices.Sort(v.paths)
+	if v.unplaced == nil {
+		v.unplaced = map[spec.Path]*placement.Service{}
+	}
+	if v.unplaced[service.Path] = nil; service.applied {
+		v.unplaced[service.Path] = &service.Service
 	}
 }
 

@@ -1,11 +1,13 @@
 // Package view is an agent's copy of the cluster's records, and what follows from
-// them: parsed files, settings, and the snapshot for placement. It does no I/O.
+// them: parsed files, settings, and what placement decides. It does no I/O.
 package view
 
 import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/tidwall/btree"
 
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -14,25 +16,28 @@ import (
 )
 
 // View belongs to one goroutine. The values that it hands out are never changed
-// afterwards, and may be passed to others.
+// afterwards, and may be passed to others; so may the copy that [View.Freeze] takes.
 type View struct {
 	Live Live
 
 	stateDir string
-	entries  map[kv.Key]kv.Entry
+	entries  *btree.Map[kv.Key, kv.Entry]
 	index    uint64
 
 	allowed    []*cluster.Allowed
 	departures []*cluster.Departure
 	fenceLocks []*cluster.FenceLock
-	services   map[spec.Path]*Service
-	paths      []spec.Path
+	services   *btree.Map[spec.Path, *Service]
 
 	facts        spec.Facts
 	factsVersion uint64
 	settings     *spec.Settings
 	settingsText cluster.Text
-	snapshot     *placement.Snapshot
+
+	placing
+	history history
+	// frozen is the latest copy, until the view changes.
+	frozen *View
 }
 
 // Changes says what an update touched.
@@ -44,8 +49,10 @@ type Changes struct {
 
 // New returns an empty view for the agent with this state directory.
 func New(stateDir string) *View {
-	v := &View{stateDir: stateDir, entries: map[kv.Key]kv.Entry{}, services: map[spec.Path]*Service{}}
+	v := &View{stateDir: stateDir, entries: btree.NewMap[kv.Key, kv.Entry](degree), services: btree.NewMap[spec.Path, *Service](degree)}
+	v.placer, v.history.origin = &placement.Placer{}, new(byte)
 	v.deriveFacts()
+	v.replan(true)
 	return v
 }
 
@@ -60,23 +67,23 @@ func Restore(stateDir string, entries []kv.Entry) *View {
 
 // Entries returns the identity, the members and all of the state.
 func (v *View) Entries() []kv.Entry {
-	entries := make([]kv.Entry, 0, 1+len(v.Live.Members)+len(v.entries))
+	entries := make([]kv.Entry, 0, 1+len(v.Live.Members)+v.entries.Len())
 	if v.Live.Identity != nil {
 		entries = append(entries, kv.Entry{Key: kv.IdentityKey, Record: v.Live.Identity})
 	}
 	for _, member := range v.Live.Members {
 		entries = append(entries, member.Entry)
 	}
-	return slices.AppendSeq(entries, maps.Values(v.entries))
+	return append(entries, v.entries.Values()...)
 }
 
 // SetLive takes a later membership. It reports whether more than heartbeats changed.
 func (v *View) SetLive(live Live) bool {
 	changed := !live.sameStanding(&v.Live)
-	v.Live = live
+	v.Live, v.frozen = live, nil
 	if changed {
-		v.snapshot = nil
 		v.deriveFacts()
+		v.replan(true)
 	}
 	return changed
 }
@@ -85,30 +92,35 @@ func (v *View) SetLive(live Live) bool {
 func (v *View) Apply(update kv.Update) Changes {
 	entries := update.Entries
 	if update.Complete {
-		gone := maps.Clone(v.entries)
+		listed := make(map[kv.Key]bool, len(entries))
 		for _, entry := range entries {
-			delete(gone, entry.Key)
+			listed[entry.Key] = true
 		}
-		for key := range gone {
-			entries = append(entries, kv.Entry{Key: key})
+		for key := range v.entries.Scan {
+			if !listed[key] {
+				entries = append(entries, kv.Entry{Key: key})
+			}
 		}
 	}
 	var changes Changes
 	drafts := map[spec.Path]*Service{}
 	for _, entry := range entries {
-		previous := v.entries[entry.Key]
+		previous := v.Entry(entry.Key)
 		if entry.Index == previous.Index && (entry.Record == nil) == (previous.Record == nil) {
 			continue
 		}
+		v.frozen = nil
+		v.history.add(entry.Key)
 		if entry.Record == nil {
-			delete(v.entries, entry.Key)
+			v.entries.Delete(entry.Key)
 		} else {
-			v.entries[entry.Key] = entry
+			v.entries.Set(entry.Key, entry)
 		}
 		switch path, ofService := entry.Key.Service(); {
 		case ofService:
 			if drafts[path] == nil {
-				drafts[path] = v.services[path].draft(path)
+				known, _ := v.services.Get(path)
+				drafts[path] = known.draft(path)
 			}
 			drafts[path].take(entry, previous)
 		case entry.Key.Dates():
@@ -125,9 +137,8 @@ func (v *View) Apply(update kv.Update) Changes {
 	for _, path := range changes.Services {
 		v.publish(drafts[path])
 	}
-	v.relist(changes.Services)
 	if changes.Nodes || len(drafts) > 0 {
-		v.snapshot = nil
+		v.replan(changes.Nodes)
 	}
 	return changes
 }
@@ -163,7 +174,7 @@ func swap[R interface {
 
 // Entry returns a key of the state, whether or not it exists.
 func (v *View) Entry(key kv.Key) kv.Entry {
-	entry := v.entries[key]
+	entry, _ := v.entries.Get(key)
 	entry.Key = key
 	return entry
 }
@@ -201,7 +212,7 @@ func (v *View) FenceLocks() []*cluster.FenceLock { return v.fenceLocks }
 
 // NodeIntent returns what operators have asked of a node.
 func (v *View) NodeIntent(node string) cluster.NodeIntent {
-	if intent, ok := v.entries[kv.NodeIntentKey(node)].Record.(*cluster.NodeIntent); ok {
+	if intent, ok := v.Entry(kv.NodeIntentKey(node)).Record.(*cluster.NodeIntent); ok {
 		return *intent
 	}
 	return cluster.NodeIntent{}
@@ -209,49 +220,8 @@ func (v *View) NodeIntent(node string) cluster.NodeIntent {
 
 // NodeReport returns what a node last said of itself.
 func (v *View) NodeReport(node string) cluster.NodeReport {
-	if report, ok := v.entries[kv.NodeReportKey(node)].Record.(*cluster.NodeReport); ok {
+	if report, ok := v.Entry(kv.NodeReportKey(node)).Record.(*cluster.NodeReport); ok {
 		return *report
 	}
 	return cluster.NodeReport{}
-}
-
-// Snapshot is the input of placement. It is the same value until something changes.
-func (v *View) Snapshot() *placement.Snapshot {
-	if v.snapshot != nil {
-		return v.snapshot
-	}
-	v.snapshot = &placement.Snapshot{
-		Nodes:      make([]placement.Node, len(v.allowed)),
-		Services:   make([]*placement.Service, len(v.paths)),
-		Domains:    v.settings.Domains,
-		Departures: v.departures,
-	}
-	if v.Live.Identity != nil {
-		v.snapshot.Cluster = v.Live.Identity.ID
-	}
-	loners, members := v.Live.loners(), v.Live.count()
-	for i, allowed := range v.allowed {
-		v.snapshot.Nodes[i] = v.placementNode(allowed.Node, loners, members)
-	}
-	for i, path := range v.paths {
-		v.snapshot.Services[i] = &v.services[path].Service
-	}
-	return v.snapshot
-}
-
-func (v *View) placementNode(name string, loners []string, members int) placement.Node {
-	intent, settings := v.NodeIntent(name), v.settings.Nodes[name]
-	node := placement.Node{
-		Name: name, Frozen: intent.Frozen, Drained: intent.Drained,
-		Env: settings.Env, AllowEnvs: settings.AllowEnvs, Load: v.NodeReport(name).Load,
-		HasFenceDevice: settings.FenceProof() == spec.ProofDevice, HasFabricDevice: settings.FenceProof() == spec.ProofFabric,
-	}
-	if member, joined := v.Live.Member(name); joined {
-		node.State, node.Epoch, node.Machine, node.Witness = member.State, member.Epoch, member.Machine, member.Witness
-		if node.Watchdog = member.Terms.Watchdog; len(member.Terms.Peers) < members-1 {
-			node.Peers = member.Terms.Peers
-		}
-		node.Newcomer = slices.ContainsFunc(loners, func(loner string) bool { return loner != name })
-	}
-	return node
 }

@@ -1,0 +1,124 @@
+package view
+
+import (
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// placing keeps the plan as new as the records.
+type placing struct {
+	placer *placement.Placer
+	// nodes is the input of placement without the services.
+	nodes *placement.Snapshot
+	plan  *placement.Decisions
+	// unplaced are the changes that the placer has yet to get.
+	unplaced map[spec.Path]*placement.Service
+	// decided are the services with a new decision that [View.TakeDecided] has yet to give.
+	decided map[spec.Path]bool
+	lists   *lists
+}
+
+// lists take as long to make as there are services, so the first caller that needs one makes it.
+// A view shares them with its frozen copies. There is no lock, as no reader may hold up the view's own goroutine.
+type lists struct {
+	paths    atomic.Pointer[[]spec.Path]
+	snapshot atomic.Pointer[placement.Snapshot]
+}
+
+func (v *View) replan(nodesChanged bool) {
+	if nodesChanged {
+		v.nodes = v.describeNodes()
+	}
+	plan, decided := v.placer.Update(v.nodes, v.unplaced)
+	v.plan, v.unplaced, v.lists = plan, nil, &lists{}
+	if v.decided == nil {
+		v.decided = make(map[spec.Path]bool, len(decided))
+	}
+	for _, path := range decided {
+		v.decided[path] = true
+	}
+}
+
+// Plan is what placement decides on this view. It is the same value until something that placement reads changes.
+func (v *View) Plan() *placement.Decisions { return v.plan }
+
+// TakeDecided lists the services whose decisions were made again or dropped since the last call. It is for the view's owner.
+func (v *View) TakeDecided() []spec.Path {
+	decided := slices.Sorted(maps.Keys(v.decided))
+	v.decided = nil
+	return decided
+}
+
+// Paths lists the services, sorted.
+func (v *View) Paths() []spec.Path {
+	if paths := v.lists.paths.Load(); paths != nil {
+		return *paths
+	}
+	var paths []spec.Path
+	for path, service := range v.services.Scan {
+		if service.applied {
+			paths = append(paths, path)
+		}
+	}
+	v.lists.paths.Store(&paths)
+	return paths
+}
+
+// Snapshot is the whole input of placement. It is the same value until something changes.
+func (v *View) Snapshot() *placement.Snapshot {
+	if v.lists.snapshot.Load() == nil {
+		snapshot := *v.nodes
+		snapshot.Services = make([]*placement.Service, 0, v.services.Len())
+		for _, service := range v.services.Scan {
+			if service.applied {
+				snapshot.Services = append(snapshot.Services, &service.Service)
+			}
+		}
+		v.lists.snapshot.CompareAndSwap(nil, &snapshot)
+	}
+	return v.lists.snapshot.Load()
+}
+
+// SnapshotOf has the nodes and those of these services that exist. It answers what does not depend on other services.
+func (v *View) SnapshotOf(paths ...spec.Path) *placement.Snapshot {
+	snapshot := *v.nodes
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
+		if service := v.Service(path); service != nil {
+			snapshot.Services = append(snapshot.Services, &service.Service)
+		}
+	}
+	return &snapshot
+}
+
+func (v *View) describeNodes() *placement.Snapshot {
+	nodes := &placement.Snapshot{Nodes: make([]placement.Node, len(v.allowed)), Domains: v.settings.Domains, Departures: v.departures}
+	if v.Live.Identity != nil {
+		nodes.Cluster = v.Live.Identity.ID
+	}
+	loners, members := v.Live.loners(), v.Live.count()
+	for i, allowed := range v.allowed {
+		nodes.Nodes[i] = v.placementNode(allowed.Node, loners, members)
+	}
+	return nodes
+}
+
+func (v *View) placementNode(name string, loners []string, members int) placement.Node {
+	intent, settings := v.NodeIntent(name), v.settings.Nodes[name]
+	node := placement.Node{
+		Name: name, Frozen: intent.Frozen, Drained: intent.Drained,
+		Env: settings.Env, AllowEnvs: settings.AllowEnvs, Load: v.NodeReport(name).Load,
+		HasFenceDevice: settings.FenceProof() == spec.ProofDevice, HasFabricDevice: settings.FenceProof() == spec.ProofFabric,
+	}
+	if member, joined := v.Live.Member(name); joined {
+		node.State, node.Epoch, node.Machine, node.Witness = member.State, member.Epoch, member.Machine, member.Witness
+		if node.Watchdog = member.Terms.Watchdog; len(member.Terms.Peers) < members-1 {
+			node.Peers = member.Terms.Peers
+		}
+		node.Newcomer = slices.ContainsFunc(loners, func(loner string) bool { return loner != name })
+	}
+	return node
+}
