@@ -16,7 +16,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/agent"
 	"github.com/holdfast-ha/holdfast/core/api/access"
-	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
+	"github.com/holdfast-ha/holdfast/core/config/ini"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 

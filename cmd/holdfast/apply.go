@@ -13,8 +13,9 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/api/server"
+	"github.com/holdfast-ha/holdfast/core/config"
+	"github.com/holdfast-ha/holdfast/core/config/ini"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
-	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -29,7 +30,7 @@ func readFile(name string) ([]byte, error) {
 }
 
 // readFiles returns the files that it could read, and a problem for each of the others.
-func readFiles(names []string) (files []*agentv1.File, problems spec.Problems) {
+func readFiles(names []string) (files []*agentv1.File, problems config.Problems) {
 	total := 0
 	for _, name := range names {
 		text, err := readFile(name)
@@ -37,10 +38,10 @@ func readFiles(names []string) (files []*agentv1.File, problems spec.Problems) {
 			err = pathError.Err
 		}
 		if total += len(name) + len(text); total > server.MaxRequest/2 {
-			return nil, spec.Problems{{File: name, Message: fmt.Sprintf("with this one the files pass the limit of %d MiB in all", server.MaxRequest/2>>20)}}
+			return nil, config.Problems{{File: name, Message: fmt.Sprintf("with this one the files pass the limit of %d MiB in all", server.MaxRequest/2>>20)}}
 		}
 		if err != nil {
-			problems = append(problems, spec.Problem{File: name, Message: err.Error()})
+			problems = append(problems, config.Problem{File: name, Message: err.Error()})
 		} else {
 			files = append(files, &agentv1.File{Name: strings.ToValidUTF8(name, "?"), Text: text})
 		}
@@ -49,7 +50,7 @@ func readFiles(names []string) (files []*agentv1.File, problems spec.Problems) {
 }
 
 // tellProblems puts them on standard error, unless they are part of the JSON.
-func (c *call) tellProblems(problems spec.Problems) {
+func (c *call) tellProblems(problems config.Problems) {
 	for _, problem := range problems {
 		if !c.json {
 			fmt.Fprintln(os.Stderr, printable(problem.String()))

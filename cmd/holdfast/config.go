@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/config"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -35,7 +35,7 @@ func configCommand() *cli.Command {
 		{Name: "set", Usage: "set keys, in one change", ArgsUsage: "SERVICE KEY=VALUE...", Flags: commonFlags(restartFlag()), Action: offline(atLeast(2), setKeys)},
 		{
 			Name: "unset", Usage: "remove keys, in one change", ArgsUsage: "SERVICE KEY...", Flags: commonFlags(restartFlag()),
-			Action: online(atLeast(2), func(c *call) error { return rewrite(c, spec.Unset) }),
+			Action: online(atLeast(2), func(c *call) error { return rewrite(c, config.Unset) }),
 		},
 		{Name: "edit", Usage: "change a file in $VISUAL or $EDITOR", ArgsUsage: "SERVICE", Flags: commonFlags(restartFlag()), Action: online(exactly(1), editConfig)},
 	}}
@@ -50,7 +50,7 @@ func showConfig(c *call) error {
 		Name string `json:"name"`
 		Text string `json:"text"`
 	}
-	config, err := c.fetchConfig()
+	stored, err := c.fetchConfig()
 	if err != nil {
 		return err
 	}
@@ -59,9 +59,9 @@ func showConfig(c *call) error {
 		if err != nil {
 			return err
 		}
-		config.Text = earlier.GetText()
+		stored.Text = earlier.GetText()
 	}
-	return show(c, document{config.GetService(), string(config.GetText())}, func(t *text, d document) { t.verbatim(d.Text) })
+	return show(c, document{stored.GetService(), string(stored.GetText())}, func(t *text, d document) { t.verbatim(d.Text) })
 }
 
 func getKey(c *call) error {
@@ -71,13 +71,13 @@ func getKey(c *call) error {
 		Value string `json:"value"`
 	}
 	key := c.Args().Get(1)
-	config, err := c.agent.GetConfig(c.ctx, &agentv1.GetConfigRequest{
+	stored, err := c.agent.GetConfig(c.ctx, &agentv1.GetConfigRequest{
 		Service: c.Args().First(), Key: key, Evaluate: c.Bool("eval") || c.IsSet("node"), Node: c.String("node"),
 	})
 	if err != nil {
 		return err
 	}
-	return show(c, document{config.GetService(), key, config.GetValue()}, func(t *text, d document) { t.verbatim(d.Value + "\n") })
+	return show(c, document{stored.GetService(), key, stored.GetValue()}, func(t *text, d document) { t.verbatim(d.Value + "\n") })
 }
 
 func setKeys(c *call) error {
@@ -91,24 +91,24 @@ func setKeys(c *call) error {
 	}
 	return rewrite(c, func(text, assignment string) (string, error) {
 		key, value, _ := strings.Cut(assignment, "=")
-		return spec.Set(text, strings.TrimSpace(key), strings.TrimSpace(value))
+		return config.Set(text, strings.TrimSpace(key), strings.TrimSpace(value))
 	})
 }
 
 // rewrite changes the stored text once for each argument after the first.
 func rewrite(c *call, change func(text, argument string) (string, error)) error {
 	for attempt := 1; ; attempt++ {
-		config, err := c.fetchConfig()
+		stored, err := c.fetchConfig()
 		if err != nil {
 			return err
 		}
-		text := string(config.GetText())
+		text := string(stored.GetText())
 		for _, argument := range c.Args().Tail() {
 			if text, err = change(text, argument); err != nil {
-				return fmt.Errorf("%s: %w", config.GetFileName(), err)
+				return fmt.Errorf("%s: %w", stored.GetFileName(), err)
 			}
 		}
-		application, err := c.replace(config, config.GetFileName(), []byte(text))
+		application, err := c.replace(stored, stored.GetFileName(), []byte(text))
 		switch {
 		case err == nil:
 			return c.concludeApply(application, false)
@@ -119,13 +119,13 @@ func rewrite(c *call, change func(text, argument string) (string, error)) error 
 }
 
 // replace applies a text, provided that the stored one is still that of config.
-func (c *call) replace(config *agentv1.GetConfigResponse, fileName string, text []byte) (report.Application, error) {
-	file := &agentv1.File{Name: fileName, Service: config.GetService(), Text: text, Replaces: append([]byte{}, config.GetText()...)}
+func (c *call) replace(stored *agentv1.GetConfigResponse, fileName string, text []byte) (report.Application, error) {
+	file := &agentv1.File{Name: fileName, Service: stored.GetService(), Text: text, Replaces: append([]byte{}, stored.GetText()...)}
 	return c.apply(&agentv1.ApplyRequest{Files: []*agentv1.File{file}})
 }
 
 func editConfig(c *call) error {
-	config, err := c.fetchConfig()
+	stored, err := c.fetchConfig()
 	if err != nil {
 		return err
 	}
@@ -133,22 +133,22 @@ func editConfig(c *call) error {
 	if err != nil {
 		return err
 	}
-	draft := filepath.Join(dir, config.GetFileName())
-	if strings.Contains(config.GetService(), "/") { // where `apply` would take it for this service
-		draft = filepath.Join(dir, "namespaces", config.GetService()+".conf")
+	draft := filepath.Join(dir, stored.GetFileName())
+	if strings.Contains(stored.GetService(), "/") { // where `apply` would take it for this service
+		draft = filepath.Join(dir, "namespaces", stored.GetService()+".conf")
 	}
-	err = editDraft(c, config, draft)
-	if text, unread := readFile(draft); err != nil && unread == nil && !bytes.Equal(text, config.GetText()) {
+	err = editDraft(c, stored, draft)
+	if text, unread := readFile(draft); err != nil && unread == nil && !bytes.Equal(text, stored.GetText()) {
 		return fmt.Errorf("%s\nYour text is kept in %s", status.Convert(c.explained(err)).Message(), draft)
 	}
 	return cmp.Or(err, os.RemoveAll(dir))
 }
 
-func editDraft(c *call, config *agentv1.GetConfigResponse, draft string) error {
+func editDraft(c *call, stored *agentv1.GetConfigResponse, draft string) error {
 	if err := os.MkdirAll(filepath.Dir(draft), 0o700); err != nil {
 		return err
 	}
-	if err := os.WriteFile(draft, config.GetText(), 0o600); err != nil {
+	if err := os.WriteFile(draft, stored.GetText(), 0o600); err != nil {
 		return err
 	}
 	// By custom the variable is shell text. Ctrl-C is the editor's to answer.
@@ -162,7 +162,7 @@ func editDraft(c *call, config *agentv1.GetConfigResponse, draft string) error {
 	if err != nil {
 		return err
 	}
-	application, err := c.replace(config, config.GetFileName(), text)
+	application, err := c.replace(stored, stored.GetFileName(), text)
 	if err != nil {
 		return err
 	}

@@ -11,11 +11,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/importer/keepalived"
 	"github.com/holdfast-ha/holdfast/core/importer/pacemaker"
 	"github.com/holdfast-ha/holdfast/core/importer/rgmanager"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -99,7 +99,7 @@ func (c *call) finishImport(translation *importer.Import) (*importer.Result, err
 		return nil, err
 	}
 	defer host.Close()
-	result, err := translation.Finish(func(made []importer.File) spec.Problems {
+	result, err := translation.Finish(func(made []importer.File) config.Problems {
 		var files []*agentv1.File
 		for _, file := range made {
 			files = append(files, &agentv1.File{Name: file.Path, Text: []byte(file.Text())})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
@@ -29,7 +30,7 @@ func keywordsCommand() *cli.Command {
 				return err
 			}
 			defer host.Close()
-			_, err = fmt.Print(keywordPage(spec.SectionKinds(), host.Manifests()))
+			_, err = fmt.Print(keywordPage(config.SectionKinds(), host.Manifests()))
 			return err
 		}),
 	}
@@ -81,7 +82,7 @@ func (m *markdown) keyword(k keyword.Keyword, marks ...string) {
 	m.row(name, kind, cmp.Or(map[bool]string{true: "required"}[k.Required], quoted([]string{k.Default})), meaning)
 }
 
-func keywordPage(kinds []spec.SectionKind, manifests []sdk.Manifest) string {
+func keywordPage(kinds []config.SectionKind, manifests []sdk.Manifest) string {
 	var page markdown
 	page.WriteString(keywordsHead)
 	for _, inCluster := range []bool{false, true} {
@@ -99,7 +100,7 @@ func keywordPage(kinds []spec.SectionKind, manifests []sdk.Manifest) string {
 	return page.String()
 }
 
-func (m *markdown) section(kind spec.SectionKind) {
+func (m *markdown) section(kind config.SectionKind) {
 	m.paragraph("### `[%s]`\n\n%s", kind.Header, kind.Help)
 	if len(kind.Keywords) > 0 {
 		m.head("Keyword", "Value", "Default", "Meaning")

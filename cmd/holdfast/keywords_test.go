@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // openSVCKeywords are all that OpenSVC documents for [DEFAULT].
@@ -40,19 +40,19 @@ func TestTheKeywordPageIsCurrent(t *testing.T) {
 	require.Len(t, manifests, len(sources))
 	page, err := os.ReadFile("../../docs/keywords.md")
 	require.NoError(t, err)
-	assert.Equal(t, keywordPage(spec.SectionKinds(), manifests), string(page), "run: make build && bin/holdfast keywords > docs/keywords.md")
+	assert.Equal(t, keywordPage(config.SectionKinds(), manifests), string(page), "run: make build && bin/holdfast keywords > docs/keywords.md")
 }
 
 func TestEveryKeywordOfOpenSVCIsOnThePageAndHasEffect(t *testing.T) {
 	page, err := os.ReadFile("../../docs/keywords.md")
 	require.NoError(t, err)
-	kinds := spec.SectionKinds()
+	kinds := config.SectionKinds()
 	for _, name := range openSVCKeywords {
 		kind := kinds[0]
 		if name == "type" {
 			kind = kinds[1] // as in OpenSVC, it counts only in a resource's section
 		}
-		assert.True(t, slices.ContainsFunc(kind.Keywords, func(d spec.Declaration) bool { return d.Name == name && !d.NoEffect }), name)
+		assert.True(t, slices.ContainsFunc(kind.Keywords, func(d config.Declaration) bool { return d.Name == name && !d.NoEffect }), name)
 		assert.True(t, strings.Contains(string(page), "\n| `"+name+"`"), name)
 	}
 }

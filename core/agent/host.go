@@ -6,6 +6,7 @@ import (
 	"hash/fnv"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/host/compliance"
 	"github.com/holdfast-ha/holdfast/core/host/fence"
@@ -49,7 +50,7 @@ func takeTurn(places chan struct{}) (release func()) {
 	}
 }
 
-func (p *hostPort) Evaluate(file *spec.File, facts spec.Facts, done func(*spec.Instance, error)) {
+func (p *hostPort) Evaluate(file *config.File, facts config.Facts, done func(*spec.Instance, error)) {
 	go func() {
 		defer takeTurn(p.evaluations)()
 		ctx, cancel := context.WithTimeout(p.ctx, evaluateTimeout)

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/host/snapshot"
@@ -12,7 +13,7 @@ import (
 
 func (a *Agent) snapshot(ctx context.Context, path spec.Path, instance *spec.Instance, order *cluster.SnapshotOrder) error {
 	source := snapshot.Source{ID: order.Name, Service: path, Node: a.config.Node}
-	var facts spec.Facts
+	var facts config.Facts
 	err := a.ask(ctx, func(n *node.Node) error {
 		service, err := command.Find(n.View(), path)
 		if err == nil {

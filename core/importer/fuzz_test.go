@@ -7,9 +7,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/config"
+	"github.com/holdfast-ha/holdfast/core/config/ini"
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
-	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
 )
 
 func FuzzRgmanager(f *testing.F)  { fuzz(f, "rgmanager") }
@@ -49,15 +50,15 @@ func fuzz(f *testing.F, format string) {
 	})
 }
 
-func check(t *testing.T, file importer.File) spec.Problems {
+func check(t *testing.T, file importer.File) config.Problems {
 	if file.Path == importer.ClusterFile {
-		cluster, _ := spec.ParseCluster(file.Path, file.Text())
-		_, problems := cluster.Settings(spec.Facts{})
+		cluster, _ := config.ParseCluster(file.Path, file.Text())
+		_, problems := cluster.Settings(config.Facts{})
 		return problems
 	}
 	path, err := spec.PathOfFile(file.Path)
 	require.NoError(t, err)
-	service, problems := spec.Parse(spec.Source{Path: path, FileName: file.Path, Text: file.Text()})
-	_, more := service.Policy(spec.Facts{})
+	service, problems := config.Parse(config.Source{Path: path, FileName: file.Path, Text: file.Text()})
+	_, more := service.Policy(config.Facts{})
 	return append(problems, more...)
 }

@@ -14,12 +14,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/importer/keepalived"
 	"github.com/holdfast-ha/holdfast/core/importer/pacemaker"
 	"github.com/holdfast-ha/holdfast/core/importer/rgmanager"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -71,7 +71,7 @@ func (e example) sources(t *testing.T, save func(string) string) []importer.Sour
 
 func unchanged(text string) string { return text }
 
-func unchecked([]importer.File) spec.Problems { return nil }
+func unchecked([]importer.File) config.Problems { return nil }
 
 func translate(format string, validate importer.Validator, sources ...importer.Source) (*importer.Result, error) {
 	var im *importer.Import
@@ -115,7 +115,7 @@ func configuration(files []importer.File) []importer.File {
 
 func TestExamples(t *testing.T) {
 	host := realDrivers(t)
-	validate := func(made []importer.File) spec.Problems {
+	validate := func(made []importer.File) config.Problems {
 		var files []*agentv1.File
 		for _, file := range made {
 			files = append(files, &agentv1.File{Name: file.Path, Text: []byte(file.Text())})

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/importer"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
@@ -42,9 +42,9 @@ func TestTextStaysText(t *testing.T) {
 			</group></resources>`
 		result, err := translate("pacemaker", unchecked, input(cib(fmt.Sprintf(resources, escaped(text)))))
 		require.NoError(rt, err)
-		file, problems := spec.Parse(spec.Source{Path: "g", FileName: "g.conf", Text: result.Files[0].Text()})
+		file, problems := config.Parse(config.Source{Path: "g", FileName: "g.conf", Text: result.Files[0].Text()})
 		require.NoError(rt, problems.Err())
-		instance, _ := file.Instance(t.Context(), spec.Facts{}, "n1", host, false)
+		instance, _ := file.Instance(t.Context(), config.Facts{}, "n1", host, false)
 		got := map[string]map[string]string{}
 		for _, r := range instance.Resources {
 			got[r.ID] = r.Keywords
@@ -68,8 +68,8 @@ func TestTextStaysText(t *testing.T) {
 func TestAFaultInASharedDefinitionDisablesItsUsers(t *testing.T) {
 	const document = `<rm><resources><netfs name="d" host="h" export="/d" mountpoint="/d"/></resources>
 		<service name="a"><netfs ref="d"/></service><service name="b"><netfs ref="d"/></service><service name="c"/></rm>`
-	result, err := translate("rgmanager", func([]importer.File) spec.Problems {
-		return spec.Problems{
+	result, err := translate("rgmanager", func([]importer.File) config.Problems {
+		return config.Problems{
 			{File: importer.ClusterFile, Section: "fs#d", Message: "bad"},
 			{File: "c.conf", Section: "fs#1", Message: "no driver is installed for fs resources"},
 		}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/holdfast-ha/holdfast/core/model/spec/arithmetic"
+	"github.com/holdfast-ha/holdfast/core/config/arithmetic"
 )
 
 var (

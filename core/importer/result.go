@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
@@ -42,7 +43,7 @@ type File struct {
 func (f File) Text() string { return f.text }
 
 // Validator checks cluster.conf and service files together.
-type Validator func([]File) spec.Problems
+type Validator func([]File) config.Problems
 
 // Finish makes the files. A service that does not validate is disabled, with the reason in the report.
 func (im *Import) Finish(validate Validator) (*Result, error) {
@@ -112,7 +113,7 @@ func (im *Import) spreadLosses() {
 }
 
 // heed puts the validator's findings in the report.
-func (im *Import) heed(problems spec.Problems) {
+func (im *Import) heed(problems config.Problems) {
 	byFile := map[string]*Service{}
 	for _, s := range im.services {
 		byFile[s.fileName()] = s
@@ -140,7 +141,7 @@ func (im *Import) heed(problems spec.Problems) {
 	}
 }
 
-func (s *Service) heed(at Place, p spec.Problem) {
+func (s *Service) heed(at Place, p config.Problem) {
 	switch {
 	case strings.Contains(p.Message, "no driver is installed"):
 		// The nodes may have what this machine lacks.
@@ -152,7 +153,7 @@ func (s *Service) heed(at Place, p spec.Problem) {
 	}
 }
 
-func finding(p spec.Problem) string {
+func finding(p config.Problem) string {
 	p.File, p.Line, p.Warning = "", 0, false
 	return strings.TrimPrefix(p.String(), ": ")
 }

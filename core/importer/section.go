@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
+	"github.com/holdfast-ha/holdfast/core/config/ini"
 )
 
 // Section is a section of a file that is being made.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
+	"github.com/holdfast-ha/holdfast/core/config/ini"
 )
 
 // Service is a service file that is being made. Its section is DEFAULT.

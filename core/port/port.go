@@ -5,6 +5,7 @@ package port
 import (
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -45,7 +46,7 @@ type Consul interface {
 // Host is the machine with its drivers.
 type Host interface {
 	// Evaluate has a file checked by the drivers, for this node.
-	Evaluate(file *spec.File, facts spec.Facts, done func(*spec.Instance, error))
+	Evaluate(file *config.File, facts config.Facts, done func(*spec.Instance, error))
 	// Call carries out a runner's call; see [runner.Env].
 	Call(service spec.Path, instance *spec.Instance, call Call, done func(Result)) (cancel func())
 	// Forget drops what is kept for a service that no longer concerns the node.

@@ -3,6 +3,7 @@ package port
 import (
 	"fmt"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
@@ -12,7 +13,7 @@ type Survey struct {
 	// Node is the one that is asked.
 	Node    string
 	Targets []NodeTarget
-	Facts   spec.Facts
+	Facts   config.Facts
 	Others  []Neighbour
 }
 
@@ -33,5 +34,5 @@ type Neighbour struct {
 	Service spec.Path
 	Node    string
 	Running *spec.Instance
-	File    *spec.File
+	File    *config.File
 }

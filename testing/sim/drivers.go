@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
@@ -86,7 +87,7 @@ func (m *machine) killDrivers() {
 
 type hostPort struct{ *agent }
 
-func (p hostPort) Evaluate(file *spec.File, facts spec.Facts, done func(*spec.Instance, error)) {
+func (p hostPort) Evaluate(file *config.File, facts config.Facts, done func(*spec.Instance, error)) {
 	instance, problems := file.Instance(context.Background(), facts, p.name, drivers{}, true)
 	if err := problems.Err(); err != nil {
 		p.world.fail("a simulated file is faulty: %v", err)

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 const (
@@ -44,7 +44,7 @@ func (w *world) found() {
 		w.submit("node allow "+m.name, command.Allow(m.name, "key of "+m.name, "operator"))
 		w.runFor(20 * time.Millisecond)
 	}
-	settings := command.Edit{Source: spec.Source{Text: w.setup.settings()}}
+	settings := command.Edit{Source: config.Source{Text: w.setup.settings()}}
 	w.submit("apply cluster.conf", command.Apply([]command.Edit{settings}, "operator"))
 	for _, m := range w.machines[1:] {
 		w.after(w.upTo(w.setup.lease/6), m.powerOn)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -59,8 +60,8 @@ func numberOf(name string) int {
 	return number - 1
 }
 
-func (s *service) source() spec.Source {
-	return spec.Source{Path: s.path, Text: s.text(), ID: fmt.Sprintf("00000000-0000-4000-8000-%012d", numberOf(string(s.path))), Home: "n1"}
+func (s *service) source() config.Source {
+	return config.Source{Path: s.path, Text: s.text(), ID: fmt.Sprintf("00000000-0000-4000-8000-%012d", numberOf(string(s.path))), Home: "n1"}
 }
 
 func (s *service) text() string {

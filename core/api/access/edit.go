@@ -8,8 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-ha/holdfast/core/config"
+	"github.com/holdfast-ha/holdfast/core/config/ini"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
-	"github.com/holdfast-ha/holdfast/core/model/spec/ini"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -26,7 +27,7 @@ var (
 
 // ToReplace is what it takes to give a service a new text. It calls no driver, since
 // even a validation may run a program that the text names.
-func ToReplace(ctx context.Context, old *spec.File, text string, facts spec.Facts, manifests []sdk.Manifest) Need {
+func ToReplace(ctx context.Context, old *config.File, text string, facts config.Facts, manifests []sdk.Manifest) Need {
 	source := old.Source()
 	need := ofKeywords(source.Text, text)
 	if need.Role == Root {
@@ -34,7 +35,7 @@ func ToReplace(ctx context.Context, old *spec.File, text string, facts spec.Fact
 	}
 	// Through references and scopes, one keyword can change what another means.
 	source.Text = text
-	next, _ := spec.Parse(source)
+	next, _ := config.Parse(source)
 	for _, node := range facts.Nodes {
 		before, _ := old.Instance(ctx, facts, node.Name, inertDrivers(manifests), false)
 		after, _ := next.Instance(ctx, facts, node.Name, inertDrivers(manifests), false)

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
@@ -21,8 +22,8 @@ start = /bin/serve
 `
 
 func TestWhatAnEditNeeds(t *testing.T) {
-	facts := spec.Facts{Nodes: []spec.NodeFacts{{Name: "n1"}, {Name: "n2"}, {Name: "n3"}}}
-	facts.Cluster, _ = spec.ParseCluster(spec.ClusterFileName, "[app#shared]\nstart = /bin/serve {app}\n")
+	facts := config.Facts{Nodes: []config.NodeFacts{{Name: "n1"}, {Name: "n2"}, {Name: "n3"}}}
+	facts.Cluster, _ = config.ParseCluster(spec.ClusterFileName, "[app#shared]\nstart = /bin/serve {app}\n")
 	manifests := []sdk.Manifest{{Description: sdk.Description{Name: "app", Types: []sdk.Type{{
 		Group: "app", Name: "simple", Default: true, Stage: sdk.StageApp,
 		Keywords: []keyword.Keyword{{Name: "start", Kind: keyword.Command}, {Name: "user"}},
@@ -31,9 +32,9 @@ func TestWhatAnEditNeeds(t *testing.T) {
 		for setting := range strings.SplitSeq(settings, ",") {
 			var err error
 			if key, value, set := strings.Cut(setting, "="); set {
-				text, err = spec.Set(text, key, value)
+				text, err = config.Set(text, key, value)
 			} else if key != "" {
-				text, err = spec.Unset(text, key)
+				text, err = config.Unset(text, key)
 			}
 			require.NoError(t, err)
 		}
@@ -69,7 +70,7 @@ func TestWhatAnEditNeeds(t *testing.T) {
 		{"app#1.start,app#1.ref=shared", "app=other", Root},
 		{"app#1.user@nodes=nobody", "nodes=n1,drpnodes=n2", Root},
 	} {
-		old, problems := spec.Parse(spec.Source{Path: "web", Text: edit(service, c.given)})
+		old, problems := config.Parse(config.Source{Path: "web", Text: edit(service, c.given)})
 		require.NoError(t, problems.Err())
 		need := ToReplace(t.Context(), old, edit(old.Source().Text, c.change), facts, manifests)
 		assert.Equal(t, c.want, need.Role, "%s, then %s: %s", c.given, c.change, need.For)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -21,7 +22,7 @@ import (
 
 // Applier stores files. It is the one way in for `apply`, the `config` commands and the restore of a backup.
 type Applier struct {
-	Drivers spec.Drivers
+	Drivers config.Drivers
 	// Look returns what is stored now.
 	Look func(context.Context) (Stored, error)
 	// Submit returns once Look shows the change.

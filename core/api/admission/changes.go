@@ -5,12 +5,13 @@ import (
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // changes has an entry for each edit, followed by the services that cluster.conf affects.
-func (s Stored) changes(ctx context.Context, p *proposal, drivers spec.Drivers) []report.FileChange {
+func (s Stored) changes(ctx context.Context, p *proposal, drivers config.Drivers) []report.FileChange {
 	var changes []report.FileChange
 	for _, edit := range p.edits {
 		change := report.FileChange{Name: nameOf(edit.Source.Path), Kind: report.Update}
@@ -36,7 +37,7 @@ func (s Stored) changes(ctx context.Context, p *proposal, drivers spec.Drivers) 
 }
 
 // effects compares two versions of a service on each of its live nodes.
-func (s Stored) effects(ctx context.Context, old, next *spec.File, nextFacts spec.Facts, drivers spec.Drivers) []report.NodeChange {
+func (s Stored) effects(ctx context.Context, old, next *config.File, nextFacts config.Facts, drivers config.Drivers) []report.NodeChange {
 	if old == nil {
 		return nil
 	}

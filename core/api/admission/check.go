@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -28,7 +29,7 @@ type Stored struct {
 	cluster report.Cluster
 	// node is the home of new services.
 	node         string
-	facts        spec.Facts
+	facts        config.Facts
 	factsVersion uint64
 	settingsText cluster.Text
 	// services are sorted by path.
@@ -51,7 +52,7 @@ func StoredIn(v *view.View, node string) Stored {
 }
 
 // Facts are what the stored files can see of the cluster.
-func (s Stored) Facts() spec.Facts { return s.facts }
+func (s Stored) Facts() config.Facts { return s.facts }
 
 // Service returns nil for one that is not stored.
 func (s Stored) Service(path spec.Path) *view.Service {
@@ -65,15 +66,15 @@ func (s Stored) Service(path spec.Path) *view.Service {
 type proposal struct {
 	// edits begin with cluster.conf, if it is among them.
 	edits []command.Edit
-	files map[spec.Path]*spec.File
+	files map[spec.Path]*config.File
 	// facts are as they would be afterwards.
-	facts           spec.Facts
+	facts           config.Facts
 	changesSettings bool
-	problems        spec.Problems
+	problems        config.Problems
 }
 
 func (p *proposal) refuse(file string, err error) {
-	p.problems = append(p.problems, spec.Problem{File: file, Message: strings.TrimPrefix(err.Error(), file+": ")})
+	p.problems = append(p.problems, config.Problem{File: file, Message: strings.TrimPrefix(err.Error(), file+": ")})
 }
 
 // PathOf is empty for cluster.conf.
@@ -90,15 +91,15 @@ func PathOf(file *agentv1.File) (spec.Path, error) {
 }
 
 // Validate checks files without a cluster. A cluster.conf among them is used.
-func Validate(ctx context.Context, files []*agentv1.File, drivers spec.Drivers) report.Validation {
+func Validate(ctx context.Context, files []*agentv1.File, drivers config.Drivers) report.Validation {
 	p, _ := Stored{}.check(ctx, files, drivers, &claimCache{})
 	return report.NewValidation(p.problems)
 }
 
 // check fails only with [command.ErrOutdated]. What is wrong with the files is in the proposal.
-func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers spec.Drivers, claims *claimCache) (*proposal, error) {
-	p := &proposal{facts: s.facts, files: map[spec.Path]*spec.File{}}
-	var changed []*spec.File
+func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers config.Drivers, claims *claimCache) (*proposal, error) {
+	p := &proposal{facts: s.facts, files: map[spec.Path]*config.File{}}
+	var changed []*config.File
 	var outdated error
 	for _, file := range files {
 		path, err := PathOf(file)
@@ -114,13 +115,13 @@ func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers spec.D
 			p.takeSettings(edit)
 			continue
 		}
-		parsed, _ := spec.Parse(edit.Source) // Check repeats the problems
+		parsed, _ := config.Parse(edit.Source) // Check repeats the problems
 		p.edits, p.files[path], changed = append(p.edits, edit), parsed, append(changed, parsed)
 	}
 	if outdated != nil {
 		return p, outdated
 	}
-	var others []*spec.File
+	var others []*config.File
 	for _, service := range s.services {
 		if service.File != nil && p.files[service.Path] == nil {
 			others = append(others, service.File)
@@ -129,13 +130,13 @@ func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers spec.D
 	if p.changesSettings && len(others) > 0 {
 		p.problems = append(p.problems, s.checkAll(ctx, p, changed, others, drivers)...)
 	} else {
-		p.problems = append(p.problems, spec.Check(ctx, p.facts, changed, others, drivers, claims.held(ctx, s, others, drivers))...)
+		p.problems = append(p.problems, config.Check(ctx, p.facts, changed, others, drivers, claims.held(ctx, s, others, drivers))...)
 	}
 	return p, nil
 }
 
 func (s Stored) editOf(path spec.Path, file *agentv1.File) command.Edit {
-	edit := command.Edit{Source: spec.Source{Path: path, FileName: file.GetName(), Text: string(file.GetText())}}
+	edit := command.Edit{Source: config.Source{Path: path, FileName: file.GetName(), Text: string(file.GetText())}}
 	switch service := s.Service(path); {
 	case path == "":
 		edit.Replaces = s.settingsText
@@ -155,32 +156,32 @@ func (p *proposal) takeSettings(edit command.Edit) {
 		p.refuse(name, fmt.Errorf("the cluster is also configured by %s", p.edits[0].Source.FileName))
 		return
 	}
-	file, problems := spec.ParseCluster(name, edit.Source.Text)
+	file, problems := config.ParseCluster(name, edit.Source.Text)
 	p.facts.Cluster, p.changesSettings = file, cluster.Text(edit.Source.Text) != edit.Replaces
 	_, more := file.Settings(p.facts)
 	p.edits, p.problems = slices.Insert(p.edits, 0, edit), slices.Concat(p.problems, problems, more)
 }
 
 // checkAll has the stored files checked too, and keeps the errors that a new cluster.conf brings them.
-func (s Stored) checkAll(ctx context.Context, p *proposal, changed, others []*spec.File, drivers spec.Drivers) spec.Problems {
+func (s Stored) checkAll(ctx context.Context, p *proposal, changed, others []*config.File, drivers config.Drivers) config.Problems {
 	const mark = " (as stored)"
-	marked := make([]*spec.File, len(others))
+	marked := make([]*config.File, len(others))
 	for i, file := range others {
 		source := file.Source()
 		source.FileName = string(source.Path) + ".conf" + mark
-		marked[i], _ = spec.Parse(source)
+		marked[i], _ = config.Parse(source)
 	}
-	ofStored := func(problem spec.Problem) bool { return strings.HasSuffix(problem.File, mark) }
-	problems := slices.DeleteFunc(spec.Check(ctx, p.facts, slices.Concat(marked, changed), nil, drivers, nil), func(problem spec.Problem) bool {
+	ofStored := func(problem config.Problem) bool { return strings.HasSuffix(problem.File, mark) }
+	problems := slices.DeleteFunc(config.Check(ctx, p.facts, slices.Concat(marked, changed), nil, drivers, nil), func(problem config.Problem) bool {
 		return problem.Warning && ofStored(problem)
 	})
 	if !slices.ContainsFunc(problems, ofStored) {
 		return problems
 	}
-	before := spec.Check(ctx, s.facts, marked, changed, drivers, nil)
-	problems = slices.DeleteFunc(problems, func(problem spec.Problem) bool { return ofStored(problem) && slices.Contains(before, problem) })
+	before := config.Check(ctx, s.facts, marked, changed, drivers, nil)
+	problems = slices.DeleteFunc(problems, func(problem config.Problem) bool { return ofStored(problem) && slices.Contains(before, problem) })
 	if slices.ContainsFunc(problems, ofStored) {
-		problems = append(problems, spec.Problem{File: p.edits[0].Source.FileName, Message: "it would make a stored service invalid; change that service first, or in the same apply"})
+		problems = append(problems, config.Problem{File: p.edits[0].Source.FileName, Message: "it would make a stored service invalid; change that service first, or in the same apply"})
 	}
 	return problems
 }
@@ -188,19 +189,19 @@ func (s Stored) checkAll(ctx context.Context, p *proposal, changed, others []*sp
 // claimCache spares asking the drivers about every stored file at each apply.
 type claimCache struct {
 	factsVersion uint64
-	byFile       map[*spec.File][]sdk.Claim
+	byFile       map[*config.File][]sdk.Claim
 }
 
-func (c *claimCache) held(ctx context.Context, s Stored, files []*spec.File, drivers spec.Drivers) map[sdk.Claim]spec.Path {
+func (c *claimCache) held(ctx context.Context, s Stored, files []*config.File, drivers config.Drivers) map[sdk.Claim]spec.Path {
 	known := c.byFile
 	if c.factsVersion != s.factsVersion {
 		known = nil
 	}
-	c.factsVersion, c.byFile = s.factsVersion, make(map[*spec.File][]sdk.Claim, len(files))
+	c.factsVersion, c.byFile = s.factsVersion, make(map[*config.File][]sdk.Claim, len(files))
 	held := map[sdk.Claim]spec.Path{}
 	for _, file := range files {
 		claims, cached := known[file]
-		var problems spec.Problems
+		var problems config.Problems
 		if !cached {
 			claims, problems = file.Claims(ctx, s.facts, drivers)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
@@ -14,12 +15,12 @@ import (
 )
 
 // Simulate forecasts what a request would lead to.
-func (s Stored) Simulate(ctx context.Context, request *agentv1.SimulateRequest, drivers spec.Drivers) (*agentv1.SimulateResponse, error) {
+func (s Stored) Simulate(ctx context.Context, request *agentv1.SimulateRequest, drivers config.Drivers) (*agentv1.SimulateResponse, error) {
 	return s.simulate(ctx, s.cluster.Snapshot, request, drivers)
 }
 
 // Simulate answers as an agent would, from a snapshot that one has saved.
-func Simulate(ctx context.Context, saved []byte, request *agentv1.SimulateRequest, drivers spec.Drivers) (*agentv1.SimulateResponse, error) {
+func Simulate(ctx context.Context, saved []byte, request *agentv1.SimulateRequest, drivers config.Drivers) (*agentv1.SimulateResponse, error) {
 	s, snapshot, err := load(saved)
 	if err != nil {
 		return nil, err
@@ -27,7 +28,7 @@ func Simulate(ctx context.Context, saved []byte, request *agentv1.SimulateReques
 	return s.simulate(ctx, snapshot, request, drivers)
 }
 
-func (s Stored) simulate(ctx context.Context, snapshot *placement.Snapshot, request *agentv1.SimulateRequest, drivers spec.Drivers) (response *agentv1.SimulateResponse, err error) {
+func (s Stored) simulate(ctx context.Context, snapshot *placement.Snapshot, request *agentv1.SimulateRequest, drivers config.Drivers) (response *agentv1.SimulateResponse, err error) {
 	change := placement.Change{Fail: request.GetFail(), Drain: request.GetDrain()}
 	if err := change.Check(snapshot); err != nil {
 		return nil, err
@@ -57,9 +58,9 @@ func (s Stored) simulate(ctx context.Context, snapshot *placement.Snapshot, requ
 }
 
 // suppose evaluates the proposed files, and the stored ones whose policy a new cluster.conf changes.
-func (s Stored) suppose(ctx context.Context, p *proposal, drivers spec.Drivers) (map[spec.Path]*spec.Policy, map[spec.Path]placement.Needs) {
+func (s Stored) suppose(ctx context.Context, p *proposal, drivers config.Drivers) (map[spec.Path]*spec.Policy, map[spec.Path]placement.Needs) {
 	policies, needs := map[spec.Path]*spec.Policy{}, map[spec.Path]placement.Needs{}
-	add := func(file *spec.File, policy *spec.Policy) {
+	add := func(file *config.File, policy *spec.Policy) {
 		need := placement.Needs{Claims: map[string][]sdk.Claim{}}
 		for _, node := range slices.Concat(policy.Nodes, policy.DRPNodes) {
 			instance, _ := file.Instance(ctx, p.facts, node, drivers, false)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -53,18 +54,18 @@ func load(text []byte) (Stored, *placement.Snapshot, error) {
 		return Stored{}, nil, fmt.Errorf("the snapshot is not as `holdfast simulate --save` writes it: %w", err)
 	}
 	s := Stored{node: cmp.Or(saved.SavedOn, saved.Nodes[0].Name), settingsText: saved.ClusterConf}
-	s.facts = spec.Facts{ClusterName: saved.ClusterName, ClusterID: saved.ClusterID, StateDir: saved.StateDir}
+	s.facts = config.Facts{ClusterName: saved.ClusterName, ClusterID: saved.ClusterID, StateDir: saved.StateDir}
 	if saved.ClusterConf != "" {
-		s.facts.Cluster, _ = spec.ParseCluster(spec.ClusterFileName, string(saved.ClusterConf))
+		s.facts.Cluster, _ = config.ParseCluster(spec.ClusterFileName, string(saved.ClusterConf))
 	}
 	for _, node := range saved.Nodes {
 		if !node.Witness {
-			s.facts.Nodes = append(s.facts.Nodes, spec.NodeFacts{Name: node.Name, Labels: saved.Labels[node.Name], Watchdog: node.Watchdog > 0})
+			s.facts.Nodes = append(s.facts.Nodes, config.NodeFacts{Name: node.Name, Labels: saved.Labels[node.Name], Watchdog: node.Watchdog > 0})
 		}
 	}
 	for _, placed := range saved.Services {
 		service := &view.Service{Service: *placed, Text: saved.Files[placed.Path]}
-		if file, problems := spec.Parse(service.Source(service.Text)); service.Text != "" && !problems.Failed() {
+		if file, problems := config.Parse(service.Source(service.Text)); service.Text != "" && !problems.Failed() {
 			service.File = file
 		}
 		s.services = append(s.services, service)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/consul"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -51,9 +52,9 @@ type Checkup struct {
 // Patient is a node, with the services that it may have to run.
 type Patient struct {
 	Node     string
-	Facts    spec.Facts
-	Files    []*spec.File
-	Drivers  spec.Drivers
+	Facts    config.Facts
+	Files    []*config.File
+	Drivers  config.Drivers
 	StateDir string
 	Consul   *consul.Client
 }
@@ -70,7 +71,7 @@ func (p Patient) Examine(ctx context.Context) Checkup {
 	}
 	for _, file := range p.Files {
 		instance, problems := file.Instance(ctx, p.Facts, p.Node, p.Drivers, true)
-		if i := slices.IndexFunc(problems, spec.Problem.Excused); i >= 0 {
+		if i := slices.IndexFunc(problems, config.Problem.Excused); i >= 0 {
 			flaw := problems[i]
 			flaw.Warning = false
 			checkup.Flaws[file.Path()] = flaw.String()

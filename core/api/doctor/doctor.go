@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -74,7 +75,7 @@ type Case struct {
 	Nodes    []report.Node
 	Drivers  map[string][]cluster.DriverVersion
 	// Settings are the faults of the stored cluster.conf, which an earlier release may have accepted.
-	Settings spec.Problems
+	Settings config.Problems
 	// Checkups are by live node.
 	Checkups map[string]Checkup
 }

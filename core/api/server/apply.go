@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -82,5 +83,5 @@ func (a *api) GetConfig(ctx context.Context, request *agentv1.GetConfigRequest) 
 // keyReader is a service file or cluster.conf.
 type keyReader interface {
 	Get(key string) (string, bool)
-	Eval(facts spec.Facts, node, key string) (string, error)
+	Eval(facts config.Facts, node, key string) (string, error)
 }

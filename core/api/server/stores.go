@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/host/snapshot"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -14,7 +15,7 @@ import (
 
 // repository is a store as this node reaches it.
 func (a *api) repository(ctx context.Context, name string) (snapshot.Repository, error) {
-	facts, err := ask(ctx, a.Agent, func(n *node.Node) (spec.Facts, error) { return n.View().Facts(), nil })
+	facts, err := ask(ctx, a.Agent, func(n *node.Node) (config.Facts, error) { return n.View().Facts(), nil })
 	if err != nil {
 		return snapshot.Repository{}, err
 	}
@@ -58,7 +59,7 @@ func (a *api) GetSnapshotConfig(ctx context.Context, request *agentv1.GetSnapsho
 	}
 	service, text, err := repository.File(ctx, id)
 	if err == nil && !request.GetVerbatim() {
-		text, err = spec.Set(text, "restore_from", strings.Join([]string{repository.Name, string(service), id}, " "))
+		text, err = config.Set(text, "restore_from", strings.Join([]string{repository.Name, string(service), id}, " "))
 	}
 	return &agentv1.GetSnapshotConfigResponse{Service: string(service), Text: []byte(text)}, err
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -57,7 +58,7 @@ func TestOnlyANewServiceTakesItsSavedIntent(t *testing.T) {
 	b := newBench(t, "web")
 	saved := cluster.Intent{ID: "saved", Home: "n2", Stopped: true, Frozen: true}
 	b.do(RestoreFiles([]Edit{
-		{Source: spec.Source{Path: "web", Text: plainFile + "# saved\n"}, Replaces: plainFile}, {Source: spec.Source{Path: "db", Text: plainFile}},
+		{Source: config.Source{Path: "web", Text: plainFile + "# saved\n"}, Replaces: plainFile}, {Source: config.Source{Path: "db", Text: plainFile}},
 	}, map[spec.Path]cluster.Intent{"web": saved, "db": saved}, "ann"))
 	db := b.Service("db").Intent
 	require.Equal(t, saved, cluster.Intent{ID: db.ID, Home: db.Home, Stopped: db.Stopped, Frozen: db.Frozen})

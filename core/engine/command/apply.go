@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -49,7 +50,7 @@ func (c *Change) Writes() bool { return slices.ContainsFunc(c.Ops, kv.Op.Writes)
 // Edit is a checked file that is to replace another.
 type Edit struct {
 	// Source has an empty path for cluster.conf.
-	Source spec.Source
+	Source config.Source
 	// Replaces is the text against which it was checked; empty for a new file.
 	Replaces cluster.Text
 	// At is when it was applied, for the history.

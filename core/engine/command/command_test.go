@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -63,7 +64,7 @@ func (b *bench) refuses(c Command, cause string) {
 }
 
 func (b *bench) edit(path spec.Path, text string) Edit {
-	edit := Edit{Source: spec.Source{Path: path, FileName: string(path) + ".conf", Text: text, ID: "id-" + string(path), Home: "n1"}}
+	edit := Edit{Source: config.Source{Path: path, FileName: string(path) + ".conf", Text: text, ID: "id-" + string(path), Home: "n1"}}
 	if service := b.Service(path); service != nil {
 		edit.Replaces = service.Text
 	}
@@ -99,7 +100,7 @@ func TestApplyCountsRevisionsAndKeepsTheIntent(t *testing.T) {
 
 func TestApplyRefusesAllIfAnotherAdminWasFirst(t *testing.T) {
 	b := newBench(t, "web")
-	settings := Edit{Source: spec.Source{FileName: "cluster.conf", Text: "# mine"}}
+	settings := Edit{Source: config.Source{FileName: "cluster.conf", Text: "# mine"}}
 	for _, mine := range []Edit{b.edit("web", "# mine"), b.edit("new", "# mine"), settings} {
 		theirs := mine
 		theirs.Source.Text = "# theirs"

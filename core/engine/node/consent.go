@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -231,7 +232,7 @@ func (n *Node) survey(service *view.Service, question uint64) {
 func (n *Node) neighbours(other *view.Service, destroying bool) (found []port.Neighbour) {
 	file, nodes := other.File, []string{n.config.Name}
 	if file == nil {
-		file, _ = spec.Parse(other.Source(other.Text)) // as much as can be read
+		file, _ = config.Parse(other.Source(other.Text)) // as much as can be read
 	}
 	if other.Policy != nil {
 		nodes = slices.Concat(other.Policy.Nodes, other.Policy.DRPNodes)

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -25,7 +26,7 @@ type evaluation struct {
 
 // version is everything that an evaluation depends on.
 type version struct {
-	file           *spec.File
+	file           *config.File
 	facts, drivers uint64
 }
 

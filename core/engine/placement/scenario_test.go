@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
@@ -105,17 +106,17 @@ func (s *scenario) setUp(head string) {
 
 func (s *scenario) policy(path spec.Path, section string) *spec.Policy {
 	require.Contains(s.t, s.files, section)
-	var facts spec.Facts
+	var facts config.Facts
 	for _, node := range s.Nodes {
-		facts.Nodes = append(facts.Nodes, spec.NodeFacts{Name: node.Name, Labels: s.labels[node.Name]})
+		facts.Nodes = append(facts.Nodes, config.NodeFacts{Name: node.Name, Labels: s.labels[node.Name]})
 	}
-	clusterFile, problems := spec.ParseCluster(spec.ClusterFileName, s.files["cluster"])
+	clusterFile, problems := config.ParseCluster(spec.ClusterFileName, s.files["cluster"])
 	require.NoError(s.t, problems.Err())
 	facts.Cluster = clusterFile
 	settings, problems := clusterFile.Settings(facts)
 	require.NoError(s.t, problems.Err())
 	s.Domains = settings.Domains
-	file, problems := spec.Parse(spec.Source{Path: path, FileName: section, Text: s.files[section], Home: s.Nodes[0].Name})
+	file, problems := config.Parse(config.Source{Path: path, FileName: section, Text: s.files[section], Home: s.Nodes[0].Name})
 	require.NoError(s.t, problems.Err())
 	policy, problems := file.Policy(facts)
 	require.NoError(s.t, problems.Err())

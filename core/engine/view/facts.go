@@ -3,6 +3,7 @@ package view
 import (
 	"reflect"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -12,7 +13,7 @@ import (
 const defaultName = "holdfast"
 
 // Facts are what service files can see of the cluster.
-func (v *View) Facts() spec.Facts { return v.facts }
+func (v *View) Facts() config.Facts { return v.facts }
 
 // FactsVersion rises whenever the facts change.
 func (v *View) FactsVersion() uint64 { return v.factsVersion }
@@ -28,7 +29,7 @@ func (v *View) SettingsText() cluster.Text {
 
 // deriveFacts evaluates the files again if what they can see has changed.
 func (v *View) deriveFacts() {
-	facts := spec.Facts{ClusterName: defaultName, StateDir: v.stateDir, Cluster: v.facts.Cluster}
+	facts := config.Facts{ClusterName: defaultName, StateDir: v.stateDir, Cluster: v.facts.Cluster}
 	if v.Live.Identity != nil {
 		facts.ClusterID = v.Live.Identity.ID
 	}
@@ -37,7 +38,7 @@ func (v *View) deriveFacts() {
 		if joined && member.Witness {
 			continue
 		}
-		facts.Nodes = append(facts.Nodes, spec.NodeFacts{
+		facts.Nodes = append(facts.Nodes, config.NodeFacts{
 			Name: allowed.Node, Labels: v.NodeIntent(allowed.Node).Labels, Watchdog: joined && member.Terms.Watchdog > 0,
 		})
 	}
@@ -48,7 +49,7 @@ func (v *View) deriveFacts() {
 	if text != v.settingsText {
 		v.settingsText, facts.Cluster = text, nil
 		if text != "" {
-			facts.Cluster, _ = spec.ParseCluster(spec.ClusterFileName, string(text)) // apply has shown its problems
+			facts.Cluster, _ = config.ParseCluster(spec.ClusterFileName, string(text)) // apply has shown its problems
 		}
 	}
 	v.facts = facts

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -16,11 +17,11 @@ type Service struct {
 	placement.Service
 	Text cluster.Text
 	// File is nil if the text cannot be read.
-	File *spec.File
+	File *config.File
 
 	// applied is false for the reports that outlive a deleted service.
 	applied bool
-	parsed  spec.Source
+	parsed  config.Source
 }
 
 // Service returns nil for a service that does not exist.
@@ -43,8 +44,8 @@ func (s *Service) Slot(number int) *cluster.Slot {
 }
 
 // Source describes a text as this service's file.
-func (s *Service) Source(text cluster.Text) spec.Source {
-	return spec.Source{Path: s.Path, FileName: s.Path.Name() + ".conf", Text: string(text), ID: s.Intent.ID, Home: s.Intent.Home}
+func (s *Service) Source(text cluster.Text) config.Source {
+	return config.Source{Path: s.Path, FileName: s.Path.Name() + ".conf", Text: string(text), ID: s.Intent.ID, Home: s.Intent.Home}
 }
 
 // draft returns a copy that may be changed until it is published.
@@ -79,7 +80,7 @@ func (s *Service) take(entry, previous kv.Entry) {
 
 func (v *View) publish(draft *Service) {
 	if source := draft.Source(draft.Text); draft.applied && source != draft.parsed {
-		file, problems := spec.Parse(source)
+		file, problems := config.Parse(source)
 		draft.parsed, draft.File, draft.Policy = source, file, nil
 		if err := problems.Err(); err != nil {
 			draft.File, draft.Unreadable = nil, err.Error()
@@ -103,7 +104,7 @@ func (v *View) store(service *Service) {
 	}
 }
 
-func (s *Service) evaluate(facts spec.Facts) {
+func (s *Service) evaluate(facts config.Facts) {
 	if s.File == nil {
 		return
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -29,7 +30,7 @@ type View struct {
 	fenceLocks []*cluster.FenceLock
 	services   *btree.Map[spec.Path, *Service]
 
-	facts        spec.Facts
+	facts        config.Facts
 	factsVersion uint64
 	settings     *spec.Settings
 	settingsText cluster.Text

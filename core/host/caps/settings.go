@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-ha/holdfast/core/config/cpulist"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
-	"github.com/holdfast-ha/holdfast/core/model/spec/cpulist"
 )
 
 var controllerOf = map[spec.CapName]controller{

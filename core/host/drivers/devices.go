@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/host/storage"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -86,7 +87,7 @@ func (h *Host) consent(ctx context.Context, survey *port.Survey) error {
 	for _, other := range survey.Others {
 		instance, texts := other.Running, []string(nil)
 		if instance == nil {
-			var problems spec.Problems
+			var problems config.Problems
 			if instance, problems = other.File.Instance(ctx, survey.Facts, other.Node, h, false); problems.Failed() {
 				texts = storage.PathsIn(other.File.Source().Text) // a resource whose driver is missing is not in the instance
 			}

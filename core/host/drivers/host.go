@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -60,7 +61,7 @@ type Host struct {
 	pausing chan struct{}
 }
 
-var _ spec.Drivers = (*Host)(nil)
+var _ config.Drivers = (*Host)(nil)
 
 var errClosed = errors.New("the drivers have been shut down")
 

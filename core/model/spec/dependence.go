@@ -23,13 +23,13 @@ func (r *Resource) DependsOn(base *Resource) bool {
 	case base.Stage == sdk.StageAddress:
 		return !r.Storage()
 	case base.Stage == sdk.StageFS && r.Stage == sdk.StageFS:
-		return r.liesIn(base)
+		return r.LiesIn(base)
 	}
 	return base.Storage() || r.Container != "" && r.Container == base.ID
 }
 
-// liesIn reports whether r names a path at or below one that base names.
-func (r *Resource) liesIn(base *Resource) bool {
+// LiesIn reports whether r names a path at or below one that base names.
+func (r *Resource) LiesIn(base *Resource) bool {
 	return r.mentions(base.OrderKey) || slices.ContainsFunc(slices.Collect(maps.Values(base.Keywords)), r.mentions)
 }
 
@@ -90,11 +90,18 @@ func (r *Resource) LosesUndo(next *Resource) bool {
 		return true
 	}
 	// A run's own triggers are kept for it, but without any the service would fail over on the lease.
-	return run.Surrounds() && !next.hasTriggers()
+	return run.Surrounds() && !next.HasTriggers()
 }
 
+// SyncGroup is the group of the resources that copy data to other nodes, whatever their driver. The file
+// format fixes the name, and stored records tell a sync from a task only by its id.
+const SyncGroup = "sync"
+
+// IsSync reports whether a resource's id is of [SyncGroup].
+func IsSync(id string) bool { return strings.HasPrefix(id, SyncGroup+"#") }
+
 // Syncs reports whether the resource copies data to other nodes.
-func (r *Resource) Syncs() bool { return r.Group() == "sync" }
+func (r *Resource) Syncs() bool { return IsSync(r.ID) }
 
 // Runs reports whether the resource is run, by command or on a schedule. A sync
 // at the disk level is also started and stopped, and runs if it has a schedule.

@@ -26,5 +26,23 @@ func (r *Resource) StartedDevices() []string {
 
 // ProvisionedDevices adds those that only provisioning goes by, such as the disks to make a volume group of.
 func (r *Resource) ProvisionedDevices() []string {
-	return unique(slices.Concat(r.Devices, r.claimedDevices()))
+	return appendNew(nil, slices.Concat(r.Devices, r.claimedDevices()))
+}
+
+// Claims lists what the instance's resources claim, each once.
+func (in *Instance) Claims() []sdk.Claim {
+	var claims []sdk.Claim
+	for _, r := range in.Resources {
+		claims = appendNew(claims, r.Claims)
+	}
+	return claims
+}
+
+func appendNew[T comparable](list, more []T) []T {
+	for _, element := range more {
+		if !slices.Contains(list, element) {
+			list = append(list, element)
+		}
+	}
+	return list
 }

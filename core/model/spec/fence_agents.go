@@ -45,6 +45,11 @@ func IsSecret(name, value string) bool {
 	return secretName.MatchString(name) && !pointerName.MatchString(name) || secretURL.MatchString(value)
 }
 
+// ShowsSecret reports whether a command line has a password in it.
+func ShowsSecret(command string) bool {
+	return secretArgument.MatchString(command) || secretURL.MatchString(command)
+}
+
 // IsFabricAgent reports whether an agent is known to cut a node off, and not to switch it off.
 func IsFabricAgent(agent string) bool { return slices.Contains(fabricAgents, agentName(agent)) }
 
@@ -55,7 +60,7 @@ func (d FenceDevice) Fault() string {
 	}
 	for name := range d.Options {
 		// The agent takes any value for yes.
-		if agentOption(name) == "network_fencing" {
+		if AgentOption(name) == "network_fencing" {
 			return "with network_fencing, " + d.Agent + " reports a node off that still runs; remove that option"
 		}
 	}
@@ -98,3 +103,6 @@ func (n NodeSettings) FenceProof() Proof {
 	}
 	return best
 }
+
+// AgentOption spells an option as agents read it, for which '-' and '_' are alike.
+func AgentOption(name string) string { return strings.ReplaceAll(name, "-", "_") }

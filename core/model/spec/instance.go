@@ -1,9 +1,20 @@
+// Package spec has the values that describe services and the cluster's settings. Package config makes them from text.
 package spec
 
 import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// Limits on a service. A slot with its claims, and a node's report of a service, must each fit one of Consul's transactions.
+const (
+	// MaxResources bounds a service's resources.
+	MaxResources = 256
+	// MaxClaims bounds its addresses and devices on one node.
+	MaxClaims = 48
+	// MaxFailureCount bounds restart and failure_limit: a node remembers only one failure more.
+	MaxFailureCount = 100
 )
 
 // Instance is a service file evaluated for one node, with what its drivers say
@@ -116,6 +127,9 @@ const (
 	ActionProvision   Action = "provision"
 	ActionUnprovision Action = "unprovision"
 )
+
+// Actions are the actions that hooks can surround.
+var Actions = []Action{ActionStart, ActionStop, ActionRun, ActionProvision, ActionUnprovision}
 
 // Hooks are the conditions and triggers of one action. Triggers are argument vectors.
 type Hooks struct {

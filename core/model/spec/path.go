@@ -10,9 +10,10 @@ import (
 // Path names a service: "web" in the root namespace, else "test/svc/web".
 type Path string
 
+// The parts of a path that may be left out.
 const (
-	rootNamespace = "root"
-	serviceKind   = "svc"
+	RootNamespace = "root"
+	ServiceKind   = "svc"
 )
 
 var namePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?$`)
@@ -26,7 +27,7 @@ func CheckName(name string) error {
 }
 
 // ParsePath reads web, svc/web or NAMESPACE/svc/web, in any case.
-func ParsePath(text string) (Path, error) { return parsePathIn(rootNamespace, text) }
+func ParsePath(text string) (Path, error) { return ParsePathIn(RootNamespace, text) }
 
 // PathOfFile names the service of a file: web.conf, or .../namespaces/NS/svc/NAME.conf.
 func PathOfFile(filename string) (Path, error) {
@@ -49,11 +50,11 @@ func PathOfFile(filename string) (Path, error) {
 	return path, nil
 }
 
-// parsePathIn reads a path that stands in a file of the given namespace.
-func parsePathIn(namespace, text string) (Path, error) {
+// ParsePathIn reads a path that stands in a file of the given namespace.
+func ParsePathIn(namespace, text string) (Path, error) {
 	parts := strings.Split(strings.ToLower(text), "/")
 	name := parts[len(parts)-1]
-	if len(parts) > 3 || len(parts) > 1 && parts[len(parts)-2] != serviceKind {
+	if len(parts) > 3 || len(parts) > 1 && parts[len(parts)-2] != ServiceKind {
 		return "", fmt.Errorf("%q is not a service: write NAME or NAMESPACE/svc/NAME", text)
 	}
 	if len(parts) == 3 && parts[0] != "." {
@@ -64,10 +65,10 @@ func parsePathIn(namespace, text string) (Path, error) {
 			return "", err
 		}
 	}
-	if namespace == rootNamespace {
+	if namespace == RootNamespace {
 		return Path(name), nil
 	}
-	return Path(namespace + "/" + serviceKind + "/" + name), nil
+	return Path(namespace + "/" + ServiceKind + "/" + name), nil
 }
 
 // Name is the path without its namespace.
@@ -78,11 +79,11 @@ func (p Path) Namespace() string {
 	if namespace, _, found := strings.Cut(string(p), "/"); found {
 		return namespace
 	}
-	return rootNamespace
+	return RootNamespace
 }
 
 // Flat spells the path as one element of a key or file name: "web" or "test:web".
-func (p Path) Flat() string { return strings.Replace(string(p), "/"+serviceKind+"/", ":", 1) }
+func (p Path) Flat() string { return strings.Replace(string(p), "/"+ServiceKind+"/", ":", 1) }
 
 // PathFromFlat undoes [Path.Flat].
-func PathFromFlat(flat string) Path { return Path(strings.Replace(flat, ":", "/"+serviceKind+"/", 1)) }
+func PathFromFlat(flat string) Path { return Path(strings.Replace(flat, ":", "/"+ServiceKind+"/", 1)) }

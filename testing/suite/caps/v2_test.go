@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	keeping "github.com/holdfast-ha/holdfast/core/host/caps"
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -48,9 +49,9 @@ func newBareNode(t *testing.T, groupRoot string) *bareNode {
 }
 
 func (n *bareNode) install(text string) {
-	file, problems := spec.Parse(spec.Source{Path: "web", Text: text, Home: "n1"})
+	file, problems := config.Parse(config.Source{Path: "web", Text: text, Home: "n1"})
 	require.NoError(n, problems.Err())
-	n.instance, problems = file.Instance(n.Context(), spec.Facts{Nodes: []spec.NodeFacts{{Name: "n1"}}}, "n1", n.drivers, true)
+	n.instance, problems = file.Instance(n.Context(), config.Facts{Nodes: []config.NodeFacts{{Name: "n1"}}}, "n1", n.drivers, true)
 	require.NoError(n, problems.Err())
 	n.keeper.Update("web", n.instance)
 }

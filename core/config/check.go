@@ -1,0 +1,169 @@
+package config
+
+import (
+	"context"
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// Check finds all that can be found away from the nodes, including what [Parse]
+// reported. others are the cluster's services; one that is also in changed is
+// replaced by it. held has their claims, from [File.Claims], and may be nil.
+func Check(ctx context.Context, facts Facts, changed, others []*File, drivers Drivers, held map[sdk.Claim]spec.Path) Problems {
+	var problems Problems
+	var settings *spec.Settings
+	if len(facts.Nodes) > 0 {
+		settings, _ = facts.Cluster.Settings(facts) // its problems are not these files'
+	}
+	ledger := claimLedger{held: held, made: map[sdk.Claim]spec.Path{}}
+	for _, f := range changed {
+		ledger.changed = append(ledger.changed, f.Path())
+	}
+	graph := relationGraph{}
+	for _, f := range changed {
+		problems = append(problems, f.problems...)
+		if first := graph[f.Path()]; first != nil {
+			problems.errorf(place{file: f.fileName}, "the service %s is also defined by %s", f.Path(), first.file.fileName)
+			continue
+		}
+		b := f.newBuilder(facts, drivers)
+		policy := b.policy()
+		graph[f.Path()] = &relatedService{file: f, policy: policy, changed: true}
+		if f.unreadable {
+			continue
+		}
+		if len(f.sections) == 0 && len(f.problems) == 0 {
+			// Applied over a service, the remains of a failed copy would stop all its resources.
+			problems.errorf(place{file: f.fileName}, "the file is empty; to remove a service, run `holdfast delete %s`", f.Path())
+			continue
+		}
+		instances := b.instances(ctx)
+		if b.flex {
+			b.checkFlexClaims(instances)
+		}
+		ledger.enter(b, instances)
+		b.checkScopes()
+		b.checkDormantSchedules(f.sections)
+		b.checkSubsets(instances)
+		b.checkPlacement(policy)
+		b.checkFailover(policy, instances)
+		if settings != nil && len(instances) > 1 {
+			b.checkProofs(settings, instances)
+		}
+		problems = append(append(problems, b.found...), b.strangers...)
+	}
+	for _, f := range others {
+		if graph[f.Path()] == nil {
+			graph[f.Path()] = &relatedService{file: f, policy: f.newScene(facts).policy()}
+		}
+	}
+	return append(problems, graph.check()...).Sorted()
+}
+
+// placeOf is where a keyword of DEFAULT is set, or would be.
+func (f *File) placeOf(name string) place {
+	for _, spelling := range defaultKind.index[name].spellings() {
+		if set := f.defaults.keys[spelling][""]; set != nil {
+			return set.place
+		}
+	}
+	return place{f.fileName, f.defaults.line, f.defaults.section, name}
+}
+
+func (f *File) sets(name string) bool {
+	return slices.ContainsFunc(defaultKind.index[name].spellings(), func(spelling string) bool { return f.defaults.keys[spelling] != nil })
+}
+
+func (sc *scene) checkPlacement(p *spec.Policy) {
+	f := sc.file
+	if p.Domain != "" {
+		switch name := "domain#" + p.Domain; {
+		case sc.clusterUnknown():
+			sc.found.warnf(f.placeOf("domain"), "[%s] cannot be checked without %s", name, spec.ClusterFileName)
+		case sc.clusterScene().byName[name] == nil:
+			sc.found.errorf(f.placeOf("domain"), "%s has no [%s]%s", spec.ClusterFileName, name, suggestion(name, sc.facts.Cluster.sectionNames()))
+		}
+	}
+	if p.Topology == spec.Failover {
+		for _, name := range []string{"flex_min", "flex_max", "flex_target"} {
+			if f.sets(name) {
+				sc.found.warnf(f.placeOf(name), "has no effect without topology = flex")
+			}
+		}
+	}
+	if sc.offline || sc.found.Failed() {
+		return
+	}
+	possible := slices.Clone(sc.peers())
+	switch {
+	case len(possible) == 0:
+		sc.found.warnf(f.placeOf("nodes"), "selects no node of the cluster, so the service cannot run")
+		return
+	case p.FlexTarget > len(possible):
+		sc.found.warnf(f.placeOf("flex_target"), "asks for %d instances, but the service has %d nodes", p.FlexTarget, len(possible))
+	}
+	for _, restriction := range p.PossibleOwners {
+		if possible = slices.DeleteFunc(possible, func(node string) bool { return !slices.Contains(restriction.Nodes, node) }); len(possible) == 0 {
+			at := sc.on(sc.home).lookup(sc.byName[restriction.Resource], "possible_owners").at
+			sc.found.warnf(at, "leaves none of the service's nodes, so it cannot run")
+			return
+		}
+	}
+}
+
+// checkFailover warns of defaults that leave a service without failover. What
+// the file says itself is taken as meant.
+func (sc *scene) checkFailover(p *spec.Policy, instances []nodeInstance) {
+	f := sc.file
+	if !f.sets("orchestrate") {
+		sc.found.warnf(f.placeOf("orchestrate"), "is not set, so the service is neither started nor moved unless you ask; set orchestrate = ha for failover")
+	} else if p.Orchestrate != spec.OrchestrateHA {
+		return
+	}
+	if !f.sets("nodes") && len(p.DRPNodes) == 0 {
+		sc.found.warnf(f.placeOf("nodes"), "is not set, so the service has one node and cannot fail over; list its nodes, or write nodes = *")
+	}
+	if rollback := sc.on(sc.home).read(f.defaults, "rollback"); !rollback.bool() && !rollback.failed && p.Orchestrate == spec.OrchestrateHA {
+		sc.found.warnf(rollback.at, "is off, so a start that fails halfway keeps the service from starting elsewhere")
+	}
+	if f.sets("recovery") {
+		return
+	}
+	for _, in := range instances {
+		switch {
+		case !slices.ContainsFunc(in.Resources, func(r spec.Resource) bool { return !r.Disabled }):
+		case !f.sets("monitor_action"):
+			sc.found.warnf(f.placeOf("recovery"), "is not set, so a failed resource causes no failover; set recovery = restart or relocate")
+		case len(in.MonitorActions) > 0 && !slices.ContainsFunc(in.Resources, func(r spec.Resource) bool { return r.Monitor }):
+			sc.found.warnf(f.placeOf("monitor_action"), "is never taken, because no resource has monitor = true")
+		}
+	}
+}
+
+// checkProofs warns of the nodes whose loss the service would have to wait out.
+func (sc *scene) checkProofs(settings *spec.Settings, instances []nodeInstance) {
+	lacking := map[spec.Proof][]string{}
+	for _, in := range instances {
+		node, _ := sc.member(in.node, len(instances))
+		if !settings.Nodes[in.node].FenceProof().Covers(in.Proof) && (in.Proof == spec.ProofDevice || !node.Watchdog) {
+			lacking[in.Proof] = append(lacking[in.Proof], in.node)
+		}
+	}
+	const outcome = "if such a node is lost, the service waits for `holdfast node confirm-down`"
+	at := sc.file.placeOf("fencing")
+	if nodes := slices.Concat(lacking[spec.ProofFabric], lacking[spec.ProofWatchdog]); len(nodes) > 0 {
+		hint := whyNotLease(instances)
+		if settings.Nodes[nodes[0]].FenceProof() == spec.ProofFabric {
+			hint = ". A fabric device counts only with fencing = fabric"
+		}
+		sc.found.warnf(at, "a takeover needs a fence device or a watchdog, and there is neither for %s; "+outcome+"%s", listNames(nodes), hint)
+	}
+	if nodes := lacking[spec.ProofDevice]; nodes != nil {
+		if !sc.file.sets("fencing") {
+			at = sc.file.placeOf("stonith")
+		}
+		sc.found.warnf(at, "a takeover needs a fence device, and there is none for %s; "+outcome, listNames(nodes))
+	}
+}

@@ -1,0 +1,193 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// Drivers are the installed drivers.
+type Drivers interface {
+	Manifests() []sdk.Manifest
+	// Validate fills in the resource's Places and asks the driver. Places comes
+	// with only ProcessGroup, set to [Resource.SubsetGroup].
+	Validate(ctx context.Context, driver string, r sdk.Resource, onNode bool) (sdk.Validation, error)
+}
+
+// resourceType is a type with the driver that offers it.
+type resourceType struct {
+	sdk.Type
+	driver string
+	// index is filled when a section first has the type.
+	index schema
+}
+
+// catalog has the types by group.
+type catalog map[string][]*resourceType
+
+func newCatalog(drivers Drivers) catalog {
+	c := catalog{}
+	for _, manifest := range drivers.Manifests() {
+		for _, t := range manifest.Types {
+			c[t.Group] = append(c[t.Group], &resourceType{Type: t, driver: manifest.Name})
+		}
+	}
+	return c
+}
+
+func (c catalog) find(group, name string) *resourceType {
+	for _, t := range c[group] {
+		if name == t.Name || slices.Contains(t.Aliases, name) || name == "" && t.Default {
+			if t.index == nil {
+				declarations := make([]Declaration, len(t.Keywords))
+				for i, k := range t.Keywords {
+					declarations[i].Keyword = k
+				}
+				t.index = newSchema(declarations)
+			}
+			return t
+		}
+	}
+	return nil
+}
+
+// missing says why find found nothing.
+func (c catalog) missing(group, name string) string {
+	var names []string
+	for _, t := range c[group] {
+		names = append(names, t.Name)
+	}
+	slices.Sort(names)
+	switch {
+	case len(names) == 0 && name == "":
+		return "no driver is installed for " + group + " resources" + suggestion(group, slices.Collect(maps.Keys(c)))
+	case name == "":
+		return "is required; the installed drivers offer " + strings.Join(names, ", ")
+	}
+	message := "no driver is installed for " + group + ` resources of type "` + name + `"`
+	if len(names) == 0 {
+		return message + suggestion(group, slices.Collect(maps.Keys(c)))
+	}
+	return message + cmp.Or(suggestion(name, names), "; there are "+strings.Join(names, ", "))
+}
+
+// findTypes settles each resource's type, and reports whether all have one.
+func (e *evaluator) findTypes(c catalog) (complete bool) {
+	e.types, complete = map[*section]*resourceType{}, true
+	for _, s := range e.file.resources {
+		if s.section == "sync#i0" && s.keys["src"] == nil {
+			// OpenSVC 2 copied a service's own files with it; here they are in Consul.
+			if !e.read(s, "disable").bool() {
+				e.found.warnf(s.place, noEffect)
+			}
+			continue
+		}
+		if !e.checkRef(s) {
+			complete = false
+			continue
+		}
+		v := e.read(s, "type").lowered()
+		name := cmp.Or(v.text, s.impliedType)
+		if t := c.find(s.group, name); t != nil && !v.failed {
+			e.types[s] = t
+			continue
+		}
+		if complete = false; !v.failed {
+			if len(c[s.group]) == 0 && !v.set {
+				v.at = s.place
+			}
+			e.found.add(v.at, e.disabled(s), c.missing(s.group, name))
+		}
+	}
+	return complete
+}
+
+func (e *evaluator) checkRef(s *section) bool {
+	ref := s.unscoped("ref")
+	if ref == "" || e.template(s) != nil {
+		return true
+	}
+	name, at := templateName(s, ref), s.keys["ref"][""].place
+	if e.clusterUnknown() {
+		e.found.warnf(at, "[%s] cannot be checked without %s", name, spec.ClusterFileName)
+	} else {
+		e.found.errorf(at, "%s has no [%s]%s", spec.ClusterFileName, name, suggestion(name, e.facts.Cluster.sectionNames()))
+	}
+	return false
+}
+
+// checkResourceKeys judges the keys that the core does not know.
+func (e *evaluator) checkResourceKeys(s *section, t *resourceType) {
+	for _, owner := range []*section{s, e.template(s)} {
+		if owner == nil {
+			continue
+		}
+		for _, set := range owner.settings {
+			set.checkFolded(func(name string) bool { return t.index[name] != nil }, &e.found)
+			switch {
+			case s.declaration(set.name) != nil:
+			case t.index[set.name] != nil:
+				owner.checkSpelling(set, t.index[set.name], &e.found)
+			case isForeign(s.group, set.name):
+				e.found.warnf(set.place, noEffect)
+			case defaultKind.index[set.name] != nil && !defaultKind.index[set.name].NoEffect:
+				e.found.errorf(set.place, "unknown keyword here; it belongs in [DEFAULT]")
+			case len(s.keys["type"]) > 1 && e.someTypeDeclares(s.group, set.name):
+				// It is for the type that the resource has on another node.
+			default:
+				e.found.errorf(set.place, "unknown keyword%s", suggestion(set.name, append(t.index.names(), resourceKind.index.names()...)))
+			}
+		}
+	}
+}
+
+func (sc *scene) someTypeDeclares(group, name string) bool {
+	return slices.ContainsFunc(sc.catalog[group], func(t *resourceType) bool { return sc.catalog.find(group, t.Name).index[name] != nil })
+}
+
+func isForeign(group, name string) bool {
+	return slices.Contains(strings.Fields(foreignDriverKeywords[group]), name)
+}
+
+// checkDefaultKeys accepts in DEFAULT what one of the file's resources can
+// inherit. With a driver missing, only a likely slip can be told from that.
+func (e *evaluator) checkDefaultKeys(allTypesKnown bool) {
+	inheritable, foreign := schema{}, map[string]bool{}
+	for _, t := range unique(slices.Collect(maps.Values(e.types))) {
+		for name, d := range t.index {
+			inheritable[name] = d
+			if fallback, has := fallbacks[t.Group+"."+name]; has {
+				inheritable[fallback] = d
+			}
+		}
+	}
+	for _, names := range foreignDriverKeywords {
+		for name := range strings.FieldsSeq(names) {
+			foreign[name] = true
+		}
+	}
+	defaults := e.file.defaults
+	for _, set := range defaults.settings {
+		set.checkFolded(func(name string) bool { return inheritable[name] != nil }, &e.found)
+		switch {
+		case defaults.declaration(set.name) != nil || inheritable[set.name] != nil:
+		case foreign[set.name]:
+			e.found.warnf(set.place, "has no effect: none of the service's resources takes it")
+		case slices.ContainsFunc(e.file.resources, func(s *section) bool {
+			return len(s.keys["type"]) > 1 && e.someTypeDeclares(s.group, set.name)
+		}):
+		default:
+			hint := suggestion(set.name, slices.Concat(defaultKind.index.names(), resourceKind.index.names(), inheritable.names()))
+			if resourceKind.index[set.name] != nil {
+				e.found.errorf(set.place, "unknown keyword here; it belongs in a resource's section")
+			} else if allTypesKnown || hint != "" {
+				e.found.add(set.place, !allTypesKnown && !e.found.excuse(runnable).Failed(), "unknown keyword"+hint)
+			}
+		}
+	}
+}

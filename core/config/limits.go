@@ -1,0 +1,47 @@
+package config
+
+import (
+	"encoding/json"
+
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+const (
+	// maxNameBytes bounds the part of a report that cannot be shortened.
+	maxNameBytes = 64 << 10
+	// A subset gives a process group its name.
+	maxSubsetBytes = 128
+	// maxContainers bounds encapnodes.
+	maxContainers = 512
+)
+
+// checkLimits reports the first resource that is beyond each limit.
+func (e *evaluator) checkLimits(in *spec.Instance) {
+	// An id is in a report twice, a tag has a line of its own, and a claim is also a key, escaped.
+	const perTag, perClaimByte, perCopy = 12, 8, 512
+	claims, names := map[sdk.Claim]bool{}, 0
+	for _, r := range in.Resources {
+		s, claimsBefore, namesBefore := e.byName[r.ID], len(claims), names
+		tags, _ := json.Marshal(r.Tags) // plain strings
+		names += 2*len(r.ID) + len(r.Type) + len(r.Subset) + len(r.Container) + len(tags) + perTag*len(r.Tags)
+		if r.Copies {
+			names += perCopy
+		}
+		for _, claim := range r.Claims {
+			if !claims[claim] {
+				claims[claim], names = true, names+perClaimByte*len(claim)
+			}
+		}
+		if claimsBefore <= spec.MaxClaims && len(claims) > spec.MaxClaims {
+			e.found.refusef(storable, s.place, "a service may have at most %d addresses and devices; move some to another service", spec.MaxClaims)
+		}
+		if namesBefore <= maxNameBytes && names > maxNameBytes {
+			e.found.refusef(runnable, s.place,
+				"the ids, subsets, tags and devices of the service are too long for a node to report; shorten them, or split the service")
+		}
+		if len(r.Subset) > maxSubsetBytes {
+			e.found.refusef(runnable, e.lookup(s, "subset").at, "may have at most %d bytes", maxSubsetBytes)
+		}
+	}
+}
