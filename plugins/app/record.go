@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 // phase is how far holdfast has got with starting an app.
@@ -35,7 +36,6 @@ type record struct {
 
 func recordPath(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "app.json") }
 
-// save does not sync, which would slow a failover: a reboot empties the directory.
 func (rec record) save(r sdk.Resource) error {
 	content, err := json.Marshal(rec)
 	if err != nil {
@@ -44,11 +44,7 @@ func (rec record) save(r sdk.Resource) error {
 	if err := os.MkdirAll(r.Places.RunDir, 0o700); err != nil {
 		return err
 	}
-	draft := recordPath(r) + ".new"
-	if err := os.WriteFile(draft, content, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(draft, recordPath(r))
+	return runfile.Write(recordPath(r), content)
 }
 
 func forget(r sdk.Resource) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -160,7 +161,7 @@ func (a *app) awaitReady(ctx context.Context, r sdk.Resource) error {
 		if chosen == 0 && len(s.pids) == 0 && waited > emptyReadyTimeout {
 			return fmt.Errorf("the app is not ready and has no process: %w", obstacle)
 		}
-		if !pause(ctx, min(minRetryPause+waited/10, maxRetryPause)) {
+		if sleep.For(ctx, min(minRetryPause+waited/10, maxRetryPause)) != nil {
 			return fmt.Errorf("waiting for the app to be ready: %w: %w", context.Cause(ctx), obstacle)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 func (d *driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
@@ -77,7 +78,7 @@ func (a *app) health(ctx context.Context, r sdk.Resource) error {
 	ctx, cancel := delegate.MostOf(ctx, 0)
 	defer cancel()
 	err := health.try(ctx, r)
-	for tries := r.Int("health_failures"); err != nil && tries > 1 && pause(ctx, maxRetryPause); tries-- {
+	for tries := r.Int("health_failures"); err != nil && tries > 1 && sleep.For(ctx, maxRetryPause) == nil; tries-- {
 		err = health.try(ctx, r)
 	}
 	return err

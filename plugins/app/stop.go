@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
@@ -117,7 +118,7 @@ func confirmStopped(ctx context.Context, r sdk.Resource, s sighting, commandErr 
 		if result.State == sdk.Down || !result.present() && !doubtful && (vouched || !result.unanswered) {
 			return nil
 		}
-		if !pause(patience, maxRetryPause) {
+		if sleep.For(patience, maxRetryPause) != nil {
 			err := fmt.Errorf("the app's processes are gone, but its check does not say down: %s", cmp.Or(result.Detail, "it says up"))
 			if commandErr != nil {
 				err = fmt.Errorf("%w; %w", commandErr, err)

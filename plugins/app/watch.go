@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 func (d *driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
@@ -80,7 +81,7 @@ func (current *run) probeHealth(ctx context.Context, changed func()) {
 		if wasFailed != (err != nil) {
 			changed()
 		}
-		if !pause(ctx, r.Duration("health_interval")) {
+		if sleep.For(ctx, r.Duration("health_interval")) != nil {
 			return
 		}
 	}

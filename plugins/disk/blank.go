@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/blank"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 const sectorSize = 512
@@ -16,8 +16,8 @@ const sectorSize = 512
 // signatureOf names what blkid finds on a device, if anything.
 func signatureOf(ctx context.Context, device string) (string, error) {
 	const foundNothing = 2
-	output, err := run(ctx, "blkid", "-p", "-o", "export", device)
-	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && exit.ExitCode() == foundNothing {
+	output, err := tool.Output(ctx, "blkid", "-p", "-o", "export", device)
+	if tool.ExitCode(err) == foundNothing {
 		return "", nil
 	}
 	found := map[string]string{}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 // group is a volume group. While it is active, a tag in its metadata names the
@@ -122,7 +123,7 @@ func (g group) take(ctx context.Context, described row, formerOwners []string) e
 // takeSystemID has LVM itself refuse the group to every other node.
 func (g group) takeSystemID(ctx context.Context, described row) error {
 	current := described.SystemID
-	output, err := run(ctx, "lvm", "systemid")
+	output, err := tool.Output(ctx, "lvm", "systemid")
 	if err != nil {
 		return err
 	}

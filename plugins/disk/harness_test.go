@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -80,7 +81,7 @@ func (s subject) provision(creates bool) {
 
 func must(t *testing.T, argv ...string) string {
 	t.Helper()
-	output, err := run(t.Context(), argv...)
+	output, err := tool.Output(t.Context(), argv...)
 	require.NoError(t, err)
 	return output
 }

@@ -17,9 +17,8 @@ import (
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/lvm"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
-
-func run(ctx context.Context, argv ...string) (string, error) { return lvm.Run(ctx, argv...) }
 
 // lvm runs a command on the group. Hints are off because other nodes change the
 // disks, and the group is let past a volume_list that keeps all else from activating it.
@@ -29,7 +28,7 @@ func (g group) lvm(ctx context.Context, systemID, command string, args ...string
 	if systemID != "" {
 		config += fmt.Sprintf(` local/extra_system_ids=["%s"]`, systemID)
 	}
-	return run(ctx, append([]string{command, "--config", config}, args...)...)
+	return tool.Output(ctx, append([]string{command, "--config", config}, args...)...)
 }
 
 func (g group) config() string {
@@ -43,7 +42,7 @@ func (g group) activate(ctx context.Context, described row, command, name string
 	if described.Partial != "" && described.SystemID != "" {
 		config += fmt.Sprintf(` global/system_id_source="lvmlocal" local/system_id="%s"`, described.SystemID)
 	}
-	_, err := run(ctx, command, "--config", config, "--activate", "ey", name)
+	_, err := tool.Output(ctx, command, "--config", config, "--activate", "ey", name)
 	return err
 }
 
@@ -195,7 +194,7 @@ func (g group) removeMappings(ctx context.Context, chosen func(mapping) bool) er
 	left := func() []mapping { return slices.DeleteFunc(g.mappings(), func(m mapping) bool { return !chosen(m) }) }
 	return whileBusy(ctx, func() error {
 		for _, m := range left() {
-			_, _ = run(ctx, "dmsetup", "remove", m.name) // the next listing decides
+			_, _ = tool.Output(ctx, "dmsetup", "remove", m.name) // the next listing decides
 		}
 		if rest := left(); len(rest) > 0 {
 			return fmt.Errorf("/dev/mapper/%s %w", rest[0].name, errInUse)

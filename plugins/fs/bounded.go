@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // Any call that touches a file system or a disk may block for ever. So each runs
@@ -92,7 +93,7 @@ func awaitLock(ctx context.Context, r sdk.Resource, subject string) (*os.File, e
 		if !errors.Is(err, errUnderWay) {
 			return lock, err
 		}
-		if ended := pause(ctx, 5*time.Millisecond); ended != nil {
+		if ended := sleep.For(ctx, 5*time.Millisecond); ended != nil {
 			return nil, fmt.Errorf("%w: %w", err, ended)
 		}
 	}
@@ -102,15 +103,6 @@ func awaitLock(ctx context.Context, r sdk.Resource, subject string) (*os.File, e
 func unlock(lock *os.File) {
 	_ = unix.Flock(int(lock.Fd()), unix.LOCK_UN)
 	_ = lock.Close()
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }
 
 // run returns a program's output when it has ended, which ctx hastens by KILL.
@@ -138,15 +130,4 @@ func run(ctx context.Context, lock *os.File, argv ...string) (string, error) {
 		return "", fmt.Errorf("%s: %w: %s", argv[0], err, bytes.Join(bytes.Fields(tail), []byte(" ")))
 	}
 	return string(text), nil
-}
-
-// exitCode returns -1 for an error that is not a program's own verdict.
-func exitCode(err error) int {
-	if err == nil {
-		return 0
-	}
-	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) {
-		return exit.ExitCode()
-	}
-	return -1
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 // uuidPatience is all that a slow or dead disk may delay a validation.
@@ -88,7 +89,7 @@ func search(ctx context.Context, tag string, scope searchScope) (string, error) 
 	}
 	output, err := run(ctx, nil, append([]string{"blkid", "-c", "/dev/null", "-o", "device", "-t", tag}, scope.devices...)...)
 	switch devices := strings.Fields(output); {
-	case err != nil && exitCode(err) != blkidFoundNothing:
+	case err != nil && tool.ExitCode(err) != blkidFoundNothing:
 		return "", err
 	case len(devices) == 0:
 		return "", errNoDevice
@@ -143,7 +144,7 @@ func probeAfresh(ctx context.Context, device string) (signature, error) {
 
 func probe(ctx context.Context, device string) (signature, error) {
 	output, err := run(ctx, nil, "blkid", "-p", "-o", "export", device)
-	if err != nil && exitCode(err) != blkidFoundNothing {
+	if err != nil && tool.ExitCode(err) != blkidFoundNothing {
 		return nil, err
 	}
 	found := signature{}

@@ -10,6 +10,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // remarkPatience lets the other services that use a mount write their markers anew, before one takes it for its own alone.
@@ -26,7 +27,7 @@ func (m mount) remark(ctx context.Context, stopping bool) error {
 		return err
 	}
 	if stopping && m.kind.shareable() && !sdk.Urgent(ctx) {
-		if err := pause(ctx, remarkPatience); err != nil {
+		if err := sleep.For(ctx, remarkPatience); err != nil {
 			return err
 		}
 	}

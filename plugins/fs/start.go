@@ -11,6 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 // resolvedPoint prefers the marker's, as links may have changed since the mount was made.
@@ -174,10 +175,10 @@ func (m mount) prepareDisk(ctx context.Context, lock *os.File, w want) error {
 		return err
 	}
 	_, err = run(ctx, lock, append(slices.Clone(actual.check), w.Source)...)
-	if !slices.Contains(actual.checkPassed, exitCode(err)) {
+	if !slices.Contains(actual.checkPassed, tool.ExitCode(err)) {
 		return fmt.Errorf("%s failed its check: %w", w.Source, err)
 	}
-	sdk.Logger(ctx).Info("checked the file system", "device", w.Source, "exit", exitCode(err))
+	sdk.Logger(ctx).Info("checked the file system", "device", w.Source, "exit", tool.ExitCode(err))
 	return nil
 }
 
@@ -222,7 +223,7 @@ func (m mount) create(ctx context.Context, lock *os.File, k *marker) error {
 	}
 	if failure == nil {
 		failure = fmt.Errorf("mount succeeded, but the kernel lists nothing at %s", k.Point)
-	} else if exitCode(failure) < 0 {
+	} else if tool.ExitCode(failure) < 0 {
 		return failure // a helper may outlive a killed mount, so the marker stays for Stop
 	}
 	return errors.Join(failure, os.Remove(k.file))

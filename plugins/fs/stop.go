@@ -9,6 +9,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -55,7 +57,7 @@ func (m mount) release(ctx context.Context) error {
 		if err == nil {
 			return os.Remove(k.file)
 		}
-		if time.Now().After(giveUp) || pause(ctx, 20*time.Millisecond) != nil {
+		if time.Now().After(giveUp) || sleep.For(ctx, 20*time.Millisecond) != nil {
 			return err
 		}
 	}
@@ -111,7 +113,7 @@ func (m mount) unmount(ctx context.Context, k *marker) error {
 		if force && ending.signal(ctx, usersOf(ours)) {
 			giveUp = time.Now().Add(busyPatience)
 		}
-		if time.Now().After(giveUp) || pause(ctx, wait) != nil {
+		if time.Now().After(giveUp) || sleep.For(ctx, wait) != nil {
 			return busyError(ours)
 		}
 		wait = min(2*wait, 200*time.Millisecond)

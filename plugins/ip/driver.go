@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/address"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 func (*driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
@@ -70,10 +71,8 @@ func awaitUsable(ctx context.Context, r sdk.Resource, addr netip.Addr) (sighting
 		case !found.tentative:
 			return found, errors.New(found.Detail)
 		}
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, pause) != nil {
 			return found, fmt.Errorf("%s: %w", found.Detail, ctx.Err())
-		case <-time.After(pause):
 		}
 	}
 }

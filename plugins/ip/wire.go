@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -142,10 +143,8 @@ func announce(ctx context.Context, addr netip.Addr, link *netlink.LinkAttrs) {
 // repeatAnnouncement goes on only while the address is r's.
 func repeatAnnouncement(ctx context.Context, r sdk.Resource, addr netip.Addr) {
 	for _, pause := range announcementPauses {
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, pause) != nil {
 			return
-		case <-time.After(pause):
 		}
 		found, _ := look(r, addr)
 		if found.link == nil {

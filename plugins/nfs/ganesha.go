@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 const (
@@ -314,7 +315,7 @@ func (g ganeshaExport) call(ctx context.Context, method string, args ...any) err
 	call := bus.Object("org.ganesha.nfsd", "/org/ganesha/nfsd/ExportMgr").CallWithContext(ctx, "org.ganesha.nfsd.exportmgr."+method, 0, args...)
 	var answer dbus.Error
 	if errors.As(call.Err, &answer) && answer.Name != "org.freedesktop.DBus.Error.ServiceUnknown" && answer.Name != "org.freedesktop.DBus.Error.NoReply" {
-		return refusal(sharing.OneLine(answer.Error()))
+		return refusal(tool.OneLine(answer.Error()))
 	}
 	return call.Err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 	"github.com/holdfast-ha/holdfast/testing/stage"
 )
@@ -31,19 +32,19 @@ func newGaneshaNode(t *testing.T) (n node, point string) {
 func (n node) addAddress(ip string) {
 	n.run("ip", "address", "add", ip, "dev", "lo")
 	n.Cleanup(func() {
-		_, _ = sharing.Run(context.WithoutCancel(n.Context()), "ip", "address", "del", ip, "dev", "lo")
+		_, _ = tool.CombinedOutput(context.WithoutCancel(n.Context()), "ip", "address", "del", ip, "dev", "lo")
 	})
 }
 
 func (n node) canList(server, path string) bool {
-	_, err := sharing.Run(n.Context(), "nfs-ls", "nfs://"+server+path+"?version=4")
+	_, err := tool.CombinedOutput(n.Context(), "nfs-ls", "nfs://"+server+path+"?version=4")
 	return err == nil
 }
 
 // upload returns the owner of a file that root writes through the server, or -1 if it may not.
 func (n node) upload(server, path string) int {
 	name := rand.Text()
-	_, _ = sharing.Run(n.Context(), "nfs-cp", "/etc/passwd", "nfs://"+server+path+"/"+name+"?version=4") // the disk tells
+	_, _ = tool.CombinedOutput(n.Context(), "nfs-cp", "/etc/passwd", "nfs://"+server+path+"/"+name+"?version=4") // the disk tells
 	info, err := os.Stat(filepath.Join(path, name))
 	if err != nil {
 		return -1

@@ -15,11 +15,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -99,7 +99,7 @@ func (n node) placed(r sdk.Resource) sdk.Resource {
 
 func (n node) run(argv ...string) string {
 	n.Helper()
-	output, err := sharing.Run(n.Context(), argv...)
+	output, err := tool.CombinedOutput(n.Context(), argv...)
 	require.NoError(n, err)
 	return output
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 // kernelExport is a set of lines in exportfs's table: those with its path and its fsid.
@@ -168,7 +169,7 @@ func (k kernelExport) offer(ctx context.Context, m *marker, outcomes []outcome) 
 	complaints := make([]error, len(outcomes))
 	for i, o := range outcomes {
 		if o.failure == nil {
-			_, complaints[i] = sharing.Run(ctx, "exportfs", "-i", "-o", k.optionsFor(o.client), exportArgument(o.name, m.Path))
+			_, complaints[i] = tool.CombinedOutput(ctx, "exportfs", "-i", "-o", k.optionsFor(o.client), exportArgument(o.name, m.Path))
 		}
 	}
 	entries, err := m.entries()
@@ -183,7 +184,7 @@ func (k kernelExport) offer(ctx context.Context, m *marker, outcomes []outcome) 
 		switch complaint := complaints[i]; {
 		case o.failure != nil:
 		// exportfs also fails over the faults of other lines, and lists a path that it cannot serve.
-		case listed < 0 || complaint != nil && strings.Contains(complaint.Error(), sharing.OneLine(m.Path)):
+		case listed < 0 || complaint != nil && strings.Contains(complaint.Error(), tool.OneLine(m.Path)):
 			outcomes[i].failure = cmp.Or(complaint, errors.New("exportfs did not list it"))
 		default:
 			m.Listed = append(m.Listed, entries[listed].listedAs)
@@ -222,7 +223,7 @@ func (m marker) unexport(ctx context.Context, chosen func(entry) bool) error {
 	var complaints error
 	for _, e := range entries {
 		if chosen(e) {
-			_, err := sharing.Run(ctx, "exportfs", "-u", exportArgument(e.listedAs, e.path))
+			_, err := tool.CombinedOutput(ctx, "exportfs", "-u", exportArgument(e.listedAs, e.path))
 			complaints = errors.Join(complaints, err)
 		}
 	}

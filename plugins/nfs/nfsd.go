@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 // nfsdDir holds the controls of the kernel's server.
@@ -106,7 +107,7 @@ func (k kernelExport) launch(ctx context.Context) error {
 		return err
 	}
 	return underHostName(k.scope(), func() error {
-		_, err := sharing.Run(ctx, append([]string{
+		_, err := tool.CombinedOutput(ctx, append([]string{
 			"rpc.nfsd", "--lease-time", strconv.Itoa(k.leaseSeconds()), "--grace-time", strconv.Itoa(k.graceSeconds()),
 		}, versions...)...)
 		return err
@@ -136,7 +137,7 @@ func mountControls(ctx context.Context, fsType, dir string) error {
 		return nil
 	}
 	if fsType == "nfsd" {
-		_, _ = sharing.Run(ctx, "modprobe", "nfsd") // it brings the directory; the mount tells if it failed
+		_, _ = tool.CombinedOutput(ctx, "modprobe", "nfsd") // it brings the directory; the mount tells if it failed
 	} else if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -224,7 +225,7 @@ func (k kernelExport) releaseFileSystem(ctx context.Context, path string) error 
 	if err := expireClientsOf(ctx, own); err != nil {
 		return err
 	}
-	_, err = sharing.Run(ctx, "exportfs", "-f")
+	_, err = tool.CombinedOutput(ctx, "exportfs", "-f")
 	return err
 }
 

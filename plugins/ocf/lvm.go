@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-ha/holdfast/plugins/internal/lvm"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 // groupActivator starts LVM-activate. That agent takes a group by changing its system id,
@@ -23,11 +23,11 @@ func (g groupActivator) Start(ctx context.Context, r sdk.Resource) error {
 		return g.Manager.Start(ctx, r)
 	}
 	// If LVM does not find the group, the agent says so.
-	described, _ := lvm.Run(ctx, "vgs", "--foreign", "--noheadings", "--options", "vg_partial,vg_systemid", given["vgname"])
+	described, _ := tool.Output(ctx, "vgs", "--foreign", "--noheadings", "--options", "vg_partial,vg_systemid", given["vgname"])
 	if fields := strings.Fields(described); len(fields) == 2 {
 		config := fmt.Sprintf(`global/system_id_source="lvmlocal" local/system_id="%s"`, fields[1])
 		volumes := path.Join(given["vgname"], given["lvname"])
-		if _, err := lvm.Run(ctx, "lvchange", "--config", config, "--activate", "y", "--partial", volumes); err != nil {
+		if _, err := tool.Output(ctx, "lvchange", "--config", config, "--activate", "y", "--partial", volumes); err != nil {
 			return err
 		}
 	}

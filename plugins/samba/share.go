@@ -16,6 +16,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 const (
@@ -145,7 +146,7 @@ func (s share) launch(ctx context.Context, addresses []netip.Addr) error {
 }
 
 func (s share) control(ctx context.Context, message ...string) error {
-	_, err := sharing.Run(ctx, append([]string{"smbcontrol", "--configfile", s.configFile(), "--timeout", answerPatience, "smbd"}, message...)...)
+	_, err := tool.CombinedOutput(ctx, append([]string{"smbcontrol", "--configfile", s.configFile(), "--timeout", answerPatience, "smbd"}, message...)...)
 	return err
 }
 
@@ -200,7 +201,7 @@ func (s share) withdraw(ctx context.Context, record sharing.Record) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	return s.server.Await(ctx, func(ctx context.Context) error {
-		list, err := sharing.Run(ctx, "smbstatus", "--configfile", s.configFile(), "--shares")
+		list, err := tool.CombinedOutput(ctx, "smbstatus", "--configfile", s.configFile(), "--shares")
 		if err != nil || !connected.MatchString(list) {
 			return err
 		}

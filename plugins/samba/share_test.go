@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 	"github.com/holdfast-ha/holdfast/testing/stage"
 )
@@ -74,7 +75,7 @@ func newNode(t *testing.T, addresses ...string) node {
 	require.NoError(t, os.Chmod(root, 0o755))
 	require.NoError(t, unix.Mount("disk", n.mkdir(""), "tmpfs", 0, ""))
 	for _, address := range addresses {
-		_, err := sharing.Run(t.Context(), "ip", "address", "replace", address, "dev", "lo", "nodad")
+		_, err := tool.CombinedOutput(t.Context(), "ip", "address", "replace", address, "dev", "lo", "nodad")
 		require.NoError(t, err)
 	}
 	return n
@@ -129,7 +130,7 @@ func (n node) reload(r *sdk.Resource, changes values) error {
 }
 
 func (n node) smbclient(args ...string) string {
-	output, _ := sharing.Run(n.Context(), append([]string{"smbclient", "--configfile=/dev/null", "-N"}, args...)...) // the output tells
+	output, _ := tool.CombinedOutput(n.Context(), append([]string{"smbclient", "--configfile=/dev/null", "-N"}, args...)...) // the output tells
 	return output
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 const (
@@ -161,7 +162,7 @@ func testParameters(ctx context.Context, v *sdk.Validation, r sdk.Resource, keyw
 		return
 	}
 	// Its exit status also judges directories that this draft leaves at their defaults.
-	output, _ := sharing.Run(ctx, "testparm", "--suppress-prompt", "--parameter-name=workgroup", file)
+	output, _ := tool.CombinedOutput(ctx, "testparm", "--suppress-prompt", "--parameter-name=workgroup", file)
 	if complaint := ignoredParameter.FindString(output); complaint != "" {
 		v.Errorf(keyword, "testparm: %s", complaint)
 	}

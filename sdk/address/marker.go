@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // Owner is the resource for which an address was raised.
@@ -119,10 +120,8 @@ func lock(ctx context.Context, path string, create bool) (lockedMarker, error) {
 		if !errors.Is(err, errBusy) {
 			return file, err
 		}
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, time.Millisecond) != nil {
 			return file, fmt.Errorf("waiting for the lock on %s: %w", path, ctx.Err())
-		case <-time.After(time.Millisecond):
 		}
 	}
 }

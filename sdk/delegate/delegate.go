@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 // Manager starts, stops and checks a resource, whoever it belongs to.
@@ -60,7 +61,6 @@ func load(r sdk.Resource) (rec record, err error) {
 	return rec, err
 }
 
-// save does not sync, which would slow a failover: a reboot empties the directory.
 func (rec record) save(r sdk.Resource) error {
 	content, err := json.Marshal(rec)
 	if err != nil {
@@ -69,11 +69,7 @@ func (rec record) save(r sdk.Resource) error {
 	if err := os.MkdirAll(r.Places.RunDir, 0o700); err != nil {
 		return err
 	}
-	draft := recordPath(r) + ".new"
-	if err := os.WriteFile(draft, content, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(draft, recordPath(r))
+	return runfile.Write(recordPath(r), content)
 }
 
 // Start is [sdk.Driver.Start]. A resource that is found broken is started over:

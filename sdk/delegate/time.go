@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // MostOf ends at the limit, unless that is zero, and early enough to leave a part
@@ -32,10 +33,8 @@ func Retry(patience context.Context, attempt func() error) error {
 		if err == nil {
 			return nil
 		}
-		select {
-		case <-patience.Done():
+		if sleep.For(patience, pause) != nil {
 			return err
-		case <-time.After(pause):
 		}
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/containerd/cgroups/v3"
+
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // freezePoll is needed since the v1 freezer tells of no change.
@@ -35,10 +37,8 @@ func (g Group) Freeze(ctx context.Context) error {
 		if err != nil || bytes.Contains(text, []byte(frozen)) {
 			return unlessGone(err)
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("freezing %s: %w", g.path, context.Cause(ctx))
-		case <-time.After(freezePoll):
+		if err := sleep.For(ctx, freezePoll); err != nil {
+			return fmt.Errorf("freezing %s: %w", g.path, err)
 		}
 	}
 }

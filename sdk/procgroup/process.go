@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -81,10 +83,8 @@ func (p Process) Wait(ctx context.Context) error {
 		if done, err := ended(0); done {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, pollInterval) != nil {
 			return ctx.Err()
-		case <-time.After(pollInterval):
 		}
 	}
 }

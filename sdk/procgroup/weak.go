@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/prelude"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 const (
@@ -49,15 +50,7 @@ func (r record) save() error {
 	if err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(r.dir, "draft")
-	if err != nil {
-		return err
-	}
-	_, err = draft.Write(content)
-	if err = errors.Join(err, draft.Close()); err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
-	}
-	return os.Rename(draft.Name(), filepath.Join(r.dir, fmt.Sprintf("%d-%d%s", r.Pid, r.Started, recordSuffix)))
+	return runfile.Write(filepath.Join(r.dir, fmt.Sprintf("%d-%d%s", r.Pid, r.Started, recordSuffix)), content)
 }
 
 func (weak) start(path string, cmd *exec.Cmd) error {

@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/peer"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -160,7 +161,7 @@ func (k *Keeper) watch(ctx context.Context) {
 		var charter Charter
 		if err != nil || pair == nil || json.Unmarshal(pair.Value, &charter) != nil {
 			cursor = 0
-			sleep(ctx, retryPause)
+			_ = sleep.For(ctx, retryPause)
 			continue
 		}
 		cursor = meta.LastIndex

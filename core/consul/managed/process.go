@@ -20,6 +20,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -75,7 +76,7 @@ func (k *Keeper) supervise(ctx context.Context) {
 			pause = shortestPause
 		}
 		if err != nil {
-			sleep(ctx, pause)
+			_ = sleep.For(ctx, pause)
 			pause = min(2*pause, longestPause)
 		}
 	}
@@ -201,11 +202,4 @@ func (k *Keeper) stop(ctx context.Context, process procgroup.Process, alive bool
 	// It is still this process's child if the agent has executed itself again.
 	_, _ = syscall.Wait4(process.Pid, nil, syscall.WNOHANG, nil)
 	return nil
-}
-
-func sleep(ctx context.Context, pause time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
 }

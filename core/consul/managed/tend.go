@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -37,7 +39,7 @@ type tending struct {
 
 func (k *Keeper) tend(ctx context.Context) {
 	var t tending
-	for ; ctx.Err() == nil; sleep(ctx, tendInterval) {
+	for ; ctx.Err() == nil; _ = sleep.For(ctx, tendInterval) {
 		round, cancel := context.WithTimeout(ctx, tendTimeout)
 		switch standing, err := k.Standing(round); {
 		case err != nil:

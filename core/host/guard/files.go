@@ -33,14 +33,6 @@ func (f files) record(service spec.Path) string {
 	return filepath.Join(f.records(), service.Flat()+recordSuffix)
 }
 
-// replace needs no sync: the directory does not outlive the kernel.
-func replace(path string, content []byte) error {
-	if err := os.WriteFile(path+".new", content, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
-}
-
 func (f files) readRecords() (map[spec.Path]*port.Record, error) {
 	entries, err := os.ReadDir(f.records())
 	if err != nil {

@@ -26,6 +26,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/address"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -54,7 +55,7 @@ func playAgent(dir string) error {
 		return err
 	}
 	defer client.Part(Leaving)
-	if err := replace(filepath.Join(dir, "agent"), fmt.Append(nil, os.Getpid(), " ", os.Getenv(RevivedVariable))); err != nil {
+	if err := runfile.Write(filepath.Join(dir, "agent"), fmt.Append(nil, os.Getpid(), " ", os.Getenv(RevivedVariable))); err != nil {
 		return err
 	}
 	time.Sleep(time.Hour)

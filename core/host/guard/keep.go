@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 // BootFile is the agent's own account of this boot, in the run directory.
@@ -79,7 +81,7 @@ func put(path string, content []byte) error {
 	if content == nil {
 		return os.RemoveAll(path)
 	}
-	return replace(path, content)
+	return runfile.Write(path, content)
 }
 
 // write replaces or, given nil, removes a file in the run directory.

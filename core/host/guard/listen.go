@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 var errSuperseded = errors.New("another guard is running")
@@ -77,7 +78,7 @@ func (g *guard) noteWatchdog() error {
 		return nil
 	}
 	text, _ := json.Marshal(g.wanted)
-	return replace(g.files.path("watchdog"), text)
+	return runfile.Write(g.files.path("watchdog"), text)
 }
 
 // cutForgotten ends the services whose records were lost, and which an agent will therefore never stop.

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -63,10 +65,8 @@ func Read(ctx context.Context, dir string, options Options, emit func(Line) erro
 		if !options.Follow {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, followPeriod) != nil {
 			return ctx.Err()
-		case <-time.After(followPeriod):
 		}
 	}
 }

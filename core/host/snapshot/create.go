@@ -20,6 +20,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -192,7 +193,7 @@ func (s *saver) pass(ctx context.Context, around func(context.Context, func(cont
 		tick = max(tick, p.held.tick)
 	}
 	// A change time that is moved must differ from what restic has seen.
-	if err := sleep(ctx, tick); err != nil {
+	if err := sleep.For(ctx, tick); err != nil {
 		return err
 	}
 	since := s.flushed

@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -68,7 +69,7 @@ func (s *shop) keepDoing(step func(n uint64)) (stop func()) {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var writer sync.WaitGroup
 	writer.Go(func() {
-		for n := uint64(0); sleep(ctx, time.Millisecond) == nil; n++ {
+		for n := uint64(0); sleep.For(ctx, time.Millisecond) == nil; n++ {
 			s.running.Lock()
 			step(n)
 			s.running.Unlock()

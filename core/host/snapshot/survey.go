@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // A file's change time comes from a clock that moves in ticks, and some file systems keep only its seconds.
@@ -175,7 +177,7 @@ func (s *suspects) settle(ctx context.Context, tick time.Duration) error {
 	if len(s.files) == 0 {
 		return nil
 	}
-	if err := sleep(ctx, tick); err != nil {
+	if err := sleep.For(ctx, tick); err != nil {
 		return err
 	}
 	const wholly = unix.SYNC_FILE_RANGE_WAIT_BEFORE | unix.SYNC_FILE_RANGE_WRITE | unix.SYNC_FILE_RANGE_WAIT_AFTER
@@ -190,13 +192,4 @@ func (s *suspects) settle(ctx context.Context, tick time.Duration) error {
 		}
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

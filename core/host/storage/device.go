@@ -10,17 +10,16 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 // Identify returns the sorted identities of block devices, images and volume groups.
@@ -318,7 +317,7 @@ func (m *machine) groupMembers(group string) []string {
 		if known || len(members) > 0 {
 			break
 		}
-		output, _ := m.run("pvs", "--config", `devices/hints="none"`+useFile, "--readonly", "--foreign", "--shared",
+		output, _ := tool.Output(m.ctx, "pvs", "--config", `devices/hints="none"`+useFile, "--readonly", "--foreign", "--shared",
 			"--noheadings", "--options", "pv_name", `--select=vg_name="`+group+`"`)
 		members = strings.Fields(output)
 	}
@@ -357,19 +356,9 @@ func (m *machine) signature(d device) (signature, error) {
 
 func (m *machine) blkid(args ...string) (string, error) {
 	const foundNothing, ambivalent = 2, 8
-	output, err := m.run("blkid", args...)
-	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && (exit.ExitCode() == foundNothing || exit.ExitCode() == ambivalent) {
+	output, err := tool.Output(m.ctx, append([]string{"blkid"}, args...)...)
+	if code := tool.ExitCode(err); code == foundNothing || code == ambivalent {
 		return "", nil
 	}
 	return output, err
-}
-
-func (m *machine) run(program string, args ...string) (string, error) {
-	cmd := exec.CommandContext(m.ctx, program, args...)
-	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	output, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("%s: %w", program, err)
-	}
-	return string(output), err
 }

@@ -6,30 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
-
-// Run runs one of LVM's programs, or another of the disk tools, and returns its output.
-func Run(ctx context.Context, argv ...string) (string, error) {
-	const mostInError = 600
-	var complaints strings.Builder
-	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	// With no input, LVM takes every question as answered with no.
-	cmd.Dir, cmd.Stderr, cmd.WaitDelay = "/", &complaints, time.Second
-	cmd.Env = append(os.Environ(), "LC_ALL=C", "LVM_SUPPRESS_FD_WARNINGS=1")
-	output, err := cmd.Output()
-	if err != nil {
-		text := strings.Join(strings.Fields(complaints.String()), " ")
-		return string(output), fmt.Errorf("%s: %w: %s", argv[0], err, text[max(0, len(text)-mostInError):])
-	}
-	return string(output), nil
-}
 
 // member is a physical volume.
 type member struct {
@@ -42,7 +24,7 @@ type member struct {
 func (m member) missing() bool { return !strings.HasPrefix(m.Device, "/") }
 
 func members(ctx context.Context, args ...string) ([]member, error) {
-	output, err := Run(ctx, append([]string{
+	output, err := tool.Output(ctx, append([]string{
 		"pvs", "--config", `devices/hints="none"`, "--readonly", "--foreign", "--shared",
 		"--reportformat", "json", "--options", "pv_name,pv_uuid,vg_name,vg_uuid",
 	}, args...)...)
@@ -62,7 +44,7 @@ func members(ctx context.Context, args ...string) ([]member, error) {
 // lists a disk there only on the node where it was made a physical volume.
 func Reveal(ctx context.Context, group string) error {
 	// It fails where no such file is in use. Making one would hide every other group.
-	if _, err := Run(ctx, "lvm", "lvmdevices"); err != nil {
+	if _, err := tool.Output(ctx, "lvm", "lvmdevices"); err != nil {
 		return ctx.Err()
 	}
 	listed, err := members(ctx, `--select=vg_name="`+group+`"`)
@@ -88,7 +70,7 @@ func Reveal(ctx context.Context, group string) error {
 		}
 	}
 	for _, m := range hidden {
-		if _, err := Run(ctx, "lvm", "lvmdevices", "--adddev", m.Device); err != nil {
+		if _, err := tool.Output(ctx, "lvm", "lvmdevices", "--adddev", m.Device); err != nil {
 			return err
 		}
 		sdk.Logger(ctx).Info("added a disk to LVM's devices file", "group", group, "device", m.Device)

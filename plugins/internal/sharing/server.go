@@ -20,6 +20,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
+	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
 // Server is the daemons that serve a service's shares of one kind, as seen by
@@ -225,7 +227,7 @@ func (s Server) Await(ctx context.Context, test func(context.Context) error) err
 		if obstacle == nil {
 			return nil
 		}
-		if !Pause(ctx, 5*time.Millisecond+time.Since(began)/20) {
+		if sleep.For(ctx, 5*time.Millisecond+time.Since(began)/20) != nil {
 			return fmt.Errorf("the server is not ready: %w", obstacle)
 		}
 	}
@@ -240,7 +242,7 @@ func (record Record) lastOutput() string {
 	defer log.Close()
 	end, _ := log.Seek(0, io.SeekEnd)
 	text, _ := io.ReadAll(io.NewSectionReader(log, max(record.LogStart, end-limit), limit))
-	return OneLine(string(text))
+	return tool.OneLine(string(text))
 }
 
 // End stops the daemons, with so long between TERM and KILL, and forgets the server.
@@ -277,7 +279,7 @@ func (s Server) Watch(ctx context.Context, changed func()) error {
 			changed() // only after the look, or an exit in between would be missed
 		}
 		if !runs {
-			Pause(ctx, 100*time.Millisecond) // until it is launched again
+			_ = sleep.For(ctx, 100*time.Millisecond) // until it is launched again
 			continue
 		}
 		running, ended := context.WithCancel(ctx)
