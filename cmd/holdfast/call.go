@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -109,6 +110,10 @@ func (c *call) explained(err error) error {
 		return fmt.Errorf("the agent at %s does not answer; ask another node", c.socket())
 	case codes.Unavailable:
 		return fmt.Errorf("the agent at %s has ended or restarted; what it had accepted carries on, as `holdfast status` shows", c.socket())
+	case codes.ResourceExhausted:
+		if message := status.Convert(err).Message(); strings.Contains(message, "larger than max") {
+			return fmt.Errorf("the request is too large for your role (%s); give fewer files or names at once", message)
+		}
 	case codes.Unimplemented:
 		return errors.New("the agent is older than this command; run `holdfast node restart-agent`")
 	}

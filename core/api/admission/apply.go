@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/config"
@@ -20,17 +20,26 @@ import (
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
+// Store is the cluster's records.
+type Store interface {
+	// Stored returns what is stored now.
+	Stored(context.Context) (Stored, error)
+	// Submit returns once Stored shows the change.
+	Submit(context.Context, command.Command) (command.Change, error)
+}
+
 // Applier stores files. It is the one way in for `apply`, the `config` commands and the restore of a backup.
 type Applier struct {
-	Drivers config.Drivers
-	// Look returns what is stored now.
-	Look func(context.Context) (Stored, error)
-	// Submit returns once Look shows the change.
-	Submit func(context.Context, command.Command) (command.Change, error)
-
+	store   Store
+	drivers config.Drivers
 	// applying lets each change of files be checked against those before it.
-	applying sync.Mutex
+	applying *semaphore.Weighted
 	claims   claimCache
+}
+
+// NewApplier returns one that is safe for concurrent use.
+func NewApplier(store Store, drivers config.Drivers) *Applier {
+	return &Applier{store: store, drivers: drivers, applying: semaphore.NewWeighted(1)}
 }
 
 // Order is files to check and store.
@@ -48,8 +57,10 @@ const checkAttempts = 100
 
 // Apply checks files together, and stores them in as few transactions as hold them.
 func (a *Applier) Apply(ctx context.Context, o Order) (*report.Application, error) {
-	a.applying.Lock()
-	defer a.applying.Unlock()
+	if err := a.applying.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer a.applying.Release(1)
 	application := &report.Application{Changes: []report.FileChange{}}
 	err := command.ErrUnchecked
 	for attempt := 0; attempt < checkAttempts && errors.Is(err, command.ErrUnchecked); attempt++ {
@@ -69,11 +80,15 @@ func (a *Applier) Apply(ctx context.Context, o Order) (*report.Application, erro
 // checkAndStore deals with the files that the application does not have as stored.
 func (a *Applier) checkAndStore(ctx context.Context, o Order, application *report.Application) error {
 	application.Changes = slices.DeleteFunc(application.Changes, func(c report.FileChange) bool { return !c.Stored })
+	stored := map[string]bool{}
+	for _, change := range application.Changes {
+		stored[change.Name] = true
+	}
 	files := slices.DeleteFunc(slices.Clone(o.Request.GetFiles()), func(file *agentv1.File) bool {
 		path, err := PathOf(file)
-		return err == nil && slices.ContainsFunc(application.Changes, func(c report.FileChange) bool { return c.Name == nameOf(path) })
+		return err == nil && stored[nameOf(path)]
 	})
-	s, err := a.Look(ctx)
+	s, err := a.store.Stored(ctx)
 	if err != nil {
 		return err
 	}
@@ -81,7 +96,7 @@ func (a *Applier) checkAndStore(ctx context.Context, o Order, application *repor
 		return err
 	}
 	s.saved = o.Saved
-	p, err := s.check(ctx, files, a.Drivers, &a.claims)
+	p, err := s.check(ctx, files, a.drivers, &a.claims)
 	if err != nil {
 		return err
 	}
@@ -92,7 +107,7 @@ func (a *Applier) checkAndStore(ctx context.Context, o Order, application *repor
 		return nil
 	}
 	earlier := len(application.Changes)
-	application.Changes = append(application.Changes, s.changes(ctx, p, a.Drivers)...)
+	application.Changes = append(application.Changes, s.changes(ctx, p, a.drivers)...)
 	application.NeedsRestart = slices.ContainsFunc(application.Changes, interrupts)
 	switch {
 	case o.Request.GetDryRun():
@@ -118,7 +133,7 @@ func (a *Applier) checkAndStore(ctx context.Context, o Order, application *repor
 		if o.Saved != nil {
 			storing = command.RestoreFiles(batch, o.Saved, o.By)
 		}
-		written, err := a.Submit(ctx, command.CheckedAt(count, storing))
+		written, err := a.store.Submit(ctx, command.CheckedAt(count, storing))
 		if err != nil {
 			return err
 		}
@@ -159,7 +174,7 @@ func (a *Applier) archive(ctx context.Context, edits []command.Edit) error {
 	for _, edit := range edits {
 		if edit.Replaces != "" && edit.Replaces != cluster.Text(edit.Source.Text) {
 			submissions.Go(func() error {
-				_, err := a.Submit(ctx, command.Archive(edit.Source.Path))
+				_, err := a.store.Submit(ctx, command.Archive(edit.Source.Path))
 				return err
 			})
 		}

@@ -73,9 +73,6 @@ func actionOf(request *agentv1.ActRequest, by string) command.Action {
 
 func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer[agentv1.ActResponse]) error {
 	ctx, selector := stream.Context(), selectorOf(request.GetSelector())
-	if err := permitAct(ctx, request); err != nil {
-		return err
-	}
 	if selector.Empty() {
 		return errors.New("no service is selected")
 	}

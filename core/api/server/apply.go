@@ -20,15 +20,22 @@ import (
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
-func (a *api) hold(ctx context.Context) (admission.Stored, error) {
-	return ask(ctx, a.Agent, func(n *node.Node) (admission.Stored, error) { return admission.StoredIn(n.View(), a.Node), nil })
+// store is the cluster's records, as this agent has them.
+type store struct{ *api }
+
+func (s store) Stored(ctx context.Context) (admission.Stored, error) {
+	return ask(ctx, s.Agent, func(n *node.Node) (admission.Stored, error) { return admission.StoredIn(n.View(), s.Node), nil })
+}
+
+func (s store) Submit(ctx context.Context, c command.Command) (command.Change, error) {
+	return s.submit(ctx, c)
 }
 
 // apply stores files for the caller, if its role allows each of them.
 func (a *api) apply(ctx context.Context, request *agentv1.ApplyRequest, saved map[spec.Path]cluster.Intent) (*report.Application, error) {
 	return a.applier.Apply(ctx, admission.Order{
 		Request: request, Saved: saved, By: callerName(ctx),
-		Permit: func(s admission.Stored) error { return a.permitApply(ctx, s, request) },
+		Permit: func(s admission.Stored) error { return a.permitFiles(ctx, s, request.GetFiles()) },
 	})
 }
 

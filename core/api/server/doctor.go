@@ -47,9 +47,12 @@ func (a *api) Doctor(ctx context.Context, _ *agentv1.DoctorRequest) (*agentv1.Do
 
 // Status is what the command of that name prints.
 func (s *Server) Status(ctx context.Context) (report.Status, error) {
+	ctx = context.WithValue(ctx, ticketKey{}, ticket{quota: s.scrapes})
 	seen, err := s.api.look(ctx, command.Selector{})
 	if err != nil {
 		return report.Status{}, err
 	}
-	return seen.Status(seen.agent, s.api.decisions.of(seen.Snapshot), nil), nil
+	return compute(ctx, func() (report.Status, error) {
+		return seen.Status(seen.agent, s.api.decisions.of(seen.Snapshot), nil), nil
+	})
 }

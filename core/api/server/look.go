@@ -103,18 +103,21 @@ func selectorOf(s *agentv1.Selector) command.Selector {
 func (a *api) Status(request *agentv1.StatusRequest, stream grpc.ServerStreamingServer[agentv1.StatusResponse]) error {
 	var sent report.Status
 	return a.watch(stream.Context(), selectorOf(request.GetSelector()), func(s sight) (bool, error) {
-		status := s.Status(s.agent, a.decisions.of(s.Snapshot), s.selected)
-		document, err := json.Marshal(status)
-		if err != nil {
-			return true, err
+		document, err := compute(stream.Context(), func() ([]byte, error) {
+			status := s.Status(s.agent, a.decisions.of(s.Snapshot), s.selected)
+			steady := status
+			if steady.Agent.Trouble == "" {
+				steady.Agent.ViewAge = nil // every heartbeat changes it
+			}
+			if reflect.DeepEqual(steady, sent) {
+				return nil, nil
+			}
+			sent = steady
+			return json.Marshal(status)
+		})
+		if document == nil {
+			return false, err
 		}
-		if status.Agent.Trouble == "" {
-			status.Agent.ViewAge = nil // every heartbeat changes it
-		}
-		if reflect.DeepEqual(status, sent) {
-			return false, nil
-		}
-		sent = status
 		return !request.GetFollow(), stream.Send(&agentv1.StatusResponse{Document: document})
 	})
 }
@@ -143,6 +146,8 @@ func (a *api) Explain(ctx context.Context, request *agentv1.ExplainRequest) (*ag
 	if err != nil {
 		return nil, err
 	}
-	document, err := json.Marshal(report.Explanation{Explanation: placement.Explain(s.Snapshot, path), Agent: s.agent})
+	document, err := compute(ctx, func() ([]byte, error) {
+		return json.Marshal(report.Explanation{Explanation: placement.Explain(s.Snapshot, path), Agent: s.agent})
+	})
 	return &agentv1.ExplainResponse{Document: document}, err
 }

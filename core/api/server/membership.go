@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/holdfast-ha/holdfast/core/api/backup"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
@@ -26,10 +24,6 @@ const consulPatience = 15 * time.Second
 type membershipAPI struct {
 	membershipv1.UnimplementedMembershipServiceServer
 	agent *api
-}
-
-func (a *api) serveMembership(server *grpc.Server) {
-	membershipv1.RegisterMembershipServiceServer(server, membershipAPI{agent: a})
 }
 
 // fromCurrent computes a value from the view, unless that may be out of date.

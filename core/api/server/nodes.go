@@ -36,9 +36,6 @@ func (a *api) LabelNode(ctx context.Context, request *agentv1.LabelNodeRequest) 
 
 func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStreamingServer[agentv1.ActOnNodeResponse]) (err error) {
 	ctx := stream.Context()
-	if err := permitActOnNode(ctx, request); err != nil {
-		return err
-	}
 	name, by := a.nodeOrOwn(request.GetNode()), callerName(ctx)
 	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActOnNodeResponse{Documents: documents}) })
 	result := report.Result{Name: name, State: report.Done}

@@ -5,9 +5,12 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"net"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,7 +18,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/access"
 	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/doctor"
-	"github.com/holdfast-ha/holdfast/core/consul"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
@@ -24,14 +26,11 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
 )
 
-const (
-	// MaxRequest bounds a request in bytes, and so the files of one apply.
-	MaxRequest = 128 << 20
-	// closePatience is how long answers in flight may hold the agent's end up.
-	closePatience = 2 * time.Second
-)
+// closeTimeout is how long answers in flight may hold the agent's end up.
+const closeTimeout = 2 * time.Second
 
 // Agent is what the API needs of the running agent.
 type Agent interface {
@@ -54,7 +53,7 @@ type Config struct {
 	Agent          Agent
 	Node, StateDir string
 	Drivers        *drivers.Host
-	Consul         *consul.Client
+	Consul         eventSource
 	Groups         access.Groups
 	// Keeper is nil unless Consul is managed.
 	Keeper *managed.Keeper
@@ -65,9 +64,13 @@ type Config struct {
 
 // Server answers on the socket.
 type Server struct {
-	grpc       *grpc.Server
+	socket net.Listener
+	// roles has a server for each.
+	roles      []*grpc.Server
 	api        *api
 	endStreams context.CancelFunc
+	// scrapes is the quota of the metrics, which have no caller.
+	scrapes *quota
 }
 
 // api implements the calls.
@@ -78,41 +81,59 @@ type api struct {
 	// serving ends when the server closes.
 	serving context.Context
 
+	// Root's commands never wait for those of other users.
+	rootCommands, otherCommands *semaphore.Weighted
+
 	decisions decisionCache
-	applier   admission.Applier
+	applier   *admission.Applier
 }
 
 var errEnding = status.Error(codes.Unavailable, "the agent is ending")
 
 // Listen serves in the background.
-func Listen(config Config) (*Server, error) {
-	listener, err := listen(config.StateDir)
+func Listen(config Config) (*Server, error) { return serve(config, config.Groups.Identify) }
+
+func serve(config Config, identify func(uid uint32, gids []uint32) access.Caller) (*Server, error) {
+	socket, err := listen(config.StateDir)
 	if err != nil {
 		return nil, err
 	}
 	if err := openToGroups(config.StateDir, config.Groups); err != nil {
-		return nil, errors.Join(err, listener.Close())
+		return nil, errors.Join(err, socket.Close())
 	}
-	a := &api{Config: config, run: rand.Text()}
-	a.applier = admission.Applier{Drivers: config.Drivers, Look: a.hold, Submit: a.submit}
-	s := &Server{grpc: grpc.NewServer(append(gate(config.Groups), grpc.MaxRecvMsgSize(MaxRequest),
-		grpc.StreamInterceptor(a.endWithServer))...), api: a}
+	a := &api{Config: config, run: rand.Text(), rootCommands: newCommandQueue(), otherCommands: newCommandQueue()}
+	a.applier = admission.NewApplier(store{a}, config.Drivers)
+	s := &Server{socket: socket, api: a, scrapes: newQuota(access.Reader)}
 	a.serving, s.endStreams = context.WithCancel(context.Background())
-	agentv1.RegisterAgentServiceServer(s.grpc, a)
-	a.serveMembership(s.grpc)
-	go func() {
-		if err := s.grpc.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
-			config.Log.Error("the local API has stopped", "error", err)
-		}
-	}()
+	listeners := map[access.Role]*roleListener{}
+	for role := access.None; role <= access.Root; role++ {
+		server := grpc.NewServer(append(gate(role), grpc.ChainStreamInterceptor(a.endWithServer))...)
+		a.register(server)
+		listener := &roleListener{address: socket.Addr(), conns: make(chan net.Conn), closed: make(chan struct{})}
+		listeners[role], s.roles = listener, append(s.roles, server)
+		go func() { _ = server.Serve(listener) }() // it returns only when stopped
+	}
+	go accept(socket, identify, listeners)
 	return s, nil
+}
+
+func (a *api) register(server *grpc.Server) {
+	agentv1.RegisterAgentServiceServer(server, a)
+	membershipv1.RegisterMembershipServiceServer(server, membershipAPI{agent: a})
 }
 
 // Close ends the calls that wait or follow, and lets other answers go out.
 func (s *Server) Close() {
+	_ = s.socket.Close()
 	s.endStreams()
-	defer time.AfterFunc(closePatience, s.grpc.Stop).Stop()
-	s.grpc.GracefulStop()
+	var stopping sync.WaitGroup
+	for _, server := range s.roles {
+		stopping.Go(func() {
+			defer time.AfterFunc(closeTimeout, server.Stop).Stop()
+			server.GracefulStop()
+		})
+	}
+	stopping.Wait()
 }
 
 type streamWithContext struct {
@@ -156,7 +177,30 @@ func await[T any](ctx context.Context, agent Agent, begin func(n *node.Node, don
 	}
 }
 
+// newCommandQueue has room for enough commands to fill a transaction. It bounds the node's
+// work, since the node works each waiting command out again for every batch.
+func newCommandQueue() *semaphore.Weighted { return semaphore.NewWeighted(node.MaxOps) }
+
 // submit returns once the view shows the change.
 func (a *api) submit(ctx context.Context, c command.Command) (command.Change, error) {
-	return await(ctx, a.Agent, func(n *node.Node, done func(command.Change, error)) { n.Submit(c, done) })
+	queue := a.otherCommands
+	if callerOf(ctx).Role == access.Root {
+		queue = a.rootCommands
+	}
+	if err := queue.Acquire(ctx, 1); err != nil {
+		return command.Change{}, err
+	}
+	// A command that the node has taken keeps its place until it ends, even if the caller has gone.
+	taken := false
+	change, err := await(ctx, a.Agent, func(n *node.Node, done func(command.Change, error)) {
+		taken = true
+		n.Submit(c, func(change command.Change, err error) {
+			queue.Release(1)
+			done(change, err)
+		})
+	})
+	if !taken {
+		queue.Release(1)
+	}
+	return change, err
 }

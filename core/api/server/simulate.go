@@ -7,12 +7,14 @@ import (
 )
 
 func (a *api) Simulate(ctx context.Context, request *agentv1.SimulateRequest) (*agentv1.SimulateResponse, error) {
-	h, err := a.hold(ctx)
+	stored, err := store{a}.Stored(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := a.permitSimulate(ctx, h, request); err != nil {
-		return nil, err
-	}
-	return h.Simulate(ctx, request, a.Drivers)
+	return compute(ctx, func() (*agentv1.SimulateResponse, error) {
+		if err := a.permitFiles(ctx, stored, request.GetApply()); err != nil {
+			return nil, err
+		}
+		return stored.Simulate(ctx, request, a.Drivers)
+	})
 }

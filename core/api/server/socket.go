@@ -7,10 +7,12 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-ha/holdfast/core/api/access"
 	"github.com/holdfast-ha/holdfast/core/api/client"
 )
 
@@ -37,4 +39,17 @@ func restrictToOwner(_, _ string, raw syscall.RawConn) error {
 	var callErr error
 	err := raw.Control(func(fd uintptr) { callErr = unix.Fchmod(int(fd), 0o600) })
 	return errors.Join(err, callErr)
+}
+
+// openToGroups lets everyone reach the socket, once there is a role to be had.
+// Nobody can list the directory, and its other files keep their own modes.
+func openToGroups(stateDir string, groups access.Groups) error {
+	if !groups.Exist() {
+		return nil
+	}
+	dir, err := os.Stat(stateDir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Chmod(stateDir, dir.Mode()|0o011), os.Chmod(filepath.Join(stateDir, client.SocketName), 0o666))
 }

@@ -1,0 +1,77 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/api/client"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/host/drivers"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+)
+
+var errReached = errors.New("the call has reached the agent")
+
+// absentAgent fails whatever gets past the gate. It stands for Consul too.
+type absentAgent struct{ Agent }
+
+func (absentAgent) OnLoop(context.Context, func(*node.Node)) error { return errReached }
+func (absentAgent) Changed() <-chan struct{}                       { return nil }
+func (absentAgent) Restart(context.Context) error                  { return errReached }
+
+func (absentAgent) Recover(context.Context, []string, string) (string, error) { return "", errReached }
+
+func (absentAgent) Read(context.Context, []kv.Key, kv.Consistency) ([]kv.Entry, error) {
+	return nil, errReached
+}
+
+func (absentAgent) Watch(context.Context, kv.Key, uint64, time.Duration) (kv.Listing, error) {
+	return kv.Listing{}, errReached
+}
+
+// connectAll starts a server, and connects to it once in each role.
+func connectAll(t *testing.T, agent Agent) map[access.Role]*grpc.ClientConn {
+	host, err := drivers.NewHost(drivers.Config{})
+	require.NoError(t, err)
+	t.Cleanup(host.Close)
+	var role atomic.Int64
+	config := Config{Agent: agent, Node: "n1", StateDir: t.TempDir(), Drivers: host, Consul: absentAgent{}, Log: hclog.NewNullLogger()}
+	server, err := serve(config, func(uint32, []uint32) access.Caller {
+		return access.Caller{Name: "tester", Role: access.Role(role.Load())}
+	})
+	require.NoError(t, err)
+	t.Cleanup(server.Close)
+	conns := map[access.Role]*grpc.ClientConn{}
+	for r := access.None; r <= access.Root; r++ {
+		role.Store(int64(r))
+		conn, err := client.Dial(t.Context(), config.StateDir)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		// Any answer shows that the connection has its role.
+		require.Contains(t, []codes.Code{codes.PermissionDenied, codes.Unimplemented}, invoke(t, conn, "/no.Such/Call", &emptypb.Empty{}).Code())
+		conns[r] = conn
+	}
+	return conns
+}
+
+// invoke makes any call, and returns how its first answer went.
+func invoke(t *testing.T, conn *grpc.ClientConn, method string, request proto.Message) *status.Status {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, method)
+	require.NoError(t, err)
+	require.NoError(t, stream.SendMsg(request))
+	return status.Convert(stream.RecvMsg(&emptypb.Empty{}))
+}
