@@ -13,11 +13,11 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-// questionLimit bounds the calls for which a service file sets no timeout.
-const questionLimit = time.Minute
+// queryTimeout bounds the calls for which a service file sets no timeout.
+const queryTimeout = time.Minute
 
-// limited ends after timeout, unless that is zero.
-func limited(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+// withTimeout ends after timeout, unless that is zero.
+func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	if timeout == 0 {
 		return context.WithCancel(ctx)
 	}
@@ -26,51 +26,51 @@ func limited(ctx context.Context, timeout time.Duration) (context.Context, conte
 
 // complete returns a resource as its driver gets it.
 func (h *Host) complete(instance *spec.Instance, r *spec.Resource) sdk.Resource {
-	whole := r.Resource
-	whole.Places = h.Places(spec.Path(r.Service), r.ID)
-	whole.Places.ProcessGroup = beneath(h.ServiceGroup(spec.Path(r.Service)), r.SubsetGroup, r.ID)
+	resource := r.Resource
+	resource.Places = h.Places(spec.Path(r.Service), r.ID)
+	resource.Places.ProcessGroup = beneath(h.ServiceGroup(spec.Path(r.Service)), r.SubsetGroup, r.ID)
 	if instance == nil {
-		return whole
+		return resource
 	}
-	whole.Siblings = nil
+	resource.Siblings = nil
 	for _, other := range instance.Resources {
 		if other.ID != r.ID && !other.Disabled {
 			other.Siblings, other.Places = nil, sdk.Places{}
-			whole.Siblings = append(whole.Siblings, other.Resource)
+			resource.Siblings = append(resource.Siblings, other.Resource)
 		}
 	}
-	slices.SortFunc(whole.Siblings, func(a, b sdk.Resource) int { return cmp.Compare(a.ID, b.ID) })
-	return whole
+	slices.SortFunc(resource.Siblings, func(a, b sdk.Resource) int { return cmp.Compare(a.ID, b.ID) })
+	return resource
 }
 
-// subject is a resource with the means to act on it.
+// subject is the resource of a call, with its driver and its triggers.
 type subject struct {
-	host    *Host
-	driver  *driver
-	whole   sdk.Resource
-	hooks   map[spec.Action]spec.Hooks
-	devices deviceUse
+	host     *Host
+	driver   *driver
+	resource sdk.Resource
+	hooks    map[spec.Action]spec.Hooks
+	devices  deviceUse
 }
 
 func (h *Host) subject(instance *spec.Instance, r *spec.Resource) subject {
-	return subject{host: h, driver: h.driver(r.Driver), whole: h.complete(instance, r), hooks: r.Hooks}
+	return subject{host: h, driver: h.driver(r.Driver), resource: h.complete(instance, r), hooks: r.Hooks}
 }
 
 func (s subject) call(ctx context.Context, kind requestKind, send func(context.Context, sdk.Client) error) error {
-	return s.driver.call(ctx, request{kind: kind, key: keyOf(s.whole), send: send})
+	return s.driver.call(ctx, request{kind: kind, key: keyOf(s.resource), send: send})
 }
 
 // Validate fills in a resource's Places and asks its driver. A driver asked on
 // the node stays up until the service is forgotten, so that a failover pays no launch.
 func (h *Host) Validate(ctx context.Context, driver string, r sdk.Resource, onNode bool) (verdict sdk.Validation, err error) {
-	ctx, cancel := limited(ctx, questionLimit)
+	ctx, cancel := withTimeout(ctx, queryTimeout)
 	defer cancel()
 	s := h.subject(nil, &spec.Resource{Resource: r, Driver: driver, SubsetGroup: r.Places.ProcessGroup})
 	if onNode {
 		s.driver.addUser(spec.Path(r.Service))
 	}
 	err = s.call(ctx, validating, func(ctx context.Context, c sdk.Client) error {
-		verdict, err = c.Validate(ctx, s.whole, onNode)
+		verdict, err = c.Validate(ctx, s.resource, onNode)
 		return err
 	})
 	return verdict, err
@@ -80,7 +80,7 @@ func (h *Host) Validate(ctx context.Context, driver string, r sdk.Resource, onNo
 // A watch calls ongoing at each change.
 func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, ongoing func()) port.Result {
 	if call.Kind == port.CallSurvey {
-		ctx, cancel := limited(ctx, call.Timeout)
+		ctx, cancel := withTimeout(ctx, call.Timeout)
 		defer cancel()
 		return port.Result{Err: h.consent(ctx, call.Survey)}
 	}
@@ -88,47 +88,51 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 		return port.Result{Err: fmt.Errorf("the %s call names no resource", call.Kind)}
 	}
 	s := h.subject(instance, call.Resource)
-	s.whole.Started, s.devices = call.Started, deviceUseOf(call)
+	s.resource.Started, s.devices = call.Started, deviceUseOf(call)
 	if call.Kind == port.CallStart {
 		s.noteStart()
 	}
 	if call.Kind == port.CallStart && call.Resource.DataDir != "" {
 		return s.startWithData(ctx, instance, call)
 	}
-	ctx, cancel := limited(ctx, call.Timeout)
+	ctx, cancel := withTimeout(ctx, call.Timeout)
 	defer cancel()
 	var result port.Result
 	switch call.Kind {
 	case port.CallStart:
 		result.Err = s.act(ctx, spec.ActionStart, &call.Grant, func(ctx context.Context, c sdk.Client) error {
-			return c.Start(ctx, s.whole, call.Grant)
+			return c.Start(ctx, s.resource, call.Grant)
 		})
 	case port.CallStop:
 		result.Kills, result.Err = s.stop(ctx, call.Resource.Stage == sdk.StageJob, call.Urgent)
 	case port.CallStatus:
-		result.Err = s.call(ctx, looking, func(ctx context.Context, c sdk.Client) (err error) {
-			result.Status, err = c.Status(ctx, s.whole)
+		result.Err = s.call(ctx, reading, func(ctx context.Context, c sdk.Client) (err error) {
+			result.Status, err = c.Status(ctx, s.resource)
 			return err
 		})
 	case port.CallReload:
 		previous := h.complete(instance, cmp.Or(call.Previous, call.Resource))
 		result.Err = s.inTurn(ctx, func() error {
-			return s.call(ctx, raising, func(ctx context.Context, c sdk.Client) error { return c.Reload(ctx, previous, s.whole, call.Grant) })
+			return s.call(ctx, changingLeased, func(ctx context.Context, c sdk.Client) error {
+				return c.Reload(ctx, previous, s.resource, call.Grant)
+			})
 		})
 	case port.CallWatch:
-		result.Err = s.call(ctx, watching, func(ctx context.Context, c sdk.Client) error { return c.Watch(ctx, s.whole, ongoing) })
+		result.Err = s.call(ctx, watching, func(ctx context.Context, c sdk.Client) error { return c.Watch(ctx, s.resource, ongoing) })
 	case port.CallRun:
-		result.Err = h.Run(ctx, instance, call.Resource, call.Grant)
+		result.Err = s.act(ctx, spec.ActionRun, &call.Grant, func(ctx context.Context, c sdk.Client) error {
+			return c.Run(ctx, s.resource, call.Grant)
+		})
 	case port.CallReadCopy:
 		result.Copy, result.Err = s.readCopy(ctx, call.Detach)
 	case port.CallPromote:
 		result.Copy, result.Err = s.promote(ctx, call.Grant)
 	case port.CallInfo:
-		result.Info, result.Err = h.Info(ctx, instance, call.Resource)
+		result.Info, result.Err = h.info(ctx, instance, call.Resource)
 	case port.CallProvision:
 		result.Created, result.Err = s.provision(ctx, instance, call.Resource, call.Leader)
 	case port.CallUnprovision:
-		result.Err = h.Unprovision(ctx, instance, call.Resource, call.Leader)
+		result.Err = s.unprovision(ctx, instance, call.Resource, call.Leader)
 	case port.CallIdentify:
 		result.Err = s.devices.check(ctx, false)
 	case port.CallTargets:
@@ -141,18 +145,14 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 	return result
 }
 
-// Provision creates what a resource needs, within the instance's timeout. If
+// provision creates what a resource needs, within the instance's timeout. If
 // the driver cannot provision, there is nothing to create, and only the triggers run.
-func (h *Host) Provision(ctx context.Context, instance *spec.Instance, r *spec.Resource, leader bool) (created bool, err error) {
-	return h.subject(instance, r).provision(ctx, instance, r, leader)
-}
-
 func (s subject) provision(ctx context.Context, instance *spec.Instance, r *spec.Resource, leader bool) (created bool, err error) {
-	ctx, cancel := limited(ctx, instance.Timeouts.Provision)
+	ctx, cancel := withTimeout(ctx, instance.Timeouts.Provision)
 	defer cancel()
 	provision := func(ctx context.Context, c sdk.Client) (_ bool, err error) {
-		created, err = c.Provision(ctx, s.whole, leader)
-		// What the driver cannot make, somebody has made for it; if that is empty, it is to be restored.
+		created, err = c.Provision(ctx, s.resource, leader)
+		// If the driver cannot provision, an admin has made the resource. It counts as new, so that it is restored if it is empty.
 		return created || errors.Is(err, sdk.ErrUnsupported), unlessUnsupported(err)
 	}
 	err = s.act(ctx, spec.ActionProvision, nil, func(ctx context.Context, c sdk.Client) error {
@@ -160,21 +160,19 @@ func (s subject) provision(ctx context.Context, instance *spec.Instance, r *spec
 			_, err := provision(ctx, c)
 			return err
 		}
-		return s.newness().around(func() (bool, error) { return provision(ctx, c) })
+		return s.restoreMarker().around(func() (bool, error) { return provision(ctx, c) })
 	})
 	return created, err
 }
 
-// Unprovision undoes [Host.Provision].
-func (h *Host) Unprovision(ctx context.Context, instance *spec.Instance, r *spec.Resource, leader bool) error {
-	ctx, cancel := limited(ctx, instance.Timeouts.Unprovision)
+func (s subject) unprovision(ctx context.Context, instance *spec.Instance, r *spec.Resource, leader bool) error {
+	ctx, cancel := withTimeout(ctx, instance.Timeouts.Unprovision)
 	defer cancel()
-	s := h.subject(instance, r)
 	return s.act(ctx, spec.ActionUnprovision, nil, func(ctx context.Context, c sdk.Client) error {
-		if err := unlessUnsupported(c.Unprovision(ctx, s.whole, leader)); err != nil || r.DataDir == "" {
+		if err := unlessUnsupported(c.Unprovision(ctx, s.resource, leader)); err != nil || r.DataDir == "" {
 			return err
 		}
-		return s.newness().drop()
+		return s.restoreMarker().drop()
 	})
 }
 
@@ -185,19 +183,13 @@ func unlessUnsupported(err error) error {
 	return err
 }
 
-// Run does a job once. Only ctx limits it.
-func (h *Host) Run(ctx context.Context, instance *spec.Instance, r *spec.Resource, grant sdk.Grant) error {
-	s := h.subject(instance, r)
-	return s.act(ctx, spec.ActionRun, &grant, func(ctx context.Context, c sdk.Client) error { return c.Run(ctx, s.whole, grant) })
-}
-
-// Info returns a driver's facts about a resource, or [sdk.ErrUnsupported].
-func (h *Host) Info(ctx context.Context, instance *spec.Instance, r *spec.Resource) (facts map[string]string, err error) {
-	ctx, cancel := limited(ctx, questionLimit)
+// info returns a driver's facts about a resource, or [sdk.ErrUnsupported].
+func (h *Host) info(ctx context.Context, instance *spec.Instance, r *spec.Resource) (facts map[string]string, err error) {
+	ctx, cancel := withTimeout(ctx, queryTimeout)
 	defer cancel()
 	s := h.subject(instance, r)
-	err = s.call(ctx, looking, func(ctx context.Context, c sdk.Client) error {
-		facts, err = c.Info(ctx, s.whole)
+	err = s.call(ctx, reading, func(ctx context.Context, c sdk.Client) error {
+		facts, err = c.Info(ctx, s.resource)
 		return err
 	})
 	return facts, err

@@ -35,11 +35,11 @@ func (h *Host) watchDirs() {
 		h.config.Log.Warn("a new or replaced driver will be noticed only when it is next used", "error", err)
 		return
 	}
-	go h.followDirs(watcher, h.survey(watcher))
+	go h.followDirs(watcher, h.scanDirs(watcher))
 }
 
-// survey renews the watches and lists the drivers' files.
-func (h *Host) survey(watcher *fsnotify.Watcher) map[string]binary {
+// scanDirs renews the watches and lists the drivers' files.
+func (h *Host) scanDirs(watcher *fsnotify.Watcher) map[string]binary {
 	for _, dir := range h.config.Dirs {
 		// The nearest parent stands in for a directory that is yet to be made.
 		for watcher.Add(dir) != nil && dir != filepath.Dir(dir) {
@@ -64,7 +64,7 @@ func (h *Host) followDirs(watcher *fsnotify.Watcher, files map[string]binary) {
 		case <-watcher.Errors: // events were lost
 		case <-settled:
 			settled = nil
-			if now := h.survey(watcher); !maps.Equal(now, files) {
+			if now := h.scanDirs(watcher); !maps.Equal(now, files) {
 				files = now
 				h.noteChange()
 			}

@@ -45,9 +45,9 @@ func (u deviceUse) check(ctx context.Context, triggered bool) error {
 	return err
 }
 
-// precede runs the triggers that come before a driver's call. They too may write
+// firePre runs the triggers that come before a driver's call. They too may write
 // to the devices, or make them appear.
-func (s subject) precede(ctx context.Context, action spec.Action, grant *sdk.Grant) error {
+func (s subject) firePre(ctx context.Context, action spec.Action, grant *sdk.Grant) error {
 	hooks := s.hooks[action]
 	renew := func() {
 		if len(s.devices.names) > 0 { // looking at a disk can take a while
@@ -72,13 +72,13 @@ func (s subject) precede(ctx context.Context, action spec.Action, grant *sdk.Gra
 func (s subject) targets(ctx context.Context) ([]cluster.Target, error) {
 	var verdict sdk.Validation
 	err := s.call(ctx, validating, func(ctx context.Context, c sdk.Client) (err error) {
-		verdict, err = c.Validate(ctx, s.whole, true)
+		verdict, err = c.Validate(ctx, s.resource, true)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return storage.Targets(ctx, s.whole.ID, verdict.Destroys)
+	return storage.Targets(ctx, s.resource.ID, verdict.Destroys)
 }
 
 // consent fails if another service names one of the targets, as this node resolves the name.

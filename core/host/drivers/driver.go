@@ -16,12 +16,14 @@ import (
 
 var errReplaced = errors.New("the driver was replaced")
 
-// driver keeps the processes of one driver. Only one of them takes calls that
-// act on resources, so the turns that it keeps are all there are.
+// driver keeps the processes of one driver. Only one of them at a time takes calls
+// that act on resources, so two processes never change the same resource at once.
 type driver struct {
 	host *Host
 	name string
 	log  hclog.Logger
+	// saving counts the writes of the manifest that are under way.
+	saving sync.WaitGroup
 
 	mu sync.Mutex
 	// current takes the calls. It serves on while its file is missing or unusable,
@@ -33,8 +35,9 @@ type driver struct {
 	dying     []*process
 	launching *launch
 	known     description
-	pause     time.Duration
-	// users are the services for whose sake a process stays up.
+	// pause is the wait before a failed launch is repeated.
+	pause time.Duration
+	// users are the services that this node may have to run. While there is one, a process stays up.
 	users map[spec.Path]bool
 }
 
@@ -44,7 +47,7 @@ func newDriver(h *Host, name string) *driver {
 
 // acquire returns a process for a request, which the caller must release.
 func (d *driver) acquire(ctx context.Context, r request) (*process, error) {
-	for settle, launches := false, 0; ; launches++ {
+	for fallBack, launches := false, 0; ; launches++ {
 		if d.host.open.Err() != nil {
 			return nil, errClosed
 		}
@@ -53,7 +56,7 @@ func (d *driver) acquire(ctx context.Context, r request) (*process, error) {
 		}
 		file, err := locate(d.host.config.Dirs, d.name)
 		d.mu.Lock()
-		if p := d.choose(file, r, settle || err != nil); p != nil {
+		if p := d.choose(file, r, fallBack || err != nil); p != nil {
 			p.hold(r)
 			d.mu.Unlock()
 			return p, nil
@@ -67,26 +70,26 @@ func (d *driver) acquire(ctx context.Context, r request) (*process, error) {
 		}
 		pending, alone := d.launch(file), d.current == nil
 		d.mu.Unlock()
-		settle = !pending.wait(ctx, alone)
-		if !settle && pending.file == file && pending.err != nil {
-			if settle = true; alone {
+		fallBack = !pending.wait(ctx, alone)
+		if !fallBack && pending.file == file && pending.err != nil {
+			if fallBack = true; alone {
 				return nil, pending.err
 			}
 		}
 	}
 }
 
-// choose returns nil if file should be launched first. To settle is to make do with an older one.
-func (d *driver) choose(file binary, r request, settle bool) *process {
+// choose returns nil if file should be launched first. With fallBack, a process of an older file will do.
+func (d *driver) choose(file binary, r request, fallBack bool) *process {
 	switch {
 	case d.current == nil:
 		return nil
 	case d.next != nil && d.next.file == file:
 		if r.kind == validating {
-			return d.next // whose manifest the keywords were read by
+			return d.next // the keywords were read by the new file's manifest
 		}
 		return d.current
-	case d.current.file == file, settle, d.known.file == file && d.known.err != nil:
+	case d.current.file == file, fallBack, d.known.file == file && d.known.err != nil:
 		return d.current
 	}
 	return nil
@@ -95,11 +98,16 @@ func (d *driver) choose(file binary, r request, settle bool) *process {
 func (d *driver) release(p *process, r request, answered bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	p.letGo(r, answered)
+	p.release(r, answered)
 	d.promote()
-	d.endWhenIdle(p, d.host.idleLimit)
+	if r.kind == validating {
+		d.endWhenIdle(p, unusedLimit)
+	} else {
+		d.endWhenIdle(p, d.host.idleLimit)
+	}
 }
 
+// install makes a new process the next one to take calls. The lock is held.
 func (d *driver) install(p *process) {
 	if d.host.open.Err() != nil {
 		d.end(p, errClosed)
@@ -140,8 +148,8 @@ func (d *driver) lose(p *process, why error) {
 	}
 	d.log.Warn("giving up a driver process", "pid", p.Pid(), "reason", why)
 	d.end(p, sdk.ErrDriverGone)
-	// One that dies young and unused would do so again and again.
-	if p.uses > 0 || time.Since(p.born) > launchPatience {
+	// A process that died at once without any call would do so again, so it is not launched until it is needed.
+	if p.uses > 0 || time.Since(p.launchedAt) > launchTimeout {
 		go d.relaunchIf(func() bool { return len(d.users) > 0 && d.current == nil })
 	}
 }
@@ -167,6 +175,7 @@ func (d *driver) end(p *process, cause error) {
 	}
 }
 
+// endWhenIdle ends a process that has no call within limit, unless a service needs it. The lock is held.
 func (d *driver) endWhenIdle(p *process, limit time.Duration) {
 	if p.idle != nil {
 		p.idle.Stop()
@@ -192,7 +201,7 @@ func (d *driver) endWhenIdle(p *process, limit time.Duration) {
 // resource. One that is stuck in the kernel may yet finish its system call.
 func (d *driver) awaitPredecessors(ctx context.Context, key resourceKey) error {
 	d.mu.Lock()
-	dying := slices.DeleteFunc(slices.Clone(d.dying), func(p *process) bool { return !p.unsettled[key] })
+	dying := slices.DeleteFunc(slices.Clone(d.dying), func(p *process) bool { return !p.unanswered[key] })
 	d.mu.Unlock()
 	for _, p := range dying {
 		select {

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -26,11 +27,11 @@ import (
 
 func TestCallIsRepeatedAfterACrashOnceTheOldCommandsAreDead(t *testing.T) {
 	t.Parallel()
-	var announced []procgroup.Process
+	var registered []procgroup.Process
 	var r *rig
 	r = newRig(t, func(c *Config) {
 		c.Launched = func(p procgroup.Process) error {
-			if announced = append(announced, p); len(announced) == 2 {
+			if registered = append(registered, p); len(registered) == 2 {
 				assert.False(t, alive(r.processIn("journal.pid")))
 			}
 			return nil
@@ -39,8 +40,8 @@ func TestCallIsRepeatedAfterACrashOnceTheOldCommandsAreDead(t *testing.T) {
 	require.NoError(t, r.do(port.CallStart, r.puppet(values{"start": "first-time-only command crash"})))
 	assert.Equal(t, []string{"start", "start"}, r.journal())
 	_, serving := r.serving()
-	require.Len(t, announced, 2)
-	assert.Equal(t, serving, announced[1])
+	require.Len(t, registered, 2)
+	assert.Equal(t, serving, registered[1])
 }
 
 func TestRepeatsAreBounded(t *testing.T) {
@@ -66,16 +67,15 @@ func TestStartThatTheGuardCutIsNotRepeated(t *testing.T) {
 	assert.Equal(t, []string{"start"}, r.journal())
 }
 
-func TestNothingIsRaisedBeforeTheGuardKnowsTheDriver(t *testing.T) {
+func TestNothingStartsBeforeTheGuardKnowsTheDriver(t *testing.T) {
 	t.Parallel()
 	refusal, told := errors.New("the guard is away"), 0
 	r := newRig(t, func(c *Config) { c.Launched = func(procgroup.Process) error { told++; return refusal } })
 	resource := r.puppet(nil)
 	assert.ErrorIs(t, r.do(port.CallStart, resource), refusal)
 	assert.ErrorIs(t, r.do(port.CallReload, resource), refusal)
-	assert.ErrorIs(t, r.Run(t.Context(), nil, resource, grant()), refusal)
-	_, err := r.Provision(t.Context(), emptyInstance, resource, true)
-	assert.ErrorIs(t, err, refusal)
+	assert.ErrorIs(t, r.do(port.CallRun, resource), refusal)
+	assert.ErrorIs(t, r.perform(spec.ActionProvision, resource), refusal)
 	assert.NoError(t, r.do(port.CallStatus, resource))
 	assert.NoError(t, r.do(port.CallStop, resource))
 	refusal = nil

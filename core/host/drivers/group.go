@@ -46,7 +46,7 @@ func (g group) save(dir string) (string, error) {
 	return path, os.WriteFile(path, content, 0o600)
 }
 
-// members is empty if the group's id has gone to another since.
+// members lists the group's processes. It is empty if another process has the leader's pid by now.
 func (g group) members() ([]procgroup.Process, error) {
 	if holder, err := procgroup.Identify(g.Leader.Pid); err == nil && holder != g.Leader {
 		return nil, nil
@@ -91,10 +91,10 @@ func killRecorded(dir string, log hclog.Logger) {
 		var g group
 		content, err := os.ReadFile(filepath.Join(dir, entry.Name()))
 		if err != nil || json.Unmarshal(content, &g) != nil || g.Leader.Pid <= 1 {
-			continue // torn before the driver had any call
+			continue // the agent died while writing it, before the driver had any call
 		}
 		if members, _ := g.members(); len(members) > 0 {
-			_ = unix.Kill(-g.Leader.Pid, unix.SIGKILL) // the wait tells
+			_ = unix.Kill(-g.Leader.Pid, unix.SIGKILL) // waitEmpty shows whether it worked
 			if err := g.waitEmpty(ctx); err != nil {
 				log.Warn("a command of an earlier run's driver does not die", "process_group", g.Leader.Pid)
 			}

@@ -41,7 +41,8 @@ func TestMain(m *testing.M) {
 	}
 	os.Exit(sandbox.Run(func() int {
 		syscall.Umask(0o022)
-		build := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", built, "./testdata/puppet", "../../../cmd/holdfast-driver-app")
+		build := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", built,
+			"./testdata/puppet", "../../../cmd/holdfast-driver-app")
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if output, err := build.CombinedOutput(); err != nil {
 			fmt.Fprintf(os.Stderr, "building the drivers: %v\n%s", err, output)

@@ -1,5 +1,5 @@
-// Package drivers finds, launches and supervises the driver plugins, and runs
-// the triggers around their calls.
+// Package drivers finds, launches and supervises the driver plugins, and runs the triggers
+// around their calls. A driver runs only while a service that this node may take needs it.
 package drivers
 
 import (
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -52,13 +53,28 @@ type Host struct {
 	open    context.Context
 	close   context.CancelFunc
 	changes chan struct{}
-	// drivers holds a *driver for each name, and turns a *semaphore.Weighted for each resourceKey.
-	drivers, turns sync.Map
-	// intakes holds an *intake for each service.
-	intakes sync.Map
-	// gates holds a *gate for each service, and pausing lets one service be frozen at a time.
-	gates   sync.Map
+	drivers table[string, *driver]
+	// turns keep the actions on one resource from overlapping.
+	turns     table[resourceKey, *semaphore.Weighted]
+	receivers table[spec.Path, *receiver]
+	gates     table[spec.Path, *gate]
+	// pausing lets one service be frozen at a time.
 	pausing chan struct{}
+}
+
+// table is a map whose values are made on first use. It is safe for concurrent use.
+type table[K comparable, V any] struct{ entries sync.Map }
+
+func (t *table[K, V]) get(key K, create func() V) V {
+	value, found := t.entries.Load(key)
+	if !found {
+		value, _ = t.entries.LoadOrStore(key, create())
+	}
+	return value.(V)
+}
+
+func (t *table[K, V]) values(yield func(V) bool) {
+	t.entries.Range(func(_, value any) bool { return yield(value.(V)) })
 }
 
 var _ config.Drivers = (*Host)(nil)
@@ -113,18 +129,15 @@ func (h *Host) makeSocketDir() (err error) {
 func (h *Host) Close() {
 	h.close()
 	h.thawLeftovers()
-	for _, d := range h.drivers.Range {
-		d.(*driver).close()
+	for d := range h.drivers.values {
+		d.close()
+		d.saving.Wait()
 	}
 	_ = os.RemoveAll(h.socketDir) // the next run tries again
 }
 
 func (h *Host) driver(name string) *driver {
-	d, found := h.drivers.Load(name)
-	if !found {
-		d, _ = h.drivers.LoadOrStore(name, newDriver(h, name))
-	}
-	return d.(*driver)
+	return h.drivers.get(name, func() *driver { return newDriver(h, name) })
 }
 
 // Manifests describes the usable drivers, by name.

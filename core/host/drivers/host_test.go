@@ -3,6 +3,7 @@ package drivers
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"syscall"
 	"testing"
@@ -121,7 +122,7 @@ func TestDriverThatFailedToLaunchIsTriedAgain(t *testing.T) {
 func TestOnlyDriversThatTheNodeNeedsStayUp(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.idleLimit = tick
+	r.idleLimit = time.Hour // checking a file must not keep a driver for that long
 	r.install("bin/holdfast-driver-spare", "puppet", "1")
 	r.install("bin/holdfast-driver-once", "puppet", "1")
 	resource := r.puppet(nil).Resource
@@ -141,8 +142,35 @@ func TestOnlyDriversThatTheNodeNeedsStayUp(t *testing.T) {
 	awaitDeath(t, first)
 	require.Eventually(t, onlyPuppet, patience, tick, "it is launched again before it is called")
 
+	r.idleLimit = tick
 	require.NoError(t, r.Forget("web"))
 	require.Eventually(t, func() bool { return len(r.running()) == 0 }, patience, tick)
+}
+
+func TestNextAgentKnowsTheDriversWithoutLaunchingThem(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.install("bin/holdfast-driver-app", "holdfast-driver-app", "1")
+	manifests, versions := r.Manifests(), r.Versions()
+	require.Len(t, manifests, 2)
+	restart := func() {
+		r.Close()
+		require.Eventually(t, func() bool { return len(r.running()) == 0 }, patience, tick)
+		var err error
+		r.Host, err = NewHost(configIn(r.dir))
+		require.NoError(t, err)
+		t.Cleanup(r.Close)
+	}
+	restart()
+	assert.Equal(t, manifests, r.Manifests())
+	assert.Equal(t, versions, r.Versions())
+	assert.Empty(t, r.running())
+
+	r.install("bin/holdfast-driver-puppet", "puppet", "2")
+	require.NoError(t, os.WriteFile(r.dir+"/state/cache/drivers/app.json", []byte("{"), 0o600))
+	restart()
+	assert.Equal(t, "2", r.Versions()[1].Version, "a replaced driver is asked again")
+	assert.Equal(t, manifests[0], r.Manifests()[0], "and so is one whose saved manifest is damaged")
 }
 
 func TestHostWithoutAgentHasNoPlacesAndLeavesNothing(t *testing.T) {
@@ -170,7 +198,7 @@ func TestCallsCarryPlacesAndSiblings(t *testing.T) {
 		instance.Resources = append(instance.Resources, *resource)
 	}
 	resource := &instance.Resources[1]
-	facts, err := r.Info(t.Context(), instance, resource)
+	facts, err := r.info(t.Context(), instance, resource)
 	require.NoError(t, err)
 	assert.Equal(t, values{"group": r.dir + "/groups/test:web.svc/x#1", "siblings": "x#2/0 x#3/0 "}, facts)
 	assert.Equal(t, r.LogDir("test/svc/web")+"/x#1.log", r.Places("test/svc/web", "x#1").LogFile)
@@ -179,9 +207,8 @@ func TestCallsCarryPlacesAndSiblings(t *testing.T) {
 	reload.Previous = r.puppet(values{"colour": "blue"})
 	require.NoError(t, r.Do(t.Context(), instance, reload, nil).Err)
 	assert.Equal(t, []string{"blue to red", "reload"}, r.journal())
-	assert.Eventually(t, func() bool {
-		return assert.Regexp(new(assert.CollectT), `obeying.*(resource="x#1".*service=test/svc/web|service=test/svc/web.*resource="x#1")`, r.log.String())
-	}, patience, tick)
+	logged := regexp.MustCompile(`obeying.*(resource="x#1".*service=test/svc/web|service=test/svc/web.*resource="x#1")`)
+	assert.Eventually(t, func() bool { return logged.MatchString(r.log.String()) }, patience, tick)
 	assert.ErrorContains(t, r.do(port.CallReset, resource), "no driver makes a reset call")
 }
 
@@ -204,7 +231,7 @@ func TestAppOutlivesItsDriverUnderAnyServiceName(t *testing.T) {
 		for _, service := range []spec.Path{"tasks", "cgroup.procs"} {
 			app := appResource(t, r, string(service), "sleep 600")
 			require.NoError(t, r.do(port.CallStart, app))
-			facts, err := r.Info(t.Context(), nil, app)
+			facts, err := r.info(t.Context(), nil, app)
 			require.NoError(t, err)
 			program := identify(t, facts["pid"])
 			_, ended := r.watch(app)
@@ -214,10 +241,8 @@ func TestAppOutlivesItsDriverUnderAnyServiceName(t *testing.T) {
 			assert.ErrorIs(t, receive(t, ended), errReplaced)
 			assert.Error(t, r.Forget(service), "the program still runs")
 			assert.True(t, alive(program))
-			created, err := r.Provision(t.Context(), &spec.Instance{}, app, true)
-			assert.NoError(t, err)
-			assert.False(t, created)
-			assert.ErrorIs(t, r.Run(t.Context(), nil, app, grant()), sdk.ErrUnsupported)
+			assert.Zero(t, r.Do(t.Context(), emptyInstance, callOf(port.CallProvision, app), nil), "there is nothing to create")
+			assert.ErrorIs(t, r.do(port.CallRun, app), sdk.ErrUnsupported)
 
 			require.NoError(t, r.do(port.CallStop, app))
 			assert.False(t, alive(program))

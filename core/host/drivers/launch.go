@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// launchPatience is how long a launch is waited for by those who can do without it.
-	launchPatience = 10 * time.Second
-	// unusedLimit is the life of a process that has only described itself.
+	// launchTimeout is how long a caller waits for a launch if it has an older process to fall back on, or only wants the manifest.
+	launchTimeout = 10 * time.Second
+	// unusedLimit is how long a process stays up that was only asked for its manifest, or to check a file.
 	unusedLimit = time.Second
 	// A file that would not launch is tried again, since the cause may pass.
 	minRelaunchPause = time.Second
@@ -25,6 +25,7 @@ type description struct {
 	err      error
 }
 
+// launch is one start of a driver's process, which several callers may wait for.
 type launch struct {
 	began time.Time
 	done  chan struct{}
@@ -32,21 +33,22 @@ type launch struct {
 	err   error
 }
 
-// wait reports false if the launch takes longer than it is worth waiting for.
-func (l *launch) wait(ctx context.Context, patient bool) bool {
-	var tired <-chan time.Time
-	if !patient {
-		tired = time.After(launchPatience - time.Since(l.began))
+// wait reports whether the launch has ended. Unless unlimited, it gives up after launchTimeout.
+func (l *launch) wait(ctx context.Context, unlimited bool) bool {
+	var timeout <-chan time.Time
+	if !unlimited {
+		timeout = time.After(launchTimeout - time.Since(l.began))
 	}
 	select {
 	case <-l.done:
 		return true
-	case <-tired:
+	case <-timeout:
 	case <-ctx.Done():
 	}
 	return false
 }
 
+// describe launches the driver only if no manifest of its present file is known.
 func (d *driver) describe() description {
 	for {
 		file, err := locate(d.host.config.Dirs, d.name)
@@ -54,6 +56,11 @@ func (d *driver) describe() description {
 			return description{file: file, err: err}
 		}
 		d.mu.Lock()
+		if d.known.file == (binary{}) {
+			if manifest, found := d.host.loadManifest(file); found {
+				d.known = description{file: file, manifest: manifest}
+			}
+		}
 		if known := d.known; known.file == file {
 			d.mu.Unlock()
 			return known
@@ -77,16 +84,20 @@ func (d *driver) launch(file binary) *launch {
 			d.mu.Lock()
 			defer d.mu.Unlock()
 			d.launching, pending.err = nil, err
-			d.learn(description{file, manifest, err}, time.Since(pending.began) >= launchPatience)
+			d.noteLaunch(description{file, manifest, err}, time.Since(pending.began) >= launchTimeout)
 			if err == nil {
 				d.install(p)
+			}
+			if err == nil && d.host.open.Err() == nil {
+				d.saving.Go(func() { d.host.saveManifest(file, manifest) }) // a slow disk must not hold up a start
 			}
 		}()
 	}
 	return d.launching
 }
 
-func (d *driver) learn(found description, late bool) {
+// noteLaunch keeps the outcome of a launch, and has a failed one repeated. late says that a caller may have stopped waiting for it.
+func (d *driver) noteLaunch(found description, late bool) {
 	before := d.known
 	if found.err != nil && before.file == found.file && before.err == nil {
 		d.log.Warn("the driver could not be launched", "error", found.err)

@@ -27,15 +27,15 @@ type gate struct {
 	pause *pause
 }
 
+// pause is one freeze of a service's programs for a snapshot.
 type pause struct {
 	end context.CancelCauseFunc
-	// quiet is closed when no call is under way, and over when nothing is frozen any more.
+	// quiet is closed when no call is under way. over is closed when nothing is frozen any more.
 	quiet, over chan struct{}
 }
 
 func (h *Host) gateOf(service spec.Path) *gate {
-	g, _ := h.gates.LoadOrStore(service, &gate{})
-	return g.(*gate)
+	return h.gates.get(service, func() *gate { return &gate{} })
 }
 
 // Admit comes before each of a runner's calls. During a snapshot's pause a check waits, and an action ends the pause.
@@ -132,7 +132,7 @@ func (h *Host) programGroups(ctx context.Context, instance *spec.Instance) (grou
 		if r.Disabled || r.Storage() || r.Stage == sdk.StageJob || r.Stage == sdk.StageAddress {
 			continue
 		}
-		facts, _ := h.Info(ctx, instance, r) // the snapshot notices a program that writes on
+		facts, _ := h.info(ctx, instance, r) // the snapshot notices a program that writes on
 		groups = append(groups, facts[sdk.InfoProcessGroup])
 		for _, cut := range r.Cuts {
 			groups = append(groups, cut.ProcessGroup)

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 )
 
-// beneath is empty if root is.
+// beneath joins a path, or returns "" if there is no root, as where there is no agent.
 func beneath(root string, elements ...string) string {
 	if root == "" {
 		return ""
@@ -60,8 +60,8 @@ func (h *Host) Forget(service spec.Path) error {
 			return err
 		}
 	}
-	for _, d := range h.drivers.Range {
-		d.(*driver).dropUser(service)
+	for d := range h.drivers.values {
+		d.dropUser(service)
 	}
 	return os.RemoveAll(h.serviceRunDir(service))
 }
@@ -69,7 +69,7 @@ func (h *Host) Forget(service spec.Path) error {
 // SharedRunDir is common to all resources on the node.
 func (h *Host) SharedRunDir() string { return beneath(h.config.RunDir, "shared") }
 
-// ServiceErrands stands for a service in the commands that belong to none of its resources.
+// ServiceErrands is a stand-in resource for the commands of a service that belong to none of its resources.
 func (h *Host) ServiceErrands(service spec.Path, node, name string) sdk.Resource {
 	return sdk.Resource{Service: string(service), ID: name, Node: node, Places: h.Places(service, name)}
 }

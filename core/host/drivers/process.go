@@ -29,26 +29,27 @@ const (
 // process is one run of a driver's file.
 type process struct {
 	*sdk.Process
-	file    binary
-	version string
-	born    time.Time
-	group   group
-	record  string
+	file       binary
+	version    string
+	launchedAt time.Time
+	group      group
+	// record is the file in which the group is saved for the next agent.
+	record string
 
 	// life ends when the process is killed, and gone is closed when nothing of its group runs.
 	life    context.Context
 	endLife context.CancelCauseFunc
 	gone    chan struct{}
-	doubts  chan struct{}
+	probes  chan struct{}
 
-	announcing *semaphore.Weighted
-	announced  bool
+	registering *semaphore.Weighted
+	registered  bool
 
 	// The driver's lock covers the rest.
 	calls, watches, uses int
 	idle                 *time.Timer
-	// unsettled are the resources whose latest change the process has not answered.
-	unsettled map[resourceKey]bool
+	// unanswered are the resources whose latest change the process has not answered.
+	unanswered map[resourceKey]bool
 }
 
 func startProcess(ctx context.Context, file binary, socketDir string, log hclog.Logger) (*process, sdk.Manifest, error) {
@@ -61,10 +62,10 @@ func startProcess(ctx context.Context, file binary, socketDir string, log hclog.
 		return nil, sdk.Manifest{}, err
 	}
 	p := &process{
-		Process: launched, file: file, born: time.Now(), gone: make(chan struct{}), doubts: make(chan struct{}, 1),
-		announcing: semaphore.NewWeighted(1), unsettled: map[resourceKey]bool{},
+		Process: launched, file: file, launchedAt: time.Now(), gone: make(chan struct{}), probes: make(chan struct{}, 1),
+		registering: semaphore.NewWeighted(1), unanswered: map[resourceKey]bool{},
 	}
-	manifest, err := p.introduce(ctx)
+	manifest, err := p.handshake(ctx)
 	if err != nil {
 		launched.Kill()
 		return nil, manifest, err
@@ -77,8 +78,8 @@ func startProcess(ctx context.Context, file binary, socketDir string, log hclog.
 	return p, manifest, nil
 }
 
-func (p *process) introduce(ctx context.Context) (sdk.Manifest, error) {
-	ctx, cancel := context.WithTimeout(ctx, launchPatience)
+func (p *process) handshake(ctx context.Context) (sdk.Manifest, error) {
+	ctx, cancel := context.WithTimeout(ctx, launchTimeout)
 	defer cancel()
 	manifest, err := p.Describe(ctx)
 	switch {
@@ -102,11 +103,11 @@ func (p *process) hold(r request) {
 		p.calls++
 	}
 	if r.changes() {
-		p.unsettled[r.key] = true
+		p.unanswered[r.key] = true
 	}
 }
 
-func (p *process) letGo(r request, answered bool) {
+func (p *process) release(r request, answered bool) {
 	if r.kind == watching {
 		p.watches--
 	} else {
@@ -114,42 +115,42 @@ func (p *process) letGo(r request, answered bool) {
 	}
 	// The driver makes a resource's changes in turn, so the earlier ones are over too.
 	if r.changes() && answered {
-		delete(p.unsettled, r.key)
+		delete(p.unanswered, r.key)
 	}
 }
 
-// announce tells launched of the process, until that has succeeded once.
-func (p *process) announce(ctx context.Context, launched func(procgroup.Process) error) error {
+// register registers the process with the guard, unless that has been done.
+func (p *process) register(ctx context.Context, launched func(procgroup.Process) error) error {
 	if launched == nil {
 		return nil
 	}
-	if err := p.announcing.Acquire(ctx, 1); err != nil {
+	if err := p.registering.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer p.announcing.Release(1)
-	if !p.announced {
+	defer p.registering.Release(1)
+	if !p.registered {
 		if err := launched(p.group.Leader); err != nil {
 			return fmt.Errorf("registering the %s driver with the guard: %w", p.file.name, err)
 		}
-		p.announced = true
+		p.registered = true
 	}
 	return nil
 }
 
-// doubt has the process asked for a sign of life.
-func (p *process) doubt() {
+// requestProbe makes supervise check that the process still answers.
+func (p *process) requestProbe() {
 	select {
-	case p.doubts <- struct{}{}:
+	case p.probes <- struct{}{}:
 	default:
 	}
 }
 
-// doubtUntil keeps doubting the process until ctx ends.
-func (p *process) doubtUntil(ctx context.Context) {
+// probeUntil repeats that check until ctx ends.
+func (p *process) probeUntil(ctx context.Context) {
 	time.AfterFunc(probeInterval, func() {
 		if ctx.Err() == nil {
-			p.doubt()
-			p.doubtUntil(ctx)
+			p.requestProbe()
+			p.probeUntil(ctx)
 		}
 	})
 }
@@ -166,7 +167,7 @@ func (p *process) supervise() error {
 			if err == nil {
 				return sdk.ErrDriverGone
 			}
-		case <-p.doubts:
+		case <-p.probes:
 			if err := p.probe(); err != nil {
 				return err
 			}
@@ -174,7 +175,7 @@ func (p *process) supervise() error {
 	}
 }
 
-// probe asks again while the process is only waiting for a processor.
+// probe fails if the process does not answer. One that is only waiting for a processor gets longer.
 func (p *process) probe() error {
 	for silence := probeLimit; ; silence += probeLimit {
 		ctx, cancel := context.WithTimeout(p.life, probeLimit)
@@ -204,7 +205,7 @@ func (p *process) kill(cause error) {
 
 func (p *process) awaitGone() {
 	for p.group.waitEmpty(context.Background()) != nil {
-		time.Sleep(probeInterval) // not knowing is no proof
+		time.Sleep(probeInterval) // /proc could not be read, so some of the group may still run
 	}
 	_ = os.Remove(p.record) // the next run finds its group empty
 	close(p.gone)

@@ -18,72 +18,71 @@ import (
 
 var errSuperseded = errors.New("a later sync has taken its place")
 
-// intake keeps what a service receives apart from the changes to its resources.
-type intake struct {
-	mu       sync.Mutex
-	receipts []*receipt
-	changes  int
-	// calm is closed when the changes under way have ended.
-	calm chan struct{}
+// receiver keeps the syncs that a service receives from overlapping with starts, stops and other changes of its resources.
+type receiver struct {
+	mu        sync.Mutex
+	transfers []*transfer
+	changes   int
+	// unchanging is closed when the changes under way have ended.
+	unchanging chan struct{}
 }
 
-// receipt is one stream. It is listed before it is admitted, so that a start
-// either ends it or is seen by the admission.
-type receipt struct {
+// transfer is one incoming sync. It is listed before it is checked, so a start at the same
+// moment either finds it and ends it, or comes first and has the check refuse it.
+type transfer struct {
 	// resource is set on admission.
 	resource string
 	end      context.CancelCauseFunc
 	ended    chan struct{}
 }
 
-func (h *Host) intakeOf(service spec.Path) *intake {
-	found, _ := h.intakes.LoadOrStore(service, new(intake))
-	return found.(*intake)
+func (h *Host) receiverOf(service spec.Path) *receiver {
+	return h.receivers.get(service, func() *receiver { return &receiver{} })
 }
 
 func (h *Host) receiveGroup(service spec.Path) string {
 	return beneath(h.ServiceGroup(service), "@receives")
 }
 
-func (in *intake) enter(ctx context.Context, r *receipt) error {
+func (in *receiver) enter(ctx context.Context, r *transfer) error {
 	for {
 		in.mu.Lock()
 		if in.changes == 0 {
-			in.receipts = append(in.receipts, r)
+			in.transfers = append(in.transfers, r)
 			in.mu.Unlock()
 			return nil
 		}
-		calm := in.calm
+		unchanging := in.unchanging
 		in.mu.Unlock()
 		select {
-		case <-calm:
+		case <-unchanging:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
 }
 
-func (in *intake) leave(r *receipt) {
+func (in *receiver) leave(r *transfer) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.receipts = slices.DeleteFunc(in.receipts, func(other *receipt) bool { return other == r })
+	in.transfers = slices.DeleteFunc(in.transfers, func(other *transfer) bool { return other == r })
 	close(r.ended)
 }
 
 // supersede ends a resource's earlier receipts, whose sender may have vanished without a word.
-func (in *intake) supersede(ctx context.Context, r *receipt, resource string) error {
+func (in *receiver) supersede(ctx context.Context, r *transfer, resource string) error {
 	in.mu.Lock()
-	earlier := slices.DeleteFunc(slices.Clone(in.receipts), func(other *receipt) bool { return other.resource != resource })
+	earlier := slices.DeleteFunc(slices.Clone(in.transfers), func(other *transfer) bool { return other.resource != resource })
 	r.resource = resource
 	in.mu.Unlock()
 	return endAll(ctx, earlier, errSuperseded)
 }
 
-func endAll(ctx context.Context, receipts []*receipt, cause error) error {
-	for _, r := range receipts {
+func endAll(ctx context.Context, transfers []*transfer, cause error) error {
+	for _, r := range transfers {
 		r.end(cause)
 	}
-	for _, r := range receipts {
+	for _, r := range transfers {
 		select {
 		case <-r.ended:
 		case <-ctx.Done():
@@ -93,27 +92,27 @@ func endAll(ctx context.Context, receipts []*receipt, cause error) error {
 	return nil
 }
 
-// barReceives ends what the service is receiving, and holds back more until lifted.
-func (s subject) barReceives(ctx context.Context, action spec.Action) (lift func(), err error) {
+// blockReceives ends what the service is receiving, and holds back new syncs until lift is called.
+func (s subject) blockReceives(ctx context.Context, action spec.Action) (lift func(), err error) {
 	if action == spec.ActionRun {
 		return func() {}, nil
 	}
-	service := spec.Path(s.whole.Service)
-	in := s.host.intakeOf(service)
+	service := spec.Path(s.resource.Service)
+	in := s.host.receiverOf(service)
 	in.mu.Lock()
 	if in.changes++; in.changes == 1 {
-		in.calm = make(chan struct{})
+		in.unchanging = make(chan struct{})
 	}
-	receipts := slices.Clone(in.receipts)
+	transfers := slices.Clone(in.transfers)
 	in.mu.Unlock()
 	lift = func() {
 		in.mu.Lock()
 		defer in.mu.Unlock()
 		if in.changes--; in.changes == 0 {
-			close(in.calm)
+			close(in.unchanging)
 		}
 	}
-	err = endAll(ctx, receipts, fmt.Errorf("it was cut short by a %s of %s on %s", action, s.whole.ID, s.whole.Node))
+	err = endAll(ctx, transfers, fmt.Errorf("it was cut short by a %s of %s on %s", action, s.resource.ID, s.resource.Node))
 	// An agent that died under a receive may have left its processes.
 	if _, missing := os.Stat(s.host.receiveGroup(service)); err == nil && missing == nil {
 		err = program.Clear(ctx, procgroup.Open(s.host.receiveGroup(service)))
@@ -129,7 +128,7 @@ type Admission func(context.Context) (*spec.Instance, *spec.Resource, error)
 func (h *Host) Receive(ctx context.Context, service spec.Path, from sdk.Sender, stream io.ReadWriter, admit Admission) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	in, mine := h.intakeOf(service), &receipt{end: end, ended: make(chan struct{})}
+	in, mine := h.receiverOf(service), &transfer{end: end, ended: make(chan struct{})}
 	if err := in.enter(ctx, mine); err != nil {
 		return err
 	}
@@ -148,10 +147,10 @@ func (h *Host) Receive(ctx context.Context, service spec.Path, from sdk.Sender, 
 }
 
 func (s subject) receive(ctx context.Context, from sdk.Sender, stream io.ReadWriter) error {
-	r := s.whole
+	r := s.resource
 	r.Places.ProcessGroup = beneath(s.host.receiveGroup(spec.Path(r.Service)), r.ID)
 	// The receiver holds no slot, so there is nothing for the guard to cut.
-	call := request{kind: removing, key: resourceKey{r.Service, r.ID + "@receive"}}
+	call := request{kind: changingUnleased, key: resourceKey{r.Service, r.ID + "@receive"}}
 	call.send = func(ctx context.Context, c sdk.Client) error {
 		ctx, abort := context.WithCancel(ctx)
 		defer abort()
@@ -181,10 +180,10 @@ func (s subject) receive(ctx context.Context, from sdk.Sender, stream io.ReadWri
 
 // EndRun ends what is left of a job's run that was given up.
 func (h *Host) EndRun(ctx context.Context, instance *spec.Instance, r *spec.Resource) error {
-	ctx, cancel := limited(ctx, questionLimit)
+	ctx, cancel := withTimeout(ctx, queryTimeout)
 	defer cancel()
 	s := h.subject(instance, r)
 	return s.inTurn(ctx, func() error {
-		return s.call(ctx, removing, func(ctx context.Context, c sdk.Client) error { return c.Stop(ctx, s.whole) })
+		return s.call(ctx, changingUnleased, func(ctx context.Context, c sdk.Client) error { return c.Stop(ctx, s.resource) })
 	})
 }

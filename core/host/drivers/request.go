@@ -15,13 +15,14 @@ const maxRepeats = 3
 type requestKind int
 
 const (
-	looking requestKind = iota
+	// reading changes nothing.
+	reading requestKind = iota
 	validating
 	watching
-	// removing needs no lease, and so no guard.
-	removing
-	// raising is a change that the guard must be able to cut short.
-	raising
+	// changingUnleased is a change that needs no lease, such as a stop.
+	changingUnleased
+	// changingLeased is a change that needs the lease, such as a start. The guard must be able to cut it short.
+	changingLeased
 )
 
 type resourceKey struct{ service, id string }
@@ -35,9 +36,9 @@ type request struct {
 	send func(context.Context, sdk.Client) error
 }
 
-func (r request) changes() bool { return r.kind == removing || r.kind == raising }
+func (r request) changes() bool { return r.kind == changingUnleased || r.kind == changingLeased }
 
-// isAnswer reports whether a change that ended with err has had its turn in the driver.
+// isAnswer reports whether err came from the driver after it had finished the change, and not from losing or giving up the call.
 func isAnswer(err error) bool {
 	return !errors.Is(err, sdk.ErrDriverGone) && !errors.Is(err, sdk.ErrUnsupported) &&
 		!errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
@@ -72,12 +73,12 @@ func (d *driver) attempt(ctx context.Context, r request) error {
 	if r.changes() {
 		err = d.awaitPredecessors(bound, r.key)
 	}
-	if err == nil && r.kind == raising {
-		err = p.announce(bound, d.host.config.Launched)
+	if err == nil && r.kind == changingLeased {
+		err = p.register(bound, d.host.config.Launched)
 	}
 	if err == nil {
 		if r.kind != watching {
-			p.doubtUntil(bound)
+			p.probeUntil(bound)
 		}
 		err = r.send(bound, p.Client)
 		answered = isAnswer(err) && (err == nil || bound.Err() == nil)
@@ -86,7 +87,7 @@ func (d *driver) attempt(ctx context.Context, r request) error {
 	case err == nil:
 	case ctx.Err() != nil:
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			p.doubt()
+			p.requestProbe()
 		}
 		if !errors.Is(err, ctx.Err()) {
 			return ctx.Err()

@@ -19,19 +19,19 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
-// newness is a file that says that this node may have made a resource, and has not filled it.
-type newness string
+// restoreMarker is a file that exists while this node may have created a resource, and has not restored its data yet.
+type restoreMarker string
 
-func (s subject) newness() newness {
-	return newness(filepath.Join(s.whole.Places.StateDir, "awaits-restore"))
+func (s subject) restoreMarker() restoreMarker {
+	return restoreMarker(filepath.Join(s.resource.Places.StateDir, "awaits-restore"))
 }
 
-func (n newness) noted() bool {
+func (n restoreMarker) noted() bool {
 	_, err := os.Lstat(string(n))
 	return err == nil
 }
 
-func (n newness) note() error {
+func (n restoreMarker) note() error {
 	dir := filepath.Dir(string(n))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -46,15 +46,15 @@ func (n newness) note() error {
 	return errors.Join(handle.Sync(), handle.Close())
 }
 
-func (n newness) drop() error {
+func (n restoreMarker) drop() error {
 	if err := os.Remove(string(n)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
 }
 
-// around notes the newness first, since the answer to a provisioning may be lost.
-func (n newness) around(provision func() (created bool, err error)) error {
+// around writes the file before provisioning, as the driver's answer may be lost, and removes it if nothing was created.
+func (n restoreMarker) around(provision func() (created bool, err error)) error {
 	earlier := n.noted()
 	if err := n.note(); err != nil {
 		return err
@@ -68,7 +68,9 @@ func (n newness) around(provision func() (created bool, err error)) error {
 // Repository reaches a store. restic runs outside the service's group, where its
 // memory would count against the caps of the programs.
 func (h *Host) Repository(store spec.Store) snapshot.Repository {
-	return snapshot.Repository{Store: store, Group: beneath(h.config.GroupRoot, "@stores"), CacheDir: beneath(h.config.StateDir, "cache", "restic")}
+	return snapshot.Repository{
+		Store: store, Group: beneath(h.config.GroupRoot, "@stores"), CacheDir: beneath(h.config.StateDir, "cache", "restic"),
+	}
 }
 
 // RestoreCut names the group in which restic writes a service's data.
@@ -80,20 +82,20 @@ func (h *Host) RestoreCut(service spec.Path) sdk.Cut {
 // fails for one whose restore is unfinished. The restore has a timeout of its own.
 func (s subject) startWithData(outer context.Context, instance *spec.Instance, call port.Call) (result port.Result) {
 	began, dir := time.Now(), call.Resource.DataDir
-	ctx, cancel := limited(outer, call.Timeout)
+	ctx, cancel := withTimeout(outer, call.Timeout)
 	defer cancel()
 	if instance.Restore != nil && call.Leader && call.Resource.StartProvisions && call.Resource.Provision {
 		state, err := snapshot.Inspect(ctx, dir)
 		if err == nil && state == snapshot.Missing {
-			err = s.newness().note()
+			err = s.restoreMarker().note()
 		}
 		if err != nil {
 			return port.Result{Err: err}
 		}
 	}
-	start := func(ctx context.Context, c sdk.Client) error { return c.Start(ctx, s.whole, call.Grant) }
+	start := func(ctx context.Context, c sdk.Client) error { return c.Start(ctx, s.resource, call.Grant) }
 	// owed stays set if the driver fails with the resource up, as a check would then pass it.
-	owed := instance.Restore != nil && s.newness().noted()
+	owed := instance.Restore != nil && s.restoreMarker().noted()
 	result.Err = s.actThen(ctx, spec.ActionStart, &call.Grant, start, func(ctx context.Context) (context.Context, error) {
 		restore, err := s.owesRestore(ctx, instance, call)
 		if owed = restore || err != nil; !restore {
@@ -105,10 +107,10 @@ func (s subject) startWithData(outer context.Context, instance *spec.Instance, c
 		}
 		owed = false
 		cancel()
-		ctx, cancel = limited(outer, cmp.Or(max(left, 0), call.Timeout))
+		ctx, cancel = withTimeout(outer, cmp.Or(max(left, 0), call.Timeout))
 		// A second start gives the top directory the owner and mode that the keywords ask for.
 		s.renew(&call.Grant)
-		return ctx, s.call(ctx, raising, start)
+		return ctx, s.call(ctx, changingLeased, start)
 	})
 	cancel()
 	var unclaimed *port.UnclaimedError
@@ -129,14 +131,14 @@ func (s subject) owesRestore(ctx context.Context, instance *spec.Instance, call 
 		return false, errors.New("the leading instance has yet to finish its restore")
 	case state == snapshot.Unfinished:
 		return true, nil
-	case state == snapshot.Blank && instance.Restore != nil && call.Leader && (call.Inherited || s.newness().noted()):
+	case state == snapshot.Blank && instance.Restore != nil && call.Leader && (call.Inherited || s.restoreMarker().noted()):
 		return true, nil
 	}
 	// It has data, perhaps from a sync, or is about to be used as it is.
-	if !s.newness().noted() {
+	if !s.restoreMarker().noted() {
 		return false, nil
 	}
-	return false, s.newness().drop()
+	return false, s.restoreMarker().drop()
 }
 
 func (s subject) restore(ctx context.Context, instance *spec.Instance, call port.Call) (bool, error) {
@@ -149,15 +151,15 @@ func (s subject) restore(ctx context.Context, instance *spec.Instance, call port
 	from := instance.Restore
 	s.log().Info("restoring", "store", from.Store.Name, "snapshot", from.Snapshot)
 	repository := s.host.Repository(from.Store)
-	repository.Group = s.host.RestoreCut(spec.Path(s.whole.Service)).ProcessGroup
-	held, err := repository.Restore(ctx, from, s.whole.ID, call.Resource.DataDir)
+	repository.Group = s.host.RestoreCut(spec.Path(s.resource.Service)).ProcessGroup
+	held, err := repository.Restore(ctx, from, s.resource.ID, call.Resource.DataDir)
 	if err != nil {
 		return false, err
 	}
 	if !held {
 		s.log().Warn("the resource stays empty, as the snapshot has nothing of it", "snapshot", from.Snapshot)
 	}
-	return held, s.newness().drop()
+	return held, s.restoreMarker().drop()
 }
 
 // Snapshot saves an instance that runs here. Its resources are filled into the source.

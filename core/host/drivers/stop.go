@@ -13,7 +13,7 @@ import (
 // startFile is there from a resource's start to its stop. If it has gone in between,
 // so has what the driver kept in the run directory.
 func (s subject) startFile() string {
-	return beneath(s.host.config.RunDir, "started", spec.Path(s.whole.Service).Flat()+"@"+s.whole.ID)
+	return beneath(s.host.config.RunDir, "started", spec.Path(s.resource.Service).Flat()+"@"+s.resource.ID)
 }
 
 // noteStart may fail, which only costs the stop a check.
@@ -23,18 +23,18 @@ func (s subject) noteStart() {
 	}
 }
 
-// stop does not take the word of a driver that may have forgotten what it started.
+// stop checks afterwards that the resource has gone, if the driver may have lost its record of the start.
 func (s subject) stop(ctx context.Context, job, urgent bool) (kills []string, err error) {
 	ctx, killed := sdk.WithStop(ctx, urgent)
 	file := s.startFile()
 	err = s.actThen(ctx, spec.ActionStop, nil, func(ctx context.Context, c sdk.Client) error {
-		if err := c.Stop(ctx, s.whole); err != nil || job || file == "" {
+		if err := c.Stop(ctx, s.resource); err != nil || job || file == "" {
 			return err
 		}
 		if _, err := os.Lstat(file); err == nil {
 			return nil
 		}
-		status, err := c.Status(ctx, s.whole)
+		status, err := c.Status(ctx, s.resource)
 		if err == nil && status.Foreign {
 			return fmt.Errorf("it is still there, and the record of who started it is gone from %s: stop it by hand", s.host.config.RunDir)
 		}

@@ -21,8 +21,7 @@ const triggerPurpose = "trigger"
 
 // inTurn keeps a resource's actions, triggers included, from overlapping.
 func (s subject) inTurn(ctx context.Context, action func() error) error {
-	found, _ := s.host.turns.LoadOrStore(keyOf(s.whole), semaphore.NewWeighted(1))
-	turn := found.(*semaphore.Weighted)
+	turn := s.host.turns.get(keyOf(s.resource), func() *semaphore.Weighted { return semaphore.NewWeighted(1) })
 	if err := turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
@@ -37,7 +36,7 @@ type trigger struct {
 	blocking, after bool
 }
 
-// keyword is the one that sets the trigger.
+// keyword names the trigger as a service file does.
 func (t trigger) keyword() string {
 	name := "pre_" + string(t.action)
 	if t.after {
@@ -56,22 +55,22 @@ func (s subject) act(ctx context.Context, action spec.Action, grant *sdk.Grant, 
 }
 
 // actThen is act, with more to do between the driver's call and the triggers that
-// follow it. Those get the context that it returns.
+// firePost it. Those get the context that it returns.
 func (s subject) actThen(ctx context.Context, action spec.Action, grant *sdk.Grant, send func(context.Context, sdk.Client) error,
 	then func(context.Context) (context.Context, error),
 ) error {
-	kind := raising
+	kind := changingLeased
 	if action == spec.ActionStop || action == spec.ActionUnprovision {
-		kind = removing
+		kind = changingUnleased
 	}
 	hooks := s.hooks[action]
 	return s.inTurn(ctx, func() error {
-		lift, err := s.barReceives(ctx, action)
+		lift, err := s.blockReceives(ctx, action)
 		defer lift()
 		if err != nil {
 			return err
 		}
-		if action == spec.ActionStop && s.whole.Places.ProcessGroup != "" {
+		if action == spec.ActionStop && s.resource.Places.ProcessGroup != "" {
 			// An agent that died under a trigger left that trigger's children.
 			if err := program.ClearErrands(ctx, s.commandResource(true), triggerPurpose); err != nil {
 				return fmt.Errorf("ending an earlier trigger: %w", err)
@@ -84,16 +83,16 @@ func (s subject) actThen(ctx context.Context, action spec.Action, grant *sdk.Gra
 				return err
 			}
 		}
-		if err := s.precede(ctx, action, grant); err != nil {
+		if err := s.firePre(ctx, action, grant); err != nil {
 			// A blocking trigger that says no has called the run off. One that was cut short may have done its work.
 			if !owed && ctx.Err() == nil && errors.As(err, new(refusal)) {
 				finish()
 			}
 			return err
 		}
-		if enforce := s.host.config.Cap; enforce != nil && kind == raising {
-			enforce(spec.Path(s.whole.Service), s.whole.ID)
-			defer enforce(spec.Path(s.whole.Service), s.whole.ID)
+		if enforce := s.host.config.Cap; enforce != nil && kind == changingLeased {
+			enforce(spec.Path(s.resource.Service), s.resource.ID)
+			defer enforce(spec.Path(s.resource.Service), s.resource.ID)
 		}
 		if err := s.call(ctx, kind, send); err != nil {
 			return err
@@ -103,7 +102,7 @@ func (s subject) actThen(ctx context.Context, action spec.Action, grant *sdk.Gra
 			return err
 		}
 		s.renew(grant)
-		if err := s.follow(ctx, action, hooks, grant); err != nil {
+		if err := s.firePost(ctx, action, hooks, grant); err != nil {
 			return err
 		}
 		if ctx.Err() == nil && (grant == nil || boottime.Now() < grant.LeaseDeadline) {
@@ -113,8 +112,8 @@ func (s subject) actThen(ctx context.Context, action spec.Action, grant *sdk.Gra
 	})
 }
 
-// follow fires the triggers that come after an action.
-func (s subject) follow(ctx context.Context, action spec.Action, hooks spec.Hooks, grant *sdk.Grant) error {
+// firePost fires the triggers that come after an action.
+func (s subject) firePost(ctx context.Context, action spec.Action, hooks spec.Hooks, grant *sdk.Grant) error {
 	if err := s.fire(ctx, trigger{action, hooks.BlockingPost, true, true}, grant); err != nil {
 		return err
 	}
@@ -124,6 +123,7 @@ func (s subject) follow(ctx context.Context, action spec.Action, hooks spec.Hook
 // refusal is the error of a command that chose to exit with a status other than 0.
 type refusal struct{ error }
 
+// renew gives a grant the deadline that the lease has now.
 func (s subject) renew(grant *sdk.Grant) {
 	if current := s.host.config.LeaseDeadline; grant != nil && current != nil {
 		grant.LeaseDeadline = current()
@@ -157,7 +157,7 @@ func (s subject) fire(ctx context.Context, t trigger, grant *sdk.Grant) error {
 		return fmt.Errorf("%s: %w", t.keyword(), sdk.ErrLeaseEnded)
 	}
 	// A container that has ended must not keep what ran in it from being stopped.
-	if err != nil && t.blocking && (grant != nil || !program.ContainerGone(s.whole)) {
+	if err != nil && t.blocking && (grant != nil || !program.ContainerGone(s.resource)) {
 		return fmt.Errorf("%s: %w", t.keyword(), err)
 	}
 	if err != nil {
@@ -173,7 +173,7 @@ func (s subject) command(ctx context.Context, argv []string) error {
 }
 
 func (s subject) run(ctx context.Context, command program.Command, purpose string) error {
-	if s.whole.Places.ProcessGroup == "" {
+	if s.resource.Places.ProcessGroup == "" {
 		return errors.New("only an agent runs commands")
 	}
 	exit, err := command.Run(hclog.WithContext(ctx, s.log()), purpose)
@@ -189,7 +189,7 @@ func (s subject) run(ctx context.Context, command program.Command, purpose strin
 // as the agent's user, whatever the driver's keywords say. Those that need the
 // lease go where the guard cuts; the others must work while it does.
 func (s subject) commandResource(leased bool) sdk.Resource {
-	r := s.whole
+	r := s.resource
 	r.Keywords = map[string]string{"log_size": r.String("log_size")}
 	if leased {
 		r.Places.ProcessGroup = beneath(s.host.StartTriggerCut(spec.Path(r.Service)).ProcessGroup, r.ID)
@@ -198,5 +198,5 @@ func (s subject) commandResource(leased bool) sdk.Resource {
 }
 
 func (s subject) log() hclog.Logger {
-	return s.host.config.Log.With("service", s.whole.Service, "resource", s.whole.ID)
+	return s.host.config.Log.With("service", s.resource.Service, "resource", s.resource.ID)
 }

@@ -36,19 +36,11 @@ func (r *rig) hooked(action spec.Action, failing string) *spec.Resource {
 	return resource
 }
 
-func (r *rig) perform(action spec.Action, resource *spec.Resource) (err error) {
-	switch action {
-	case spec.ActionRun:
-		return r.Run(r.t.Context(), emptyInstance, resource, grant())
-	case spec.ActionProvision:
-		_, err = r.Provision(r.t.Context(), emptyInstance, resource, true)
-		return err
-	case spec.ActionUnprovision:
-		return r.Unprovision(r.t.Context(), emptyInstance, resource, true)
-	default:
-		r.subject(nil, resource).noteStart()
-		return r.do(port.CallKind(action), resource)
-	}
+func (r *rig) perform(action spec.Action, resource *spec.Resource) error {
+	r.subject(nil, resource).noteStart()
+	call := callOf(port.CallKind(action), resource)
+	call.Leader = true
+	return r.Do(r.t.Context(), emptyInstance, call, nil).Err
 }
 
 func TestTriggersSurroundEveryActionAndOnlyBlockingOnesFailIt(t *testing.T) {
@@ -98,7 +90,8 @@ func TestStartTriggersNeedTheLease(t *testing.T) {
 	start := callOf(port.CallStart, r.hooked(spec.ActionStart, ""))
 	start.Grant.LeaseDeadline = boottime.Now()
 	assert.ErrorIs(t, r.Do(t.Context(), nil, start, nil).Err, sdk.ErrLeaseEnded)
-	assert.ErrorIs(t, r.Run(t.Context(), nil, r.hooked(spec.ActionRun, ""), start.Grant), sdk.ErrLeaseEnded)
+	run := port.Call{Kind: port.CallRun, Resource: r.hooked(spec.ActionRun, ""), Grant: start.Grant}
+	assert.ErrorIs(t, r.Do(t.Context(), nil, run, nil).Err, sdk.ErrLeaseEnded)
 	assert.Empty(t, r.journal())
 
 	assert.ErrorIs(t, r.do(port.CallStart, start.Resource), sdk.ErrLeaseEnded)
@@ -106,7 +99,7 @@ func TestStartTriggersNeedTheLease(t *testing.T) {
 
 	job := r.puppet(nil)
 	job.Hooks = map[spec.Action]spec.Hooks{spec.ActionRun: {BlockingPost: r.shell("echo late >>journal")}}
-	err := r.Run(t.Context(), nil, job, grant())
+	err := r.do(port.CallRun, job)
 	assert.ErrorContains(t, err, "blocking_post_run: not run")
 	assert.NotErrorIs(t, err, sdk.ErrLeaseEnded)
 	assert.Equal(t, []string{"blocking_pre", "run"}, r.journal())

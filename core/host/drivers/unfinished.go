@@ -13,8 +13,8 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// unfinishedRun is on file from a run's first trigger until its last. What the one
-// has mounted or started, only the other undoes, so a stop makes up for it.
+// unfinishedRun is on file from a run's first trigger until its last. Only the last
+// undoes what the first has mounted or started, so a stop runs it if the run did not.
 type unfinishedRun struct {
 	// Boot keeps the triggers from running after a restart has undone everything.
 	Boot string `json:"boot"`
@@ -27,7 +27,7 @@ func (s subject) unfinishedFiles() []string {
 	if s.host.config.RunDir == "" {
 		return nil
 	}
-	name := filepath.Join("unfinished", spec.Path(s.whole.Service).Flat()+"@"+s.whole.ID)
+	name := filepath.Join("unfinished", spec.Path(s.resource.Service).Flat()+"@"+s.resource.ID)
 	return []string{beneath(s.host.config.RunDir, name), beneath(s.host.config.StateDir, name)}
 }
 
@@ -83,7 +83,7 @@ func (s subject) unfinished() (hooks spec.Hooks, found bool) {
 // finishRun fires the triggers that a run still owes. Like those of a stop, they need no lease.
 func (s subject) finishRun(ctx context.Context) error {
 	if hooks, found := s.unfinished(); found {
-		if err := s.follow(ctx, spec.ActionRun, hooks, nil); err != nil {
+		if err := s.firePost(ctx, spec.ActionRun, hooks, nil); err != nil {
 			return err
 		}
 	}
