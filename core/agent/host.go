@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/config"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/host/compliance"
 	"github.com/holdfast-ha/holdfast/core/host/fence"
 	"github.com/holdfast-ha/holdfast/core/host/machine"
@@ -153,7 +152,7 @@ func (p *hostPort) CheckFence(target string, device spec.FenceDevice, done func(
 	go func() {
 		power, err := fence.Operator{Log: p.log}.Check(p.ctx, target, device)
 		if power == cluster.PowerOff {
-			err = node.ErrTargetOff
+			err = port.ErrTargetOff
 		}
 		p.loop.post(func() { done(err) })
 	}()

@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
 
-// Peers reaches the other agents, which answer with [Node.Vouch] and [Node.Hearsay].
+// Peers reaches the other agents.
 type Peers interface {
 	Vouch(to *cluster.Member, request VouchRequest, timeout time.Duration, done func(VouchAnswer, error))
 	Inquire(to *cluster.Member, about string, timeout time.Duration, done func(Hearsay, error))

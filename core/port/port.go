@@ -3,6 +3,7 @@
 package port
 
 import (
+	"errors"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/config"
@@ -28,12 +29,12 @@ type Clock interface {
 	Now() boottime.Time
 	// Wall is for display only.
 	Wall() time.Time
-	// WakeAt asks for one call of [Node.Wake], in place of any asked for before.
+	// WakeAt asks for one call of the node's Wake, in place of any asked for before.
 	WakeAt(boottime.Time)
 	Random() uint64
 }
 
-// Consul is [consul.Client] with callbacks.
+// Consul is the Consul client with callbacks.
 type Consul interface {
 	Txn(ops []kv.Op, timeout time.Duration, done func(kv.Result, error))
 	Read(prefixes []kv.Key, consistency kv.Consistency, timeout time.Duration, done func([]kv.Entry, error))
@@ -42,6 +43,9 @@ type Consul interface {
 	Sessions(done func([]kv.Session, error))
 	DestroySession(kv.Session)
 }
+
+// ErrTargetOff is the result of [Host.CheckFence] for a device that answers, and calls its target off.
+var ErrTargetOff = errors.New("the device calls its target off")
 
 // Host is the machine with its drivers.
 type Host interface {

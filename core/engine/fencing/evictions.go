@@ -1,0 +1,55 @@
+package fencing
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/engine/writer"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// proposeWatchdogProofs records the watchdogs that must have fired, unless their
+// nodes stopped everything. A node that has rejoined may be feeding its own again.
+func (f *Fencer) proposeWatchdogProofs(b *writer.Batch) {
+	for _, departure := range f.view().Departures() {
+		member, known := f.view().Live.Member(departure.Node)
+		timeout, key := time.Duration(departure.Watchdog), kv.DepartureKey(departure.Node, departure.Epoch)
+		if timeout == 0 || departure.Proof == "" || departure.Proof.Covers(spec.ProofWatchdog) ||
+			!known || member.Epoch != departure.Epoch || member.Live() ||
+			f.writer.Later(f.seen[key].Add(timeout+lease.Margin(timeout))) || !b.MyTurn(string(key)) {
+			continue
+		}
+		proved := *departure
+		proved.Proof = spec.ProofWatchdog
+		b.Propose(&writer.Proposal{
+			Subject: string(key), Ops: []kv.Op{member.Entry.Unchanged(), f.view().Entry(key).Replace(&proved)},
+			Events: []cluster.Event{{Kind: cluster.EventFence, Message: fmt.Sprintf("the watchdog of %s has had its %s", departure.Node, timeout)}},
+		})
+	}
+}
+
+// ProposeCleanup removes the records of evictions that nothing needs any more.
+func (f *Fencer) ProposeCleanup(b *writer.Batch, planned *placement.Snapshot) {
+	for _, departure := range f.view().Departures() {
+		key := kv.DepartureKey(departure.Node, departure.Epoch)
+		if f.outlived(departure, planned) && b.MyTurn(string(key)) {
+			b.Propose(&writer.Proposal{Subject: string(key), Ops: f.view().Entry(key).Remove()})
+		}
+	}
+}
+
+// outlived reports whether a departure is of no more use: its node has moved on,
+// and no slot is held in its epoch.
+func (f *Fencer) outlived(departure *cluster.Departure, planned *placement.Snapshot) bool {
+	member, known := f.view().Live.Member(departure.Node)
+	return known && member.Epoch > departure.Epoch && !slices.ContainsFunc(planned.Services, func(service *placement.Service) bool {
+		return slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {
+			return slot.Held() && slot.Owner == departure.Node && slot.Epoch == departure.Epoch
+		})
+	})
+}

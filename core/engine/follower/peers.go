@@ -1,0 +1,66 @@
+package follower
+
+import (
+	"slices"
+
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+)
+
+// peerSet is who the node deals with. It follows from the members' standing.
+type peerSet struct {
+	// large clusters are followed by polls.
+	large bool
+	// named are the peers for the node's terms, and naming are the members whose terms name it.
+	named  []cluster.Peer
+	naming []string
+}
+
+func (f *Follower) choosePeers() {
+	c, others := peerSet{}, []cluster.Peer{}
+	for _, member := range f.LivePeers() {
+		others = append(others, member.Peer())
+		if slices.ContainsFunc(member.Terms.Peers, func(peer cluster.Peer) bool { return peer.Node == f.Config.Name }) {
+			c.naming = append(c.naming, member.Node)
+		}
+	}
+	c.named = lease.Choose(f.Config.Name, others, f.Config.MaxPeers)
+	c.large = len(others) >= maxWatched || len(others) > len(c.named)
+	f.peers = c
+}
+
+// LivePeers are the other live members.
+func (f *Follower) LivePeers() []*cluster.Member {
+	var peers []*cluster.Member
+	for _, member := range f.view.Live.Members {
+		if member.Live() && member.Node != f.Config.Name {
+			peers = append(peers, member.Member)
+		}
+	}
+	return peers
+}
+
+// Named are the peers for the node's terms.
+func (f *Follower) Named() []cluster.Peer { return f.peers.named }
+
+// Naming are the members whose terms name this node.
+func (f *Follower) Naming() []string { return f.peers.naming }
+
+// IsLive reports whether a node is a member whose epoch has not ended.
+func (f *Follower) IsLive(name string) bool {
+	member, known := f.view.Live.Member(name)
+	return known && member.Live()
+}
+
+// FenceLock returns the lock on a target, unless its holder's epoch has ended.
+func (f *Follower) FenceLock(target string) *cluster.FenceLock {
+	lock, locked := f.view.Entry(kv.FenceLockKey(target)).Record.(*cluster.FenceLock)
+	if !locked {
+		return nil
+	}
+	if holder, known := f.view.Live.Member(lock.By); known && (holder.Epoch > lock.ByEpoch || holder.Epoch == lock.ByEpoch && !holder.Live()) {
+		return nil
+	}
+	return lock
+}

@@ -1,0 +1,47 @@
+package instance
+
+import (
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/engine/runner"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// wantOfCopies says after which owner the copies are to be read, and who lacks what this node has.
+func (in *instance) wantOfCopies(want *runner.Want, service *view.Service, slot *cluster.Slot) {
+	copies, _ := in.runner.Copies()
+	if len(copies) == 0 {
+		return
+	}
+	snapshot := in.set.view().Snapshot()
+	if want.Ended = snapshot.Ended(&service.Service); slot == nil || service.Policy == nil {
+		return
+	}
+	want.Lacking = map[string][]cluster.Peer{}
+	for _, c := range copies {
+		want.Lacking[c.Resource] = placement.Lacking(snapshot, &service.Service, in.set.Config.Name, c)
+	}
+}
+
+// reviewCopies follows a change of the membership, which may end an owner or bring a node that lacks a copy.
+func (s *Services) reviewCopies() {
+	for _, in := range s.instances {
+		if in.report != nil && len(in.report.Copies) > 0 {
+			in.touch()
+		}
+	}
+}
+
+// Drained reports whether the node is drained or shutting down.
+func (s *Services) Drained() bool { return s.state.drained }
+
+// CopyChanged tells the node that a receive has ended, well or not.
+func (s *Services) CopyChanged(path spec.Path, resource string) {
+	s.Handle(func() {
+		if in := s.instances[path]; in != nil {
+			in.runner.CopyChanged(resource)
+			in.touch()
+		}
+	})
+}

@@ -1,0 +1,165 @@
+package membership
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// rollCalls keep a node from acting on a restored Consul whose later state it never saw.
+// A roll call is a round of requests for vouches. It is over when enough members have
+// answered, and Consul has all that they have seen. One comes before the node joins,
+// before a heartbeat alone gives it a lease, and before it starts under a new slot.
+type rollCalls struct {
+	open *rollCall
+	// wanted, begun and over are the numbers of the latest roll calls.
+	wanted, begun, over uint64
+	// down are the members that need not answer, on an operator's word.
+	down map[string]*word
+}
+
+type rollCall struct {
+	began boottime.Time
+	// forStart is set if only starts wait for it, while the node has its lease.
+	forStart bool
+	sent     bool
+	// answered is false for a member to which a call has failed.
+	answered map[string]bool
+	// enoughAt is when enough had answered.
+	enoughAt boottime.Time
+}
+
+// CallRoll begins a roll call in place of any that is open.
+func (m *Member) CallRoll() {
+	r := &m.rollCalls
+	r.begun++
+	r.open = &rollCall{began: m.Now(), answered: map[string]bool{}}
+	m.Again()
+}
+
+// CallRollForStart returns the number of a roll call whose requests have yet to be sent.
+func (m *Member) CallRollForStart() uint64 {
+	m.rollCalls.wanted = m.rollCalls.begun + 1
+	m.Again()
+	return m.rollCalls.wanted
+}
+
+func (c *rollCall) note(member string, answered bool) {
+	if c != nil {
+		c.answered[member] = c.answered[member] || answered
+	}
+}
+
+// awaitsMembers reports whether the node has no lease, and is to get none before a roll call is over.
+func (m *Member) awaitsMembers() bool { return m.rollCalls.open != nil && !m.guarding.leased }
+
+// mayTrustConsul reports whether the node may write.
+func (m *Member) mayTrustConsul() bool {
+	c := m.rollCalls.open
+	return (c == nil || c.forStart && m.guarding.leased) && !m.follower.DoubtsConsul()
+}
+
+// unanswered reports whether the node has waited for so long that it had better be evicted.
+func (m *Member) unanswered() bool {
+	return m.awaitsMembers() && m.Now().Sub(m.rollCalls.open.began) >= m.Config.Lease
+}
+
+// audience is whom the node asks for vouches.
+func (m *Member) audience(leased bool) []*cluster.Member {
+	var members []*cluster.Member
+	for _, member := range m.view().Live.Members {
+		switch {
+		case member.Node == m.Config.Name:
+		case member.Live():
+			// Any member may come to fence a node without a lease, so all must hear from that.
+			if !leased || m.holder.CountsOn(member.Node) {
+				members = append(members, member.Member)
+			}
+		case m.awaitsMembers():
+			// It may have joined again in what Consul has lost.
+			if allowed, ok := m.view().Entry(kv.AllowedKey(member.Node)).Record.(*cluster.Allowed); ok && allowed.Key != "" {
+				members = append(members, member.Member)
+			}
+		}
+	}
+	return members
+}
+
+// count says how many have answered, this node included, and which live members have not.
+func (m *Member) count(c *rollCall) (answers int, silent []string, allTried bool) {
+	answers, allTried = 1, true
+	for _, member := range m.audience(m.guarding.leased && m.holder != nil) {
+		answered, tried := c.answered[member.Node]
+		switch {
+		case answered:
+			answers++
+		case m.rollCalls.down[member.Node] != nil:
+			continue
+		case member.Live():
+			silent = append(silent, member.Node)
+		}
+		allTried = allTried && tried
+	}
+	return answers, silent, allTried
+}
+
+func (m *Member) enoughAnswers(c *rollCall) bool {
+	answers, silent, allTried := m.count(c)
+	majority := answers > len(silent)
+	if majority && (m.epoch != 0 || m.guarding.leased) {
+		return true
+	}
+	if !allTried && !m.Due(c.began.Add(m.Timeout()/3)) {
+		return false
+	}
+	// A node that has its lease has not been evicted. One that was a member in this run needs as many as could evict.
+	return majority || m.guarding.leased || m.holder != nil && m.rollCalls.over > 0 && answers == len(silent)
+}
+
+// RollCallOver reports whether the roll call with a number, or a later one, is over.
+func (m *Member) RollCallOver(number uint64) bool { return m.rollCalls.over >= number }
+
+// ReconcileRollCall begins a roll call that is wanted, and ends one that has answers enough.
+func (m *Member) ReconcileRollCall() {
+	m.follower.CheckTold()
+	m.reconcileWords()
+	r := &m.rollCalls
+	if r.open == nil && r.wanted > r.begun {
+		m.CallRoll()
+		r.open.forStart = true
+	}
+	c := r.open
+	if c == nil || m.follower.Halted() || !m.follower.Current() {
+		return
+	}
+	if c.enoughAt == 0 {
+		if !m.enoughAnswers(c) {
+			return
+		}
+		c.enoughAt = m.Now()
+	}
+	if m.follower.AwaitedSince() <= c.enoughAt {
+		return
+	}
+	r.open, r.over = nil, r.begun
+	m.Again()
+	m.services.ReviewStarts()
+}
+
+// rollCallObstacle says for whom the node waits, once that is more than a moment.
+func (m *Member) rollCallObstacle() string {
+	c := m.rollCalls.open
+	if !m.awaitsMembers() || !m.follower.Current() || c.enoughAt != 0 || m.Now() < c.began.Add(m.Timeout()/3) {
+		return ""
+	}
+	_, silent, _ := m.count(c)
+	if len(silent) == 0 {
+		return ""
+	}
+	return cluster.Shorten(fmt.Sprintf("too few members answer to show that Consul has not been restored to an earlier state: "+
+		"start their agents, or run `holdfast node confirm-down NODE` here for each that is off; no answer from %s",
+		strings.Join(silent, ", ")))
+}

@@ -1,0 +1,142 @@
+package membership
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/engine/loop"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+// askPeers asks the members to vouch (rule 2), or only makes the node heard.
+func (m *Member) askPeers() {
+	holder, pause := m.holder, m.Interval()
+	if m.shutdown.silent || !m.guardAnswers() {
+		holder = nil
+	}
+	if holder != nil {
+		// Once a round has renewed nothing, rounds come quickly until the lease is lost.
+		end := holder.Deadline(m.Now())
+		if end < m.askedAt.Add(m.Config.Lease-pause/2) && m.Now() < end {
+			pause = m.Retry()
+		}
+	}
+	roll := m.rollCalls.open
+	if roll != nil && m.guarding.leased {
+		pause = m.Retry()
+	} else if roll != nil {
+		pause = min(pause, m.Timeout()/3)
+	}
+	next := m.askedAt.Add(pause)
+	if m.confirmedSent > m.askedAt {
+		// Peers count from the later of a heartbeat's arrival and a round, so rounds
+		// that fell between heartbeats would only put a takeover off.
+		next = min(next, m.confirmedSent.Add(m.Interval()/5))
+	}
+	if roll != nil && !roll.sent && m.follower.Current() {
+		roll.sent = true
+	} else if !m.Due(next) {
+		return
+	}
+	m.askedAt = m.Now()
+	m.Due(m.Now().Add(m.Retry()))
+	request, asked := port.VouchRequest{Machine: m.Config.Machine, Returning: m.returning(), Seen: m.follower.Seen()}, m.Now()
+	if holder != nil {
+		request.Epoch = m.epoch
+	}
+	for _, peer := range m.audience(holder != nil && m.guarding.leased) {
+		m.Ports.Peers.Vouch(peer, request, m.Timeout(), loop.Then(m.Loop, func(answer port.VouchAnswer, err error) {
+			m.follower.Hear(peer.Node, answer.Seen)
+			roll.note(peer.Node, err == nil)
+			if err == nil && answer.Granted && holder != nil {
+				holder.Vouched(cluster.Peer{Node: peer.Node, Since: answer.Since}, asked)
+			}
+		}))
+	}
+}
+
+// returning reports whether fencing this node would be a waste.
+func (m *Member) returning() bool {
+	j := &m.joining
+	switch {
+	case m.guarding.leased:
+		j.cleanAt = 0
+		return false
+	case m.shutdown.silent || m.services.Stuck():
+		return false
+	case m.services.Armed() || j.cleanAt == 0 || m.follower.Current() && m.follower.FenceLock(m.Config.Name) != nil:
+		j.cleanAt = m.Now()
+	}
+	return m.Now().Sub(j.cleanAt) < 3*m.Config.Lease
+}
+
+// Vouch answers a peer's request.
+func (m *Member) Vouch(from string, request port.VouchRequest) (answer port.VouchAnswer) {
+	m.Handle(func() {
+		if member, known := m.view().Live.Member(from); known && member.Machine == request.Machine {
+			m.heard[from] = call{at: m.Now(), returning: request.Returning}
+		}
+		if m.voter != nil && request.Epoch != 0 {
+			standing := m.standing()
+			// Patience with a node is counted from its last heartbeat, which only those that it names follow.
+			if m.follower.Halted() || !slices.Contains(m.follower.Naming(), from) {
+				standing.HeartbeatSent = 0
+			}
+			answer = port.VouchAnswer{Granted: m.voter.Vouch(m.Now(), standing, from, request.Epoch), Since: m.record().Since}
+		}
+		m.follower.Hear(from, request.Seen)
+		answer.Seen = m.follower.Seen()
+	})
+	return answer
+}
+
+// Hearsay answers a peer's inquiry.
+func (m *Member) Hearsay(about string) (hearsay port.Hearsay) {
+	m.Handle(func() { hearsay = m.hearsay(about) })
+	return hearsay
+}
+
+func (m *Member) hearsay(about string) port.Hearsay {
+	hearsay := port.Hearsay{Halted: m.follower.Halted()}
+	if member, known := m.view().Live.Member(about); known {
+		call, heard := m.heard[about]
+		hearsay.Heard = heard && m.Now().Sub(call.at) < min(time.Duration(member.Terms.Lease), lease.Default)
+	}
+	if voter := m.voter; voter != nil {
+		due, live := voter.Due(about)
+		hearsay.Leased = live && m.Now() < due
+	}
+	return hearsay
+}
+
+// call is a peer's latest request.
+type call struct {
+	at        boottime.Time
+	returning bool
+}
+
+// Returning reports whether a peer's latest request asked not to fence it, and when that came.
+func (m *Member) Returning(peer string) (at boottime.Time, returning bool) {
+	return m.heard[peer].at, m.heard[peer].returning
+}
+
+// Inquire asks members about a node. Those that do not answer are left out.
+func (m *Member) Inquire(members []*cluster.Member, about string, done func(map[string]port.Hearsay)) {
+	answers, left := map[string]port.Hearsay{}, len(members)
+	if left == 0 {
+		done(answers)
+	}
+	for _, member := range members {
+		m.Ports.Peers.Inquire(member, about, m.Timeout()/3, loop.Then(m.Loop, func(hearsay port.Hearsay, err error) {
+			if err == nil {
+				answers[member.Node] = hearsay
+			}
+			if left--; left == 0 {
+				done(answers)
+			}
+		}))
+	}
+}

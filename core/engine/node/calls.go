@@ -1,0 +1,100 @@
+package node
+
+import (
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/instance"
+	"github.com/holdfast-ha/holdfast/core/engine/loop"
+	"github.com/holdfast-ha/holdfast/core/engine/membership"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/engine/writer"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
+)
+
+// What a node's owner needs of the parts.
+type (
+	Condition = membership.Condition
+	Routine   = instance.Routine
+)
+
+// MaxOps is how many operations one command's change may have.
+const MaxOps = writer.MaxOps
+
+// Wake lets the node do what is due.
+func (n *Node) Wake() { n.loop.Handle(func() {}) }
+
+// View is the node's copy of the cluster's records.
+func (n *Node) View() *view.View { return n.follower.View() }
+
+// NewID returns a random UUID.
+func (n *Node) NewID() string { return n.loop.NewID() }
+
+// Condition describes the node as of now.
+func (n *Node) Condition() Condition { return n.member.Condition() }
+
+// Note adds an event of the agent's to the cluster's history.
+func (n *Node) Note(event cluster.Event) { n.loop.Handle(func() { n.writer.Event(event) }) }
+
+// Submit carries out an operator's command. done may be called before Submit returns.
+func (n *Node) Submit(c command.Command, done func(command.Change, error)) {
+	if n.loop.Ended() {
+		done(command.Change{}, loop.ErrEnded)
+		return
+	}
+	n.loop.Handle(func() { n.writer.Submit(c, done) })
+}
+
+// Epoch is the node's, or 0 between epochs.
+func (n *Node) Epoch() cluster.Epoch { return n.member.Epoch() }
+
+// Vouch answers a peer's request.
+func (n *Node) Vouch(from string, request port.VouchRequest) port.VouchAnswer {
+	return n.member.Vouch(from, request)
+}
+
+// Hearsay answers a peer's inquiry.
+func (n *Node) Hearsay(about string) port.Hearsay { return n.member.Hearsay(about) }
+
+// Leave is [membership.Member.Leave].
+func (n *Node) Leave() { n.member.Leave() }
+
+// Pause is [membership.Member.Pause].
+func (n *Node) Pause(done func(error)) { n.member.Pause(done) }
+
+// ConfirmDown is [membership.Member.ConfirmDown].
+func (n *Node) ConfirmDown(target, by string, done func(error)) {
+	n.member.ConfirmDown(target, by, done)
+}
+
+// Fence is [fencing.Fencer.Fence].
+func (n *Node) Fence(target, by string, done func(error)) { n.fencer.Fence(target, by, done) }
+
+// TestFence is [fencing.Fencer.TestFence].
+func (n *Node) TestFence(target string, done func([]cluster.FenceCheck)) {
+	n.fencer.TestFence(target, done)
+}
+
+// SetDrivers is [instance.Services.SetDrivers].
+func (n *Node) SetDrivers(drivers []cluster.DriverVersion) { n.services.SetDrivers(drivers) }
+
+// Recheck is [instance.Services.Recheck].
+func (n *Node) Recheck() { n.services.Recheck() }
+
+// CopyChanged is [instance.Services.CopyChanged].
+func (n *Node) CopyChanged(path spec.Path, resource string) { n.services.CopyChanged(path, resource) }
+
+// Acting is [instance.Services.Acting].
+func (n *Node) Acting() bool { return n.services.Acting() }
+
+// Drained is [instance.Services.Drained].
+func (n *Node) Drained() bool { return n.services.Drained() }
+
+// InstanceOf is [instance.Services.InstanceOf].
+func (n *Node) InstanceOf(path spec.Path) *spec.Instance { return n.services.InstanceOf(path) }
+
+// OtherInstances is [instance.Services.OtherInstances].
+func (n *Node) OtherInstances(but spec.Path) []*spec.Instance { return n.services.OtherInstances(but) }
+
+// Routines is [instance.Services.Routines].
+func (n *Node) Routines(paths []spec.Path) []Routine { return n.services.Routines(paths) }
