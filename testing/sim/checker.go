@@ -46,16 +46,16 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 		for _, r := range other.running {
 			shared := len(r.spec.Claims) > 0 && slices.Equal(r.spec.Claims, started.spec.Claims)
 			if shared || single && other != m && r.service == started.service && !r.spec.Standby {
-				w.fail("two holders: %s starts %s %s while %s runs %s %s", m.name, started.service, started.spec.ID, other.name, r.service, r.spec.ID)
+				w.fail(OneHolder, "two holders: %s starts %s %s while %s runs %s %s", m.name, started.service, started.spec.ID, other.name, r.service, r.spec.ID)
 			}
 		}
 	}
 	w.checkLingering(m, started)
 	if record := m.guard.records[started.service]; record == nil || !record.Armed {
-		w.fail("%s starts %s %s, of which its guard knows nothing", m.name, started.service, started.spec.ID)
+		w.fail(NoEarlyEviction, "%s starts %s %s, of which its guard knows nothing", m.name, started.service, started.spec.ID)
 	}
 	if last := w.checker.started[started.service]; single && (token < last.token || token == last.token && m != last.machine) {
-		w.fail("a token does not rise: %s starts %s with %d, after %d", m.name, started.service, token, last.token)
+		w.fail(TokensRise, "a token does not rise: %s starts %s with %d, after %d", m.name, started.service, token, last.token)
 	}
 	w.checker.started[started.service] = tenure{m, token}
 }
@@ -66,14 +66,14 @@ func (w *world) checkWrite(entry kv.Entry) {
 	case *cluster.Slot:
 		last := w.checker.slots[entry.Key]
 		if last != nil && record.Held() && record.Token <= last.Token && (record.Token < last.Token || !last.Held() || record.Owner != last.Owner || record.Epoch != last.Epoch) {
-			w.fail("a token does not rise: %s goes to %s with %d, after %d", entry.Key, record.Owner, record.Token, last.Token)
+			w.fail(TokensRise, "a token does not rise: %s goes to %s with %d, after %d", entry.Key, record.Owner, record.Token, last.Token)
 		}
 		w.checker.slots[entry.Key] = record
 	case *cluster.Departure:
 		w.checkProof(w.machine(record.Node), record)
 	case *cluster.Member:
 		if m := w.machine(record.Node); record.Live() && record.Epoch <= w.checker.evicted[m] {
-			w.fail("a heartbeat of %s has overwritten its eviction", m.name)
+			w.fail(NoEarlyEviction, "a heartbeat of %s has overwritten its eviction", m.name)
 		}
 	}
 }
@@ -81,16 +81,21 @@ func (w *world) checkWrite(entry kv.Entry) {
 // checkProof holds a proof to its word, whether or not anybody goes on to rely on it.
 func (w *world) checkProof(m *machine, departure *cluster.Departure) {
 	if w.checker.tolerated != "" {
-		w.fail("%s is evicted for %s", m.name, w.checker.tolerated)
+		w.fail(RidesOut, "%s is evicted for %s", m.name, w.checker.tolerated)
 	}
+	w.noteEviction(m, departure)
 	w.checker.evicted[m] = max(w.checker.evicted[m], departure.Epoch)
 	if !m.on() || w.checker.granted[m] > departure.Epoch {
 		return
 	}
 	w.checkDeadline(m, w.checker.granted[m])
+	broken := NoGuess
+	if departure.Proof == spec.ProofLease {
+		broken = NoEarlyEviction
+	}
 	for _, r := range m.running {
 		if !r.spec.Standby && (departure.Proof != spec.ProofLease || r.spec.Contained) {
-			w.fail("%s is proved harmless by %s, but runs %s %s", m.name, departure.Proof, r.service, r.spec.ID)
+			w.fail(broken, "%s is proved harmless by %s, but runs %s %s", m.name, departure.Proof, r.service, r.spec.ID)
 		}
 	}
 }
@@ -101,12 +106,12 @@ func (w *world) checkDeadline(m *machine, epoch cluster.Epoch) {
 		w.checker.granted[m] = epoch
 	}
 	if left := m.guard.deadline.Sub(m.clock()); left > 0 && w.checker.granted[m] != 0 && w.checker.granted[m] <= w.checker.evicted[m] {
-		w.fail("%s is evicted from epoch %d with %s of its lease left", m.name, w.checker.granted[m], left)
+		w.fail(NoEarlyEviction, "%s is evicted from epoch %d with %s of its lease left", m.name, w.checker.granted[m], left)
 	}
 }
 
 func (w *world) checkFence(by, victim *machine) {
 	if w.checker.tolerated != "" {
-		w.fail("%s fences %s for %s", by.name, victim.name, w.checker.tolerated)
+		w.fail(RidesOut, "%s fences %s for %s", by.name, victim.name, w.checker.tolerated)
 	}
 }

@@ -84,19 +84,19 @@ func (w *world) require(path spec.Path, slot, last *cluster.Slot) {
 func (w *world) checkPromotion(m *machine, path spec.Path, token cluster.Token) {
 	o, has := w.owedOf(path), m.copyOf(path).data
 	if token == o.token && slices.ContainsFunc(o.required, func(d *data) bool { return !has.includes(d) }) {
-		w.fail("stale data: %s starts %s on a copy that lacks what the cluster had", m.name, path)
+		w.fail(FitCopy, "stale data: %s starts %s on a copy that lacks what the cluster had", m.name, path)
 	}
 }
 
 // checkWriter keeps a copy from being newer than it says.
 func (w *world) checkWriter(m *machine, path spec.Path, grant sdk.Grant) {
 	if m.copyOf(path).ahead.Token != grant.FencingToken {
-		w.fail("stale data: %s writes to a copy of %s that is not promoted", m.name, path)
+		w.fail(FitCopy, "stale data: %s writes to a copy of %s that is not promoted", m.name, path)
 	}
 }
 
 func (w *world) checkReceive(m *machine, path spec.Path) {
 	if !w.setup.service(path).flex && slices.ContainsFunc(m.running, func(r *resource) bool { return r.service == path && r.spec.ID == "app#1" }) {
-		w.fail("stale data: a sync overwrites %s on %s, which runs it", path, m.name)
+		w.fail(FitCopy, "stale data: a sync overwrites %s on %s, which runs it", path, m.name)
 	}
 }

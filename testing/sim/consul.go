@@ -105,7 +105,7 @@ func (p consulPort) Txn(ops []kv.Op, timeout time.Duration, done func(kv.Result,
 		p.world.meter.wrote(ops)
 		result, written, err := c.Txn(ops)
 		if err != nil {
-			p.world.fail("%s sent a transaction that Consul refuses: %v", p.name, err)
+			p.world.fail(SoundRun, "%s sent a transaction that Consul refuses: %v", p.name, err)
 		}
 		c.wrote(written)
 		return result, err

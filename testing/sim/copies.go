@@ -107,11 +107,13 @@ func (m *machine) promote(service spec.Path, grant sdk.Grant) {
 
 // sync sends the copy to each live peer, once the driver has got as far as that.
 func (p hostPort) sync(service spec.Path, call port.Call, done func(port.Result)) func() {
-	over := false
+	w, began, over := p.world, p.world.now, false
 	end := func(result port.Result) {
 		if !over {
 			over = true
-			p.world.setup.syncsFailed = p.world.setup.syncsFailed || result.Err != nil
+			// One that outlasts the services' wait_syncs_timeout, a lease, also calls a move off.
+			slow := float64(w.now-began)*p.rate >= float64(w.setup.lease)
+			w.setup.syncsFailed = w.setup.syncsFailed || result.Err != nil || slow
 			done(result)
 		}
 	}

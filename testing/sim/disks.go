@@ -55,13 +55,17 @@ func (w *world) checkDiskUse(m *machine, service spec.Path, call port.Call) {
 		(call.Kind != port.CallProvision || !call.Leader) {
 		return
 	}
+	broken := NoDestruction
+	if call.Kind == port.CallStart {
+		broken = OneHolder
+	}
 	for _, other := range w.machines {
 		if !other.on() {
 			continue
 		}
 		for _, r := range other.running {
 			if r.service != service && diskOf(r.spec) == disk {
-				w.fail("two holders: %s has a %s of %s for %s while %s runs it for %s",
+				w.fail(broken, "two holders: %s has a %s of %s for %s while %s runs it for %s",
 					m.name, call.Kind, disk, service, other.name, r.service)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/config"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
@@ -88,9 +89,13 @@ func (m *machine) killDrivers() {
 type hostPort struct{ *agent }
 
 func (p hostPort) Evaluate(file *config.File, facts config.Facts, done func(*spec.Instance, error)) {
-	instance, problems := file.Instance(context.Background(), facts, p.name, drivers{}, true)
-	if err := problems.Err(); err != nil {
-		p.world.fail("a simulated file is faulty: %v", err)
+	instance := p.world.evaluated[file.Source()]
+	if instance == nil {
+		var problems config.Problems
+		if instance, problems = file.Instance(context.Background(), facts, p.name, drivers{}, true); problems.Err() != nil {
+			p.world.fail(SoundRun, "a simulated file is faulty: %v", problems.Err())
+		}
+		p.world.evaluated[file.Source()] = instance
 	}
 	p.soon(func() { done(instance, nil) })
 }
@@ -147,6 +152,9 @@ func (p hostPort) act(service spec.Path, call port.Call, done func(port.Result))
 	}
 	p.calls = append(slices.DeleteFunc(p.calls, func(c *driverCall) bool { return c.over }), pending)
 	takes, effect, outcome := w.upTo(5*time.Millisecond), true, error(nil)
+	if call.Kind == port.CallStart || call.Kind == port.CallStop {
+		takes += p.actionsTake
+	}
 	if w.troubled && w.chance(w.setup.driverTrouble) {
 		w.setup.failuresExpected = true
 		w.faults++
@@ -202,11 +210,13 @@ func (m *machine) takeEffect(service spec.Path, call port.Call) sdk.Status {
 		m.world.tell(m.name, "+ %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
 		started := &resource{service: service, spec: call.Resource}
 		m.world.checkStart(m, started, cluster.Token(call.Grant.FencingToken))
+		m.noteStart(started)
 		if m.running = append(m.running, started); m.guard.cutting {
 			m.guard.enforce()
 		}
 	case call.Kind == port.CallStop && i >= 0:
 		m.world.tell(m.name, "- %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
+		m.noteEnd(m.running[i], "stops")
 		m.running = slices.Delete(m.running, i, i+1)
 	case i >= 0:
 		return sdk.Status{State: sdk.Up}
@@ -223,8 +233,12 @@ func (p hostPort) NextRun(_ spec.Path, _ string, _ time.Time) port.Due {
 	return port.Due{At: p.Wall().Add(2 * p.lease), Plain: true}
 }
 
-func (p hostPort) CheckFence(_ string, _ spec.FenceDevice, done func(error)) {
-	p.soon(func() { done(nil) })
+func (p hostPort) CheckFence(target string, _ spec.FenceDevice, done func(error)) {
+	var err error
+	if p.world.machine(target).miswired {
+		err = node.ErrTargetOff
+	}
+	p.soon(func() { done(err) })
 }
 
 // Fence works even if its agent is frozen or evicted meanwhile, as a real device would.
@@ -239,8 +253,10 @@ func (p hostPort) Fence(target string, _ [][]spec.FenceDevice, done func(string,
 			p.soon(func() { done("", fmt.Errorf("the device of %s does not answer", target)) })
 			return
 		}
-		if victim.powerOff("fenced by " + p.name); w.chance(0.5) || !w.troubled {
-			victim.reboot("")
+		if !victim.miswired {
+			if victim.powerOff("fenced by " + p.name); w.chance(0.5) || !w.troubled {
+				victim.reboot("")
+			}
 		}
 		w.after(w.between(time.Millisecond, p.lease), func() { p.deliver(func() { done("fence#sim", nil) }) })
 	})

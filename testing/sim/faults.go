@@ -146,9 +146,13 @@ func killAll(w *world, m *machine) {
 	crashGuard(w, m)
 	m.killAgent()
 	if w.chance(0.5) {
-		m.end(func(r *resource) bool { return m.guard.covers(r.service, r.spec) && len(r.spec.Claims) == 0 })
+		m.killTether()
 	}
 	w.during(m.name, "has no process of holdfast", 2*w.span(), m.startAgent)
+}
+
+func (m *machine) killTether() {
+	m.end("ends with its tether", func(r *resource) bool { return m.guard.covers(r.service, r.spec) && len(r.spec.Claims) == 0 })
 }
 
 func losePower(w *world, m *machine) {
@@ -167,7 +171,15 @@ func losePower(w *world, m *machine) {
 
 // restartAgent is a planned restart, perhaps with another lease.
 func restartAgent(w *world, m *machine) {
-	a := m.agent
+	m.pauseAgent(func() {
+		m.lease = oneOf(w, w.setup.lease, w.setup.shortestLease, 2*w.setup.lease)
+		w.during(m.name, "restarts its agent", w.span()/4, m.startAgent)
+	})
+}
+
+// pauseAgent has the agent end for a planned restart, and calls ended if it does.
+func (m *machine) pauseAgent(ended func()) {
+	w, a := m.world, m.agent
 	if !m.mayLoseAgent() || a.ending {
 		return
 	}
@@ -180,8 +192,7 @@ func restartAgent(w *world, m *machine) {
 		w.after(0, func() {
 			if !a.dead {
 				m.killAgent()
-				m.lease = oneOf(w, w.setup.lease, w.setup.shortestLease, 2*w.setup.lease)
-				w.during(m.name, "restarts its agent", w.span()/4, m.startAgent)
+				ended()
 			}
 		})
 	})
@@ -210,6 +221,10 @@ func failResource(w *world, m *machine) {
 // ambush aims faults at the moments that chance alone seldom hits: a vote, an
 // eviction or a change of terms on its way. It returns how long the write is held up.
 func (w *world) ambush(a *agent, ops []kv.Op) time.Duration {
+	isVote := func(op kv.Op) bool { _, vote := op.Record.(*cluster.Vote); return vote }
+	if a.votesTake > 0 && slices.ContainsFunc(ops, isVote) {
+		return a.votesTake
+	}
 	if !w.troubled || !w.setup.ambushes {
 		return 0
 	}

@@ -100,7 +100,7 @@ func (g *guard) enforce() {
 // cut ends only what the records name.
 func (g *guard) cut() {
 	g.machine.lingering = nil
-	g.machine.end(func(r *resource) bool { return g.covers(r.service, r.spec) })
+	g.machine.end("is cut", func(r *resource) bool { return g.covers(r.service, r.spec) })
 }
 
 func (g *guard) covers(service spec.Path, r *spec.Resource) bool {
@@ -116,6 +116,9 @@ func (p guardPort) askGuard(do func(), done func(error)) {
 	delay := w.upTo(500 * time.Microsecond)
 	if g.down || p.slowGuard {
 		delay = w.between(time.Millisecond, p.lease)
+	}
+	if w.setup.promptGuards && !p.slowGuard {
+		delay = min(delay, p.lease/10)
 	}
 	w.after(delay, func() {
 		if p.dead {

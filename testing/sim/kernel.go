@@ -29,10 +29,11 @@ func (r *resource) address() (netip.Addr, bool) {
 	return r.spec.Claims[0].Address()
 }
 
-func (m *machine) end(chosen func(*resource) bool) {
+func (m *machine) end(how string, chosen func(*resource) bool) {
 	m.running = slices.DeleteFunc(m.running, func(r *resource) bool {
 		gone := chosen(r)
 		if gone {
+			m.noteEnd(r, how)
 			m.unrecorded = append(m.unrecorded, r.service)
 			r.changed()
 		}
@@ -49,7 +50,7 @@ func (g *guard) endsInKernel(service spec.Path, r *spec.Resource) bool {
 func (g *guard) leaveToKernel() {
 	m, w := g.machine, g.machine.world
 	m.later(max(m.until(g.deadline), 0)+w.upTo(w.setup.shortestLease/25), func() {
-		m.end(func(r *resource) bool {
+		m.end("is ended by the kernel", func(r *resource) bool {
 			if !g.down || !g.endsInKernel(r.service, r.spec) {
 				return false
 			}
@@ -112,7 +113,7 @@ func (w *world) checkLingering(m *machine, started *resource) {
 			continue
 		}
 		if l, lingers := other.lingers(addr); lingers && (silentAt == 0 || silentAt < l.since-3*w.setup.lease) {
-			w.fail("two holders: %s raises %s while %s has answered every ping for it", m.name, addr, other.name)
+			w.fail(OneHolder, "two holders: %s raises %s while %s has answered every ping for it", m.name, addr, other.name)
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -35,6 +34,10 @@ type machine struct {
 	lag time.Duration
 	// pace is how long each of its stale reads takes.
 	pace time.Duration
+	// votesTake and actionsTake hold up its votes, and its drivers' starts and stops.
+	votesTake, actionsTake time.Duration
+	// miswired is set while its fence device controls a machine that is off.
+	miswired bool
 
 	// The state directory.
 	remembered []kv.Entry
@@ -100,6 +103,7 @@ func (m *machine) powerOn() {
 func (m *machine) powerOff(why string) {
 	if m.on() {
 		m.world.tell(m.name, "is off: %s", why)
+		m.world.note("%s is off", m.name)
 		m.killAgent()
 		m.kernel = nil
 	}
@@ -160,7 +164,7 @@ func (m *machine) killAgent() {
 		if m.remembered = v.Entries(); m.world.chance(0.1) { // seldom, as it is slow
 			text, err := json.Marshal(m.remembered)
 			if err = errors.Join(err, json.Unmarshal(text, &m.remembered)); err != nil {
-				m.world.fail("the view cannot be saved: %v", err)
+				m.world.fail(SoundRun, "the view cannot be saved: %v", err)
 			}
 		}
 	}
@@ -220,10 +224,7 @@ func (a *agent) WakeAt(at boottime.Time) {
 func (a *agent) Changed() {}
 
 func (a *agent) Event(event cluster.Event) {
-	// A sync that is only slow also calls a move off.
-	if event.Kind == cluster.EventFailure && strings.Contains(event.Message, "wait_syncs_timeout") {
-		a.world.setup.syncsFailed = true
-	}
+	a.noteEvent(event)
 	if a.world.timeline != nil {
 		a.world.tell(a.name, "%s %s %s", event.Service, event.Resource, event.Message)
 	}

@@ -28,7 +28,7 @@ func (w *world) transit(from, to int) (time.Duration, bool) {
 	if w.weather.lateness > 0 && w.chance(w.weather.lateness) {
 		return w.upTo(w.weather.longest), true
 	}
-	return 100*time.Microsecond + w.upTo(2*time.Millisecond), true
+	return 100*time.Microsecond + w.upTo(2*time.Millisecond) + w.delays[[2]int{from, to}], true
 }
 
 // exchange is one request of an agent. It may be served long after its sender gave up.

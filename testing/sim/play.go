@@ -91,7 +91,7 @@ func (w *world) rideOut() {
 	}
 	w.runFor(span + 2*w.setup.lease)
 	if !slices.Equal(before, w.everything()) {
-		w.fail("trouble that should be ridden out has interrupted a service")
+		w.fail(RidesOut, "trouble that should be ridden out has interrupted a service")
 	}
 	w.checker.tolerated = ""
 }
@@ -139,7 +139,7 @@ func (w *world) settle(occasion string) {
 			return
 		}
 		if w.now > giveUp {
-			w.fail("%s: %s", occasion, amiss)
+			w.fail(ComesBack, "%s: %s", occasion, amiss)
 		}
 	}
 }

@@ -94,7 +94,7 @@ func (w *world) load(services []*service) {
 	for _, s := range services {
 		change, err := command.Apply([]command.Edit{{Source: s.source()}}, "operator")(v)
 		if err != nil {
-			w.fail("%s cannot be applied: %v", s.path, err)
+			w.fail(SoundRun, "%s cannot be applied: %v", s.path, err)
 		}
 		_, written, _ := w.consul.Txn(append(change.Ops, kv.JournalOps(w.consul.Get(kv.JournalKey("loader")), 0, change.Ops)...))
 		w.consul.wrote(written)
@@ -109,7 +109,7 @@ func (w *world) running(services int) func() bool {
 func (w *world) await(what string, condition func() bool) {
 	for giveUp := w.now + time.Minute; w.failure == nil && !condition(); w.runFor(10 * time.Millisecond) {
 		if w.now > giveUp {
-			w.fail("waiting for %s in vain", what)
+			w.fail(ComesBack, "waiting for %s in vain", what)
 		}
 	}
 }

@@ -30,7 +30,9 @@ type setup struct {
 	strict        bool
 	driverTrouble float64
 	ambushes      bool
-	services      []*service
+	// promptGuards are started again at once after a crash, where otherwise that may take a lease.
+	promptGuards bool
+	services     []*service
 	// failuresExpected is set once a resource has been made to fail.
 	failuresExpected bool
 	// syncsFailed and copiesWiped are set once that has happened.
@@ -92,7 +94,7 @@ func (w *world) build() {
 	watchdogs := oneOf(w, 0, 0.5, 1)
 	count := oneOf(w, 1, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5, 5, 6, maxNodes)
 	for i := range count {
-		m := &machine{world: w, number: i, name: fmt.Sprint("n", i+1), lease: s.lease, rate: 1 + maxDrift*oneOf(w, -1.0, 0, 1)}
+		m := w.newMachine(i)
 		if m.witness = i >= 2 && i == count-1 && w.chance(0.2); w.chance(watchdogs) {
 			m.watchdog = max(2*time.Second, w.between(s.lease/2, 2*s.lease)).Round(time.Second)
 		}
@@ -108,6 +110,10 @@ func (w *world) build() {
 	}
 }
 
+func (w *world) newMachine(i int) *machine {
+	return &machine{world: w, number: i, name: fmt.Sprint("n", i+1), lease: w.setup.lease, rate: 1 + maxDrift*oneOf(w, -1.0, 0, 1)}
+}
+
 // connect gives the machines a network, Consul and the checker.
 func (w *world) connect() {
 	for range len(w.machines) + 1 {
@@ -120,7 +126,7 @@ func (w *world) connect() {
 		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{}, silentAt: map[netip.Addr]instant{},
 		owed: map[spec.Path]*owed{}, versions: map[copyVersion]*data{},
 	}
-	w.copies = map[copyKey]*diskCopy{}
+	w.copies, w.evaluated = map[copyKey]*diskCopy{}, map[config.Source]*spec.Instance{}
 }
 
 func (w *world) newService(i int) *service {

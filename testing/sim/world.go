@@ -4,13 +4,15 @@
 package sim
 
 import (
-	"container/heap"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"math/rand/v2"
 	"time"
+
+	"github.com/holdfast-ha/holdfast/core/config"
+
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // instant is the true time since the run began. No node can read it.
@@ -33,6 +35,8 @@ type world struct {
 	machines []*machine
 	// cut counts, for each pair of endpoints, the faults that drop what the first sends.
 	cut [][]int
+	// delays slow down what one endpoint sends to another.
+	delays map[[2]int]time.Duration
 	// weather is how the network treats each message for now.
 	weather weather
 	// troubled is set while faults may strike.
@@ -47,16 +51,22 @@ type world struct {
 	copies map[copyKey]*diskCopy
 	writes int
 
+	// evaluated holds each file's instance, which is the same on every node and slow to work out.
+	evaluated map[config.Source]*spec.Instance
+
 	checker checker
 	meter   *meter
 	// timeline is nil unless the run is being replayed for a person.
 	timeline io.Writer
-	failure  error
+	// notes is nil unless a story is being told.
+	notes *notes
+	// failure is a [*Failure].
+	failure error
 }
 
 // Outcome is how a run went.
 type Outcome struct {
-	// Err names the promise that was broken, if one was.
+	// Err is a [*Failure], if a guarantee was broken.
 	Err    error
 	Faults int
 	// Events and Took fingerprint the run.
@@ -66,36 +76,37 @@ type Outcome struct {
 
 // Run simulates one seed. If timeline is not nil, it gets all that happens.
 func Run(seed uint64, timeline io.Writer) Outcome {
-	w := &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline, maxEvents: eventsPerSeed}
+	w := newWorld(seed, timeline)
 	w.build()
 	w.play()
+	return w.outcome()
+}
+
+func newWorld(seed uint64, timeline io.Writer) *world {
+	return &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline, maxEvents: eventsPerSeed}
+}
+
+func (w *world) outcome() Outcome {
 	return Outcome{Err: w.failure, Faults: w.faults, Events: w.events, Took: w.now}
 }
 
 func (w *world) after(delay time.Duration, happen func()) {
 	w.events++
-	heap.Push(&w.queue, &event{at: w.now + max(delay, 0), order: w.events, happen: happen})
+	w.queue.push(event{at: w.now + max(delay, 0), order: w.events, happen: happen})
 }
 
 // runFor lets time pass, unless a promise is broken before.
 func (w *world) runFor(duration time.Duration) {
 	end := w.now + duration
 	for w.failure == nil && len(w.queue) > 0 && w.queue[0].at <= end {
-		next := heap.Pop(&w.queue).(*event)
+		next := w.queue.pop()
 		w.now = next.at
 		if next.happen(); w.events > w.maxEvents {
-			w.fail("the run does not come to rest")
+			w.fail(SoundRun, "the run does not come to rest")
 		}
 	}
 	if w.failure == nil {
 		w.now = end
-	}
-}
-
-func (w *world) fail(format string, args ...any) {
-	if w.failure == nil {
-		w.failure = errors.New(fmt.Sprintf("at %.3fs: ", w.now.Seconds()) + fmt.Sprintf(format, args...))
-		w.tell("FAILED", format, args...)
 	}
 }
 
@@ -118,25 +129,3 @@ func (w *world) upTo(most time.Duration) time.Duration {
 }
 
 func oneOf[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
-
-type event struct {
-	at     instant
-	order  int
-	happen func()
-}
-
-type agenda []*event
-
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *agenda) Push(e any)   { *a = append(*a, e.(*event)) }
-
-func (a agenda) Less(i, j int) bool {
-	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].order < a[j].order
-}
-
-func (a *agenda) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
-	return last
-}

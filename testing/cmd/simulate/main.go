@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -21,16 +22,22 @@ func main() {
 	replay := flag.Uint64("replay", 0, "print the timeline of this seed")
 	tolerate := flag.Int64("failures", 1, "stop after this many failed seeds")
 	digest := flag.Bool("digest", false, "print digests of the seeds' runs, to show that a change alters no behaviour")
+	script := flag.String("story", "", "play the story in this file, instead of random faults")
 	flag.Parse()
-	debug.SetGCPercent(1600)
+	debug.SetGCPercent(800)
+	run, err := runOf(*script)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(2)
+	}
 	if *replay != 0 {
-		if sim.Run(*replay, os.Stdout).Err != nil {
+		if run(*replay, os.Stdout).Err != nil {
 			os.Exit(1)
 		}
 		return
 	}
 	if *digest {
-		printDigests(*first, *seeds)
+		printDigests(run, *first, *seeds)
 		return
 	}
 	var next, ran atomic.Uint64
@@ -40,7 +47,7 @@ func main() {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < *seeds && failed.Load() < *tolerate; i = next.Add(1) - 1 {
-				outcome := sim.Run(*first+i, nil)
+				outcome := run(*first+i, nil)
 				ran.Add(1)
 				faults.Add(int64(outcome.Faults))
 				simulated.Add(int64(outcome.Took))
@@ -55,17 +62,35 @@ func main() {
 	fmt.Printf("%d seeds, %d faults, %.0f simulated hours, %d failed, in %s\n",
 		ran.Load(), faults.Load(), time.Duration(simulated.Load()).Hours(), failed.Load(), time.Since(began).Round(time.Second))
 	if failed.Load() > 0 {
-		fmt.Println("for a timeline: go run ./testing/cmd/simulate -replay SEED")
+		fmt.Println("for a timeline, run it again with -replay SEED")
 		os.Exit(1)
 	}
 }
 
+type runFunc func(seed uint64, timeline io.Writer) sim.Outcome
+
+// runOf plays the story in a file, or without one random faults.
+func runOf(path string) (runFunc, error) {
+	if path == "" {
+		return sim.Run, nil
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	story, err := sim.ReadStory(string(text))
+	if err != nil {
+		return nil, err
+	}
+	return story.Run, nil
+}
+
 // printDigests hashes the timelines, and apart from them how many events each run had and
 // when it ended. A change of wording alters only the first.
-func printDigests(first, seeds uint64) {
+func printDigests(run runFunc, first, seeds uint64) {
 	timelines, events := sha256.New(), sha256.New()
 	for seed := first; seed < first+seeds; seed++ {
-		outcome := sim.Run(seed, timelines)
+		outcome := run(seed, timelines)
 		_, _ = fmt.Fprintln(events, outcome.Events, outcome.Took)
 	}
 	fmt.Printf("timelines %.8x, events %.8x\n", timelines.Sum(nil), events.Sum(nil))
