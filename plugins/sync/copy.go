@@ -45,7 +45,7 @@ func (d *driver) ReadCopy(ctx context.Context, r sdk.Resource) (sdk.Copy, error)
 	case found.State == sdk.CopyWhole && !found.Ahead.IsZero() && (own.Ahead.IsZero() || !own.Used):
 		// What was only found must not be forgotten, should the files go.
 		own.Ahead, own.Stopped, own.Used = found.Ahead, false, true
-		if own.Sample, err = sampleOf(ctx, r.Words("src")); err == nil {
+		if own.Filled, err = hasFiles(ctx, r.Words("src")); err == nil {
 			_, err = d.ledger.change(r, func(h *history) { h.Own = own })
 		}
 	}
@@ -69,20 +69,22 @@ func inspect(ctx context.Context, r sdk.Resource, h history) sdk.Copy {
 		standby := slices.DeleteFunc(mountsOf(r, source, overlap), func(mount sdk.Resource) bool { return !mount.Standby })
 		err = errors.Join(err, checkAllMounted(r, standby))
 	}
-	var sample []string
+	var filled bool
 	if err == nil && !hidden {
-		sample, err = sampleOf(ctx, sources)
+		filled, err = hasFiles(ctx, sources)
 	}
 	switch {
 	case err != nil || hidden:
-	case len(sample) == 0 && !own.Used:
+	case !filled && !own.Used:
 		c.State = sdk.CopyBlank
-	case len(sample) == 0 && len(own.Sample) > 0, own.Ahead.IsZero() && !own.Stopped && allGone(own.Sample):
+	case !filled && own.Filled:
 		c.State, c.Detail = sdk.CopyPartial, "its files are gone"
 	case own.Version.IsZero() && own.Ahead.IsZero() && c.Mirror && h.Received != nil && h.Received.Trouble == incomplete:
 		c.State, c.Detail = sdk.CopyPartial, "a sync from "+h.Received.Node+" was interrupted"
-	case own.Ahead.IsZero() && !own.Version.IsZero() && c.Mirror && h.Received != nil:
-		if missing := readInventory(r, true).shortBy(ctx, sources); missing > 0 {
+	case h.Received == nil && hasOption(r, filterOptions...): // what a former owner left out may have gone with the service
+	case own.Ahead.IsZero() && !own.Version.IsZero() && c.Mirror && !c.Shared && !own.Stopped:
+		var missing int
+		if missing, err = readInventory(r, true).lost(ctx, r); missing > 0 {
 			c.State, c.Detail = sdk.CopyPartial, fmt.Sprintf("it has lost %d of its files since the last sync", missing)
 		}
 	}
@@ -139,10 +141,10 @@ func (d *driver) promote(ctx context.Context, r sdk.Resource, grant sdk.Grant) (
 	case found.State == sdk.CopyPartial:
 		own = lineage{Paths: own.Paths} // an operator has accepted it; it descends from no other copy
 	case found.State == sdk.CopyWhole && !own.Used:
-		if own.Sample, err = sampleOf(ctx, r.Words("src")); err != nil {
+		if own.Filled, err = hasFiles(ctx, r.Words("src")); err != nil {
 			return h, err
 		}
-		own.Used = len(own.Sample) > 0
+		own.Used = own.Filled
 	}
 	if len(own.Line) == 0 || !own.Line[len(own.Line)-1].SameOwner(owner) {
 		own.Line = append(own.Line[max(0, len(own.Line)+1-maxLine):], owner)

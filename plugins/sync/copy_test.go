@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"context"
 	"os"
 	"testing"
 
@@ -118,7 +119,7 @@ func TestACopyWhoseFilesAreGoneIsNotWhole(t *testing.T) {
 
 	p.sh("touch src/second src/third")
 	require.NoError(t, p.run())
-	p.sh("rm dst/second")
+	p.sh("rm dst/second; touch dst/fourth")
 	assert.Equal(t, "it has lost 1 of its files since the last sync", p.copyOn(p.receiver).Detail)
 
 	p.receiver.Resource.Siblings = fsAt(p.dir + "/dst")
@@ -126,6 +127,23 @@ func TestACopyWhoseFilesAreGoneIsNotWhole(t *testing.T) {
 	found := p.copyOn(p.receiver)
 	assert.Equal(t, sdk.CopyUnreadable, found.State)
 	assert.Equal(t, uint64(3), found.Version.Position)
+}
+
+func TestAFormerOwnersCopyThatLosesAFileIsNotWhole(t *testing.T) {
+	p := newMirrors(t)
+	p.sh("touch src/second")
+	require.NoError(t, p.runUntil(t.Context(), sdk.BeforeMove))
+	p.sh("rm src/second")
+	assert.Equal(t, sdk.CopyPartial, p.copyOn(p.sender).State)
+}
+
+func TestACopyThatWasNotCountedToItsEndIsNotWhole(t *testing.T) {
+	p := newMirrors(t)
+	require.NoError(t, p.run())
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := readInventory(p.receiver.Resource, true).lost(ended, p.receiver.Resource)
+	assert.ErrorIs(t, err, context.Canceled)
 }
 
 func TestAChangeByHandAfterAStopPutsThatCopyAhead(t *testing.T) {

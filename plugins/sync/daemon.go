@@ -47,7 +47,7 @@ func serve(ctx context.Context, r sdk.Resource, tree directory, name string, w w
 		}
 	}
 	switch {
-	case err != nil && !errors.Is(err, errNoLastFrame):
+	case err != nil && !errors.Is(err, errNoLastFrame) && !errors.Is(err, errChanged):
 		return fmt.Errorf("%w: %w", errBroken, err)
 	case failure != nil:
 		return fmt.Errorf("receiving: %w", failure)

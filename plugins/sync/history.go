@@ -44,9 +44,9 @@ type lineage struct {
 	// Version and Ahead are those of [sdk.Copy].
 	Version sdk.Version `json:"version,omitzero"`
 	Ahead   sdk.Version `json:"ahead,omitzero"`
-	// Used is set once there has been data, and Sample names some that there was last.
-	Used   bool     `json:"used,omitempty"`
-	Sample []string `json:"sample,omitempty"`
+	// Used is set once there has been data, and Filled if there was some at the last look.
+	Used   bool `json:"used,omitempty"`
+	Filled bool `json:"filled,omitempty"`
 	// Newest is the latest time of modification in Version. A later one tells of a change by hand.
 	Newest int64 `json:"newest,omitempty"`
 	// Stopped is set on the node where the service was stopped, which is where people mend its files.

@@ -4,28 +4,29 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"hash/fnv"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 // inventory has a sorted hash of the name, size and time of each file that a sync has left on this node. It tells
 // of a change by hand where the time alone does not: tar, mv and cp -p keep old times, and files come with future ones.
-// It is nil if there is none to judge by.
+// The upper half of a hash is that of the name alone. It is nil if there is none to judge by.
 type inventory []uint64
 
 func hashOf(name string, size, modified int64) uint64 {
-	sum := fnv.New64a()
-	_, _ = fmt.Fprintf(sum, "%s/%d/%d", name, size, modified)
-	return sum.Sum64()
+	return uint64(checksum(name))<<32 | uint64(checksum(fmt.Sprint(size, modified)))
 }
+
+func checksum(text string) uint32 { return crc32.ChecksumIEEE([]byte(text)) }
 
 func (i inventory) lacks(hash uint64) bool {
 	_, found := slices.BinarySearch(i, hash)
@@ -49,24 +50,34 @@ func survey(ctx context.Context, paths []string, work string) (files inventory, 
 	return files, newest, err
 }
 
-// countLimit bounds what counting a copy's files adds to a failover.
-const countLimit = 2 * time.Second
-
-// shortBy says how many files fewer there are at some paths than in the inventory. It is 0 if they cannot be counted in time.
-func (i inventory) shortBy(ctx context.Context, paths []string) int {
-	ctx, cancel := context.WithTimeout(ctx, countLimit)
-	defer cancel()
-	missing := len(i)
-	err := walkData(ctx, paths, func(_ string, file fs.DirEntry) bool {
-		if !file.IsDir() {
+// lost counts the files of the inventory that are no longer at a resource's sources. It reads only directories.
+func (i inventory) lost(ctx context.Context, r sdk.Resource) (int, error) {
+	missing, names := len(i), map[uint32]int{}
+	for _, hash := range i {
+		names[uint32(hash>>32)]++
+	}
+	// Files that the options leave out, such as logs, are in the inventory too, and may be renamed at any time.
+	anyName := hasOption(r, filterOptions...)
+	err := walkData(ctx, r.Words("src"), func(_ string, file fs.DirEntry) bool {
+		if name := checksum(file.Name()); !file.IsDir() && (anyName || names[name] > 0) {
+			names[name]--
 			missing--
 		}
 		return missing > 0
 	})
-	if err != nil {
-		return 0
-	}
-	return max(missing, 0)
+	return max(missing, 0), err
+}
+
+// fingerprint changes with any change at some paths.
+func fingerprint(ctx context.Context, paths []string) (uint64, error) {
+	sum := fnv.New64a()
+	err := walkData(ctx, paths, func(path string, _ fs.DirEntry) bool {
+		var stat unix.Stat_t
+		_ = unix.Lstat(path, &stat) // a file that has gone has changed its directory
+		_, _ = fmt.Fprintln(sum, path, stat.Ino, stat.Size, stat.Ctim)
+		return true
+	})
+	return sum.Sum64(), err
 }
 
 // inventoryFile is a stored format: the hashes, little-endian. There is one for each lineage of a [history].

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 )
@@ -97,24 +96,11 @@ func walkData(ctx context.Context, paths []string, visit func(path string, file 
 	return nil
 }
 
-// sampleSize is how many files stand for a copy in its history.
-const sampleSize = 16
-
-// sampleOf lists the first files at some paths. Directories alone are no data: a start makes those.
-func sampleOf(ctx context.Context, paths []string) (sample []string, err error) {
-	err = walkData(ctx, paths, func(path string, file fs.DirEntry) bool {
-		if !file.IsDir() {
-			sample = append(sample, path)
-		}
-		return len(sample) < sampleSize
+// hasFiles reports whether there is data at some paths. Directories alone are none: a start makes those.
+func hasFiles(ctx context.Context, paths []string) (found bool, err error) {
+	err = walkData(ctx, paths, func(_ string, file fs.DirEntry) bool {
+		found = !file.IsDir()
+		return !found
 	})
-	return sample, err
-}
-
-// allGone reports whether none of a sample is left. JSON does not keep a name that is not UTF-8.
-func allGone(sample []string) bool {
-	return len(sample) > 0 && !slices.ContainsFunc(sample, func(path string) bool {
-		_, err := os.Lstat(path)
-		return err == nil || strings.ContainsRune(path, utf8.RuneError)
-	})
+	return found, err
 }

@@ -16,6 +16,8 @@ var (
 		--dry-run --list-only --read-batch --only-write-batch --remove-source-files --remove-sent-files --version --help`)
 	// inPlaceOptions would write to a receiver's files before the copy is whole. They are left out.
 	inPlaceOptions = strings.Fields("--inplace --append --append-verify")
+	// filterOptions choose which files are copied.
+	filterOptions = strings.Fields("-f -F -C -x --one-file-system --filter --exclude --exclude-from --cvs-exclude --files-from")
 	// valuedOptions may have their value in the next word.
 	valuedOptions = strings.Fields(`-f -B -T -@ --filter --exclude --exclude-from --include --include-from --files-from --backup-dir --suffix
 		--chmod --chown --usermap --groupmap --block-size --max-delete --max-size --min-size --partial-dir --temp-dir --timeout

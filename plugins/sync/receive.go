@@ -57,7 +57,9 @@ func (d *driver) Receive(ctx context.Context, r sdk.Resource, from sdk.Sender, s
 		}
 		return cmp.Or(serve(ctx, r, tree, name, w), sweep(ctx, r))
 	})
-	if err != nil {
+	if errors.Is(err, errChanged) {
+		return nil // the sender begins again
+	} else if err != nil {
 		d.ledger.noteFailedReceive(ctx, r, from.Node)
 	}
 	return err
@@ -91,7 +93,7 @@ func (d *driver) take(ctx context.Context, r sdk.Resource, from string, o offer,
 	if err == nil {
 		_, err = d.ledger.change(r, func(h *history) { h.Receive = &receiving{Root: state.Root, Work: state.Work, Commit: commit} })
 	}
-	if err != nil && (ctx.Err() != nil || errors.Is(err, errBroken)) {
+	if err != nil && (ctx.Err() != nil || errors.Is(err, errBroken) || errors.Is(err, errChanged)) {
 		err = errors.Join(err, keepArrivals(r, arrivalsFrom(o, root)))
 	}
 	if err != nil || ctx.Err() != nil {
@@ -227,9 +229,6 @@ func (d *driver) finish(ctx context.Context, r sdk.Resource, s *staging, h histo
 	state := *h.Receive
 	next := state.Commit
 	err := s.commit(ctx, next.Aside)
-	if err == nil {
-		next.Lineage.Sample, err = sampleOf(ctx, next.Paths)
-	}
 	var files inventory
 	if err == nil {
 		files, _, err = survey(ctx, next.Paths, state.Work)
@@ -240,6 +239,7 @@ func (d *driver) finish(ctx context.Context, r sdk.Resource, s *staging, h histo
 	if err != nil {
 		return h, err
 	}
+	next.Lineage.Filled = len(files) > 0
 	kept := h.setAside()
 	if next.Aside != "" {
 		kept = append(kept, next.Aside)

@@ -36,6 +36,22 @@ func (p pair) interrupt(cut func(cancel func())) {
 	delete(p.sender.Resource.Keywords, "bwlimit")
 }
 
+func TestFilesThatChangeUnderASyncArriveAsOfOneInstant(t *testing.T) {
+	p := newMirrors(t, "bwlimit=200")
+	p.sh(`cd src; for i in $(seq 10 29); do head -c 20000 /dev/urandom > log$i; done`)
+	ended := make(chan error, 1)
+	go func() { ended <- p.run() }()
+	require.Eventually(t, func() bool {
+		arrived, _ := filepath.Glob(p.dir + "/" + workPrefix + "*/stage/file")
+		return len(arrived) > 0
+	}, time.Minute, 5*time.Millisecond)
+	p.sh("echo two > src/file; mv src/log29 src/renamed")
+	require.NoError(t, <-ended)
+	assert.Equal(t, p.listing("src"), p.listing("dst"))
+	assert.Equal(t, "dst\nsrc", p.sh("ls -A"))
+	p.requireStatus(p.receiver, sdk.Up)
+}
+
 func TestAnInterruptedReceiveLeavesTheCopyAsItWas(t *testing.T) {
 	for _, victim := range []string{"sender", "receiver"} {
 		t.Run(victim, func(t *testing.T) {

@@ -37,7 +37,12 @@ type sending struct {
 	// options are rsync's.
 	options []string
 	log     io.Writer
+	// live is set while the service's programs may be writing.
+	live bool
 }
+
+// maxPasses is how often a copy is made in search of one during which no file changes.
+const maxPasses = 3
 
 func (d *driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
 	began := time.Now()
@@ -49,7 +54,7 @@ func (d *driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error
 	logging, stopLogging := context.WithCancel(ctx)
 	defer stopLogging()
 	go program.KeepLogBounded(logging, withLogSize(r))
-	s := &sending{driver: d, r: r, log: log}
+	s := &sending{driver: d, r: r, log: log, live: grant.Last == ""}
 	refusal := s.prepare(ctx, grant, began)
 
 	targets := targetsOf(ctx, r)
@@ -128,7 +133,7 @@ func (s *sending) prepare(ctx context.Context, grant sdk.Grant, began time.Time)
 	if _, err := s.promote(ctx, r, grant); err != nil {
 		return err
 	}
-	sample, err := sampleOf(ctx, sources)
+	filled, err := hasFiles(ctx, sources)
 	if err != nil {
 		return err
 	}
@@ -139,11 +144,11 @@ func (s *sending) prepare(ctx context.Context, grant sdk.Grant, began time.Time)
 	h, err := s.ledger.change(r, func(h *history) {
 		latest := &h.Own.Line[len(h.Own.Line)-1]
 		latest.Position, latest.Time = latest.Position+1, began.UTC()
-		h.Own.Sample, h.Own.Used = sample, h.Own.Used || len(sample) > 0
+		h.Own.Filled, h.Own.Used = filled, h.Own.Used || filled
 	})
 	s.options = optionsOf(r, skipped)
 	s.offer = offer{
-		Line: h.Own.Line, Used: h.Own.Used, Shared: isShared(r), Empty: len(sample) == 0,
+		Line: h.Own.Line, Used: h.Own.Used, Shared: isShared(r), Empty: !filled,
 		OneFile: isOneFile(r), Tops: topsOf(r), Mounts: copied,
 	}
 	for _, source := range sources {
@@ -198,13 +203,41 @@ func (s *sending) copyTo(ctx context.Context, to sdk.Peer) (mirrored bool, err e
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, program.TimeoutError(limit))
 		defer cancel()
 	}
+	for pass := 1; ; pass++ {
+		unchanged := func() error { return nil }
+		if s.live && pass < maxPasses {
+			unchanged = s.watchSources(ctx)
+		}
+		if mirrored, err = s.pass(ctx, to, unchanged); !errors.Is(err, errChanged) {
+			return mirrored, err
+		}
+	}
+}
+
+// watchSources returns a function that fails with errChanged if the sources are no longer as they are now.
+func (s *sending) watchSources(ctx context.Context) func() error {
+	before, unread := fingerprint(ctx, s.r.Words("src"))
+	return func() error {
+		// What cannot be read is for rsync to report, as the options may leave it out.
+		if after, err := fingerprint(ctx, s.r.Words("src")); unread == nil && err == nil && after != before {
+			return errChanged
+		}
+		return nil
+	}
+}
+
+// pass makes one copy, which the target commits only if unchanged succeeds at its end.
+func (s *sending) pass(ctx context.Context, to sdk.Peer, unchanged func() error) (mirrored bool, err error) {
 	if to.Open != nil {
-		return s.push(ctx, to)
+		return s.push(ctx, to, unchanged)
 	}
 	return false, s.take(ctx, s.r, s.r.Node, s.offer, func(tree directory, name string) error {
 		cmd := s.rsync(ctx, "./"+name)
 		cmd.Dir = sharedPathOf(tree)
-		return execute(ctx, s.r, cmd)
+		if err := execute(ctx, s.r, cmd); err != nil {
+			return err
+		}
+		return unchanged()
 	})
 }
 
@@ -221,7 +254,7 @@ func isOneFile(r sdk.Resource) bool {
 }
 
 // push runs rsync over a stream, and succeeds only if the receiver has committed the copy.
-func (s *sending) push(ctx context.Context, to sdk.Peer) (mirrored bool, _ error) {
+func (s *sending) push(ctx context.Context, to sdk.Peer, unchanged func() error) (mirrored bool, _ error) {
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
 	stream, err := to.Open(ctx)
@@ -252,8 +285,10 @@ func (s *sending) push(ctx context.Context, to sdk.Peer) (mirrored bool, _ error
 	sendErr := execute(ctx, s.r, cmd)
 	_ = theirs.Close()
 	_ = ours.CloseRead() // should the bridge have outlived a killed rsync
+	var changed error
 	if <-forwarded == nil && sendErr == nil {
-		_ = w.Encode(frame{Last: true}) // a failure is read
+		changed = unchanged()
+		_ = w.Encode(frame{Last: true, Again: changed != nil}) // a failure is read
 	}
 	_ = stream.CloseWrite()
 	receiveErr := <-delivered
@@ -262,7 +297,8 @@ func (s *sending) push(ctx context.Context, to sdk.Peer) (mirrored bool, _ error
 	}
 	switch {
 	case sendErr == nil:
-		return accepted.Mirror && receiveErr == nil, receiveErr
+		err := cmp.Or(receiveErr, changed)
+		return accepted.Mirror && err == nil, err
 	case receiveErr != nil && ctx.Err() == nil && receiveErr.Error() != errNoLastFrame.Error():
 		// The sending rsync hears the other's complaints, but not why a stream was cut.
 		return false, fmt.Errorf("%w; %w", receiveErr, sendErr)

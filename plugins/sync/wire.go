@@ -41,6 +41,8 @@ type answer struct {
 type frame struct {
 	Data []byte
 	Last bool
+	// Again, in the sender's last, asks to keep what has arrived for another pass, and to commit nothing.
+	Again bool
 }
 
 // wire is either end of a stream. One goroutine reads it, and one writes.
@@ -66,7 +68,10 @@ func (w wire) forward(socket *net.UnixConn) error {
 	return nil
 }
 
-var errNoLastFrame = errors.New("the other side's rsync has failed")
+var (
+	errNoLastFrame = errors.New("the other side's rsync has failed")
+	errChanged     = errors.New("the files changed while they were copied")
+)
 
 // deliver gives rsync what the other side says, up to the last frame.
 func (w wire) deliver(socket *net.UnixConn) error {
@@ -76,6 +81,8 @@ func (w wire) deliver(socket *net.UnixConn) error {
 		switch err := w.Decode(&f); {
 		case errors.Is(err, io.EOF):
 			return errNoLastFrame
+		case f.Again:
+			return errChanged
 		case err != nil || f.Last:
 			return err
 		}

@@ -184,7 +184,8 @@ func (r *Runner) tendCopies(now boottime.Time) {
 
 func (r *Runner) readCopy(now boottime.Time, u *unit, c *localCopy) {
 	changes, ended := c.changes, r.want.Ended
-	call := port.Call{Kind: port.CallReadCopy, Resource: u.Resource, Detach: c.after < ended, Timeout: r.spec.Timeouts.Status}
+	// A read may have to look at every file, as a sync does. Past copyOverdue, the other nodes do not wait for it.
+	call := port.Call{Kind: port.CallReadCopy, Resource: u.Resource, Detach: c.after < ended, Timeout: r.spec.Timeouts.Sync}
 	c.call, c.overdueAt = &pending{kind: port.CallReadCopy}, now.Add(copyOverdue)
 	r.wake(c.overdueAt)
 	c.call.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
