@@ -66,12 +66,11 @@ func (e *evaluator) fenceLevels(fences []fence) [][]spec.FenceDevice {
 	}
 	if s := e.byName["stonith#"+e.node]; s != nil {
 		command := e.required(s, "command")
-		if spec.ShowsSecret(command.text) {
-			e.found.errorf(command.at, "every local user would see its password in the process list; have the program read it from a file")
+		device := spec.FenceDevice{Name: s.section, Command: command.command(), Timeout: e.positive(e.filled(s, "timeout"))}
+		if exposure := device.Exposure(); exposure != "" {
+			e.found.errorf(command.at, "%s", exposure)
 		}
-		levels = append(levels, []spec.FenceDevice{{
-			Name: s.section, Command: command.command(), Timeout: e.positive(e.filled(s, "timeout")),
-		}})
+		levels = append(levels, []spec.FenceDevice{device})
 	}
 	return levels
 }

@@ -3,6 +3,8 @@ package fence
 import (
 	"fmt"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -105,6 +108,13 @@ func TestIPMI(t *testing.T) {
 	assert.Error(t, b.check(keyed), "the controller has no such key")
 	assert.Contains(t, b.read("argv"), " -K ")
 
+	for _, command := range []string{
+		b.dir + "/ipmitool -I lanplus -C 3 -H 127.0.0.1 -p 9623 -U admin -P 'sword'fish chassis power status",
+		"fence_ipmilan --ipmitool-path=" + b.dir + "/ipmitool --lanplus -C 3 -a 127.0.0.1 -u 9623 -l admin -p swordfish -o off && true",
+	} {
+		require.NoError(t, b.stonith(command))
+	}
+
 	device.PowerOn = true
 	require.NoError(t, fence(), "already off")
 	b.await("log", "switched the node on again")
@@ -116,6 +126,48 @@ func TestIPMI(t *testing.T) {
 	assert.NotRegexp(t, "swordfish|marlinspike", b.read("log"))
 	assert.Contains(t, b.read("argv"), "chassis power off")
 	assert.NotRegexp(t, "swordfish|marlinspike|62617272", b.read("argv"))
+}
+
+// stonith fences by a command as a stored cluster.conf may have it.
+func (b *bench) stonith(command string) error {
+	argv, err := keyword.ParseCommand(command)
+	require.NoError(b.t, err)
+	device := spec.FenceDevice{Name: "stonith#n2", Command: argv}
+	_, err = b.Fence(b.t.Context(), "n2", levels{{device}})
+	assert.Equal(b.t, err == nil, b.check(device) == nil, "its test")
+	return err
+}
+
+func TestAStonithCommandKeepsItsPasswordOffCommandLinesOrIsNotRun(t *testing.T) {
+	b := newBench(t)
+	logins := make(chan string, 2)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, password, _ := r.BasicAuth()
+		logins <- password
+	}))
+	defer server.Close()
+	curl := b.spy("curl") + " -f " + server.URL
+	require.NoError(t, b.stonith(curl+` -u 'admin:sword "fish' && `+curl+" --user admin:marlin; cat /proc/$$/cmdline >>"+b.dir+"/argv"))
+	assert.Equal(t, []string{`sword "fish`, "marlin"}, []string{<-logins, <-logins})
+
+	assert.ErrorContains(t, b.stonith("env "+curl+" -u admin:swordfish"), "it is not run")
+	assert.Empty(t, logins)
+	assert.NotRegexp(t, "fish|marlin", b.read("argv")+b.read("log"))
+}
+
+// VMware's toolkit is not free, so a script stands in for the agent's helper.
+func TestVMwaresHelperGetsItsPasswordPrivately(t *testing.T) {
+	needAgent(t, "fence_vmware")
+	b := newBench(t)
+	helper := b.write("helper", "#!/bin/sh\necho \"$*\" >>"+b.dir+"/argv\n[ \"$VI_PASSWORD\" = swordfish ] && echo n2:vmx:poweredOn:connected\n")
+	device := spec.FenceDevice{
+		Name: "fence#vm", Agent: "fence_vmware", Options: values{"ip": "127.0.0.1", "username": "admin", "plug": "n2", "exec": helper},
+		SecretFiles: values{"password": b.write("password", "swordfish")},
+	}
+	assert.Equal(t, cluster.PowerOn, b.power(device))
+	device.Options["vmware_type"] = "server2"
+	assert.ErrorContains(t, b.check(device), "process list")
+	assert.NotContains(t, b.read("argv"), "swordfish")
 }
 
 func TestDummyAgent(t *testing.T) {

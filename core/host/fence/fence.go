@@ -86,10 +86,9 @@ func (o Operator) powerOn(ctx context.Context, target string, devices []spec.Fen
 }
 
 // Check tests a device, changes nothing, and returns what it says of the target's power.
-// Of a stonith command it can tell only that the program is there to be executed.
 func (o Operator) Check(ctx context.Context, target string, device spec.FenceDevice) (power cluster.Power, err error) {
 	if len(device.Command) > 0 {
-		_, err = findProgram(device.Command[0])
+		err = checkStonith(ctx, device)
 	} else {
 		power, err = agent{device, target}.check(ctx)
 	}
@@ -98,12 +97,4 @@ func (o Operator) Check(ctx context.Context, target string, device spec.FenceDev
 	}
 	o.log(target, device).Debug("the device answers", "power", power)
 	return power, nil
-}
-
-func runStonith(ctx context.Context, device spec.FenceDevice) error {
-	ended, err := execute(ctx, device.Command, nil, "", device.Timeout)
-	if err != nil {
-		return err
-	}
-	return ended.failure()
 }

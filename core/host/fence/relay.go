@@ -14,7 +14,7 @@ import (
 	"syscall"
 )
 
-// Some agents put secrets on the command lines of ipmitool and the SNMP tools, where every
+// Some agents put secrets on the command lines of ipmitool, the SNMP tools or a helper, where every
 // local user can read them. Such an agent is given stand-ins for the secrets, and this
 // program in place of the tools. Run so, it drops the stand-ins and executes the tool,
 // which finds the secrets in its environment or in a private file.
@@ -87,8 +87,7 @@ func (c *call) withhold(ctx context.Context, spellings ...string) (string, error
 }
 
 // relay has the agent run this program for a tool.
-func (c *call) relay(name string, flags map[string]string) error {
-	option := name + "_path"
+func (c *call) relay(option, name string, flags map[string]string) error {
 	declared, _ := c.metadata.parameter(option)
 	path, err := findProgram(cmp.Or(c.take(option), declared.Content.Default, name))
 	if err != nil {
@@ -113,6 +112,8 @@ func (c *call) shield(ctx context.Context) (err error) {
 		err = c.shieldIPMI(ctx)
 	} else if _, runs := c.metadata.parameter("snmpget_path"); runs {
 		err = c.shieldSNMP(ctx)
+	} else if _, runs := c.metadata.parameter("vmware_type"); runs {
+		err = c.shieldVMware(ctx)
 	}
 	if len(c.tools) > 0 {
 		tools, _ := json.Marshal(c.tools) // plain strings
@@ -140,7 +141,7 @@ func (c *call) shieldIPMI(ctx context.Context) error {
 		return errors.New("ipmitool takes a key with a zero byte only where local users see it; give the controller another hexadecimal_kg")
 	}
 	c.env = append(c.env, "IPMITOOL_PASSWORD="+password, "IPMI_KGKEY="+key)
-	return c.relay("ipmitool", map[string]string{"-P": "-E", "-y": "-K"})
+	return c.relay("ipmitool_path", "ipmitool", map[string]string{"-P": "-E", "-y": "-K"})
 }
 
 func (c *call) shieldSNMP(ctx context.Context) error {
@@ -153,17 +154,36 @@ func (c *call) shieldSNMP(ctx context.Context) error {
 			return err
 		}
 		if secret != "" {
-			fmt.Fprintf(&config, "%s \"%s\"\n", directive, strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(secret))
+			fmt.Fprintf(&config, "%s %s\n", directive, quoted(secret))
 		}
 	}
-	// In memory, so that neither a full disk nor a dead one holds the fencing up.
-	dir, err := os.MkdirTemp("/dev/shm", "holdfast-snmp")
-	if err != nil {
-		return err
+	dir, err := c.privateFile("snmp.conf", config.String())
+	c.env = append(c.env, "SNMPCONFPATH="+snmpDirs+dir)
+	for _, name := range []string{"snmpget", "snmpset", "snmpwalk"} {
+		err = errors.Join(err, c.relay(name+"_path", name, map[string]string{"-c": "", "-A": "", "-X": ""}))
+	}
+	return err
+}
+
+// shieldVMware relies on VMware's Perl toolkit, which also takes its options from the environment.
+func (c *call) shieldVMware(ctx context.Context) error {
+	if exposure := c.device.Exposure(); exposure != "" {
+		return errors.New(exposure)
+	}
+	password, err := c.withhold(ctx, "password", "passwd")
+	c.env = append(c.env, "VI_PASSWORD="+password)
+	return errors.Join(err, c.relay("exec", "fence_vmware_helper", map[string]string{"--password": ""}))
+}
+
+func quoted(text string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text) + `"`
+}
+
+// privateFile lasts as long as the call. It is in memory, so that neither a full disk nor a dead one holds the fencing up.
+func (c *call) privateFile(name, content string) (dir string, err error) {
+	if dir, err = os.MkdirTemp("/dev/shm", "holdfast-fence"); err != nil {
+		return "", err
 	}
 	c.cleanups = append(c.cleanups, func() error { return os.RemoveAll(dir) })
-	c.env = append(c.env, "SNMPCONFPATH="+snmpDirs+dir)
-	flags := map[string]string{"-c": "", "-A": "", "-X": ""}
-	return errors.Join(os.WriteFile(filepath.Join(dir, "snmp.conf"), []byte(config.String()), 0o600),
-		c.relay("snmpget", flags), c.relay("snmpset", flags), c.relay("snmpwalk", flags))
+	return dir, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600)
 }

@@ -45,11 +45,6 @@ func IsSecret(name, value string) bool {
 	return secretName.MatchString(name) && !pointerName.MatchString(name) || secretURL.MatchString(value)
 }
 
-// ShowsSecret reports whether a command line has a password in it.
-func ShowsSecret(command string) bool {
-	return secretArgument.MatchString(command) || secretURL.MatchString(command)
-}
-
 // IsFabricAgent reports whether an agent is known to cut a node off, and not to switch it off.
 func IsFabricAgent(agent string) bool { return slices.Contains(fabricAgents, agentName(agent)) }
 
@@ -67,10 +62,15 @@ func (d FenceDevice) Fault() string {
 	return ""
 }
 
-// Exposure says how the device's agent shows its password to local users, if holdfast cannot prevent that.
+// Exposure says how the device would show its password to local users.
 func (d FenceDevice) Exposure() string {
-	if agentName(d.Agent) == "fence_vmware" {
-		return "fence_vmware shows its password in the process list; use fence_vmware_rest or fence_vmware_soap"
+	if command := strings.Join(d.Command, " "); secretArgument.MatchString(command) || secretURL.MatchString(command) {
+		return "every local user would see its password in the process list; have the program read it from a file"
+	}
+	for name, value := range d.Options {
+		if AgentOption(name) == "vmware_type" && !strings.EqualFold(value, "esx") {
+			return "vmrun shows its password in the process list; use fence_vmware_rest or fence_vmware_soap"
+		}
 	}
 	return ""
 }
