@@ -30,6 +30,8 @@ type hindrance struct {
 	fatal bool
 	// exhausted is set if every node is ruled out for good.
 	exhausted bool
+	// unreported is set if nodes have yet to look at the service.
+	unreported bool
 }
 
 // passing is a hindrance that ends by itself.

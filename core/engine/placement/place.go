@@ -29,6 +29,8 @@ type planner struct {
 	// held is what slots occupy, and promised what this plan adds. reserved lists the nodes that it has promised to a service.
 	held, promised occupancy
 	reserved       map[*Service][]string
+	// unreported are new services that only wait for reports, and wary those of them that exclude others.
+	unreported, wary []*Service
 	// free are the claims last found open to the failover service freeFor. Most
 	// services claim the same on every node.
 	free    []sdk.Claim

@@ -63,7 +63,9 @@ func (p *planner) survey(svc *Service) (found []string, h *hindrance) {
 		}
 	}
 	if len(silent) > 0 {
-		return nil, passing("no report yet from %s", strings.Join(silent, ", "))
+		h = passing("no report yet from %s", strings.Join(silent, ", "))
+		h.unreported = true
+		return nil, h
 	}
 	if awaited := p.awaitedCopies(svc); awaited != nil && h == nil {
 		return nil, passing("the copy of its data has yet to be read on %s", strings.Join(awaited, ", "))

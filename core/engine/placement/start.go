@@ -135,11 +135,17 @@ func (j *job) fill(limit int, goal aim, occasion string) *hindrance {
 	}
 	only, h := j.readiness()
 	if h != nil {
+		if h.unreported {
+			j.keepTurn()
+		}
 		return h
 	}
 	goal.only = only
 	for range limit {
 		best, h := j.pick(goal)
+		if h == nil {
+			h = j.awaitRivals(best.node)
+		}
 		if h != nil {
 			return h
 		}
