@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/holdfast-ha/holdfast/core/agent/savedview"
 	"github.com/holdfast-ha/holdfast/core/agent/setup"
 	"github.com/holdfast-ha/holdfast/core/api/server"
 	"github.com/holdfast-ha/holdfast/core/consul"
@@ -97,6 +98,7 @@ type Agent struct {
 	// scanning keeps lists of drivers in order.
 	scanning   sync.Mutex
 	saving     sync.Mutex
+	saver      savedview.Writer
 	saveFailed bool
 
 	mu      sync.Mutex
@@ -157,7 +159,7 @@ func (a *Agent) start() error {
 	if err != nil {
 		return err
 	}
-	memory, err := recall(config)
+	memory, err := a.recall()
 	if err != nil {
 		return err
 	}
@@ -185,7 +187,7 @@ func (a *Agent) start() error {
 	go a.keepVetting()
 	go a.tendMembership(key.Public())
 	go a.noteDrivers()
-	return a.serve(listener, key, memory.SavedAt)
+	return a.serve(listener, key, memory.At)
 }
 
 // startHelpers starts the guard and the host of the drivers.
@@ -234,7 +236,7 @@ func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) e
 // Wait returns when the agent has ended, and has let go of its sockets and drivers.
 func (a *Agent) Wait() error {
 	end := <-a.ended
-	a.farewells.Go(func() { a.saveView() })
+	a.farewells.Go(func() { a.saveView(a.saver.SaveWhole) }) // a release that knows no view.log may be started next
 	said := make(chan struct{})
 	go func() {
 		a.farewells.Wait()

@@ -4,13 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 
+	"github.com/holdfast-ha/holdfast/core/agent/savedview"
 	"github.com/holdfast-ha/holdfast/core/agent/setup"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
@@ -21,21 +18,11 @@ import (
 
 // Remembered returns the name and the cluster's id that a state directory's last view has, if any.
 func Remembered(stateDir string) (name, clusterID string, err error) {
-	var saved memory
-	text, err := os.ReadFile(filepath.Join(stateDir, memoryFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", "", nil
-	}
-	if err == nil {
-		err = json.Unmarshal(text, &saved)
-	}
-	if err != nil {
-		return "", "", fmt.Errorf("%s in %s cannot be read: %w", memoryFile, stateDir, err)
-	}
+	saved, err := savedview.Read(stateDir)
 	if identity := view.ReadLive(saved.Entries).Identity; identity != nil {
 		clusterID = identity.ID
 	}
-	return saved.Node, clusterID, nil
+	return saved.Node, clusterID, err
 }
 
 // openKeeper has the agent use a Consul of its own.

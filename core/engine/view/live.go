@@ -46,6 +46,17 @@ func ReadLive(entries []kv.Entry) Live {
 	return live
 }
 
+// Entries returns the identity and the members.
+func (l *Live) Entries() (entries []kv.Entry) {
+	if l.Identity != nil {
+		entries = append(entries, kv.Entry{Key: kv.IdentityKey, Record: l.Identity})
+	}
+	for _, member := range l.Members {
+		entries = append(entries, member.Entry)
+	}
+	return entries
+}
+
 // Only returns the identity and those of the members that have one of the sorted names.
 func (l *Live) Only(names []string) Live {
 	part := Live{Identity: l.Identity, Members: make([]Member, 0, len(names))}
