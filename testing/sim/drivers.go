@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/config"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
@@ -236,7 +235,7 @@ func (p hostPort) NextRun(_ spec.Path, _ string, _ time.Time) port.Due {
 func (p hostPort) CheckFence(target string, _ spec.FenceDevice, done func(error)) {
 	var err error
 	if p.world.machine(target).miswired {
-		err = node.ErrTargetOff
+		err = port.ErrTargetOff
 	}
 	p.soon(func() { done(err) })
 }
