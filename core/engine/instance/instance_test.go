@@ -1,0 +1,100 @@
+package instance_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/testing/fake"
+)
+
+const file = "[DEFAULT]\nnodes = n1 n2\norchestrate = ha\n[ip#1]\naddr = 192.0.2.1\n"
+
+func webOnN1(t *testing.T) *fake.Cluster {
+	c := fake.NewCluster(t)
+	c.Apply("web", file)
+	c.UntilOn("web", "n1")
+	c.Run(fake.Lease)
+	return c
+}
+
+func slot(c *fake.Cluster) *cluster.Slot {
+	return c.Consul.Get(kv.SlotKey("web", 0)).Record.(*cluster.Slot)
+}
+
+func TestNothingStartsUntilTheGuardHasItsRecord(t *testing.T) {
+	c := fake.NewCluster(t)
+	c.N1.NoRecords = true
+	c.Apply("web", file)
+	c.Run(10 * fake.Lease)
+	require.Equal(t, "n1", slot(c).Owner)
+	require.Empty(t, c.Owners("web"))
+	c.N1.NoRecords = false
+	c.UntilOn("web", "n1")
+	assert.True(t, c.N1.Records["web"].Armed)
+	assert.NotEmpty(t, c.N1.Records["web"].Cuts)
+}
+
+func TestASwitchHandsOverUnderAHigherToken(t *testing.T) {
+	c := webOnN1(t)
+	before := slot(c).Token
+	c.Do(command.Action{Verb: command.Switch, To: "n2"}.On("web"))
+	c.Until("n2 has started", func() bool { return c.N2.Running["web"] })
+	assert.Equal(t, []string{"n2"}, c.Owners("web"))
+	assert.Greater(t, slot(c).Token, before)
+}
+
+func TestASlotIsKeptWhileItsStopHasFailed(t *testing.T) {
+	c := webOnN1(t)
+	c.N1.FailStops = true
+	c.Do(command.Action{Verb: command.Switch, To: "n2"}.On("web"))
+	c.Run(20 * fake.Lease)
+	assert.True(t, slot(c).Held())
+	assert.Equal(t, "n1", slot(c).Owner)
+	assert.Equal(t, []string{"n1"}, c.Owners("web"))
+}
+
+func TestAServiceWaitsForAClaimThatAnotherHolds(t *testing.T) {
+	c := webOnN1(t)
+	c.Apply("twin", file)
+	c.Run(10 * fake.Lease)
+	require.Empty(t, c.Owners("twin"))
+	c.Do(command.Action{Verb: command.Stop}.On("web"))
+	c.Until("the twin has started", func() bool { return len(c.Owners("twin")) > 0 })
+	assert.Empty(t, c.Owners("web"))
+}
+
+func TestALeaseThatComesBackStartsTheServiceUnderTheSameSlot(t *testing.T) {
+	c := webOnN1(t)
+	before := slot(c).Token
+	cut := func(off bool) {
+		for _, n := range []*fake.Node{c.N1, c.N2, c.N3} {
+			n.NoConsul, n.NoPeers = off, off
+		}
+	}
+	cut(true)
+	c.Until("it has stopped", func() bool { return len(c.Owners("web")) == 0 })
+	cut(false)
+	c.UntilOn("web", "n1")
+	assert.Equal(t, before, slot(c).Token)
+}
+
+func TestARestartedAgentAdoptsWhatRunsWithoutStoppingIt(t *testing.T) {
+	c := webOnN1(t)
+	before := slot(c).Token
+	c.N1.Frozen, c.N1.Peer = true, nil
+	next := c.Add("n1")
+	next.Running, next.Config.Records, next.Config.Deadline = c.N1.Running, c.N1.Records, c.N1.Deadline
+	next.FailStops = true // a stop would show in the phase
+	restarted := node.New(next.Config, next.Ports())
+	next.Wake, next.Peer = restarted.Wake, restarted
+	c.Run(10 * fake.Lease)
+	assert.Equal(t, before, slot(c).Token)
+	assert.Equal(t, cluster.Running, restarted.View().Service("web").Instances["n1"].Phase)
+	assert.Empty(t, restarted.Condition().Trouble)
+}
