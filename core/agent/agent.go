@@ -117,8 +117,9 @@ type ending struct {
 
 // Start returns once the agent answers on its sockets. It joins the cluster in the background.
 func Start(config Config) (*Agent, error) {
-	a := &Agent{config: config, log: config.Log, loop: newLoop(), changed: make(chan struct{}), ended: make(chan ending, 1)}
+	a := &Agent{config: config, log: config.Log, changed: make(chan struct{}), ended: make(chan ending, 1)}
 	a.ctx, a.stop = context.WithCancel(context.Background())
+	a.loop = newLoop(a.ctx)
 	if err := a.start(); err != nil {
 		goodbye := guard.Leaving
 		if config.Revived {
@@ -182,7 +183,7 @@ func (a *Agent) start() error {
 		Clock: clock{a.loop}, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: newHostPort(a), Observer: observer{a},
 	})
 	a.allowed.Set(a.node.View().Allowed())
-	go a.loop.run(a.ctx, a.node.Wake)
+	go a.loop.run(a.node.Wake, func() server.State { return server.State{View: a.node.View().Freeze(), Condition: a.node.Condition()} })
 	go a.remember()
 	go a.keepVetting()
 	go a.tendMembership(key.Public())
@@ -304,30 +305,12 @@ func (a *Agent) pause(ctx context.Context, outcome error) error {
 	}
 }
 
-// OnLoop runs f on the node's goroutine, and waits for it.
+// State is what the node last published. Every goroutine but the node's reads this.
+func (a *Agent) State(ctx context.Context) (server.State, error) { return a.loop.state(ctx) }
+
+// OnLoop runs f on the goroutine that keeps the lease, and waits for it. f must be quick.
 func (a *Agent) OnLoop(ctx context.Context, f func(*node.Node)) error {
-	// Whoever flips this first decides whether f runs, so that it never outlives the call.
-	var claimed atomic.Bool
-	done := make(chan struct{})
-	a.loop.post(func() {
-		if claimed.CompareAndSwap(false, true) {
-			f(a.node)
-			close(done)
-		}
-	})
-	err := errors.New("the agent is ending")
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-a.ctx.Done():
-	}
-	if claimed.CompareAndSwap(false, true) {
-		return err
-	}
-	<-done
-	return nil
+	return a.loop.request(ctx, func() { f(a.node) })
 }
 
 // Changed is closed at the next change of the view.

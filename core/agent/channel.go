@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/engine/channel"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -26,10 +27,11 @@ var _ peer.Receiver = peerHandler{}
 // runJob makes a run, with the channel to its peers.
 func (a *Agent) runJob(ctx context.Context, service spec.Path, instance *spec.Instance, call port.Call) port.Result {
 	request := channel.Request{From: a.config.Node, Service: service, Resource: call.Resource.ID, Token: cluster.Token(call.Grant.FencingToken)}
-	var peers []sdk.Peer
-	if err := a.OnLoop(ctx, func(n *node.Node) { peers = channel.Peers(n.View(), service, a.config.Node) }); err != nil {
+	state, err := a.State(ctx)
+	if err != nil {
 		return port.Result{Err: err}
 	}
+	peers := channel.Peers(state.View, service, a.config.Node)
 	if err := a.spare(ctx, service, call.Resource); err != nil { // a run may make a copy on its own node too
 		return port.Result{Err: err}
 	}
@@ -47,19 +49,15 @@ func (a *Agent) runJob(ctx context.Context, service spec.Path, instance *spec.In
 	return result
 }
 
-// ask runs a check on the node's goroutine.
-func (a *Agent) ask(ctx context.Context, check func(*node.Node) error) (err error) {
-	if ended := a.OnLoop(ctx, func(n *node.Node) { err = check(n) }); ended != nil {
-		return ended
-	}
-	return err
-}
-
 // endUnless repeats a check at each change of the view, and calls end when it fails.
-func (a *Agent) endUnless(ctx context.Context, end context.CancelCauseFunc, check func(*node.Node) error) {
+func (a *Agent) endUnless(ctx context.Context, end context.CancelCauseFunc, check func(*view.View) error) {
 	for {
 		changed := a.Changed()
-		if err := a.ask(ctx, check); err != nil {
+		state, err := a.State(ctx)
+		if err == nil {
+			err = check(state.View)
+		}
+		if err != nil {
 			end(err)
 			return
 		}
@@ -73,31 +71,30 @@ func (a *Agent) endUnless(ctx context.Context, end context.CancelCauseFunc, chec
 
 // send opens a stream that lasts while this node is the owner and the peer a member.
 func (a *Agent) send(ctx context.Context, to string, request channel.Request) (sdk.Stream, error) {
-	var member *cluster.Member
-	err := a.ask(ctx, func(n *node.Node) error {
-		if err := request.Owned(n.View()); err != nil {
-			return err
-		}
-		if member = channel.Live(n.View(), to); member == nil {
-			return fmt.Errorf("%s has gone down", to)
-		}
-		request.Revision = n.View().Service(request.Service).Intent.Revision
-		return nil
-	})
+	state, err := a.State(ctx)
 	if err != nil {
 		return nil, err
 	}
+	if err := request.Owned(state.View); err != nil {
+		return nil, err
+	}
+	member := channel.Live(state.View, to)
+	if member == nil {
+		return nil, fmt.Errorf("%s has gone down", to)
+	}
+	request.Revision = state.View.Service(request.Service).Intent.Revision
 	ctx, end := context.WithCancelCause(ctx)
-	go a.endUnless(ctx, end, func(n *node.Node) error {
-		if now := channel.Live(n.View(), to); now == nil || now.Epoch != member.Epoch {
+	go a.endUnless(ctx, end, func(v *view.View) error {
+		if now := channel.Live(v, to); now == nil || now.Epoch != member.Epoch {
 			return fmt.Errorf("%s has gone down", to)
 		}
-		return request.Owned(n.View())
+		return request.Owned(v)
 	})
-	return a.peers.Carry(ctx, member, request)
+	return a.peers.Carry(ctx, member, port.SyncRequest(request))
 }
 
-func (h peerHandler) Receive(ctx context.Context, request channel.Request, stream io.ReadWriter) error {
+func (h peerHandler) Receive(ctx context.Context, asked port.SyncRequest, stream io.ReadWriter) error {
+	request := channel.Request(asked)
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	from := sdk.Sender{Node: request.From, FencingToken: uint64(request.Token)}
@@ -115,11 +112,11 @@ func (h peerHandler) Receive(ctx context.Context, request channel.Request, strea
 			if err := h.spare(ctx, request.Service, &instance.Resources[i]); err != nil {
 				return nil, nil, err
 			}
-			go h.endUnless(ctx, end, func(n *node.Node) error { return request.Owned(n.View()) })
+			go h.endUnless(ctx, end, request.Owned)
 			return instance, &instance.Resources[i], nil
 		}
 	})
-	h.loop.post(func() { h.node.CopyChanged(request.Service, request.Resource) })
+	_ = h.OnLoop(h.ctx, func(n *node.Node) { n.CopyChanged(request.Service, request.Resource) }) // it fails only as the agent ends
 	if err != nil && !errors.Is(err, sdk.ErrDeclined) {
 		h.log.Warn("a sync to this node failed", "service", request.Service, "resource", request.Resource, "from", request.From, "error", err)
 		// It takes no service and has stopped its standby storage, so it must not hold up a move between the others.
@@ -131,13 +128,13 @@ func (h peerHandler) Receive(ctx context.Context, request channel.Request, strea
 }
 
 func (a *Agent) drained(ctx context.Context) (drained bool) {
-	return a.ask(ctx, func(n *node.Node) error { drained = n.Drained(); return nil }) == nil && drained
+	return a.OnLoop(ctx, func(n *node.Node) { drained = n.Drained() }) == nil && drained
 }
 
 // spare keeps a receive from replacing the data of another service.
 func (a *Agent) spare(ctx context.Context, service spec.Path, r *spec.Resource) error {
 	var others []*spec.Instance
-	if err := a.ask(ctx, func(n *node.Node) error { others = n.OtherInstances(service); return nil }); err != nil {
+	if err := a.OnLoop(ctx, func(n *node.Node) { others = n.OtherInstances(service) }); err != nil {
 		return err
 	}
 	return drivers.Spare(ctx, r, others)
@@ -145,21 +142,28 @@ func (a *Agent) spare(ctx context.Context, service spec.Path, r *spec.Resource) 
 
 // admit waits briefly for the view to admit a request, and returns this node's instance.
 func (a *Agent) admit(ctx context.Context, request channel.Request) (instance *spec.Instance, _ error) {
-	check := func(n *node.Node) error {
-		if err := request.Admit(n.View(), a.config.Node); err != nil {
+	check := func() error {
+		state, err := a.State(ctx)
+		if err != nil {
 			return err
 		}
-		if condition := n.Condition(); !condition.Leased || condition.Halted {
+		if err := request.Admit(state.View, a.config.Node); err != nil {
+			return err
+		}
+		if !state.Condition.Leased || state.Condition.Halted {
 			return fmt.Errorf("%s cannot tell who owns %s, as it is out of touch with the cluster", a.config.Node, request.Service)
 		}
-		if instance = n.InstanceOf(request.Service); instance == nil {
+		if err := a.OnLoop(ctx, func(n *node.Node) { instance = n.InstanceOf(request.Service) }); err != nil {
+			return err
+		}
+		if instance == nil {
 			return fmt.Errorf("%s has yet to read the file of %s", a.config.Node, request.Service)
 		}
 		return nil
 	}
 	for giveUp := time.Now().Add(catchUpLimit); ; {
 		changed := a.Changed()
-		err := a.ask(ctx, check)
+		err := check()
 		if err == nil || errors.Is(err, channel.ErrStale) || ctx.Err() != nil || time.Now().After(giveUp) {
 			return instance, err
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/agent/savedview"
 	"github.com/holdfast-ha/holdfast/core/agent/setup"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/peer"
@@ -48,21 +47,23 @@ func (a *Agent) openKeeper(key *peer.Key) (err error) {
 
 func (a *Agent) standing(ctx context.Context) (managed.Standing, error) {
 	s := managed.Standing{Allowed: map[string]bool{}, Joined: map[string]bool{}, Live: map[string]bool{}, Counted: map[string]bool{}}
-	err := a.OnLoop(ctx, func(n *node.Node) {
-		s.InTouch = n.Condition().Trouble == ""
-		for _, allowed := range n.View().Allowed() {
-			s.Allowed[allowed.Key] = true
-		}
-		for _, member := range n.View().Live.Members {
-			if s.Joined[member.Node] = true; member.Live() {
-				s.Live[member.Node], s.Counted[member.Node] = true, true
-				for _, counted := range member.Terms.Peers {
-					s.Counted[counted.Node] = true
-				}
+	state, err := a.State(ctx)
+	if err != nil {
+		return s, err
+	}
+	s.InTouch = state.Condition.Trouble == ""
+	for _, allowed := range state.View.Allowed() {
+		s.Allowed[allowed.Key] = true
+	}
+	for _, member := range state.View.Live.Members {
+		if s.Joined[member.Node] = true; member.Live() {
+			s.Live[member.Node], s.Counted[member.Node] = true, true
+			for _, counted := range member.Terms.Peers {
+				s.Counted[counted.Node] = true
 			}
 		}
-	})
-	return s, err
+	}
+	return s, nil
 }
 
 // tendMembership starts the managed Consul, if there is one. It has a node leave
@@ -71,19 +72,20 @@ func (a *Agent) tendMembership(key string) {
 	if a.keeper != nil {
 		a.keeper.Start(a.ctx)
 	}
-	for revoked := false; !revoked; {
+	for {
 		changed := a.Changed()
-		if a.OnLoop(a.ctx, func(n *node.Node) {
-			list := n.View().Allowed()
-			revoked = n.Epoch() != 0 && len(list) > 0 && !slices.ContainsFunc(list, func(entry *cluster.Allowed) bool { return entry.Key == key })
-		}) != nil {
+		state, err := a.State(a.ctx)
+		if err != nil {
 			return
 		}
-		if !revoked {
-			select {
-			case <-changed:
-			case <-a.ctx.Done():
-			}
+		list := state.View.Allowed()
+		listed := slices.ContainsFunc(list, func(entry *cluster.Allowed) bool { return entry.Key == key })
+		if state.Condition.Member != nil && len(list) > 0 && !listed {
+			break
+		}
+		select {
+		case <-changed:
+		case <-a.ctx.Done():
 		}
 	}
 	a.log.Error("this node has been revoked")
@@ -91,10 +93,11 @@ func (a *Agent) tendMembership(key string) {
 }
 
 func (h peerHandler) Enrol(ctx context.Context, from, key string, address netip.AddrPort) ([]byte, error) {
-	grant := setup.Grant{Node: from, Consul: h.config.Reach}
-	if err := h.OnLoop(ctx, func(n *node.Node) { grant.ClusterID = n.View().Facts().ClusterID }); err != nil {
+	state, err := h.State(ctx)
+	if err != nil {
 		return nil, err
 	}
+	grant := setup.Grant{Node: from, Consul: h.config.Reach, ClusterID: state.View.Facts().ClusterID}
 	if h.keeper != nil {
 		charter, err := h.keeper.Enrol(ctx, managed.Party{Name: from, Key: key, Address: address})
 		if err != nil {

@@ -18,7 +18,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/access"
 	"github.com/holdfast-ha/holdfast/core/api/doctor"
 	"github.com/holdfast-ha/holdfast/core/api/server"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
@@ -103,15 +102,16 @@ func (a *Agent) canRestart(ctx context.Context) error {
 	return nil
 }
 
-func (a *Agent) catalogSight(ctx context.Context) (sight catalog.Sight, err error) {
-	err = a.OnLoop(ctx, func(n *node.Node) {
-		condition, live := n.Condition(), n.View().Live
-		live.Members = slices.Clone(live.Members)
-		if own, known := live.Member(a.config.Node); known && condition.Trouble == "" && condition.Member != nil && own.Epoch == condition.Member.Epoch {
-			sight = catalog.Sight{Snapshot: n.View().Snapshot(), Live: live, Self: condition.Member}
-		}
-	})
-	return sight, err
+func (a *Agent) catalogSight(ctx context.Context) (catalog.Sight, error) {
+	state, err := a.State(ctx)
+	if err != nil {
+		return catalog.Sight{}, err
+	}
+	self := state.Condition.Member
+	if own, known := state.View.Live.Member(a.config.Node); !known || state.Condition.Trouble != "" || self == nil || own.Epoch != self.Epoch {
+		return catalog.Sight{}, nil
+	}
+	return catalog.Sight{Snapshot: state.View.Snapshot(), Live: state.View.Live, Self: self}, nil
 }
 
 // Checkup has any member look at itself.
@@ -147,18 +147,15 @@ func (h peerHandler) Examine(ctx context.Context) ([]byte, error) {
 func (a *Agent) examine() ([]byte, error) {
 	ctx, cancel := context.WithTimeout(a.ctx, checkupTimeout)
 	defer cancel()
-	name := a.config.Node
-	patient := doctor.Patient{Node: name, Drivers: a.drivers, StateDir: a.config.StateDir, Consul: a.consul}
-	if err := a.OnLoop(ctx, func(n *node.Node) {
-		patient.Facts = n.View().Facts()
-		for _, path := range n.View().Paths() {
-			service := n.View().Service(path)
-			if p := service.Policy; p != nil && service.File != nil && (slices.Contains(p.Nodes, name) || slices.Contains(p.DRPNodes, name)) && mayOwn(p, name) {
-				patient.Files = append(patient.Files, service.File)
-			}
-		}
-	}); err != nil {
+	state, err := a.State(ctx)
+	if err != nil {
 		return nil, err
+	}
+	patient := doctor.Patient{Node: a.config.Node, Facts: state.View.Facts(), Drivers: a.drivers, StateDir: a.config.StateDir, Consul: a.consul}
+	for _, path := range state.View.Paths() {
+		if service := state.View.Service(path); service.Policy != nil && service.File != nil && mayOwn(service.Policy, a.config.Node) {
+			patient.Files = append(patient.Files, service.File)
+		}
 	}
 	checkup := patient.Examine(ctx)
 	if publisher := a.displays.catalog; publisher != nil {
@@ -173,6 +170,6 @@ func (a *Agent) examine() ([]byte, error) {
 }
 
 func mayOwn(policy *spec.Policy, name string) bool {
-	return !slices.Contains(policy.DisabledOn, name) &&
+	return (slices.Contains(policy.Nodes, name) || slices.Contains(policy.DRPNodes, name)) && !slices.Contains(policy.DisabledOn, name) &&
 		!slices.ContainsFunc(policy.PossibleOwners, func(r spec.Restriction) bool { return !slices.Contains(r.Nodes, name) })
 }

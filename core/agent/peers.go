@@ -31,13 +31,14 @@ func (p peerPort) Ping(addrs []netip.Addr, timeout time.Duration, done func([]ne
 
 type peerHandler struct{ *Agent }
 
+// Vouch and Hearsay keep the peers' leases, so they wait behind no request. The peer server limits their rate.
 func (h peerHandler) Vouch(ctx context.Context, from string, request port.VouchRequest) (answer port.VouchAnswer, err error) {
-	err = h.OnLoop(ctx, func(n *node.Node) { answer = n.Vouch(from, request) })
+	err = h.loop.call(ctx, func() { answer = h.node.Vouch(from, request) })
 	return answer, err
 }
 
 func (h peerHandler) Hearsay(ctx context.Context, about string) (hearsay port.Hearsay, err error) {
-	err = h.OnLoop(ctx, func(n *node.Node) { hearsay = n.Hearsay(about) })
+	err = h.loop.call(ctx, func() { hearsay = h.node.Hearsay(about) })
 	return hearsay, err
 }
 
@@ -60,15 +61,13 @@ func (a *Agent) Logs(ctx context.Context, nodeName string, service spec.Path, op
 	if nodeName == a.config.Node {
 		return peerHandler{a}.OwnLogs(ctx, service, options, emit)
 	}
-	var to *cluster.Member
-	if err := a.OnLoop(ctx, func(n *node.Node) {
-		member, _ := n.View().Live.Member(nodeName)
-		to = member.Member
-	}); err != nil {
+	state, err := a.State(ctx)
+	if err != nil {
 		return err
 	}
-	if to == nil {
+	to, known := state.View.Live.Member(nodeName)
+	if !known {
 		return fmt.Errorf("%s has never been a member", nodeName)
 	}
-	return a.peers.Logs(ctx, to, service, options, emit)
+	return a.peers.Logs(ctx, to.Member, service, options, emit)
 }

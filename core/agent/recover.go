@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/engine/rebuild"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -98,13 +97,14 @@ func (a *Agent) requireUnheard(ctx context.Context, name string, testimonies reb
 
 func (a *Agent) awaitRecovery(ctx context.Context) error {
 	for {
-		changed, halted := a.Changed(), true
-		if err := a.OnLoop(ctx, func(n *node.Node) { halted = n.Condition().Halted }); err != nil || !halted {
+		changed := a.Changed()
+		if state, err := a.State(ctx); err != nil || !state.Condition.Halted {
 			return err
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }

@@ -9,21 +9,21 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/holdfast-ha/holdfast/core/engine/channel"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	peerv1 "github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1"
 	"github.com/holdfast-ha/holdfast/sdk/duplex"
 )
 
 // Receiver is a [Handler] that takes the streams of syncs.
 type Receiver interface {
-	Receive(ctx context.Context, request channel.Request, stream io.ReadWriter) error
+	Receive(ctx context.Context, request port.SyncRequest, stream io.ReadWriter) error
 }
 
 // Carry opens a stream to a resource on a member, which lasts until ctx ends. It
 // takes a connection of its own, so that no vouch queues behind the data.
-func (c *Client) Carry(ctx context.Context, to *cluster.Member, request channel.Request) (duplex.Stream, error) {
+func (c *Client) Carry(ctx context.Context, to *cluster.Member, request port.SyncRequest) (duplex.Stream, error) {
 	explain := func(err error) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -65,7 +65,7 @@ func (s *server) Carry(call grpc.BidiStreamingServer[peerv1.CarryRequest, peerv1
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
-	request := channel.Request{
+	request := port.SyncRequest{
 		From: from, Service: service, Resource: first.GetResource(), Token: cluster.Token(first.GetFencingToken()), Revision: first.GetRevision(),
 	}
 	stream := duplex.Answering(call, func(data []byte) *peerv1.CarryResponse { return &peerv1.CarryResponse{Data: data} })

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // Peers reaches the other agents.
@@ -75,4 +76,14 @@ func (t Transaction) LackedBy(identity *cluster.Identity, journal kv.Entry) bool
 		return t.Generation > identity.Generation
 	}
 	return !kv.Includes(journal, t.Sequence, t.Index)
+}
+
+// SyncRequest is a run's wish to reach its resource on another node.
+type SyncRequest struct {
+	From     string
+	Service  spec.Path
+	Resource string
+	Token    cluster.Token
+	// Revision is that of the sender's file.
+	Revision uint64
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
@@ -24,7 +23,7 @@ import (
 type store struct{ *api }
 
 func (s store) Stored(ctx context.Context) (admission.Stored, error) {
-	return ask(ctx, s.Agent, func(n *node.Node) (admission.Stored, error) { return admission.StoredIn(n.View(), s.Node), nil })
+	return read(ctx, s.api, func(state State) (admission.Stored, error) { return admission.StoredIn(state.View, s.Node), nil })
 }
 
 func (s store) Submit(ctx context.Context, c command.Command) (command.Change, error) {
@@ -55,8 +54,8 @@ func (a *api) GetConfig(ctx context.Context, request *agentv1.GetConfigRequest) 
 	if err != nil {
 		return nil, err
 	}
-	return ask(ctx, a.Agent, func(n *node.Node) (*agentv1.GetConfigResponse, error) {
-		v := n.View()
+	return read(ctx, a, func(state State) (*agentv1.GetConfigResponse, error) {
+		v := state.View
 		response := &agentv1.GetConfigResponse{Service: admission.ClusterName, FileName: spec.ClusterFileName, Text: []byte(v.SettingsText())}
 		var file keyReader = v.Facts().Cluster
 		if path != "" {

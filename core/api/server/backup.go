@@ -12,7 +12,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/backup"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -24,11 +23,11 @@ import (
 // Backup works without Consul too, since that is when one is wanted most.
 func (m membershipAPI) Backup(ctx context.Context, _ *membershipv1.BackupRequest) (*membershipv1.BackupResponse, error) {
 	trouble := ""
-	b, err := ask(ctx, m.agent.Agent, func(n *node.Node) (backup.Backup, error) {
-		if trouble = n.Condition().Trouble; len(n.View().Allowed()) == 0 {
+	b, err := read(ctx, m.agent, func(state State) (backup.Backup, error) {
+		if trouble = state.Condition.Trouble; len(state.View.Allowed()) == 0 {
 			return backup.Backup{}, fmt.Errorf("this node has no copy of the configuration: %s", trouble)
 		}
-		return backup.Take(n.View()), nil
+		return backup.Take(state.View), nil
 	})
 	if err != nil {
 		return nil, err

@@ -8,15 +8,14 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/doctor"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
 func (a *api) Doctor(ctx context.Context, _ *agentv1.DoctorRequest) (*agentv1.DoctorResponse, error) {
 	var members []*cluster.Member
-	c, err := ask(ctx, a.Agent, func(n *node.Node) (doctor.Case, error) {
-		v, agent := n.View(), a.describe(n.Condition())
+	c, err := read(ctx, a, func(state State) (doctor.Case, error) {
+		v, agent := state.View, a.describe(state.Condition)
 		c := doctor.Case{
 			Snapshot: v.Snapshot(), Agent: agent, Nodes: report.Capture(v).ListNodes(agent),
 			Drivers: map[string][]cluster.DriverVersion{}, Checkups: map[string]doctor.Checkup{},

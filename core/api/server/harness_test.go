@@ -27,6 +27,7 @@ var errReached = errors.New("the call has reached the agent")
 // absentAgent fails whatever gets past the gate. It stands for Consul too.
 type absentAgent struct{ Agent }
 
+func (absentAgent) State(context.Context) (State, error)           { return State{}, errReached }
 func (absentAgent) OnLoop(context.Context, func(*node.Node)) error { return errReached }
 func (absentAgent) Changed() <-chan struct{}                       { return nil }
 func (absentAgent) Restart(context.Context) error                  { return errReached }

@@ -10,7 +10,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
@@ -25,11 +24,11 @@ func (a *api) GetHistory(ctx context.Context, request *agentv1.GetHistoryRequest
 		cluster.Revision
 		text cluster.Text
 	}
-	present, err := ask(ctx, a.Agent, func(n *node.Node) (present version, err error) {
+	present, err := read(ctx, a, func(state State) (present version, err error) {
 		if path != "" {
-			_, err = command.Find(n.View(), path)
+			_, err = command.Find(state.View, path)
 		}
-		present.Revision, present.text = command.Present(n.View(), path)
+		present.Revision, present.text = command.Present(state.View, path)
 		return present, err
 	})
 	if err != nil {

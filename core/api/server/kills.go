@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
@@ -24,10 +23,10 @@ type killLog struct {
 	kills []cluster.Event
 }
 
-func journalSequences(n *node.Node) map[string]uint64 {
+func journalSequences(state State) map[string]uint64 {
 	sequences := map[string]uint64{}
-	for _, member := range n.View().Live.Members {
-		if journal, ok := n.View().Entry(kv.JournalKey(member.Node)).Record.(*cluster.Journal); ok {
+	for _, member := range state.View.Live.Members {
+		if journal, ok := state.View.Entry(kv.JournalKey(member.Node)).Record.(*cluster.Journal); ok {
 			sequences[member.Node] = journal.Sequence
 		}
 	}
@@ -35,8 +34,8 @@ func journalSequences(n *node.Node) map[string]uint64 {
 }
 
 func (a *api) newKillLog(ctx context.Context) (*killLog, error) {
-	return ask(ctx, a.Agent, func(n *node.Node) (*killLog, error) {
-		return &killLog{api: a, sequences: journalSequences(n), since: n.View().Index(), seen: map[kv.Key]uint64{}}, nil
+	return read(ctx, a, func(state State) (*killLog, error) {
+		return &killLog{api: a, sequences: journalSequences(state), since: state.View.Index(), seen: map[kv.Key]uint64{}}, nil
 	})
 }
 
@@ -44,7 +43,7 @@ func (a *api) newKillLog(ctx context.Context) (*killLog, error) {
 func (l *killLog) catchUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readPatience)
 	defer cancel()
-	sequences, err := ask(ctx, l.api.Agent, func(n *node.Node) (map[string]uint64, error) { return journalSequences(n), nil })
+	sequences, err := read(ctx, l.api, func(state State) (map[string]uint64, error) { return journalSequences(state), nil })
 	if err != nil {
 		return err
 	}

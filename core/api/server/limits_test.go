@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -65,11 +64,11 @@ func (a waitingAgent) Changed() <-chan struct{} {
 	return nil
 }
 
-func (a waitingAgent) OnLoop(ctx context.Context, _ func(*node.Node)) error {
+func (a waitingAgent) State(ctx context.Context) (State, error) {
 	if ticketOf(ctx).quota == callerOf(ctx).user.reads {
 		<-ctx.Done()
 	}
-	return errReached
+	return State{}, errReached
 }
 
 func TestAFloodOfReadsLocksNoCommandOut(t *testing.T) {

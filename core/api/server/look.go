@@ -32,10 +32,10 @@ type sight struct {
 }
 
 func (a *api) look(ctx context.Context, selector command.Selector) (sight, error) {
-	return ask(ctx, a.Agent, func(n *node.Node) (s sight, err error) {
-		s = sight{Cluster: report.Capture(n.View()), agent: a.describe(n.Condition())}
+	return read(ctx, a, func(state State) (s sight, err error) {
+		s = sight{Cluster: report.Capture(state.View), agent: a.describe(state.Condition)}
 		if !selector.Empty() {
-			s.selected, err = selector.Resolve(n.View())
+			s.selected, err = selector.Resolve(state.View)
 		}
 		if err != nil && s.agent.Trouble != "" {
 			err = fmt.Errorf("%w, but this node's view may be out of date: %s", err, s.agent.Trouble)

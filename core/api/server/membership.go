@@ -10,7 +10,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/backup"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -28,18 +27,18 @@ type membershipAPI struct {
 
 // fromCurrent computes a value from the view, unless that may be out of date.
 func fromCurrent[T any](ctx context.Context, a *api, f func(*view.View) T) (T, error) {
-	return ask(ctx, a.Agent, func(n *node.Node) (value T, err error) {
-		if trouble := n.Condition().Trouble; trouble != "" {
+	return read(ctx, a, func(state State) (value T, err error) {
+		if trouble := state.Condition.Trouble; trouble != "" {
 			return value, errors.New(trouble)
 		}
-		return f(n.View()), nil
+		return f(state.View), nil
 	})
 }
 
 func (m membershipAPI) Introduce(ctx context.Context, _ *membershipv1.IntroduceRequest) (*membershipv1.IntroduceResponse, error) {
-	return ask(ctx, m.agent.Agent, func(n *node.Node) (*membershipv1.IntroduceResponse, error) {
-		own, allowed := n.View().Entry(kv.AllowedKey(m.agent.Node)).Record.(*cluster.Allowed)
-		member, joined := n.View().Live.Member(m.agent.Node)
+	return read(ctx, m.agent, func(state State) (*membershipv1.IntroduceResponse, error) {
+		own, allowed := state.View.Entry(kv.AllowedKey(m.agent.Node)).Record.(*cluster.Allowed)
+		member, joined := state.View.Live.Member(m.agent.Node)
 		if !allowed || !joined {
 			return nil, errors.New("this node is not a member")
 		}
@@ -50,7 +49,7 @@ func (m membershipAPI) Introduce(ctx context.Context, _ *membershipv1.IntroduceR
 // lockOut carries out a command that takes these nodes' keys away.
 func (m membershipAPI) lockOut(ctx context.Context, names []string, c command.Command) (change command.Change, notes []string, err error) {
 	a := m.agent
-	if _, err = ask(ctx, a.Agent, func(n *node.Node) (command.Change, error) { return c(n.View()) }); err != nil {
+	if _, err = read(ctx, a, func(state State) (command.Change, error) { return c(state.View) }); err != nil {
 		return change, nil, err
 	}
 	if a.Keeper != nil && len(names) > 0 {
@@ -70,12 +69,14 @@ func (m membershipAPI) lockOut(ctx context.Context, names []string, c command.Co
 	} else if err := a.Keeper.Expel(limited); err != nil {
 		notes = append(notes, fmt.Sprintf("Consul has yet to lock it out (%v); `holdfast cluster consul --wait` waits for that.", err))
 	}
-	err = a.Agent.OnLoop(ctx, func(n *node.Node) {
+	notes, err = read(ctx, a, func(state State) ([]string, error) {
 		for _, name := range names {
-			if held := command.HeldBy(n.View(), name); len(held) > 0 {
-				notes = append(notes, fmt.Sprintf("%s may still be running %v. That moves once it is released, or the node is proved harmless, as after any failure.", name, held))
+			if held := command.HeldBy(state.View, name); len(held) > 0 {
+				notes = append(notes, fmt.Sprintf(
+					"%s may still be running %v. That moves once it is released, or the node is proved harmless, as after any failure.", name, held))
 			}
 		}
+		return notes, nil
 	})
 	return change, notes, err
 }

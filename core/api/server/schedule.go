@@ -3,23 +3,30 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
+// routinesAtOnce is of how many services the node is asked at a time.
+const routinesAtOnce = 16
+
+// GetSchedule is the one read that asks the node, since the times of its checks are in no record.
 func (a *api) GetSchedule(ctx context.Context, request *agentv1.GetScheduleRequest) (*agentv1.GetScheduleResponse, error) {
-	timetable, err := ask(ctx, a.Agent, func(n *node.Node) (report.Timetable, error) {
-		paths, err := selectorOf(request.GetSelector()).Resolve(n.View())
+	document, err := read(ctx, a, func(state State) ([]byte, error) {
+		paths, err := selectorOf(request.GetSelector()).Resolve(state.View)
 		if err != nil {
-			return report.Timetable{}, err
+			return nil, err
 		}
-		return report.Capture(n.View()).Timetable(a.Node, paths, n.Routines(paths)), nil
+		var routines []node.Routine
+		for few := range slices.Chunk(paths, routinesAtOnce) {
+			if err := a.Agent.OnLoop(ctx, func(n *node.Node) { routines = append(routines, n.Routines(few)...) }); err != nil {
+				return nil, err
+			}
+		}
+		return json.Marshal(report.Capture(state.View).Timetable(a.Node, paths, routines))
 	})
-	if err != nil {
-		return nil, err
-	}
-	document, err := json.Marshal(timetable)
 	return &agentv1.GetScheduleResponse{Document: document}, err
 }

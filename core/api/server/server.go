@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/host/logs"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -32,9 +33,18 @@ import (
 // closeTimeout is how long answers in flight may hold the agent's end up.
 const closeTimeout = 2 * time.Second
 
+// State is the node at the end of a round. It never changes, so any goroutine may read it.
+type State struct {
+	View      *view.View
+	Condition node.Condition
+}
+
 // Agent is what the API needs of the running agent.
 type Agent interface {
-	// OnLoop runs f on the node's goroutine, and waits for it.
+	// State is what the node last published. It shows every command that has ended.
+	State(ctx context.Context) (State, error)
+	// OnLoop runs f on the goroutine that keeps the lease, and waits for it. It is for commands,
+	// and for what only the node knows. No request may make f slow, however large the cluster.
 	OnLoop(ctx context.Context, f func(*node.Node)) error
 	// Changed is closed at the next change of the view.
 	Changed() <-chan struct{}
@@ -154,9 +164,15 @@ func (a *api) endWithServer(server any, stream grpc.ServerStream, _ *grpc.Stream
 	return err
 }
 
-// ask computes a value on the node's goroutine.
-func ask[T any](ctx context.Context, agent Agent, f func(*node.Node) (T, error)) (T, error) {
-	return await(ctx, agent, func(n *node.Node, done func(T, error)) { done(f(n)) })
+// read computes a value from the published state.
+func read[T any](ctx context.Context, a *api, f func(State) (T, error)) (T, error) {
+	return compute(ctx, func() (value T, err error) {
+		state, err := a.Agent.State(ctx)
+		if err != nil {
+			return value, err
+		}
+		return f(state)
+	})
 }
 
 // await begins something on the node's goroutine, and waits for its callback.

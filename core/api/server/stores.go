@@ -7,7 +7,6 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/config"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/host/snapshot"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
@@ -15,7 +14,7 @@ import (
 
 // repository is a store as this node reaches it.
 func (a *api) repository(ctx context.Context, name string) (snapshot.Repository, error) {
-	facts, err := ask(ctx, a.Agent, func(n *node.Node) (config.Facts, error) { return n.View().Facts(), nil })
+	facts, err := read(ctx, a, func(state State) (config.Facts, error) { return state.View.Facts(), nil })
 	if err != nil {
 		return snapshot.Repository{}, err
 	}

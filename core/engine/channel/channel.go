@@ -10,21 +10,15 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 // ErrStale marks a refusal that no later view can lift.
 var ErrStale = errors.New("a later owner has the service")
 
-// Request is a run's wish to reach its resource on another node.
-type Request struct {
-	From     string
-	Service  spec.Path
-	Resource string
-	Token    cluster.Token
-	// Revision is that of the sender's file.
-	Revision uint64
-}
+// Request is a run's wish to reach its resource on another node, to be judged by a view.
+type Request port.SyncRequest
 
 // Peers lists a service's nodes and DRP nodes, other than self, without the means to reach them.
 func Peers(v *view.View, path spec.Path, self string) []sdk.Peer {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/engine/channel"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/peer"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -22,7 +22,7 @@ func mirror(dir string) string {
 }
 
 // carry opens a stream as the agent of one of the lab's nodes would, and returns how that ends.
-func carry(t *testing.T, from, to *lab.Node, request channel.Request) error {
+func carry(t *testing.T, from, to *lab.Node, request port.SyncRequest) error {
 	own, err := peer.LoadKey(from.StateDir)
 	require.NoError(t, err)
 	other, err := peer.LoadKey(to.StateDir)
@@ -81,7 +81,7 @@ func TestSyncs(t *testing.T) {
 	})
 
 	t.Run("a stale token is refused", func(t *testing.T) {
-		stale := channel.Request{Service: "web", Resource: "sync#1", Token: tokenIn(t, read(n1, "web/token-n1"))}
+		stale := port.SyncRequest{Service: "web", Resource: "sync#1", Token: tokenIn(t, read(n1, "web/token-n1"))}
 		require.ErrorContains(t, carry(t, n1, n3, stale), "n1 does not own web under the fencing token")
 		require.ErrorContains(t, carry(t, n2, n3, stale), "n2 does not own web under the fencing token")
 	})
