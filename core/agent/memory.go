@@ -1,12 +1,10 @@
 package agent
 
 import (
-	"context"
 	"fmt"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/agent/savedview"
-	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 )
 
@@ -44,16 +42,11 @@ func (a *Agent) remember() {
 func (a *Agent) saveView(save func(*view.View, time.Time) error) bool {
 	a.saving.Lock()
 	defer a.saving.Unlock()
-	var frozen *view.View
-	var at time.Time
-	if err := a.OnLoop(context.Background(), func(n *node.Node) {
-		if fresh := n.Condition().FreshAt; fresh != 0 && n.View().Live.Identity != nil && n.View().Index() != 0 {
-			frozen, at = n.View().Freeze(), time.Now().Add(fresh.Sub(clock{}.Now()))
-		}
-	}); err != nil || frozen == nil {
+	state, err := a.State(a.ctx)
+	if err != nil || state.Condition.FreshAt == 0 || state.View.Live.Identity == nil || state.View.Index() == 0 {
 		return true
 	}
-	err := save(frozen, at)
+	err = save(state.View, time.Now().Add(state.Condition.FreshAt.Sub(clock{}.Now())))
 	if err != nil && !a.saveFailed {
 		a.log.Error("cannot save the view; services are not affected", "error", err)
 	}

@@ -42,11 +42,15 @@ func (h peerHandler) Hearsay(ctx context.Context, about string) (hearsay port.He
 	return hearsay, err
 }
 
-func (h peerHandler) Testify(ctx context.Context) (entries []kv.Entry, err error) {
-	if ended := h.OnLoop(ctx, func(n *node.Node) { entries, err = n.Testify() }); ended != nil {
+func (h peerHandler) Testify(ctx context.Context) (_ []kv.Entry, err error) {
+	var testimony *node.Testimony
+	if ended := h.OnLoop(ctx, func(n *node.Node) { testimony, err = n.Testify() }); ended != nil {
 		return nil, ended
 	}
-	return entries, err
+	if err != nil {
+		return nil, err
+	}
+	return testimony.Entries(), nil
 }
 
 func (h peerHandler) OwnLogs(ctx context.Context, service spec.Path, options logs.Options, emit func(logs.Line) error) error {

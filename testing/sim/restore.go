@@ -111,11 +111,11 @@ func (w *world) recoverCluster() {
 		if next.agent == nil || next.agent.frozen {
 			return
 		}
-		entries, err := next.agent.node.Testify()
+		testimony, err := next.agent.node.Testify()
 		if err != nil {
 			return
 		}
-		testimonies[next.name] = view.Restore("", entries)
+		testimonies[next.name] = view.Restore("", testimony.Entries())
 		next = nil
 		if missing := testimonies.Missing(); len(missing) > 0 {
 			next = w.machine(missing[0].Node)

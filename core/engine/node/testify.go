@@ -5,12 +5,23 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// Testify gives the node's last view for a recovery, with its own record and phases as they are now.
-func (n *Node) Testify() ([]kv.Entry, error) {
+// Testimony is what a node knows that a recovery needs. Any goroutine may read it.
+type Testimony struct {
+	node string
+	view *view.View
+	// own is nil between epochs.
+	own    *cluster.Member
+	phases map[spec.Path]cluster.Phase
+}
+
+// Testify is for a node that has found Consul wiped or restored.
+func (n *Node) Testify() (*Testimony, error) {
 	switch {
 	case !n.follower.Halted() && n.follower.LastError() != nil:
 		return nil, errors.New("this node does not reach Consul; put that right first, or it would be evicted after a recovery")
@@ -19,24 +30,28 @@ func (n *Node) Testify() ([]kv.Entry, error) {
 	case n.View().Live.Identity == nil || n.View().Index() == 0:
 		return nil, errors.New("this node has no copy of the cluster's records; run this on another")
 	}
-	entries := n.View().Entries()
-	if own := n.Condition().Member; own != nil {
-		for i := range entries {
-			if entries[i].Key == kv.MemberKey(own.Node) {
-				entries[i].Record = own
-			}
-		}
-	}
+	return &Testimony{node: n.loop.Config.Name, view: n.View().Freeze(), own: n.Condition().Member, phases: n.services.Phases()}, nil
+}
+
+// Entries are the node's last view, with its own record and phases as they were when it testified.
+func (t *Testimony) Entries() []kv.Entry {
 	// Its last reports may be out of date, or lost.
-	phases := n.services.Phases()
-	for _, path := range slices.Sorted(maps.Keys(phases)) {
-		entry, report := n.View().Entry(kv.InstanceKey(path, n.loop.Config.Name)), cluster.Instance{}
+	var reports []kv.Entry
+	replaced := map[kv.Key]bool{}
+	for _, path := range slices.Sorted(maps.Keys(t.phases)) {
+		entry, report := t.view.Entry(kv.InstanceKey(path, t.node)), cluster.Instance{}
 		if published, ok := entry.Record.(*cluster.Instance); ok {
 			report = *published
 		}
-		report.Phase = phases[path]
+		report.Phase = t.phases[path]
 		entry.Index, entry.Record = max(entry.Index, 1), &report
-		entries = append(slices.DeleteFunc(entries, func(other kv.Entry) bool { return other.Key == entry.Key }), entry)
+		reports, replaced[entry.Key] = append(reports, entry), true
 	}
-	return entries, nil
+	entries := slices.DeleteFunc(t.view.Entries(), func(entry kv.Entry) bool { return replaced[entry.Key] })
+	for i := range entries {
+		if t.own != nil && entries[i].Key == kv.MemberKey(t.node) {
+			entries[i].Record = t.own
+		}
+	}
+	return append(entries, reports...)
 }
