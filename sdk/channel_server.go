@@ -24,9 +24,10 @@ func reachPeers(ctx context.Context, request *driverv1.RunRequest) (_ context.Co
 		return nil, nil, err
 	}
 	peers := convertAll(request.GetPeers(), func(p *driverv1.Peer) Peer {
-		return Peer{Node: p.GetNode(), DRP: p.GetDrp(), Down: p.GetDown(), Barred: p.GetBarred(), Open: func(ctx context.Context) (Stream, error) {
-			return openChannel(ctx, driverv1.NewChannelServiceClient(conn), p.GetNode())
-		}}
+		return Peer{Node: p.GetNode(), DRP: p.GetDrp(), Down: p.GetDown(), Barred: p.GetBarred(),
+			Open: func(ctx context.Context) (Stream, error) {
+				return openChannel(ctx, driverv1.NewChannelServiceClient(conn), p.GetNode())
+			}}
 	})
 	return WithPeers(ctx, peers), func() { _ = conn.Close() }, nil
 }

@@ -77,7 +77,8 @@ func (k *Key) Enrol(ctx context.Context, own, member netip.AddrPort, memberKey s
 	if err != nil {
 		return nil, err
 	}
-	conn, err := grpc.NewClient("passthrough:///"+member.String(), grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy())
+	conn, err := grpc.NewClient("passthrough:///"+member.String(),
+		grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy())
 	if err != nil {
 		return nil, err
 	}

@@ -60,7 +60,9 @@ func (a *agent) OwnLogs(_ context.Context, service spec.Path, options logs.Optio
 	return emit(logs.Line{Resource: "app#1", Text: strings.Repeat(string(service), options.Lines)})
 }
 
-var asking = port.VouchRequest{Epoch: 3, Machine: "m1", Returning: true, Seen: port.Seen{1: {Cluster: "c", Generation: 1, Node: "n3", Sequence: 2, Index: 9}}}
+var asking = port.VouchRequest{
+	Epoch: 3, Machine: "m1", Returning: true, Seen: port.Seen{1: {Cluster: "c", Generation: 1, Node: "n3", Sequence: 2, Index: 9}},
+}
 
 func start(t *testing.T, name string) *agent {
 	key, err := LoadKey(t.TempDir())

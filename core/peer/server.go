@@ -50,7 +50,8 @@ func Serve(listener net.Listener, key *Key, allowed *AllowList, handler Handler)
 	rpc := grpc.NewServer(
 		limited.onCalls(),
 		grpc.Creds(credentials.NewTLS(config)), grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.MaxRecvMsgSize(maxRequest), grpc.MaxConcurrentStreams(maxCalls), grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window),
+		grpc.MaxRecvMsgSize(maxRequest), grpc.MaxConcurrentStreams(maxCalls),
+		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: idleTimeout}),
 	)
 	peerv1.RegisterPeerServiceServer(rpc, &server{allowed: allowed, handler: handler})

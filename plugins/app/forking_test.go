@@ -142,7 +142,7 @@ func TestAStartOutlivesItsDriver(t *testing.T) {
 
 const hangingCheck = "test -e $DIR/hang || exit 0; sleep 600 & echo $! $$ >>$DIR/pids; wait"
 
-func TestP3AHungCheckIsATimeoutAndNeverPilesUp(t *testing.T) {
+func TestAHungCheckIsATimeoutAndNeverPilesUp(t *testing.T) {
 	sandbox.EachGroupKind(t, func(t *testing.T, root string) {
 		s := newSubject(t, root, typeSimple, values{
 			"start": "sleep 600",

@@ -32,7 +32,8 @@ type values = map[string]string
 
 func TestMain(m *testing.M) {
 	os.Exit(sandbox.Run(func() int {
-		build := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", binary, "../../cmd/holdfast-driver-app")
+		build := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false",
+			"-ldflags=-s", "-o", binary, "../../cmd/holdfast-driver-app")
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if output, err := build.CombinedOutput(); err != nil {
 			fmt.Fprintf(os.Stderr, "building the driver: %v\n%s", err, output)

@@ -60,22 +60,44 @@ func (*driver) Describe() sdk.Description {
 
 func keywords(own ...keyword.Keyword) []keyword.Keyword {
 	live := []keyword.Keyword{
-		{Name: "stop", Kind: keyword.Command, Example: "/usr/sbin/nginx -s stop", Help: "A command to run before SIGTERM is sent. `true` runs `script stop`."},
-		{Name: "check", Kind: keyword.Command, Example: "/usr/bin/pg_isready", Help: "A command whose exit status gives the state, by `retcodes`. A start waits for it to say up. `true` runs `script status`."},
+		{
+			Name: "stop", Kind: keyword.Command, Example: "/usr/sbin/nginx -s stop",
+			Help: "A command to run before SIGTERM is sent. `true` runs `script stop`.",
+		},
+		{
+			Name: "check", Kind: keyword.Command, Example: "/usr/bin/pg_isready",
+			Help: "A command whose exit status gives the state, by `retcodes`. A start waits for it to say up. `true` runs `script status`.",
+		},
 		{Name: "info", Kind: keyword.Command, Help: "A command that prints facts as `name: value` lines. `true` runs `script info`."},
 		{Name: "status_log", Kind: keyword.Bool, Default: "false", Help: "Show the output of `check` in the status."},
 		program.RetcodesKeyword(),
-		{Name: "timeout", Kind: keyword.Duration, Example: "2m", Help: "The limit for each command that has none of its own. By default only the service's timeouts apply."},
+		{
+			Name: "timeout", Kind: keyword.Duration, Example: "2m",
+			Help: "The limit for each command that has none of its own. By default only the service's timeouts apply.",
+		},
 		{Name: "start_timeout", Kind: keyword.Duration, Help: "The limit for a start, the wait for readiness included."},
 		{Name: "stop_timeout", Kind: keyword.Duration, Help: "The limit for the stop command."},
 		{Name: "check_timeout", Kind: keyword.Duration, Help: "The limit for the check command. Overrunning it is a failed check."},
 		{Name: "info_timeout", Kind: keyword.Duration, Help: "The limit for the info command."},
-		{Name: "stop_grace", Kind: keyword.Duration, Example: "30s", Help: "The time between SIGTERM and SIGKILL. By default `stop_timeout`, `timeout` or 90s."},
+		{
+			Name: "stop_grace", Kind: keyword.Duration, Example: "30s",
+			Help: "The time between SIGTERM and SIGKILL. By default `stop_timeout`, `timeout` or 90s.",
+		},
 		{Name: "ready_tcp", Example: "8080", Help: "A start waits until this HOST:PORT, or PORT on localhost, accepts a connection."},
-		{Name: "ready_http", Example: "http://localhost:8080/ready", Help: "A start waits until a GET of this URL answers with a status from 200 to 399."},
-		{Name: "ready_timeout", Kind: keyword.Duration, Help: "How long a start waits for readiness. By default `start_timeout`, `timeout` or 1m, but 5s for a forking app with no process in its group."},
+		{
+			Name: "ready_http", Example: "http://localhost:8080/ready",
+			Help: "A start waits until a GET of this URL answers with a status from 200 to 399.",
+		},
+		{
+			Name: "ready_timeout", Kind: keyword.Duration,
+			Help: "How long a start waits for readiness. " +
+				"By default `start_timeout`, `timeout` or 1m, but 5s for a forking app with no process in its group.",
+		},
 		{Name: "health_tcp", Example: "8080", Help: "Like `ready_tcp`, and tried again for as long as the program runs."},
-		{Name: "health_http", Example: "http://localhost:8080/health", Help: "Like `ready_http`, and tried again for as long as the program runs."},
+		{
+			Name: "health_http", Example: "http://localhost:8080/health",
+			Help: "Like `ready_http`, and tried again for as long as the program runs.",
+		},
 		{Name: "health_interval", Kind: keyword.Duration, Default: "2s", Help: "The time between health probes."},
 		{Name: "health_failures", Kind: keyword.Int, Default: "3", Help: "How many health probes must fail in a row for the resource to fail."},
 		{Name: "probe_timeout", Kind: keyword.Duration, Default: "2s", Help: "The limit for one readiness or health probe."},
@@ -84,7 +106,10 @@ func keywords(own ...keyword.Keyword) []keyword.Keyword {
 	for i := range live {
 		live[i].Live = true
 	}
-	script := keyword.Keyword{Name: "script", Kind: keyword.Words, Example: "/srv/web/control", Help: "The launcher that `start`, `stop`, `check` and `info` run when set to `true`."}
+	script := keyword.Keyword{
+		Name: "script", Kind: keyword.Words, Example: "/srv/web/control",
+		Help: "The launcher that `start`, `stop`, `check` and `info` run when set to `true`.",
+	}
 	return slices.Concat(own, []keyword.Keyword{script}, live, program.Keywords())
 }
 

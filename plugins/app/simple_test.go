@@ -94,7 +94,7 @@ func TestAMissingProgramFailsTheStartButNotTheStop(t *testing.T) {
 	})
 }
 
-func TestP1AReusedPidIsDownAndGetsNoSignal(t *testing.T) {
+func TestAReusedPidIsDownAndGetsNoSignal(t *testing.T) {
 	sandbox.EachGroupKind(t, func(t *testing.T, root string) {
 		s := newSubject(t, root, typeSimple, values{"start": "echo $$ >$DIR/pid; exec sleep 0.05", "kill": "parent"})
 		require.NoError(t, s.start())
@@ -112,7 +112,7 @@ func TestP1AReusedPidIsDownAndGetsNoSignal(t *testing.T) {
 	})
 }
 
-func TestP5AKilledDriverCostsNoProcessAndNoOutput(t *testing.T) {
+func TestAKilledDriverCostsNoProcessAndNoOutput(t *testing.T) {
 	sandbox.EachGroupKind(t, func(t *testing.T, root string) {
 		s := newSubject(t, root, typeSimple, values{"start": "i=0; while :; do i=$((i+1)); echo $i; sleep 0.002; done"})
 		require.NoError(t, s.start())

@@ -33,8 +33,9 @@ func (c container) showEntrance(s sighting) error {
 	}
 	// Values from files stay off the disk, and each command has an identity of its own.
 	withheld := slices.Concat(fileVariables(c.Resource), identityVariables)
-	return program.ShowEntrance(c.Resource, program.Entrance{Process: process, Env: slices.DeleteFunc(slices.Clone(s.Env), func(variable string) bool {
+	env := slices.DeleteFunc(slices.Clone(s.Env), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return slices.Contains(withheld, name)
-	})})
+	})
+	return program.ShowEntrance(c.Resource, program.Entrance{Process: process, Env: env})
 }

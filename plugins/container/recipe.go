@@ -22,7 +22,9 @@ var (
 	namespaceOptions = []option{{"netns", "--network"}, {"pidns", "--pid"}, {"ipcns", "--ipc"}, {"utsns", "--uts"}, {"userns", "--userns"}}
 	textOptions      = []option{{"hostname", "--hostname"}, {"user", "--user"}, {"cwd", "--workdir"}}
 	listOptions      = []option{{"volume_mounts", "--volume"}, {"devices", "--device"}, {"sysctl", "--sysctl"}, {"environment", "--env"}}
-	switchOptions    = []option{{"init", "--init"}, {"privileged", "--privileged"}, {"interactive", "--interactive"}, {"tty", "--tty"}, {"read_only", "--read-only"}}
+	switchOptions    = []option{
+		{"init", "--init"}, {"privileged", "--privileged"}, {"interactive", "--interactive"}, {"tty", "--tty"}, {"read_only", "--read-only"},
+	}
 	// runOnlyFlags are common in run_args, and the driver's to carry out.
 	runOnlyFlags = []string{"--rm", "-d", "--detach"}
 )

@@ -33,7 +33,8 @@ func (g group) otherOwners(described row) []string {
 
 func (g group) ownedError(tag string) error {
 	node, service, _ := strings.Cut(strings.TrimPrefix(tag, ownerPrefix), ":")
-	return fmt.Errorf("%s is marked as active on %s for the service %s; if it is not, run: vgchange --deltag %s %[1]s", g.name, node, service, tag)
+	return fmt.Errorf("%s is marked as active on %s for the service %s; if it is not, run: vgchange --deltag %s %[1]s",
+		g.name, node, service, tag)
 }
 
 func (g group) validate(onNode bool) (v sdk.Validation) {

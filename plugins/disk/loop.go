@@ -240,7 +240,9 @@ func (l loop) status(context.Context) (sdk.Status, error) {
 	case a == nil:
 		return sdk.Status{State: sdk.Down}, err
 	case !a.ours:
-		return sdk.Status{State: sdk.Up, Foreign: true, Detail: fmt.Sprintf("%s is attached to %s, but this resource did not attach it", l.file, a.device)}, nil
+		return sdk.Status{
+			State: sdk.Up, Foreign: true, Detail: fmt.Sprintf("%s is attached to %s, but this resource did not attach it", l.file, a.device),
+		}, nil
 	case strings.HasSuffix(readAttribute("/sys/block", filepath.Base(a.device), "loop/backing_file"), " (deleted)"):
 		return sdk.Status{State: sdk.Warn, Detail: l.file + " has been deleted"}, nil
 	}

@@ -61,7 +61,8 @@ type row struct {
 
 // report runs vgs, lvs or pvs.
 func (g group) report(ctx context.Context, command, fields string, args ...string) ([]row, error) {
-	output, err := g.lvm(ctx, "", command, append([]string{"--foreign", "--shared", "--reportformat", "json", "--options", fields}, args...)...)
+	output, err := g.lvm(ctx, "", command,
+		append([]string{"--foreign", "--shared", "--reportformat", "json", "--options", fields}, args...)...)
 	if err != nil {
 		return nil, err
 	}

@@ -136,7 +136,8 @@ func busyError(ours *mountinfo.Info) error {
 	users := usersOf(ours)
 	defer users.release()
 	if len(users) == 0 {
-		return fmt.Errorf("%s is busy, though no process has files open in it: look for an NFS export, a loop device, swap or a socket", ours.Mountpoint)
+		return fmt.Errorf("%s is busy, though no process has files open in it: look for an NFS export, a loop device, swap or a socket",
+			ours.Mountpoint)
 	}
 	return fmt.Errorf("%s is busy: in use by %s", ours.Mountpoint, users)
 }

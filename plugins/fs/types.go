@@ -47,7 +47,10 @@ var (
 )
 
 var fsTypes = []fsType{
-	{name: typeAuto, kind: kindDisk, help: "The file system found on the device. `server:/path` is NFS, `//server/share` is SMB, and the option `bind` makes a bind mount."},
+	{
+		name: typeAuto, kind: kindDisk,
+		help: "The file system found on the device. `server:/path` is NFS, `//server/share` is SMB, and the option `bind` makes a bind mount.",
+	},
 	{name: "ext2", kind: kindDisk, check: e2fsck, checkPassed: fsckRepaired, help: "ext2 on a block device, checked before every mount."},
 	{name: "ext3", kind: kindDisk, check: e2fsck, checkPassed: fsckRepaired, help: "ext3 on a block device."},
 	{name: "ext4", kind: kindDisk, check: e2fsck, checkPassed: fsckRepaired, help: "ext4 on a block device."},
@@ -138,7 +141,10 @@ func (t fsType) keywords() []keyword.Keyword {
 		dev.Required, dev.Help, dev.Example = false, "The name that the mount table shows.", ""
 	}
 	return append([]keyword.Keyword{
-		{Name: "mnt", Required: true, Help: "The mount point. It is made if missing, and may be reached through symbolic links.", Example: "/srv/data"},
+		{
+			Name: "mnt", Required: true, Help: "The mount point. It is made if missing, and may be reached through symbolic links.",
+			Example: "/srv/data",
+		},
 		dev,
 		{Name: "mnt_opt", Help: "Mount options, separated by commas.", Example: "noatime,nodev"},
 		mkfsOpt, forceFsck, forceUnmount, statTimeout,

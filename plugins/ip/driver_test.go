@@ -155,7 +155,7 @@ func TestCarrier(t *testing.T) {
 	})
 }
 
-func TestA2AnnouncementIsRepeatedAfterStart(t *testing.T) {
+func TestAnnouncementIsRepeatedAfterStart(t *testing.T) {
 	bothFamilies(t, func(l lan) {
 		l.poisonCache()
 		l.start(l.resource())
@@ -165,7 +165,7 @@ func TestA2AnnouncementIsRepeatedAfterStart(t *testing.T) {
 	})
 }
 
-func TestA2AnnouncementsEndWithOwnership(t *testing.T) {
+func TestAnnouncementsEndWithOwnership(t *testing.T) {
 	l := newLAN(t)
 	r := l.raiseQuietly()
 	require.NoError(t, address.Cut(l.shared, netip.MustParseAddr(l.vip)))
@@ -174,7 +174,7 @@ func TestA2AnnouncementsEndWithOwnership(t *testing.T) {
 	assert.Contains(t, l.ip("-n peer neigh show "+l.vip), staleMAC)
 }
 
-func TestA2AnnouncedAgainAfterAConflict(t *testing.T) {
+func TestAnnouncedAgainAfterAConflict(t *testing.T) {
 	bothFamilies(t, func(l lan) {
 		l.watch(l.raiseQuietly())
 		l.poisonCache()
@@ -187,7 +187,7 @@ func TestA2AnnouncedAgainAfterAConflict(t *testing.T) {
 	})
 }
 
-func TestA2AnnouncedAgainWhenTheLinkReturns(t *testing.T) {
+func TestAnnouncedAgainWhenTheLinkReturns(t *testing.T) {
 	bothFamilies(t, func(l lan) {
 		changes := l.watch(l.raiseQuietly())
 		l.ip("-n peer link set eth0 down")
@@ -200,7 +200,7 @@ func TestA2AnnouncedAgainWhenTheLinkReturns(t *testing.T) {
 	})
 }
 
-func TestA3StoppingTheFirstAddressOfASubnetSparesTheSecond(t *testing.T) {
+func TestStoppingTheFirstAddressOfASubnetSparesTheSecond(t *testing.T) {
 	l := newLAN(t)
 	for _, scope := range []string{"all", "eth0"} {
 		require.NoError(t, os.WriteFile("/proc/sys/net/ipv4/conf/"+scope+"/promote_secondaries", []byte("0"), 0))
@@ -213,7 +213,7 @@ func TestA3StoppingTheFirstAddressOfASubnetSparesTheSecond(t *testing.T) {
 	assert.Equal(t, sdk.Status{State: sdk.Up}, l.status(second))
 }
 
-func TestA4IPv6IsBindableAsSoonAsStartReturns(t *testing.T) {
+func TestIPv6IsBindableAsSoonAsStartReturns(t *testing.T) {
 	l := newLAN(t).inIPv6()
 	for range 20 {
 		r := l.start(l.resource())
@@ -222,7 +222,7 @@ func TestA4IPv6IsBindableAsSoonAsStartReturns(t *testing.T) {
 	}
 }
 
-func TestA4FailedDuplicateDetectionIsNeverUp(t *testing.T) {
+func TestFailedDuplicateDetectionIsNeverUp(t *testing.T) {
 	l := newLAN(t).inIPv6()
 	l.byHand("-n peer")
 	l.ip("addr add fd01::100/64 dev eth0")
@@ -235,7 +235,7 @@ func TestA4FailedDuplicateDetectionIsNeverUp(t *testing.T) {
 	require.ErrorContains(t, testDriver.Start(t.Context(), r, grant), "dadfailed")
 }
 
-func TestA5DeletionIsSeenAtOnceButRenewalsAreNot(t *testing.T) {
+func TestDeletionIsSeenAtOnceButRenewalsAreNot(t *testing.T) {
 	bothFamilies(t, func(l lan) {
 		r := l.start(l.resource())
 		changes := l.watch(r)

@@ -138,7 +138,8 @@ func soundExport(r sdk.Resource) (export, error) {
 var (
 	commonFlags = strings.Fields("ro rw sync secure insecure root_squash no_root_squash all_squash no_all_squash no_subtree_check")
 	// tuningFlags change nothing about who may do what.
-	tuningFlags = strings.Fields("async subtree_check wdelay no_wdelay hide nohide crossmnt nocrossmnt secure_locks insecure_locks auth_nlm no_auth_nlm " +
+	tuningFlags = strings.Fields("async subtree_check wdelay no_wdelay hide nohide crossmnt nocrossmnt " +
+		"secure_locks insecure_locks auth_nlm no_auth_nlm " +
 		"nordirplus acl no_acl pnfs no_pnfs security_label mountpoint mp")
 	kernelSettings = strings.Fields("sec xprtsec refer replicas reexport mountpoint mp")
 )
@@ -219,7 +220,8 @@ func (e export) validate(v *sdk.Validation) {
 // validateRecovery says which locks a server of the service's own will lose.
 func (e export) validateRecovery(v *sdk.Validation, server sharing.Server) {
 	if _, moves := server.StateDir(); !moves && e.offers("4") {
-		v.Warnf("state_dir", "NFSv4 locks will be lost at a failover, unless this is a directory that follows the service: it is on no writable disk of the service's")
+		v.Warnf("state_dir", "NFSv4 locks will be lost at a failover, unless this is a directory that follows the service: "+
+			"it is on no writable disk of the service's")
 	}
 	if e.offers("3") {
 		v.Warnf("protocols", "NFSv3 locks do not survive a failover: lock over version 4, and mount version 3 with nolock")

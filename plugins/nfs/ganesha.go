@@ -58,7 +58,8 @@ func (g ganeshaExport) validate(v *sdk.Validation, onNode bool) {
 	if t, err := parseTarget(g.listen); g.r.Has("listen") && (err != nil || t.kind != oneHost && g.listen != anyAddress) {
 		v.Errorf("listen", "%q is neither an address nor *", g.listen)
 	} else if !g.r.Has("listen") && len(sharing.AddressNames(g.r)) > 1 {
-		v.Warnf("listen", "Ganesha binds one address, so only %s is served; * serves all of the node's, and leaves no room for another NFS server", g.listen)
+		v.Warnf("listen",
+			"Ganesha binds one address, so only %s is served; * serves all of the node's, and leaves no room for another NFS server", g.listen)
 	}
 	if slices.ContainsFunc(g.r.Siblings, func(s sdk.Resource) bool { return s.Group() == "share" && s.Type == typeKernel }) {
 		v.Errorf("", "Ganesha and the kernel's server need the same port: give all the service's exports one type")
@@ -67,7 +68,8 @@ func (g ganeshaExport) validate(v *sdk.Validation, onNode bool) {
 	if onNode {
 		sharing.NeedPrograms(v, "ganesha.nfsd", "dbus-daemon")
 		if g.listen != anyAddress && ignoresBindAddress() {
-			v.Warnf("listen", "this node has no IPv6 address, not even a link-local one, so Ganesha may listen on all addresses and leave no room for a second server")
+			v.Warnf("listen", "this node has no IPv6 address, not even a link-local one, "+
+				"so Ganesha may listen on all addresses and leave no room for a second server")
 		}
 		v.Cuts, v.Contained = []sdk.Cut{g.server.Cut()}, g.server.Confined()
 	}
@@ -312,9 +314,11 @@ func (g ganeshaExport) call(ctx context.Context, method string, args ...any) err
 		return err
 	}
 	defer bus.Close()
-	call := bus.Object("org.ganesha.nfsd", "/org/ganesha/nfsd/ExportMgr").CallWithContext(ctx, "org.ganesha.nfsd.exportmgr."+method, 0, args...)
+	manager := bus.Object("org.ganesha.nfsd", "/org/ganesha/nfsd/ExportMgr")
+	call := manager.CallWithContext(ctx, "org.ganesha.nfsd.exportmgr."+method, 0, args...)
 	var answer dbus.Error
-	if errors.As(call.Err, &answer) && answer.Name != "org.freedesktop.DBus.Error.ServiceUnknown" && answer.Name != "org.freedesktop.DBus.Error.NoReply" {
+	if errors.As(call.Err, &answer) && answer.Name != "org.freedesktop.DBus.Error.ServiceUnknown" &&
+		answer.Name != "org.freedesktop.DBus.Error.NoReply" {
 		return refusal(tool.OneLine(answer.Error()))
 	}
 	return call.Err

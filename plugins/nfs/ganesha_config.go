@@ -67,7 +67,8 @@ func (e export) exportBlock(outcomes []outcome) string {
 	slices.SortStableFunc(outcomes, func(a, b outcome) int { return cmp.Compare(a.kind, b.kind) })
 	for _, o := range outcomes {
 		if o.failure == nil {
-			fmt.Fprintf(&block, "\tCLIENT { Clients = %s; Protocols = %s; %s }\n", o.ganeshaNames(), strings.Join(e.protocols(), ", "), o.ganeshaOptions())
+			fmt.Fprintf(&block, "\tCLIENT { Clients = %s; Protocols = %s; %s }\n",
+				o.ganeshaNames(), strings.Join(e.protocols(), ", "), o.ganeshaOptions())
 		}
 	}
 	return block.String() + "}\n"

@@ -80,7 +80,8 @@ func TestGaneshaClientsChangeInARunningServer(t *testing.T) {
 		"*(rw,all_squash,anonuid=77)":     77,
 		"0.0.0.0/0(rw,anonuid=78)":        78,
 		"nobody.invalid(ro) *(rw,secure)": 65534,
-		"@staff.eu-1(rw) *.example.com(rw) web?.a-b(rw) w[0-9].x(rw) [a-c]x(rw) 9*.x(rw) a*(rw) fd00::/64(rw) fd00::1(rw) ::/1 " + ip + "(rw,anonuid=79)": 79,
+		"@staff.eu-1(rw) *.example.com(rw) web?.a-b(rw) w[0-9].x(rw) [a-c]x(rw) 9*.x(rw) a*(rw) fd00::/64(rw) fd00::1(rw) ::/1 " +
+			ip + "(rw,anonuid=79)": 79,
 	} {
 		require.NoError(t, n.reload(&r, opts), opts)
 		assert.Equal(t, owner, n.upload(ip, path), opts)

@@ -32,7 +32,8 @@ func TestMain(m *testing.M) {
 	os.Exit(sandbox.Run(func() int {
 		// Names are looked up in the sandbox alone, where no server answers.
 		const file = "/run/resolv.conf"
-		if err := errors.Join(os.WriteFile(file, []byte("nameserver 127.0.0.1\n"), 0o644), unix.Mount(file, "/etc/resolv.conf", "", unix.MS_BIND, "")); err != nil {
+		if err := errors.Join(os.WriteFile(file, []byte("nameserver 127.0.0.1\n"), 0o644),
+			unix.Mount(file, "/etc/resolv.conf", "", unix.MS_BIND, "")); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 		}
 		return m.Run()
@@ -91,8 +92,9 @@ func newNode(t *testing.T) node {
 
 func (n node) placed(r sdk.Resource) sdk.Resource {
 	r.Places = sdk.Places{
-		SharedRunDir: n.root + "/shared", RunDir: filepath.Join(n.root, "run", r.Service, r.ID), StateDir: filepath.Join(n.root, "state", r.Service, r.ID),
-		LogFile: filepath.Join(n.root, "log"), ProcessGroup: filepath.Join(n.groups, r.Service, r.ID),
+		SharedRunDir: n.root + "/shared", RunDir: filepath.Join(n.root, "run", r.Service, r.ID),
+		StateDir: filepath.Join(n.root, "state", r.Service, r.ID),
+		LogFile:  filepath.Join(n.root, "log"), ProcessGroup: filepath.Join(n.groups, r.Service, r.ID),
 	}
 	return r
 }

@@ -73,7 +73,8 @@ func (k kernelExport) validate(v *sdk.Validation, onNode bool) {
 		sharing.NeedPrograms(v, "exportfs")
 	}
 	if !k.ownsServer() {
-		v.Warnf("", "NFS locks will be lost at a failover, as the node's server keeps their records: set state_dir to a directory on the service's disk, or use type = ganesha")
+		v.Warnf("", "NFS locks will be lost at a failover, as the node's server keeps their records: "+
+			"set state_dir to a directory on the service's disk, or use type = ganesha")
 		for _, name := range []string{"protocols", "lease_time"} {
 			if k.r.Has(name) {
 				v.Warnf(name, "has no effect without state_dir: /etc/nfs.conf sets up the node's server")
@@ -211,7 +212,8 @@ func (k kernelExport) optionsFor(c client) string {
 // beginsFileSystem is the test of a mount point that rpc.mountd makes.
 func beginsFileSystem(dir string) bool {
 	var own, parent unix.Stat_t
-	return unix.Lstat(dir, &own) == nil && own.Mode&unix.S_IFMT == unix.S_IFDIR && unix.Stat(dir+"/..", &parent) == nil && own.Dev != parent.Dev
+	return unix.Lstat(dir, &own) == nil && own.Mode&unix.S_IFMT == unix.S_IFDIR &&
+		unix.Stat(dir+"/..", &parent) == nil && own.Dev != parent.Dev
 }
 
 // unexport removes the marker's lines that are chosen, and believes only the table.
@@ -310,7 +312,9 @@ func (k kernelExport) statusUnmarked() (sdk.Status, error) {
 	running, err := serverRuns()
 	for _, e := range table {
 		if running && e.path == k.path && slices.ContainsFunc(k.clients, func(c client) bool { return c.target == e.target }) {
-			return sdk.Status{State: sdk.Up, Foreign: true, Detail: fmt.Sprintf("%s is exported to %s, but holdfast did not export it", e.path, e.listedAs)}, nil
+			return sdk.Status{
+				State: sdk.Up, Foreign: true, Detail: fmt.Sprintf("%s is exported to %s, but holdfast did not export it", e.path, e.listedAs),
+			}, nil
 		}
 	}
 	return sdk.Status{State: sdk.Down}, err

@@ -42,7 +42,7 @@ func TestKernelConformance(t *testing.T) {
 	stage.StopWithoutRunDir(t, conformance.Open(t, self(t), sample), sdk.Up)
 }
 
-func TestN4EveryKindOfClientIsFoundAndRemoved(t *testing.T) {
+func TestEveryKindOfClientIsFoundAndRemoved(t *testing.T) {
 	n, point := newTableNode(t)
 	require.NoError(t, os.Symlink(n.mkdir(point+"/a b#(c)é"), point+"/link"))
 	r := service("files", share(typeKernel, values{
@@ -113,8 +113,8 @@ func TestTheKernelsServer(t *testing.T) {
 		guest.Inside(t, guest.Config{Disks: []string{image}})
 		return
 	}
-	t.Run("N2 a lock outlives the service's own server", locksAreReclaimed)
-	t.Run("N3 a stop frees the disk and spares other exports", stopFreesTheDisk)
+	t.Run("a lock outlives the service's own server", locksAreReclaimed)
+	t.Run("a stop frees the disk and spares other exports", stopFreesTheDisk)
 }
 
 func mountOverNFS(n node, dir string) {
@@ -124,7 +124,8 @@ func mountOverNFS(n node, dir string) {
 func locksAreReclaimed(t *testing.T) {
 	const point, mounted = "/run/own", "/run/own-client"
 	n := newNode(t)
-	r := service("files", share(typeKernel, values{"path": point, "opts": "*(rw)", "fsid": "0", "state_dir": point + "/.holdfast/nfs"}), disk(point))[0]
+	r := service("files",
+		share(typeKernel, values{"path": point, "opts": "*(rw)", "fsid": "0", "state_dir": point + "/.holdfast/nfs"}), disk(point))[0]
 	arrive := func(host string) {
 		require.NoError(t, unix.Sethostname([]byte(host)))
 		require.NoError(t, unix.Mount("/dev/vdb", n.mkdir(point), "ext4", 0, ""))
@@ -173,7 +174,8 @@ func stopFreesTheDisk(t *testing.T) {
 	other := service("other", share(typeKernel, values{"path": otherPoint, "opts": "*(rw)"}), disk(otherPoint))[0]
 	require.ErrorContains(t, n.tryStart(r), "start nfs-server.service")
 	require.NoError(t, mountControls(t.Context(), "nfsd", nfsdDir))
-	n.run("sh", "-ec", `exportfs -i -o fsid=0,ro '*:/run/root'; rpc.mountd -N 3; mount -t rpc_pipefs pipes `+n.mkdir("/run/rpc_pipefs")+`; nfsdcld; rpc.nfsd -N 3 2`)
+	n.run("sh", "-ec", `exportfs -i -o fsid=0,ro '*:/run/root'; rpc.mountd -N 3; mount -t rpc_pipefs pipes `+
+		n.mkdir("/run/rpc_pipefs")+`; nfsdcld; rpc.nfsd -N 3 2`)
 	owning := service("owning", share(typeKernel, values{"path": point, "opts": "*", "state_dir": point + "/state"}), disk(point))[0]
 	require.ErrorContains(t, n.tryStart(owning), "disable nfs-server.service")
 	n.stop(owning)

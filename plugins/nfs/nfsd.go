@@ -51,7 +51,8 @@ func (k kernelExport) checkServer() error {
 	owners, _ := os.ReadDir(filepath.Dir(k.server.Path())) // missing until a service has run one
 	for _, owner := range owners {
 		if owner.Name() != filepath.Base(k.server.Path()) {
-			return fmt.Errorf("the kernel's NFS server on this node is that of the service %s: keep the two apart, or use type = ganesha", owner.Name())
+			return fmt.Errorf("the kernel's NFS server on this node is that of the service %s: keep the two apart, or use type = ganesha",
+				owner.Name())
 		}
 	}
 	switch {
@@ -248,7 +249,8 @@ func expireClientsOf(ctx context.Context, m *mountinfo.Info) error {
 			continue
 		}
 		sdk.Logger(ctx).Info("expiring a client that has files open", "client", client.Name(), "mount", m.Mountpoint)
-		if err := control(filepath.Join("clients", client.Name(), "ctl"), "expire"); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENXIO) {
+		err := control(filepath.Join("clients", client.Name(), "ctl"), "expire")
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENXIO) {
 			return err
 		}
 	}

@@ -18,7 +18,7 @@ func validated(t *testing.T, serverType string, given values, others ...sdk.Reso
 	return driver{}.Validate(t.Context(), all[len(all)-1], false)
 }
 
-func TestN4SpellingsOfAClientAreEqual(t *testing.T) {
+func TestSpellingsOfAClientAreEqual(t *testing.T) {
 	for want, spellings := range map[target]string{
 		{everyone, "*"}:                 "* <world>",
 		{oneHost, "joe.example.com"}:    "joe.example.com Joe.Example.COM.",
@@ -77,9 +77,10 @@ func TestTheTwoServersDoNotMix(t *testing.T) {
 	assert.Contains(t, problems(validated(t, typeGanesha, nil, share(typeKernel, nil)), false), "the same port")
 }
 
-func TestN1FsidsAreFixedAndClashesRefused(t *testing.T) {
+func TestFsidsAreFixedAndClashesRefused(t *testing.T) {
 	// Clients hold these in their file handles, so no release may change them.
-	assert.Equal(t, fsid("3f5f6bd4-b68a-3095-5209-7b59cedd44db"), exportOf(service("files", share(typeKernel, values{"path": "/srv/data/"}))[0]).fsid)
+	assert.Equal(t, fsid("3f5f6bd4-b68a-3095-5209-7b59cedd44db"),
+		exportOf(service("files", share(typeKernel, values{"path": "/srv/data/"}))[0]).fsid)
 	assert.Equal(t, fsid("38582"), exportOf(service("files", share(typeGanesha, values{"path": "/srv/data/"}))[0]).fsid)
 
 	assert.Equal(t, []sdk.Claim{"fsid:7"}, validated(t, typeKernel, values{"fsid": "007"}).Claims)
@@ -94,7 +95,7 @@ func TestN1FsidsAreFixedAndClashesRefused(t *testing.T) {
 	}
 }
 
-func TestN2ValidationSaysWhatWillNotSurvive(t *testing.T) {
+func TestValidationSaysWhatWillNotSurvive(t *testing.T) {
 	readOnly := disk("/srv/data")
 	readOnly.Keywords["mnt_opt"] = "noatime, ro"
 	for _, c := range []struct {

@@ -94,7 +94,8 @@ func TestMonitorsExitStatusGivesTheState(t *testing.T) {
 	standby, owner := p.open("app"), p.open("app")
 	require.NoError(t, owner.Start())
 	for code, want := range map[int][2]sdk.State{
-		0: {sdk.Up, sdk.Up}, 190: {sdk.Up, sdk.Up}, 7: {sdk.Down, sdk.Down}, 1: {sdk.Warn, sdk.Warn}, 8: {sdk.Warn, sdk.Warn}, 9: {sdk.Warn, sdk.Warn},
+		0: {sdk.Up, sdk.Up}, 190: {sdk.Up, sdk.Up}, 7: {sdk.Down, sdk.Down},
+		1: {sdk.Warn, sdk.Warn}, 8: {sdk.Warn, sdk.Warn}, 9: {sdk.Warn, sdk.Warn},
 		2: {sdk.Down, sdk.Warn}, 5: {sdk.Down, sdk.Warn}, 6: {sdk.Down, sdk.Warn}, 42: {sdk.Warn, sdk.Warn},
 	} {
 		p.answers("monitor", code)
@@ -110,7 +111,8 @@ func TestMonitorsExitStatusGivesTheState(t *testing.T) {
 func TestTheAgentGetsItsEnvironment(t *testing.T) {
 	p := newPuppet(t)
 	require.NoError(t, os.WriteFile(p.dir+"/key", []byte("s3cret\n"), 0o600))
-	s := p.open("app", `params=text='a $(b) "c"'`, "secrets_environment=OCF_RESKEY_key="+p.dir+"/key", "check_level=10", "start_timeout=7s", "unpromoted=true")
+	s := p.open("app", `params=text='a $(b) "c"'`,
+		"secrets_environment=OCF_RESKEY_key="+p.dir+"/key", "check_level=10", "start_timeout=7s", "unpromoted=true")
 	assert.Empty(t, s.Problems(true))
 	require.NoError(t, s.Start())
 	for _, variable := range []string{

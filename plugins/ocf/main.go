@@ -19,13 +19,15 @@ type driver struct{ catalog catalog }
 func (*driver) Describe() sdk.Description {
 	keywords := slices.Concat([]keyword.Keyword{{
 		Name: "agent", Required: true, Example: "heartbeat:pgsql",
-		Help: "The agent: NAME or PROVIDER:NAME under " + agentDir + ", or an absolute path. The provider is heartbeat by default, and `ocf:` may come first.",
+		Help: "The agent: NAME or PROVIDER:NAME under " + agentDir +
+			", or an absolute path. The provider is heartbeat by default, and `ocf:` may come first.",
 	}, {
 		Name: "params", Kind: keyword.Words, Example: `pgdata=/srv/db monitor_sql="select 1"`,
 		Help: "The agent's parameters, as NAME=value words. For a password, set OCF_RESKEY_NAME in `secrets_environment`.",
 	}, {
 		Name: "instance", Example: "db",
-		Help: "The name that the agent knows the resource by, and often names its files after. By default it is made of the service's and the section's.",
+		Help: "The name that the agent knows the resource by, and often names its files after. " +
+			"By default it is made of the service's and the section's.",
 	}, {
 		Name: "check_level", Default: "0", Candidates: []string{"0", "10", "20"}, Live: true,
 		Help: "How deeply the agent checks a running resource.",
@@ -34,7 +36,9 @@ func (*driver) Describe() sdk.Description {
 		Help: "Accept an agent that offers promotion, because it also works as a plain resource that is only started and stopped.",
 	}}, delegate.ScriptKeywords("By default, what the agent's metadata advises."))
 	position := func(group string, stage sdk.Stage, what string) sdk.Type {
-		return sdk.Type{Group: group, Name: "ocf", Stage: stage, Keywords: keywords, Help: "An OCF resource agent, started with the " + what + "."}
+		return sdk.Type{
+			Group: group, Name: "ocf", Stage: stage, Keywords: keywords, Help: "An OCF resource agent, started with the " + what + ".",
+		}
 	}
 	return sdk.Description{
 		Name: "ocf", Version: "0.1.0", Help: "Runs OCF resource agents, such as those of the resource-agents package.",

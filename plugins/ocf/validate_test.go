@@ -20,7 +20,8 @@ func TestParametersAreCheckedAgainstTheMetadata(t *testing.T) {
 		"key=1 mode=c":         "params: mode must be one of: a, b",
 		"key=1 key=2":          "params: key is given twice",
 		"key=1 hunter2":        "params: word 2 is not NAME=value; put no space around the =, and quote a value that has spaces",
-		"key=1 quick=Yes":      "warning: params: quick is deprecated\nwarning: params: quick is declared to be true or false, and most agents take any other word for false",
+		"key=1 quick=Yes": "warning: params: quick is deprecated\n" +
+			"warning: params: quick is declared to be true or false, and most agents take any other word for false",
 	} {
 		assert.Equal(t, want, p.open("app", "unpromoted=true", "params="+params).Problems(true))
 	}
@@ -70,7 +71,8 @@ func TestClaimsAreSpeltAsTheNativeDriversDo(t *testing.T) {
 }
 
 func FuzzMetadata(f *testing.F) {
-	f.Add(`<resource-agent><parameters><parameter name="a" required="1"><content type="select"><option value="b"/></content></parameter></parameters>` +
+	f.Add(`<resource-agent><parameters><parameter name="a" required="1">` +
+		`<content type="select"><option value="b"/></content></parameter></parameters>` +
 		`<actions><action name="stop" timeout="20s"/></actions></resource-agent>`)
 	f.Fuzz(func(t *testing.T, output string) {
 		if m, err := parseMetadata(output); err == nil {

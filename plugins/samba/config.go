@@ -67,7 +67,9 @@ func (s share) shareSection(stateDir string) string {
 	fmt.Fprintf(&share, "[%s]\n", s.name)
 	share.set("path", s.path)
 	share.set("comment", s.r.String("comment"))
-	for _, flag := range [][2]string{{"read only", "read_only"}, {"guest ok", "guest_ok"}, {"browseable", "browseable"}, {"sync always", "sync_writes"}} {
+	for _, flag := range [][2]string{
+		{"read only", "read_only"}, {"guest ok", "guest_ok"}, {"browseable", "browseable"}, {"sync always", "sync_writes"},
+	} {
 		share.set(flag[0], fmt.Sprint(s.r.Bool(flag[1])))
 	}
 	if users := s.r.Words("valid_users"); len(users) > 0 {

@@ -46,7 +46,10 @@ var keywords = []keyword.Keyword{
 		Name: "state_dir", Example: "/srv/data/.holdfast/samba",
 		Help: "Where the server keeps its identity and passwords. By default, under .holdfast on the service's first writable disk.",
 	},
-	{Name: "server_name", Example: "FILES", Help: "The server's NetBIOS name, the same on every node. By default, the service's, cut to 15 characters."},
+	{
+		Name: "server_name", Example: "FILES",
+		Help: "The server's NetBIOS name, the same on every node. By default, the service's, cut to 15 characters.",
+	},
 	{Name: "workgroup", Default: "WORKGROUP", Help: "The server's workgroup."},
 	{
 		Name: "global_options", Kind: keyword.Words, Example: `"server min protocol=SMB3"`,

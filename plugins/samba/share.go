@@ -33,7 +33,8 @@ type share struct {
 
 func shareOf(r sdk.Resource) share {
 	path := filepath.Clean(r.String("path"))
-	return share{r, path, cmp.Or(r.String("name"), strings.TrimSpace(filepath.Base(path))), sharing.ServerOf(r, "samba", sharing.AddressNames(r)...)}
+	name := cmp.Or(r.String("name"), strings.TrimSpace(filepath.Base(path)))
+	return share{r, path, name, sharing.ServerOf(r, "samba", sharing.AddressNames(r)...)}
 }
 
 func (s share) configFile() string { return s.server.Path("smb.conf") }
@@ -93,7 +94,10 @@ func (s share) start(ctx context.Context) error {
 	if err := s.server.Join(""); err != nil {
 		return err
 	}
-	if err := errors.Join(sharing.Write(s.server.Path("global.conf"), global), sharing.Write(s.configFile(), s.config(global, shares))); err != nil {
+	if err := errors.Join(
+		sharing.Write(s.server.Path("global.conf"), global),
+		sharing.Write(s.configFile(), s.config(global, shares)),
+	); err != nil {
 		return err
 	}
 	if record.Runs() {
@@ -130,7 +134,8 @@ func (s share) launch(ctx context.Context, addresses []netip.Addr) error {
 	if err := errors.Join(os.RemoveAll(s.server.Path("smbd.pid")), s.makeRunDirs()); err != nil {
 		return err
 	}
-	if err := s.server.Spawn(ctx, nil, "smbd", "--foreground", "--no-process-group", "--debug-stdout", "--configfile", s.configFile()); err != nil {
+	if err := s.server.Spawn(ctx, nil, "smbd", "--foreground", "--no-process-group",
+		"--debug-stdout", "--configfile", s.configFile()); err != nil {
 		return err
 	}
 	return s.server.Await(ctx, func(ctx context.Context) error {
@@ -146,7 +151,8 @@ func (s share) launch(ctx context.Context, addresses []netip.Addr) error {
 }
 
 func (s share) control(ctx context.Context, message ...string) error {
-	_, err := tool.CombinedOutput(ctx, append([]string{"smbcontrol", "--configfile", s.configFile(), "--timeout", answerPatience, "smbd"}, message...)...)
+	_, err := tool.CombinedOutput(ctx,
+		append([]string{"smbcontrol", "--configfile", s.configFile(), "--timeout", answerPatience, "smbd"}, message...)...)
 	return err
 }
 

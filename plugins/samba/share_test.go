@@ -90,8 +90,9 @@ func (n node) mkdir(name string) string {
 
 func (n node) placed(r sdk.Resource) sdk.Resource {
 	r.Places = sdk.Places{
-		SharedRunDir: n.root + "/shared", RunDir: filepath.Join(n.root, "run", r.Service, r.ID), StateDir: filepath.Join(n.root, "state", r.Service, r.ID),
-		LogFile: n.root + "/log", ProcessGroup: filepath.Join(n.groups, r.Service, r.ID),
+		SharedRunDir: n.root + "/shared", RunDir: filepath.Join(n.root, "run", r.Service, r.ID),
+		StateDir: filepath.Join(n.root, "state", r.Service, r.ID),
+		LogFile:  n.root + "/log", ProcessGroup: filepath.Join(n.groups, r.Service, r.ID),
 	}
 	return r
 }
@@ -130,7 +131,8 @@ func (n node) reload(r *sdk.Resource, changes values) error {
 }
 
 func (n node) smbclient(args ...string) string {
-	output, _ := tool.CombinedOutput(n.Context(), append([]string{"smbclient", "--configfile=/dev/null", "-N"}, args...)...) // the output tells
+	// The output tells.
+	output, _ := tool.CombinedOutput(n.Context(), append([]string{"smbclient", "--configfile=/dev/null", "-N"}, args...)...)
 	return output
 }
 
@@ -216,8 +218,12 @@ func TestSharesComeAndGoInAServicesOwnServer(t *testing.T) {
 
 func TestTheNodesSambaJudgesFurtherParameters(t *testing.T) {
 	n := newNode(t)
-	for word, sound := range map[string]bool{"create mask=0600": true, "create musk=0600": false, "map to guest=never": false, "oplocks=perhaps": false} {
-		r := service(t, "files", n.disk, "192.0.2.1", values{"path": n.disk, "options": `"` + word + `"`, "global_options": `"map to guest=never"`})[0]
+	for word, sound := range map[string]bool{
+		"create mask=0600": true, "create musk=0600": false, "map to guest=never": false, "oplocks=perhaps": false,
+	} {
+		r := service(t, "files", n.disk, "192.0.2.1", values{
+			"path": n.disk, "options": `"` + word + `"`, "global_options": `"map to guest=never"`,
+		})[0]
 		v := driver{}.Validate(t.Context(), n.placed(r), true)
 		assert.Equal(t, sound, !v.Failed(), "%s: %v", word, v.Problems)
 	}

@@ -49,7 +49,8 @@ func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Val
 	if len(state) > maxStateDir {
 		v.Errorf("state_dir", "%s is longer than %d bytes, too long for smbd's sockets", state, maxStateDir)
 	} else if !moves {
-		v.Warnf("state_dir", "passwords and the server's identity will stay behind at a failover, unless this is a directory that follows the service: it is on no writable disk of the service's")
+		v.Warnf("state_dir", "passwords and the server's identity will stay behind at a failover, "+
+			"unless this is a directory that follows the service: it is on no writable disk of the service's")
 	}
 	if !r.Bool("sync_writes") && !r.Bool("read_only") {
 		v.Warnf("sync_writes", "acknowledged writes may be lost if the node fails")
@@ -121,7 +122,8 @@ var keywordFor = map[string]string{
 	"readonly": "read_only", "writeable": "read_only", "writable": "read_only", "writeok": "read_only",
 	"browseable": "browseable", "browsable": "browseable", "validusers": "valid_users",
 	"hostsallow": "hosts_allow", "allowhosts": "hosts_allow", "syncalways": "sync_writes", "strictsync": "sync_writes",
-	"privatedir": "state_dir", "privatedirectory": "state_dir", "statedirectory": "state_dir", "netbiosname": "server_name", "workgroup": "workgroup",
+	"privatedir": "state_dir", "privatedirectory": "state_dir", "statedirectory": "state_dir",
+	"netbiosname": "server_name", "workgroup": "workgroup",
 }
 
 // reserved parameters keep the server private, and its shares those of the service.
@@ -146,7 +148,8 @@ func checkParameters(v *sdk.Validation, r sdk.Resource, keyword string) {
 	}
 }
 
-var ignoredParameter = regexp.MustCompile(`(?im)^.*(unknown parameter|found in service section|ignoring invalid value|not boolean|error loading).*$`)
+var ignoredParameter = regexp.MustCompile(
+	`(?im)^.*(unknown parameter|found in service section|ignoring invalid value|not boolean|error loading).*$`)
 
 // testParameters refuses what the node's own smbd would pass over or choke on.
 func testParameters(ctx context.Context, v *sdk.Validation, r sdk.Resource, keyword, heading string) {

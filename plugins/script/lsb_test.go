@@ -62,7 +62,7 @@ func TestDebiansScriptForTheSystemBus(t *testing.T) {
 	require.NoError(t, s.Stop())
 }
 
-func TestP2AScriptThatBendsTheRulesStillStops(t *testing.T) {
+func TestAScriptThatBendsTheRulesStillStops(t *testing.T) {
 	for _, code := range []string{"1", "2", "3"} {
 		s := stage.Open(t, typeLSB, "script="+writeScript(t, `
 			start) running && exit 1; launch ;;
@@ -91,13 +91,14 @@ func TestAStopFailsUnlessTheStatusAgrees(t *testing.T) {
 
 func TestADaemonThatOutlastsItsStopIsKilled(t *testing.T) {
 	s := stage.Open(t, typeLSB, "stop_grace=20ms", "stop_timeout=200ms",
-		"script="+writeScript(t, "start) trap '' TERM; launch ;; stop) sleep 600 ;; status) grep -q sleep /proc/$(cat pid || echo none)/cmdline || exit 3 ;;"))
+		"script="+writeScript(t,
+			"start) trap '' TERM; launch ;; stop) sleep 600 ;; status) grep -q sleep /proc/$(cat pid || echo none)/cmdline || exit 3 ;;"))
 	require.NoError(t, s.Start())
 	require.NoError(t, s.Stop())
 	assert.Equal(t, sdk.Status{State: sdk.Down}, s.Is())
 }
 
-func TestP3AHangingStatusIsATimeout(t *testing.T) {
+func TestAHangingStatusIsATimeout(t *testing.T) {
 	script := writeScript(t, "status) sleep 600 & echo $! >hung; wait ;;")
 	_, err := stage.Open(t, typeLSB, "script="+script, "check_timeout=300ms").Status()
 	require.ErrorContains(t, err, "timed out after 300ms")

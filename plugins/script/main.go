@@ -40,7 +40,10 @@ func (driver) Describe() sdk.Description {
 			Keywords: []keyword.Keyword{
 				{Name: "unit", Required: true, Example: "nginx.service", Help: "The unit. A name without a type is a service."},
 				{Name: "start_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for a start, besides the unit's own."},
-				{Name: "stop_timeout", Kind: keyword.Duration, Live: true, Help: "The time that a stop gets before the unit's processes are killed, besides the unit's own."},
+				{
+					Name: "stop_timeout", Kind: keyword.Duration, Live: true,
+					Help: "The time that a stop gets before the unit's processes are killed, besides the unit's own.",
+				},
 			},
 		}},
 	}

@@ -49,7 +49,8 @@ func (u unit) pulled(ctx context.Context, spared []string) (map[string]propertie
 	found := map[string]properties{}
 	for next := root.names(pulls); len(next) > 0; next = next[1:] {
 		name := next[0]
-		if seen[name] != nil || !slices.Contains(unitTypes, path.Ext(name)) || slices.Contains(bootTargets, name) || slices.Contains(spared, name) {
+		if seen[name] != nil || !slices.Contains(unitTypes, path.Ext(name)) ||
+			slices.Contains(bootTargets, name) || slices.Contains(spared, name) {
 			continue
 		}
 		p, err := read(name)

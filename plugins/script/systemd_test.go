@@ -90,7 +90,9 @@ func TestUnitsOfARealSystemd(t *testing.T) {
 		assert.NoError(t, s.Stop())
 	})
 	t.Run("a start that brings nothing up fails", func(t *testing.T) {
-		for unit, want := range map[string]string{"broken": "exit-code; see journalctl -u broken.service", "unmet": "unmet condition", "absent": "not found"} {
+		for unit, want := range map[string]string{
+			"broken": "exit-code; see journalctl -u broken.service", "unmet": "unmet condition", "absent": "not found",
+		} {
 			s := stage.Open(t, typeSystemd, "unit="+unit)
 			assert.ErrorContains(t, s.Start(), want)
 			assert.NoError(t, s.Stop())
@@ -139,7 +141,8 @@ func TestUnitsOfARealSystemd(t *testing.T) {
 		startByHand(t, "timed.timer")
 		startByHand(t, "late.service")
 		assert.Contains(t, stage.Open(t, typeSystemd, "unit=late").Problems(true), "a shutdown stops it before its service is handed over")
-		assert.Equal(t, "unit: systemd on this node cannot load absent.service: not-found", stage.Open(t, typeSystemd, "unit=absent").Problems(true))
+		assert.Equal(t, "unit: systemd on this node cannot load absent.service: not-found",
+			stage.Open(t, typeSystemd, "unit=absent").Problems(true))
 		assert.Contains(t, stage.Open(t, typeSystemd, "unit=timed").Problems(true), "warning: unit: timed.timer can start timed.service")
 	})
 }

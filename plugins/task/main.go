@@ -32,15 +32,25 @@ type driver struct{}
 
 func (driver) Describe() sdk.Description {
 	retcodes := program.RetcodesKeyword()
-	retcodes.Help = "What each exit status of the command means: up, down, warn or n/a. Any other status is warn. A run fails unless it is up or n/a."
+	retcodes.Help = "What each exit status of the command means: up, down, warn or n/a. Any other status is warn. " +
+		"A run fails unless it is up or n/a."
 	keywords := slices.Concat([]keyword.Keyword{
 		{Name: "command", Kind: keyword.Command, Required: true, Example: "/usr/local/bin/backup --full", Help: "The command to run."},
 		{Name: "schedule", Example: "02:00-03:00", Help: "When to run it. By default `run_schedule`, or only by `holdfast run`."},
 		{Name: "confirmation", Kind: keyword.Bool, Default: "false", Help: "Run it only by `holdfast run --confirm`, and never on a schedule."},
-		{Name: "timeout", Kind: keyword.Duration, Example: "30m", Help: "The limit for the command, and for `on_error`. By default there is none."},
+		{
+			Name: "timeout", Kind: keyword.Duration, Example: "30m",
+			Help: "The limit for the command, and for `on_error`. By default there is none.",
+		},
 		{Name: "run_timeout", Kind: keyword.Duration, Help: "Takes precedence over `timeout`."},
-		{Name: "on_error", Kind: keyword.Command, Example: "/usr/local/bin/page-admin", Help: "A command to run after a run that failed or timed out, with the reason in HOLDFAST_TASK_ERROR."},
-		{Name: "check", Candidates: []string{checkLastRun, checkLastRunWarn}, Help: "Report the last run's state, by `retcodes`; `last_run_warn` reports warn for down. By default the state is n/a."},
+		{
+			Name: "on_error", Kind: keyword.Command, Example: "/usr/local/bin/page-admin",
+			Help: "A command to run after a run that failed or timed out, with the reason in HOLDFAST_TASK_ERROR.",
+		},
+		{
+			Name: "check", Candidates: []string{checkLastRun, checkLastRunWarn},
+			Help: "Report the last run's state, by `retcodes`; `last_run_warn` reports warn for down. By default the state is n/a.",
+		},
 		retcodes,
 		{Name: "log", Kind: keyword.Bool, Default: "true", Help: "Keep the command's output for `holdfast logs`."},
 		{Name: "max_parallel", Kind: keyword.Int, Default: "1", Help: "Runs never overlap, so a value above 1 draws a warning."},
@@ -51,7 +61,12 @@ func (driver) Describe() sdk.Description {
 	}
 	return sdk.Description{
 		Name: "task", Version: version, Help: "Runs commands on a service's owner, on demand or on a schedule.",
-		Types: []sdk.Type{{Group: "task", Name: "host", Default: true, Stage: sdk.StageJob, Encapsulable: true, Keywords: keywords, Help: "A command that runs to its end."}},
+		Types: []sdk.Type{
+			{
+				Group: "task", Name: "host", Default: true, Stage: sdk.StageJob, Encapsulable: true,
+				Keywords: keywords, Help: "A command that runs to its end.",
+			},
+		},
 	}
 }
 

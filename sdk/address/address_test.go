@@ -189,7 +189,7 @@ func TestProlongNeverUndoesAConcurrentLower(t *testing.T) {
 	}
 }
 
-func TestA3CutSparesTheSubnetsOtherAddresses(t *testing.T) {
+func TestCutSparesTheSubnetsOtherAddresses(t *testing.T) {
 	n := newNode(t)
 	first, second := n.raise("10.1.0.100/24"), n.addByHand("10.1.0.101/24")
 	require.NoError(t, os.WriteFile("/proc/sys/net/ipv4/conf/eth0/promote_secondaries", []byte("0"), 0))
@@ -197,7 +197,7 @@ func TestA3CutSparesTheSubnetsOtherAddresses(t *testing.T) {
 	assert.NotNil(t, n.find(second))
 }
 
-func TestA1AddressExpiresAloneAndSparesTheNodesOwn(t *testing.T) {
+func TestAddressExpiresAloneAndSparesTheNodesOwn(t *testing.T) {
 	n := newNode(t)
 	own6 := n.addByHand("fd01::1/64")
 	v4, v6 := n.raise("10.1.0.100/24"), n.raise("fd01::100/64")

@@ -52,7 +52,10 @@ type Script struct {
 // ScriptKeywords declares the keywords that a [Script] obeys.
 func ScriptKeywords(defaultLimit string) []keyword.Keyword {
 	return slices.Concat([]keyword.Keyword{
-		{Name: "timeout", Kind: keyword.Duration, Live: true, Example: "2m", Help: "The limit for each action that has none of its own. " + defaultLimit},
+		{
+			Name: "timeout", Kind: keyword.Duration, Live: true, Example: "2m",
+			Help: "The limit for each action that has none of its own. " + defaultLimit,
+		},
 		{Name: "start_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for the start action."},
 		{Name: "stop_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for the stop action."},
 		{Name: "check_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for a check. Overrunning it is a failed check."},

@@ -40,7 +40,9 @@ type end struct {
 }
 
 // Calling returns the caller's end of a call. explain words the error that ends it.
-func Calling[Request, Response any, P message[Response]](call grpc.BidiStreamingClient[Request, Response], wrap func([]byte) *Request, explain func(error) error) Stream {
+func Calling[Request, Response any, P message[Response]](
+	call grpc.BidiStreamingClient[Request, Response], wrap func([]byte) *Request, explain func(error) error,
+) Stream {
 	return &end{
 		send: func(data []byte) error { return call.Send(wrap(data)) },
 		receive: func() ([]byte, error) {
@@ -58,7 +60,9 @@ func Calling[Request, Response any, P message[Response]](call grpc.BidiStreaming
 }
 
 // Answering returns the server's end of a call.
-func Answering[Request, Response any, P message[Request]](call grpc.BidiStreamingServer[Request, Response], wrap func([]byte) *Response) io.ReadWriter {
+func Answering[Request, Response any, P message[Request]](
+	call grpc.BidiStreamingServer[Request, Response], wrap func([]byte) *Response,
+) io.ReadWriter {
 	return struct{ io.ReadWriter }{&end{
 		send: func(data []byte) error { return call.Send(wrap(data)) },
 		receive: func() ([]byte, error) {

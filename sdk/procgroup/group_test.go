@@ -126,7 +126,7 @@ func TestKillReachesFrozenGroups(t *testing.T) {
 	}
 }
 
-func TestP1AReusedPidIsNoMember(t *testing.T) {
+func TestAReusedPidIsNoMember(t *testing.T) {
 	group := procgroup.Open(sandbox.GroupRoot(t, sandbox.WeakGroup))
 	first := exec.CommandContext(t.Context(), "sleep", "0.03") // outlasts a clock tick
 	require.NoError(t, group.Start(first))

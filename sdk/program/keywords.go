@@ -35,14 +35,29 @@ var limits = []struct {
 // Keywords declares the keywords that a [Command] obeys.
 func Keywords() []keyword.Keyword {
 	keywords := []keyword.Keyword{
-		{Name: "user", Example: "www-data", Help: "The user that commands run as, with that user's groups: a name in /etc/passwd, or a number. By default, the agent's."},
+		{
+			Name: "user", Example: "www-data",
+			Help: "The user that commands run as, with that user's groups: a name in /etc/passwd, or a number. By default, the agent's.",
+		},
 		{Name: "group", Example: "www-data", Help: "The primary group of commands: a name in /etc/group, or a number. By default, the user's."},
 		{Name: "cwd", Example: "/srv/web", Help: "The directory that commands start in. By default, /."},
 		{Name: "umask", Example: "027", Help: "The file mode mask of commands, in octal. By default, the agent's."},
-		{Name: "environment", Kind: keyword.Words, Example: `PORT=8080 TITLE="My site"`, Help: "Variables for commands, as NAME=value words. Nothing is inherited from the agent."},
-		{Name: "configs_environment", Kind: keyword.Words, Example: "LEVEL=web/level", Help: "Variables read from files on the node. NAME=object/key reads " + configRoot + "/configs/object/key; NAME=/path reads that file."},
-		{Name: "secrets_environment", Kind: keyword.Words, Example: "PASSWORD=db/password", Help: "Like configs_environment, with objects under " + configRoot + "/secrets. The values never leave the node."},
-		{Name: "log_size", Kind: keyword.Size, Default: "8m", Live: true, Help: "The size at which the older half of the commands' output is dropped. At least 64k."},
+		{
+			Name: "environment", Kind: keyword.Words, Example: `PORT=8080 TITLE="My site"`,
+			Help: "Variables for commands, as NAME=value words. Nothing is inherited from the agent.",
+		},
+		{
+			Name: "configs_environment", Kind: keyword.Words, Example: "LEVEL=web/level",
+			Help: "Variables read from files on the node. NAME=object/key reads " + configRoot + "/configs/object/key; NAME=/path reads that file.",
+		},
+		{
+			Name: "secrets_environment", Kind: keyword.Words, Example: "PASSWORD=db/password",
+			Help: "Like configs_environment, with objects under " + configRoot + "/secrets. The values never leave the node.",
+		},
+		{
+			Name: "log_size", Kind: keyword.Size, Default: "8m", Live: true,
+			Help: "The size at which the older half of the commands' output is dropped. At least 64k.",
+		},
 	}
 	for _, limit := range limits {
 		keywords = append(keywords, keyword.Keyword{

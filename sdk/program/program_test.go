@@ -93,7 +93,7 @@ func TestUserDirectoryMaskAndLimits(t *testing.T) {
 	})
 }
 
-func TestP3ATimeoutKillsTheWholeTree(t *testing.T) {
+func TestATimeoutKillsTheWholeTree(t *testing.T) {
 	sandbox.EachGroupKind(t, func(t *testing.T, root string) {
 		r := resource(t, root, nil)
 		command := shell(r, "setsid sleep 600 & echo $!; sleep 600 & echo $!; wait")

@@ -36,10 +36,14 @@ func (g *Guest) submit(path, stdin, stdout, stderr string, argv []string) (job, 
 		return j, err
 	}
 	// The host's env, unlike the guest's shell, does not prefer busybox's programs to those on PATH.
-	env := []string{"/usr/bin/env", "--ignore-environment", "--default-signal", "--chdir", dir, "PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "HOME=/root"}
+	env := []string{
+		"/usr/bin/env", "--ignore-environment", "--default-signal", "--chdir", dir,
+		"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "HOME=/root",
+	}
 	env = append(env, lab.OpenConsulEnv)
 	quote := shellquote.Join
-	script := fmt.Sprintf("exec %s <%s >>%s 2>>%s\n", quote(slices.Concat(env, g.config.Env, argv)...), quote(stdin), quote(stdout), quote(stderr))
+	script := fmt.Sprintf("exec %s <%s >>%s 2>>%s\n", quote(slices.Concat(env, g.config.Env, argv)...),
+		quote(stdin), quote(stdout), quote(stderr))
 	if err = os.WriteFile(path, []byte(script), 0o644); err != nil {
 		return j, err
 	}

@@ -121,7 +121,8 @@ func New(t testing.TB, config Config) *Guest {
 	}
 	g.home = filepath.Join(g.Dir, fmt.Sprint("guest", number))
 	require.NoError(t, os.Mkdir(g.home, 0o755))
-	output, err := exec.CommandContext(t.Context(), sandbox.NeedProgram(t, "mkfs.ext4"), "-q", "-E", "lazy_itable_init=0", g.persistentImage(), "64M").CombinedOutput()
+	mkfs := sandbox.NeedProgram(t, "mkfs.ext4")
+	output, err := exec.CommandContext(t.Context(), mkfs, "-q", "-E", "lazy_itable_init=0", g.persistentImage(), "64M").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	t.Cleanup(func() {
 		g.PowerOff()

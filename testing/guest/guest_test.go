@@ -53,7 +53,8 @@ func TestGuestsShareALabAndADisk(t *testing.T) {
 	g1.WaitReady()
 	g2.WaitReady()
 
-	require.Equal(t, lab.Result{Stdout: "in", Stderr: "it's $1\n", Status: 3}, g1.RunInput("in", "sh", "-c", `cat; echo "$0" >&2; exit 3`, "it's $1"))
+	require.Equal(t, lab.Result{Stdout: "in", Stderr: "it's $1\n", Status: 3},
+		g1.RunInput("in", "sh", "-c", `cat; echo "$0" >&2; exit 3`, "it's $1"))
 
 	_, err := n1.Consul().KV().Put(&api.KVPair{Key: "key", Value: []byte("value")}, nil)
 	require.NoError(t, err)

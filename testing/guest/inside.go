@@ -52,5 +52,6 @@ func (g *Guest) RunTest(name string) {
 		program, "-test.v", "-test.run", strings.Join(levels, "/"), "-test.timeout", (commandTimeout * 9 / 10).String())
 	// Marked, the lines are not taken for the host's own verdicts.
 	g.t.Logf("%s", strings.ReplaceAll("\n"+output, "\n", "\n| "))
-	require.True(g.t, strings.Contains(output, "--- PASS: "+name+" ") && !strings.Contains(output, "--- SKIP"), "%s did not run in full in %s", name, g)
+	whole := strings.Contains(output, "--- PASS: "+name+" ") && !strings.Contains(output, "--- SKIP")
+	require.True(g.t, whole, "%s did not run in full in %s", name, g)
 }

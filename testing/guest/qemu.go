@@ -38,7 +38,8 @@ func (g *Guest) qemuArgs() []string {
 		"-no-reboot", "-action", "watchdog=reset",
 		"-kernel", filepath.Join(g.kernel, "vmlinux"), "-initrd", filepath.Join(g.kernel, "initrd"), "-append", g.kernelArgs(),
 		"-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", monitorFD), "-mon", "monitor,mode=control",
-		"-chardev", fmt.Sprintf("socket,id=jobs,fd=%d", jobsFD), "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=jobs",
+		"-chardev", fmt.Sprintf("socket,id=jobs,fd=%d", jobsFD),
+		"-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=jobs",
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,multidevs=remap,readonly=on",
 		"-virtfs", "local,mount_tag=shared,security_model=none,multidevs=remap,path=" + escape(g.Dir),
 	}
@@ -61,7 +62,8 @@ func (g *Guest) kernelArgs() string {
 	return strings.Join([]string{
 		"console=ttyS0 quiet panic=1 sysrq_always_enabled",
 		// These save time, or keep a busy host from looking like faulty hardware.
-		"acpi=noirq rodata=off mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 apparmor=0 noreplace-smp no_timer_check tsc=reliable rcupdate.rcu_expedited=1",
+		"acpi=noirq rodata=off mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 apparmor=0 " +
+			"noreplace-smp no_timer_check tsc=reliable rcupdate.rcu_expedited=1",
 		guestMark,
 		fmt.Sprintf(`name=%s machine_id=%x address=%s address6=%s shared="%s" modules="%s"`,
 			g.Name, g.id[:], g.IP, g.IP6, g.Dir, filepath.Join(g.kernel, "kernel/lib/modules")),

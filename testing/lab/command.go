@@ -32,7 +32,8 @@ func (r Result) Err() error {
 // Command prepares a command for [Node.Spawn], with the node's environment.
 func (n *Node) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + Local, "HOLDFAST_STATE_DIR=" + n.StateDir, OpenConsulEnv}, n.Config.Env...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + Local, "HOLDFAST_STATE_DIR=" + n.StateDir, OpenConsulEnv},
+		n.Config.Env...)
 	return cmd
 }
 

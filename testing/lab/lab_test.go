@@ -153,7 +153,8 @@ func TestFenceAgentSwitchesPower(t *testing.T) {
 	require.False(t, n2.IsOn())
 
 	n2.BMC.Stop()
-	require.Error(t, n1.Run("ipmitool", "-H", n2.BMC.IP, "-p", n2.BMC.Port, "-P", "x", "-I", "lanplus", "-C3", "-N1", "-R1", "power", "status").Err())
+	require.Error(t, n1.Run("ipmitool", "-H", n2.BMC.IP, "-p", n2.BMC.Port, "-P", "x",
+		"-I", "lanplus", "-C3", "-N1", "-R1", "power", "status").Err())
 	n2.BMC.Start()
 	require.Equal(t, statusOff, fence("status").Status)
 	require.NoError(t, fence("on").Err())

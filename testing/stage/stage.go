@@ -27,7 +27,8 @@ var (
 // Sh runs a script that has to succeed, and returns its output without surrounding space.
 func Sh(t testing.TB, script string, args ...string) string {
 	t.Helper()
-	output, err := exec.CommandContext(context.WithoutCancel(t.Context()), "sh", append([]string{"-ec", script, "sh"}, args...)...).CombinedOutput()
+	output, err := exec.CommandContext(context.WithoutCancel(t.Context()), "sh",
+		append([]string{"-ec", script, "sh"}, args...)...).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return strings.TrimSpace(string(output))
 }

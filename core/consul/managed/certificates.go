@@ -55,7 +55,8 @@ func trust(own *peer.Key, parties []Party) ([]byte, error) {
 
 // identity returns Consul's certificate and key: those given, unless they are due.
 func identity(own *peer.Key, current []byte, now time.Time) ([]byte, error) {
-	if pair, err := tls.X509KeyPair(current, current); err == nil && pair.Leaf.Issuer.CommonName == own.Public() && pair.Leaf.NotAfter.Sub(now) > renewBefore {
+	if pair, err := tls.X509KeyPair(current, current); err == nil &&
+		pair.Leaf.Issuer.CommonName == own.Public() && pair.Leaf.NotAfter.Sub(now) > renewBefore {
 		return current, nil
 	}
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -70,5 +71,6 @@ func identity(own *peer.Key, current []byte, now time.Time) ([]byte, error) {
 		return nil, err
 	}
 	key, err := x509.MarshalECPrivateKey(private)
-	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key})...), err
+	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
+		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key})...), err
 }

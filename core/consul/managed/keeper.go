@@ -156,7 +156,8 @@ func (k *Keeper) adopt(charter Charter) {
 func (k *Keeper) watch(ctx context.Context) {
 	for cursor := uint64(0); ctx.Err() == nil; {
 		limited, cancel := context.WithTimeout(ctx, 2*watchWait)
-		pair, meta, err := k.client.KV().Get(charterKey, (&api.QueryOptions{AllowStale: true, WaitIndex: cursor, WaitTime: watchWait}).WithContext(limited))
+		options := &api.QueryOptions{AllowStale: true, WaitIndex: cursor, WaitTime: watchWait}
+		pair, meta, err := k.client.KV().Get(charterKey, options.WithContext(limited))
 		cancel()
 		var charter Charter
 		if err != nil || pair == nil || json.Unmarshal(pair.Value, &charter) != nil {

@@ -113,7 +113,9 @@ func (s situation) nextForSecrets() step {
 	}
 	// Nobody would restart such a Consul, and the others could not follow it as their leader.
 	if alone := s.parties(func(p Party) bool { return s.gossiping[p.Name] && !s.Live[p.Name] }); len(alone) > 0 {
-		return step{what: "waiting for the agent to be started, or the machine to be turned off, before the secrets are replaced: " + names(alone)}
+		return step{
+			what: "waiting for the agent to be started, or the machine to be turned off, before the secrets are replaced: " + names(alone),
+		}
 	}
 	return step{what: "replacing the secrets", replaceSecrets: true}
 }
@@ -130,7 +132,8 @@ func (s situation) checkLoss(lost []string) error {
 	going := s.parties(func(p Party) bool { return voting(p) && slices.Contains(lost, p.Name) })
 	staying := s.parties(func(p Party) bool { return voting(p) && s.Live[p.Name] && !slices.Contains(lost, p.Name) })
 	if len(going) > 0 && 2*len(staying) <= voters {
-		return fmt.Errorf("without %s, Consul would have %d of its %d servers, which is no majority; first bring the others up, or join more nodes", names(going), len(staying), voters)
+		return fmt.Errorf("without %s, Consul would have %d of its %d servers, which is no majority; "+
+			"first bring the others up, or join more nodes", names(going), len(staying), voters)
 	}
 	return nil
 }

@@ -40,7 +40,8 @@ func Binary() (string, error) {
 	}
 	path, err := exec.LookPath("consul")
 	if err != nil {
-		return "", errors.New("there is no consul program on PATH or beside holdfast; install Consul 1.7 or later, and leave its own service disabled")
+		return "", errors.New("there is no consul program on PATH or beside holdfast; " +
+			"install Consul 1.7 or later, and leave its own service disabled")
 	}
 	return path, nil
 }
@@ -150,7 +151,8 @@ func (k *Keeper) writeFiles(charter Charter) (wanted running, err error) {
 	if err := errors.Join(configErr, rootsErr, pairErr); err != nil {
 		return wanted, err
 	}
-	for name, text := range map[string][]byte{configFile: config, trustFile: roots, identityFile: pair, tokenFile: []byte(charter.Token + "\n")} {
+	files := map[string][]byte{configFile: config, trustFile: roots, identityFile: pair, tokenFile: []byte(charter.Token + "\n")}
+	for name, text := range files {
 		if old, _ := os.ReadFile(k.path(name)); !bytes.Equal(old, text) {
 			if err := renameio.WriteFile(k.path(name), text, 0o600); err != nil {
 				return wanted, err

@@ -78,7 +78,8 @@ func (k *Keeper) govern(ctx context.Context, standing Standing, t *tending) erro
 		return err
 	}
 	parties := k.Charter().Nodes
-	if first := slices.IndexFunc(parties, func(p Party) bool { return standing.Live[p.Name] && standing.Allowed[p.Key] }); first < 0 || parties[first].Key != k.Key.Public() {
+	first := slices.IndexFunc(parties, func(p Party) bool { return standing.Live[p.Name] && standing.Allowed[p.Key] })
+	if first < 0 || parties[first].Key != k.Key.Public() {
 		return nil
 	}
 	was, s, err := k.survey(ctx)

@@ -42,7 +42,8 @@ func (t Testimonies) members() map[string]view.Member {
 	for name, v := range t {
 		// A restarted agent's own copy comes from its disk, and may have older terms.
 		own, known := v.Live.Member(name)
-		if seen := members[name].Member; known && own.Live() && seen != nil && seen.Live() && seen.Epoch == own.Epoch && own.Heartbeat >= seen.Heartbeat {
+		if seen := members[name].Member; known && own.Live() && seen != nil && seen.Live() &&
+			seen.Epoch == own.Epoch && own.Heartbeat >= seen.Heartbeat {
 			members[name] = own
 		} else if known && diverged && (seen == nil || own.Epoch >= seen.Epoch) {
 			members[name] = own // the other side's indexes, and its evictions, say nothing about this node
@@ -133,11 +134,13 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 		plan.Records[kv.MemberKey(name)] = &record
 	}
 	if slices.Sort(silent); len(silent) > 0 {
-		return Plan{}, fmt.Errorf("no answer from %s, which may know more or still run services: start its agent, or make sure that it is off and add --confirm-down %s",
+		return Plan{}, fmt.Errorf("no answer from %s, which may know more or still run services: start its agent, "+
+			"or make sure that it is off and add --confirm-down %s",
 			strings.Join(silent, ", "), strings.Join(silent, " --confirm-down "))
 	}
 	plan.addMissingDepartures(newest, members)
-	plan.Summary = fmt.Sprintf("rebuilt the records of %d services and %d nodes from the copy on %s", len(newest.Paths()), len(newest.Allowed()), source)
+	plan.Summary = fmt.Sprintf("rebuilt the records of %d services and %d nodes from the copy on %s",
+		len(newest.Paths()), len(newest.Allowed()), source)
 	return plan, nil
 }
 
@@ -184,7 +187,8 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 		case identity.ID != p.Identity.ID && halted && halt.Cluster == p.Identity.ID && !slices.ContainsFunc(entries, ofService):
 			// One of this cluster's nodes founded it on the wiped Consul, and nothing in it is worth keeping.
 		case identity.ID != p.Identity.ID:
-			return fmt.Errorf("another cluster, %s, is in Consul: point the agents at the right Consul, or stop that cluster's agents and delete its keys", identity.ID)
+			return fmt.Errorf("another cluster, %s, is in Consul: point the agents at the right Consul, "+
+				"or stop that cluster's agents and delete its keys", identity.ID)
 		case identity.Generation >= p.Identity.Generation:
 			return errors.New("the records have been rebuilt already")
 		}

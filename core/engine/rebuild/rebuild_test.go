@@ -66,7 +66,9 @@ func departure(plan rebuild.Plan) *cluster.Departure {
 
 func TestNewestCopyWinsAndEveryNodeMustLookAgain(t *testing.T) {
 	moved := &cluster.Slot{Owner: "n1", Epoch: 1}
-	newest := copyAt(20, records{webSlot: moved, kv.InstanceKey("web", "n1"): &cluster.Instance{}, kv.FenceLockKey("n2"): &cluster.FenceLock{}})
+	newest := copyAt(20, records{
+		webSlot: moved, kv.InstanceKey("web", "n1"): &cluster.Instance{}, kv.FenceLockKey("n2"): &cluster.FenceLock{},
+	})
 	plan := planOf(t, rebuild.Testimonies{"n1": newest, "n2": copyAt(10, nil)})
 	require.Equal(t, records{
 		kv.MemberKey("n1"): member("n1", cluster.Active, 1), n2: member("n2", cluster.Active, 1),

@@ -14,7 +14,8 @@ func (r *Runner) Hasten() {
 		case u.checkable():
 			u.checkAt = 0
 		case u.action == nil: // its answer does not count, but its driver has records to write too
-			r.env.Call(port.Call{Kind: port.CallStatus, Resource: u.Resource, Started: true, Timeout: r.spec.Timeouts.Status}, func(boottime.Time, port.Result) {})
+			call := port.Call{Kind: port.CallStatus, Resource: u.Resource, Started: true, Timeout: r.spec.Timeouts.Status}
+			r.env.Call(call, func(boottime.Time, port.Result) {})
 		}
 	}
 }

@@ -21,7 +21,8 @@ func (r *Runner) gatherInfo(now boottime.Time, u *unit) {
 	if u.infoAt = never; !ever {
 		return
 	}
-	r.env.Call(port.Call{Kind: port.CallInfo, Resource: u.Resource, Timeout: r.spec.Timeouts.Status}, func(at boottime.Time, result port.Result) {
+	call := port.Call{Kind: port.CallInfo, Resource: u.Resource, Timeout: r.spec.Timeouts.Status}
+	r.env.Call(call, func(at boottime.Time, result port.Result) {
 		if errors.Is(result.Err, sdk.ErrUnsupported) || !u.started {
 			return
 		}

@@ -43,7 +43,9 @@ func (r *Runner) runSnapshot(now boottime.Time) {
 	}
 	answer := func(at boottime.Time, err error) {
 		s.answer = cluster.Outcome{Request: order.ID}
-		event := cluster.Event{Kind: cluster.EventCommand, Message: "made the snapshot " + order.Name + " in " + order.Store, Took: cluster.Duration(at.Sub(now))}
+		event := cluster.Event{
+			Kind: cluster.EventCommand, Message: "made the snapshot " + order.Name + " in " + order.Store, Took: cluster.Duration(at.Sub(now)),
+		}
 		if err != nil {
 			s.answer.Error = cluster.Shorten(err.Error())
 			event.Kind, event.Message = cluster.EventFailure, "a snapshot failed: "+s.answer.Error
@@ -112,14 +114,17 @@ func (r *Runner) beginAudit(order cluster.AuditOrder, last cluster.Audit) {
 		next.Order = order.ID
 	}
 	a.running, a.order = running, order.ID
-	running.cancel = r.env.Call(port.Call{Kind: port.CallAudit, Fix: order.Fix, Active: r.active()}, func(_ boottime.Time, result port.Result) {
+	call := port.Call{Kind: port.CallAudit, Fix: order.Fix, Active: r.active()}
+	running.cancel = r.env.Call(call, func(_ boottime.Time, result port.Result) {
 		if a.running = nil; running.cancelled {
 			return
 		}
 		next.Modules, a.latest = result.Modules, next
 		// Only changes are news: a nightly repeat would crowd the history.
 		for _, fault := range next.Faults() {
-			if !slices.ContainsFunc(last.Modules, func(m cluster.ModuleResult) bool { return m.Module == fault.Module && m.Verdict == fault.Verdict }) {
+			if !slices.ContainsFunc(last.Modules, func(m cluster.ModuleResult) bool {
+				return m.Module == fault.Module && m.Verdict == fault.Verdict
+			}) {
 				r.env.Event(cluster.Event{Kind: cluster.EventWarning, Message: "compliance: " + fault.String()})
 			}
 		}

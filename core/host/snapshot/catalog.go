@@ -101,7 +101,9 @@ func readCatalog(listing []byte) ([]Snapshot, error) {
 		if idErr != nil || pathErr != nil || !slices.Contains(e.Tags, fileTag) || latest[subject{id, ""}].ID != e.ID {
 			continue
 		}
-		s := Snapshot{ID: id, Service: service, Time: e.Time, Node: e.tag(nodeTag), Resources: []string{}, file: e.ID, members: map[string]member{}}
+		s := Snapshot{
+			ID: id, Service: service, Time: e.Time, Node: e.tag(nodeTag), Resources: []string{}, file: e.ID, members: map[string]member{},
+		}
 		for _, tag := range e.Tags {
 			if form := holdsForm.FindStringSubmatch(tag); form != nil {
 				uid, _ := strconv.ParseUint(form[2], 10, 32)

@@ -20,7 +20,8 @@ func listing(t testing.TB, parts ...string) []byte {
 	var entries []entry
 	for i, tags := range parts {
 		entries = append(entries, entry{
-			ID: strings.Repeat(string(rune('0'+i)), 64), Time: time.Unix(int64(i), 0), Tags: strings.Fields("holdfast service=web id=" + anID + " " + tags),
+			ID: strings.Repeat(string(rune('0'+i)), 64), Time: time.Unix(int64(i), 0),
+			Tags: strings.Fields("holdfast service=web id=" + anID + " " + tags),
 		})
 	}
 	text, err := json.Marshal(entries)

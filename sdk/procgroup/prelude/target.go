@@ -30,7 +30,8 @@ func (t *Target) open() (*os.Root, error) {
 	}
 	const started = 19
 	stat, _ := dir.ReadFile("stat")
-	if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) <= started || fields[started] != strconv.FormatUint(t.Started, 10) {
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= started || fields[started] != strconv.FormatUint(t.Started, 10) {
 		return nil, errors.Join(errors.New("the container has ended"), dir.Close())
 	}
 	return dir, nil

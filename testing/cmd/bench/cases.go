@@ -26,7 +26,9 @@ type benchCase struct {
 var cases = []benchCase{
 	{idle, "Idle owner of one service", oneService, measureIdle, []systemName{holdfast, pacemaker, keepalived}},
 	{powerLoss, "Power loss", oneService, cutPower(follower), []systemName{holdfast, holdfastShort, pacemaker, pacemakerDefaults, keepalived}},
-	{leaderLoss, "Power loss of Consul's leader or the DC", oneService, cutPower(leader), []systemName{holdfast, pacemaker, pacemakerDefaults}},
+	{
+		leaderLoss, "Power loss of Consul's leader or the DC", oneService, cutPower(leader), []systemName{holdfast, pacemaker, pacemakerDefaults},
+	},
 	{move, "Planned move", oneService, moveService, []systemName{holdfast, pacemaker, keepalived}},
 	{kill, "Program killed", oneService, killProgram, []systemName{holdfast, pacemaker}},
 	{crowd, "Power loss with 100 services", manyServices, cutCrowdsPower, []systemName{holdfast, pacemakerDefaults}},

@@ -45,10 +45,19 @@ type system struct {
 var systems = []system{
 	{name: holdfast, title: "holdfast", start: startHoldfast(lease.Default), version: []string{"holdfast", "version"}},
 	{name: holdfastShort, title: "holdfast, 500 ms lease", start: startHoldfast(lease.Shortest), version: []string{"holdfast", "version"}},
-	{name: pacemaker, title: "Pacemaker, token=1000", start: startPacemaker(time.Second), version: []string{"pacemakerd", "--version"}, needsRoot: true},
-	{name: pacemakerDefaults, title: "Pacemaker, defaults", start: startPacemaker(0), version: []string{"pacemakerd", "--version"}, needsRoot: true},
+	{
+		name: pacemaker, title: "Pacemaker, token=1000", start: startPacemaker(time.Second),
+		version: []string{"pacemakerd", "--version"}, needsRoot: true,
+	},
+	{
+		name: pacemakerDefaults, title: "Pacemaker, defaults", start: startPacemaker(0),
+		version: []string{"pacemakerd", "--version"}, needsRoot: true,
+	},
 	// It has no leader and starts no programs.
-	{name: keepalived, title: "keepalived", start: startKeepalived, version: []string{"keepalived", "--version"}, cannot: []caseName{leaderLoss, kill, crowd}},
+	{
+		name: keepalived, title: "keepalived", start: startKeepalived,
+		version: []string{"keepalived", "--version"}, cannot: []caseName{leaderLoss, kill, crowd},
+	},
 }
 
 func systemNames() (names []systemName) {

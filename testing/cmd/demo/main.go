@@ -118,7 +118,8 @@ func (d demo) failOver() {
 		d.bringBack(owner)
 	}
 	if slices.Sort(gaps); len(gaps) > 1 {
-		say("The gap over %d rounds: median %.2f s, from %.2f s to %.2f s.", len(gaps), gaps[len(gaps)/2].Seconds(), gaps[0].Seconds(), gaps[len(gaps)-1].Seconds())
+		say("The gap over %d rounds: median %.2f s, from %.2f s to %.2f s.",
+			len(gaps), gaps[len(gaps)/2].Seconds(), gaps[0].Seconds(), gaps[len(gaps)-1].Seconds())
 	}
 	d.requireOneHolder(observer)
 }

@@ -32,7 +32,8 @@ func watchForLeaks(t lab.T, length, lease time.Duration) {
 		if time.Since(began) >= length*time.Duration(samples+1)/leakSamples {
 			samples++
 			held := c.holdings()
-			fmt.Printf("%6.0f  %6d  %12.1f  %11d  %18.0f  %11d", time.Since(began).Minutes(), round+1, held.mebibytes, held.descriptors, held.goroutines, held.keys)
+			fmt.Printf("%6.0f  %6d  %12.1f  %11d  %18.0f  %11d",
+				time.Since(began).Minutes(), round+1, held.mebibytes, held.descriptors, held.goroutines, held.keys)
 			fmt.Printf("  %13.1f  %6.1f  %6.1f  %7.1f  %17.1f\n", held.files, held.agents, held.guards, held.drivers, held.heapGoal)
 		}
 	}

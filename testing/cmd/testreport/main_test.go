@@ -13,12 +13,14 @@ func TestVerdict(t *testing.T) {
 		events, want  string
 		strict, fails bool
 	}{
-		"pass":       {events: `{"Action":"pass","Package":"p","Test":"T"}`, want: "1 passed, 0 failed, 0 skipped\n", strict: true},
-		"fail":       {events: `{"Action":"fail","Package":"p","Test":"T"}`, want: "because\n0 passed, 1 failed, 0 skipped\n", fails: true},
-		"skip":       {events: `{"Action":"skip","Package":"p","Test":"T"}`, want: "because\n0 passed, 0 failed, 1 skipped\n"},
-		"skip in CI": {events: `{"Action":"skip","Package":"p","Test":"T"}`, want: "because\n0 passed, 0 failed, 1 skipped\n", strict: true, fails: true},
-		"crash":      {events: `{"Action":"fail","Package":"p"}`, want: "because\n0 passed, 0 failed, 0 skipped\n", fails: true},
-		"abort":      {events: `{"Action":"abort"}`, want: "0 passed, 0 failed, 0 skipped\n", fails: true},
+		"pass": {events: `{"Action":"pass","Package":"p","Test":"T"}`, want: "1 passed, 0 failed, 0 skipped\n", strict: true},
+		"fail": {events: `{"Action":"fail","Package":"p","Test":"T"}`, want: "because\n0 passed, 1 failed, 0 skipped\n", fails: true},
+		"skip": {events: `{"Action":"skip","Package":"p","Test":"T"}`, want: "because\n0 passed, 0 failed, 1 skipped\n"},
+		"skip in CI": {
+			events: `{"Action":"skip","Package":"p","Test":"T"}`, want: "because\n0 passed, 0 failed, 1 skipped\n", strict: true, fails: true,
+		},
+		"crash": {events: `{"Action":"fail","Package":"p"}`, want: "because\n0 passed, 0 failed, 0 skipped\n", fails: true},
+		"abort": {events: `{"Action":"abort"}`, want: "0 passed, 0 failed, 0 skipped\n", fails: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var out strings.Builder

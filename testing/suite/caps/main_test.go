@@ -64,7 +64,8 @@ type caps struct{ service, subset, a, b string }
 func (h host) apply(c caps) {
 	h.Helper()
 	start := fmt.Sprintf("type = simple\nstart = /bin/sh %[1]s/puppet %[1]s", h.dir)
-	h.install(fmt.Sprintf("[DEFAULT]\nnodes = n1\norchestrate = ha\n%s\n[subset#app:w]\n%s\n[app#1]\n%s a\n%s\n[app#2]\nsubset = w\n%s b\n%s\n",
+	h.install(fmt.Sprintf("[DEFAULT]\nnodes = n1\norchestrate = ha\n%s\n[subset#app:w]\n%s\n[app#1]\n"+
+		"%s a\n%s\n[app#2]\nsubset = w\n%s b\n%s\n",
 		c.service, c.subset, start, c.a, start, c.b))
 }
 

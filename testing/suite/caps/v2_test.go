@@ -124,5 +124,6 @@ func TestCapsBiteOnV2(t *testing.T) {
 	h.holds(subset, "cpu.max cpu.max.burst", "max 100000 0")
 	h.requireStatus("b", fill48M, 0)
 	require.Equal(t, running, h.pids())
-	require.Equal(t, []string{"[DEFAULT] pg_mem_swappiness has no effect: this node's cgroup v2 has no such setting"}, slices.Compact(n.warnings))
+	require.Equal(t, []string{"[DEFAULT] pg_mem_swappiness has no effect: this node's cgroup v2 has no such setting"},
+		slices.Compact(n.warnings))
 }

@@ -59,7 +59,6 @@ func TestProvisionUnprovisionAndPurge(t *testing.T) {
 	require.Empty(t, n1.Status().Services)
 }
 
-// Hazard M3.
 func TestALiveChangeTouchesOnlyWhatChangedAndCanBeRolledBack(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{Nodes: 1})
@@ -69,7 +68,8 @@ func TestALiveChangeTouchesOnlyWhatChangedAndCanBeRolledBack(t *testing.T) {
 	other.run(n1)
 	webUndisturbed, otherUndisturbed := web.undisturbed(t, n1), other.undisturbed(t, n1)
 	leaf := func(port int) string {
-		return fmt.Sprintf("[app#2]\ntype = simple\nstart = %s -listen :%d\npost_stop = /usr/bin/touch %s/stopped-%[2]d\n", l.Binary("labserver"), port, l.Dir)
+		return fmt.Sprintf("[app#2]\ntype = simple\nstart = %s -listen :%d\npost_stop = /usr/bin/touch %s/stopped-%[2]d\n",
+			l.Binary("labserver"), port, l.Dir)
 	}
 	original := n1.Holdfast("config", "show", "web")
 

@@ -19,7 +19,6 @@ func waitObeys(l *lab.Lab, n *lab.Node, args ...string) {
 	l.WaitOK(n.Name+" to take a command", func() error { return n.CLI(args...).Err() })
 }
 
-// Hazards C2, C4 and C6.
 func TestConsulsTroublesInterruptNothing(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{})
@@ -85,7 +84,6 @@ func TestStatusAnswersFromTheDiskWithoutConsul(t *testing.T) {
 	require.Contains(t, n1.Holdfast("status"), "web")
 }
 
-// Hazards C4 and X2.
 func TestABlipOfTheWholeNetworkFencesNobody(t *testing.T) {
 	t.Parallel()
 	l := fencedLab(t)
@@ -114,7 +112,6 @@ func TestABlipOfTheWholeNetworkFencesNobody(t *testing.T) {
 	require.NotContains(t, n1.Holdfast("events"), "evicted")
 }
 
-// Hazard C5.
 func TestAWipedOrRestoredConsulStartsNothingTwice(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{})

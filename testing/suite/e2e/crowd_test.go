@@ -34,7 +34,9 @@ func TestNodesThatCountOnFewPeers(t *testing.T) {
 	t.Parallel()
 	flags := []string{"--max-peers", "2"}
 	client := lab.NodeConfig{Consul: lab.ConsulClient, AgentFlags: flags}
-	l := lab.New(t, lab.Config{Nodes: 5, NodeConfig: lab.NodeConfig{AgentFlags: flags}, PerNode: map[string]lab.NodeConfig{"n4": client, "n5": client}})
+	l := lab.New(t, lab.Config{
+		Nodes: 5, NodeConfig: lab.NodeConfig{AgentFlags: flags}, PerNode: map[string]lab.NodeConfig{"n4": client, "n5": client},
+	})
 	owner := follower(l)
 	l.Apply("cluster", fmt.Sprintf("[stonith#%s]\ncmd = /bin/true\n", owner))
 	heir := strangersOf(t, l, owner)[0]

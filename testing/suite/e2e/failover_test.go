@@ -9,7 +9,6 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
-// Hazards C3 and M1.
 func TestPowerLossMovesTheServiceAndItsOwnerTakesNothingBack(t *testing.T) {
 	t.Parallel()
 	for name, choose := range map[string]func(*lab.Lab) *lab.Node{"Consul follower": follower, "Consul leader": (*lab.Lab).ConsulLeader} {
@@ -41,7 +40,7 @@ func TestPowerLossMovesTheServiceAndItsOwnerTakesNothingBack(t *testing.T) {
 	}
 }
 
-// Hazards C1 and A1. The lab's observer fails the test if two nodes ever have the
+// The lab's observer fails the test if two nodes ever have the
 // address or the program.
 func TestAnOwnerThatLivesOnLetsGoFirst(t *testing.T) {
 	t.Parallel()
@@ -182,7 +181,6 @@ func TestAFailedStopStartsNothingElsewhere(t *testing.T) {
 	l.Wait("the service to start again", func() bool { return probe.WaitFor().Token > before.Token })
 }
 
-// Hazards A5 and M2.
 func TestAFailingServiceRestartsInPlaceThenMovesThenStaysFailed(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{Nodes: 2})

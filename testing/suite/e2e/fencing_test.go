@@ -17,7 +17,6 @@ func fencedLab(t *testing.T) *lab.Lab {
 	return l
 }
 
-// Hazards C1, X1 and X2.
 func TestAFenceDeviceCarriesADiskAcrossALoss(t *testing.T) {
 	t.Parallel()
 	for name, strike := range map[string]func(*lab.Node){
@@ -62,7 +61,6 @@ func TestAFenceDeviceCarriesADiskAcrossALoss(t *testing.T) {
 	}
 }
 
-// Hazard X1.
 func TestADeadFenceDeviceIsShownAndRetried(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{BMC: true})
@@ -104,7 +102,6 @@ func TestAnOperatorFencesALiveNode(t *testing.T) {
 	l.WaitMembers(l.Nodes()...)
 }
 
-// Hazard F3.
 func TestAFailedStopHandsTheRestOverAndFencesTheNode(t *testing.T) {
 	t.Parallel()
 	l := fencedLab(t)

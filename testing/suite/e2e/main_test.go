@@ -55,7 +55,8 @@ func (s *service) text(nodes ...*lab.Node) string {
 		start += " -records " + s.mount() + "/records"
 		disk = fmt.Sprintf("[fs#1]\ntype = ext4\ndev = %s\nmnt = %s\n", s.disk.Path, s.mount())
 	}
-	return fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\nrecovery = restart\n%s\n[ip#1]\nname = %s\n%s[app#1]\ntype = simple\nstart = %s\n%s\n",
+	return fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\nrecovery = restart\n%s\n[ip#1]\nname = %s\n"+
+		"%s[app#1]\ntype = simple\nstart = %s\n%s\n",
 		strings.Join(names, " "), general, s.ip, disk, start, s.more)
 }
 

@@ -97,7 +97,8 @@ func TestStandbyAndOptionalResources(t *testing.T) {
 	l := lab.New(t, lab.Config{Nodes: 2})
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	web := newService(l, "web", 0)
-	web.more = fmt.Sprintf("[app#spare]\ntype = simple\nstandby = true\nstart = %s -listen :9000\n[app#extra]\ntype = forking\noptional = true\nstart = /bin/false\n", l.Binary("labserver"))
+	web.more = fmt.Sprintf("[app#spare]\ntype = simple\nstandby = true\nstart = %s -listen :9000\n"+
+		"[app#extra]\ntype = forking\noptional = true\nstart = /bin/false\n", l.Binary("labserver"))
 	web.run(n1, n2)
 	waitSays(l, n1, "stdby up", "status")
 

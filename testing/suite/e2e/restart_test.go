@@ -14,7 +14,6 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
-// Hazards P4 and P5.
 func TestCrashesAndRestartsOfHoldfastInterruptNothing(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{})
@@ -93,7 +92,8 @@ func TestARollingRebootHandsServicesOver(t *testing.T) {
 		db.write("before " + n.Name)
 		n.Shutdown()
 		l.WaitUp("db", l.Except(n)...)
-		require.Equal(t, "left", l.Except(n)[0].WaitStatus("the leave", func(s lab.Status) bool { return s.Node(n.Name).State != "leaving" }).Node(n.Name).State)
+		status := l.Except(n)[0].WaitStatus("the leave", func(s lab.Status) bool { return s.Node(n.Name).State != "leaving" })
+		require.Equal(t, "left", status.Node(n.Name).State)
 		n.PowerOn()
 		l.WaitConsul()
 		l.WaitMembers(l.Nodes()...)

@@ -20,7 +20,8 @@ func TestWhatTriggersMountedIsUnmountedBeforeTheServiceMoves(t *testing.T) {
 	mounted := lab.Mounted(disk)
 	l.Observe(mounted)
 	// A stop may cut a scheduled run short before it has mounted anything.
-	mount, unmount := fmt.Sprintf("mkdir -p /run/backup && mount %s /run/backup", disk.Path), "umount /run/backup || ! mountpoint -q /run/backup"
+	mount := fmt.Sprintf("mkdir -p /run/backup && mount %s /run/backup", disk.Path)
+	unmount := "umount /run/backup || ! mountpoint -q /run/backup"
 	general := fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\n", owner.Name, heir.Name)
 	l.Apply("jobs", general+fmt.Sprintf(`[app#1]
 type = simple
@@ -71,7 +72,8 @@ blocking_post_run = /bin/false
 
 	t.Log("a start is cut short between its triggers")
 	owner.Holdfast("stop", "jobs")
-	slow := general + fmt.Sprintf("[app#1]\ntype = simple\nstart = /bin/sleep 7102\nblocking_pre_start = %s\nblocking_post_stop = %s\n", mount, unmount)
+	slow := general + fmt.Sprintf("[app#1]\ntype = simple\nstart = /bin/sleep 7102\nblocking_pre_start = %s\nblocking_post_stop = %s\n",
+		mount, unmount)
 	l.Apply("slow", slow+"pre_start = /bin/sleep 7103\n")
 	l.Wait("the second trigger", func() bool { return len(l.Holders(lab.Running("sleep", "7103"))) > 0 })
 	owner.Holdfast("stop", "slow")

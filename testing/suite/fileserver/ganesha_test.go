@@ -12,7 +12,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
-// Hazards N1 and N2. Each node reaches the disk through a device of another number.
+// Each node reaches the disk through a device of another number.
 func TestGaneshaAndSambaClientsCarryOn(t *testing.T) {
 	needPrograms(t, "ganesha.nfsd", "rpcbind", "smbd", "smbclient", "gcc", "mount.nfs")
 	t.Parallel()

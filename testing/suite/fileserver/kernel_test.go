@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
-// Hazards N1 to N3, with two guests on one disk and a third as their client.
+// Two guests share one disk, and a third is their client.
 func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	needPrograms(t, "rpc.nfsd", "nfsdcld", "vgchange", "gcc", "mount.nfs")
 	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "30s"}}})

@@ -21,7 +21,7 @@ const initScript = `
 	esac
 	echo "$name $1" >>/run/scripts.log`
 
-// The two services of rgmanager's proposal for a resource structure, and hazard M3.
+// The two services of rgmanager's proposal for a resource structure.
 func TestTwoServicesShareAClientAndChangeApart(t *testing.T) {
 	needPrograms(t, "ganesha.nfsd", "smbd", "smbclient", "nfs-ls")
 	t.Parallel()

@@ -235,7 +235,8 @@ func TestASyncThatCannotWorkLeavesNoServiceDown(t *testing.T) {
 			n.Sh("mkdir " + lab.Local + "/disk")
 		}
 		write(n1, "disk/file", "one")
-		apply(l, "bound", "", "[fs#1]\ntype = bind\nstandby = true\ndev = "+lab.Local+"/disk\nmnt = "+lab.Local+"/bound", idleApp, mirror("bound"))
+		apply(l, "bound", "",
+			"[fs#1]\ntype = bind\nstandby = true\ndev = "+lab.Local+"/disk\nmnt = "+lab.Local+"/bound", idleApp, mirror("bound"))
 		waitHas(l, "bound/file", "one", n3)
 		write(n1, "bound/file", "two")
 		n1.Holdfast("switch", "bound", "--to", "n3")

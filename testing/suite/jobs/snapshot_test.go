@@ -29,7 +29,8 @@ func blankDisk(t *testing.T, l *lab.Lab, name string) *lab.Disk {
 
 // describeTree lists all that a restore has to bring back.
 func describeTree(n *lab.Node, dir string) string {
-	return n.Sh("cd " + dir + `; find . -name lost+found -prune -o -printf '%p %y %m %U:%G %l\n' | sort; find . -type f | sort | xargs -r cksum`)
+	return n.Sh("cd " + dir +
+		`; find . -name lost+found -prune -o -printf '%p %y %m %U:%G %l\n' | sort; find . -type f | sort | xargs -r cksum`)
 }
 
 func TestSnapshots(t *testing.T) {

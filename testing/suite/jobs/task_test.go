@@ -27,7 +27,8 @@ func TestTasks(t *testing.T) {
 	})
 
 	t.Run("by schedule, with no overlap across a killed driver", func(t *testing.T) {
-		apply(l, "tick", "", idleApp, "[task#tick]\nschedule = @1s\ncwd = "+lab.Local+"\ncommand = printf '(' >> ticks; sleep 1.3; printf ')' >> ticks")
+		apply(l, "tick", "", idleApp,
+			"[task#tick]\nschedule = @1s\ncwd = "+lab.Local+"\ncommand = printf '(' >> ticks; sleep 1.3; printf ')' >> ticks")
 		l.Wait("a second run", func() bool { return strings.Count(read(n1, "ticks"), "(") >= 2 })
 		n1.Driver("task").Kill()
 		l.Wait("more runs", func() bool { return strings.Count(read(n1, "ticks"), ")") >= 4 })

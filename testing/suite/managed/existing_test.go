@@ -52,7 +52,9 @@ func startExisting(t *testing.T, l *lab.Lab, server, client *lab.Node) *existing
 	var err error
 	e.admin, err = api.NewClient(&api.Config{
 		Address: "https://" + server.IP + ":8501", Token: root, Transport: &http.Transport{DialContext: l.Client().Dial},
-		TLSConfig: api.TLSConfig{CAFile: e.file("consul-agent-ca.pem"), CertFile: e.file("dc1-cli-consul-0.pem"), KeyFile: e.file("dc1-cli-consul-0-key.pem")},
+		TLSConfig: api.TLSConfig{
+			CAFile: e.file("consul-agent-ca.pem"), CertFile: e.file("dc1-cli-consul-0.pem"), KeyFile: e.file("dc1-cli-consul-0-key.pem"),
+		},
 	})
 	require.NoError(t, err)
 	l.Wait("both Consul agents in the catalog", func() bool {
@@ -78,13 +80,15 @@ func (e *existing) issue(file, rules string) (token *api.ACLToken) {
 // policy is the manual's, for the cluster under a prefix.
 func (e *existing) policy(prefix string) string {
 	nodes := strings.ReplaceAll(prefix, "/", "-")
-	return strings.NewReplacer(`"holdfast/"`, `"`+prefix+`/"`, `"holdfast-"`, `"`+nodes+`-"`).Replace(codeBlock(e.t, "cluster-membership.md", "hcl"))
+	names := strings.NewReplacer(`"holdfast/"`, `"`+prefix+`/"`, `"holdfast-"`, `"`+nodes+`-"`)
+	return names.Replace(codeBlock(e.t, "cluster-membership.md", "hcl"))
 }
 
 func (e *existing) initWith(addresses, prefix, tokenFile string) []string {
 	return []string{
 		"cluster", "init", "--consul", addresses, "--prefix", prefix, "--consul-token-file", e.file(tokenFile),
-		"--consul-ca-file", e.file("consul-agent-ca.pem"), "--consul-cert-file", e.file("dc1-cli-consul-0.pem"), "--consul-key-file", e.file("dc1-cli-consul-0-key.pem"),
+		"--consul-ca-file", e.file("consul-agent-ca.pem"),
+		"--consul-cert-file", e.file("dc1-cli-consul-0.pem"), "--consul-key-file", e.file("dc1-cli-consul-0-key.pem"),
 	}
 }
 
@@ -109,7 +113,8 @@ func TestEveryRuleOfTheDocumentedPolicyIsNeeded(t *testing.T) {
 		n.Start("holdfast", "agent")
 		if strings.HasPrefix(rules[i], "service_prefix") {
 			l.WaitMembers(n)
-			n.Holdfast("apply", l.WriteFile("idle.conf", "[DEFAULT]\norchestrate = ha\nnodes = "+n.Name+"\n[app#1]\ntype = simple\nstart = /bin/sleep 600\n"))
+			n.Holdfast("apply",
+				l.WriteFile("idle.conf", "[DEFAULT]\norchestrate = ha\nnodes = "+n.Name+"\n[app#1]\ntype = simple\nstart = /bin/sleep 600\n"))
 			l.WaitUp("idle", n)
 		}
 		n.WaitLog("Permission denied")

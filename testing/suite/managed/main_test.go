@@ -93,9 +93,10 @@ func consulFile(n *lab.Node, name string) string { return filepath.Join(n.StateD
 // localConsul is a client of the managed Consul, as any user on the node could make one.
 func localConsul(t *testing.T, n *lab.Node, token string) *api.Client {
 	t.Helper()
-	client, err := api.NewClient(&api.Config{Address: "127.0.0.1:8500", Scheme: "http", Token: strings.TrimSpace(token), HttpClient: &http.Client{
-		Transport: &http.Transport{DialContext: n.Dial, DisableKeepAlives: true}, Timeout: 2 * time.Second,
-	}})
+	client, err := api.NewClient(&api.Config{
+		Address: "127.0.0.1:8500", Scheme: "http", Token: strings.TrimSpace(token),
+		HttpClient: &http.Client{Transport: &http.Transport{DialContext: n.Dial, DisableKeepAlives: true}, Timeout: 2 * time.Second},
+	})
 	require.NoError(t, err)
 	return client
 }

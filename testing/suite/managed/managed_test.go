@@ -77,7 +77,9 @@ func (s *story) startAgent(n *lab.Node) { n.Start(filepath.Join(s.bin(n), "holdf
 
 func (s *story) form() {
 	t, n1, guide := s.t, s.members[0], manual(s.t, "getting-started.md")
-	for _, command := range []string{"cluster init", "node key", "node allow", "cluster join", "cluster consul --wait", "apply web.conf", "status"} {
+	for _, command := range []string{
+		"cluster init", "node key", "node allow", "cluster join", "cluster consul --wait", "apply web.conf", "status",
+	} {
 		require.Contains(t, guide, "holdfast "+command)
 	}
 	for _, n := range s.Nodes() {
@@ -128,7 +130,8 @@ func (s *story) connect(from, to *lab.Node, as tls.Certificate) (*tls.Conn, erro
 func (s *story) keepStrangerOut() {
 	t, n1, stranger := s.t, s.members[0], s.stranger
 	member, memberKey := n1.IP+":"+lab.AgentPort, n1.Holdfast("node", "key")
-	refused(t, stranger, "does not accept this node's key; on a member, run `holdfast node allow n4 ed25519:", "cluster", "join", member, memberKey)
+	refused(t, stranger, "does not accept this node's key; on a member, run `holdfast node allow n4 ed25519:",
+		"cluster", "join", member, memberKey)
 	refused(t, stranger, "does not have the key", "cluster", "join", member, s.members[1].Holdfast("node", "key"))
 	require.NoDirExists(t, consulFile(stranger, ""))
 
@@ -193,11 +196,13 @@ func (s *story) ageCertificate(n *lab.Node) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(s.t, err)
 	issuer := &x509.Certificate{Subject: pkix.Name{CommonName: key.Public()}}
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{NotAfter: time.Now().Add(24 * time.Hour)}, issuer, private.Public(), key.Signer())
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{NotAfter: time.Now().Add(24 * time.Hour)},
+		issuer, private.Public(), key.Signer())
 	require.NoError(s.t, err)
 	secret, err := x509.MarshalECPrivateKey(private)
 	require.NoError(s.t, err)
-	text := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: secret})...)
+	text := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: secret})...)
 	require.NoError(s.t, os.WriteFile(consulFile(n, "identity.pem"), text, 0o600))
 }
 
@@ -210,7 +215,8 @@ func (s *story) upgrade() {
 		consul := n.ConsulProcess()
 		s.install(n)
 		n.Holdfast("node", "restart-agent")
-		require.Equal(t, filepath.Join(s.bin(n), "holdfast"), n.Must("readlink", fmt.Sprintf("/proc/%d/exe", n.Agent().PID)), "the old file would show as deleted")
+		require.Equal(t, filepath.Join(s.bin(n), "holdfast"), n.Must("readlink", fmt.Sprintf("/proc/%d/exe", n.Agent().PID)),
+			"the old file would show as deleted")
 		require.True(t, consul.Alive(), "Consul was restarted")
 	}
 	s.probe.WaitFor(owner)
@@ -226,7 +232,8 @@ func (s *story) upgrade() {
 		if err != nil {
 			return err
 		}
-		if shown := conn.ConnectionState().PeerCertificates[0]; shown.SerialNumber.Cmp(serial) == 0 || time.Until(shown.NotAfter) < 300*24*time.Hour {
+		if shown := conn.ConnectionState().PeerCertificates[0]; shown.SerialNumber.Cmp(serial) == 0 ||
+			time.Until(shown.NotAfter) < 300*24*time.Hour {
 			return errors.New("it shows an old one")
 		}
 		return nil
@@ -258,7 +265,8 @@ func (s *story) revoke() {
 	// A forking program may leave its cgroup, so an eviction is no proof that it has ended.
 	flag := lab.Local + "/batch"
 	target.Holdfast("apply", s.WriteFile("batch.conf", fmt.Sprintf(
-		"[DEFAULT]\nnodes = %s %s\norchestrate = ha\n[app#1]\ntype = forking\nstart = /bin/touch %s\nstop = /bin/rm -f %[3]s\ncheck = /usr/bin/test -e %[3]s\n",
+		"[DEFAULT]\nnodes = %s %s\norchestrate = ha\n[app#1]\ntype = forking\nstart = /bin/touch %s\n"+
+			"stop = /bin/rm -f %[3]s\ncheck = /usr/bin/test -e %[3]s\n",
 		target.Name, rest[0].Name, flag)))
 	s.WaitUp("batch", target)
 	settled(t, rest[0])
@@ -302,5 +310,6 @@ func (s *story) revoke() {
 	s.WaitUp("batch", rest[0])
 	rest[1].Holdfast("node", "remove", target.Name)
 	require.NotContains(t, rest[1].Holdfast("node", "export"), target.Name+" ")
-	require.Contains(t, rest[1].Holdfast("cluster", "restore", filepath.Join(s.Dir, "backup.tar.gz")), target.Name+" has been removed from this cluster, and stays out")
+	require.Contains(t, rest[1].Holdfast("cluster", "restore", filepath.Join(s.Dir, "backup.tar.gz")),
+		target.Name+" has been removed from this cluster, and stays out")
 }

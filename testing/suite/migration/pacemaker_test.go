@@ -31,7 +31,9 @@ func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
 	pacemaker := peers.StartPacemaker(t, l, peers.PacemakerConfig{Hasty: true, Groups: []peers.Group{{ID: "web", Members: []peers.Primitive{
 		peers.Address("web-address", serviceIP),
 		peers.Stock("web-data", "Filesystem", map[string]string{"device": disk.Path, "directory": mountPoint, "fstype": "ext4"}),
-		peers.Stock("web-server", "anything", map[string]string{"binfile": l.Binary("labserver"), "cmdline_options": "-records " + mountPoint + "/records"}),
+		peers.Stock("web-server", "anything", map[string]string{
+			"binfile": l.Binary("labserver"), "cmdline_options": "-records " + mountPoint + "/records",
+		}),
 	}}}})
 	owners := l.Holders(lab.Mounted(disk))
 	require.Len(t, owners, 1)

@@ -22,7 +22,8 @@ func diagnose(t *testing.T, n *lab.Node) (findings []finding, status int) {
 	var diagnosis struct{ Findings []finding }
 	require.NoError(t, json.Unmarshal([]byte(result.Stdout), &diagnosis), result.Stderr)
 	// A busy machine may really be slow.
-	return slices.DeleteFunc(diagnosis.Findings, func(f finding) bool { return regexp.MustCompile(` takes \d`).MatchString(f.Message) }), result.Status
+	aboutSpeed := func(f finding) bool { return regexp.MustCompile(` takes \d`).MatchString(f.Message) }
+	return slices.DeleteFunc(diagnosis.Findings, aboutSpeed), result.Status
 }
 
 func TestDoctor(t *testing.T) {
@@ -45,7 +46,8 @@ func TestDoctor(t *testing.T) {
 		l.WaitOK(fmt.Sprint("the finding ", want), func() error {
 			findings, _ := diagnose(t, first)
 			for _, f := range findings {
-				if f.Severity == want.Severity && f.Check == want.Check && f.Node == want.Node && f.Service == want.Service && f.Fix != "" && contains(f.Message, want.Message) == nil {
+				if f.Severity == want.Severity && f.Check == want.Check && f.Node == want.Node &&
+					f.Service == want.Service && f.Fix != "" && contains(f.Message, want.Message) == nil {
 					return nil
 				}
 			}
@@ -59,7 +61,8 @@ func TestDoctor(t *testing.T) {
 	waitFor(finding{Severity: "problem", Check: "failover", Node: first.Name, Service: "web", Message: "nowhere to go"})
 
 	t.Log("A disk is missing and cannot be fenced, and the one fence device is dead.")
-	l.Apply("cluster", fmt.Sprintf("[fence#pdu]\nnodes = %s\nagent = %s\n", third, l.WriteFile("fence_dead", "#!/bin/sh\necho no answer >&2; exit 1\n")))
+	l.Apply("cluster",
+		fmt.Sprintf("[fence#pdu]\nnodes = %s\nagent = %s\n", third, l.WriteFile("fence_dead", "#!/bin/sh\necho no answer >&2; exit 1\n")))
 	l.Apply("db", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\n[fs#1]\ntype = ext4\ndev = /dev/absent\nmnt = %s/db\n", first, second, lab.Local))
 	waitFor(finding{Severity: "problem", Check: "fencing", Service: "db", Message: second.Name})
 	waitFor(finding{Severity: "problem", Check: "standby", Node: second.Name, Service: "db", Message: "/dev/absent"})

@@ -25,7 +25,8 @@ func web(program string, nodes ...*lab.Node) string {
 	for i, n := range nodes {
 		names[i] = n.Name
 	}
-	return fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\nrecovery = restart\n%s[ip#1]\nname = %s\n[app#1]\ntype = simple\nstart = %s\n",
+	return fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\nrecovery = restart\n%s[ip#1]\nname = %s\n"+
+		"[app#1]\ntype = simple\nstart = %s\n",
 		strings.Join(names, " "), lab.LeaseSuffices(), webIP, program)
 }
 

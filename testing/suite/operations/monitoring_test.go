@@ -67,7 +67,8 @@ func waitMetrics(l *lab.Lab, n *lab.Node, lines ...string) (text string) {
 func TestCatalogMetricsAndHookFollowAFailover(t *testing.T) {
 	t.Parallel()
 	// The hook hangs for good once its node has started the service "plain".
-	const hook = `cat >>/run/local/events; echo "$HOLDFAST_EVENT_KIND $HOLDFAST_EVENT_SERVICE $HOLDFAST_EVENT_MESSAGE $SECRET" >>/run/local/words;
+	const hook = `cat >>/run/local/events
+		echo "$HOLDFAST_EVENT_KIND $HOLDFAST_EVENT_SERVICE $HOLDFAST_EVENT_MESSAGE $SECRET" >>/run/local/words;
 		[ "$HOLDFAST_EVENT_SERVICE $HOLDFAST_EVENT_MESSAGE" != "plain started" ] || sleep 1000`
 	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{
 		AgentFlags: []string{"--metrics", ":7421", "--hook", hook, "--hook-timeout", "1h"}, Env: []string{"SECRET=token"},
@@ -82,7 +83,8 @@ func TestCatalogMetricsAndHookFollowAFailover(t *testing.T) {
 	waitCatalog(l, third, "web", "holdfast-"+first.Name+" "+webIP+" passing")
 	waitDNS(l, third, "web", webIP)
 	waitDNS(l, third, first.Name+".web", webIP)
-	l.Apply("plain", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\n"+lab.LeaseSuffices()+"[app#1]\ntype = simple\nstart = sleep 2000\n", first, second))
+	l.Apply("plain", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\n"+lab.LeaseSuffices()+
+		"[app#1]\ntype = simple\nstart = sleep 2000\n", first, second))
 	waitDNS(l, third, "plain", first.IP)
 	waitMetrics(l, third, `holdfast_service_running{node="`+first.Name+`",service="web"} 1`, `holdfast_agent_healthy 1`)
 
@@ -145,7 +147,8 @@ func TestTheLastNodeToLeaveEmptiesTheCatalog(t *testing.T) {
 	const services = 40 // more than one transaction holds
 	files := []string{"apply"}
 	for i := range services {
-		files = append(files, l.WriteFile(fmt.Sprintf("namespaces/test/svc/s%d.conf", i), fmt.Sprintf("[DEFAULT]\norchestrate = ha\n[ip#1]\nname = 10.77.0.%d\n", 100+i)))
+		files = append(files, l.WriteFile(fmt.Sprintf("namespaces/test/svc/s%d.conf", i),
+			fmt.Sprintf("[DEFAULT]\norchestrate = ha\n[ip#1]\nname = 10.77.0.%d\n", 100+i)))
 	}
 	n.Holdfast(files...)
 	passing := func() (count int) {

@@ -64,7 +64,8 @@ func soak(t *testing.T, seed uint64, count int) {
 	l := lab.New(t, lab.Config{BMC: true, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--lease", lease.String()}}})
 	r := &run{Lab: l, t: t, random: rand.New(rand.NewPCG(seed, 0)), strict: seed%2 == 0}
 	disk := l.AddDisk("db")
-	observer := l.Observe(lab.Address(dbAddress), lab.Running("labserver", ":8080"), lab.Mounted(disk), lab.Address(webIP), lab.Running("labserver", ":8081"))
+	observer := l.Observe(lab.Address(dbAddress), lab.Running("labserver", ":8080"),
+		lab.Mounted(disk), lab.Address(webIP), lab.Running("labserver", ":8081"))
 	r.apply(disk)
 	writer := startWriter(t, l)
 	r.awaitRecovery(writer)

@@ -44,14 +44,16 @@ func (m machine) comeBack(t *testing.T, resets int, cause guest.Cause) {
 }
 
 func (m machine) signal(signal, role string) {
-	m.Sh(fmt.Sprintf(`for p in /proc/[0-9]*; do if tr '\0' ' ' <$p/cmdline | grep -q '^[^ ]*%s'; then kill -%s ${p#/proc/}; fi; done`, role, signal))
+	m.Sh(fmt.Sprintf(`for p in /proc/[0-9]*; do if tr '\0' ' ' <$p/cmdline | grep -q '^[^ ]*%s'; then kill -%s ${p#/proc/}; fi; done`,
+		role, signal))
 }
 
-// Hazards C7 and C8.
 func TestARealWatchdogRebootAndCrash(t *testing.T) {
 	l := lab.New(t, lab.Config{Nodes: 2})
 	n1, n2 := l.Node("n1"), l.Node("n2")
-	m := machine{guest.Boot(t, guest.Config{Name: "vm", Lab: l, Env: []string{"HOLDFAST_STATE_DIR=" + machineState}}), l, guest.Install(t, l, "ip", "app")}
+	m := machine{
+		guest.Boot(t, guest.Config{Name: "vm", Lab: l, Env: []string{"HOLDFAST_STATE_DIR=" + machineState}}), l, guest.Install(t, l, "ip", "app"),
+	}
 	n1.Holdfast("node", "allow", "vm", m.Must(m.holdfast, "node", "key"))
 	m.Sh("sync")
 	m.startAgent()

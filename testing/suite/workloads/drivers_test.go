@@ -19,7 +19,8 @@ import (
 var ownDriverDirs = lab.Config{NodeConfig: lab.NodeConfig{AgentFlags: []string{"--driver-dir", lab.Local + "/drivers"}}}
 
 func install(n *lab.Node, binary, name string) {
-	n.Must("sh", "-ec", `mkdir -p -m 755 "$0"; install -m 755 "$1" "$0/.new"; mv "$0/.new" "$0/holdfast-driver-$2"`, lab.Local+"/drivers", binary, name)
+	n.Must("sh", "-ec", `mkdir -p -m 755 "$0"; install -m 755 "$1" "$0/.new"; mv "$0/.new" "$0/holdfast-driver-$2"`,
+		lab.Local+"/drivers", binary, name)
 }
 
 // guide holds the code blocks of docs/writing-a-driver.md, by language.
@@ -42,7 +43,8 @@ func (g guide) build(t *testing.T, checkout string) string {
 	require.NoError(t, os.WriteFile(dir+"/main.go", []byte(g["go"][0]), 0o644))
 	require.NoError(t, os.WriteFile(dir+"/main_test.go", []byte(g["go"][1]), 0o644))
 	// The sandbox has no network, so modules come from the cache and their sums from the checkout.
-	output := stage.Sh(t, `cd "$1"; cp "$2/go.sum" .; export HOLDFAST_SOURCE="$2" GOPROXY=off GOFLAGS= CGO_ENABLED=0; `+g["sh"][0], dir, checkout)
+	output := stage.Sh(t,
+		`cd "$1"; cp "$2/go.sum" .; export HOLDFAST_SOURCE="$2" GOPROXY=off GOFLAGS= CGO_ENABLED=0; `+g["sh"][0], dir, checkout)
 	assert.Contains(t, output, "passed  adoption after a kill")
 	assert.Contains(t, output, "The driver passes.")
 	return dir + "/holdfast-driver-link"
@@ -117,7 +119,8 @@ func TestAnothersSyncDriverStartsBetweenAddressAndFileSystem(t *testing.T) {
 
 func TestADriverIsUpgradedUnderItsResources(t *testing.T) {
 	newer := t.TempDir() + "/app"
-	stage.Sh(t, `CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w -X github.com/holdfast-ha/holdfast/plugins/app.version=9.9.9' -o "$1" ../../../cmd/holdfast-driver-app`, newer)
+	stage.Sh(t, `CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w -X github.com/holdfast-ha/holdfast/plugins/app.version=9.9.9' \
+		-o "$1" ../../../cmd/holdfast-driver-app`, newer)
 	config := ownDriverDirs
 	config.Nodes = 1
 	l := lab.New(t, config)
@@ -142,7 +145,8 @@ func TestTheKitsCommandReportsAFailure(t *testing.T) {
 	const run = `status=0; holdfast driver test "$@" || status=$?; echo "status $status"`
 	app := stage.Sh(t, "command -v holdfast-driver-app")
 	assert.Regexp(t, `(?s)The schema is sound.*status 0`, stage.Sh(t, run, app))
-	assert.Regexp(t, `(?s)failed  sample: app.simple has no keyword bogus.*status 1`, stage.Sh(t, run, app, "type=simple", "start=x", "bogus=x"))
+	assert.Regexp(t, `(?s)failed  sample: app.simple has no keyword bogus.*status 1`,
+		stage.Sh(t, run, app, "type=simple", "start=x", "bogus=x"))
 	assert.Regexp(t, `(?s)"passed": false.*"check": "handshake".*status 1`, stage.Sh(t, run, "/bin/true", "-o", "json"))
 	assert.Regexp(t, `(?s)is not KEYWORD=VALUE.*status 2`, stage.Sh(t, run, app, "simple"))
 }

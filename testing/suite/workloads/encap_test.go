@@ -60,7 +60,8 @@ func TestResourcesRunInsideAContainer(t *testing.T) {
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	for _, n := range []*lab.Node{n1, n2} {
 		n.Sh(stage.Podman)
-		stage.Sh(t, `cd "$1"; mkdir etc www; echo www:x:77:78::/www:/bin/sh > etc/users; ln -s /etc/users etc/passwd`, stage.RootFS(t, n.LocalPath("root")))
+		stage.Sh(t, `cd "$1"; mkdir etc www; echo www:x:77:78::/www:/bin/sh > etc/users; ln -s /etc/users etc/passwd`,
+			stage.RootFS(t, n.LocalPath("root")))
 	}
 	inside := func(n *lab.Node, name string) string {
 		text, _ := os.ReadFile(n.LocalPath("root/" + name))

@@ -64,7 +64,8 @@ func TestASystemdUnitFailsOver(t *testing.T) {
 	}
 	for _, n := range l.Nodes() {
 		l.WaitOK("systemd on "+n.Name, func() error {
-			return n.Run("busctl", "get-property", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", "Version").Err()
+			return n.Run("busctl", "get-property", "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
+				"org.freedesktop.systemd1.Manager", "Version").Err()
 		})
 	}
 	requireRecovery(t, l, victim, "[app#1]\ntype = systemd\nunit = web\n")

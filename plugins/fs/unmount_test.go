@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-func TestF1MountPointBehindSymlinks(t *testing.T) {
+func TestAMountPointMayLieBehindSymlinks(t *testing.T) {
 	n := newNode(t)
 	n.mkdir("real/point")
 	require.NoError(t, os.Symlink("real", n.path("link")))
@@ -35,7 +35,7 @@ func TestF1MountPointBehindSymlinks(t *testing.T) {
 	assert.ErrorIs(t, err, unix.ELOOP, `"cannot tell" is not "down"`)
 }
 
-func TestF2BusyBindMountEndsOnlyItsOwnUsers(t *testing.T) {
+func TestBusyBindMountEndsOnlyItsOwnUsers(t *testing.T) {
 	n := newNode(t)
 	r := n.start(n.resource("bind", "dev="+n.mkdir("source")))
 	n.write("source/file")
@@ -61,7 +61,7 @@ func TestF2BusyBindMountEndsOnlyItsOwnUsers(t *testing.T) {
 	assert.Equal(t, "let go", innocent.fate())
 }
 
-func TestF2UserInANamespaceThatFollowsOursIsEnded(t *testing.T) {
+func TestUserInANamespaceThatFollowsOursIsEnded(t *testing.T) {
 	n := newNode(t)
 	n.run("mount", "--make-shared", n.root)
 	r := n.start(n.resource("tmpfs"))
@@ -72,7 +72,7 @@ func TestF2UserInANamespaceThatFollowsOursIsEnded(t *testing.T) {
 	assert.Equal(t, "let go", innocent.fate())
 }
 
-func TestF2NobodyIsEndedWithoutForceUnmount(t *testing.T) {
+func TestNobodyIsEndedWithoutForceUnmount(t *testing.T) {
 	n := newNode(t)
 	r := n.start(n.resource("tmpfs", "force_unmount=false"))
 	user := n.shell(n.path("mnt"), ":")
@@ -90,7 +90,7 @@ func (n node) launch() *sdk.Process {
 	return process
 }
 
-func TestF2TheAgentAndItsProgramSurvive(t *testing.T) {
+func TestTheAgentAndItsProgramSurvive(t *testing.T) {
 	n := newNode(t)
 	r, plugin := n.resource("tmpfs"), n.launch()
 	require.NoError(t, plugin.Start(t.Context(), r, grant(false)))
@@ -104,7 +104,7 @@ func TestF2TheAgentAndItsProgramSurvive(t *testing.T) {
 	assert.True(t, process{Process: &os.Process{Pid: 1}}.spared())
 }
 
-func TestF3DeadServerFailsTheCheckAndStillUnmounts(t *testing.T) {
+func TestDeadServerFailsTheCheckAndStillUnmounts(t *testing.T) {
 	n := newNode(t)
 	n.deadServer("mnt", "server:/volume", "fuse.glusterfs")
 	r := n.resource("glusterfs", "dev=server:/volume", "stat_timeout=200ms")
@@ -115,7 +115,7 @@ func TestF3DeadServerFailsTheCheckAndStillUnmounts(t *testing.T) {
 	assert.False(t, n.mounted("mnt"))
 }
 
-func TestF3HungCallsEndAtTheirDeadlineAndDoNotPileUp(t *testing.T) {
+func TestHungCallsEndAtTheirDeadlineAndDoNotPileUp(t *testing.T) {
 	n := newNode(t)
 	server := n.deadServer("source", "dead", "fuse")
 	require.NoError(t, unix.Mount(n.path("source"), n.mkdir("mnt"), "", unix.MS_BIND, ""))
@@ -140,7 +140,7 @@ func TestF3HungCallsEndAtTheirDeadlineAndDoNotPileUp(t *testing.T) {
 }
 
 // The kernel unlists a mount before it writes it out, so a hung unmount looks done.
-func TestF3HungUnmountIsNotStoppedEvenForANewDriver(t *testing.T) {
+func TestHungUnmountIsNotStoppedEvenForANewDriver(t *testing.T) {
 	n := newNode(t)
 	n.run("mount", n.disk("ext4"), n.mkdir("outer"))
 	require.NoError(t, os.WriteFile(n.path("outer/image"), make([]byte, 16<<20), 0o600))
@@ -166,7 +166,7 @@ func TestF3HungUnmountIsNotStoppedEvenForANewDriver(t *testing.T) {
 	assert.Equal(t, sdk.Status{State: sdk.Down}, n.status(r))
 }
 
-func TestF3LazyUnmountIsNotStopped(t *testing.T) {
+func TestLazyUnmountIsNotStopped(t *testing.T) {
 	for _, typeName := range []string{"tmpfs", "ext4"} {
 		t.Run(typeName, func(t *testing.T) {
 			n := newNode(t)
