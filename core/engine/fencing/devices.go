@@ -74,9 +74,9 @@ func (f *Fencer) shareOutChecks() {
 	f.checks = checks
 }
 
-func (f *Fencer) checkDevices(planned *placement.Snapshot) {
-	if f.checked != planned {
-		f.checked = planned
+func (f *Fencer) checkDevices(plan *placement.Decisions) {
+	if f.checked != plan {
+		f.checked = plan
 		f.shareOutChecks()
 	}
 	var due []deviceID

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/lease"
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/writer"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -34,10 +33,10 @@ func (f *Fencer) proposeWatchdogProofs(b *writer.Batch) {
 }
 
 // ProposeCleanup removes the records of evictions that nothing needs any more.
-func (f *Fencer) ProposeCleanup(b *writer.Batch, planned *placement.Snapshot) {
+func (f *Fencer) ProposeCleanup(b *writer.Batch) {
 	for _, departure := range f.view().Departures() {
 		key := kv.DepartureKey(departure.Node, departure.Epoch)
-		if f.outlived(departure, planned) && b.MyTurn(string(key)) {
+		if f.outlived(departure) && b.MyTurn(string(key)) {
 			b.Propose(&writer.Proposal{Subject: string(key), Ops: f.view().Entry(key).Remove()})
 		}
 	}
@@ -45,11 +44,16 @@ func (f *Fencer) ProposeCleanup(b *writer.Batch, planned *placement.Snapshot) {
 
 // outlived reports whether a departure is of no more use: its node has moved on,
 // and no slot is held in its epoch.
-func (f *Fencer) outlived(departure *cluster.Departure, planned *placement.Snapshot) bool {
-	member, known := f.view().Live.Member(departure.Node)
-	return known && member.Epoch > departure.Epoch && !slices.ContainsFunc(planned.Services, func(service *placement.Service) bool {
-		return slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {
+func (f *Fencer) outlived(departure *cluster.Departure) bool {
+	if member, known := f.view().Live.Member(departure.Node); !known || member.Epoch <= departure.Epoch {
+		return false
+	}
+	for service := range f.view().Services {
+		if slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {
 			return slot.Held() && slot.Owner == departure.Node && slot.Epoch == departure.Epoch
-		})
-	})
+		}) {
+			return false
+		}
+	}
+	return true
 }

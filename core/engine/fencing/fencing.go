@@ -42,8 +42,8 @@ type Fencer struct {
 	jobs    map[string]*fenceJob
 	retryAt map[string]boottime.Time
 	checks  map[deviceID]*deviceCheck
-	// checked is the snapshot for which checks were last shared out.
-	checked *placement.Snapshot
+	// checked is the plan for which checks were last shared out.
+	checked *placement.Decisions
 	// readings are those that this run has taken.
 	readings []cluster.FenceReading
 }
@@ -140,11 +140,11 @@ func (f *Fencer) Fence(target, by string, done func(error)) {
 }
 
 // Run tests the devices that are due, and runs those for the targets whose locks this node has got.
-func (f *Fencer) Run(planned *placement.Snapshot) {
+func (f *Fencer) Run(plan *placement.Decisions) {
 	if !f.member.Informed() {
 		return
 	}
-	f.checkDevices(planned)
+	f.checkDevices(plan)
 	if len(f.jobs) == 0 || !f.member.InTouch() || !f.member.Leased() {
 		return
 	}
@@ -161,7 +161,7 @@ func (f *Fencer) Run(planned *placement.Snapshot) {
 
 // Propose takes the locks for the proofs that a plan waits for, and records the proofs that have been got.
 // A target that is cleaning up by itself is given a service's grace to finish.
-func (f *Fencer) Propose(b *writer.Batch, plan placement.Plan, grace func(spec.Path) time.Duration) {
+func (f *Fencer) Propose(b *writer.Batch, plan *placement.Decisions, grace func(spec.Path) time.Duration) {
 	seen := map[kv.Key]boottime.Time{}
 	for _, departure := range f.view().Departures() {
 		key := kv.DepartureKey(departure.Node, departure.Epoch)
@@ -171,7 +171,7 @@ func (f *Fencer) Propose(b *writer.Batch, plan placement.Plan, grace func(spec.P
 	}
 	f.seen = seen
 	needed := map[string]bool{}
-	for _, decision := range plan.Decisions {
+	for _, decision := range plan.Pending {
 		for _, unproved := range decision.Unproved {
 			if !f.shouldFence(unproved, grace(decision.Service)) {
 				continue

@@ -67,8 +67,8 @@ func leasedAddresses(slot *cluster.Slot) (addrs []netip.Addr) {
 
 func (f *Fencer) ping(owner string, p *pinging) {
 	var addrs []netip.Addr
-	for _, path := range f.view().Paths() {
-		for _, slot := range f.view().Service(path).Slots {
+	for service := range f.view().Services {
+		for _, slot := range service.Slots {
 			if slot.Owner == owner {
 				addrs = append(addrs, leasedAddresses(slot)...)
 			}

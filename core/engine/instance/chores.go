@@ -13,8 +13,8 @@ import (
 
 // ProposeChores writes what the plan leaves to any member.
 func (s *Services) ProposeChores(b *writer.Batch) {
-	for i := range s.plan.Decisions {
-		decision := &s.plan.Decisions[i]
+	for i := range s.plan.Pending {
+		decision := &s.plan.Pending[i]
 		if len(decision.Lost) == 0 && decision.Finish == nil && decision.Fail == "" && !decision.Remove {
 			continue
 		}

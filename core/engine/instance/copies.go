@@ -14,7 +14,7 @@ func (in *instance) wantOfCopies(want *runner.Want, service *view.Service, slot 
 	if len(copies) == 0 {
 		return
 	}
-	snapshot := in.set.view().Snapshot()
+	snapshot := in.set.view().SnapshotOf()
 	if want.Ended = snapshot.Ended(&service.Service); slot == nil || service.Policy == nil {
 		return
 	}

@@ -35,8 +35,8 @@ func (r rival) String() string {
 
 // rivals lists who else has any of the identities that an instance of a service found on a node.
 func (s *Services) rivals(own *view.Service, node string, identities []sdk.Claim) (rivals []rival) {
-	for _, path := range s.view().Paths() {
-		service := s.view().Service(path)
+	for service := range s.view().Services {
+		path := service.Path
 		flex := service.Policy != nil && service.Policy.Topology == spec.Flex
 		if path == own.Path && !flex {
 			continue // its slot keeps its instances apart
@@ -80,7 +80,7 @@ func (s *Services) counts(service *view.Service, name string, report *cluster.In
 
 // destroyers lists the other services that are about to destroy any of the identities.
 func (s *Services) destroyers(own spec.Path, identities []sdk.Claim) (rivals []rival) {
-	for _, path := range s.view().Paths() {
+	for _, path := range s.view().Errands() {
 		service := s.view().Service(path)
 		if path == own || !unprovisioning(service) {
 			continue

@@ -148,7 +148,7 @@ func (in *instance) reconcileTenure(slot *cluster.Slot) {
 		}
 		return
 	}
-	if decision := s.decisions[in.path]; decision != nil && !s.state.halted && !s.state.paused {
+	if decision := s.plan.Of(in.path); decision != nil && !s.state.halted && !s.state.paused {
 		for _, stop := range decision.Stops {
 			if stop.Slot == slot.Number && stop.Node == s.Config.Name && !in.staying(stop) && (in.idle() || in.takeTurn()) {
 				in.release = stop.Cause
@@ -187,7 +187,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 	// A node that is about to restart finishes the starts that it has begun.
 	mayStart := service != nil && state.informed && !state.halted && !state.overpromised && s.member.Leased() && want.Mode != runner.Off &&
 		(!state.paused || in.runner.Phase() == cluster.Starting)
-	decision := s.decisions[in.path]
+	decision := s.plan.Of(in.path)
 	in.admitted = mayStart && want.Mode == runner.Active && in.idle() && in.runner.Spec() != nil &&
 		(decision == nil || !decision.Hold) && in.takeTurn()
 	if service != nil && state.informed {

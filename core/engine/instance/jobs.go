@@ -52,7 +52,8 @@ func (in *instance) request(service *view.Service) *cluster.Request {
 	if service.Intent.Request != nil || in.runner.Phase() == cluster.Running {
 		return service.Intent.Request
 	}
-	if leader := in.set.view().Service(in.set.leaders[service.Path]); leader != nil {
+	path, _ := in.set.plan.LeaderOf(service.Path)
+	if leader := in.set.view().Service(path); leader != nil {
 		return leader.Intent.Request
 	}
 	return nil
@@ -95,7 +96,7 @@ func (in *instance) staying(stop placement.Stop) bool {
 
 // head is the service that takes the commands for this one: a subgroup's leader, or else itself.
 func (in *instance) head() *view.Service {
-	if leader, led := placement.LeaderOf(in.set.view().Snapshot(), in.path); led {
+	if leader, led := in.set.view().Plan().LeaderOf(in.path); led {
 		return in.set.view().Service(leader)
 	}
 	return in.service()

@@ -35,7 +35,7 @@ func (in *instance) compose(service *view.Service) {
 	}
 	checked := in.probed == in.asked && in.looked()
 	if in.freshBoot && checked && (service.Policy == nil || service.Policy.Orchestrate != spec.OrchestrateStart ||
-		published != nil && published.FreshBoot && published.Probe == service.Intent.Probe && s.decisions[in.path] == nil) {
+		published != nil && published.FreshBoot && published.Probe == service.Intent.Probe && s.plan.Of(in.path) == nil) {
 		in.freshBoot = false
 	}
 	report := &cluster.Instance{
@@ -96,6 +96,9 @@ func (s *Services) ProposeReports(b *writer.Batch) bool {
 		} else if !in.slotPending() {
 			delete(s.unwritten, path)
 		}
+	}
+	if len(s.unwritten) == 0 {
+		s.unwritten = map[spec.Path]bool{} // a map that was once large stays slow to go through
 	}
 	return true
 }

@@ -10,6 +10,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tidwall/btree"
+
 	"github.com/holdfast-ha/holdfast/core/engine/fencing"
 	"github.com/holdfast-ha/holdfast/core/engine/follower"
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
@@ -31,15 +33,15 @@ type Services struct {
 	member   *membership.Member
 	fencing  *fencing.Fencer
 
-	plan      placement.Plan
+	plan      *placement.Decisions
 	instances map[spec.Path]*instance
-	decisions map[spec.Path]*placement.Decision
-	// leaders maps subgroups to the services that name them; errands lists the services that have one.
-	leaders   map[spec.Path]spec.Path
+	// errands lists the services that had one when the plan was taken.
 	errands   []spec.Path
 	dirty     map[spec.Path]bool
 	reviewAll bool
-	wakeAt    boottime.Time
+	// timers are the instances that wait for a time, soonest first. wakeAt is no later than the first.
+	timers *btree.BTreeG[timer]
+	wakeAt boottime.Time
 
 	// working instances are starting or stopping; queued ones wait for max_parallel.
 	working, queued map[spec.Path]bool
@@ -58,6 +60,15 @@ type Services struct {
 	consents     consents
 }
 
+type timer struct {
+	at   boottime.Time
+	path spec.Path
+}
+
+func (t timer) before(other timer) bool {
+	return t.at < other.at || t.at == other.at && t.path < other.path
+}
+
 // nodeState is all that an instance reads of its node, but for the lease.
 type nodeState struct {
 	current, informed, halted bool
@@ -72,6 +83,7 @@ type nodeState struct {
 func New(l *loop.Loop, f *follower.Follower, w *writer.Writer, m *membership.Member, fencer *fencing.Fencer) *Services {
 	s := &Services{
 		Loop: l, follower: f, writer: w, member: m, fencing: fencer, wakeAt: loop.Never,
+		plan: &placement.Decisions{}, timers: btree.NewBTreeGOptions(timer.before, btree.Options{NoLocks: true}),
 		instances: map[spec.Path]*instance{}, dirty: map[spec.Path]bool{},
 		working: map[spec.Path]bool{}, queued: map[spec.Path]bool{}, unwritten: map[spec.Path]bool{},
 	}
@@ -107,36 +119,17 @@ func (s *Services) NoteChanges(changes view.Changes, factsChanged bool) {
 	}
 }
 
-// TakePlan marks the services for which the new plan says something else.
-func (s *Services) TakePlan(planned *placement.Snapshot, plan placement.Plan) {
-	s.plan = plan
-	earlier := s.decisions
-	s.decisions = make(map[spec.Path]*placement.Decision, len(s.plan.Decisions))
-	for i := range s.plan.Decisions {
-		decision := &s.plan.Decisions[i]
-		s.decisions[decision.Service] = decision
-		if was := earlier[decision.Service]; was == nil || was.Hold != decision.Hold || len(decision.Stops)+len(decision.Starts) > 0 {
-			s.dirty[decision.Service] = true
+// TakePlan marks those of the newly decided services for which the plan says something else.
+func (s *Services) TakePlan(plan *placement.Decisions, decided []spec.Path) {
+	for _, path := range decided {
+		was, now := s.plan.Of(path), plan.Of(path)
+		if (was == nil) != (now == nil) || now != nil && (was.Hold != now.Hold || len(now.Stops)+len(now.Starts) > 0) {
+			s.dirty[path] = true
 		}
-		delete(earlier, decision.Service)
 	}
-	for path := range earlier {
+	s.plan, s.errands = plan, s.view().Errands()
+	for _, path := range s.errands {
 		s.dirty[path] = true
-	}
-	s.leaders, s.errands = nil, nil
-	for _, service := range planned.Services {
-		if service.Intent.Errand != nil {
-			s.errands, s.dirty[service.Path] = append(s.errands, service.Path), true
-		}
-		if service.Policy == nil {
-			continue
-		}
-		for _, subgroup := range service.Policy.Subgroups {
-			if s.leaders == nil {
-				s.leaders = map[spec.Path]spec.Path{}
-			}
-			s.leaders[subgroup] = cmp.Or(s.leaders[subgroup], service.Path)
-		}
 	}
 }
 
@@ -167,29 +160,34 @@ func (s *Services) Run() {
 		}
 	}
 	if s.Now() >= s.wakeAt {
-		s.wakeAt = loop.Never
-		for path, in := range s.instances {
-			if s.Now() >= in.wakeAt {
-				s.dirty[path] = true
-			} else {
-				s.wakeAt = min(s.wakeAt, in.wakeAt)
-			}
-		}
+		s.markDue()
 	}
 	for len(s.dirty) > 0 {
 		paths := slices.SortedFunc(maps.Keys(s.dirty), s.byPriority)
-		clear(s.dirty)
+		s.dirty = map[spec.Path]bool{} // a map that was once large stays slow to go through
 		for _, path := range paths {
 			s.runService(path)
 		}
-		if len(s.working) < s.maxParallel() {
+		if len(s.queued) > 0 && len(s.working) < s.maxParallel() {
 			maps.Copy(s.dirty, s.queued)
-			clear(s.queued)
+			s.queued = map[spec.Path]bool{}
 		}
 	}
 	s.booted = s.booted || now.current
 	if s.Due(s.wakeAt) {
 		s.Again()
+	}
+}
+
+func (s *Services) markDue() {
+	s.wakeAt = loop.Never
+	for next, waiting := s.timers.Min(); waiting; next, waiting = s.timers.Min() {
+		if s.Now() < next.at {
+			s.wakeAt = next.at
+			return
+		}
+		s.timers.Delete(next)
+		s.dirty[next.path] = true
 	}
 }
 
@@ -215,6 +213,7 @@ func (s *Services) runService(path spec.Path) {
 		}
 		in = s.instance(path)
 	}
+	s.timers.Delete(timer{in.wakeAt, path})
 	in.advance()
 	s.wakeAt = min(s.wakeAt, in.wakeAt)
 	if s.state.current && !s.concerns(path) && in.spent() {
@@ -222,6 +221,8 @@ func (s *Services) runService(path spec.Path) {
 		s.Ports.Host.Forget(path)
 		delete(s.instances, path)
 		delete(s.unwritten, path)
+	} else if in.wakeAt != loop.Never {
+		s.timers.Set(timer{in.wakeAt, path})
 	}
 }
 
@@ -244,7 +245,7 @@ func (s *Services) concerns(path spec.Path) bool {
 }
 
 func (s *Services) plannedStart(path spec.Path) *placement.Start {
-	if decision := s.decisions[path]; decision != nil {
+	if decision := s.plan.Of(path); decision != nil {
 		for i, start := range decision.Starts {
 			if start.Node == s.Config.Name {
 				return &decision.Starts[i]

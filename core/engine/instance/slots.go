@@ -27,7 +27,7 @@ func (s *Services) ProposeSlots(b *writer.Batch) {
 	if !s.member.Leased() || s.member.Leaving() || s.member.Pausing() || s.member.Doomed() {
 		return
 	}
-	for _, decision := range s.plan.Decisions {
+	for _, decision := range s.plan.Pending {
 		start, in := s.plannedStart(decision.Service), s.instances[decision.Service]
 		if start == nil || in == nil {
 			continue

@@ -27,10 +27,9 @@ type Node struct {
 	fencer   *fencing.Fencer
 	services *instance.Services
 
-	// planned is the input behind plan.
-	planned *placement.Snapshot
-	plan    placement.Plan
-	load    loadSampler
+	// plan is the last that the node has acted on. It lags the view's while the node cannot trust that.
+	plan *placement.Decisions
+	load loadSampler
 }
 
 // New returns a node that does nothing until its first [Node.Wake].
@@ -63,7 +62,7 @@ func (n *Node) round() {
 	n.fencer.PingLatePeers()
 	n.replan()
 	n.services.Run()
-	n.fencer.Run(n.planned)
+	n.fencer.Run(n.plan)
 	n.sampleLoad()
 	n.member.ReconcileShutdown()
 	n.writer.Write(n.member, proposer{n})
@@ -75,15 +74,12 @@ func (n *Node) exit() {
 }
 
 func (n *Node) replan() {
-	if !n.member.Informed() {
+	v := n.View()
+	if !n.member.Informed() || v.Plan() == n.plan {
 		return
 	}
-	input := n.View().Snapshot()
-	if input == n.planned {
-		return
-	}
-	n.planned, n.plan = input, placement.Place(input)
-	n.services.TakePlan(n.planned, n.plan)
+	n.plan, n.load.wanted = v.Plan(), v.NeedsLoad()
+	n.services.TakePlan(n.plan, v.TakeDecided())
 	n.writer.Review()
 }
 
@@ -100,7 +96,7 @@ func (n proposer) Propose(b *writer.Batch) {
 	n.services.ProposeSlots(b)
 	n.writer.ProposeCommands(b)
 	n.services.ProposeChores(b)
-	n.fencer.ProposeCleanup(b, n.planned)
+	n.fencer.ProposeCleanup(b)
 	if n.services.ProposeReports(b) {
 		n.proposeReport(b)
 	}

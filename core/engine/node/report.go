@@ -2,14 +2,11 @@ package node
 
 import (
 	"reflect"
-	"slices"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/writer"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
@@ -19,20 +16,12 @@ const loadInterval = 30 * time.Second
 type loadSampler struct {
 	sample cluster.Load
 	nextAt boottime.Time
-	// looked is the input of which wanted is true or false.
-	looked *placement.Snapshot
 	wanted bool
 }
 
 // sampleLoad samples only while some service is placed by the load.
 func (n *Node) sampleLoad() {
 	load := &n.load
-	if n.planned != load.looked {
-		load.looked = n.planned
-		load.wanted = slices.ContainsFunc(n.planned.Services, func(s *placement.Service) bool {
-			return s.Policy != nil && (s.Policy.Placement == spec.PlaceLoadAvg || s.Policy.Placement == spec.PlaceScore)
-		})
-	}
 	if !load.wanted {
 		load.sample, load.nextAt = cluster.Load{}, 0
 	} else if n.loop.Due(load.nextAt) {

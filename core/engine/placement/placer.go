@@ -19,6 +19,8 @@ type Placer struct {
 	// namers lists, sorted, the services that name a subgroup. The first is its leader.
 	namers  map[spec.Path][]spec.Path
 	leaders map[spec.Path]*Service
+	// leaderPaths has the same for readers on other goroutines.
+	leaderPaths btree.Map[spec.Path, spec.Path]
 	// held is nil from a change of the nodes until a decision needs it.
 	held occupancy
 
@@ -56,6 +58,7 @@ type Decisions struct {
 	// Pending are those that ask for more than holding and waiting, in the order in which to act on them.
 	Pending []Decision
 	all     btree.Map[spec.Path, *Decision]
+	leaders btree.Map[spec.Path, spec.Path]
 }
 
 // Of returns nil for a service that is simply as it should be.
@@ -63,6 +66,9 @@ func (d *Decisions) Of(path spec.Path) *Decision {
 	decision, _ := d.all.Get(path)
 	return decision
 }
+
+// LeaderOf names the service that has path among its subgroups, if there is one.
+func (d *Decisions) LeaderOf(path spec.Path) (spec.Path, bool) { return d.leaders.Get(path) }
 
 // Update takes the nodes as they now are, and the services that have changed, with nil for a deleted one. The
 // services in nodes are not read. It also lists the services whose decisions it has made again or dropped.
@@ -161,9 +167,11 @@ func (pl *Placer) put(path spec.Path, svc *Service) {
 		if len(namers) == 0 {
 			delete(pl.namers, sub)
 			delete(pl.leaders, sub)
+			pl.leaderPaths.Delete(sub)
 			continue
 		}
 		pl.namers[sub] = namers
+		pl.leaderPaths.Set(sub, namers[0])
 		pl.leaders[sub], _ = pl.services.Get(namers[0])
 	}
 }
@@ -203,7 +211,7 @@ func (pl *Placer) decide(services []*Service, decided []spec.Path) (*Decisions, 
 		pl.decisions.Set(svc.Path, new(j.out))
 		decided = append(decided, svc.Path)
 	}
-	return &Decisions{Pending: pending, all: *pl.decisions.Copy()}, decided
+	return &Decisions{Pending: pending, all: *pl.decisions.Copy(), leaders: *pl.leaderPaths.Copy()}, decided
 }
 
 // drop adds a service to the list if it had a decision.

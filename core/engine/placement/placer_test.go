@@ -62,6 +62,12 @@ func (f *follower) requireSame(t require.TestingT, snapshot *Snapshot, reference
 	}
 	require.Equal(t, len(reference.Decisions), decisions.all.Len(), "it keeps a decision too many")
 	require.Equal(t, pending, decisions.Pending)
+	leaders := newPlanner(snapshot).leaders
+	require.Equal(t, len(leaders), decisions.leaders.Len())
+	for path, want := range leaders {
+		leader, _ := decisions.LeaderOf(path)
+		require.Equal(t, want.Path, leader)
+	}
 	if f.last != nil {
 		for _, path := range slices.Concat(f.last.all.Keys(), decisions.all.Keys()) {
 			if !reflect.DeepEqual(f.last.Of(path), decisions.Of(path)) {

@@ -20,6 +20,9 @@ type placing struct {
 	// decided are the services with a new decision that [View.TakeDecided] has yet to give.
 	decided map[spec.Path]bool
 	lists   *lists
+	// errands are the services that have one, and byLoad counts those that are placed by the load.
+	errands []spec.Path
+	byLoad  int
 }
 
 // lists take as long to make as there are services, so the first caller that needs one makes it.
@@ -59,10 +62,8 @@ func (v *View) Paths() []spec.Path {
 		return *paths
 	}
 	var paths []spec.Path
-	for path, service := range v.services.Scan {
-		if service.applied {
-			paths = append(paths, path)
-		}
+	for service := range v.Services {
+		paths = append(paths, service.Path)
 	}
 	v.lists.paths.Store(&paths)
 	return paths
@@ -73,10 +74,8 @@ func (v *View) Snapshot() *placement.Snapshot {
 	if v.lists.snapshot.Load() == nil {
 		snapshot := *v.nodes
 		snapshot.Services = make([]*placement.Service, 0, v.services.Len())
-		for _, service := range v.services.Scan {
-			if service.applied {
-				snapshot.Services = append(snapshot.Services, &service.Service)
-			}
+		for service := range v.Services {
+			snapshot.Services = append(snapshot.Services, &service.Service)
 		}
 		v.lists.snapshot.CompareAndSwap(nil, &snapshot)
 	}

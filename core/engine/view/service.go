@@ -32,6 +32,11 @@ func (v *View) Service(path spec.Path) *Service {
 	return nil
 }
 
+// Services yields them all, sorted by path.
+func (v *View) Services(yield func(*Service) bool) {
+	v.services.Scan(func(_ spec.Path, service *Service) bool { return !service.applied || yield(service) })
+}
+
 // Traces lists, sorted, the services and what is left of deleted ones.
 func (v *View) Traces() []spec.Path { return v.services.Keys() }
 
@@ -91,6 +96,7 @@ func (v *View) publish(draft *Service) {
 }
 
 func (v *View) store(service *Service) {
+	v.tally(v.Service(service.Path), service)
 	if !service.applied && len(service.Instances) == 0 && len(service.Slots) == 0 {
 		v.services.Delete(service.Path)
 	} else {
@@ -103,6 +109,33 @@ func (v *View) store(service *Service) {
 		v.unplaced[service.Path] = &service.Service
 	}
 }
+
+// tally keeps what would otherwise be asked of every service after each change.
+func (v *View) tally(old, service *Service) {
+	switch i, listed := slices.BinarySearch(v.errands, service.Path); {
+	case listed == (service.applied && service.Intent.Errand != nil):
+	case listed:
+		v.errands = slices.Concat(v.errands[:i], v.errands[i+1:])
+	default:
+		v.errands = slices.Concat(v.errands[:i], []spec.Path{service.Path}, v.errands[i:])
+	}
+	if old.placedByLoad() {
+		v.byLoad--
+	}
+	if service.placedByLoad() {
+		v.byLoad++
+	}
+}
+
+func (s *Service) placedByLoad() bool {
+	return s != nil && s.applied && s.Policy != nil && (s.Policy.Placement == spec.PlaceLoadAvg || s.Policy.Placement == spec.PlaceScore)
+}
+
+// Errands lists, sorted, the services that have one.
+func (v *View) Errands() []spec.Path { return v.errands }
+
+// NeedsLoad reports whether any service is placed by the load of the nodes.
+func (v *View) NeedsLoad() bool { return v.byLoad > 0 }
 
 func (s *Service) evaluate(facts config.Facts) {
 	if s.File == nil {

@@ -210,6 +210,7 @@ func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh 
 		return nil, true
 	}
 	update = &Update{Entries: slices.Collect(maps.Values(m.staged)), Complete: complete}
-	m.staged, m.rounds = map[Key]Entry{}, 0
+	// A map that was once large stays slow to go through.
+	m.staged, m.wanted, m.rounds = map[Key]Entry{}, map[Key]bool{}, 0
 	return update, true
 }
