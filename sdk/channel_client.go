@@ -75,7 +75,7 @@ func (c Client) Receive(ctx context.Context, r Resource, from Sender) (Stream, e
 	if err != nil {
 		return nil, callError(err)
 	}
-	err = call.Send(&driverv1.ReceiveRequest{Resource: resourceToProto(r), Sender: from.Node, FencingToken: from.FencingToken})
+	err = call.Send(&driverv1.ReceiveRequest{Resource: c.toProto(r), Sender: from.Node, FencingToken: from.FencingToken})
 	if err != nil && !errors.Is(err, io.EOF) { // the cause of an EOF is read
 		return nil, callError(err)
 	}
@@ -84,6 +84,6 @@ func (c Client) Receive(ctx context.Context, r Resource, from Sender) (Stream, e
 
 // Settle waits until a receive that was cancelled has returned in the driver.
 func (c Client) Settle(ctx context.Context, r Resource) error {
-	_, err := c.rpc.Settle(ctx, &driverv1.SettleRequest{Resource: resourceToProto(r)})
+	_, err := c.rpc.Settle(ctx, &driverv1.SettleRequest{Resource: c.toProto(r)})
 	return callError(err)
 }

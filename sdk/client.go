@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -50,6 +51,8 @@ type Client struct {
 	rpc driverv1.DriverServiceClient
 	// channelDir is where a run's channel to its peers listens.
 	channelDir string
+	// packs is set once Describe has shown that the driver reads packed keywords.
+	packs *atomic.Bool
 }
 
 // callError turns a gRPC status back into the driver's own words.
@@ -75,6 +78,9 @@ func callError(err error) error {
 // Describe asks the driver for its manifest.
 func (c Client) Describe(ctx context.Context) (Manifest, error) {
 	response, err := c.rpc.Describe(ctx, &driverv1.DescribeRequest{})
+	if response.GetReadsPackedKeywords() {
+		c.packs.Store(true)
+	}
 	return Manifest{
 		Description: descriptionFromProto(response),
 		Protocol:    int(response.GetProtocol()),
@@ -84,7 +90,7 @@ func (c Client) Describe(ctx context.Context) (Manifest, error) {
 
 // Validate calls [Driver.Validate].
 func (c Client) Validate(ctx context.Context, r Resource, onNode bool) (Validation, error) {
-	response, err := c.rpc.Validate(ctx, &driverv1.ValidateRequest{Resource: resourceToProto(r), OnNode: onNode})
+	response, err := c.rpc.Validate(ctx, &driverv1.ValidateRequest{Resource: c.toProto(r), OnNode: onNode})
 	if err != nil {
 		return Validation{}, callError(err)
 	}
@@ -93,13 +99,13 @@ func (c Client) Validate(ctx context.Context, r Resource, onNode bool) (Validati
 
 // Start calls [Driver.Start].
 func (c Client) Start(ctx context.Context, r Resource, grant Grant) error {
-	_, err := c.rpc.Start(ctx, &driverv1.StartRequest{Resource: resourceToProto(r), Grant: grantToProto(grant)})
+	_, err := c.rpc.Start(ctx, &driverv1.StartRequest{Resource: c.toProto(r), Grant: grantToProto(grant)})
 	return callError(err)
 }
 
 // Stop calls [Driver.Stop], on the terms that [WithStop] has put in ctx.
 func (c Client) Stop(ctx context.Context, r Resource) error {
-	response, err := c.rpc.Stop(ctx, &driverv1.StopRequest{Resource: resourceToProto(r), Urgent: Urgent(ctx)})
+	response, err := c.rpc.Stop(ctx, &driverv1.StopRequest{Resource: c.toProto(r), Urgent: Urgent(ctx)})
 	for _, detail := range status.Convert(err).Details() {
 		if attached, ok := detail.(*driverv1.StopResponse); ok {
 			response = attached
@@ -111,7 +117,7 @@ func (c Client) Stop(ctx context.Context, r Resource) error {
 
 // Status calls [Driver.Status].
 func (c Client) Status(ctx context.Context, r Resource) (Status, error) {
-	response, err := c.rpc.Status(ctx, &driverv1.StatusRequest{Resource: resourceToProto(r)})
+	response, err := c.rpc.Status(ctx, &driverv1.StatusRequest{Resource: c.toProto(r)})
 	if err != nil {
 		return Status{}, callError(err)
 	}
@@ -124,7 +130,7 @@ func (c Client) Status(ctx context.Context, r Resource) (Status, error) {
 
 // Watch calls [Watcher.Watch], and returns when ctx or the watch ends.
 func (c Client) Watch(ctx context.Context, r Resource, changed func()) error {
-	stream, err := c.rpc.Watch(ctx, &driverv1.WatchRequest{Resource: resourceToProto(r)})
+	stream, err := c.rpc.Watch(ctx, &driverv1.WatchRequest{Resource: c.toProto(r)})
 	for err == nil {
 		if _, err = stream.Recv(); err == nil {
 			changed()
@@ -139,26 +145,26 @@ func (c Client) Watch(ctx context.Context, r Resource, changed func()) error {
 // Reload calls [Reloader.Reload].
 func (c Client) Reload(ctx context.Context, previous, r Resource, grant Grant) error {
 	_, err := c.rpc.Reload(ctx, &driverv1.ReloadRequest{
-		Previous: resourceToProto(previous), Resource: resourceToProto(r), Grant: grantToProto(grant),
+		Previous: c.toProto(previous), Resource: c.toProto(r), Grant: grantToProto(grant),
 	})
 	return callError(err)
 }
 
 // Provision calls [Provisioner.Provision].
 func (c Client) Provision(ctx context.Context, r Resource, leader bool) (bool, error) {
-	response, err := c.rpc.Provision(ctx, &driverv1.ProvisionRequest{Resource: resourceToProto(r), Leader: leader})
+	response, err := c.rpc.Provision(ctx, &driverv1.ProvisionRequest{Resource: c.toProto(r), Leader: leader})
 	return response.GetCreated(), callError(err)
 }
 
 // Unprovision calls [Provisioner.Unprovision].
 func (c Client) Unprovision(ctx context.Context, r Resource, leader bool) error {
-	_, err := c.rpc.Unprovision(ctx, &driverv1.UnprovisionRequest{Resource: resourceToProto(r), Leader: leader})
+	_, err := c.rpc.Unprovision(ctx, &driverv1.UnprovisionRequest{Resource: c.toProto(r), Leader: leader})
 	return callError(err)
 }
 
 // Run calls [Runner.Run], with the peers that [WithPeers] has put in ctx.
 func (c Client) Run(ctx context.Context, r Resource, grant Grant) error {
-	request := &driverv1.RunRequest{Resource: resourceToProto(r), Grant: grantToProto(grant)}
+	request := &driverv1.RunRequest{Resource: c.toProto(r), Grant: grantToProto(grant)}
 	withdraw, err := c.offerPeers(ctx, request)
 	if err != nil {
 		return err
@@ -170,6 +176,6 @@ func (c Client) Run(ctx context.Context, r Resource, grant Grant) error {
 
 // Info calls [Informer.Info].
 func (c Client) Info(ctx context.Context, r Resource) (map[string]string, error) {
-	response, err := c.rpc.Info(ctx, &driverv1.InfoRequest{Resource: resourceToProto(r)})
+	response, err := c.rpc.Info(ctx, &driverv1.InfoRequest{Resource: c.toProto(r)})
 	return response.GetFacts(), callError(err)
 }

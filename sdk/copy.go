@@ -93,13 +93,13 @@ const (
 
 // ReadCopy calls [Replicator.ReadCopy].
 func (c Client) ReadCopy(ctx context.Context, r Resource) (Copy, error) {
-	response, err := c.rpc.ReadCopy(ctx, &driverv1.ReadCopyRequest{Resource: resourceToProto(r)})
+	response, err := c.rpc.ReadCopy(ctx, &driverv1.ReadCopyRequest{Resource: c.toProto(r)})
 	return copyFromProto(response.GetCopy(), err)
 }
 
 // Promote calls [Replicator.Promote].
 func (c Client) Promote(ctx context.Context, r Resource, grant Grant) (Copy, error) {
-	response, err := c.rpc.Promote(ctx, &driverv1.PromoteRequest{Resource: resourceToProto(r), Grant: grantToProto(grant)})
+	response, err := c.rpc.Promote(ctx, &driverv1.PromoteRequest{Resource: c.toProto(r), Grant: grantToProto(grant)})
 	return copyFromProto(response.GetCopy(), err)
 }
 

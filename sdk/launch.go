@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -70,7 +71,7 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 	if err != nil {
 		return err
 	}
-	p.channelDir = socketDir
+	p.channelDir, p.packs = socketDir, new(atomic.Bool)
 	cmd := exec.Command(binary) //nolint:noctx // it outlives any one call
 	cmd.Env = []string{"PATH=" + SystemPath, plugin.EnvUnixSocketDir + "=" + socketDir}
 	if socket := os.Getenv(tether.SocketVariable); socket != "" {

@@ -39,7 +39,7 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 	return Resource{
 		Service: m.GetService(), ServiceID: m.GetServiceId(), ID: m.GetId(), Type: m.GetType(), Node: m.GetNode(),
 		Keywords: m.GetKeywords(), Container: m.GetContainer(), Started: m.GetStarted(), Standby: m.GetStandby(),
-		Siblings: convertAll(m.GetSiblings(), resourceFromProto),
+		Siblings: unpackSiblings(m),
 		Places: Places{
 			RunDir: places.GetRunDir(), SharedRunDir: places.GetSharedRunDir(), StateDir: places.GetStateDir(),
 			LogFile: places.GetLogFile(), ProcessGroup: places.GetProcessGroup(),

@@ -42,7 +42,7 @@ func (s *server) granted(ctx context.Context, r Resource, message *driverv1.Gran
 
 func (s *server) Describe(context.Context, *driverv1.DescribeRequest) (*driverv1.DescribeResponse, error) {
 	response := descriptionToProto(s.driver.Describe())
-	response.Protocol = Protocol
+	response.Protocol, response.ReadsPackedKeywords = Protocol, true
 	offer := func(call Call, offered bool) {
 		if offered {
 			response.OptionalCalls = append(response.OptionalCalls, string(call))

@@ -115,7 +115,7 @@ func (sc *scene) checkPlacement(p *spec.Policy) {
 
 // checkFailover warns of defaults that leave a service without failover. What
 // the file says itself is taken as meant.
-func (sc *scene) checkFailover(p *spec.Policy, instances []nodeInstance) {
+func (sc *scene) checkFailover(p *spec.Policy, instances []outline) {
 	f := sc.file
 	if !f.sets("orchestrate") {
 		sc.found.warnf(f.placeOf("orchestrate"), "is not set, so the service is neither started nor moved unless you ask; set orchestrate = ha for failover")
@@ -133,22 +133,22 @@ func (sc *scene) checkFailover(p *spec.Policy, instances []nodeInstance) {
 	}
 	for _, in := range instances {
 		switch {
-		case !slices.ContainsFunc(in.Resources, func(r spec.Resource) bool { return !r.Disabled }):
+		case !in.enabled:
 		case !f.sets("monitor_action"):
 			sc.found.warnf(f.placeOf("recovery"), "is not set, so a failed resource causes no failover; set recovery = restart or relocate")
-		case len(in.MonitorActions) > 0 && !slices.ContainsFunc(in.Resources, func(r spec.Resource) bool { return r.Monitor }):
+		case in.hasMonitorAction && !in.monitored:
 			sc.found.warnf(f.placeOf("monitor_action"), "is never taken, because no resource has monitor = true")
 		}
 	}
 }
 
 // checkProofs warns of the nodes whose loss the service would have to wait out.
-func (sc *scene) checkProofs(settings *spec.Settings, instances []nodeInstance) {
+func (sc *scene) checkProofs(settings *spec.Settings, instances []outline) {
 	lacking := map[spec.Proof][]string{}
 	for _, in := range instances {
 		node, _ := sc.member(in.node, len(instances))
-		if !settings.Nodes[in.node].FenceProof().Covers(in.Proof) && (in.Proof == spec.ProofDevice || !node.Watchdog) {
-			lacking[in.Proof] = append(lacking[in.Proof], in.node)
+		if !settings.Nodes[in.node].FenceProof().Covers(in.proof) && (in.proof == spec.ProofDevice || !node.Watchdog) {
+			lacking[in.proof] = append(lacking[in.proof], in.node)
 		}
 	}
 	const outcome = "if such a node is lost, the service waits for `holdfast node confirm-down`"

@@ -12,9 +12,48 @@ import (
 // maxSpelledNodes bounds the work of a check without a cluster, which evaluates the file for each name in it.
 const maxSpelledNodes = 256
 
-type nodeInstance struct {
-	node string
-	*spec.Instance
+func (sc *scene) namesTooManyNodes() bool { return sc.offline && len(sc.peers()) > maxSpelledNodes }
+
+// outline is what the checks across nodes need of one node's instance. The instances
+// themselves are not kept, as they would take as many times the memory as there are nodes.
+type outline struct {
+	node   string
+	proof  spec.Proof
+	claims []resourceClaim
+	// subsets are the subset sections that have a resource.
+	subsets []*section
+	// enabled and monitored say that some resource is so.
+	enabled, monitored bool
+	hasMonitorAction   bool
+	// triggered is the last resource that the guard cannot cut and that has triggers. uncut says that one has none.
+	triggered string
+	uncut     bool
+}
+
+type resourceClaim struct {
+	resource string
+	claim    sdk.Claim
+}
+
+func (sc *scene) outline(node string, in *spec.Instance) outline {
+	o := outline{node: node, proof: in.Proof, hasMonitorAction: len(in.MonitorActions) > 0}
+	for _, r := range in.Resources {
+		for _, claim := range r.Claims {
+			o.claims = append(o.claims, resourceClaim{r.ID, claim})
+		}
+		if subset := sc.subsetOf(sc.byName[r.ID].group, r); subset != nil && !slices.Contains(o.subsets, subset) {
+			o.subsets = append(o.subsets, subset)
+		}
+		o.enabled, o.monitored = o.enabled || !r.Disabled, o.monitored || r.Monitor
+		switch {
+		case !r.OutlivesCut():
+		case r.HasTriggers():
+			o.triggered = r.ID
+		default:
+			o.uncut = true
+		}
+	}
+	return o
 }
 
 // Claims lists what the service claims on any of its nodes, for [Check]'s held.
@@ -22,30 +61,32 @@ func (f *File) Claims(ctx context.Context, facts Facts, drivers Drivers) ([]sdk.
 	b := f.newBuilder(facts, drivers)
 	var claims []sdk.Claim
 	for _, in := range b.instances(ctx) {
-		claims = append(claims, in.Claims()...)
+		for _, c := range in.claims {
+			claims = append(claims, c.claim)
+		}
 	}
 	return unique(claims), b.found.excuse(runnable).Sorted()
 }
 
-// instances evaluates the file for all its nodes. Those that are alike share an instance.
-func (b *builder) instances(ctx context.Context) []nodeInstance {
+// instances evaluates the file for all its nodes. If nothing in it depends on the node, once is enough.
+func (b *builder) instances(ctx context.Context) []outline {
 	nodes := b.peers()
 	if len(nodes) == 0 {
 		nodes = []string{standInNode}
 	}
-	if b.offline && len(nodes) > maxSpelledNodes {
+	if b.namesTooManyNodes() {
 		b.found.errorf(b.file.placeOf("nodes"), "the file names more than the limit of %d nodes", maxSpelledNodes)
 		nodes = nodes[:1]
 	}
-	first, varies := b.instance(ctx, nodes[0], false)
-	instances := []nodeInstance{{nodes[0], first}}
+	in, varies := b.instance(ctx, nodes[0], false)
+	instances := []outline{b.outline(nodes[0], in)}
 	for _, node := range nodes[1:] {
-		in := first
-		if varies || b.flex && len(first.Claims()) > 0 {
+		next := instances[0]
+		if next.node = node; varies || b.flex && len(next.claims) > 0 {
 			in, _ = b.instance(ctx, node, false)
-			b.found = b.found.Sorted()
+			next, b.found = b.outline(node, in), b.found.Sorted()
 		}
-		instances = append(instances, nodeInstance{node, in})
+		instances = append(instances, next)
 	}
 	return instances
 }
@@ -71,17 +112,15 @@ func (e *evaluator) checkOwnClaims(in *spec.Instance) {
 	}
 }
 
-func (b *builder) checkFlexClaims(instances []nodeInstance) {
+func (b *builder) checkFlexClaims(instances []outline) {
 	holders := map[sdk.Claim]string{}
 	for _, in := range instances {
-		for _, r := range in.Resources {
-			for _, claim := range r.Claims {
-				if holder, held := holders[claim]; held && holder != in.node {
-					b.found.errorf(b.byName[r.ID].place,
-						"several instances of this flex service would hold %s; give each node its own with KEYWORD@NODE", describeClaim(claim))
-				}
-				holders[claim] = in.node
+		for _, c := range in.claims {
+			if holder, held := holders[c.claim]; held && holder != in.node {
+				b.found.errorf(b.byName[c.resource].place,
+					"several instances of this flex service would hold %s; give each node its own with KEYWORD@NODE", describeClaim(c.claim))
 			}
+			holders[c.claim] = in.node
 		}
 	}
 }
@@ -94,21 +133,20 @@ type claimLedger struct {
 	made    map[sdk.Claim]spec.Path
 }
 
-func (l *claimLedger) enter(b *builder, instances []nodeInstance) {
+func (l *claimLedger) enter(b *builder, instances []outline) {
 	path := b.file.Path()
 	for _, in := range instances {
-		for _, r := range in.Resources {
-			for _, claim := range r.Claims {
-				other := l.made[claim]
-				if holder := l.held[claim]; other == "" && holder != "" && !slices.Contains(l.changed, holder) {
-					other = holder
-				}
-				if other != "" && other != path {
-					b.found.errorf(b.byName[r.ID].place, "%s and %s both claim %s, which only one service may hold", path, other, describeClaim(claim))
-					continue
-				}
-				l.made[claim] = path
+		for _, c := range in.claims {
+			other := l.made[c.claim]
+			if holder := l.held[c.claim]; other == "" && holder != "" && !slices.Contains(l.changed, holder) {
+				other = holder
 			}
+			if other != "" && other != path {
+				b.found.errorf(b.byName[c.resource].place,
+					"%s and %s both claim %s, which only one service may hold", path, other, describeClaim(c.claim))
+				continue
+			}
+			l.made[c.claim] = path
 		}
 	}
 }

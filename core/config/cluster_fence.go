@@ -66,7 +66,7 @@ func (e *evaluator) fenceLevels(fences []fence) [][]spec.FenceDevice {
 	}
 	if s := e.byName["stonith#"+e.node]; s != nil {
 		command := e.required(s, "command")
-		device := spec.FenceDevice{Name: s.section, Command: command.command(), Timeout: e.positive(e.filled(s, "timeout"))}
+		device := spec.FenceDevice{Name: s.section, Command: e.shared.command(command), Timeout: e.positive(e.filled(s, "timeout"))}
 		if exposure := device.Exposure(); exposure != "" {
 			e.found.errorf(command.at, "%s", exposure)
 		}

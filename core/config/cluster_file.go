@@ -96,11 +96,18 @@ func (c *ClusterFile) Settings(facts Facts) (*spec.Settings, Problems) {
 	for _, s := range sc.ofKind(domainKind) {
 		settings.Domains[s.index] = sc.domain(s)
 	}
-	fences := sc.fences()
+	fences, size := sc.fences(), 0
 	for _, node := range sc.facts.Nodes {
-		e := sc.on(node.Name)
+		e := sc.turnTo(node.Name)
 		nodeSettings := e.nodeSettings(node)
 		nodeSettings.FenceLevels = e.fenceLevels(fences)
+		if size += e.settingsBytes(nodeSettings); size > maxSettingsBytes {
+			sc.found.refusef(runnable, place{file: sc.fileName},
+				"labels and fence devices come to more than the limit of %d MiB for all nodes together; shorten them", maxSettingsBytes>>20)
+			if sc.offline {
+				break // in a cluster, a stored file must still give every node its fence devices
+			}
+		}
 		for _, s := range sc.ofKind(clientKind) {
 			e.checkClient(s)
 		}

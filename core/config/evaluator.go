@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
 // evaluator reads a file's keywords for one node.
@@ -23,7 +21,10 @@ type evaluator struct {
 
 	chain    []link
 	expanded map[link]value
+	// produced counts the bytes that references and inheritance have added to the text.
 	produced int
+	// ofCluster evaluates cluster.conf for the same node.
+	ofCluster *evaluator
 }
 
 // value is a keyword after scopes, inheritance and references.
@@ -41,6 +42,14 @@ type value struct {
 }
 
 func (sc *scene) on(node string) *evaluator { return &evaluator{scene: sc, node: node} }
+
+// turnTo is [scene.on] for a loop over nodes: it lets go of the values of the node before.
+func (sc *scene) turnTo(node string) *evaluator {
+	if sc.shared = (sharedValues{}); sc.cluster != nil {
+		sc.cluster.shared = sharedValues{}
+	}
+	return sc.on(node)
+}
 
 // pick returns the setting of a section that holds on this node.
 func (e *evaluator) pick(s *section, names []string) *setting {
@@ -138,11 +147,19 @@ func (e *evaluator) locate(s *section, name string, d *Declaration) *setting {
 	return cmp.Or(e.pick(e.file.defaults, names), own)
 }
 
+// placeOfKey is where a key gets its value, or where it would be set.
+func (e *evaluator) placeOfKey(s *section, name string) place {
+	if set := e.locate(s, name, e.declarationIn(s, name)); set != nil {
+		return set.place
+	}
+	return place{s.file, s.line, s.section, name}
+}
+
 // lookup returns a key's text, or that of its default.
 func (e *evaluator) lookup(s *section, name string) value {
 	d := e.declarationIn(s, name)
 	if set := e.locate(s, name, d); set != nil {
-		// Each resource that inherits a value gets its own copy.
+		// The resources share an inherited value, but it is written out for each in the saved instance.
 		if set.section != s.section || set.file != s.file {
 			if e.produced += len(set.value); e.produced > maxProduced {
 				return e.refuse(value{at: set.place, known: true, set: true}, tooMuch)
@@ -167,12 +184,11 @@ func (e *evaluator) read(s *section, name string) value {
 	if v.failed {
 		return v
 	}
-	written := strings.ToLower(v.text)
-	var err error
-	if v.text, err = d.Normalize(v.text); err != nil {
-		e.found.errorf(v.at, "%v%s", err, suggestion(written, d.Candidates))
-		v.text, v.failed = "", true
+	normal, err := e.shared.normalize(d, v.text)
+	if err != nil {
+		return e.refuse(v, err.Error()+suggestion(strings.ToLower(v.text), d.Candidates))
 	}
+	v.text = normal
 	return v
 }
 
@@ -220,14 +236,6 @@ func (v value) lowered() value {
 	return v
 }
 
-func (v value) command() []string {
-	if v.text == "" {
-		return nil
-	}
-	argv, _ := keyword.ParseCommand(v.text) // read has checked it
-	return argv
-}
-
 // atLeast reads a whole number that has a lower bound.
 func (e *evaluator) atLeast(least int, v value) int {
 	if v.int() < least && !v.failed {
@@ -248,9 +256,8 @@ func (e *evaluator) positive(v value) time.Duration {
 // unless the answer depends on the node.
 func (sc *scene) nodesWhere(nodes []string, test func(*evaluator) bool) []string {
 	var found []string
-	e := sc.on("")
 	for i, node := range nodes {
-		*e = evaluator{scene: sc, node: node}
+		e := sc.turnTo(node)
 		holds := test(e)
 		if i == 0 && !e.varies {
 			if holds {

@@ -26,19 +26,23 @@ func (f *File) Instance(ctx context.Context, facts Facts, node string, drivers D
 	}
 	instance, _ := b.instance(ctx, node, onNode)
 	if b.flex && len(instance.Claims()) > 0 {
-		instances := []nodeInstance{{node, instance}}
+		instances := []outline{b.outline(node, instance)}
 		for _, peer := range b.peers() {
 			if peer != node {
 				// What is wrong on another node does not rule this one out.
-				reported := len(b.found)
+				own := b.found
+				b.found = nil
 				other, _ := b.instance(ctx, peer, false)
-				b.found, instances = b.found[:reported], append(instances, nodeInstance{peer, other})
+				b.found, instances = own, append(instances, b.outline(peer, other))
 			}
 		}
 		b.checkFlexClaims(instances)
 	}
 	return instance, b.found.excuse(runnable).Sorted()
 }
+
+// maxVerdicts is enough for a few kinds of node. Where every node differs, no verdict is of use again.
+const maxVerdicts = 8 * spec.MaxResources
 
 // builder makes the instances of one file.
 type builder struct {
@@ -58,7 +62,10 @@ func (f *File) newBuilder(facts Facts, drivers Drivers) *builder {
 
 // instance also reports whether another node's could be different.
 func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *spec.Instance, varies bool) {
-	e := b.on(node)
+	e := b.turnTo(node)
+	if len(b.verdicts) > maxVerdicts {
+		clear(b.verdicts)
+	}
 	recovery := recoveries[e.read(b.file.defaults, "recovery").text]
 	if len(b.file.resources) > spec.MaxResources {
 		b.found.refusef(storable, b.file.resources[spec.MaxResources].place,
@@ -92,6 +99,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 			enabled = append(enabled, r.Resource)
 		}
 	}
+	e.checkSiblingBytes(enabled)
 	question := fingerprint(enabled)
 	for i := range in.Resources {
 		r := &in.Resources[i]
@@ -115,13 +123,13 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 
 // fingerprint is the same for resources that differ only in their node.
 func fingerprint(resources []sdk.Resource) string {
-	resources = slices.Clone(resources)
-	for i := range resources {
-		resources[i].Node = ""
+	hash := sha256.New()
+	encoder := json.NewEncoder(hash)
+	for _, r := range resources {
+		r.Node = ""
+		_ = encoder.Encode(r) // plain strings
 	}
-	text, _ := json.Marshal(resources) // plain strings
-	sum := sha256.Sum256(text)
-	return string(sum[:])
+	return string(hash.Sum(nil))
 }
 
 func (b *builder) validate(ctx context.Context, e *evaluator, r spec.Resource, question string, onNode bool) sdk.Validation {
@@ -136,6 +144,10 @@ func (b *builder) validate(ctx context.Context, e *evaluator, r spec.Resource, q
 			verdict = sdk.Validation{}
 			verdict.Errorf("", "the %s driver could not check it: %v", r.Driver, err)
 		}
+		if len(verdict.Problems) > maxProblemsOfResource {
+			verdict.Problems = gravest(verdict.Problems)
+			b.found.add(place{file: b.fileName}, true, moreProblems)
+		}
 		if !onNode {
 			b.verdicts[question] = verdict
 		}
@@ -143,11 +155,24 @@ func (b *builder) validate(ctx context.Context, e *evaluator, r spec.Resource, q
 	for _, problem := range verdict.Problems {
 		at := s.place
 		if problem.Keyword != "" {
-			at = e.lookup(s, problem.Keyword).at
+			at = e.placeOfKey(s, problem.Keyword)
 		}
 		b.found.add(at, problem.Warning, problem.Message)
 	}
 	return verdict
+}
+
+// gravest cuts a driver's problems down to the limit, errors first.
+func gravest(problems []sdk.Problem) []sdk.Problem {
+	var kept []sdk.Problem
+	for _, warning := range []bool{false, true} {
+		for _, p := range problems {
+			if p.Warning == warning && len(kept) < maxProblemsOfResource {
+				kept = append(kept, p)
+			}
+		}
+	}
+	return kept
 }
 
 func (e *evaluator) serviceID() string {
@@ -170,7 +195,7 @@ func (e *evaluator) serviceSettings(recovery recoveryDefaults) *spec.Instance {
 		OnStopFailure:    spec.OnStopFailure(get("on_stop_failure").text),
 		Rollback:         get("rollback").bool(),
 		MonitorActions:   slices.Clone(recovery.actions),
-		PreMonitorAction: get("pre_monitor_action").command(),
+		PreMonitorAction: e.shared.command(get("pre_monitor_action")),
 		FailureLimit:     recovery.failureLimit,
 		FailureWindow:    e.positive(get("failure_window")),
 		Timeouts: spec.Timeouts{

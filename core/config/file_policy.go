@@ -44,6 +44,9 @@ func (sc *scene) policy() *spec.Policy {
 	peers := sc.peers()
 	p.DisabledOn = sc.nodesWhere(peers, func(e *evaluator) bool { return e.read(defaults, "disable").bool() })
 	for _, s := range sc.file.resources {
+		if len(sc.file.resources) > spec.MaxResources || sc.namesTooManyNodes() {
+			break // the file is refused for that, and a list for each resource could be huge
+		}
 		owners := e.read(s, "possible_owners")
 		if owners.text == "" {
 			continue

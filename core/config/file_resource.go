@@ -113,10 +113,10 @@ func (e *evaluator) hooks(s *section) map[spec.Action]spec.Hooks {
 		action := string(hook)
 		h := spec.Hooks{
 			Requires:     e.requirements(s, e.read(s, action+"_requires")),
-			BlockingPre:  e.read(s, "blocking_pre_"+action).command(),
-			Pre:          e.read(s, "pre_"+action).command(),
-			BlockingPost: e.read(s, "blocking_post_"+action).command(),
-			Post:         e.read(s, "post_"+action).command(),
+			BlockingPre:  e.shared.command(e.read(s, "blocking_pre_"+action)),
+			Pre:          e.shared.command(e.read(s, "pre_"+action)),
+			BlockingPost: e.shared.command(e.read(s, "blocking_post_"+action)),
+			Post:         e.shared.command(e.read(s, "post_"+action)),
 		}
 		if len(h.Requires)+len(h.BlockingPre)+len(h.Pre)+len(h.BlockingPost)+len(h.Post) > 0 {
 			if all == nil {

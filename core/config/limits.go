@@ -12,6 +12,10 @@ const (
 	maxNameBytes = 64 << 10
 	// A subset gives a process group its name.
 	maxSubsetBytes = 128
+	// maxSiblingBytes bounds what drivers hold of a service. No file reaches it without references.
+	maxSiblingBytes = 64 << 20
+	// maxSettingsBytes bounds cluster.conf as evaluated for all nodes.
+	maxSettingsBytes = 64 << 20
 	// maxContainers bounds encapnodes.
 	maxContainers = 512
 )
@@ -44,4 +48,33 @@ func (e *evaluator) checkLimits(in *spec.Instance) {
 			e.found.refusef(runnable, e.lookup(s, "subset").at, "may have at most %d bytes", maxSubsetBytes)
 		}
 	}
+}
+
+// checkSiblingBytes bounds the memory of the drivers, which get each resource together with its siblings.
+func (e *evaluator) checkSiblingBytes(enabled []sdk.Resource) {
+	counted, size := map[string]bool{}, 0
+	for _, r := range enabled {
+		for _, text := range r.Keywords {
+			if !counted[text] {
+				counted[text], size = true, size+len(text)
+			}
+		}
+	}
+	if size*len(enabled) > maxSiblingBytes {
+		e.found.refusef(runnable, place{file: e.fileName}, "each of the %d resources would be sent with %d KiB of values that differ, "+
+			"more than the limit of %d MiB in all; take references such as {rid} out of long values, or split the service",
+			len(enabled), size>>10, maxSiblingBytes>>20)
+	}
+}
+
+// settingsBytes estimates the memory of a node's settings, beyond the text that they share with the file.
+func (e *evaluator) settingsBytes(settings spec.NodeSettings) int {
+	const perEntry = 64
+	entries := len(settings.Labels) + len(settings.AllowEnvs)
+	for _, level := range settings.FenceLevels {
+		for _, device := range level {
+			entries += 4 + len(device.Options) + len(device.SecretFiles) + len(device.Command)
+		}
+	}
+	return e.produced + perEntry*entries
 }

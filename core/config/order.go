@@ -95,14 +95,14 @@ func (sc *scene) subsetOf(group string, r spec.Resource) *section {
 }
 
 // checkSubsets warns of the subset sections that no resource is in, on any node.
-func (sc *scene) checkSubsets(instances []nodeInstance) {
+func (sc *scene) checkSubsets(instances []outline) {
 	if sc.found.Failed() {
 		return // a resource may be missing
 	}
 	used := map[*section]bool{}
 	for _, in := range instances {
-		for _, r := range in.Resources {
-			used[sc.subsetOf(sc.byName[r.ID].group, r)] = true
+		for _, subset := range in.subsets {
+			used[subset] = true
 		}
 	}
 	for _, s := range sc.ofKind(subsetKind) {

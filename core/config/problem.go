@@ -11,6 +11,15 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
+const (
+	// maxProblems bounds those of one file.
+	maxProblems = 1000
+	// maxProblemsOfResource bounds what is taken from one answer of a driver.
+	maxProblemsOfResource = 50
+	maxProblemText        = 1024
+	moreProblems          = "the file has more problems than are shown; mend these, and check it again"
+)
+
 // Problem is a fault in a file, or a warning about it.
 type Problem struct {
 	File    string `json:"file"`
@@ -92,16 +101,48 @@ func (ps Problems) errors() Problems {
 	return errs
 }
 
-// Sorted returns the problems by file and line, each once.
+// Sorted returns the problems by file and line, each once. Of a file with too many, it keeps the gravest and says so.
 func (ps Problems) Sorted() Problems {
-	sorted := slices.SortedFunc(slices.Values(ps), func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Section, b.Section),
-			cmp.Compare(a.Keyword, b.Keyword), cmp.Compare(a.Message, b.Message), cmp.Compare(a.stored, b.stored))
-	})
-	return slices.CompactFunc(sorted, func(a, b Problem) bool {
+	sorted := slices.SortedFunc(slices.Values(ps), byPlace)
+	sorted = slices.CompactFunc(sorted, func(a, b Problem) bool {
 		a.stored = b.stored
 		return a == b
 	})
+	if len(sorted) <= maxProblems {
+		return sorted
+	}
+	slices.SortStableFunc(sorted, func(a, b Problem) int { return cmp.Compare(a.mildness(), b.mildness()) })
+	var kept Problems
+	counts := map[string]int{}
+	for _, p := range sorted {
+		switch counts[p.File]++; {
+		case counts[p.File] <= maxProblems:
+			kept = append(kept, p)
+		case counts[p.File] == maxProblems+1:
+			kept = append(kept, Problem{File: p.File, Message: moreProblems, Warning: true})
+		}
+	}
+	slices.SortFunc(kept, byPlace)
+	return slices.Compact(kept)
+}
+
+func byPlace(a, b Problem) int {
+	if order := cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(a.Section, b.Section), cmp.Compare(a.Keyword, b.Keyword), cmp.Compare(a.Message, b.Message),
+		cmp.Compare(a.stored, b.stored))
+}
+
+// mildness ranks problems, so that leaving some out never makes a faulty file pass, in a backup or on a node either.
+func (p Problem) mildness() int {
+	switch {
+	case !p.Warning:
+		return int(p.stored)
+	case p.Excused():
+		return int(runnable) + 1
+	}
+	return int(runnable) + 2
 }
 
 // place is where a problem is.
@@ -111,8 +152,23 @@ type place struct {
 	section, keyword string
 }
 
+// add keeps the list short. One inherited value can draw a problem for each of its words, on each resource and node.
 func (ps *Problems) add(at place, warning bool, message string) {
-	*ps = append(*ps, Problem{File: at.file, Line: at.line, Section: at.section, Keyword: at.keyword, Message: message, Warning: warning})
+	if len(*ps) > 2*maxProblems && len(*ps) == cap(*ps) {
+		kept := ps.Sorted()
+		*ps = slices.Grow(kept, 2*len(kept))
+	}
+	*ps = append(*ps, Problem{
+		File: at.file, Line: at.line, Section: shorten(at.section), Keyword: shorten(at.keyword), Message: shorten(message), Warning: warning,
+	})
+}
+
+// shorten drops the middle of a long text, which is where a message quotes a value.
+func shorten(text string) string {
+	if len(text) <= maxProblemText {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxProblemText/2]+"…"+text[len(text)-maxProblemText/2:], "")
 }
 
 func (ps *Problems) errorf(at place, format string, args ...any) {

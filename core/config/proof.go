@@ -29,18 +29,15 @@ func (e *evaluator) proof(resources []spec.Resource) spec.Proof {
 }
 
 // whyNotLease completes a warning about a service that only its triggers keep from failing over on the lease.
-func whyNotLease(instances []nodeInstance) string {
+func whyNotLease(instances []outline) string {
 	why := ""
 	for _, in := range instances {
-		for _, r := range in.Resources {
-			switch {
-			case !r.OutlivesCut():
-			case !r.HasTriggers():
-				return ""
-			default:
-				why = ". The guard cannot undo the triggers of " + r.ID +
-					"; if it can cut all that the service leaves behind, set fencing = lease"
-			}
+		if in.uncut {
+			return ""
+		}
+		if in.triggered != "" {
+			why = ". The guard cannot undo the triggers of " + in.triggered +
+				"; if it can cut all that the service leaves behind, set fencing = lease"
 		}
 	}
 	return why

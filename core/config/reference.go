@@ -83,6 +83,7 @@ func (e *evaluator) expand(key link, text string, at place) value {
 	if e.expanded == nil {
 		e.expanded = map[link]value{}
 	}
+	v.text = e.shared.text(v.text)
 	e.expanded[key] = v
 	return v
 }
@@ -95,7 +96,7 @@ func (e *evaluator) refuse(v value, message string) value {
 
 // substitute works from the innermost braces out, as in {env.{short_nodename}}.
 func (e *evaluator) substitute(s *section, v value) value {
-	var out []byte
+	out := make([]byte, 0, len(v.text)+maxReferenceLength)
 	var opened []int
 	for i := range len(v.text) {
 		c := v.text[i]
@@ -271,11 +272,19 @@ func (e *evaluator) fromCluster(sectionName, key string) value {
 	case e.file == nil:
 		return e.referenced(s, key)
 	}
-	there := cluster.on(e.node)
-	v := there.referenced(s, key)
+	return inCluster(e, func(there *evaluator) value { return there.referenced(s, key) })
+}
+
+// inCluster evaluates something of cluster.conf for e's node, and makes its problems e's.
+func inCluster[T any](e *evaluator, evaluate func(*evaluator) T) T {
+	if e.ofCluster == nil {
+		e.ofCluster = e.clusterScene().on(e.node)
+	}
+	there := e.ofCluster
+	result := evaluate(there)
 	e.varies = e.varies || there.varies
-	e.found, cluster.found = append(e.found, cluster.found...), nil
-	return v
+	e.found, there.found = append(e.found, there.found...), nil
+	return result
 }
 
 func (e *evaluator) client(name string, at place) value {

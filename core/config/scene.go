@@ -31,6 +31,8 @@ type scene struct {
 	strangers Problems
 	cluster   *scene
 	catalog   catalog
+	// shared holds the values of one node at a time.
+	shared sharedValues
 }
 
 type nodeList struct {
@@ -170,17 +172,20 @@ func (sc *scene) label(node NodeFacts, key string) (string, bool) {
 
 // selectNodes resolves a selector: names, globs and KEY=VALUE labels.
 func (sc *scene) selectNodes(selector string, at place) []string {
+	return sc.selectAmong(sc.facts.Nodes, selector, at)
+}
+
+// selectAmong tries globs and labels on the candidates only.
+func (sc *scene) selectAmong(candidates []NodeFacts, selector string, at place) []string {
 	var selected []string
-	terms := strings.Fields(strings.ToLower(selector))
+	terms := unique(strings.Fields(strings.ToLower(selector)))
 	for _, term := range terms {
 		key, wanted, isLabel := strings.Cut(term, "=")
 		switch {
 		case strings.Contains(term, ","):
 			sc.found.errorf(at, "separate nodes with spaces, not commas")
-		case term == "*":
-			selected = append(selected, sc.allNodes()...)
 		case isLabel:
-			for _, node := range sc.facts.Nodes {
+			for _, node := range candidates {
 				if text, has := sc.label(node, key); has && strings.EqualFold(text, wanted) {
 					selected = append(selected, node.Name)
 				}
@@ -190,15 +195,19 @@ func (sc *scene) selectNodes(selector string, at place) []string {
 			if _, err := path.Match(pattern, ""); err != nil {
 				sc.found.errorf(at, "%q is not a valid pattern", term)
 			}
-			for _, node := range sc.facts.Nodes {
+			if term == "*" {
+				selected = slices.Grow(selected, len(candidates))
+			}
+			for _, node := range candidates {
 				if matches, _ := path.Match(pattern, node.Name); matches {
 					selected = append(selected, node.Name)
 				}
 			}
-		default:
-			if sc.named(term, at, len(terms)) {
-				selected = append(selected, term)
-			}
+		case sc.named(term, at, len(terms)):
+			selected = append(selected, term)
+		}
+		if len(selected) > 2*len(sc.facts.Nodes)+len(terms) {
+			selected = unique(selected) // each of many terms may match every node
 		}
 	}
 	if len(terms) > 1 {
@@ -286,12 +295,17 @@ func (e *evaluator) resolveNodeList(name string) nodeList {
 	// A node with a list of its own decides only whether it belongs itself.
 	for _, set := range defaults.settings {
 		if set.name == name && set.scope != "" && !isGroupScope(set.scope) && name != encapScope {
-			own := e.on(set.scope)
+			own := e.turnTo(set.scope)
 			own.chain = slices.Clone(e.chain)
-			if slices.Contains(e.selectNodes(own.expandSetting(defaults, set).text, set.place), set.scope) {
-				names = unique(append(names, set.scope))
-			} else {
+			var itself []NodeFacts
+			if node, isMember := e.member(set.scope, len(defaults.settings)); isMember {
+				itself = append(itself, node)
+			}
+			switch selected := e.selectAmong(itself, own.expandSetting(defaults, set).text, set.place); {
+			case !slices.Contains(selected, set.scope):
 				names = slices.DeleteFunc(names, func(node string) bool { return node == set.scope })
+			case !slices.Contains(names, set.scope):
+				names = append(names, set.scope)
 			}
 		}
 	}

@@ -128,9 +128,6 @@ func (e *evaluator) restore(in *spec.Instance) *spec.Restore {
 	if s == nil {
 		return nil
 	}
-	there := cluster.on(e.node)
-	restore := &spec.Restore{Store: there.store(s), Service: service, Snapshot: id}
-	e.varies = e.varies || there.varies
-	e.found, cluster.found = append(e.found, cluster.found...), nil
-	return restore
+	store := inCluster(e, func(there *evaluator) spec.Store { return there.store(s) })
+	return &spec.Restore{Store: store, Service: service, Snapshot: id}
 }

@@ -9,11 +9,12 @@
 package driverv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -69,8 +70,10 @@ type DescribeResponse struct {
 	Types    []*ResourceType `protobuf:"bytes,5,rep,name=types,proto3" json:"types,omitempty"`
 	// The optional calls that the driver answers, in lower case.
 	OptionalCalls []string `protobuf:"bytes,6,rep,name=optional_calls,json=optionalCalls,proto3" json:"optional_calls,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The driver reads Resource.packed_keywords.
+	ReadsPackedKeywords bool `protobuf:"varint,7,opt,name=reads_packed_keywords,json=readsPackedKeywords,proto3" json:"reads_packed_keywords,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *DescribeResponse) Reset() {
@@ -143,6 +146,13 @@ func (x *DescribeResponse) GetOptionalCalls() []string {
 		return x.OptionalCalls
 	}
 	return nil
+}
+
+func (x *DescribeResponse) GetReadsPackedKeywords() bool {
+	if x != nil {
+		return x.ReadsPackedKeywords
+	}
+	return false
 }
 
 // ResourceType is one value of `type` in a `[group#index]` section.
@@ -396,9 +406,14 @@ type Resource struct {
 	// its place is then not foreign, even if the run directory has been lost.
 	Started bool `protobuf:"varint,10,opt,name=started,proto3" json:"started,omitempty"`
 	// The resource runs on each of the service's nodes, and not only on its owner.
-	Standby       bool `protobuf:"varint,11,opt,name=standby,proto3" json:"standby,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Standby bool `protobuf:"varint,11,opt,name=standby,proto3" json:"standby,omitempty"`
+	// Each name and value of the siblings' packed_keywords, once.
+	SiblingTexts []string `protobuf:"bytes,12,rep,name=sibling_texts,json=siblingTexts,proto3" json:"sibling_texts,omitempty"`
+	// In a sibling, in place of keywords: for each keyword, the positions of its name and of its
+	// value in the outer resource's sibling_texts. Only a driver that asks for this form gets it.
+	PackedKeywords []uint32 `protobuf:"varint,13,rep,packed,name=packed_keywords,json=packedKeywords,proto3" json:"packed_keywords,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Resource) Reset() {
@@ -506,6 +521,20 @@ func (x *Resource) GetStandby() bool {
 		return x.Standby
 	}
 	return false
+}
+
+func (x *Resource) GetSiblingTexts() []string {
+	if x != nil {
+		return x.SiblingTexts
+	}
+	return nil
+}
+
+func (x *Resource) GetPackedKeywords() []uint32 {
+	if x != nil {
+		return x.PackedKeywords
+	}
+	return nil
 }
 
 // Places says where a resource may keep things on this node.
@@ -2577,14 +2606,15 @@ var File_holdfast_driver_v1_driver_proto protoreflect.FileDescriptor
 const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"\x1fholdfast/driver/v1/driver.proto\x12\x12holdfast.driver.v1\"\x11\n" +
-	"\x0fDescribeRequest\"\xcf\x01\n" +
+	"\x0fDescribeRequest\"\x83\x02\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1a\n" +
 	"\bprotocol\x18\x03 \x01(\rR\bprotocol\x12\x12\n" +
 	"\x04help\x18\x04 \x01(\tR\x04help\x126\n" +
 	"\x05types\x18\x05 \x03(\v2 .holdfast.driver.v1.ResourceTypeR\x05types\x12%\n" +
-	"\x0eoptional_calls\x18\x06 \x03(\tR\roptionalCalls\"\xb4\x02\n" +
+	"\x0eoptional_calls\x18\x06 \x03(\tR\roptionalCalls\x122\n" +
+	"\x15reads_packed_keywords\x18\a \x01(\bR\x13readsPackedKeywords\"\xb4\x02\n" +
 	"\fResourceType\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2609,7 +2639,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"candidates\x12\x12\n" +
 	"\x04live\x18\a \x01(\bR\x04live\x12\x12\n" +
 	"\x04help\x18\b \x01(\tR\x04help\x12\x18\n" +
-	"\aexample\x18\t \x01(\tR\aexample\"\xc0\x03\n" +
+	"\aexample\x18\t \x01(\tR\aexample\"\x8e\x04\n" +
 	"\bResource\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1d\n" +
 	"\n" +
@@ -2623,7 +2653,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\tcontainer\x18\t \x01(\tR\tcontainer\x12\x18\n" +
 	"\astarted\x18\n" +
 	" \x01(\bR\astarted\x12\x18\n" +
-	"\astandby\x18\v \x01(\bR\astandby\x1a;\n" +
+	"\astandby\x18\v \x01(\bR\astandby\x12#\n" +
+	"\rsibling_texts\x18\f \x03(\tR\fsiblingTexts\x12'\n" +
+	"\x0fpacked_keywords\x18\r \x03(\rR\x0epackedKeywords\x1a;\n" +
 	"\rKeywordsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
