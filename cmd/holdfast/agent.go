@@ -136,7 +136,7 @@ func agentConfig(c *cli.Context) (config agent.Config, err error) {
 	if err := checkAgentFlags(c, config); err != nil {
 		return config, usageError(err.Error())
 	}
-	if config.Operations, err = operationsOf(c); err != nil {
+	if err := readOperatingFlags(c, &config); err != nil {
 		return config, err
 	}
 	return config, locate(c, &config)

@@ -28,7 +28,9 @@ func operable(command *cli.Command) *cli.Command {
 		&cli.StringFlag{Name: "config", Usage: "read flags from `FILE`, as NAME = VALUE; the command line wins"},
 		&cli.BoolFlag{Name: "check", Usage: "check the flags, the file and Consul's ACLs, and exit"},
 		&cli.StringFlag{Name: "read-group", Value: "holdfast-read", Usage: "the `GROUP`, by name or number, that may look"},
-		&cli.StringFlag{Name: "operator-group", Value: "holdfast-operator", Usage: "the `GROUP` that may also start, stop and move services"},
+		&cli.StringFlag{
+			Name: "operator-group", Value: "holdfast-operator", Usage: "the `GROUP` that may also start, stop and move services",
+		},
 		&cli.StringFlag{Name: "prioritizer-group", Value: "holdfast-prioritizer", Usage: "the `GROUP` that may also set their priority"},
 		&cli.BoolFlag{Name: "catalog", Value: true, Usage: "show running services in Consul's catalog and DNS"},
 		&cli.StringFlag{Name: "metrics", Usage: "serve Prometheus metrics at `HOST:PORT`"},
@@ -117,23 +119,25 @@ func setFlag(c *cli.Context, name, value string) error {
 	return c.Set(name, value)
 }
 
-func operationsOf(c *cli.Context) (operations agent.Operations, err error) {
-	operations = agent.Operations{
-		Groups:  access.Groups{access.Reader: c.String("read-group"), access.Operator: c.String("operator-group"), access.Prioritizer: c.String("prioritizer-group")},
-		Catalog: c.Bool("catalog"), Metrics: c.String("metrics"), HookTimeout: c.Duration("hook-timeout"),
+// readOperatingFlags takes the flags that say who may use the agent, and how it shows itself.
+func readOperatingFlags(c *cli.Context, config *agent.Config) (err error) {
+	config.Groups = access.Groups{
+		access.Reader: c.String("read-group"), access.Operator: c.String("operator-group"),
+		access.Prioritizer: c.String("prioritizer-group"),
 	}
-	if _, _, err := net.SplitHostPort(operations.Metrics); operations.Metrics != "" && err != nil {
-		return operations, usageError("--metrics must be HOST:PORT, such as 127.0.0.1:7421")
+	monitoring := agent.Monitoring{Catalog: c.Bool("catalog"), Metrics: c.String("metrics"), HookTimeout: c.Duration("hook-timeout")}
+	if _, _, err := net.SplitHostPort(monitoring.Metrics); monitoring.Metrics != "" && err != nil {
+		return usageError("--metrics must be HOST:PORT, such as 127.0.0.1:7421")
 	}
-	if operations.HookTimeout <= 0 {
-		return operations, usageError("--hook-timeout must be more than 0")
+	if monitoring.HookTimeout <= 0 {
+		return usageError("--hook-timeout must be more than 0")
 	}
-	if operations.Hook, err = keyword.ParseCommand(c.String("hook")); err != nil {
-		return operations, usageError("--hook: " + err.Error())
+	if monitoring.Hook, err = keyword.ParseCommand(c.String("hook")); err != nil {
+		return usageError("--hook: " + err.Error())
 	}
 	self, err := os.Executable()
-	operations.CanRestart = func(ctx context.Context) error { return tryAgent(ctx, self) }
-	return operations, err
+	config.Monitoring, config.CanRestart = monitoring, func(ctx context.Context) error { return tryAgent(ctx, self) }
+	return err
 }
 
 // tryAgent keeps a slip in the file, or a broken upgrade, from ending a working agent.

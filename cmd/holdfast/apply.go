@@ -139,13 +139,18 @@ func (c *call) concludeApply(application report.Application, dryRun bool) error 
 	if c.json {
 		shown = show(c, application, render)
 	}
+	return cmp.Or(failureOf(application, "the files have errors, so nothing was changed"), shown, adopted)
+}
+
+// failureOf says why not all files were stored, or is nil.
+func failureOf(application report.Application, ifInvalid string) error {
 	switch {
 	case !application.Valid:
-		return errors.New("the files have errors, so nothing was changed")
+		return errors.New(ifInvalid)
 	case application.Error != "":
 		return errors.New(application.Error)
 	}
-	return cmp.Or(shown, adopted)
+	return nil
 }
 
 func (c *call) followAdoptions(changes []report.FileChange) ([]report.Result, error) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -253,11 +254,5 @@ func restore(c *call) error {
 		renderApplication(t, d.Application, false)
 		renderNotes(t, d.Notes)
 	})
-	switch {
-	case !application.Valid:
-		return errors.New("the backup's files have errors here, so none was stored")
-	case application.Error != "":
-		return errors.New(application.Error)
-	}
-	return err
+	return cmp.Or(failureOf(application, "the backup's files have errors here, so none was stored"), err)
 }

@@ -15,9 +15,11 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/holdfast-ha/holdfast/core/agent/savedview"
 	"github.com/holdfast-ha/holdfast/core/agent/setup"
+	"github.com/holdfast-ha/holdfast/core/api/access"
 	"github.com/holdfast-ha/holdfast/core/api/server"
 	"github.com/holdfast-ha/holdfast/core/consul"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
@@ -32,8 +34,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
-// farewellTimeout keeps a stalled disk from holding a restart up.
-const farewellTimeout = 3 * time.Second
+// lastCallsTimeout keeps a stalled disk from holding a restart up.
+const lastCallsTimeout = 3 * time.Second
 
 // ErrRestart asks the caller of [Agent.Wait] to execute the agent again.
 var ErrRestart = errors.New("the agent is to be restarted")
@@ -54,7 +56,8 @@ type Config struct {
 	Watchdog   guard.Watchdog
 	CgroupRoot string
 	DriverDirs []string
-	Operations Operations
+	Groups     access.Groups
+	Monitoring Monitoring
 	Version    string
 	Log        hclog.Logger
 
@@ -69,6 +72,8 @@ type Config struct {
 	Guard func(guard.Dirs) guard.Command
 	// Revived is set if the guard started this agent.
 	Revived bool
+	// CanRestart, if set, says why a new agent would not start.
+	CanRestart func(context.Context) error
 }
 
 // Agent is a running agent.
@@ -91,7 +96,8 @@ type Agent struct {
 	// deadline is the one that the guard was last given.
 	deadline atomic.Int64
 
-	displays displays
+	monitors monitors
+	checkups singleflight.Group
 	// unvetted is why Consul may not be read yet, or nil.
 	unvetted atomic.Pointer[error]
 
@@ -104,8 +110,8 @@ type Agent struct {
 	mu      sync.Mutex
 	changed chan struct{}
 
-	// farewells are the calls that are worth finishing before the process ends.
-	farewells sync.WaitGroup
+	// lastCalls are the calls that are worth finishing before the process ends.
+	lastCalls sync.WaitGroup
 	ended     chan ending
 	closers   []func()
 }
@@ -150,7 +156,7 @@ func (a *Agent) start() error {
 	if a.consul, err = a.connectConsul(key); err != nil {
 		return err
 	}
-	if err := a.prepareDisplays(); err != nil {
+	if err := a.prepareMonitors(); err != nil {
 		return err
 	}
 	run, err := openRunDir(config)
@@ -166,7 +172,8 @@ func (a *Agent) start() error {
 	}
 	nodeConfig := node.Config{
 		Name: config.Node, Key: key.Public(), Address: listener.Addr().String(), Boot: run.Boot, FreshBoot: run.fresh,
-		Lease: config.Lease, MaxPeers: config.MaxPeers, Witness: config.Witness, Version: config.Version, StateDir: config.StateDir, Log: a.log,
+		Lease: config.Lease, MaxPeers: config.MaxPeers, Witness: config.Witness, Version: config.Version, StateDir: config.StateDir,
+		Log:        a.log,
 		Remembered: memory.Entries, LastReset: run.reset, Joined: config.Joined,
 	}
 	if nodeConfig.Machine, err = machine.ID(config.Listen.Addr()); err != nil {
@@ -186,7 +193,7 @@ func (a *Agent) start() error {
 	go a.loop.run(a.node.Wake, func() server.State { return server.State{View: a.node.View().Freeze(), Condition: a.node.Condition()} })
 	go a.remember()
 	go a.keepVetting()
-	go a.tendMembership(key.Public())
+	go a.watchMembership(key.Public())
 	go a.noteDrivers()
 	return a.serve(listener, key, memory.At)
 }
@@ -222,30 +229,32 @@ func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) e
 	}
 	a.closers = append(a.closers, stopPeers)
 	local, err := server.Listen(server.Config{
-		Agent: a, Node: a.config.Node, StateDir: a.config.StateDir, Drivers: a.drivers, Consul: a.consul, Keeper: a.keeper, SavedAt: savedAt, Log: a.log,
-		Groups: a.config.Operations.Groups,
+		Agent: a, Node: a.config.Node, StateDir: a.config.StateDir, Drivers: a.drivers, Consul: a.consul, Keeper: a.keeper,
+		SavedAt: savedAt, Log: a.log,
+		Groups: a.config.Groups,
 	})
 	if err != nil {
 		return err
 	}
 	a.closers = append(a.closers, func() { local.Close() })
-	a.serveDisplays(local)
-	a.log.Info("the agent is running", "node", a.config.Node, "listen", listener.Addr(), "lease", a.config.Lease, "version", a.config.Version)
+	a.serveMonitors(local)
+	a.log.Info("the agent is running", "node", a.config.Node, "listen", listener.Addr(), "lease", a.config.Lease, "version",
+		a.config.Version)
 	return nil
 }
 
 // Wait returns when the agent has ended, and has let go of its sockets and drivers.
 func (a *Agent) Wait() error {
 	end := <-a.ended
-	a.farewells.Go(func() { a.saveView(a.saver.SaveWhole) }) // a release that knows no view.log may be started next
-	said := make(chan struct{})
+	a.lastCalls.Go(func() { a.saveView(a.saver.SaveWhole) }) // a release that knows no view.log may be started next
+	finished := make(chan struct{})
 	go func() {
-		a.farewells.Wait()
-		close(said)
+		a.lastCalls.Wait()
+		close(finished)
 	}()
 	select {
-	case <-said:
-	case <-time.After(farewellTimeout):
+	case <-finished:
+	case <-time.After(lastCallsTimeout):
 	}
 	a.close(end.goodbye)
 	return end.err
@@ -281,8 +290,10 @@ func (a *Agent) Pause(ctx context.Context) error { return a.pause(ctx, nil) }
 
 // Restart is like [Agent.Pause], but has [Agent.Wait] return [ErrRestart].
 func (a *Agent) Restart(ctx context.Context) error {
-	if err := a.canRestart(ctx); err != nil {
-		return err
+	if check := a.config.CanRestart; check != nil {
+		if err := check(ctx); err != nil {
+			return err
+		}
 	}
 	return a.pause(ctx, ErrRestart)
 }

@@ -26,7 +26,9 @@ var _ peer.Receiver = peerHandler{}
 
 // runJob makes a run, with the channel to its peers.
 func (a *Agent) runJob(ctx context.Context, service spec.Path, instance *spec.Instance, call port.Call) port.Result {
-	request := channel.Request{From: a.config.Node, Service: service, Resource: call.Resource.ID, Token: cluster.Token(call.Grant.FencingToken)}
+	request := channel.Request{
+		From: a.config.Node, Service: service, Resource: call.Resource.ID, Token: cluster.Token(call.Grant.FencingToken),
+	}
 	state, err := a.State(ctx)
 	if err != nil {
 		return port.Result{Err: err}
@@ -118,7 +120,8 @@ func (h peerHandler) Receive(ctx context.Context, asked port.SyncRequest, stream
 	})
 	_ = h.OnLoop(h.ctx, func(n *node.Node) { n.CopyChanged(request.Service, request.Resource) }) // it fails only as the agent ends
 	if err != nil && !errors.Is(err, sdk.ErrDeclined) {
-		h.log.Warn("a sync to this node failed", "service", request.Service, "resource", request.Resource, "from", request.From, "error", err)
+		h.log.Warn("a sync to this node failed", "service", request.Service, "resource", request.Resource, "from", request.From,
+			"error", err)
 		// It takes no service and has stopped its standby storage, so it must not hold up a move between the others.
 		if h.drained(ctx) {
 			return sdk.ErrDeclined

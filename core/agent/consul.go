@@ -77,7 +77,7 @@ func (p consulPort) Sessions(done func([]kv.Session, error)) {
 
 // DestroySession may outlast the agent by a moment. One that is missed is swept when its node next joins.
 func (p consulPort) DestroySession(session kv.Session) {
-	p.farewells.Go(func() {
+	p.lastCalls.Go(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		if err := p.consul.DestroySession(ctx, session); err != nil {

@@ -84,7 +84,8 @@ func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call port.Ca
 			deliver(port.Result{Err: p.snapshot(ctx, service, instance, call.Snapshot)})
 			return
 		case port.CallAudit:
-			deliver(port.Result{Modules: compliance.Run(ctx, p.drivers.ServiceErrands(service, p.config.Node, compliance.Name), instance.Compliance, call.Fix, call.Active)})
+			programs := p.drivers.ServiceErrands(service, p.config.Node, compliance.Name)
+			deliver(port.Result{Modules: compliance.Run(ctx, programs, instance.Compliance, call.Fix, call.Active)})
 			return
 		case port.CallStatus:
 			defer takeTurn(p.checks)()
@@ -99,7 +100,8 @@ func (p *hostPort) reset(service spec.Path, call port.Call) error {
 	noted := make(chan error, 1)
 	go func() {
 		noted <- machine.NoteReset(p.config.StateDir, port.Reset{
-			Service: service, Resource: call.Resource.ID, Reason: "monitor_action " + string(call.Reset) + " of " + string(service) + ": " + call.Reason,
+			Service: service, Resource: call.Resource.ID,
+			Reason: "monitor_action " + string(call.Reset) + " of " + string(service) + ": " + call.Reason,
 		})
 	}()
 	select {

@@ -44,7 +44,9 @@ func TestAReaderSeesWhatARoundHasToldItBeforeThatRoundEnded(t *testing.T) {
 
 func TestAReaderGetsNoStateWhoseNextRoundIsOverdue(t *testing.T) {
 	l := newLoop(t.Context())
-	frozen := &publication{state: server.State{Condition: node.Condition{Leased: true}}, nextDue: boottime.Now(), replaced: make(chan struct{})}
+	frozen := &publication{
+		state: server.State{Condition: node.Condition{Leased: true}}, nextDue: boottime.Now(), replaced: make(chan struct{}),
+	}
 	l.latest.Store(frozen)
 	impatient, cancel := context.WithCancel(t.Context())
 	cancel()

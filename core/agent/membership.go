@@ -66,9 +66,9 @@ func (a *Agent) standing(ctx context.Context) (managed.Standing, error) {
 	return s, nil
 }
 
-// tendMembership starts the managed Consul, if there is one. It has a node leave
+// watchMembership starts the managed Consul, if there is one. It has a node leave
 // that finds itself revoked: another Consul would take its heartbeats for good.
-func (a *Agent) tendMembership(key string) {
+func (a *Agent) watchMembership(key string) {
 	if a.keeper != nil {
 		a.keeper.Start(a.ctx)
 	}

@@ -26,7 +26,7 @@ func (o observer) Changed() {
 }
 
 func (o observer) Event(event cluster.Event) {
-	o.displays.tell(event)
+	o.monitors.tell(event)
 	log := o.log
 	for _, field := range [][2]string{{"service", event.Service}, {"resource", event.Resource}, {"by", event.By}} {
 		if field[1] != "" {

@@ -106,7 +106,8 @@ func (p *Publisher) Withdraw() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 	defer cancel()
-	_, _ = p.Client.Catalog().Deregister(&api.CatalogDeregistration{Node: p.nodeName(p.self)}, new(api.WriteOptions).WithContext(ctx)) // else a survivor does
+	// If this fails, another member removes the node.
+	_, _ = p.Client.Catalog().Deregister(&api.CatalogDeregistration{Node: p.nodeName(p.self)}, new(api.WriteOptions).WithContext(ctx))
 }
 
 func (p *Publisher) nodeName(member string) string { return dnsLabel(p.Prefix) + "-" + member }
@@ -229,12 +230,14 @@ func (p *Publisher) changes(wanted map[string]entry) (ops []op) {
 			ID: id, Service: name, Address: e.address, Tags: []string{"holdfast", dnsLabel(p.self)},
 			Meta: map[string]string{pathMeta: string(e.path)}, Weights: api.AgentWeights{Passing: 1, Warning: 1},
 		}}}, op{Check: &checkOp{Verb: api.CheckSet, Check: check{
-			Node: node, CheckID: "service:" + id, Name: "holdfast status", ServiceID: id, ServiceName: name, Status: e.health, Output: e.output,
+			Node: node, CheckID: "service:" + id, Name: "holdfast status", ServiceID: id, ServiceName: name, Status: e.health,
+			Output: e.output,
 		}}})
 	}
 	for id := range p.published {
 		if _, stays := wanted[id]; !stays {
-			ops = append(ops, op{Service: &serviceOp{Verb: api.ServiceDelete, Node: node, Service: service{ID: id, Service: id}}}) // any name will do, but Consul wants one
+			// Consul wants a name here, and any will do.
+			ops = append(ops, op{Service: &serviceOp{Verb: api.ServiceDelete, Node: node, Service: service{ID: id, Service: id}}})
 		}
 	}
 	return ops

@@ -64,7 +64,8 @@ func (p *Publisher) transact(ctx context.Context, guard condition, ops ...op) er
 	_, err := p.Client.Raw().Write("/v1/txn", append([]op{{KV: &guard}}, ops...), nil, new(api.WriteOptions).WithContext(ctx))
 	var response api.TxnResponse
 	refusal, refused := errors.AsType[api.StatusError](err)
-	if !refused || refusal.Code != http.StatusConflict || json.Unmarshal([]byte(refusal.Body), &response) != nil || len(response.Errors) == 0 {
+	if !refused || refusal.Code != http.StatusConflict || json.Unmarshal([]byte(refusal.Body), &response) != nil ||
+		len(response.Errors) == 0 {
 		return err
 	}
 	if failure := response.Errors[0]; failure.OpIndex > 0 || strings.Contains(failure.What, "Permission denied") {

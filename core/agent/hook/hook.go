@@ -20,8 +20,8 @@ import (
 const (
 	// Backlog is how many events may wait for the command. Later ones are dropped.
 	Backlog = 1024
-	// closePatience is how long the last events may delay the agent's end.
-	closePatience = time.Second
+	// closeTimeout is how long the last events may delay the agent's end.
+	closeTimeout = time.Second
 )
 
 // Config says what to run.
@@ -46,7 +46,9 @@ type Hook struct {
 // Start works in the background until [Hook.Close].
 func Start(config Config) *Hook {
 	ctx, kill := context.WithCancel(context.Background())
-	h := &Hook{config: config, queue: make(chan cluster.Event, Backlog), kill: kill, closing: make(chan struct{}), ended: make(chan struct{})}
+	h := &Hook{
+		config: config, queue: make(chan cluster.Event, Backlog), kill: kill, closing: make(chan struct{}), ended: make(chan struct{}),
+	}
 	go h.work(ctx)
 	return h
 }
@@ -69,7 +71,7 @@ func (h *Hook) Close() {
 	for range 2 { // a command that is stuck in the kernel outlives its kill
 		select {
 		case <-h.ended:
-		case <-time.After(closePatience):
+		case <-time.After(closeTimeout):
 		}
 		h.kill()
 	}
@@ -101,7 +103,7 @@ func (h *Hook) run(ctx context.Context, event cluster.Event) {
 	cmd := exec.CommandContext(ctx, h.config.Command[0], h.config.Command[1:]...)
 	cmd.Dir, cmd.Env = "/", h.environment(event)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(document, '\n')), &output, &output
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, closePatience/2
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, closeTimeout/2
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if err := cmd.Run(); cmd.ProcessState == nil || !cmd.ProcessState.Success() {
 		h.failed.Add(1)
@@ -117,7 +119,8 @@ func (h *Hook) run(ctx context.Context, event cluster.Event) {
 func (h *Hook) environment(event cluster.Event) []string {
 	variables := []string{"PATH=" + os.Getenv("PATH"), "HOLDFAST_STATE_DIR=" + h.config.StateDir}
 	for name, value := range map[string]string{
-		"KIND": string(event.Kind), "NODE": event.Node, "SERVICE": event.Service, "RESOURCE": event.Resource, "MESSAGE": event.Message, "BY": event.By,
+		"KIND": string(event.Kind), "NODE": event.Node, "SERVICE": event.Service, "RESOURCE": event.Resource,
+		"MESSAGE": event.Message, "BY": event.By,
 	} {
 		variables = append(variables, "HOLDFAST_EVENT_"+name+"="+strings.ReplaceAll(value, "\x00", ""))
 	}

@@ -28,7 +28,8 @@ func TestAStuckCommandCostsEventsAndNoTime(t *testing.T) {
 
 func TestACommandPastItsTimeoutMakesWayForTheNext(t *testing.T) {
 	dir := t.TempDir()
-	h := start(`[ "$HOLDFAST_EVENT_MESSAGE" != hang ] || sleep 1000; printf %s "$HOLDFAST_EVENT_MESSAGE" >"$HOLDFAST_STATE_DIR/seen"`, dir, 2*time.Second)
+	h := start(`[ "$HOLDFAST_EVENT_MESSAGE" != hang ] || sleep 1000; printf %s "$HOLDFAST_EVENT_MESSAGE" >"$HOLDFAST_STATE_DIR/seen"`,
+		dir, 2*time.Second)
 	defer h.Close()
 	h.Tell(cluster.Event{Message: "hang"})
 	h.Tell(cluster.Event{Message: "$(id); `id`\x00"})

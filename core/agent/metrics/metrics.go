@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	patience   = 10 * time.Second
-	maxScrapes = 4
+	scrapeTimeout = 10 * time.Second
+	maxScrapes    = 4
 )
 
 // Metrics counts events, and reads all else at each scrape.
@@ -33,7 +33,9 @@ type Metrics struct {
 func New(version string) *Metrics {
 	m := &Metrics{
 		registry: prometheus.NewRegistry(),
-		events:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: "holdfast_events_total", Help: "Events on this node."}, []string{"kind"}),
+		events: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "holdfast_events_total", Help: "Events on this node.",
+		}, []string{"kind"}),
 		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "holdfast_action_duration_seconds", Help: "How long whole starts and stops, and fencings, took on this node.",
 			Buckets: prometheus.ExponentialBuckets(0.01, 4, 9),
@@ -46,9 +48,12 @@ func New(version string) *Metrics {
 	} {
 		m.events.WithLabelValues(string(kind))
 	}
-	build := prometheus.NewGauge(prometheus.GaugeOpts{Name: "holdfast_build_info", Help: "The agent's version.", ConstLabels: prometheus.Labels{"version": version}})
+	build := prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "holdfast_build_info", Help: "The agent's version.", ConstLabels: prometheus.Labels{"version": version},
+	})
 	build.Set(1)
-	m.registry.MustRegister(m.events, m.durations, build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(m.events, m.durations, build, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
@@ -75,7 +80,9 @@ func (m *Metrics) Serve(listener net.Listener, status func(context.Context) (rep
 	m.registry.MustRegister(viewCollector(status))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
-	server := &http.Server{Handler: mux, ReadTimeout: patience, WriteTimeout: 2 * patience, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10}
+	server := &http.Server{
+		Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: 2 * scrapeTimeout, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10,
+	}
 	go func() { _ = server.Serve(listener) }() // it returns only when stopped
 	return func() { _ = server.Close() }
 }
@@ -98,7 +105,8 @@ var (
 	serviceStuck  = gauge("service_stuck", "Whether a service waits for an operator or a node's return.", "service")
 	running       = gauge("service_running", "Whether a service runs on a node.", "service", "node")
 	unfit         = gauge("service_unfit", "Whether a node lacks something that a service needs.", "service", "node")
-	failures      = gauge("service_failures", "A service's failures on a node that have neither expired nor been cleared.", "service", "node")
+	failures      = gauge("service_failures", "A service's failures on a node that have neither expired nor been cleared.",
+		"service", "node")
 )
 
 type viewCollector func(context.Context) (report.Status, error)
@@ -107,7 +115,7 @@ type viewCollector func(context.Context) (report.Status, error)
 func (viewCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (look viewCollector) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	status, err := look(ctx)
 	if err != nil {

@@ -16,7 +16,10 @@ func TestSettingsComeBack(t *testing.T) {
 	require.NoError(t, err)
 	require.Zero(t, loaded)
 
-	node := Node{Format: 1, Name: "n1", Listen: netip.MustParseAddrPort("[fd00::1]:7420"), Witness: true, Consul: Consul{Addresses: []string{"a:1", "b:1"}}}
+	node := Node{
+		Format: 1, Name: "n1", Listen: netip.MustParseAddrPort("[fd00::1]:7420"), Witness: true,
+		Consul: Consul{Addresses: []string{"a:1", "b:1"}},
+	}
 	require.NoError(t, node.Save(dir))
 	loaded, err = Load(dir)
 	require.NoError(t, err)

@@ -20,7 +20,9 @@ func (s Stored) Simulate(ctx context.Context, request *agentv1.SimulateRequest, 
 }
 
 // Simulate answers as an agent would, from a snapshot that one has saved.
-func Simulate(ctx context.Context, saved []byte, request *agentv1.SimulateRequest, drivers config.Drivers) (*agentv1.SimulateResponse, error) {
+func Simulate(
+	ctx context.Context, saved []byte, request *agentv1.SimulateRequest, drivers config.Drivers,
+) (*agentv1.SimulateResponse, error) {
 	s, snapshot, err := load(saved)
 	if err != nil {
 		return nil, err
@@ -28,7 +30,9 @@ func Simulate(ctx context.Context, saved []byte, request *agentv1.SimulateReques
 	return s.simulate(ctx, snapshot, request, drivers)
 }
 
-func (s Stored) simulate(ctx context.Context, snapshot *placement.Snapshot, request *agentv1.SimulateRequest, drivers config.Drivers) (response *agentv1.SimulateResponse, err error) {
+func (s Stored) simulate(
+	ctx context.Context, snapshot *placement.Snapshot, request *agentv1.SimulateRequest, drivers config.Drivers,
+) (response *agentv1.SimulateResponse, err error) {
 	change := placement.Change{Fail: request.GetFail(), Drain: request.GetDrain()}
 	if err := change.Check(snapshot); err != nil {
 		return nil, err
@@ -58,7 +62,9 @@ func (s Stored) simulate(ctx context.Context, snapshot *placement.Snapshot, requ
 }
 
 // suppose evaluates the proposed files, and the stored ones whose policy a new cluster.conf changes.
-func (s Stored) suppose(ctx context.Context, p *proposal, drivers config.Drivers) (map[spec.Path]*spec.Policy, map[spec.Path]placement.Needs) {
+func (s Stored) suppose(
+	ctx context.Context, p *proposal, drivers config.Drivers,
+) (map[spec.Path]*spec.Policy, map[spec.Path]placement.Needs) {
 	policies, needs := map[spec.Path]*spec.Policy{}, map[spec.Path]placement.Needs{}
 	add := func(file *config.File, policy *spec.Policy) {
 		need := placement.Needs{Claims: map[string][]sdk.Claim{}}

@@ -60,7 +60,9 @@ func load(text []byte) (Stored, *placement.Snapshot, error) {
 	}
 	for _, node := range saved.Nodes {
 		if !node.Witness {
-			s.facts.Nodes = append(s.facts.Nodes, config.NodeFacts{Name: node.Name, Labels: saved.Labels[node.Name], Watchdog: node.Watchdog > 0})
+			s.facts.Nodes = append(s.facts.Nodes, config.NodeFacts{
+				Name: node.Name, Labels: saved.Labels[node.Name], Watchdog: node.Watchdog > 0,
+			})
 		}
 	}
 	for _, placed := range saved.Services {

@@ -64,7 +64,8 @@ func parseEntry(words []string, earlier []cluster.Allowed) (entry cluster.Allowe
 	if err = spec.CheckName(entry.Node); err == nil && !strings.EqualFold(words[1], revoked) {
 		entry.Key, err = peer.CheckPublic(words[1])
 	}
-	switch i := slices.IndexFunc(earlier, func(e cluster.Allowed) bool { return e.Node == entry.Node || e.Key == entry.Key && e.Key != "" }); {
+	clashes := func(e cluster.Allowed) bool { return e.Node == entry.Node || e.Key == entry.Key && e.Key != "" }
+	switch i := slices.IndexFunc(earlier, clashes); {
 	case err != nil || i < 0:
 		return entry, err
 	case earlier[i].Node == entry.Node:

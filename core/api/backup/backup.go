@@ -75,7 +75,9 @@ func (b Backup) Pack(now time.Time) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := map[string]string{manifestFile: string(manifest) + "\n", allowListFile: FormatAllowList(b.Allowed), spec.ClusterFileName: string(b.Settings)}
+	files := map[string]string{
+		manifestFile: string(manifest) + "\n", allowListFile: FormatAllowList(b.Allowed), spec.ClusterFileName: string(b.Settings),
+	}
 	for path, text := range b.Files {
 		files[FileName(path)] = string(text)
 	}

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	samples        = 5
-	consulPatience = 3 * time.Second
+	samples       = 5
+	consulTimeout = 3 * time.Second
 	// probeKey is only ever deleted, which goes through Consul's log like any write.
 	probeKey kv.Key = "doctor"
 )
@@ -49,8 +49,8 @@ type Checkup struct {
 	OpenConsul string `json:"open_consul,omitempty"`
 }
 
-// Patient is a node, with the services that it may have to run.
-type Patient struct {
+// Host is a node, with the services that it may have to run.
+type Host struct {
 	Node     string
 	Facts    config.Facts
 	Files    []*config.File
@@ -60,17 +60,17 @@ type Patient struct {
 }
 
 // Examine changes nothing that lasts.
-func (p Patient) Examine(ctx context.Context) Checkup {
+func (h Host) Examine(ctx context.Context) Checkup {
 	checkup := Checkup{Lacks: map[spec.Path]string{}, Flaws: map[spec.Path]string{}}
 	var err error
-	if checkup.DiskSync, err = p.timeDisk(); err != nil {
+	if checkup.DiskSync, err = h.timeDisk(); err != nil {
 		checkup.DiskError = err.Error()
 	}
-	if err := p.examineConsul(ctx, &checkup); err != nil {
+	if err := h.examineConsul(ctx, &checkup); err != nil {
 		checkup.ConsulError = err.Error()
 	}
-	for _, file := range p.Files {
-		instance, problems := file.Instance(ctx, p.Facts, p.Node, p.Drivers, true)
+	for _, file := range h.Files {
+		instance, problems := file.Instance(ctx, h.Facts, h.Node, h.Drivers, true)
 		if i := slices.IndexFunc(problems, config.Problem.Excused); i >= 0 {
 			flaw := problems[i]
 			flaw.Warning = false
@@ -100,8 +100,8 @@ func median(attempt func() error) (time.Duration, error) {
 	return times[samples/2], nil
 }
 
-func (p Patient) timeDisk() (time.Duration, error) {
-	file, err := os.CreateTemp(p.StateDir, ".doctor")
+func (h Host) timeDisk() (time.Duration, error) {
+	file, err := os.CreateTemp(h.StateDir, ".doctor")
 	if err != nil {
 		return 0, err
 	}
@@ -113,20 +113,20 @@ func (p Patient) timeDisk() (time.Duration, error) {
 	})
 }
 
-func (p Patient) examineConsul(ctx context.Context, checkup *Checkup) (err error) {
+func (h Host) examineConsul(ctx context.Context, checkup *Checkup) (err error) {
 	checkup.ConsulWrite, err = median(func() error {
-		ctx, cancel := context.WithTimeout(ctx, consulPatience)
+		ctx, cancel := context.WithTimeout(ctx, consulTimeout)
 		defer cancel()
-		_, err := p.Consul.Txn(ctx, []kv.Op{kv.Delete(probeKey)})
+		_, err := h.Consul.Txn(ctx, []kv.Op{kv.Delete(probeKey)})
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, consulPatience)
+	ctx, cancel := context.WithTimeout(ctx, consulTimeout)
 	defer cancel()
 	options := new(api.QueryOptions).WithContext(ctx)
-	servers, err := p.Consul.API().Status().PeersWithQueryOptions(options)
+	servers, err := h.Consul.API().Status().PeersWithQueryOptions(options)
 	checkup.ConsulServers = len(servers)
 	var self struct {
 		DebugConfig struct {
@@ -135,7 +135,7 @@ func (p Patient) examineConsul(ctx context.Context, checkup *Checkup) (err error
 		}
 	}
 	// A token need not be allowed to read this.
-	if _, err := p.Consul.API().Raw().Query("/v1/agent/self", &self, options); err == nil && self.DebugConfig.ServerMode {
+	if _, err := h.Consul.API().Raw().Query("/v1/agent/self", &self, options); err == nil && self.DebugConfig.ServerMode {
 		checkup.ElectionTimeout, _ = time.ParseDuration(self.DebugConfig.ConsulRaftElectionTimeout)
 	}
 	return err

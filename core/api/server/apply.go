@@ -56,7 +56,9 @@ func (a *api) GetConfig(ctx context.Context, request *agentv1.GetConfigRequest) 
 	}
 	return read(ctx, a, func(state State) (*agentv1.GetConfigResponse, error) {
 		v := state.View
-		response := &agentv1.GetConfigResponse{Service: admission.ClusterName, FileName: spec.ClusterFileName, Text: []byte(v.SettingsText())}
+		response := &agentv1.GetConfigResponse{
+			Service: admission.ClusterName, FileName: spec.ClusterFileName, Text: []byte(v.SettingsText()),
+		}
 		var file keyReader = v.Facts().Cluster
 		if path != "" {
 			service, err := command.Find(v, path)

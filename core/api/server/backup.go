@@ -57,7 +57,8 @@ func (m membershipAPI) Restore(ctx context.Context, request *membershipv1.Restor
 	if !request.GetThaw() && slices.ContainsFunc(application.Changes, func(c report.FileChange) bool {
 		return c.Stored && c.Kind == report.Create && c.Name != admission.ClusterName
 	}) {
-		notes = append(notes, "The new services are frozen. Make sure that no machine outside this cluster runs them, and then `holdfast thaw` them.")
+		notes = append(notes, "The new services are frozen. "+
+			"Make sure that no machine outside this cluster runs them, and then `holdfast thaw` them.")
 	}
 	document, err := json.Marshal(application)
 	return &membershipv1.RestoreResponse{Document: document, Notes: notes}, err
@@ -86,7 +87,9 @@ func (m membershipAPI) restoreNodes(ctx context.Context, b backup.Backup) (notes
 	return notes, nil
 }
 
-func (m membershipAPI) restoreFiles(ctx context.Context, b backup.Backup, request *membershipv1.RestoreRequest) (*report.Application, error) {
+func (m membershipAPI) restoreFiles(
+	ctx context.Context, b backup.Backup, request *membershipv1.RestoreRequest,
+) (*report.Application, error) {
 	var files []*agentv1.File
 	if b.Settings != "" {
 		files = append(files, &agentv1.File{Name: spec.ClusterFileName, Text: []byte(b.Settings)})

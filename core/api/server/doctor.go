@@ -40,7 +40,7 @@ func (a *api) Doctor(ctx context.Context, _ *agentv1.DoctorRequest) (*agentv1.Do
 	for i, member := range members {
 		c.Checkups[member.Node] = checkups[i]
 	}
-	document, err := json.Marshal(doctor.Diagnose(c))
+	document, err := compute(ctx, func() ([]byte, error) { return json.Marshal(doctor.Diagnose(c)) })
 	return &agentv1.DoctorResponse{Document: document}, err
 }
 

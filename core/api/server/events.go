@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	readPatience = 10 * time.Second
-	watchWait    = 30 * time.Second
-	retryPause   = time.Second
+	readTimeout = 10 * time.Second
+	watchWait   = 30 * time.Second
+	retryPause  = time.Second
 )
 
 // eventSource is what a history needs of [consul.Client].
@@ -44,7 +44,7 @@ func (a *api) history(service spec.Path) *history {
 
 // past returns the last events so far.
 func (h *history) past(ctx context.Context, last uint32) ([]cluster.Event, error) {
-	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	entries, err := h.consul.Read(ctx, []kv.Key{kv.Events, kv.Journals}, kv.Stale)
 	if err != nil {
@@ -84,7 +84,7 @@ func (h *history) follow(ctx context.Context, emit func([]cluster.Event) error) 
 
 // next waits for the journals to change, and returns them with the batches that may be new.
 func (h *history) next(ctx context.Context, cursor uint64) ([]kv.Entry, uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, watchWait+readPatience)
+	ctx, cancel := context.WithTimeout(ctx, watchWait+readTimeout)
 	defer cancel()
 	listing, err := h.consul.Watch(ctx, kv.Journals, cursor, watchWait)
 	if err != nil {

@@ -18,7 +18,9 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/access"
 	"github.com/holdfast-ha/holdfast/core/api/client"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
 
@@ -61,7 +63,8 @@ func connectAll(t *testing.T, agent Agent) map[access.Role]*grpc.ClientConn {
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		// Any answer shows that the connection has its role.
-		require.Contains(t, []codes.Code{codes.PermissionDenied, codes.Unimplemented}, invoke(t, conn, "/no.Such/Call", &emptypb.Empty{}).Code())
+		answer := invoke(t, conn, "/no.Such/Call", &emptypb.Empty{})
+		require.Contains(t, []codes.Code{codes.PermissionDenied, codes.Unimplemented}, answer.Code())
 		conns[r] = conn
 	}
 	return conns
@@ -75,4 +78,16 @@ func invoke(t *testing.T, conn *grpc.ClientConn, method string, request proto.Me
 	require.NoError(t, err)
 	require.NoError(t, stream.SendMsg(request))
 	return status.Convert(stream.RecvMsg(&emptypb.Empty{}))
+}
+
+const webFile = "[DEFAULT]\nnodes = n1\n"
+
+// stateWithWeb is a cluster of the node n1 and the service web.
+func stateWithWeb() State {
+	return State{View: view.Restore("", []kv.Entry{
+		{Key: kv.IdentityKey, Index: 1, Record: &cluster.Identity{ID: "test"}},
+		{Key: kv.AllowedKey("n1"), Index: 1, Record: &cluster.Allowed{Node: "n1", Key: "k1"}},
+		{Key: kv.FileKey("web"), Index: 1, Record: cluster.Text(webFile)},
+		{Key: kv.IntentKey("web"), Index: 1, Record: &cluster.Intent{Revision: 1}},
+	}).Freeze()}
 }

@@ -55,7 +55,8 @@ func (a *api) GetHistory(ctx context.Context, request *agentv1.GetHistoryRequest
 	slices.SortFunc(history.Revisions, func(a, b cluster.Revision) int { return cmp.Compare(a.Number, b.Number) })
 	text, kept := texts[request.GetRevision()]
 	if request.GetRevision() != 0 && !kept {
-		return nil, fmt.Errorf("%s has no revision %d; `holdfast config history %[1]s` lists those that are kept", history.Name, request.GetRevision())
+		return nil, fmt.Errorf("%s has no revision %d; `holdfast config history %[1]s` lists those that are kept", history.Name,
+			request.GetRevision())
 	}
 	document, err := json.Marshal(history)
 	return &agentv1.GetHistoryResponse{Document: document, Text: []byte(text)}, err

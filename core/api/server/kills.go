@@ -41,7 +41,7 @@ func (a *api) newKillLog(ctx context.Context) (*killLog, error) {
 
 // catchUp reads the batches that the view has gained.
 func (l *killLog) catchUp(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	sequences, err := read(ctx, l.api, func(state State) (map[string]uint64, error) { return journalSequences(state), nil })
 	if err != nil {

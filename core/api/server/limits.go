@@ -71,7 +71,8 @@ func newQuota(role access.Role) *quota {
 func (q *quota) admit(call context.Context, user string, now time.Time) (begin time.Time, err error) {
 	if q.open.Add(1) > int64(q.callsAtOnce) {
 		q.open.Add(-1)
-		return now, tooMuch("%s has %d calls under way, which is the limit; end some, such as `holdfast mon`, and try again", user, q.callsAtOnce)
+		return now, tooMuch("%s has %d calls under way, which is the limit; end some, such as `holdfast mon`, and try again", user,
+			q.callsAtOnce)
 	}
 	reservation := q.rate.ReserveN(now, 1)
 	delay := reservation.DelayFrom(now)
@@ -137,7 +138,8 @@ func checkSelector(selector *agentv1.Selector) error {
 			}
 			switch {
 			case len(term) > maxTerm:
-				return tooMuch("%.40q... is longer than %d bytes, so it is no name or pattern; `holdfast status` lists the services", term, maxTerm)
+				return tooMuch("%.40q... is longer than %d bytes, so it is no name or pattern; `holdfast status` lists the services",
+					term, maxTerm)
 			case patterns > maxPatterns:
 				return tooMuch("the selector has more than %d patterns; give fewer, or use --app", maxPatterns)
 			case terms > maxServices:

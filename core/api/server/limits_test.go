@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/holdfast-ha/holdfast/core/engine/node"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -44,7 +45,10 @@ func TestARequestPastALimitOfSizeIsRefusedBeforeTheAgentSeesIt(t *testing.T) {
 		{row{reader, &agentv1.GetScheduleRequest{Selector: &agentv1.Selector{Terms: many("?", 101)}}}, "more than 100 patterns"},
 		{row{reader, &agentv1.ExplainRequest{Service: strings.Repeat("a", 4097)}}, "longer than 4096 bytes"},
 		{row{reader, &agentv1.SimulateRequest{Fail: many("n1", 1025)}}, `more than 1024 entries in "fail"`},
-		{row{operator, &agentv1.ActRequest{Verb: agentv1.Verb_VERB_STOP, Resources: many("*", 51), Tags: many("a", 50)}}, "more than 100 resources"},
+		{
+			row{operator, &agentv1.ActRequest{Verb: agentv1.Verb_VERB_STOP, Resources: many("*", 51), Tags: many("a", 50)}},
+			"more than 100 resources",
+		},
 		{row{operator, &agentv1.ApplyRequest{Files: slices.Repeat([]*agentv1.File{{}}, 50_001)}}, `more than 50000 entries in "files"`},
 		{row{reader, &agentv1.ExplainRequest{Service: strings.Repeat("a", 1<<20)}}, "larger than max"},
 		{row{operator, &agentv1.ApplyRequest{Files: []*agentv1.File{{Text: make([]byte, 8<<20)}}}}, "larger than max"},
@@ -119,4 +123,37 @@ func TestAScriptIsSlowedToTheRateAndAFloodIsRefused(t *testing.T) {
 	assert.InDelta(t, 20, admitted, 1)
 	_, err := q.admit(t.Context(), "tester", now.Add(maxDelay))
 	assert.NoError(t, err, "refused calls do not count")
+}
+
+// stuckAgent takes the commands of users other than root, and ends none of them.
+type stuckAgent struct {
+	absentAgent
+	taken chan struct{}
+}
+
+func (a stuckAgent) State(context.Context) (State, error) { return stateWithWeb(), nil }
+
+func (a stuckAgent) OnLoop(ctx context.Context, _ func(*node.Node)) error {
+	if callerOf(ctx).Role != root {
+		a.taken <- struct{}{}
+		<-ctx.Done()
+	}
+	return errReached
+}
+
+func TestRootsCommandsWaitForNobodyElses(t *testing.T) {
+	agent := stuckAgent{taken: make(chan struct{}, 64)}
+	conns := connectAll(t, agent)
+	freeze := &agentv1.ActOnNodeRequest{Verb: agentv1.NodeVerb_NODE_VERB_FREEZE}
+	flood, end := context.WithCancel(t.Context())
+	defer end()
+	for range 64 {
+		_, err := agentv1.NewAgentServiceClient(conns[operator]).ActOnNode(flood, freeze)
+		require.NoError(t, err)
+	}
+	for range node.MaxOps {
+		<-agent.taken
+	}
+	assert.Equal(t, errReached.Error(), invoke(t, conns[root], methodOf(freeze), freeze).Message())
+	assert.Empty(t, agent.taken, "the node was given more commands than fit one transaction")
 }

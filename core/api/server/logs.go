@@ -52,7 +52,7 @@ func (r *logReader) read(ctx context.Context, node string, options logs.Options)
 }
 
 func (r *logReader) readOnce(ctx context.Context, node string, lines int) error {
-	limited, cancel := context.WithTimeout(ctx, readPatience)
+	limited, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	if err := r.read(limited, node, logs.Options{Lines: lines}); err != nil {
 		return r.send(report.LogLine{Node: node, Error: "its output cannot be read: " + err.Error()})

@@ -16,8 +16,8 @@ import (
 	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
 )
 
-// consulPatience outlasts an election in the managed Consul.
-const consulPatience = 15 * time.Second
+// consulTimeout outlasts an election in the managed Consul.
+const consulTimeout = 15 * time.Second
 
 // membershipAPI implements the calls on who belongs to the cluster, and on backups.
 type membershipAPI struct {
@@ -53,7 +53,7 @@ func (m membershipAPI) lockOut(ctx context.Context, names []string, c command.Co
 		return change, nil, err
 	}
 	if a.Keeper != nil && len(names) > 0 {
-		limited, cancel := context.WithTimeout(ctx, consulPatience)
+		limited, cancel := context.WithTimeout(ctx, consulTimeout)
 		defer cancel()
 		if err := a.Keeper.CheckLoss(limited, names); err != nil {
 			return change, nil, fmt.Errorf("%w; nothing was changed", err)
@@ -62,7 +62,7 @@ func (m membershipAPI) lockOut(ctx context.Context, names []string, c command.Co
 	if change, err = a.submit(ctx, c); err != nil || len(names) == 0 {
 		return change, nil, err
 	}
-	limited, cancel := context.WithTimeout(ctx, consulPatience)
+	limited, cancel := context.WithTimeout(ctx, consulTimeout)
 	defer cancel()
 	if a.Keeper == nil {
 		notes = append(notes, "holdfast does not manage this Consul: delete the node's token there yourself.")
@@ -73,7 +73,8 @@ func (m membershipAPI) lockOut(ctx context.Context, names []string, c command.Co
 		for _, name := range names {
 			if held := command.HeldBy(state.View, name); len(held) > 0 {
 				notes = append(notes, fmt.Sprintf(
-					"%s may still be running %v. That moves once it is released, or the node is proved harmless, as after any failure.", name, held))
+					"%s may still be running %v. "+
+						"That moves once it is released, or the node is proved harmless, as after any failure.", name, held))
 			}
 		}
 		return notes, nil
@@ -93,12 +94,16 @@ func (m membershipAPI) RemoveNode(ctx context.Context, request *membershipv1.Rem
 	return &membershipv1.RemoveNodeResponse{Notes: notes}, err
 }
 
-func (m membershipAPI) ExportAllowList(ctx context.Context, _ *membershipv1.ExportAllowListRequest) (*membershipv1.ExportAllowListResponse, error) {
+func (m membershipAPI) ExportAllowList(
+	ctx context.Context, _ *membershipv1.ExportAllowListRequest,
+) (*membershipv1.ExportAllowListResponse, error) {
 	list, err := fromCurrent(ctx, m.agent, (*view.View).Allowed)
 	return &membershipv1.ExportAllowListResponse{Text: backup.FormatAllowList(list)}, err
 }
 
-func (m membershipAPI) LoadAllowList(ctx context.Context, request *membershipv1.LoadAllowListRequest) (*membershipv1.LoadAllowListResponse, error) {
+func (m membershipAPI) LoadAllowList(
+	ctx context.Context, request *membershipv1.LoadAllowListRequest,
+) (*membershipv1.LoadAllowListResponse, error) {
 	list, err := backup.ParseAllowList(request.GetFileName(), request.GetText())
 	if err != nil {
 		return nil, err
@@ -117,7 +122,9 @@ func (m membershipAPI) LoadAllowList(ctx context.Context, request *membershipv1.
 	return response, err
 }
 
-func (m membershipAPI) DescribeConsul(ctx context.Context, _ *membershipv1.DescribeConsulRequest) (*membershipv1.DescribeConsulResponse, error) {
+func (m membershipAPI) DescribeConsul(
+	ctx context.Context, _ *membershipv1.DescribeConsulRequest,
+) (*membershipv1.DescribeConsulResponse, error) {
 	const timeout = 3 * time.Second
 	if m.agent.Keeper == nil {
 		return nil, errors.New("holdfast does not manage this cluster's Consul")

@@ -47,7 +47,9 @@ func (a *api) ListSnapshots(ctx context.Context, request *agentv1.ListSnapshotsR
 	return &agentv1.ListSnapshotsResponse{Document: document}, err
 }
 
-func (a *api) GetSnapshotConfig(ctx context.Context, request *agentv1.GetSnapshotConfigRequest) (*agentv1.GetSnapshotConfigResponse, error) {
+func (a *api) GetSnapshotConfig(
+	ctx context.Context, request *agentv1.GetSnapshotConfigRequest,
+) (*agentv1.GetSnapshotConfigResponse, error) {
 	id, err := spec.ParseSnapshotID(request.GetSnapshot())
 	if err != nil {
 		return nil, err
