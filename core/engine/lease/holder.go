@@ -16,11 +16,13 @@ type Holder struct {
 	// heartbeatSent is when the last confirmed heartbeat was sent.
 	heartbeatSent boottime.Time
 	vouchAsked    map[cluster.Peer]boottime.Time
+	// answered is when the last request of either kind was sent that had a yes.
+	answered, reconnected boottime.Time
 }
 
 // NewHolder starts from the first confirmed heartbeat of an agent's run.
 func NewHolder(terms cluster.Terms, sent boottime.Time) *Holder {
-	return &Holder{terms: terms, heartbeatSent: sent, vouchAsked: map[cluster.Peer]boottime.Time{}}
+	return &Holder{terms: terms, heartbeatSent: sent, answered: sent, vouchAsked: map[cluster.Peer]boottime.Time{}}
 }
 
 // Terms are those of the last confirmed heartbeat.
@@ -43,6 +45,7 @@ func (h *Holder) CountsOn(node string) bool {
 // Confirmed records that a heartbeat is known to have been written. Heartbeats
 // must be confirmed in the order in which Consul took them.
 func (h *Holder) Confirmed(terms cluster.Terms, sent boottime.Time) {
+	h.noteAnswer(sent)
 	h.heartbeatSent = max(h.heartbeatSent, sent)
 	if h.proposed != nil && terms.Equal(*h.proposed) {
 		h.terms, h.proposed = terms, nil
@@ -51,7 +54,24 @@ func (h *Holder) Confirmed(terms cluster.Terms, sent boottime.Time) {
 
 // Vouched records a peer's yes to a request that was sent at asked.
 func (h *Holder) Vouched(peer cluster.Peer, asked boottime.Time) {
+	h.noteAnswer(asked)
 	h.vouchAsked[peer] = max(h.vouchAsked[peer], asked)
+}
+
+func (h *Holder) noteAnswer(sent boottime.Time) {
+	if sent.Sub(h.answered) > time.Duration(h.terms.Lease)/2 {
+		h.reconnected = sent
+	}
+	h.answered = max(h.answered, sent)
+}
+
+// Reconnected is when the node last got through again, after half a lease in
+// which neither Consul nor a peer had answered. It is 0 if that never happened, or h is nil.
+func (h *Holder) Reconnected() boottime.Time {
+	if h == nil {
+		return 0
+	}
+	return h.reconnected
 }
 
 // Propose begins a change of terms, which may shorten the deadline at once. The

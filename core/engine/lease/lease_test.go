@@ -147,6 +147,7 @@ func TestRule5OnlyASettledNodeInTouchVotes(t *testing.T) {
 		"its heartbeats are not confirmed": func(s *Standing) { s.HeartbeatSent = at(1) },
 		"it has no lease":                  func(s *Standing) { s.HoldsLease = false },
 		"it has just regained its lease":   func(s *Standing) { s.Regained = at(9) },
+		"it has just got through again":    func(s *Standing) { s.Reconnected = at(10.6) },
 	} {
 		v, own := watching(), healthy(at(11))
 		spoil(&own)
@@ -154,6 +155,16 @@ func TestRule5OnlyASettledNodeInTouchVotes(t *testing.T) {
 		require.False(t, against, name)
 		require.True(t, vouches(v, 11), name)
 	}
+}
+
+func TestRule5OnlyASilenceOfConsulAndAllPeersEndsInAReconnection(t *testing.T) {
+	h := NewHolder(terms(10, "n2", "n3"), at(0))
+	h.Vouched(peer("n2"), at(4))
+	h.Confirmed(h.Terms(), at(8))
+	require.Zero(t, h.Reconnected(), "an election does not put a vote off")
+	h.Vouched(peer("n3"), at(14))
+	h.Confirmed(h.Terms(), at(15))
+	require.Equal(t, at(14), h.Reconnected())
 }
 
 func TestRule6AVoterVouchesNoMoreUntilANewerHeartbeat(t *testing.T) {

@@ -34,6 +34,8 @@ type Standing struct {
 	HoldsLease   bool
 	// Regained is when it last got back a lease that it had lost.
 	Regained boottime.Time
+	// Reconnected is [Holder.Reconnected].
+	Reconnected boottime.Time
 }
 
 // InTouch reports whether the node's heartbeats are being confirmed.
@@ -102,6 +104,8 @@ func (v *Voter) Judge(now boottime.Time, own Standing, node string) (heartbeat u
 		// silence is not this node's, or the whole network's.
 		confirmed := own.HeartbeatSent >= due.Add(-2*Interval(min(own.Lease, time.Duration(peer.member.Terms.Lease))))
 		settled := own.HoldsLease && (own.Regained == 0 || now.Sub(own.Regained) >= own.Lease)
+		// When the whole network comes back, the peer needs a moment to try again too.
+		settled = settled && (own.Reconnected == 0 || now.Sub(own.Reconnected) >= Interval(own.Lease))
 		if now < due || !confirmed || !settled {
 			return 0, false
 		}

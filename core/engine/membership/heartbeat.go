@@ -56,7 +56,7 @@ func (m *Member) Informed() bool { return m.voter != nil && m.follower.Current()
 func (m *Member) standing() lease.Standing {
 	return lease.Standing{
 		Lease: m.Config.Lease, HeartbeatSent: m.seenSent, InTouchSince: m.inTouchSince,
-		HoldsLease: m.guarding.leased, Regained: m.guarding.regained,
+		HoldsLease: m.guarding.leased, Regained: m.guarding.regained, Reconnected: m.holder.Reconnected(),
 	}
 }
 
