@@ -96,3 +96,16 @@ func TestDiskOfAnInstanceAdoptedWithoutIdentitiesIsClaimedAsItRuns(t *testing.T)
 	assert.Empty(t, b.pass(time.Minute))
 	assert.Equal(t, []sdk.Claim{"disk:a"}, b.report().Devices[0].Held)
 }
+
+func TestCheckThatAStartCutsShortIsMadeUpWhenTheStartIsCalledOff(t *testing.T) {
+	b := newDiskBench()
+	b.hangs["status fs#1"], b.want.Hold = true, true
+	b.pass(0)
+	b.want.Hold = false
+	b.pass(0)
+	b.awaited(t)
+	b.want.Mode = Passive
+	b.release()
+	b.pass(0)
+	assert.True(t, b.Probed(), "no node may start the service until this one has looked")
+}

@@ -121,6 +121,9 @@ func (u *unit) stopped(nextCheck boottime.Time) {
 
 // stopLooking drops the check and the watch, whose answers an action would outdate.
 func (u *unit) stopLooking() {
+	if u.check != nil {
+		u.checkAt = 0 // it is still owed, even if the action comes to nothing
+	}
 	u.check.abort()
 	u.watch.abort()
 	u.check, u.watch = nil, nil
