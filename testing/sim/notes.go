@@ -71,6 +71,8 @@ func (a *agent) noteEvent(event cluster.Event) {
 		w.note("%s is %s on %s: %s", event.Service, parts[1], a.name, gist(parts[2]))
 	case event.Kind == cluster.EventFailure:
 		w.note("%s fails on %s: %s", event.Service, a.name, gist(event.Message))
+	case event.Kind == cluster.EventCommand && strings.Contains(event.Message, " failed: "):
+		w.note("%s: %s", event.Service, gist(event.Message))
 	case event.Kind == cluster.EventFence:
 		w.note("%s", heading(event.Message))
 	}

@@ -76,7 +76,11 @@ func (in *instance) slotChange() *writer.Proposal {
 	entry := s.view().Entry(kv.SlotKey(in.path, slot.Number))
 	claims, free := s.claimOps(in.path, slot, amended.Claims)
 	if !free {
-		amended.Claims, claims = slot.Claims, nil // the instance waits, but its proof must not
+		// The instance waits, but its proof must not, nor a service that waits for what it has given up.
+		amended.Claims = slices.DeleteFunc(amended.Claims, func(claim sdk.Claim) bool { return !slices.Contains(slot.Claims, claim) })
+		if claims, free = s.claimOps(in.path, slot, amended.Claims); !free {
+			amended.Claims = slot.Claims
+		}
 	}
 	if entry.Session == s.member.Session() && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) &&
 		amended.Copies.SameResources(slot.Copies) {

@@ -111,7 +111,25 @@ func (j *job) steer() {
 		j.awaitOwners()
 		j.orchestrate()
 	}
+	if svc.Intent.Request != nil {
+		j.hinder(j.lackedClaim())
+	}
 	j.hold()
+}
+
+// lackedClaim reports an owner whose changed file needs what another service holds. It starts nothing until it has that.
+func (j *job) lackedClaim() *hindrance {
+	for _, slot := range j.owned {
+		node := j.node(slot.Owner)
+		report := j.svc.report(node)
+		if report == nil || report.Revision != j.svc.Intent.Revision || j.stopping(slot) || slices.Equal(report.Claims, slot.Claims) {
+			continue
+		}
+		if r := j.claimed(j.svc, node, report.Claims); r.applies() && !r.passing {
+			return fatal(r.remedy(j.svc, node), "%s", r.reason(node))
+		}
+	}
+	return nil
 }
 
 // hold keeps owners from starting while they should not. It says why only if
