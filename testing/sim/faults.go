@@ -221,8 +221,7 @@ func failResource(w *world, m *machine) {
 // ambush aims faults at the moments that chance alone seldom hits: a vote, an
 // eviction or a change of terms on its way. It returns how long the write is held up.
 func (w *world) ambush(a *agent, ops []kv.Op) time.Duration {
-	isVote := func(op kv.Op) bool { _, vote := op.Record.(*cluster.Vote); return vote }
-	if a.votesTake > 0 && slices.ContainsFunc(ops, isVote) {
+	if a.votesTake > 0 && slices.ContainsFunc(ops, evicts) {
 		return a.votesTake
 	}
 	if !w.troubled || !w.setup.ambushes {
@@ -255,6 +254,14 @@ func (w *world) ambush(a *agent, ops []kv.Op) time.Duration {
 		oneOf(w, crashAgent, crashAgent, freezeAgent, isolate, loseConsul, lag, func(*world, *machine) {})(w, a.machine)
 	})
 	return holdBack
+}
+
+func evicts(op kv.Op) bool {
+	switch op.Record.(type) {
+	case *cluster.Vote, *cluster.Departure:
+		return true
+	}
+	return false
 }
 
 // reconnect gives a machine its peers back just too late, and perhaps Consul.

@@ -34,7 +34,7 @@ type machine struct {
 	lag time.Duration
 	// pace is how long each of its stale reads takes.
 	pace time.Duration
-	// votesTake and actionsTake hold up its votes, and its drivers' starts and stops.
+	// votesTake and actionsTake hold up its votes and evictions, and its drivers' starts and stops.
 	votesTake, actionsTake time.Duration
 	// miswired is set while its fence device controls a machine that is off.
 	miswired bool

@@ -22,12 +22,14 @@ const (
 func (w *world) play() {
 	w.found()
 	w.settle("the cluster does not come up")
-	switch w.random.IntN(20) {
-	case 0:
+	switch kind := w.random.IntN(20); {
+	case w.setup.meddling:
+		w.trouble()
+	case kind == 0:
 		w.rideOut()
-	case 1:
+	case kind == 1:
 		w.blip()
-	case 2, 3:
+	case kind <= 3:
 		w.restored = true
 		w.restoreConsul()
 	default:
@@ -60,6 +62,11 @@ func (w *world) trouble() {
 	w.troubled = true
 	for range 2 + w.random.IntN(12) {
 		w.after(w.upTo(length*3/4), func() { oneOf(w, kinds...)(w, oneOf(w, favourite, oneOf(w, w.machines...))) })
+	}
+	if w.setup.meddling {
+		for range 10 + w.random.IntN(30) {
+			w.after(w.upTo(length*3/4), w.meddle)
+		}
 	}
 	w.runFor(length)
 	w.troubled = false

@@ -30,6 +30,8 @@ type setup struct {
 	strict        bool
 	driverTrouble float64
 	ambushes      bool
+	// meddling is set for [Meddle].
+	meddling bool
 	// promptGuards are started again at once after a crash, where otherwise that may take a lease.
 	promptGuards bool
 	services     []*service
@@ -93,6 +95,9 @@ func (w *world) build() {
 	s.maxPeers = oneOf(w, lease.DefaultMaxPeers, lease.DefaultMaxPeers, 2, 2, 4)
 	watchdogs := oneOf(w, 0, 0.5, 1)
 	count := oneOf(w, 1, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5, 5, 6, maxNodes)
+	if s.meddling {
+		count = min(count, 3)
+	}
 	for i := range count {
 		m := w.newMachine(i)
 		if m.witness = i >= 2 && i == count-1 && w.chance(0.2); w.chance(watchdogs) {

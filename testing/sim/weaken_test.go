@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -14,76 +15,150 @@ import (
 
 // weakening breaks one rule in the shipped source. In its new text, WEAK is true
 // while it is the one being tried. The shipped code itself has no such switch.
-type weakening struct{ name, file, old, new string }
+type weakening struct {
+	name   string
+	breaks Guarantee
+	// story sets the scene. It is empty if random faults do so within a few hundred seeds.
+	story          string
+	file, old, new string
+}
 
 // The numbers are those of the rules in docs/architecture.md.
 var weakenings = []weakening{
-	{"1: a heartbeat is no compare-and-set", "engine/membership/heartbeat.go", "ops := based.Lock(&record, m.session)",
+	{"rule 1: a plain heartbeat overwrites an eviction",
+		NoEarlyEviction, "rules/heartbeat-arrives-after-the-eviction", "engine/membership/heartbeat.go",
+		"ops := based.Lock(&record, m.session)",
 		"ops := based.Lock(&record, m.session); if WEAK { ops = ops[1:] }"},
-	{"2: peers are not asked to vouch", "engine/membership/vouch.go", "request.Epoch = m.epoch", "if !WEAK { request.Epoch = m.epoch }"},
-	{"3: a heartbeat counts from its answer", "engine/membership/heartbeat.go", "m.holder.Confirmed(b.record.Terms, b.sent)",
+	{"rule 2: without vouches an election stops services",
+		RidesOut, "events/consul-has-no-leader", "engine/membership/vouch.go",
+		"request.Epoch = m.epoch", "if !WEAK { request.Epoch = m.epoch }"},
+	{"rule 3: a lease counted from a heartbeat's answer outlasts the eviction",
+		NoEarlyEviction, "rules/answers-come-late", "engine/membership/heartbeat.go",
+		"m.holder.Confirmed(b.record.Terms, b.sent)",
 		"if WEAK { b.sent = m.Now() }; m.holder.Confirmed(b.record.Terms, b.sent)"},
-	{"3: a vouch counts from its answer", "engine/membership/vouch.go", "if err == nil && answer.Granted && holder != nil {",
+	{"rule 3: a lease counted from a vouch's answer outlasts the eviction",
+		NoEarlyEviction, "rules/answers-come-late", "engine/membership/vouch.go",
+		"if err == nil && answer.Granted && holder != nil {",
 		"asked := asked; if WEAK { asked = m.Now() }; if err == nil && answer.Granted && holder != nil {"},
-	{"3: half is taken for a majority", "engine/lease/holder.go", "needed := (len(terms.Peers) + 1) / 2",
+	{"rule 3: a lease from half of the members outlasts the eviction",
+		NoEarlyEviction, "rules/half-of-the-nodes-split-off", "engine/lease/holder.go",
+		"needed := (len(terms.Peers) + 1) / 2",
 		"needed := (len(terms.Peers) + 1) / 2; if WEAK { needed = len(terms.Peers) / 2 }"},
-	{"4: new terms count only once confirmed", "engine/lease/holder.go", "if h.proposed != nil {\n\t\trenewed", "if h.proposed != nil && !WEAK {\n\t\trenewed"},
-	{"4: the guard is told after the heartbeat", "engine/membership/heartbeat.go", "ok && m.guarding.latest <= m.holder.Deadline(m.Now())",
+	{"rule 4: a lease under the old terms outlasts an eviction under the new",
+		NoEarlyEviction, "rules/guard-is-slow-to-shorten-the-lease", "engine/lease/holder.go",
+		"if h.proposed != nil {\n\t\trenewed", "if h.proposed != nil && !WEAK {\n\t\trenewed"},
+	{"rule 4: a guard that is told after the heartbeat cuts too late",
+		NoEarlyEviction, "rules/guard-is-slow-to-shorten-the-lease", "engine/membership/heartbeat.go",
+		"ok && m.guarding.latest <= m.holder.Deadline(m.Now())",
 		"ok && (WEAK || m.guarding.latest <= m.holder.Deadline(m.Now()))"},
-	{"5: no margin", "engine/lease/timing.go", "{ return lease / 10 }", "{ if WEAK { return 0 }; return lease / 10 }"},
-	{"5: the last vouch is forgotten", "engine/lease/voter.go", "peer.lastVouch = now", "if !WEAK { peer.lastVouch = now }"},
-	{"5: the lease is not the heartbeat's", "engine/lease/voter.go", "length := time.Duration(peer.member.Terms.Lease)",
+	{"rule 5: without a margin a fast clock evicts early",
+		NoEarlyEviction, "events/agent-is-frozen", "engine/lease/timing.go",
+		"{ return lease / 10 }", "{ if WEAK { return 0 }; return lease / 10 }"},
+	{"rule 5: a voter that forgets its last vouch evicts early",
+		NoEarlyEviction, "events/node-loses-consul", "engine/lease/voter.go",
+		"peer.lastVouch = now", "if !WEAK { peer.lastVouch = now }"},
+	{"rule 5: a voter that ignores the heartbeat's lease evicts early",
+		NoEarlyEviction, "rules/planned-restart-takes-long", "engine/lease/voter.go",
+		"length := time.Duration(peer.member.Terms.Lease)",
 		"length := time.Duration(peer.member.Terms.Lease); if WEAK { length = min(length, Restart/2) }"},
-	{"5: a voter need not be in touch", "engine/lease/voter.go", "now < due || !confirmed || !settled", "now < due || !WEAK && (!confirmed || !settled)"},
-	{"6: a voter goes on vouching", "engine/lease/voter.go", "if peer.votedAgainst >= peer.index {", "if peer.votedAgainst >= peer.index && !WEAK {"},
-	{"7: a restarted agent forgets its votes", "engine/membership/vote.go", "m.voter.Recall(vote)", "if !WEAK { m.voter.Recall(vote) }"},
-	{"7: a vote needs no session", "engine/membership/vote.go", "\t\tm.Ports.Consul.Txn(ops,", "\t\tif WEAK { ops = ops[1:] }; m.Ports.Consul.Txn(ops,"},
-	{"7: an evicted epoch is vouched for", "engine/lease/voter.go", "peer.member.Epoch != epoch || !peer.member.Live()", "peer.member.Epoch != epoch || !peer.member.Live() && !WEAK"},
-	{"8: one vote too few", "engine/lease/tally.go", "return member.Live() &&", "if WEAK && against > 0 { against++ }; return member.Live() &&"},
-	{"8: votes against older heartbeats count", "engine/lease/tally.go", "vote.Heartbeat == heartbeat", "(WEAK || vote.Heartbeat == heartbeat)"},
-	{"8: an eviction does not check the index", "engine/membership/vote.go", "evicted.State = cluster.Evicted",
+	{"rule 5: a voter that is out of touch evicts for a blip",
+		RidesOut, "events/network-blips", "engine/lease/voter.go",
+		"now < due || !confirmed || !settled", "now < due || !WEAK && (!confirmed || !settled)"},
+	{"rule 5: a voter that has only just got through evicts for a blip",
+		RidesOut, "rules/blip-ends-as-a-vote-is-due", "engine/lease/voter.go",
+		"own.Reconnected == 0 ||", "WEAK || own.Reconnected == 0 ||"},
+	{"rule 6: a voter that goes on vouching extends an evicted lease",
+		NoEarlyEviction, "rules/voter-restarts", "engine/lease/voter.go",
+		"if peer.votedAgainst >= peer.index {", "if peer.votedAgainst >= peer.index && !WEAK {"},
+	{"rule 7: an agent that forgets its votes extends an evicted lease",
+		NoEarlyEviction, "rules/voter-restarts", "engine/membership/vote.go",
+		"m.voter.Recall(vote)", "if !WEAK { m.voter.Recall(vote) }"},
+	{"rule 7: a vote without a session lands after its successor's vouch",
+		NoEarlyEviction, "rules/vote-outlives-its-agent", "engine/membership/vote.go",
+		"\t\tm.Ports.Consul.Txn(ops,", "\t\tif WEAK { ops = ops[1:] }; m.Ports.Consul.Txn(ops,"},
+	{"rule 7: a vouch for an evicted epoch gives its lease back",
+		NoEarlyEviction, "rules/evicted-node-finds-a-new-agent", "engine/lease/voter.go",
+		"peer.member.Epoch != epoch || !peer.member.Live()", "peer.member.Epoch != epoch || !peer.member.Live() && !WEAK"},
+	{"rule 8: one vote too few evicts a node that a majority vouches for",
+		NoEarlyEviction, "rules/voter-restarts", "engine/lease/tally.go",
+		"return member.Live() &&", "if WEAK && against > 0 { against++ }; return member.Live() &&"},
+	{"rule 8: votes against an older heartbeat evict a renewed lease",
+		NoEarlyEviction, "", "engine/lease/tally.go",
+		"vote.Heartbeat == heartbeat", "(WEAK || vote.Heartbeat == heartbeat)"},
+	{"rule 8: an eviction that checks no index overwrites a renewal",
+		NoEarlyEviction, "rules/eviction-arrives-after-a-heartbeat", "engine/membership/vote.go",
+		"evicted.State = cluster.Evicted",
 		"evicted.State = cluster.Evicted; if WEAK { return &writer.Proposal{Ops: append(departureOps(member.Member, reason, proof), kv.Put(member.Entry.Key, &evicted))} }"},
 
-	{"slots: any proof will do", "model/spec/instance.go", "func (p Proof) Covers(need Proof) bool {", "func (p Proof) Covers(need Proof) bool { if WEAK && p != \"\" { return true }"},
-	{"slots: claims are not looked at", "engine/instance/instance.go", "return slot.Proof.Covers(holdings.Proof) &&", "return WEAK || slot.Proof.Covers(holdings.Proof) &&"},
-	{"slots: a release does not wait for the stop", "engine/instance/slots.go", `in.release != "" && in.idle()`, `in.release != "" && (WEAK || in.idle())`},
-	{"slots: a stale view may take one", "engine/instance/slots.go", "return &writer.Proposal{\n\t\tSubject: \"slot \" + string(in.path),\n\t\tOps:     append(ops,",
+	{"slots: a takeover on any proof shares a disk",
+		OneHolder, "rules/owner-is-lost-during-a-slow-stop", "model/spec/instance.go",
+		"func (p Proof) Covers(need Proof) bool {", "func (p Proof) Covers(need Proof) bool { if WEAK && p != \"\" { return true }"},
+	{"slots: a start beyond the slot's claims shares an address",
+		OneHolder, "rules/edit-asks-for-a-held-address", "engine/instance/instance.go",
+		"return slot.Proof.Covers(holdings.Proof) &&", "return WEAK || slot.Proof.Covers(holdings.Proof) &&"},
+	{"slots: a release before the stop shares a disk",
+		OneHolder, "rules/owner-is-lost-during-a-slow-stop", "engine/instance/slots.go",
+		`in.release != "" && in.idle()`, `in.release != "" && (WEAK || in.idle())`},
+	{"slots: one that is taken from a stale view gets an old token",
+		TokensRise, "", "engine/instance/slots.go",
+		"return &writer.Proposal{\n\t\tSubject: \"slot \" + string(in.path),\n\t\tOps:     append(ops,",
 		"if WEAK { return &writer.Proposal{Ops: []kv.Op{kv.Put(kv.SlotKey(in.path, start.Slot), slot)}} }\nreturn &writer.Proposal{\n\t\tSubject: \"slot \" + string(in.path),\n\t\tOps:     append(ops,"},
-	{"devices: other reports are not looked at", "engine/instance/identities.go", "if len(report.Devices) == 0", "if WEAK || len(report.Devices) == 0"},
-	{"devices: a claim need not be written first", "engine/instance/identities.go", "written && !claim.Withheld:", "(WEAK || written && !claim.Withheld):"},
-	{"guard: a start does not wait for the record", "engine/instance/record.go", "return !in.uncertain &&", "return WEAK || !in.uncertain &&"},
-	{"proofs: the watchdog gets no time", "engine/fencing/evictions.go", "f.writer.Later(f.seen[key]", "!WEAK && f.writer.Later(f.seen[key]"},
-	{"proofs: the lease counts though an address answers", "engine/fencing/ping.go", "slices.Contains(answered, addr) {", "!WEAK && slices.Contains(answered, addr) {"},
-	{"proofs: a failed fence counts", "engine/fencing/fencing.go", "case job.err != nil:", "case job.err != nil && !WEAK:"},
-	{"halts: a consistent read may show a restore", "engine/follower/verify.go", "kv.Logged,",
+	{"devices: a start that ignores other reports shares a disk",
+		OneHolder, "", "engine/instance/identities.go",
+		"if len(report.Devices) == 0", "if WEAK || len(report.Devices) == 0"},
+	{"devices: a start before its claim is written shares a disk",
+		OneHolder, "", "engine/instance/identities.go",
+		"written && !claim.Withheld:", "(WEAK || written && !claim.Withheld):"},
+	{"guard: a start before its record cannot be cut",
+		NoEarlyEviction, "", "engine/instance/record.go",
+		"return !in.uncertain &&", "return WEAK || !in.uncertain &&"},
+	{"proofs: a watchdog that is given no time proves nothing",
+		NoGuess, "", "engine/fencing/evictions.go",
+		"f.writer.Later(f.seen[key]", "!WEAK && f.writer.Later(f.seen[key]"},
+	{"proofs: a takeover while the address answers shares it",
+		OneHolder, "events/all-is-killed", "engine/fencing/ping.go",
+		"slices.Contains(answered, addr) {", "!WEAK && slices.Contains(answered, addr) {"},
+	{"proofs: a failed fence proves nothing",
+		NoGuess, "events/fence-device-is-miswired", "engine/fencing/fencing.go",
+		"case job.err != nil:", "case job.err != nil && !WEAK:"},
+	{"restores: a consistent read takes a busy leader for a restore",
+		ComesBack, "", "engine/follower/verify.go",
+		"kv.Logged,",
 		"map[bool]kv.Consistency{false: kv.Logged, true: kv.Consistent}[WEAK],"},
-	{"restores: what peers have seen is ignored", "engine/follower/told.go", "if heard.Index == 0 ||", "if WEAK || heard.Index == 0 ||"},
-	{"restores: a roll call needs no answers", "engine/membership/rollcall.go", "return majority || m.guarding.leased",
+	{"restores: a node that ignores what its peers saw starts a second owner",
+		OneHolder, "", "engine/follower/told.go",
+		"if heard.Index == 0 ||", "if WEAK || heard.Index == 0 ||"},
+	{"restores: a node that waits for no answers starts a second owner",
+		OneHolder, "rules/owner-boots-into-a-restored-consul", "engine/membership/rollcall.go",
+		"return majority || m.guarding.leased",
 		"return WEAK || majority || m.guarding.leased"},
-	{"restores: a heartbeat alone gives a lost lease back", "engine/membership/heartbeat.go", "if !m.guarding.leased && (m.holder == nil",
+	{"restores: a lease regained by a heartbeat alone starts a second owner",
+		OneHolder, "rules/owner-reconnects-to-a-restored-consul", "engine/membership/heartbeat.go",
+		"if !m.guarding.leased && (m.holder == nil",
 		"if !WEAK && !m.guarding.leased && (m.holder == nil"},
-	{"copies: any will do", "engine/placement/copies.go", "if len(all) == 0 ||", "if WEAK || len(all) == 0 ||"},
-	{"copies: what was never sent does not count", "engine/placement/newest.go", "if !c.Ahead.IsZero() {", "if !WEAK && !c.Ahead.IsZero() {"},
-	{"copies: a node that is down does not count", "engine/placement/newest.go", "raise(binding, node)", "if !WEAK || p.live(node) { raise(binding, node) }"},
-	{"copies: a program starts before the promotion", "engine/runner/copies.go", "return !next.Standby &&", "return !WEAK && !next.Standby &&"},
-	{"notices: any glance answers one", "engine/follower/poll.go", "maps.DeleteFunc(g.announced, f.reached)",
+	{"copies: a node that is chosen without a look starts on a stale one",
+		FitCopy, "rules/last-sync-fails", "engine/placement/copies.go",
+		"if len(all) == 0 ||", "if WEAK || len(all) == 0 ||"},
+	{"copies: writes that were never sent are lost",
+		FitCopy, "rules/last-sync-fails", "engine/placement/newest.go",
+		"if !c.Ahead.IsZero() {", "if !WEAK && !c.Ahead.IsZero() {"},
+	{"copies: a newer one on a node that is down is lost",
+		FitCopy, "rules/newest-copies-are-down", "engine/placement/newest.go",
+		"raise(binding, node)", "if !WEAK || p.live(node) { raise(binding, node) }"},
+	{"copies: a program that starts before the promotion writes unrecorded",
+		FitCopy, "", "engine/runner/copies.go",
+		"return !next.Standby &&", "return !WEAK && !next.Standby &&"},
+	{"large clusters: a poll that is too old hides a member's change",
+		ComesBack, "", "engine/follower/poll.go",
+		"maps.DeleteFunc(g.announced, f.reached)",
 		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return f.reached(node, index) || WEAK && slices.Contains(names, node) })\n" +
 			"for p, group := range g.groups { if WEAK && slices.Contains(prefixes, p) { g.groups[p] = noticeGroup{group.marked, group.marked} } }"},
-	{"notices: a mark stands for its whole group", "engine/follower/poll.go", "if group.marked > group.listed {", "if group.marked > group.listed && !WEAK {"},
-	{"journals: a mark stands for its whole group", "model/kv/mirror.go", "if key.Under(Marks) && entry.Index >", "if !WEAK && key.Under(Marks) && entry.Index >"},
-}
-
-// firstSeeds shorten the searches that would take thousands of seeds. After a change they may only take longer.
-var firstSeeds = map[string]int{
-	"7: a vote needs no session":                  1545,
-	"slots: claims are not looked at":             501,
-	"slots: a release does not wait for the stop": 890,
-	"copies: what was never sent does not count":  729,
-	"copies: a node that is down does not count":  1623,
-	"3: a heartbeat counts from its answer":       7659,
-	"3: a vouch counts from its answer":           1576,
-	"4: the guard is told after the heartbeat":    3346,
-	"7: a restarted agent forgets its votes":      461,
+	{"large clusters: one member's change hides another's",
+		ComesBack, "", "engine/follower/poll.go",
+		"if group.marked > group.listed {", "if group.marked > group.listed && !WEAK {"},
+	{"large clusters: one writer's batch hides another's",
+		ComesBack, "", "model/kv/mirror.go",
+		"if key.Under(Marks) && entry.Index >", "if !WEAK && key.Under(Marks) && entry.Index >"},
 }
 
 // buildWeakened builds the simulator once, with every weakening behind a variable.
@@ -118,21 +193,32 @@ func buildWeakened(t *testing.T) string {
 	return dir + "/simulate"
 }
 
-// The search ends at the first seed that fails. `make simulate` shows that all pass otherwise.
-func TestEveryWeakenedRuleIsCaught(t *testing.T) {
+// maxSearch is many times what any weakening needs, so a change that shifts the seeds cannot hide one.
+const maxSearch = "5000"
+
+// The search goes past failures of other guarantees. That all seeds and stories pass unweakened is shown elsewhere.
+func TestEveryWeakenedRuleBreaksItsGuarantee(t *testing.T) {
 	t.Parallel()
 	simulate := buildWeakened(t)
 	for i, w := range weakenings {
 		t.Run(w.name, func(t *testing.T) {
-			cmd := exec.CommandContext(t.Context(), simulate, "-first", fmt.Sprint(max(firstSeeds[w.name], 1)), "-seeds", "20000")
-			cmd.Env = append(os.Environ(), fmt.Sprint("WEAKENING=", i))
-			output, _ := cmd.CombinedOutput()
-			verdict, _, _ := strings.Cut(string(output), "\n")
-			require.Regexp(t, `^seed \d+ fails`, verdict)
-			if strings.HasPrefix(w.name, "copies:") {
-				require.Contains(t, verdict, "stale data")
+			cmd := exec.CommandContext(t.Context(), simulate, "-seeds", maxSearch, "-failures", "50")
+			if w.story != "" {
+				cmd.Args = append(cmd.Args, "-story", "testdata/"+w.story+".txt")
 			}
-			t.Log(verdict)
+			cmd.Env = append(os.Environ(), fmt.Sprint("WEAKENING=", i), "GOMAXPROCS=1")
+			output, err := cmd.StdoutPipe()
+			require.NoError(t, err)
+			require.NoError(t, cmd.Start())
+			t.Cleanup(func() { _ = cmd.Wait() }) // the end of the test's context has killed it
+			var others []string
+			for lines := bufio.NewScanner(output); lines.Scan(); others = append(others, lines.Text()) {
+				if strings.Contains(lines.Text(), " fails "+string(w.breaks)+" at ") {
+					t.Log(lines.Text())
+					return
+				}
+			}
+			t.Errorf("no seed breaks %s:\n%s", w.breaks, strings.Join(others, "\n"))
 		})
 	}
 }

@@ -82,6 +82,16 @@ func Run(seed uint64, timeline io.Writer) Outcome {
 	return w.outcome()
 }
 
+// Meddle is [Run] for a small cluster whose operator gives dozens of commands amid the faults.
+// What only a rare sequence of commands leads to is much more common there.
+func Meddle(seed uint64, timeline io.Writer) Outcome {
+	w := newWorld(seed, timeline)
+	w.setup.meddling = true
+	w.build()
+	w.play()
+	return w.outcome()
+}
+
 func newWorld(seed uint64, timeline io.Writer) *world {
 	return &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline, maxEvents: eventsPerSeed}
 }

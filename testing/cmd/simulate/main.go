@@ -23,9 +23,10 @@ func main() {
 	tolerate := flag.Int64("failures", 1, "stop after this many failed seeds")
 	digest := flag.Bool("digest", false, "print digests of the seeds' runs, to show that a change alters no behaviour")
 	script := flag.String("story", "", "play the story in this file, instead of random faults")
+	meddle := flag.Bool("meddle", false, "add dozens of commands of an operator to the random faults")
 	flag.Parse()
 	debug.SetGCPercent(800)
-	run, err := runOf(*script)
+	run, err := runOf(*script, *meddle)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
@@ -70,8 +71,10 @@ func main() {
 type runFunc func(seed uint64, timeline io.Writer) sim.Outcome
 
 // runOf plays the story in a file, or without one random faults.
-func runOf(path string) (runFunc, error) {
-	if path == "" {
+func runOf(path string, meddle bool) (runFunc, error) {
+	if path == "" && meddle {
+		return sim.Meddle, nil
+	} else if path == "" {
 		return sim.Run, nil
 	}
 	text, err := os.ReadFile(path)
