@@ -1,32 +1,68 @@
-#!/bin/sh
+#!/usr/bin/env bash
 # Usage: test.sh PACKAGES [GO TEST FLAG...]
-# Packages that run a lab or a guest depend on timing, so they go last. Labs mostly
-# wait and guests mostly compute, so one of each runs at a time. An emulated machine
-# that has a watchdog to feed gets the processors to itself.
+# Three streams of tests run side by side, so that two processors are enough:
+#   - what only computes takes, at the lowest priority, the time that the others leave;
+#   - guests mostly compute, so they run one package at a time;
+#   - the other unit tests, and then the labs, mostly wait. At most four labs run at once.
+# An emulated machine that has a watchdog to feed gets the processors to itself, at the end.
+#
+# Packages that have goroutines are tested under the race detector. That is too slow
+# for a guest, so their files that boot one say "//go:build !race", and run without it.
 set -eu
+cd "$(dirname "$0")/.."
 
 patterns=$1
 shift
+flags=("$@")
 
+module=$(go list -m)
 # shellcheck disable=SC2086 # one word a pattern
-imports=$(go list -f '{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}} ' $patterns)
-guest='holdfast/testing/guest '
-lab='holdfast/testing/lab '
-watchdog='holdfast/testing/suite/watchdog '
-unit_packages=$(echo "$imports" | grep -v -e "$guest" -e "$lab" | cut -d' ' -f1)
-lab_packages=$(echo "$imports" | grep "$lab" | grep -v "$guest" | cut -d' ' -f1)
-guest_packages=$(echo "$imports" | grep "$guest" | grep -v "$watchdog" | cut -d' ' -f1)
-watchdog_package=$(echo "$imports" | grep "$watchdog" | cut -d' ' -f1)
+listing=$(go list -f '{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}' $patterns)
 
+computing=() racing=() unit=() labs=() guests=() partly_guests=() guest_tests=() alone=()
+while read -r package imports; do
+	dir=.${package#"$module"}
+	imports=" $imports "
+	if [[ $dir != ./testing/* ]] && grep -qE '^\s*go (func|[A-Za-z.]+\()|\.Go\(' "$dir"/*.go; then
+		racing+=("$dir")
+		if files=$(grep -lx '//go:build !race' "$dir"/*_test.go 2>/dev/null); then
+			partly_guests+=("$dir")
+			# shellcheck disable=SC2086 # one word a file
+			mapfile -t -O "${#guest_tests[@]}" guest_tests < <(sed -nE 's/^func (Test\w+).*/\1/p' $files)
+		fi
+	elif [[ $dir = ./testing/suite/watchdog ]]; then
+		alone+=("$dir")
+	elif [[ $imports = *" $module/testing/guest "* ]]; then
+		guests+=("$dir")
+	elif [[ $imports = *" $module/testing/lab "* ]]; then
+		labs+=("$dir")
+	elif [[ $dir =~ ^\./(core/(model|config|engine)|testing/sim)(/|$) ]]; then
+		computing+=("$dir")
+	else
+		unit+=("$dir")
+	fi
+done <<<"$listing"
+
+# Usage: run [GO TEST FLAG...] -- [PACKAGE...]
+# The linter has run vet. GOGC speeds up the compiler; neither it nor cgo is for the tests and what they build.
 run() {
-	go test -json -timeout 25m "$@" || echo '{"Action": "abort"}'
+	local options=()
+	while [ "$1" != -- ]; do options+=("$1") && shift; done
+	shift
+	[ $# = 0 ] ||
+		GOGC=400 nice -n "${niceness:-0}" go test -json -vet off -timeout 30m -exec 'env -u GOGC CGO_ENABLED=0' \
+			"${options[@]}" "$@" "${flags[@]}" || echo '{"Action": "abort"}'
 }
 
-# shellcheck disable=SC2086 # one word a package
 {
-	[ -z "$unit_packages" ] || run $unit_packages "$@"
-	[ -z "$guest_packages" ] || run -p 1 -count 1 $guest_packages "$@" &
-	[ -z "$lab_packages" ] || run -p 1 -parallel 3 -count 1 $lab_packages "$@"
+	niceness=19 run -- "${computing[@]}" &
+	{
+		run -p 1 -count 1 -- "${guests[@]}"
+		run -p 1 -count 1 -run "^($(IFS='|' && echo "${guest_tests[*]}"))\$" -- "${partly_guests[@]}"
+	} &
+	run -- "${unit[@]}"
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 run -race -- "${racing[@]}"
+	run -p 2 -parallel 2 -count 1 -- "${labs[@]}"
 	wait
-	[ -z "$watchdog_package" ] || run -count 1 "$watchdog_package" "$@"
+	run -count 1 -- "${alone[@]}"
 } | testreport

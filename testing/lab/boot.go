@@ -26,8 +26,9 @@ const (
 
 // boot is one life of a node, from power on to power off.
 type boot struct {
-	init    *exec.Cmd
-	cgroups []cgroup
+	init      *exec.Cmd
+	cgroups   []cgroup
+	processes processTable
 
 	mu    sync.Mutex
 	links *netlink.Handle // nil once halted
@@ -63,6 +64,9 @@ func (n *Node) boot() (_ *boot, err error) {
 	if complaint, _ := io.ReadAll(complaints); len(complaint) > 0 {
 		return nil, errors.New(string(complaint))
 	}
+	if err = b.processes.open(b.path("/proc")); err != nil {
+		return nil, err
+	}
 	if b.cgroups, err = makeCgroups(filepath.Base(n.lab.Dir) + "-" + n.label); err != nil {
 		return nil, err
 	}
@@ -86,6 +90,7 @@ func (n *Node) halt(b *boot) error {
 		thawCgroup(group.dir)
 	}
 	_ = b.init.Wait() // returns once every process of the node is gone
+	b.processes.close()
 	n.lab.network.unplug(n.host)
 	b.mu.Lock()
 	if b.links != nil {

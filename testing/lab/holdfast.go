@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -170,7 +171,7 @@ func (n *Node) StopAgent() {
 }
 
 func (n *Node) startAgent() error {
-	return n.start("holdfast", append([]string{
+	return n.start(cmp.Or(n.Config.AgentBinary, "holdfast"), append([]string{
 		"agent", "--node", n.Name, "--state-dir", n.StateDir,
 		"--listen", net.JoinHostPort(n.IP, AgentPort), "--consul", n.consulAddress(),
 	}, n.Config.AgentFlags...)...)

@@ -18,9 +18,10 @@ import (
 
 const (
 	// Patience is how long the lab waits for a condition.
-	Patience     = time.Minute
-	pollInterval = 25 * time.Millisecond
-	logTailLines = 60
+	Patience            = time.Minute
+	pollInterval        = 25 * time.Millisecond
+	longestPollInterval = 150 * time.Millisecond
+	logTailLines        = 60
 )
 
 // Config describes a lab. The zero value is three nodes, each with a Consul server and an agent.
@@ -152,7 +153,8 @@ func (l *Lab) Wait(what string, condition func() bool) {
 // WaitOK is [Lab.Wait] for a condition that can say why it does not hold.
 func (l *Lab) WaitOK(what string, attempt func() error) {
 	l.t.Helper()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(Patience); ; {
+		began := time.Now()
 		err := attempt()
 		if err == nil {
 			return
@@ -160,6 +162,8 @@ func (l *Lab) WaitOK(what string, attempt func() error) {
 		if cause := l.t.Context().Err(); cause != nil || time.Now().After(deadline) {
 			l.t.Fatalf("waiting for %s: %v", what, cmp.Or(cause, err))
 		}
+		// An attempt that runs a program costs processor time, which the nodes need more.
+		time.Sleep(min(max(pollInterval, 5*time.Since(began)), longestPollInterval))
 	}
 }
 

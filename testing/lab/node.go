@@ -24,6 +24,8 @@ type NodeConfig struct {
 	Consul ConsulRole
 	// NoAgent leaves holdfast out, unless the test calls [Node.StartAgent].
 	NoAgent bool
+	// AgentBinary is the holdfast that runs as the agent, by default the one on PATH.
+	AgentBinary string
 	// AgentFlags are added to `holdfast agent`.
 	AgentFlags []string
 	// Env is added to the environment of all that the lab starts on the node.
@@ -210,7 +212,7 @@ func (n *Node) powerOff() error {
 		return nil
 	}
 	// Nothing on the node may get to see the link or the disks go.
-	for _, process := range b.processes() {
+	for _, process := range b.processes.list() {
 		process.Signal(unix.SIGSTOP)
 	}
 	errs := []error{n.lab.network.setCarrier(serviceNet.port(n.host), false)}

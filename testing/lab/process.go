@@ -1,17 +1,21 @@
 package lab
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
+
+const longestCommandLine = 1 << 20
 
 // Process is a process on a node. Signalling one that has ended does nothing.
 type Process struct {
@@ -22,20 +26,64 @@ type Process struct {
 	dir string // in the node's /proc
 }
 
-func (b *boot) processes() (found []Process) {
-	proc := b.path("/proc")
-	entries, _ := os.ReadDir(proc)
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == 1 {
+// processTable lists a node's processes. An [Observer] asks hundreds of times a second,
+// so it keeps the files open; each read of one still gives the present command line.
+type processTable struct {
+	mu           sync.Mutex
+	proc         *os.File // nil once closed
+	commandLines map[int]*os.File
+	buffer       []byte
+}
+
+func (t *processTable) open(proc string) (err error) {
+	t.commandLines, t.buffer = map[int]*os.File{}, make([]byte, longestCommandLine)
+	t.proc, err = os.Open(proc)
+	return err
+}
+
+func (t *processTable) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for pid := range t.commandLines {
+		t.forget(pid)
+	}
+	_ = t.proc.Close()
+	t.proc = nil
+}
+
+func (t *processTable) forget(pid int) {
+	_ = t.commandLines[pid].Close()
+	delete(t.commandLines, pid)
+}
+
+func (t *processTable) list() (found []Process) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.proc == nil {
+		return nil
+	}
+	_, _ = t.proc.Seek(0, io.SeekStart)
+	names, _ := t.proc.Readdirnames(0)
+	for _, name := range names {
+		if name[0] < '1' || name[0] > '9' || name == "1" {
 			continue
 		}
-		dir := filepath.Join(proc, entry.Name())
-		if line, _ := os.ReadFile(dir + "/cmdline"); len(line) > 0 { // a zombie has none
-			found = append(found, Process{PID: pid, Args: strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00"), dir: dir})
+		pid, _ := strconv.Atoi(name)
+		if t.commandLines[pid] == nil {
+			if file, err := os.Open(filepath.Join(t.proc.Name(), name, "cmdline")); err == nil {
+				t.commandLines[pid] = file
+			}
 		}
 	}
-	slices.SortFunc(found, func(a, b Process) int { return cmp.Compare(a.PID, b.PID) })
+	for _, pid := range slices.Sorted(maps.Keys(t.commandLines)) {
+		file := t.commandLines[pid]
+		if size, err := unix.Pread(int(file.Fd()), t.buffer, 0); err != nil {
+			t.forget(pid)
+		} else if size > 0 { // a zombie has no command line
+			args := strings.Split(strings.TrimSuffix(string(t.buffer[:size]), "\x00"), "\x00")
+			found = append(found, Process{PID: pid, Args: args, dir: strings.TrimSuffix(file.Name(), "/cmdline")})
+		}
+	}
 	return found
 }
 
@@ -46,7 +94,7 @@ func (n *Node) Processes(program string, args ...string) []Process {
 	if b == nil {
 		return nil
 	}
-	return slices.DeleteFunc(b.processes(), func(p Process) bool {
+	return slices.DeleteFunc(b.processes.list(), func(p Process) bool {
 		return program != "" && filepath.Base(p.Args[0]) != program ||
 			slices.ContainsFunc(args, func(arg string) bool { return !slices.Contains(p.Args[1:], arg) })
 	})

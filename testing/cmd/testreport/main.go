@@ -1,14 +1,16 @@
 // Command testreport sums up the output of `go test -json`: a line a package,
-// the output of what failed, and why tests were skipped. With CI set, a skipped
-// test is a failure.
+// the output of what failed, why tests were skipped, and what took longest. With
+// CI set, a skipped test is a failure.
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -17,7 +19,14 @@ type subject struct{ Package, Test string }
 type event struct {
 	subject
 	Action, Output string
+	// Elapsed is in seconds.
+	Elapsed float64
 }
+
+const (
+	slowestShown = 10
+	slowSeconds  = 5
+)
 
 func main() {
 	if err := report(os.Stdin, os.Stdout, os.Getenv("CI") != ""); err != nil {
@@ -30,6 +39,7 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 	held := map[subject][]string{}
 	tests := map[string]int{}
 	broken := false
+	var slowPackages, slowTests []event
 	for decoder := json.NewDecoder(in); ; {
 		var e event
 		if err := decoder.Decode(&e); errors.Is(err, io.EOF) {
@@ -51,6 +61,11 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 			if e.Test != "" {
 				tests[e.Action]++
 			}
+			if e.Elapsed >= slowSeconds && e.Test == "" {
+				slowPackages = append(slowPackages, e)
+			} else if e.Elapsed >= slowSeconds {
+				slowTests = append(slowTests, e)
+			}
 			// Passed tests and packages without tests are not worth a line.
 			quiet := e.Test != "" && e.Action == "pass" || e.Test == "" && e.Action == "skip"
 			for other, lines := range held {
@@ -64,6 +79,8 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 			}
 		}
 	}
+	printSlowest(out, "packages", slowPackages)
+	printSlowest(out, "tests", slowTests)
 	fmt.Fprintf(out, "%d passed, %d failed, %d skipped\n", tests["pass"], tests["fail"], tests["skip"])
 	switch {
 	case broken:
@@ -72,4 +89,16 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 		return errors.New("no test may be skipped in CI")
 	}
 	return nil
+}
+
+func printSlowest(out io.Writer, what string, ended []event) {
+	if len(ended) == 0 {
+		return
+	}
+	slices.SortStableFunc(ended, func(a, b event) int { return cmp.Compare(b.Elapsed, a.Elapsed) })
+	fmt.Fprintf(out, "The slowest %s:\n", what)
+	for _, e := range ended[:min(len(ended), slowestShown)] {
+		name := strings.TrimPrefix(e.Package, "github.com/holdfast-ha/holdfast/") + " " + e.Test
+		fmt.Fprintf(out, "%5.0f s  %s\n", e.Elapsed, strings.TrimSpace(name))
+	}
 }

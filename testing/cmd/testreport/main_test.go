@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestVerdict(t *testing.T) {
+func TestAFailureOrASkipInCIFailsTheRun(t *testing.T) {
 	const said = `{"Action":"output","Package":"p","Test":"T","Output":"because\n"}`
 	for name, c := range map[string]struct {
 		events, want  string
@@ -29,4 +29,20 @@ func TestVerdict(t *testing.T) {
 			require.Equal(t, c.want, out.String())
 		})
 	}
+}
+
+func TestTheSlowestAreListedFirst(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, report(strings.NewReader(`
+		{"Action":"pass","Package":"p","Test":"Slow","Elapsed":6}
+		{"Action":"pass","Package":"p","Test":"Quick","Elapsed":0.2}
+		{"Action":"pass","Package":"p","Test":"Slower","Elapsed":70}
+		{"Action":"pass","Package":"p","Elapsed":76.2}`), &out, true))
+	require.Equal(t, `The slowest packages:
+   76 s  p
+The slowest tests:
+   70 s  p Slower
+    6 s  p Slow
+3 passed, 0 failed, 0 skipped
+`, out.String())
 }
