@@ -64,7 +64,8 @@ func newApp() *cli.App {
 		Commands: slices.Concat(
 			category("Configuration", validateCommand(), planCommand(), applyCommand(), configCommand(), importCommand()),
 			category("Services", serviceCommands()...),
-			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), eventsCommand(), logsCommand(), scheduleCommand(), doctorCommand()),
+			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), operationsCommand(),
+				eventsCommand(), logsCommand(), scheduleCommand(), doctorCommand()),
 			category("The cluster", operable(agentCommand()), guardCommand(), nodeCommand(), clusterCommand(), driverCommand(), versionCommand()),
 			category("The shell", shellCommands()...),
 		),

@@ -21,7 +21,10 @@ func nodeCommand() *cli.Command {
 		return func(c *call) error { return actOnNode(c, verb) }
 	}
 	return &cli.Command{Name: "node", Usage: "admit, list, fence and maintain nodes", Subcommands: []*cli.Command{
-		{Name: "key", Usage: "print this node's public key, making one if need be", Flags: commonFlags(), Action: offline(exactly(0), printKey)},
+		{
+			Name: "key", Usage: "print this node's public key, making one if need be",
+			Flags: commonFlags(), Action: offline(exactly(0), printKey),
+		},
 		{Name: "allow", Usage: "let a node join", ArgsUsage: "NAME KEY", Flags: commonFlags(), Action: online(exactly(2), allowNode)},
 		{Name: "list", Usage: "list the allowed nodes", Flags: commonFlags(), Action: online(exactly(0), listNodes)},
 		revokeCommand(), removeCommand(), exportCommand(), loadCommand(),
@@ -31,7 +34,8 @@ func nodeCommand() *cli.Command {
 		},
 		{
 			Name: "fence", Usage: "cut a node's power through its fence devices", ArgsUsage: "NAME",
-			Flags: commonFlags(&cli.BoolFlag{Name: "test", Usage: "only check that each device answers this node"}), Action: online(exactly(1), fenceNode),
+			Flags:  commonFlags(&cli.BoolFlag{Name: "test", Usage: "only check that each device answers this node"}),
+			Action: online(exactly(1), fenceNode),
 		},
 		{
 			Name: "drain", Usage: "move all services off a node, and keep them off until it is thawed", ArgsUsage: "NAME",
@@ -45,7 +49,10 @@ func nodeCommand() *cli.Command {
 			Name: "thaw", Aliases: []string{"unfreeze"}, Usage: "undo freeze and drain", ArgsUsage: "[NAME]",
 			Flags: commonFlags(), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_THAW)),
 		},
-		{Name: "label", Usage: "set and remove a node's labels", ArgsUsage: "[NAME] KEY=VALUE|KEY-...", Flags: commonFlags(), Action: offline(atLeast(1), labelNode)},
+		{
+			Name: "label", Usage: "set and remove a node's labels", ArgsUsage: "[NAME] KEY=VALUE|KEY-...",
+			Flags: commonFlags(), Action: offline(atLeast(1), labelNode),
+		},
 		{
 			Name: "restart-agent", Usage: "restart this node's agent from its binary, while its services run on",
 			Flags: commonFlags(timeoutFlag(2 * time.Minute)), Action: online(exactly(0), restartAgent),
@@ -87,7 +94,8 @@ func renderNodes(t *text, list report.Nodes) {
 		for _, key := range slices.Sorted(maps.Keys(node.Labels)) {
 			labels = append(labels, key+"="+node.Labels[key])
 		}
-		rows = append(rows, append([]cell{{text: node.Name}, nodeCell(node)}, cells(plain, node.Address, node.Version, node.Key, strings.Join(labels, " "))...))
+		details := cells(plain, node.Address, node.Version, node.Key, strings.Join(labels, " "))
+		rows = append(rows, append([]cell{{text: node.Name}, nodeCell(node)}, details...))
 	}
 	t.table(rows)
 }
@@ -174,9 +182,17 @@ func (c *call) askAgent(ctx context.Context) (report.Agent, error) {
 }
 
 func clusterCommand() *cli.Command {
-	return &cli.Command{Name: "cluster", Usage: "act on the whole cluster", Subcommands: []*cli.Command{initCommand(), joinCommand(), consulCommand(), backupCommand(), restoreCommand(), {
+	return &cli.Command{Name: "cluster", Usage: "act on the whole cluster", Subcommands: []*cli.Command{
+		initCommand(), joinCommand(), consulCommand(), backupCommand(), restoreCommand(), recoverCommand(),
+	}}
+}
+
+func recoverCommand() *cli.Command {
+	return &cli.Command{
 		Name: "recover", Usage: "rebuild the records after Consul was wiped or restored",
-		Flags: commonFlags(&cli.StringSliceFlag{Name: "confirm-down", Usage: "give your word that this `NODE`, which does not answer, is off"}),
+		Flags: commonFlags(&cli.StringSliceFlag{
+			Name: "confirm-down", Usage: "give your word that this `NODE`, which does not answer, is off",
+		}),
 		Action: online(exactly(0), func(c *call) error {
 			answer, err := c.agent.Recover(c.ctx, &agentv1.RecoverRequest{ConfirmedDown: list(c.Context, "confirm-down")})
 			if err != nil {
@@ -184,5 +200,5 @@ func clusterCommand() *cli.Command {
 			}
 			return c.done("cluster", answer.GetSummary())
 		}),
-	}}}
+	}
 }

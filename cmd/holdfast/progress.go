@@ -69,7 +69,7 @@ func track[M any, P resultsMessage[M]](ctx context.Context, t *tracker, stream g
 	if message += "; the command carries on"; t.undo != "" {
 		message += ", unless you run `holdfast " + t.undo + "`"
 	}
-	return errors.New(message)
+	return errors.New(message + "; `holdfast operations` will show its outcome")
 }
 
 func (t *tracker) take(documents [][]byte) error {
@@ -98,8 +98,10 @@ func (t *tracker) take(documents [][]byte) error {
 	return nil
 }
 
+var stateColours = map[report.State]colour{report.Done: green, report.Waiting: faint, report.Failed: red, report.Superseded: yellow}
+
 func renderResult(t *text, result report.Result) {
-	t.paint(map[report.State]colour{report.Done: green, report.Waiting: faint}[result.State], "%s: %s", result.Name, withRemedy(result.Message, result.Remedy))
+	t.paint(stateColours[result.State], "%s: %s", result.Name, withRemedy(result.Message, result.Remedy))
 }
 
 func (t *tracker) verdict(err error) error {

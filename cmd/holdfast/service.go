@@ -21,17 +21,20 @@ func serviceCommands() []*cli.Command {
 			&cli.BoolFlag{Name: "force-affinity", Usage: "ignore hard_affinity and hard_anti_affinity"})
 	}
 	partial := func(own ...cli.Flag) []cli.Flag {
-		return append(own, &cli.StringSliceFlag{Name: "rid", Usage: "only these resources: `IDS` such as fs#1, globs, or groups such as app"},
+		return append(own,
+			&cli.StringSliceFlag{Name: "rid", Usage: "only these resources: `IDS` such as fs#1, globs, or groups such as app"},
 			&cli.StringSliceFlag{Name: "subset", Usage: "only the resources of these `SUBSETS`"},
 			&cli.StringSliceFlag{Name: "tag", Usage: "only the resources with one of these `TAGS`"})
 	}
-	acceptLoss := &cli.BoolFlag{Name: "accept-data-loss", Usage: "run on the node of --to even if its copy of the data is stale, partial or missing"}
+	acceptLoss := &cli.BoolFlag{
+		Name: "accept-data-loss", Usage: "run on the node of --to even if its copy of the data is stale, partial or missing",
+	}
+	adopt := &cli.BoolFlag{Name: "adopt", Usage: "take over resources that already run outside holdfast"}
 	yes := &cli.BoolFlag{Name: "yes", Usage: "destroy the data without asking"}
 	thaw := serviceCommand("thaw", agentv1.Verb_VERB_THAW, "let the agents act on frozen services again")
 	thaw.Aliases = []string{"unfreeze"}
 	return []*cli.Command{
-		serviceCommand("start", agentv1.Verb_VERB_START, "start services",
-			partial(moving(&cli.BoolFlag{Name: "adopt", Usage: "take over resources that already run outside holdfast"}, acceptLoss)...)...),
+		serviceCommand("start", agentv1.Verb_VERB_START, "start services", partial(moving(adopt, acceptLoss)...)...),
 		serviceCommand("stop", agentv1.Verb_VERB_STOP, "stop services, and keep them stopped",
 			partial(&cli.BoolFlag{Name: "force", Usage: "stop the standby resources too"})...),
 		serviceCommand("restart", agentv1.Verb_VERB_RESTART, "restart services where they run", partial()...),
@@ -43,7 +46,8 @@ func serviceCommands() []*cli.Command {
 			&cli.BoolFlag{Name: "assume-stopped", Usage: "give your word that what failed to stop is harmless"}),
 		serviceCommand("abort", agentv1.Verb_VERB_ABORT, "take back the command that is under way, unless it is a stop"),
 		serviceCommand("delete", agentv1.Verb_VERB_DELETE, "stop services and remove their files; their data stays"),
-		serviceCommand("provision", agentv1.Verb_VERB_PROVISION, "create what services need, such as volumes and file systems, and start them", moving()...),
+		serviceCommand("provision", agentv1.Verb_VERB_PROVISION,
+			"create what services need, such as volumes and file systems, and start them", moving()...),
 		serviceCommand("unprovision", agentv1.Verb_VERB_UNPROVISION, "stop services and destroy what provision made, data included", yes),
 		serviceCommand("purge", agentv1.Verb_VERB_PURGE, "unprovision services, then delete them", yes),
 		serviceCommand("run", agentv1.Verb_VERB_RUN, "run services' tasks now",

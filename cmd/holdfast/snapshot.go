@@ -15,7 +15,10 @@ func snapshotCommand() *cli.Command {
 	return &cli.Command{Name: "snapshot", Usage: "save services' data and files in a store, for restore_from", Subcommands: []*cli.Command{
 		{Name: "init", Usage: "make a new store's repository", Flags: commonFlags(store), Action: online(exactly(0), initStore)},
 		serviceCommand("create", agentv1.Verb_VERB_SNAPSHOT, "save running services' file systems and files", store),
-		{Name: "list", Usage: "list a store's snapshots", ArgsUsage: "[SERVICE]", Flags: commonFlags(store), Action: online(arity{0, 1}, listSnapshots)},
+		{
+			Name: "list", Usage: "list a store's snapshots", ArgsUsage: "[SERVICE]",
+			Flags: commonFlags(store), Action: online(arity{0, 1}, listSnapshots),
+		},
 		{
 			Name: "config", Usage: "print a snapshot's service file, with restore_from set to that snapshot", ArgsUsage: "SNAPSHOT",
 			Flags:  commonFlags(store, &cli.BoolFlag{Name: "verbatim", Usage: "print the file just as it was saved"}),
@@ -53,7 +56,9 @@ func showSnapshotConfig(c *call) error {
 		Name string `json:"name"`
 		Text string `json:"text"`
 	}
-	answer, err := c.agent.GetSnapshotConfig(c.ctx, &agentv1.GetSnapshotConfigRequest{Store: c.String("store"), Snapshot: c.Args().First(), Verbatim: c.Bool("verbatim")})
+	answer, err := c.agent.GetSnapshotConfig(c.ctx, &agentv1.GetSnapshotConfigRequest{
+		Store: c.String("store"), Snapshot: c.Args().First(), Verbatim: c.Bool("verbatim"),
+	})
 	if err != nil {
 		return err
 	}

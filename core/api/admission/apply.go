@@ -153,7 +153,7 @@ func noteStored(changes []report.FileChange, batch []command.Edit, written comma
 		changes[i].Stored = true
 		if intent := written.Intents[edit.Source.Path]; intent != nil {
 			if changes[i].Revision = intent.Revision; edit.Adopt {
-				changes[i].Request = intent.Request.ID
+				changes[i].Request = written.Operations[cluster.Subject{Service: edit.Source.Path}].ID
 			}
 		}
 	}

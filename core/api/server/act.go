@@ -53,14 +53,6 @@ func (r reporter) tell(results ...report.Result) error {
 	return r.send(documents)
 }
 
-// troubled blames a wait on the agent's trouble, since its view stands still.
-func (s sight) troubled(result report.Result) report.Result {
-	if result.State == report.Waiting && s.agent.Trouble != "" {
-		result.Message, result.Remedy = "waiting: "+s.agent.Trouble, ""
-	}
-	return result
-}
-
 func actionOf(request *agentv1.ActRequest, by string) command.Action {
 	return command.Action{
 		Verb: command.Verb(strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(request.GetVerb().String(), "VERB_")), "_", " ")), By: by,
@@ -84,23 +76,19 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 	if err != nil {
 		return err
 	}
-	goals, results := make([]report.Goal, len(s.selected)), make([]report.Result, len(s.selected))
-	action := actionOf(request, callerName(ctx))
+	operations, results := make([]begun, len(s.selected)), make([]report.Result, len(s.selected))
 	var submissions errgroup.Group
 	submissions.SetLimit(submitWindow)
 	for i, path := range s.selected {
 		submissions.Go(func() error {
-			goal, err := a.begin(ctx, action, path, request.GetAwaitRequest())
+			operation, err := a.beginAction(ctx, s.view, request, path)
 			switch name := string(path); {
 			case err != nil:
 				results[i] = report.Result{Name: name, State: report.Failed, Message: strings.TrimPrefix(err.Error(), name+": ")}
 			case request.GetNoWait():
-				results[i] = report.Result{Name: name, State: report.Accepted, Message: action.String() + " is accepted"}
-				if action.Verb == command.Snapshot {
-					results[i].Snapshot = goal.Intent.Snapshot.Name
-				}
+				results[i] = operation.accepted()
 			default:
-				goals[i], results[i] = goal, report.Result{Name: name, State: report.Waiting}
+				operations[i], results[i] = operation, report.Result{Name: name, State: report.Waiting, Operation: operation.operation.ID}
 			}
 			return ctx.Err()
 		})
@@ -112,56 +100,20 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 	if err := progress.tell(results...); err != nil {
 		return err
 	}
-	return a.follow(ctx, slices.DeleteFunc(goals, func(goal report.Goal) bool { return goal.Service == "" }), progress, kills)
+	return a.follow(ctx, slices.DeleteFunc(operations, func(b begun) bool { return b.subject.Service == "" }), progress, kills)
 }
 
-// begin stores an action, unless a request that is already made is to be followed.
-func (a *api) begin(ctx context.Context, action command.Action, path spec.Path, made uint64) (report.Goal, error) {
-	var found cluster.Intent
+// beginAction stores the action on one service, unless the start that an apply has stored is to be followed.
+func (a *api) beginAction(ctx context.Context, v *view.View, request *agentv1.ActRequest, path spec.Path) (begun, error) {
+	subject, action := cluster.Subject{Service: path}, actionOf(request, callerName(ctx))
+	if id := request.GetAwaitRequest(); id != 0 && action.Verb == command.Start {
+		if operation, kept := v.Operations(subject).Find(id); kept {
+			return begun{subject, operation}, nil
+		}
+		return begun{}, noOperation(id)
+	}
 	if action.Verb == command.Snapshot {
 		action.SnapshotID = uuid.NewString()
 	}
-	change, err := a.submit(ctx, func(v *view.View) (command.Change, error) {
-		service, err := command.Find(v, path)
-		if err != nil {
-			return command.Change{}, err
-		}
-		if found = service.Intent; made != 0 && action.Verb == command.Start {
-			found.Request = &cluster.Request{ID: made}
-			return command.Change{}, nil
-		}
-		return action.On(path)(v)
-	})
-	if err != nil {
-		return report.Goal{}, err
-	}
-	if written := change.Intents[path]; written != nil {
-		found = *written
-	}
-	return report.Goal{Service: path, Verb: action.Verb, Intent: found}, nil
-}
-
-func (a *api) follow(ctx context.Context, goals []report.Goal, progress reporter, kills *killLog) error {
-	// The stops of a service's subgroups are part of its own.
-	leaders := map[string]string{}
-	return a.watch(ctx, command.Selector{}, func(s sight) (bool, error) {
-		decisions := a.decisions.of(s.Snapshot)
-		var results []report.Result
-		for _, service := range s.Services {
-			if service.Policy != nil {
-				for _, subgroup := range service.Policy.Subgroups {
-					leaders[string(subgroup)] = string(service.Path)
-				}
-			}
-		}
-		goals = slices.DeleteFunc(goals, func(goal report.Goal) bool {
-			result := s.troubled(s.Progress(goal, decisions))
-			results = append(results, result)
-			return result.State != report.Waiting
-		})
-		kills.annotate(ctx, results, func(result report.Result, kill cluster.Event) bool {
-			return kill.Service == result.Name || leaders[kill.Service] == result.Name
-		})
-		return len(goals) == 0, progress.tell(results...)
-	})
+	return a.begin(ctx, subject, action.On(path))
 }

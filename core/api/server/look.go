@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -26,6 +27,7 @@ const conditionInterval = time.Second
 // sight is the cluster and the agent at one moment.
 type sight struct {
 	report.Cluster
+	view  *view.View
 	agent report.Agent
 	// selected is nil for an empty selector.
 	selected []spec.Path
@@ -33,7 +35,7 @@ type sight struct {
 
 func (a *api) look(ctx context.Context, selector command.Selector) (sight, error) {
 	return read(ctx, a, func(state State) (s sight, err error) {
-		s = sight{Cluster: report.Capture(state.View), agent: a.describe(state.Condition)}
+		s = sight{Cluster: report.Capture(state.View), view: state.View, agent: a.describe(state.Condition)}
 		if !selector.Empty() {
 			s.selected, err = selector.Resolve(state.View)
 		}

@@ -38,31 +38,32 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 	ctx := stream.Context()
 	name, by := a.nodeOrOwn(request.GetNode()), callerName(ctx)
 	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActOnNodeResponse{Documents: documents}) })
+	operate := func(verb command.NodeVerb) error {
+		kills, err := a.newKillLog(ctx)
+		if err != nil {
+			return err
+		}
+		switch operation, err := a.begin(ctx, cluster.Subject{Node: name}, verb.On(name, by)); {
+		case err != nil:
+			return err
+		case request.GetNoWait() && verb == command.NodeDrain:
+			return progress.tell(operation.accepted())
+		default:
+			return a.follow(ctx, []begun{operation}, progress, kills)
+		}
+	}
 	result := report.Result{Name: name, State: report.Done}
 	switch request.GetVerb() {
 	case agentv1.NodeVerb_NODE_VERB_FREEZE:
-		result.Message = "frozen"
-		_, err = a.submit(ctx, command.NodeFreeze.On(name, by))
+		return operate(command.NodeFreeze)
 	case agentv1.NodeVerb_NODE_VERB_THAW:
-		result.Message = "thawed"
-		_, err = a.submit(ctx, command.NodeThaw.On(name, by))
+		return operate(command.NodeThaw)
+	case agentv1.NodeVerb_NODE_VERB_DRAIN:
+		return operate(command.NodeDrain)
 	case agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN:
 		result.Message, err = "confirmed down", a.prove(ctx, (*node.Node).ConfirmDown, name)
 	case agentv1.NodeVerb_NODE_VERB_FENCE:
 		result.Message, err = "fenced", a.prove(ctx, (*node.Node).Fence, name)
-	case agentv1.NodeVerb_NODE_VERB_DRAIN:
-		result.State, result.Message = report.Accepted, "drain is accepted"
-		var kills *killLog
-		if kills, err = a.newKillLog(ctx); err != nil {
-			return err
-		}
-		if _, err = a.submit(ctx, command.NodeDrain.On(name, by)); err == nil && !request.GetNoWait() {
-			return a.watch(ctx, command.Selector{}, func(s sight) (bool, error) {
-				results := []report.Result{s.troubled(s.DrainProgress(name, a.decisions.of(s.Snapshot)))}
-				kills.annotate(ctx, results, func(_ report.Result, kill cluster.Event) bool { return kill.Node == name })
-				return results[0].State != report.Waiting, progress.tell(results...)
-			})
-		}
 	default:
 		err = fmt.Errorf("this agent does not know the command %s", request.GetVerb())
 	}

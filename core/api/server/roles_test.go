@@ -35,6 +35,7 @@ var rows = []row{
 	{reader, &agentv1.ExplainRequest{}},
 	{reader, &agentv1.EventsRequest{}},
 	{reader, &agentv1.GetScheduleRequest{}},
+	{reader, &agentv1.ListOperationsRequest{}},
 	{reader, &agentv1.ListNodesRequest{}},
 	{reader, &agentv1.ListDriversRequest{}},
 	{reader, &agentv1.ShowDriverRequest{}},

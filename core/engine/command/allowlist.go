@@ -61,9 +61,11 @@ func Remove(name, self, by string) Command {
 		case name == self:
 			return Change{}, fmt.Errorf("%s cannot remove itself: stop its agent, and run this on another member", name)
 		case joined && member.Live():
-			return Change{}, fmt.Errorf("%s is a live member; stop its agent, which hands its services over, or lock it out at once with `holdfast node revoke %[1]s`", name)
+			return Change{}, fmt.Errorf("%s is a live member; stop its agent, which hands its services over, "+
+				"or lock it out at once with `holdfast node revoke %[1]s`", name)
 		case len(held) > 0:
-			return Change{}, fmt.Errorf("%s may still be running %s; run `holdfast node fence %[1]s`, or make sure that it is off and run `holdfast node confirm-down %[1]s`", name, held[0])
+			return Change{}, fmt.Errorf("%s may still be running %s; run `holdfast node fence %[1]s`, "+
+				"or make sure that it is off and run `holdfast node confirm-down %[1]s`", name, held[0])
 		}
 		change := Change{Events: nodeEvent(by, "node remove %s", name), Ops: append(v.Entry(kv.AllowedKey(name)).Remove(),
 			member.Entry.Unchanged(), kv.Delete(kv.NodeIntentKey(name)), kv.Delete(kv.NodeReportKey(name)))}
@@ -75,7 +77,8 @@ func Remove(name, self, by string) Command {
 func Displaced(v *view.View, list []cluster.Allowed) []string {
 	var names []string
 	for _, present := range v.Allowed() {
-		if present.Key != "" && !slices.ContainsFunc(list, func(a cluster.Allowed) bool { return a.Node == present.Node && a.Key == present.Key }) {
+		same := func(a cluster.Allowed) bool { return a.Node == present.Node && a.Key == present.Key }
+		if present.Key != "" && !slices.ContainsFunc(list, same) {
 			names = append(names, present.Node)
 		}
 	}
@@ -89,7 +92,8 @@ func LoadAllowList(list []cluster.Allowed, mayDisplace []string, self, by string
 		for _, name := range Displaced(v, list) {
 			switch {
 			case name == self:
-				return Change{}, fmt.Errorf("the list takes away the key of %s, which cannot lock itself out: run this on another member", name)
+				return Change{}, fmt.Errorf("the list takes away the key of %s, which cannot lock itself out: "+
+					"run this on another member", name)
 			case !slices.Contains(mayDisplace, name):
 				return Change{}, fmt.Errorf("the list takes away the key of %s, so nothing was changed; give --revoke to allow that", name)
 			}

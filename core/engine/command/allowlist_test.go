@@ -6,7 +6,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/config"
-	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -29,7 +28,7 @@ func TestARevokedNodeKeepsItsSlotsUntilTheyAreReleased(t *testing.T) {
 	require.Empty(t, b.do(Revoke("n1", "n2", "ann")).Ops)
 	b.refuses(Revoke("n2", "n1", "ann"), "n1 is not allowed itself")
 
-	b.SetLive(view.Live{Identity: b.Live.Identity, Members: []view.Member{{Member: &cluster.Member{Node: "n1", State: cluster.Evicted, Epoch: 1}}}})
+	b.members(cluster.Evicted)
 	b.refuses(Remove("n1", "n2", "ann"), "n1 may still be running web")
 	b.write(kv.Put(kv.SlotKey("web", 0), &cluster.Slot{Owner: "n1", Epoch: 1, Released: cluster.ReleaseLost}))
 	for _, op := range b.do(Remove("n1", "n2", "ann")).Ops {
@@ -41,7 +40,8 @@ func TestARevokedNodeKeepsItsSlotsUntilTheyAreReleased(t *testing.T) {
 
 func TestLoadingAnAllowList(t *testing.T) {
 	b := newBench(t)
-	n1, n2, n3 := cluster.Allowed{Node: "n1", Key: "key1"}, cluster.Allowed{Node: "n2", Key: "key2"}, cluster.Allowed{Node: "n3", Key: "key3"}
+	n1, n2 := cluster.Allowed{Node: "n1", Key: "key1"}, cluster.Allowed{Node: "n2", Key: "key2"}
+	n3 := cluster.Allowed{Node: "n3", Key: "key3"}
 	require.Empty(t, b.do(LoadAllowList([]cluster.Allowed{n1, n2}, nil, "n1", "ann")).Ops)
 	b.refuses(LoadAllowList([]cluster.Allowed{n3, n1}, nil, "n1", "ann"), "takes away the key of n2")
 	b.refuses(LoadAllowList([]cluster.Allowed{n2}, []string{"n1"}, "n1", "ann"), "cannot lock itself out")
@@ -58,7 +58,8 @@ func TestOnlyANewServiceTakesItsSavedIntent(t *testing.T) {
 	b := newBench(t, "web")
 	saved := cluster.Intent{ID: "saved", Home: "n2", Stopped: true, Frozen: true}
 	b.do(RestoreFiles([]Edit{
-		{Source: config.Source{Path: "web", Text: plainFile + "# saved\n"}, Replaces: plainFile}, {Source: config.Source{Path: "db", Text: plainFile}},
+		{Source: config.Source{Path: "web", Text: plainFile + "# saved\n"}, Replaces: plainFile},
+		{Source: config.Source{Path: "db", Text: plainFile}},
 	}, map[spec.Path]cluster.Intent{"web": saved, "db": saved}, "ann"))
 	db := b.Service("db").Intent
 	require.Equal(t, saved, cluster.Intent{ID: db.ID, Home: db.Home, Stopped: db.Stopped, Frozen: db.Frozen})

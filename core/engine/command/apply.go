@@ -115,10 +115,12 @@ func (c *Change) storeService(v *view.View, edit Edit, by string) error {
 		c.Ops = append(c.Ops, kv.Put(kv.FileKey(path), text))
 	}
 	if edit.Adopt {
+		start, before := Action{Verb: Start, Adopt: true, By: by}, intent
 		intent.Stopped = false
-		if err := (Action{Verb: Start, Adopt: true, By: by}).request(v, &intent, cluster.RequestStart, nil); err != nil {
+		if err := start.request(v, &intent, cluster.RequestStart, nil); err != nil {
 			return err
 		}
+		c.beginAction(v, cluster.Subject{Service: path}, start, &before, &intent)
 	}
 	c.writeIntent(v, path, &intent, by, fmt.Sprintf("applied revision %d", intent.Revision))
 	return nil
@@ -130,7 +132,9 @@ func Batches(edits []Edit, maxOps, maxBytes int) [][]Edit {
 	ops, size := 0, 0
 	for _, edit := range edits {
 		needed := []kv.Op{{Record: cluster.Text(edit.Source.Text)}, {Record: &cluster.Intent{}}}
-		if cluster.Text(edit.Source.Text) == edit.Replaces && !edit.Adopt {
+		if edit.Adopt {
+			needed = append(needed, kv.Op{Record: &cluster.Operations{Latest: make([]cluster.Operation, keptOperations)}})
+		} else if cluster.Text(edit.Source.Text) == edit.Replaces {
 			needed = nil
 		}
 		if len(batches) == 0 || ops+len(needed) > maxOps || size+kv.Size(needed) > maxBytes {

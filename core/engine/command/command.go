@@ -15,12 +15,14 @@ import (
 // if another writer got there first.
 type Command func(*view.View) (Change, error)
 
-// Change is what a command writes. One without operations has nothing to do.
+// Change is what a command writes. One without Ops has nothing to do.
 type Change struct {
 	Ops    []kv.Op
 	Events []cluster.Event
 	// Intents are those that it writes, by service.
 	Intents map[spec.Path]*cluster.Intent
+	// Operations are those that it begins, or that were under way already.
+	Operations map[cluster.Subject]cluster.Operation
 }
 
 // maxSlotChecks keeps a change of a wide flex service within one transaction.
@@ -43,7 +45,11 @@ func Find(v *view.View, path spec.Path) (*view.Service, error) {
 	if service := v.Service(path); service != nil {
 		return service, nil
 	}
-	return nil, fmt.Errorf("there is no service %s; `holdfast status` lists them", path)
+	return nil, noSuchService(path)
+}
+
+func noSuchService(path spec.Path) error {
+	return fmt.Errorf("there is no service %s; `holdfast status` lists them", path)
 }
 
 // fresh is higher than any counter of an intent, even of a deleted namesake's.

@@ -77,7 +77,8 @@ func (b *bench) applying(path spec.Path, text string) Command {
 
 func (b *bench) runWeb() {
 	b.write(kv.Put(kv.SlotKey("web", 0), &cluster.Slot{Owner: "n1", Epoch: 1}), kv.Put(kv.InstanceKey("web", "n1"), &cluster.Instance{
-		Epoch: 1, Phase: cluster.Running, Resources: []cluster.ResourceStatus{{ID: "ip#1"}, {ID: "app#1", Subset: "front"}, {ID: "app#2", Tags: []string{"back"}}},
+		Epoch: 1, Phase: cluster.Running,
+		Resources: []cluster.ResourceStatus{{ID: "ip#1"}, {ID: "app#1", Subset: "front"}, {ID: "app#2", Tags: []string{"back"}}},
 	}))
 }
 
@@ -121,14 +122,16 @@ func TestAdoptStartsAStoppedServiceWhoseFileIsUnchanged(t *testing.T) {
 	assert.False(t, b.intent().Stopped)
 	assert.True(t, b.intent().Request.Adopt)
 	assert.EqualValues(t, 1, b.intent().Revision)
+	assert.Equal(t, "start --adopt", b.kept(web, b.intent().Request.ID).Command)
 }
 
 func TestEachBatchFitsATransaction(t *testing.T) {
-	for size, batches := range map[int]int{10: 4, 100 << 10: 34, 256 << 10: 100} {
+	for size, batches := range map[int]int{10: 4, 20: 5, 100 << 10: 34, 256 << 10: 100} {
 		b := newBench(t)
 		var edits, joined []Edit
 		for i := range 100 {
 			edits = append(edits, b.edit(spec.Path(fmt.Sprint("s", i)), strings.Repeat("#", size)))
+			edits[i].Adopt = size == 20
 		}
 		split := Batches(edits, 61, kv.MaxBytes)
 		assert.Len(t, split, batches)
@@ -151,7 +154,6 @@ func TestOneRequestAtATime(t *testing.T) {
 	slot := b.Entry(kv.SlotKey("web", 0))
 	assert.Contains(t, b.do(move).Ops, slot.Unchanged())
 	first := b.intent().Request.ID
-	assert.Empty(t, b.do(move).Ops, "repeating it only waits")
 	b.refuses(Action{Verb: Restart}.On("web"), "a switch is under way")
 
 	b.do(Action{Verb: Abort}.On("web"))
@@ -177,7 +179,7 @@ func TestOnlyAbortKeepsAServiceThatIsBeingDeleted(t *testing.T) {
 
 func TestThawAndClearHaveTheNodesLookAgain(t *testing.T) {
 	b := newBench(t, "web")
-	assert.Empty(t, b.do(Action{Verb: Thaw}.On("web")).Ops)
+	assert.Empty(t, b.do(Action{Verb: Thaw}.On("web")).Intents)
 	b.do(Action{Verb: Freeze}.On("web"))
 	for _, verb := range []Verb{Thaw, Clear} {
 		before := b.intent()
@@ -241,7 +243,9 @@ func TestAllow(t *testing.T) {
 	b.refuses(Allow("../n3", "key3", "ann"), "not a valid name")
 	b.do(Allow("n3", "key3", "ann"))
 	b.do(Allow("n2", "new", "ann"))
-	assert.Equal(t, []*cluster.Allowed{{Node: "n1", Key: "key1"}, {Node: "n2", Key: "new", Order: 1}, {Node: "n3", Key: "key3", Order: 2}}, b.Allowed())
+	assert.Equal(t, []*cluster.Allowed{
+		{Node: "n1", Key: "key1"}, {Node: "n2", Key: "new", Order: 1}, {Node: "n3", Key: "key3", Order: 2},
+	}, b.Allowed())
 }
 
 func TestNodeIntents(t *testing.T) {
@@ -249,7 +253,8 @@ func TestNodeIntents(t *testing.T) {
 	b.do(NodeFreeze.On("n2", "ann"))
 	b.do(NodeDrain.On("n2", "ann"))
 	b.do(Label("n2", []string{"Site=East", "rack=1"}, "ann"))
-	assert.Equal(t, cluster.NodeIntent{Frozen: true, Drained: true, Labels: map[string]string{"site": "East", "rack": "1"}}, b.NodeIntent("n2"))
+	assert.Equal(t, cluster.NodeIntent{Frozen: true, Drained: true, Labels: map[string]string{"site": "East", "rack": "1"}},
+		b.NodeIntent("n2"))
 	for _, label := range []string{"site", "site=", "a b=c", "a=%s"} {
 		b.refuses(Label("n2", []string{label}, "ann"), "is not a label")
 	}

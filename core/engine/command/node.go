@@ -34,7 +34,8 @@ func Allow(name, key, by string) Command {
 		entry, allowed := v.Entry(kv.AllowedKey(name)), &cluster.Allowed{Node: name, Key: key}
 		for _, other := range v.Allowed() {
 			if other.Key == key && other.Node != name {
-				return Change{}, fmt.Errorf("that is the key of %s; a machine cloned from it needs an empty state directory, to make its own", other.Node)
+				return Change{}, fmt.Errorf("that is the key of %s; "+
+					"a machine cloned from it needs an empty state directory, to make its own", other.Node)
 			}
 			allowed.Order = max(allowed.Order, other.Order+1)
 		}
@@ -64,26 +65,38 @@ const (
 
 // On returns the command that applies the verb to a node.
 func (verb NodeVerb) On(name, by string) Command {
-	return changeNode(name, by, "node "+string(verb)+" %s", func(intent *cluster.NodeIntent) error {
-		switch verb {
-		case NodeFreeze:
-			intent.Frozen = true
-		case NodeDrain:
-			intent.Drained = true
-		case NodeThaw:
-			intent.Frozen, intent.Drained = false, false
-		default:
-			return fmt.Errorf("%q is not a command", verb)
+	return func(v *view.View) (Change, error) {
+		operation := cluster.Operation{Verb: string(verb), Command: "node " + string(verb), By: by}
+		change, err := changeNode(name, by, operation.Command+" %s", func(intent *cluster.NodeIntent) error {
+			switch verb {
+			case NodeFreeze:
+				intent.Frozen, operation.Progress = true, done("frozen")
+			case NodeDrain:
+				intent.Drained, operation.Progress, operation.Goal = true, waiting(""), &cluster.Goal{}
+			case NodeThaw:
+				intent.Frozen, intent.Drained, operation.Progress = false, false, done("thawed")
+			default:
+				return fmt.Errorf("%q is not a command", verb)
+			}
+			return nil
+		})(v)
+		if err != nil {
+			return Change{}, err
 		}
-		return nil
-	})
+		if len(change.Ops) == 0 {
+			change.Ops = []kv.Op{v.Entry(kv.NodeIntentKey(name)).Unchanged()} // it may look so only because the view lags
+		}
+		change.begin(v, cluster.Subject{Node: name}, operation, func(cluster.Operation) bool { return verb == NodeThaw })
+		return change, nil
+	}
 }
 
 var labelPattern = regexp.MustCompile(`^([a-z0-9][a-z0-9._-]{0,62})(?:=([[:alnum:]._:/-]{1,63})|-)$`)
 
 // Label sets a node's labels, given as KEY=VALUE, and removes those given as KEY-.
 func Label(name string, labels []string, by string) Command {
-	return changeNode(name, by, "node label %s "+strings.ReplaceAll(strings.Join(labels, " "), "%", "%%"), func(intent *cluster.NodeIntent) error {
+	message := "node label %s " + strings.ReplaceAll(strings.Join(labels, " "), "%", "%%")
+	return changeNode(name, by, message, func(intent *cluster.NodeIntent) error {
 		changed := map[string]string{}
 		maps.Copy(changed, intent.Labels)
 		for _, label := range labels {

@@ -57,7 +57,8 @@ func (a Action) audit(v *view.View, service *view.Service, intent *cluster.Inten
 	order := &cluster.AuditOrder{ID: fresh(v), Fix: a.Verb == ComplianceFix, Revision: intent.Revision, Nodes: map[string]cluster.Epoch{}}
 	for _, name := range slices.Concat(service.Policy.Nodes, service.Policy.DRPNodes) {
 		member, joined := v.Live.Member(name)
-		if modules, _ := service.File.Eval(v.Facts(), name, "comp_modules"); joined && member.Live() && modules != "" && !slices.Contains(service.Policy.DisabledOn, name) {
+		modules, _ := service.File.Eval(v.Facts(), name, "comp_modules")
+		if joined && member.Live() && modules != "" && !slices.Contains(service.Policy.DisabledOn, name) {
 			order.Nodes[name] = member.Epoch
 		}
 	}
@@ -68,7 +69,8 @@ func (a Action) audit(v *view.View, service *view.Service, intent *cluster.Inten
 	if pending := intent.Audit; pending != nil && pending.Fix && pending.Revision == intent.Revision {
 		for name, epoch := range pending.Nodes {
 			report := service.Instances[name]
-			if order.Nodes[name] != epoch || report == nil || report.Unfit != "" || report.Audit != nil && report.Audit.Order == pending.ID {
+			unable := order.Nodes[name] != epoch || report == nil || report.Unfit != ""
+			if unable || report.Audit != nil && report.Audit.Order == pending.ID {
 				continue
 			}
 			if order.Fix {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
@@ -24,11 +25,31 @@ func (s Selector) Empty() bool { return len(s.Terms) == 0 && s.App == "" }
 
 // Resolve lists the services, sorted. A term that matches nothing is an error.
 // An empty selector gives all.
-func (s Selector) Resolve(v *view.View) ([]spec.Path, error) {
+func (s Selector) Resolve(v *view.View) ([]spec.Path, error) { return s.among(v, v.Paths()) }
+
+// Subjects is [Selector.Resolve] for a list of operations: it also finds the deleted services that have some.
+func (s Selector) Subjects(v *view.View) ([]cluster.Subject, error) {
+	known := slices.Clone(v.Paths())
+	for record := range v.AllOperations() {
+		if record.Service != "" && v.Service(record.Service) == nil {
+			known = append(known, record.Service)
+		}
+	}
+	slices.Sort(known)
+	paths, err := s.among(v, known)
+	subjects := make([]cluster.Subject, len(paths))
+	for i, path := range paths {
+		subjects[i].Service = path
+	}
+	return subjects, err
+}
+
+// among takes a sorted list.
+func (s Selector) among(v *view.View, known []spec.Path) ([]spec.Path, error) {
 	chosen := map[spec.Path]bool{}
 	for _, list := range s.Terms {
 		for term := range strings.SplitSeq(list, ",") {
-			matches, err := match(v, strings.ToLower(strings.TrimSpace(term)))
+			matches, err := match(known, strings.ToLower(strings.TrimSpace(term)))
 			if err != nil {
 				return nil, err
 			}
@@ -39,14 +60,14 @@ func (s Selector) Resolve(v *view.View) ([]spec.Path, error) {
 	}
 	paths := slices.Sorted(maps.Keys(chosen))
 	if len(s.Terms) == 0 {
-		paths = slices.Clone(v.Paths())
+		paths = slices.Clone(known)
 	}
 	if s.App == "" {
 		return paths, nil
 	}
 	paths = slices.DeleteFunc(paths, func(p spec.Path) bool {
-		policy := v.Service(p).Policy
-		return policy == nil || !strings.EqualFold(policy.App, s.App)
+		service := v.Service(p)
+		return service == nil || service.Policy == nil || !strings.EqualFold(service.Policy.App, s.App)
 	})
 	if len(paths) == 0 {
 		return nil, fmt.Errorf("no such service has app = %s", s.App)
@@ -54,16 +75,16 @@ func (s Selector) Resolve(v *view.View) ([]spec.Path, error) {
 	return paths, nil
 }
 
-func match(v *view.View, term string) ([]spec.Path, error) {
+func match(known []spec.Path, term string) ([]spec.Path, error) {
 	if !strings.ContainsAny(term, "*?[") {
 		service, err := spec.ParsePath(term)
-		if err == nil {
-			_, err = Find(v, service)
+		if _, found := slices.BinarySearch(known, service); err == nil && !found {
+			err = noSuchService(service)
 		}
 		return []spec.Path{service}, err
 	}
 	var matches []spec.Path
-	for _, service := range v.Paths() {
+	for _, service := range known {
 		name := string(service)
 		if strings.Contains(term, "/") {
 			name = service.Namespace() + "/svc/" + service.Name()

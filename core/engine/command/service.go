@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
@@ -75,24 +76,36 @@ func (a Action) On(path spec.Path) Command {
 		}
 		var change Change
 		if reflect.DeepEqual(intent, service.Intent) {
-			return change, nil
+			change.Ops = []kv.Op{v.Entry(kv.IntentKey(path)).Unchanged()} // it may look so only because the view lags
+		} else {
+			a.write(v, service, &intent, &change)
 		}
-		if intent.Request != nil && intent.Request != service.Intent.Request {
-			change.Ops = SlotsUnchanged(v, service) // so that the request's Before holds
-		}
-		change.writeIntent(v, path, &intent, a.By, a.String())
-		if intent.Probe != service.Intent.Probe && (a.Verb == Start || a.Verb == Provision) {
-			change.probeSubgroups(v, service, a)
-		}
-		if request := intent.Request; request != service.Intent.Request && request != nil && request.AcceptDataLoss {
-			request.Loss = cluster.Shorten(placement.DataLoss(v.Snapshot(), path, request.To))
-			if request.Loss != "" {
-				change.Events = append(change.Events, cluster.Event{
-					Kind: cluster.EventWarning, Service: string(path), Message: "the loss of data is accepted: " + request.Loss, By: a.By,
-				})
-			}
-		}
+		change.beginAction(v, cluster.Subject{Service: path}, a, &service.Intent, &intent)
 		return change, nil
+	}
+}
+
+// write adds a changed intent to the change, with what has to go with it.
+func (a Action) write(v *view.View, service *view.Service, intent *cluster.Intent, change *Change) {
+	request := intent.Request
+	if request == service.Intent.Request {
+		request = nil
+	}
+	if request != nil {
+		change.Ops = SlotsUnchanged(v, service) // so that the request's Before holds
+	}
+	change.writeIntent(v, service.Path, intent, a.By, a.String())
+	if intent.Probe != service.Intent.Probe && (a.Verb == Start || a.Verb == Provision) {
+		change.probeSubgroups(v, service, a)
+	}
+	if request != nil && request.AcceptDataLoss {
+		request.Loss = cluster.Shorten(placement.DataLoss(v.Snapshot(), service.Path, request.To))
+		if request.Loss != "" {
+			change.Events = append(change.Events, cluster.Event{
+				Kind: cluster.EventWarning, Service: string(service.Path), By: a.By,
+				Message: "the loss of data is accepted: " + request.Loss,
+			})
+		}
 	}
 }
 
@@ -120,7 +133,8 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 	if intent.Deleting && a.Verb != Delete && a.Verb != Clear && a.Verb != Abort {
 		return errors.New("it is being deleted; `holdfast abort` would keep it")
 	}
-	if leader, led := placement.LeaderOf(v.Snapshot(), service.Path); led && a.Parts.whole() && slices.Contains([]Verb{Start, Stop, Switch, Giveback, Delete, Provision}, a.Verb) {
+	forLeader := a.Parts.whole() && slices.Contains([]Verb{Start, Stop, Switch, Giveback, Delete, Provision}, a.Verb)
+	if leader, led := placement.LeaderOf(v.Snapshot(), service.Path); led && forLeader {
 		return fmt.Errorf("it is a subgroup of %s, and starts, stops and moves with that", leader)
 	}
 	if a.AcceptDataLoss {
@@ -137,12 +151,8 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 	}
 	switch a.Verb {
 	case Start:
-		// A service that has been down may have been started by hand meanwhile.
-		if !held(service) {
-			intent.Probe = fresh(v)
-		}
 		intent.Stopped, intent.StandbyStopped, intent.StoppedResources = false, false, nil
-		return a.request(v, intent, cluster.RequestStart, nil)
+		return a.place(v, service, intent, cluster.RequestStart)
 	case Stop, Delete:
 		cancel(intent, "a "+string(a.Verb)+" took its place")
 		intent.Stopped, intent.StoppedResources = true, nil
@@ -151,9 +161,9 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		intent.StoppedResources = nil
 		return a.request(v, intent, cluster.RequestRestart, nil)
 	case Switch:
-		return a.request(v, intent, cluster.RequestSwitch, nil)
+		return a.place(v, service, intent, cluster.RequestSwitch)
 	case Giveback:
-		return a.request(v, intent, cluster.RequestGiveback, nil)
+		return a.place(v, service, intent, cluster.RequestGiveback)
 	case Provision:
 		return a.provision(v, service, intent)
 	case Unprovision, Purge:
@@ -218,6 +228,17 @@ func (a Action) changeParts(v *view.View, service *view.Service, intent *cluster
 	return fmt.Errorf("%s applies to a whole service", a.Verb)
 }
 
+// place makes a request that placement carries out. Unless that is sure to end in a new slot, it also has
+// the nodes check the service again: the owner may have died, and its last report would say that all is well.
+// For a start, the checks also find what was started by hand while the service was down.
+func (a Action) place(v *view.View, service *view.Service, intent *cluster.Intent, kind cluster.RequestKind) error {
+	mayStay := intent.Request == nil && (kind != cluster.RequestSwitch || service.HeldBy(a.To) != nil)
+	if mayStay || kind == cluster.RequestStart && !held(service) {
+		intent.Probe = fresh(v)
+	}
+	return a.request(v, intent, kind, nil)
+}
+
 func (a Action) request(v *view.View, intent *cluster.Intent, kind cluster.RequestKind, ids []string) error {
 	if a.To != "" {
 		if err := CheckNode(v, a.To); err != nil {
@@ -255,8 +276,9 @@ func held(service *view.Service) bool {
 
 // frozenStopped reports whether a node has taken `monitor_action = freezestop`.
 func frozenStopped(service *view.Service) bool {
+	lasting := func(f cluster.Failure) bool { return f.Lasts == 0 && f.Cleared >= service.Intent.Cleared }
 	for _, report := range service.Instances {
-		if slices.ContainsFunc(report.Failures, func(f cluster.Failure) bool { return f.Lasts == 0 && f.Cleared >= service.Intent.Cleared }) {
+		if slices.ContainsFunc(report.Failures, lasting) {
 			return true
 		}
 	}

@@ -171,6 +171,10 @@ func (j *job) finishWhenUp(request *cluster.Request) {
 		switch {
 		case report.Handled.Request == request.ID && report.Handled.Error != "":
 			j.finish(slot.Owner + ": " + report.Handled.Error)
+		case !fresh && report.Probe != j.svc.Intent.Probe:
+			// The owner may have died since it wrote that report.
+			j.wait(passing("%s has yet to confirm that it runs there", slot.Owner))
+			return
 		case available(report) || report.Handled.Request == request.ID:
 		case fresh && partial || !fresh && request.Kind != cluster.RequestStart:
 		case fresh:

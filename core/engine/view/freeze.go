@@ -34,7 +34,7 @@ func (v *View) Freeze() *View {
 	if v.frozen == nil {
 		frozen := *v
 		frozen.entries, frozen.services = v.entries.Copy(), v.services.Copy()
-		frozen.placer, frozen.decided, frozen.frozen = nil, nil, &frozen
+		frozen.placer, frozen.decided, frozen.operations.waiting, frozen.frozen = nil, nil, nil, &frozen
 		v.frozen = &frozen
 	}
 	return v.frozen

@@ -29,6 +29,7 @@ type View struct {
 	departures []*cluster.Departure
 	fenceLocks []*cluster.FenceLock
 	services   *btree.Map[spec.Path, *Service]
+	operations operationIndex
 
 	facts        config.Facts
 	factsVersion uint64
@@ -52,6 +53,7 @@ type Changes struct {
 func New(stateDir string) *View {
 	v := &View{stateDir: stateDir, entries: btree.NewMap[kv.Key, kv.Entry](degree), services: btree.NewMap[spec.Path, *Service](degree)}
 	v.placer, v.history.origin = &placement.Placer{}, new(byte)
+	v.operations.waiting = map[kv.Key]bool{}
 	v.deriveFacts()
 	v.replan(true)
 	return v
@@ -124,6 +126,8 @@ func (v *View) Apply(update kv.Update) Changes {
 				drafts[path] = known.draft(path)
 			}
 			drafts[path].take(entry, previous)
+		case entry.Key.Under(kv.Operations):
+			v.operations.take(entry, previous)
 		case entry.Key.Dates():
 			v.index = max(v.index, entry.Index)
 		case !entry.Key.Under(kv.Claims) && entry.Key != kv.EditsKey:

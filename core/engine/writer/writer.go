@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/follower"
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
@@ -142,6 +143,7 @@ func (w *Writer) gather(session kv.Session, proposer Proposer) *Batch {
 	}
 	if proposer.ProposeEvictions(b); b.Empty() {
 		proposer.Propose(b)
+		w.proposeOutcomes(b)
 		w.chores = b.chores
 	}
 	b.loose = min(len(w.events), eventsPerBatch)
@@ -160,6 +162,7 @@ func (w *Writer) seal(b *Batch) {
 		}
 		events = append(events, p.Events...)
 	}
+	command.Stamp(b.ops, w.Ports.Clock.Wall().UTC())
 	b.nonce = w.Ports.Clock.Random()
 	if len(events) > 0 {
 		b.ops = append(b.ops, kv.Put(kv.EventsKey(w.Config.Name, kv.NextSequence(b.journal)), &cluster.Events{Events: events}))

@@ -15,7 +15,8 @@ func TestLargestReportFitsATransaction(t *testing.T) {
 	var report Instance
 	for i := range spec.MaxResources {
 		id := "task#" + strings.Repeat("x", 110) + strconv.Itoa(i)
-		report.Resources = append(report.Resources, ResourceStatus{ID: id, Detail: message, Job: true, Info: map[string]string{"a": message}})
+		report.Resources = append(report.Resources,
+			ResourceStatus{ID: id, Detail: message, Job: true, Info: map[string]string{"a": message}})
 		report.Runs = append(report.Runs, Run{Resource: id, Error: message})
 		if i <= spec.MaxFailureCount {
 			report.Failures = append(report.Failures, Failure{Resource: id, Reason: message})

@@ -53,7 +53,9 @@ func (a *Audit) Faults() []ModuleResult {
 	if a == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(a.Modules), func(m ModuleResult) bool { return m.Verdict == Compliant || m.Verdict == Inapplicable })
+	return slices.DeleteFunc(slices.Clone(a.Modules), func(m ModuleResult) bool {
+		return m.Verdict == Compliant || m.Verdict == Inapplicable
+	})
 }
 
 // Verdict is what a compliance module says of a node.

@@ -43,6 +43,7 @@ type Edits struct {
 	Count uint64 `json:"count"`
 }
 
+func (*Operations) record()  {}
 func (*Edits) record()       {}
 func (*Latest) record()      {}
 func (*Mark) record()        {}

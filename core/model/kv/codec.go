@@ -68,6 +68,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Departure{}
 	case key.Under(FenceLocks):
 		return &cluster.FenceLock{}
+	case key.Under(Operations):
+		return &cluster.Operations{}
 	case key.Under(Claims):
 		return &cluster.ClaimHolder{}
 	case key.Under(History) && key.Leaf() == fileLeaf:

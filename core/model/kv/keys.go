@@ -42,6 +42,7 @@ const (
 	FenceLocks          Key = State + "fencing/"
 	Claims              Key = State + "claims/"
 	Services            Key = State + "services/"
+	Operations          Key = State + "operations/"
 
 	LatestKey Key = "latest"
 	Changes   Key = "changes/"
@@ -126,6 +127,14 @@ func SlotKey(path spec.Path, number int) Key { return serviceKey(path, slotsLeaf
 
 // InstanceKey holds a [cluster.Instance].
 func InstanceKey(path spec.Path, node string) Key { return serviceKey(path, statusLeaf+node) }
+
+// OperationsKey holds [cluster.Operations]. Reads go by prefix, and the leaf keeps web2's out of web's.
+func OperationsKey(subject cluster.Subject) Key {
+	if subject.Service == "" {
+		return Operations + Key("nodes/"+subject.Node+"/latest")
+	}
+	return Operations + Key("services/"+subject.Service.Flat()+"/latest")
+}
 
 // EventsKey holds [cluster.Events]. A node's batches overwrite each other in a ring.
 func EventsKey(node string, batch uint64) Key {

@@ -122,6 +122,10 @@ func Size(ops []Op) int {
 			size += perLine * len(record.Claims)
 		case *cluster.Instance:
 			size += perLine*(len(record.Claims)+record.Identities()) + (perLine+cluster.MaxMessage)*(len(record.Resources)+len(record.Failures)+len(record.Runs)+3+record.Audit.Size())
+		case *cluster.Operations:
+			for _, operation := range record.Latest {
+				size += 2 * (perLine + len(operation.Message) + len(operation.Command))
+			}
 		case *cluster.Events:
 			size += (perLine + cluster.MaxMessage) * len(record.Events)
 		}

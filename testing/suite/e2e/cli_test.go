@@ -147,8 +147,11 @@ func TestCommandsOnServices(t *testing.T) {
 	a.does("freeze web,cache", "^cache: frozen$", "^web: frozen$")
 	a.does("status", `^web +up, frozen`)
 	a.does("unfreeze *", "^cache: thawed$", "^web: thawed$")
-	require.Equal(t, []report.Result{{Name: "cache", State: report.Done, Message: "stopped"}, {Name: "web", State: report.Done, Message: "stopped"}},
-		documentOf[report.Results](a, "stop --app shop --force").Results)
+	stops := documentOf[report.Results](a, "stop --app shop --force").Results
+	require.Len(t, stops, 2)
+	for i, name := range []string{"cache", "web"} {
+		require.Equal(t, report.Result{Name: name, State: report.Done, Message: "stopped", Operation: stops[i].Operation}, stops[i])
+	}
 	web.requireNowhere(t, l.Nodes()...)
 	a.does("start web --to n3", "running on n3")
 	a.does("start cache --no-wait", "start is accepted")

@@ -1172,7 +1172,7 @@ type ActRequest struct {
 	AssumeStopped bool `protobuf:"varint,9,opt,name=assume_stopped,json=assumeStopped,proto3" json:"assume_stopped,omitempty"`
 	// End once the command is stored.
 	NoWait bool `protobuf:"varint,10,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
-	// Store nothing, and follow the request with this id of the one selected service.
+	// Store nothing, and follow the operation with this id of the one selected service.
 	AwaitRequest uint64 `protobuf:"varint,11,opt,name=await_request,json=awaitRequest,proto3" json:"await_request,omitempty"`
 	// The yes that unprovision and purge need, and a task that asks for one.
 	Confirmed bool `protobuf:"varint,12,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
@@ -1366,6 +1366,122 @@ func (x *ActResponse) GetDocuments() [][]byte {
 	return nil
 }
 
+type ListOperationsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names and globs also match deleted services. With neither a selector nor a node, all operations are listed.
+	Selector *Selector `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	Node     string    `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// Only the operations with this id, if it is not 0.
+	Id uint64 `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
+	// Answer once those that are under way now have ended.
+	Wait          bool `protobuf:"varint,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOperationsRequest) Reset() {
+	*x = ListOperationsRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOperationsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOperationsRequest) ProtoMessage() {}
+
+func (x *ListOperationsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOperationsRequest.ProtoReflect.Descriptor instead.
+func (*ListOperationsRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListOperationsRequest) GetSelector() *Selector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *ListOperationsRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ListOperationsRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ListOperationsRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+type ListOperationsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What `operations -o json` prints.
+	Document      []byte `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOperationsResponse) Reset() {
+	*x = ListOperationsResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOperationsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOperationsResponse) ProtoMessage() {}
+
+func (x *ListOperationsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOperationsResponse.ProtoReflect.Descriptor instead.
+func (*ListOperationsResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListOperationsResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
 type AllowNodeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -1376,7 +1492,7 @@ type AllowNodeRequest struct {
 
 func (x *AllowNodeRequest) Reset() {
 	*x = AllowNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1504,7 @@ func (x *AllowNodeRequest) String() string {
 func (*AllowNodeRequest) ProtoMessage() {}
 
 func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1517,7 @@ func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeRequest.ProtoReflect.Descriptor instead.
 func (*AllowNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AllowNodeRequest) GetNode() string {
@@ -1426,7 +1542,7 @@ type AllowNodeResponse struct {
 
 func (x *AllowNodeResponse) Reset() {
 	*x = AllowNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1438,7 +1554,7 @@ func (x *AllowNodeResponse) String() string {
 func (*AllowNodeResponse) ProtoMessage() {}
 
 func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1451,7 +1567,7 @@ func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeResponse.ProtoReflect.Descriptor instead.
 func (*AllowNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 type LabelNodeRequest struct {
@@ -1466,7 +1582,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1594,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1607,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LabelNodeRequest) GetNode() string {
@@ -1517,7 +1633,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1645,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1658,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *LabelNodeResponse) GetNode() string {
@@ -1564,7 +1680,7 @@ type ActOnNodeRequest struct {
 
 func (x *ActOnNodeRequest) Reset() {
 	*x = ActOnNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1692,7 @@ func (x *ActOnNodeRequest) String() string {
 func (*ActOnNodeRequest) ProtoMessage() {}
 
 func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1705,7 @@ func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeRequest.ProtoReflect.Descriptor instead.
 func (*ActOnNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ActOnNodeRequest) GetVerb() NodeVerb {
@@ -1623,7 +1739,7 @@ type ActOnNodeResponse struct {
 
 func (x *ActOnNodeResponse) Reset() {
 	*x = ActOnNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1751,7 @@ func (x *ActOnNodeResponse) String() string {
 func (*ActOnNodeResponse) ProtoMessage() {}
 
 func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1764,7 @@ func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeResponse.ProtoReflect.Descriptor instead.
 func (*ActOnNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ActOnNodeResponse) GetDocuments() [][]byte {
@@ -1667,7 +1783,7 @@ type TestFenceRequest struct {
 
 func (x *TestFenceRequest) Reset() {
 	*x = TestFenceRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1679,7 +1795,7 @@ func (x *TestFenceRequest) String() string {
 func (*TestFenceRequest) ProtoMessage() {}
 
 func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1692,7 +1808,7 @@ func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceRequest.ProtoReflect.Descriptor instead.
 func (*TestFenceRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TestFenceRequest) GetNode() string {
@@ -1711,7 +1827,7 @@ type TestFenceResponse struct {
 
 func (x *TestFenceResponse) Reset() {
 	*x = TestFenceResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1839,7 @@ func (x *TestFenceResponse) String() string {
 func (*TestFenceResponse) ProtoMessage() {}
 
 func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1852,7 @@ func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceResponse.ProtoReflect.Descriptor instead.
 func (*TestFenceResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *TestFenceResponse) GetDocument() []byte {
@@ -1754,7 +1870,7 @@ type RestartAgentRequest struct {
 
 func (x *RestartAgentRequest) Reset() {
 	*x = RestartAgentRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +1882,7 @@ func (x *RestartAgentRequest) String() string {
 func (*RestartAgentRequest) ProtoMessage() {}
 
 func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1779,7 +1895,7 @@ func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentRequest.ProtoReflect.Descriptor instead.
 func (*RestartAgentRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 type RestartAgentResponse struct {
@@ -1792,7 +1908,7 @@ type RestartAgentResponse struct {
 
 func (x *RestartAgentResponse) Reset() {
 	*x = RestartAgentResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +1920,7 @@ func (x *RestartAgentResponse) String() string {
 func (*RestartAgentResponse) ProtoMessage() {}
 
 func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +1933,7 @@ func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentResponse.ProtoReflect.Descriptor instead.
 func (*RestartAgentResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RestartAgentResponse) GetRun() string {
@@ -1836,7 +1952,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1848,7 +1964,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1861,7 +1977,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RecoverRequest) GetConfirmedDown() []string {
@@ -1880,7 +1996,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +2008,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +2021,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RecoverResponse) GetSummary() string {
@@ -1923,7 +2039,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1935,7 +2051,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1948,7 +2064,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 type ListNodesResponse struct {
@@ -1960,7 +2076,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1972,7 +2088,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1985,7 +2101,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListNodesResponse) GetDocument() []byte {
@@ -2003,7 +2119,7 @@ type ListDriversRequest struct {
 
 func (x *ListDriversRequest) Reset() {
 	*x = ListDriversRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2015,7 +2131,7 @@ func (x *ListDriversRequest) String() string {
 func (*ListDriversRequest) ProtoMessage() {}
 
 func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2028,7 +2144,7 @@ func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversRequest.ProtoReflect.Descriptor instead.
 func (*ListDriversRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 type ListDriversResponse struct {
@@ -2040,7 +2156,7 @@ type ListDriversResponse struct {
 
 func (x *ListDriversResponse) Reset() {
 	*x = ListDriversResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2168,7 @@ func (x *ListDriversResponse) String() string {
 func (*ListDriversResponse) ProtoMessage() {}
 
 func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2181,7 @@ func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversResponse.ProtoReflect.Descriptor instead.
 func (*ListDriversResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListDriversResponse) GetDocument() []byte {
@@ -2084,7 +2200,7 @@ type ShowDriverRequest struct {
 
 func (x *ShowDriverRequest) Reset() {
 	*x = ShowDriverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2096,7 +2212,7 @@ func (x *ShowDriverRequest) String() string {
 func (*ShowDriverRequest) ProtoMessage() {}
 
 func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2109,7 +2225,7 @@ func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverRequest.ProtoReflect.Descriptor instead.
 func (*ShowDriverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ShowDriverRequest) GetName() string {
@@ -2128,7 +2244,7 @@ type ShowDriverResponse struct {
 
 func (x *ShowDriverResponse) Reset() {
 	*x = ShowDriverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2140,7 +2256,7 @@ func (x *ShowDriverResponse) String() string {
 func (*ShowDriverResponse) ProtoMessage() {}
 
 func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2153,7 +2269,7 @@ func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverResponse.ProtoReflect.Descriptor instead.
 func (*ShowDriverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ShowDriverResponse) GetDocument() []byte {
@@ -2175,7 +2291,7 @@ type GetHistoryRequest struct {
 
 func (x *GetHistoryRequest) Reset() {
 	*x = GetHistoryRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2303,7 @@ func (x *GetHistoryRequest) String() string {
 func (*GetHistoryRequest) ProtoMessage() {}
 
 func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2316,7 @@ func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetHistoryRequest) GetService() string {
@@ -2228,7 +2344,7 @@ type GetHistoryResponse struct {
 
 func (x *GetHistoryResponse) Reset() {
 	*x = GetHistoryResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2240,7 +2356,7 @@ func (x *GetHistoryResponse) String() string {
 func (*GetHistoryResponse) ProtoMessage() {}
 
 func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2253,7 +2369,7 @@ func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryResponse.ProtoReflect.Descriptor instead.
 func (*GetHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetHistoryResponse) GetDocument() []byte {
@@ -2279,7 +2395,7 @@ type GetScheduleRequest struct {
 
 func (x *GetScheduleRequest) Reset() {
 	*x = GetScheduleRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2291,7 +2407,7 @@ func (x *GetScheduleRequest) String() string {
 func (*GetScheduleRequest) ProtoMessage() {}
 
 func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2304,7 +2420,7 @@ func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScheduleRequest.ProtoReflect.Descriptor instead.
 func (*GetScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetScheduleRequest) GetSelector() *Selector {
@@ -2324,7 +2440,7 @@ type GetScheduleResponse struct {
 
 func (x *GetScheduleResponse) Reset() {
 	*x = GetScheduleResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2336,7 +2452,7 @@ func (x *GetScheduleResponse) String() string {
 func (*GetScheduleResponse) ProtoMessage() {}
 
 func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2349,7 +2465,7 @@ func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScheduleResponse.ProtoReflect.Descriptor instead.
 func (*GetScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetScheduleResponse) GetDocument() []byte {
@@ -2369,7 +2485,7 @@ type InitStoreRequest struct {
 
 func (x *InitStoreRequest) Reset() {
 	*x = InitStoreRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2497,7 @@ func (x *InitStoreRequest) String() string {
 func (*InitStoreRequest) ProtoMessage() {}
 
 func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2510,7 @@ func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitStoreRequest.ProtoReflect.Descriptor instead.
 func (*InitStoreRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *InitStoreRequest) GetStore() string {
@@ -2414,7 +2530,7 @@ type InitStoreResponse struct {
 
 func (x *InitStoreResponse) Reset() {
 	*x = InitStoreResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2426,7 +2542,7 @@ func (x *InitStoreResponse) String() string {
 func (*InitStoreResponse) ProtoMessage() {}
 
 func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2439,7 +2555,7 @@ func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitStoreResponse.ProtoReflect.Descriptor instead.
 func (*InitStoreResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *InitStoreResponse) GetStore() string {
@@ -2468,7 +2584,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2596,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2609,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListSnapshotsRequest) GetStore() string {
@@ -2520,7 +2636,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2532,7 +2648,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2545,7 +2661,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListSnapshotsResponse) GetDocument() []byte {
@@ -2568,7 +2684,7 @@ type GetSnapshotConfigRequest struct {
 
 func (x *GetSnapshotConfigRequest) Reset() {
 	*x = GetSnapshotConfigRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2696,7 @@ func (x *GetSnapshotConfigRequest) String() string {
 func (*GetSnapshotConfigRequest) ProtoMessage() {}
 
 func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2709,7 @@ func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotConfigRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetSnapshotConfigRequest) GetStore() string {
@@ -2627,7 +2743,7 @@ type GetSnapshotConfigResponse struct {
 
 func (x *GetSnapshotConfigResponse) Reset() {
 	*x = GetSnapshotConfigResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2639,7 +2755,7 @@ func (x *GetSnapshotConfigResponse) String() string {
 func (*GetSnapshotConfigResponse) ProtoMessage() {}
 
 func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2652,7 +2768,7 @@ func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotConfigResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *GetSnapshotConfigResponse) GetService() string {
@@ -2751,7 +2867,14 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x04tags\x18\x0e \x03(\tR\x04tags\x12(\n" +
 	"\x10accept_data_loss\x18\x0f \x01(\bR\x0eacceptDataLoss\"+\n" +
 	"\vActResponse\x12\x1c\n" +
-	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"8\n" +
+	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"\x88\x01\n" +
+	"\x15ListOperationsRequest\x127\n" +
+	"\bselector\x18\x01 \x01(\v2\x1b.holdfast.agent.v1.SelectorR\bselector\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04wait\x18\x04 \x01(\bR\x04wait\"4\n" +
+	"\x16ListOperationsResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"8\n" +
 	"\x10AllowNodeRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\"\x13\n" +
@@ -2848,7 +2971,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x0eNODE_VERB_THAW\x10\x02\x12\x13\n" +
 	"\x0fNODE_VERB_DRAIN\x10\x03\x12\x1a\n" +
 	"\x16NODE_VERB_CONFIRM_DOWN\x10\x04\x12\x13\n" +
-	"\x0fNODE_VERB_FENCE\x10\x052\xe8\x0f\n" +
+	"\x0fNODE_VERB_FENCE\x10\x052\xd1\x10\n" +
 	"\fAgentService\x12O\n" +
 	"\x06Status\x12 .holdfast.agent.v1.StatusRequest\x1a!.holdfast.agent.v1.StatusResponse0\x01\x12P\n" +
 	"\aExplain\x12!.holdfast.agent.v1.ExplainRequest\x1a\".holdfast.agent.v1.ExplainResponse\x12S\n" +
@@ -2861,7 +2984,8 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"GetHistory\x12$.holdfast.agent.v1.GetHistoryRequest\x1a%.holdfast.agent.v1.GetHistoryResponse\x12\\\n" +
 	"\vGetSchedule\x12%.holdfast.agent.v1.GetScheduleRequest\x1a&.holdfast.agent.v1.GetScheduleResponse\x12J\n" +
 	"\x05Apply\x12\x1f.holdfast.agent.v1.ApplyRequest\x1a .holdfast.agent.v1.ApplyResponse\x12F\n" +
-	"\x03Act\x12\x1d.holdfast.agent.v1.ActRequest\x1a\x1e.holdfast.agent.v1.ActResponse0\x01\x12V\n" +
+	"\x03Act\x12\x1d.holdfast.agent.v1.ActRequest\x1a\x1e.holdfast.agent.v1.ActResponse0\x01\x12g\n" +
+	"\x0eListOperations\x12(.holdfast.agent.v1.ListOperationsRequest\x1a).holdfast.agent.v1.ListOperationsResponse0\x01\x12V\n" +
 	"\tInitStore\x12#.holdfast.agent.v1.InitStoreRequest\x1a$.holdfast.agent.v1.InitStoreResponse\x12b\n" +
 	"\rListSnapshots\x12'.holdfast.agent.v1.ListSnapshotsRequest\x1a(.holdfast.agent.v1.ListSnapshotsResponse\x12n\n" +
 	"\x11GetSnapshotConfig\x12+.holdfast.agent.v1.GetSnapshotConfigRequest\x1a,.holdfast.agent.v1.GetSnapshotConfigResponse\x12V\n" +
@@ -2889,7 +3013,7 @@ func file_holdfast_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_holdfast_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(Verb)(0),                         // 0: holdfast.agent.v1.Verb
 	(NodeVerb)(0),                     // 1: holdfast.agent.v1.NodeVerb
@@ -2913,34 +3037,36 @@ var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(*ApplyResponse)(nil),             // 19: holdfast.agent.v1.ApplyResponse
 	(*ActRequest)(nil),                // 20: holdfast.agent.v1.ActRequest
 	(*ActResponse)(nil),               // 21: holdfast.agent.v1.ActResponse
-	(*AllowNodeRequest)(nil),          // 22: holdfast.agent.v1.AllowNodeRequest
-	(*AllowNodeResponse)(nil),         // 23: holdfast.agent.v1.AllowNodeResponse
-	(*LabelNodeRequest)(nil),          // 24: holdfast.agent.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),         // 25: holdfast.agent.v1.LabelNodeResponse
-	(*ActOnNodeRequest)(nil),          // 26: holdfast.agent.v1.ActOnNodeRequest
-	(*ActOnNodeResponse)(nil),         // 27: holdfast.agent.v1.ActOnNodeResponse
-	(*TestFenceRequest)(nil),          // 28: holdfast.agent.v1.TestFenceRequest
-	(*TestFenceResponse)(nil),         // 29: holdfast.agent.v1.TestFenceResponse
-	(*RestartAgentRequest)(nil),       // 30: holdfast.agent.v1.RestartAgentRequest
-	(*RestartAgentResponse)(nil),      // 31: holdfast.agent.v1.RestartAgentResponse
-	(*RecoverRequest)(nil),            // 32: holdfast.agent.v1.RecoverRequest
-	(*RecoverResponse)(nil),           // 33: holdfast.agent.v1.RecoverResponse
-	(*ListNodesRequest)(nil),          // 34: holdfast.agent.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),         // 35: holdfast.agent.v1.ListNodesResponse
-	(*ListDriversRequest)(nil),        // 36: holdfast.agent.v1.ListDriversRequest
-	(*ListDriversResponse)(nil),       // 37: holdfast.agent.v1.ListDriversResponse
-	(*ShowDriverRequest)(nil),         // 38: holdfast.agent.v1.ShowDriverRequest
-	(*ShowDriverResponse)(nil),        // 39: holdfast.agent.v1.ShowDriverResponse
-	(*GetHistoryRequest)(nil),         // 40: holdfast.agent.v1.GetHistoryRequest
-	(*GetHistoryResponse)(nil),        // 41: holdfast.agent.v1.GetHistoryResponse
-	(*GetScheduleRequest)(nil),        // 42: holdfast.agent.v1.GetScheduleRequest
-	(*GetScheduleResponse)(nil),       // 43: holdfast.agent.v1.GetScheduleResponse
-	(*InitStoreRequest)(nil),          // 44: holdfast.agent.v1.InitStoreRequest
-	(*InitStoreResponse)(nil),         // 45: holdfast.agent.v1.InitStoreResponse
-	(*ListSnapshotsRequest)(nil),      // 46: holdfast.agent.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),     // 47: holdfast.agent.v1.ListSnapshotsResponse
-	(*GetSnapshotConfigRequest)(nil),  // 48: holdfast.agent.v1.GetSnapshotConfigRequest
-	(*GetSnapshotConfigResponse)(nil), // 49: holdfast.agent.v1.GetSnapshotConfigResponse
+	(*ListOperationsRequest)(nil),     // 22: holdfast.agent.v1.ListOperationsRequest
+	(*ListOperationsResponse)(nil),    // 23: holdfast.agent.v1.ListOperationsResponse
+	(*AllowNodeRequest)(nil),          // 24: holdfast.agent.v1.AllowNodeRequest
+	(*AllowNodeResponse)(nil),         // 25: holdfast.agent.v1.AllowNodeResponse
+	(*LabelNodeRequest)(nil),          // 26: holdfast.agent.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),         // 27: holdfast.agent.v1.LabelNodeResponse
+	(*ActOnNodeRequest)(nil),          // 28: holdfast.agent.v1.ActOnNodeRequest
+	(*ActOnNodeResponse)(nil),         // 29: holdfast.agent.v1.ActOnNodeResponse
+	(*TestFenceRequest)(nil),          // 30: holdfast.agent.v1.TestFenceRequest
+	(*TestFenceResponse)(nil),         // 31: holdfast.agent.v1.TestFenceResponse
+	(*RestartAgentRequest)(nil),       // 32: holdfast.agent.v1.RestartAgentRequest
+	(*RestartAgentResponse)(nil),      // 33: holdfast.agent.v1.RestartAgentResponse
+	(*RecoverRequest)(nil),            // 34: holdfast.agent.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 35: holdfast.agent.v1.RecoverResponse
+	(*ListNodesRequest)(nil),          // 36: holdfast.agent.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),         // 37: holdfast.agent.v1.ListNodesResponse
+	(*ListDriversRequest)(nil),        // 38: holdfast.agent.v1.ListDriversRequest
+	(*ListDriversResponse)(nil),       // 39: holdfast.agent.v1.ListDriversResponse
+	(*ShowDriverRequest)(nil),         // 40: holdfast.agent.v1.ShowDriverRequest
+	(*ShowDriverResponse)(nil),        // 41: holdfast.agent.v1.ShowDriverResponse
+	(*GetHistoryRequest)(nil),         // 42: holdfast.agent.v1.GetHistoryRequest
+	(*GetHistoryResponse)(nil),        // 43: holdfast.agent.v1.GetHistoryResponse
+	(*GetScheduleRequest)(nil),        // 44: holdfast.agent.v1.GetScheduleRequest
+	(*GetScheduleResponse)(nil),       // 45: holdfast.agent.v1.GetScheduleResponse
+	(*InitStoreRequest)(nil),          // 46: holdfast.agent.v1.InitStoreRequest
+	(*InitStoreResponse)(nil),         // 47: holdfast.agent.v1.InitStoreResponse
+	(*ListSnapshotsRequest)(nil),      // 48: holdfast.agent.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),     // 49: holdfast.agent.v1.ListSnapshotsResponse
+	(*GetSnapshotConfigRequest)(nil),  // 50: holdfast.agent.v1.GetSnapshotConfigRequest
+	(*GetSnapshotConfigResponse)(nil), // 51: holdfast.agent.v1.GetSnapshotConfigResponse
 }
 var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: holdfast.agent.v1.StatusRequest.selector:type_name -> holdfast.agent.v1.Selector
@@ -2948,59 +3074,62 @@ var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	3,  // 2: holdfast.agent.v1.ApplyRequest.files:type_name -> holdfast.agent.v1.File
 	0,  // 3: holdfast.agent.v1.ActRequest.verb:type_name -> holdfast.agent.v1.Verb
 	2,  // 4: holdfast.agent.v1.ActRequest.selector:type_name -> holdfast.agent.v1.Selector
-	1,  // 5: holdfast.agent.v1.ActOnNodeRequest.verb:type_name -> holdfast.agent.v1.NodeVerb
-	2,  // 6: holdfast.agent.v1.GetScheduleRequest.selector:type_name -> holdfast.agent.v1.Selector
-	4,  // 7: holdfast.agent.v1.AgentService.Status:input_type -> holdfast.agent.v1.StatusRequest
-	6,  // 8: holdfast.agent.v1.AgentService.Explain:input_type -> holdfast.agent.v1.ExplainRequest
-	8,  // 9: holdfast.agent.v1.AgentService.Simulate:input_type -> holdfast.agent.v1.SimulateRequest
-	10, // 10: holdfast.agent.v1.AgentService.Events:input_type -> holdfast.agent.v1.EventsRequest
-	12, // 11: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
-	14, // 12: holdfast.agent.v1.AgentService.Doctor:input_type -> holdfast.agent.v1.DoctorRequest
-	16, // 13: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
-	40, // 14: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
-	42, // 15: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
-	18, // 16: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
-	20, // 17: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
-	44, // 18: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
-	46, // 19: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
-	48, // 20: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
-	22, // 21: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
-	24, // 22: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
-	26, // 23: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
-	28, // 24: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
-	30, // 25: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
-	32, // 26: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
-	34, // 27: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
-	36, // 28: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
-	38, // 29: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
-	5,  // 30: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
-	7,  // 31: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
-	9,  // 32: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
-	11, // 33: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
-	13, // 34: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
-	15, // 35: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
-	17, // 36: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
-	41, // 37: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
-	43, // 38: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
-	19, // 39: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
-	21, // 40: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
-	45, // 41: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
-	47, // 42: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
-	49, // 43: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
-	23, // 44: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
-	25, // 45: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
-	27, // 46: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
-	29, // 47: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
-	31, // 48: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
-	33, // 49: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
-	35, // 50: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
-	37, // 51: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
-	39, // 52: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
-	30, // [30:53] is the sub-list for method output_type
-	7,  // [7:30] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	2,  // 5: holdfast.agent.v1.ListOperationsRequest.selector:type_name -> holdfast.agent.v1.Selector
+	1,  // 6: holdfast.agent.v1.ActOnNodeRequest.verb:type_name -> holdfast.agent.v1.NodeVerb
+	2,  // 7: holdfast.agent.v1.GetScheduleRequest.selector:type_name -> holdfast.agent.v1.Selector
+	4,  // 8: holdfast.agent.v1.AgentService.Status:input_type -> holdfast.agent.v1.StatusRequest
+	6,  // 9: holdfast.agent.v1.AgentService.Explain:input_type -> holdfast.agent.v1.ExplainRequest
+	8,  // 10: holdfast.agent.v1.AgentService.Simulate:input_type -> holdfast.agent.v1.SimulateRequest
+	10, // 11: holdfast.agent.v1.AgentService.Events:input_type -> holdfast.agent.v1.EventsRequest
+	12, // 12: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
+	14, // 13: holdfast.agent.v1.AgentService.Doctor:input_type -> holdfast.agent.v1.DoctorRequest
+	16, // 14: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
+	42, // 15: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
+	44, // 16: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
+	18, // 17: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
+	20, // 18: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
+	22, // 19: holdfast.agent.v1.AgentService.ListOperations:input_type -> holdfast.agent.v1.ListOperationsRequest
+	46, // 20: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
+	48, // 21: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
+	50, // 22: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
+	24, // 23: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
+	26, // 24: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
+	28, // 25: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
+	30, // 26: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
+	32, // 27: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
+	34, // 28: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
+	36, // 29: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
+	38, // 30: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
+	40, // 31: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
+	5,  // 32: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
+	7,  // 33: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
+	9,  // 34: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
+	11, // 35: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
+	13, // 36: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
+	15, // 37: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
+	17, // 38: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
+	43, // 39: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
+	45, // 40: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
+	19, // 41: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
+	21, // 42: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
+	23, // 43: holdfast.agent.v1.AgentService.ListOperations:output_type -> holdfast.agent.v1.ListOperationsResponse
+	47, // 44: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
+	49, // 45: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
+	51, // 46: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
+	25, // 47: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
+	27, // 48: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
+	29, // 49: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
+	31, // 50: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
+	33, // 51: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
+	35, // 52: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
+	37, // 53: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
+	39, // 54: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
+	41, // 55: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
+	32, // [32:56] is the sub-list for method output_type
+	8,  // [8:32] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_agent_v1_agent_proto_init() }
@@ -3015,7 +3144,7 @@ func file_holdfast_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_agent_v1_agent_proto_rawDesc), len(file_holdfast_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   48,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

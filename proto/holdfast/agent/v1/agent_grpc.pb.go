@@ -32,6 +32,7 @@ const (
 	AgentService_GetSchedule_FullMethodName       = "/holdfast.agent.v1.AgentService/GetSchedule"
 	AgentService_Apply_FullMethodName             = "/holdfast.agent.v1.AgentService/Apply"
 	AgentService_Act_FullMethodName               = "/holdfast.agent.v1.AgentService/Act"
+	AgentService_ListOperations_FullMethodName    = "/holdfast.agent.v1.AgentService/ListOperations"
 	AgentService_InitStore_FullMethodName         = "/holdfast.agent.v1.AgentService/InitStore"
 	AgentService_ListSnapshots_FullMethodName     = "/holdfast.agent.v1.AgentService/ListSnapshots"
 	AgentService_GetSnapshotConfig_FullMethodName = "/holdfast.agent.v1.AgentService/GetSnapshotConfig"
@@ -65,6 +66,7 @@ type AgentServiceClient interface {
 	GetSchedule(ctx context.Context, in *GetScheduleRequest, opts ...grpc.CallOption) (*GetScheduleResponse, error)
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
 	Act(ctx context.Context, in *ActRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ActResponse], error)
+	ListOperations(ctx context.Context, in *ListOperationsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListOperationsResponse], error)
 	InitStore(ctx context.Context, in *InitStoreRequest, opts ...grpc.CallOption) (*InitStoreResponse, error)
 	ListSnapshots(ctx context.Context, in *ListSnapshotsRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
 	GetSnapshotConfig(ctx context.Context, in *GetSnapshotConfigRequest, opts ...grpc.CallOption) (*GetSnapshotConfigResponse, error)
@@ -233,6 +235,25 @@ func (c *agentServiceClient) Act(ctx context.Context, in *ActRequest, opts ...gr
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_ActClient = grpc.ServerStreamingClient[ActResponse]
 
+func (c *agentServiceClient) ListOperations(ctx context.Context, in *ListOperationsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListOperationsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[4], AgentService_ListOperations_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListOperationsRequest, ListOperationsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_ListOperationsClient = grpc.ServerStreamingClient[ListOperationsResponse]
+
 func (c *agentServiceClient) InitStore(ctx context.Context, in *InitStoreRequest, opts ...grpc.CallOption) (*InitStoreResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InitStoreResponse)
@@ -285,7 +306,7 @@ func (c *agentServiceClient) LabelNode(ctx context.Context, in *LabelNodeRequest
 
 func (c *agentServiceClient) ActOnNode(ctx context.Context, in *ActOnNodeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ActOnNodeResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[4], AgentService_ActOnNode_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[5], AgentService_ActOnNode_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -381,6 +402,7 @@ type AgentServiceServer interface {
 	GetSchedule(context.Context, *GetScheduleRequest) (*GetScheduleResponse, error)
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
 	Act(*ActRequest, grpc.ServerStreamingServer[ActResponse]) error
+	ListOperations(*ListOperationsRequest, grpc.ServerStreamingServer[ListOperationsResponse]) error
 	InitStore(context.Context, *InitStoreRequest) (*InitStoreResponse, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	GetSnapshotConfig(context.Context, *GetSnapshotConfigRequest) (*GetSnapshotConfigResponse, error)
@@ -435,6 +457,9 @@ func (UnimplementedAgentServiceServer) Apply(context.Context, *ApplyRequest) (*A
 }
 func (UnimplementedAgentServiceServer) Act(*ActRequest, grpc.ServerStreamingServer[ActResponse]) error {
 	return status.Error(codes.Unimplemented, "method Act not implemented")
+}
+func (UnimplementedAgentServiceServer) ListOperations(*ListOperationsRequest, grpc.ServerStreamingServer[ListOperationsResponse]) error {
+	return status.Error(codes.Unimplemented, "method ListOperations not implemented")
 }
 func (UnimplementedAgentServiceServer) InitStore(context.Context, *InitStoreRequest) (*InitStoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InitStore not implemented")
@@ -662,6 +687,17 @@ func _AgentService_Act_Handler(srv interface{}, stream grpc.ServerStream) error 
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_ActServer = grpc.ServerStreamingServer[ActResponse]
+
+func _AgentService_ListOperations_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListOperationsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentServiceServer).ListOperations(m, &grpc.GenericServerStream[ListOperationsRequest, ListOperationsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_ListOperationsServer = grpc.ServerStreamingServer[ListOperationsResponse]
 
 func _AgentService_InitStore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InitStoreRequest)
@@ -971,6 +1007,11 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Act",
 			Handler:       _AgentService_Act_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListOperations",
+			Handler:       _AgentService_ListOperations_Handler,
 			ServerStreams: true,
 		},
 		{

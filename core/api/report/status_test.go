@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -58,91 +57,9 @@ func (s *scene) cluster() (Cluster, Decisions) {
 	return c, Decide(c.Snapshot)
 }
 
-func (s *scene) release() {
-	s.slot.Released, s.n1.Phase, s.n1.Avail = cluster.ReleaseStopped, cluster.Idle, spec.Down
-}
-
-func (s *scene) failToStop() { s.n1.Phase, s.n1.Error = cluster.StopFailed, "busy" }
-
 func (s *scene) evict() {
 	s.owner.State = cluster.Evicted
 	s.records[kv.DepartureKey("n1", 1)] = &cluster.Departure{Node: "n1", Epoch: 1, Proof: spec.ProofLease}
-}
-
-func TestProgress(t *testing.T) {
-	stopped, deleting := cluster.Intent{Stopped: true}, cluster.Intent{Stopped: true, Deleting: true}
-	asked, probing := cluster.Intent{Request: &cluster.Request{ID: 9, Kind: cluster.RequestSwitch, Before: 8}}, cluster.Intent{Probe: 6}
-	ends := func(outcome cluster.Outcome) func(*scene) {
-		return func(s *scene) { s.intent.Request, s.intent.Outcome = nil, outcome }
-	}
-	for name, c := range map[string]struct {
-		verb   command.Verb
-		intent cluster.Intent
-		then   func(*scene)
-		state  State
-		says   string
-	}{
-		"a request shows phases":       {command.Switch, asked, func(s *scene) { s.n1.Phase = cluster.Stopping }, Waiting, "stopping on n1"},
-		"a request shows its wait":     {command.Switch, asked, (*scene).evict, Waiting, "confirm-down n1"},
-		"an earlier outcome":           {command.Switch, asked, func(s *scene) { s.intent.Outcome.Request = 8 }, Waiting, ""},
-		"its own outcome":              {command.Switch, asked, ends(cluster.Outcome{Request: 9}), Done, "running on n1"},
-		"its own failure":              {command.Switch, asked, ends(cluster.Outcome{Request: 9, Error: "no node"}), Failed, "no node"},
-		"a later request's failure":    {command.Switch, asked, ends(cluster.Outcome{Request: 10, Error: "no node"}), Done, "another command"},
-		"a namesake":                   {command.Switch, asked, func(s *scene) { s.intent.ID = "other" }, Failed, "deleted"},
-		"a stop with the slot held":    {command.Stop, stopped, func(s *scene) { s.n1.Phase = cluster.Idle }, Waiting, ""},
-		"a stop whose report lags":     {command.Stop, stopped, func(s *scene) { s.slot.Released = cluster.ReleaseStopped }, Waiting, ""},
-		"a stop":                       {command.Stop, stopped, (*scene).release, Done, "stopped"},
-		"a failed stop":                {command.Stop, stopped, (*scene).failToStop, Failed, "n1: busy holdfast clear web"},
-		"a stop on a lost node":        {command.Stop, stopped, (*scene).evict, Failed, "confirm-down n1"},
-		"a stop that a start overtook": {command.Stop, stopped, func(s *scene) { s.intent.Stopped = false }, Failed, "a start"},
-		"a forced stop with a standby up": {command.Stop, cluster.Intent{Stopped: true, StandbyStopped: true}, func(s *scene) {
-			s.release()
-			s.n2.Resources = []cluster.ResourceStatus{{Status: spec.StandbyUp}}
-		}, Waiting, ""},
-		"a delete that has stopped": {command.Delete, deleting, (*scene).release, Waiting, ""},
-		"a delete":                  {command.Delete, deleting, func(s *scene) { delete(s.records, kv.IntentKey("web")) }, Done, "deleted"},
-		"an aborted delete":         {command.Delete, deleting, func(s *scene) { s.intent.Deleting = false }, Failed, "aborted"},
-		"a thaw half answered":      {command.Thaw, probing, func(s *scene) { s.n1.Probe = 6 }, Waiting, "checked on n2"},
-		"a thaw spares a lost node": {command.Thaw, probing, func(s *scene) { s.evict(); s.n2.Probe = 6 }, Done, "thawed"},
-		"a clear that does not help": {command.Clear, probing, func(s *scene) {
-			s.failToStop()
-			s.n1.Probe = 6
-		}, Failed, "--assume-stopped"},
-		"a clear not yet tried": {command.Clear, probing, (*scene).failToStop, Waiting, "n1, n2"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene()
-			c.intent.ID, c.intent.Probe = "id", max(c.intent.Probe, 5)
-			*s.intent = c.intent
-			c.then(s)
-			now, decisions := s.cluster()
-			result := now.Progress(Goal{Service: "web", Verb: c.verb, Intent: c.intent}, decisions)
-			assert.Equal(t, c.state, result.State, result)
-			assert.Contains(t, result.Message+" "+result.Remedy, c.says)
-		})
-	}
-}
-
-func TestDrainProgress(t *testing.T) {
-	for says, c := range map[string]struct {
-		then  func(*scene)
-		state State
-	}{
-		"giving up web":         {func(*scene) {}, Waiting},
-		"drained":               {(*scene).release, Done},
-		"its stop failed":       {(*scene).failToStop, Failed},
-		"the service is frozen": {func(s *scene) { s.intent.Frozen = true }, Failed},
-		"cannot be read":        {func(s *scene) { s.records[kv.FileKey("web")] = cluster.Text("[") }, Failed},
-		"thawed meanwhile":      {func(s *scene) { s.asked.Drained = false }, Failed},
-	} {
-		s := newScene()
-		s.asked.Drained = true
-		c.then(s)
-		now, decisions := s.cluster()
-		result := now.DrainProgress("n1", decisions)
-		assert.Equal(t, c.state, result.State, says)
-		assert.Contains(t, result.Message, says)
-	}
 }
 
 func TestStatusKeepsItsPublicShape(t *testing.T) {
