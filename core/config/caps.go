@@ -130,9 +130,9 @@ func (e *evaluator) checkCaps(caps spec.Caps, places map[spec.CapName]place) {
 	}
 }
 
-// nest gives a resource its caps and its subset's group. A named subset always
+// setCaps gives a resource its caps and its subset's group. A named subset always
 // has a group, so that its first cap moves no process.
-func (e *evaluator) nest(in *spec.Instance, s *section, r *spec.Resource) {
+func (e *evaluator) setCaps(in *spec.Instance, s *section, r *spec.Resource) {
 	r.Caps = e.caps(s)
 	if r.Subset != "" {
 		r.SubsetGroup = "subset#" + s.group + ":" + url.PathEscape(r.Subset)

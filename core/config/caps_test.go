@@ -24,7 +24,8 @@ pg_cpu_shares = 1k
 pg_cpu_quota = 30
 `)
 	assert.Equal(t, spec.Caps{spec.CapCPUQuota: {Number: 50_000, PerCPU: true}, spec.CapMemLimit: {Number: 512 << 20}}, in.Caps)
-	assert.Equal(t, map[string]spec.Caps{"subset#app:workers": {spec.CapCPUs: {List: "0-3"}, spec.CapCPUQuota: {Number: 25_000}}}, in.SubsetCaps)
+	assert.Equal(t, map[string]spec.Caps{"subset#app:workers": {spec.CapCPUs: {List: "0-3"}, spec.CapCPUQuota: {Number: 25_000}}},
+		in.SubsetCaps)
 	assert.Equal(t, spec.Caps{spec.CapPidsMax: {Default: true}}, in.Resources[0].Caps)
 	assert.Empty(t, in.Resources[0].SubsetGroup)
 	assert.Equal(t, spec.Caps{spec.CapCPUShares: {Number: 1024}, spec.CapCPUQuota: {Number: 30_000}}, in.Resources[1].Caps)

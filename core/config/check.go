@@ -45,18 +45,18 @@ func Check(ctx context.Context, facts Facts, changed, others []*File, drivers Dr
 		}
 		ledger.enter(b, instances)
 		b.checkScopes()
-		b.checkDormantSchedules(f.sections)
+		b.checkWrittenSchedules(f.sections)
 		b.checkSubsets(instances)
 		b.checkPlacement(policy)
 		b.checkFailover(policy, instances)
 		if settings != nil && len(instances) > 1 {
 			b.checkProofs(settings, instances)
 		}
-		problems = append(append(problems, b.found...), b.strangers...)
+		problems = append(append(problems, b.found...), b.unknownNodes...)
 	}
 	for _, f := range others {
 		if graph[f.Path()] == nil {
-			graph[f.Path()] = &relatedService{file: f, policy: f.newScene(facts).policy()}
+			graph[f.Path()] = &relatedService{file: f, policy: f.newContext(facts).policy()}
 		}
 	}
 	return append(problems, graph.check()...).Sorted()
@@ -76,38 +76,40 @@ func (f *File) sets(name string) bool {
 	return slices.ContainsFunc(defaultKind.index[name].spellings(), func(spelling string) bool { return f.defaults.keys[spelling] != nil })
 }
 
-func (sc *scene) checkPlacement(p *spec.Policy) {
-	f := sc.file
+func (fc *fileContext) checkPlacement(p *spec.Policy) {
+	f := fc.file
 	if p.Domain != "" {
 		switch name := "domain#" + p.Domain; {
-		case sc.clusterUnknown():
-			sc.found.warnf(f.placeOf("domain"), "[%s] cannot be checked without %s", name, spec.ClusterFileName)
-		case sc.clusterScene().byName[name] == nil:
-			sc.found.errorf(f.placeOf("domain"), "%s has no [%s]%s", spec.ClusterFileName, name, suggestion(name, sc.facts.Cluster.sectionNames()))
+		case fc.clusterUnknown():
+			fc.found.warnf(f.placeOf("domain"), "[%s] cannot be checked without %s", name, spec.ClusterFileName)
+		case fc.clusterContext().byName[name] == nil:
+			fc.found.errorf(f.placeOf("domain"), "%s has no [%s]%s", spec.ClusterFileName,
+				name, suggestion(name, fc.facts.Cluster.sectionNames()))
 		}
 	}
 	if p.Topology == spec.Failover {
 		for _, name := range []string{"flex_min", "flex_max", "flex_target"} {
 			if f.sets(name) {
-				sc.found.warnf(f.placeOf(name), "has no effect without topology = flex")
+				fc.found.warnf(f.placeOf(name), "has no effect without topology = flex")
 			}
 		}
 	}
-	if sc.offline || sc.found.Failed() {
+	if fc.offline || fc.found.Failed() {
 		return
 	}
-	possible := slices.Clone(sc.peers())
+	possible := slices.Clone(fc.peers())
 	switch {
 	case len(possible) == 0:
-		sc.found.warnf(f.placeOf("nodes"), "selects no node of the cluster, so the service cannot run")
+		fc.found.warnf(f.placeOf("nodes"), "selects no node of the cluster, so the service cannot run")
 		return
 	case p.FlexTarget > len(possible):
-		sc.found.warnf(f.placeOf("flex_target"), "asks for %d instances, but the service has %d nodes", p.FlexTarget, len(possible))
+		fc.found.warnf(f.placeOf("flex_target"), "asks for %d instances, but the service has %d nodes", p.FlexTarget, len(possible))
 	}
 	for _, restriction := range p.PossibleOwners {
-		if possible = slices.DeleteFunc(possible, func(node string) bool { return !slices.Contains(restriction.Nodes, node) }); len(possible) == 0 {
-			at := sc.on(sc.home).lookup(sc.byName[restriction.Resource], "possible_owners").at
-			sc.found.warnf(at, "leaves none of the service's nodes, so it cannot run")
+		possible = slices.DeleteFunc(possible, func(node string) bool { return !slices.Contains(restriction.Nodes, node) })
+		if len(possible) == 0 {
+			at := fc.on(fc.home).lookup(fc.byName[restriction.Resource], "possible_owners").at
+			fc.found.warnf(at, "leaves none of the service's nodes, so it cannot run")
 			return
 		}
 	}
@@ -115,18 +117,21 @@ func (sc *scene) checkPlacement(p *spec.Policy) {
 
 // checkFailover warns of defaults that leave a service without failover. What
 // the file says itself is taken as meant.
-func (sc *scene) checkFailover(p *spec.Policy, instances []outline) {
-	f := sc.file
+func (fc *fileContext) checkFailover(p *spec.Policy, instances []outline) {
+	f := fc.file
 	if !f.sets("orchestrate") {
-		sc.found.warnf(f.placeOf("orchestrate"), "is not set, so the service is neither started nor moved unless you ask; set orchestrate = ha for failover")
+		fc.found.warnf(f.placeOf("orchestrate"),
+			"is not set, so the service is neither started nor moved unless you ask; set orchestrate = ha for failover")
 	} else if p.Orchestrate != spec.OrchestrateHA {
 		return
 	}
 	if !f.sets("nodes") && len(p.DRPNodes) == 0 {
-		sc.found.warnf(f.placeOf("nodes"), "is not set, so the service has one node and cannot fail over; list its nodes, or write nodes = *")
+		fc.found.warnf(f.placeOf("nodes"),
+			"is not set, so the service has one node and cannot fail over; list its nodes, or write nodes = *")
 	}
-	if rollback := sc.on(sc.home).read(f.defaults, "rollback"); !rollback.bool() && !rollback.failed && p.Orchestrate == spec.OrchestrateHA {
-		sc.found.warnf(rollback.at, "is off, so a start that fails halfway keeps the service from starting elsewhere")
+	rollback := fc.on(fc.home).read(f.defaults, "rollback")
+	if !rollback.bool() && !rollback.failed && p.Orchestrate == spec.OrchestrateHA {
+		fc.found.warnf(rollback.at, "is off, so a start that fails halfway keeps the service from starting elsewhere")
 	}
 	if f.sets("recovery") {
 		return
@@ -135,35 +140,36 @@ func (sc *scene) checkFailover(p *spec.Policy, instances []outline) {
 		switch {
 		case !in.enabled:
 		case !f.sets("monitor_action"):
-			sc.found.warnf(f.placeOf("recovery"), "is not set, so a failed resource causes no failover; set recovery = restart or relocate")
+			fc.found.warnf(f.placeOf("recovery"), "is not set, so a failed resource causes no failover; set recovery = restart or relocate")
 		case in.hasMonitorAction && !in.monitored:
-			sc.found.warnf(f.placeOf("monitor_action"), "is never taken, because no resource has monitor = true")
+			fc.found.warnf(f.placeOf("monitor_action"), "is never taken, because no resource has monitor = true")
 		}
 	}
 }
 
 // checkProofs warns of the nodes whose loss the service would have to wait out.
-func (sc *scene) checkProofs(settings *spec.Settings, instances []outline) {
+func (fc *fileContext) checkProofs(settings *spec.Settings, instances []outline) {
 	lacking := map[spec.Proof][]string{}
 	for _, in := range instances {
-		node, _ := sc.member(in.node, len(instances))
+		node, _ := fc.member(in.node, len(instances))
 		if !settings.Nodes[in.node].FenceProof().Covers(in.proof) && (in.proof == spec.ProofDevice || !node.Watchdog) {
 			lacking[in.proof] = append(lacking[in.proof], in.node)
 		}
 	}
 	const outcome = "if such a node is lost, the service waits for `holdfast node confirm-down`"
-	at := sc.file.placeOf("fencing")
+	at := fc.file.placeOf("fencing")
 	if nodes := slices.Concat(lacking[spec.ProofFabric], lacking[spec.ProofWatchdog]); len(nodes) > 0 {
 		hint := whyNotLease(instances)
 		if settings.Nodes[nodes[0]].FenceProof() == spec.ProofFabric {
 			hint = ". A fabric device counts only with fencing = fabric"
 		}
-		sc.found.warnf(at, "a takeover needs a fence device or a watchdog, and there is neither for %s; "+outcome+"%s", listNames(nodes), hint)
+		fc.found.warnf(at,
+			"a takeover needs a fence device or a watchdog, and there is neither for %s; "+outcome+"%s", listNames(nodes), hint)
 	}
 	if nodes := lacking[spec.ProofDevice]; nodes != nil {
-		if !sc.file.sets("fencing") {
-			at = sc.file.placeOf("stonith")
+		if !fc.file.sets("fencing") {
+			at = fc.file.placeOf("stonith")
 		}
-		sc.found.warnf(at, "a takeover needs a fence device, and there is none for %s; "+outcome, listNames(nodes))
+		fc.found.warnf(at, "a takeover needs a fence device, and there is none for %s; "+outcome, listNames(nodes))
 	}
 }

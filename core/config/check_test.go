@@ -188,7 +188,8 @@ func TestRelationsBetweenServices(t *testing.T) {
 		{"parents = d", "", "", "warning: ... no service d is known"},
 	} {
 		// Only a is applied: the others are in the cluster already.
-		problems := Check(t.Context(), factsOf(t, ""), []*File{fileOf("a", ha+c.a)}, []*File{fileOf("b", ha+c.b), fileOf("c", ha+c.c)}, fakeDrivers{}, nil)
+		problems := Check(t.Context(), factsOf(t, ""), []*File{fileOf("a", ha+c.a)},
+			[]*File{fileOf("b", ha+c.b), fileOf("c", ha+c.c)}, fakeDrivers{}, nil)
 		assertProblems(t, problems, slices.DeleteFunc([]string{c.want}, func(want string) bool { return want == "" })...)
 	}
 }

@@ -12,7 +12,9 @@ import (
 // maxSpelledNodes bounds the work of a check without a cluster, which evaluates the file for each name in it.
 const maxSpelledNodes = 256
 
-func (sc *scene) namesTooManyNodes() bool { return sc.offline && len(sc.peers()) > maxSpelledNodes }
+func (fc *fileContext) namesTooManyNodes() bool {
+	return fc.offline && len(fc.peers()) > maxSpelledNodes
+}
 
 // outline is what the checks across nodes need of one node's instance. The instances
 // themselves are not kept, as they would take as many times the memory as there are nodes.
@@ -35,13 +37,13 @@ type resourceClaim struct {
 	claim    sdk.Claim
 }
 
-func (sc *scene) outline(node string, in *spec.Instance) outline {
+func (fc *fileContext) outline(node string, in *spec.Instance) outline {
 	o := outline{node: node, proof: in.Proof, hasMonitorAction: len(in.MonitorActions) > 0}
 	for _, r := range in.Resources {
 		for _, claim := range r.Claims {
 			o.claims = append(o.claims, resourceClaim{r.ID, claim})
 		}
-		if subset := sc.subsetOf(sc.byName[r.ID].group, r); subset != nil && !slices.Contains(o.subsets, subset) {
+		if subset := fc.subsetOf(fc.byName[r.ID].group, r); subset != nil && !slices.Contains(o.subsets, subset) {
 			o.subsets = append(o.subsets, subset)
 		}
 		o.enabled, o.monitored = o.enabled || !r.Disabled, o.monitored || r.Monitor
@@ -118,7 +120,8 @@ func (b *builder) checkFlexClaims(instances []outline) {
 		for _, c := range in.claims {
 			if holder, held := holders[c.claim]; held && holder != in.node {
 				b.found.errorf(b.byName[c.resource].place,
-					"several instances of this flex service would hold %s; give each node its own with KEYWORD@NODE", describeClaim(c.claim))
+					"several instances of this flex service would hold %s; give each node its own with KEYWORD@NODE",
+					describeClaim(c.claim))
 			}
 			holders[c.claim] = in.node
 		}

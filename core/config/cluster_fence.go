@@ -33,21 +33,21 @@ type fence struct {
 	nodes []string
 }
 
-func (sc *scene) fences() []fence {
+func (fc *fileContext) fences() []fence {
 	var fences []fence
-	for _, s := range sc.ofKind(fenceKind) {
-		selector := sc.on("").filled(s, "nodes")
-		nodes := sc.selectNodes(selector.text, selector.at)
-		if len(nodes) == 0 && !sc.offline {
-			sc.found.warnf(selector.at, "selects no node of the cluster")
+	for _, s := range fc.ofKind(fenceKind) {
+		selector := fc.on("").filled(s, "nodes")
+		nodes := fc.selectNodes(selector.text, selector.at)
+		if len(nodes) == 0 && !fc.offline {
+			fc.found.warnf(selector.at, "selects no node of the cluster")
 		}
 		if s.keys["agent"] == nil {
-			sc.on("").required(s, "agent")
+			fc.on("").required(s, "agent")
 		}
 		fences = append(fences, fence{s, nodes})
 	}
-	for _, s := range sc.ofKind(stonithKind) {
-		sc.named(s.index, s.place, len(sc.facts.Nodes))
+	for _, s := range fc.ofKind(stonithKind) {
+		fc.named(s.index, s.place, len(fc.facts.Nodes))
 	}
 	return fences
 }

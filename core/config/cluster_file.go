@@ -19,7 +19,8 @@ type ClusterFile struct {
 
 var (
 	plainClusterKinds   = map[string]*SectionKind{"cluster": clusterKind, "node": nodeKind, "labels": nodeLabelsKind}
-	indexedClusterKinds = map[string]*SectionKind{"domain": domainKind, "fence": fenceKind, "stonith": stonithKind, "client": clientKind, "store": storeKind}
+	indexedClusterKinds = map[string]*SectionKind{"domain": domainKind, "fence": fenceKind,
+		"stonith": stonithKind, "client": clientKind, "store": storeKind}
 	// foreignClusterGroups configure parts of OpenSVC that holdfast has no use for.
 	foreignClusterGroups = []string{"arbitrator", "array", "hb", "hook", "listener", "network", "pool", "syslog"}
 
@@ -81,45 +82,45 @@ func (c *ClusterFile) Get(key string) (string, bool) { return c.orEmpty().Get(ke
 
 func (c *ClusterFile) sectionNames() []string { return c.orEmpty().sectionNames() }
 
-func (c *ClusterFile) newScene(facts Facts) *scene { return newScene(c.orEmpty(), facts, "") }
+func (c *ClusterFile) newContext(facts Facts) *fileContext { return newContext(c.orEmpty(), facts, "") }
 
 // Settings evaluates the file for every node. With no nodes in the facts, it
 // takes those that the file names.
 func (c *ClusterFile) Settings(facts Facts) (*spec.Settings, Problems) {
-	sc := c.newScene(facts)
-	settings := &spec.Settings{Name: sc.clusterName(), Nodes: map[string]spec.NodeSettings{}, Domains: map[string]spec.Domain{}}
-	if name := sc.byName["cluster"].keys["name"][""]; name != nil {
+	fc := c.newContext(facts)
+	settings := &spec.Settings{Name: fc.clusterName(), Nodes: map[string]spec.NodeSettings{}, Domains: map[string]spec.Domain{}}
+	if name := fc.byName["cluster"].keys["name"][""]; name != nil {
 		if err := spec.CheckName(settings.Name); err != nil {
-			sc.found.errorf(name.place, "%v", err)
+			fc.found.errorf(name.place, "%v", err)
 		}
 	}
-	for _, s := range sc.ofKind(domainKind) {
-		settings.Domains[s.index] = sc.domain(s)
+	for _, s := range fc.ofKind(domainKind) {
+		settings.Domains[s.index] = fc.domain(s)
 	}
-	fences, size := sc.fences(), 0
-	for _, node := range sc.facts.Nodes {
-		e := sc.turnTo(node.Name)
+	fences, size := fc.fences(), 0
+	for _, node := range fc.facts.Nodes {
+		e := fc.turnTo(node.Name)
 		nodeSettings := e.nodeSettings(node)
 		nodeSettings.FenceLevels = e.fenceLevels(fences)
 		if size += e.settingsBytes(nodeSettings); size > maxSettingsBytes {
-			sc.found.refusef(runnable, place{file: sc.fileName},
+			fc.found.refusef(runnable, place{file: fc.fileName},
 				"labels and fence devices come to more than the limit of %d MiB for all nodes together; shorten them", maxSettingsBytes>>20)
-			if sc.offline {
+			if fc.offline {
 				break // in a cluster, a stored file must still give every node its fence devices
 			}
 		}
-		for _, s := range sc.ofKind(clientKind) {
+		for _, s := range fc.ofKind(clientKind) {
 			e.checkClient(s)
 		}
-		for _, s := range sc.ofKind(storeKind) {
+		for _, s := range fc.ofKind(storeKind) {
 			e.store(s)
 		}
-		if !sc.offline || node.Name != standInNode {
+		if !fc.offline || node.Name != standInNode {
 			settings.Nodes[node.Name] = nodeSettings
 		}
 	}
-	sc.checkScopes()
-	return settings, slices.Concat(sc.problems, sc.found, sc.strangers).Sorted()
+	fc.checkScopes()
+	return settings, slices.Concat(fc.problems, fc.found, fc.unknownNodes).Sorted()
 }
 
 func (e *evaluator) nodeSettings(node NodeFacts) spec.NodeSettings {
@@ -146,9 +147,9 @@ func (e *evaluator) nodeSettings(node NodeFacts) spec.NodeSettings {
 	return settings
 }
 
-func (sc *scene) domain(s *section) spec.Domain {
+func (fc *fileContext) domain(s *section) spec.Domain {
 	const best, worst = 1, 100
-	e := sc.on("")
+	e := fc.on("")
 	domain := spec.Domain{Ordered: e.read(s, "ordered").bool(), Restricted: e.read(s, "restricted").bool()}
 	nodes, seen := e.required(s, "nodes"), map[string]bool{}
 	for _, term := range nodes.list() {
@@ -156,13 +157,13 @@ func (sc *scene) domain(s *section) spec.Domain {
 		priority := best
 		if ranked {
 			if priority, _ = strconv.Atoi(written); priority < best || priority > worst {
-				sc.found.errorf(nodes.at, "%q: a priority is a number from %d to %d, and spaces separate the nodes", term, best, worst)
+				fc.found.errorf(nodes.at, "%q: a priority is a number from %d to %d, and spaces separate the nodes", term, best, worst)
 			}
 			if !domain.Ordered {
-				sc.found.warnf(nodes.at, "priorities have no effect without ordered = true")
+				fc.found.warnf(nodes.at, "priorities have no effect without ordered = true")
 			}
 		}
-		for _, node := range sc.selectNodes(selector, nodes.at) {
+		for _, node := range fc.selectNodes(selector, nodes.at) {
 			if !seen[node] {
 				domain.Members, seen[node] = append(domain.Members, spec.DomainMember{Node: node, Priority: priority}), true
 			}

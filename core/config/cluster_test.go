@@ -19,19 +19,23 @@ func settingsOf(t *testing.T, text string) *spec.Settings {
 }
 
 func TestNodeSettings(t *testing.T) {
-	settings := settingsOf(t, "[cluster]\nname = Shop\n[node]\nenv@n2 = prd\nallow_envs@n2 = dev\nmax_parallel@n2 = 4\n[labels]\naz = west\nrack@n2 = r1")
+	settings := settingsOf(t,
+		"[cluster]\nname = Shop\n[node]\nenv@n2 = prd\nallow_envs@n2 = dev\nmax_parallel@n2 = 4\n[labels]\naz = west\nrack@n2 = r1")
 	assert.Equal(t, "shop", settings.Name)
 	assert.Equal(t, spec.NodeSettings{Env: "TST", MaxParallel: 10, Labels: map[string]string{"az": "west"}}, settings.Nodes["n1"])
-	assert.Equal(t, spec.NodeSettings{Env: "PRD", AllowEnvs: []string{"DEV"}, MaxParallel: 4, Labels: map[string]string{"az": "east", "rack": "r1"}}, settings.Nodes["n2"])
+	assert.Equal(t, spec.NodeSettings{Env: "PRD", AllowEnvs: []string{"DEV"}, MaxParallel: 4,
+		Labels: map[string]string{"az": "east", "rack": "r1"}}, settings.Nodes["n2"])
 
 	var absent *ClusterFile
 	settings, problems := absent.Settings(Facts{ClusterName: "lab", Nodes: []NodeFacts{{Name: "n1"}}})
 	require.Empty(t, problems)
-	assert.Equal(t, &spec.Settings{Name: "lab", Nodes: map[string]spec.NodeSettings{"n1": {Env: "TST", MaxParallel: 10}}, Domains: map[string]spec.Domain{}}, settings)
+	assert.Equal(t, &spec.Settings{Name: "lab", Nodes: map[string]spec.NodeSettings{"n1": {Env: "TST", MaxParallel: 10}},
+		Domains: map[string]spec.Domain{}}, settings)
 }
 
 func TestDomains(t *testing.T) {
-	assert.Equal(t, spec.Domain{Members: []spec.DomainMember{{Node: "n3", Priority: 1}, {Node: "n1", Priority: 20}, {Node: "n2", Priority: 20}}, Ordered: true, Restricted: true},
+	assert.Equal(t, spec.Domain{Members: []spec.DomainMember{{Node: "n3", Priority: 1},
+		{Node: "n1", Priority: 20}, {Node: "n2", Priority: 20}}, Ordered: true, Restricted: true},
 		settingsOf(t, "[domain#rack]\nnodes = n3 n*:20\nordered = yes\nrestricted = yes").Domains["rack"])
 }
 
@@ -66,7 +70,8 @@ power_on = true
 	assert.Equal(t, []string{"/bin/off", "n1"}, settings.Nodes["n1"].FenceLevels[2][0].Command)
 	assert.Equal(t, [][]spec.FenceDevice{{{
 		Name: "fence#ipmi", Agent: "fence_ipmilan", Options: map[string]string{"ip": "10.0.9.2"},
-		SecretFiles: map[string]string{"password": "/etc/holdfast/n2.secret"}, PowerOn: true, Timeout: time.Minute, CheckInterval: time.Hour,
+		SecretFiles: map[string]string{"password": "/etc/holdfast/n2.secret"},
+		PowerOn:     true, Timeout: time.Minute, CheckInterval: time.Hour,
 	}}}, settings.Nodes["n2"].FenceLevels)
 	assert.Empty(t, settings.Nodes["n3"].FenceLevels)
 }
@@ -116,7 +121,8 @@ func TestALoopThroughALabelIsAnError(t *testing.T) {
 }
 
 func TestSharedResources(t *testing.T) {
-	facts := factsOf(t, "[app#daemon]\ntype = simple\nstart = /bin/d {name} {env.port}\nuser = d\nrestart = 4\n[fs#data]\nmnt = /a\ndev = sda\n[fs#bad]\nmnt = /a\ndve = x")
+	facts := factsOf(t, "[app#daemon]\ntype = simple\nstart = /bin/d {name} {env.port}\n"+
+		"user = d\nrestart = 4\n[fs#data]\nmnt = /a\ndev = sda\n[fs#bad]\nmnt = /a\ndve = x")
 	r := instanceOn(t, facts, "n1", "restart = 1\n[env]\nport = 80\n[app#1]\nref = Daemon\nuser = www").Resources[0]
 	assert.Equal(t, map[string]string{"start": "/bin/d web 80", "user": "www"}, r.Keywords)
 	assert.Equal(t, []any{"simple", 4}, []any{r.Type, r.Restart})
@@ -132,5 +138,6 @@ func TestNamedClients(t *testing.T) {
 	const share = "[share#1]\ntype = nfs\nopts = "
 	r := instanceOn(t, facts, "n1", share+"{client#office} {client#admins} {client#office.target}(rw)").Resources[0]
 	assert.Equal(t, "*.example.org(ro,sync) @admins *.example.org(rw)", r.String("opts"))
-	assertProblems(t, checkIn(t, facts, fileOf("web", ha+share+"{client#ofice}")), `web.conf:6: [share#1] opts: ... did you mean "client#office"?`)
+	assertProblems(t, checkIn(t, facts, fileOf("web", ha+share+"{client#ofice}")),
+		`web.conf:6: [share#1] opts: ... did you mean "client#office"?`)
 }

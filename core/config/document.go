@@ -141,7 +141,8 @@ func (set *setting) checkFolded(known func(name string) bool, problems *Problems
 	for _, folded := range set.folded {
 		if name, _, _ := strings.Cut(folded.Key, "@"); known(name) {
 			problems.add(place{set.file, folded.Line, set.section, folded.Key}, !folded.Spaced || set.name == "comment",
-				"is indented, so it is read as part of the value of "+set.keyword+`; line it up with that keyword, or put """ around the whole value`)
+				"is indented, so it is read as part of the value of "+set.keyword+
+					`; line it up with that keyword, or put """ around the whole value`)
 		}
 	}
 }

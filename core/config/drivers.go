@@ -80,8 +80,7 @@ func (c catalog) missing(group, name string) string {
 func (e *evaluator) findTypes(c catalog) (complete bool) {
 	e.types, complete = map[*section]*resourceType{}, true
 	for _, s := range e.file.resources {
-		if s.section == "sync#i0" && s.keys["src"] == nil {
-			// OpenSVC 2 copied a service's own files with it; here they are in Consul.
+		if s.isImplicit() {
 			if !e.read(s, "disable").bool() {
 				e.found.warnf(s.place, noEffect)
 			}
@@ -133,7 +132,7 @@ func (e *evaluator) checkResourceKeys(s *section, t *resourceType) {
 			case s.declaration(set.name) != nil:
 			case t.index[set.name] != nil:
 				owner.checkSpelling(set, t.index[set.name], &e.found)
-			case isForeign(s.group, set.name):
+			case groups[s.group].isForeign(set.name):
 				e.found.warnf(set.place, noEffect)
 			case defaultKind.index[set.name] != nil && !defaultKind.index[set.name].NoEffect:
 				e.found.errorf(set.place, "unknown keyword here; it belongs in [DEFAULT]")
@@ -146,28 +145,24 @@ func (e *evaluator) checkResourceKeys(s *section, t *resourceType) {
 	}
 }
 
-func (sc *scene) someTypeDeclares(group, name string) bool {
-	return slices.ContainsFunc(sc.catalog[group], func(t *resourceType) bool { return sc.catalog.find(group, t.Name).index[name] != nil })
-}
-
-func isForeign(group, name string) bool {
-	return slices.Contains(strings.Fields(foreignDriverKeywords[group]), name)
+func (fc *fileContext) someTypeDeclares(group, name string) bool {
+	return slices.ContainsFunc(fc.catalog[group], func(t *resourceType) bool { return fc.catalog.find(group, t.Name).index[name] != nil })
 }
 
 // checkDefaultKeys accepts in DEFAULT what one of the file's resources can
-// inherit. With a driver missing, only a likely slip can be told from that.
+// inherit. With a driver missing, only a likely typo can be told from that.
 func (e *evaluator) checkDefaultKeys(allTypesKnown bool) {
 	inheritable, foreign := schema{}, map[string]bool{}
 	for _, t := range unique(slices.Collect(maps.Values(e.types))) {
 		for name, d := range t.index {
 			inheritable[name] = d
-			if fallback, has := fallbacks[t.Group+"."+name]; has {
+			if fallback, has := groups[t.Group].fallbacks[name]; has {
 				inheritable[fallback] = d
 			}
 		}
 	}
-	for _, names := range foreignDriverKeywords {
-		for name := range strings.FieldsSeq(names) {
+	for _, rules := range groups {
+		for name := range strings.FieldsSeq(rules.foreign) {
 			foreign[name] = true
 		}
 	}

@@ -11,16 +11,16 @@ import (
 // encapScope is the keyword, and the scope of the resources that run in a container.
 const encapScope = "encapnodes"
 
-func (sc *scene) isEncapNode(name string) bool {
-	return sc.file != nil && slices.Contains(sc.nodes(encapScope), name)
+func (fc *fileContext) isEncapNode(name string) bool {
+	return fc.file != nil && slices.Contains(fc.nodes(encapScope), name)
 }
 
 func (e *evaluator) encapsulated(s *section) bool {
 	return e.read(s, "encap").bool() || slices.Contains(e.read(s, "tags").lowered().list(), "encap")
 }
 
-// lodgings evaluate a resource inside each of encapnodes where it is enabled.
-func (e *evaluator) lodgings(s *section) []*evaluator {
+// inContainers returns an evaluator for each of encapnodes in which the resource is enabled.
+func (e *evaluator) inContainers(s *section) []*evaluator {
 	var enabled []*evaluator
 	for _, name := range unique(slices.Clone(e.nodes(encapScope))) {
 		if inner := e.within(name); !inner.disabled(s) {
@@ -31,11 +31,11 @@ func (e *evaluator) lodgings(s *section) []*evaluator {
 }
 
 func (e *evaluator) within(name string) *evaluator {
-	return &evaluator{scene: e.scene, node: e.node, inside: name, types: e.types, produced: e.produced}
+	return &evaluator{fileContext: e.fileContext, node: e.node, inside: name, types: e.types, produced: e.produced}
 }
 
-// lodging returns the evaluator for a resource, and the id of the container that it runs in, if any.
-func (e *evaluator) lodging(s *section) (_ *evaluator, container string) {
+// whereItRuns returns the evaluator for a resource, and the id of the container that it runs in, if any.
+func (e *evaluator) whereItRuns(s *section) (_ *evaluator, container string) {
 	if !e.encapsulated(s) {
 		for _, set := range s.settings {
 			if set.scope == encapScope || set.scope != "" && e.isEncapNode(set.scope) {
@@ -53,7 +53,7 @@ func (e *evaluator) lodging(s *section) (_ *evaluator, container string) {
 		e.found.errorf(e.file.placeOf(encapScope), "names more than the limit of %d containers", maxContainers)
 		return e, ""
 	}
-	enabled := e.lodgings(s)
+	enabled := e.inContainers(s)
 	switch {
 	case len(names) == 0 && e.disabled(s):
 		return e, ""
@@ -63,19 +63,21 @@ func (e *evaluator) lodging(s *section) (_ *evaluator, container string) {
 	case len(enabled) == 0:
 		return e.within(names[0]), ""
 	case !t.Encapsulable || t.Stage != sdk.StageApp && t.Stage != sdk.StageJob:
-		e.found.errorf(at, "%s resources of type %s cannot run in a container, as only %s can; run it on the node, and give the container what it needs of it",
+		e.found.errorf(at, "%s resources of type %s cannot run in a container, as only %s can; "+
+			"run it on the node, and give the container what it needs of it",
 			t.Group, t.Name, e.encapsulableTypes())
 	case len(enabled) > 1:
-		e.found.errorf(at, "would run in both %s and %s, and a resource runs in one container; set disable@%s = true", enabled[0].inside, enabled[1].inside, enabled[1].inside)
+		e.found.errorf(at, "would run in both %s and %s, and a resource runs in one container; set disable@%s = true",
+			enabled[0].inside, enabled[1].inside, enabled[1].inside)
 	default:
 		container = e.containerNamed(enabled[0].inside)
 	}
 	return enabled[0], container
 }
 
-func (sc *scene) encapsulableTypes() string {
+func (fc *fileContext) encapsulableTypes() string {
 	var names []string
-	for group, types := range sc.catalog {
+	for group, types := range fc.catalog {
 		for _, t := range types {
 			if t.Encapsulable {
 				names = append(names, group+"."+t.Name)
@@ -113,8 +115,8 @@ func (e *evaluator) containerNamed(name string) string {
 	return ""
 }
 
-// checkLodgers refuses a resource that would be wanted while its container is not.
-func (e *evaluator) checkLodgers(in *spec.Instance) {
+// checkEncapsulated refuses a resource that would be wanted while its container is not.
+func (e *evaluator) checkEncapsulated(in *spec.Instance) {
 	if len(e.nodes(encapScope)) > 0 && !slices.ContainsFunc(e.file.resources, e.encapsulated) {
 		e.found.warnf(e.file.placeOf(encapScope), "has no effect: no resource sets encap")
 	}

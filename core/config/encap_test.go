@@ -61,7 +61,7 @@ func TestEncapRefusesWhatCannotWork(t *testing.T) {
 		strings.Replace(inn, "E1", "e1 e2", 1):            "would run in both e1 and e2",
 		strings.Replace(inn, "encap = true", "", 1):       "warning: ... encapnodes: has no effect",
 		inn + "[container#2]":                             "e1 is not the hostname, name or id of any of container#1, container#2",
-		inn + "[fs#1]\nmnt = /a\ntags = encap":            "[fs#1] tags: fs resources of type ext4 cannot run in a container, as only app.simple can",
+		inn + "[fs#1]\nmnt = /a\ntags = encap":            "[fs#1] tags: fs resources of type ext4 cannot ... only app.simple can",
 		inn + "standby = true":                            "its container, container#1, is not",
 		inn + "[container#1]\ndisable@n2 = true":          "which is disabled",
 		inn + "[container#1]\ntags = noaction":            "which holdfast does not start",

@@ -10,7 +10,7 @@ import (
 
 // evaluator reads a file's keywords for one node.
 type evaluator struct {
-	*scene
+	*fileContext
 	node string
 	// inside is the one of encapnodes in which the resource at hand runs, if any.
 	inside string
@@ -41,14 +41,14 @@ type value struct {
 	depth int
 }
 
-func (sc *scene) on(node string) *evaluator { return &evaluator{scene: sc, node: node} }
+func (fc *fileContext) on(node string) *evaluator { return &evaluator{fileContext: fc, node: node} }
 
-// turnTo is [scene.on] for a loop over nodes: it lets go of the values of the node before.
-func (sc *scene) turnTo(node string) *evaluator {
-	if sc.shared = (sharedValues{}); sc.cluster != nil {
-		sc.cluster.shared = sharedValues{}
+// turnTo is [fileContext.on] for a loop over nodes: it lets go of the values of the node before.
+func (fc *fileContext) turnTo(node string) *evaluator {
+	if fc.shared = (sharedValues{}); fc.cluster != nil {
+		fc.cluster.shared = sharedValues{}
 	}
-	return sc.on(node)
+	return fc.on(node)
 }
 
 // pick returns the setting of a section that holds on this node.
@@ -95,12 +95,12 @@ func (e *evaluator) belongsTo(group string) bool {
 }
 
 // template returns the section of cluster.conf that a resource refers to, or nil.
-func (sc *scene) template(s *section) *section {
+func (fc *fileContext) template(s *section) *section {
 	ref := s.unscoped("ref")
-	if ref == "" || sc.facts.Cluster == nil {
+	if ref == "" || fc.facts.Cluster == nil {
 		return nil
 	}
-	if found := sc.facts.Cluster.byName[templateName(s, ref)]; found != nil && found.kind == resourceKind {
+	if found := fc.facts.Cluster.byName[templateName(s, ref)]; found != nil && found.kind == resourceKind {
 		return found
 	}
 	return nil
@@ -139,7 +139,7 @@ func (e *evaluator) locate(s *section, name string, d *Declaration) *setting {
 	if clash := defaultKind.index[names[0]]; clash != nil && !clash.forDrivers && s.declaration(name) == nil {
 		return nil
 	}
-	if fallback, has := fallbacks[s.group+"."+names[0]]; has {
+	if fallback, has := groups[s.group].fallbacks[names[0]]; has {
 		if core := defaultKind.index[fallback]; core == nil || !core.NoEffect {
 			names = append(names, fallback)
 		}
@@ -192,7 +192,7 @@ func (e *evaluator) read(s *section, name string) value {
 	return v
 }
 
-// required is read, for a keyword that may have to have a value.
+// required is like read, but reports an empty value if the keyword is declared as required.
 func (e *evaluator) required(s *section, name string) value {
 	v := e.read(s, name)
 	if v.text == "" && !v.failed && e.declarationIn(s, name).Required {
@@ -202,7 +202,7 @@ func (e *evaluator) required(s *section, name string) value {
 	return v
 }
 
-// filled is read, for a keyword of the core whose empty value means its default.
+// filled is like read, but gives the default for an empty value. It is for keywords of the core.
 func (e *evaluator) filled(s *section, name string) value {
 	v := e.read(s, name)
 	if d := s.declaration(name); v.text == "" && d.Default != "" {
@@ -254,10 +254,10 @@ func (e *evaluator) positive(v value) time.Duration {
 
 // nodesWhere returns the nodes on which a test holds. It asks only the first
 // unless the answer depends on the node.
-func (sc *scene) nodesWhere(nodes []string, test func(*evaluator) bool) []string {
+func (fc *fileContext) nodesWhere(nodes []string, test func(*evaluator) bool) []string {
 	var found []string
 	for i, node := range nodes {
-		e := sc.turnTo(node)
+		e := fc.turnTo(node)
 		holds := test(e)
 		if i == 0 && !e.varies {
 			if holds {

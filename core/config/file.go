@@ -39,7 +39,8 @@ func Parse(source Source) (*File, Problems) {
 	f := &File{document: readDocument(source.FileName, source.Text, classifyServiceSection), source: source}
 	f.defaults, f.resources = f.ensure(ini.Default, defaultKind), f.ofKind(resourceKind)
 	for _, set := range f.defaults.settings {
-		if slices.Contains(nodeListKeywords, set.name) && set.scope != "" && (isGroupScope(set.scope) || set.name != "nodes" && set.name != "drpnodes") {
+		countsForOneNode := (set.name == "nodes" || set.name == "drpnodes") && !isGroupScope(set.scope)
+		if slices.Contains(nodeListKeywords, set.name) && set.scope != "" && !countsForOneNode {
 			f.problems.warnf(set.place, "this scope is ignored: all nodes must agree on %s", set.name)
 		}
 	}
@@ -51,9 +52,6 @@ func (f *File) Path() spec.Path { return f.source.Path }
 
 // Source returns what the file was parsed from.
 func (f *File) Source() Source { return f.source }
-
-// oldDiskGroups are sections of OpenSVC 2 that mean a disk of that type.
-var oldDiskGroups = []string{"vg", "lv", "loop", "drbd", "md"}
 
 func classifyServiceSection(s *section, problems *Problems) *SectionKind {
 	switch {
@@ -75,8 +73,8 @@ func classifyServiceSection(s *section, problems *Problems) *SectionKind {
 func classifyResource(s *section, otherSections []string, problems *Problems) *SectionKind {
 	switch {
 	case indexedName.MatchString(s.section):
-		if slices.Contains(oldDiskGroups, s.group) {
-			s.group, s.impliedType = "disk", s.group
+		if group := groups[s.group].typeOf; group != "" {
+			s.group, s.impliedType = group, s.group
 		}
 		return resourceKind
 	case s.group != s.section:

@@ -46,15 +46,15 @@ const maxVerdicts = 8 * spec.MaxResources
 
 // builder makes the instances of one file.
 type builder struct {
-	*scene
+	*fileContext
 	drivers Drivers
 	flex    bool
-	// verdicts are the drivers' answers away from the node, by question.
+	// verdicts are the drivers' answers, by resource and [fingerprint], so that nodes that are alike need only one call.
 	verdicts map[string]sdk.Validation
 }
 
 func (f *File) newBuilder(facts Facts, drivers Drivers) *builder {
-	b := &builder{scene: f.newScene(facts), drivers: drivers, verdicts: map[string]sdk.Validation{}}
+	b := &builder{fileContext: f.newContext(facts), drivers: drivers, verdicts: map[string]sdk.Validation{}}
 	b.catalog = newCatalog(drivers)
 	b.flex = spec.Topology(b.on(b.home).read(f.defaults, "topology").text) == spec.Flex
 	return b
@@ -82,15 +82,15 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 	for _, s := range b.file.resources {
 		if t := e.types[s]; t != nil {
 			e.checkResourceKeys(s, t)
-			where, container := e.lodging(s)
+			where, container := e.whereItRuns(s)
 			r, sound := where.resource(s, id, recovery)
 			where.checkJobSchedule(s, &r)
-			where.nest(in, s, &r)
+			where.setCaps(in, s, &r)
 			r.Container, e.varies, e.produced = container, e.varies || where.varies, where.produced
 			in.Resources, unsound[r.ID] = append(in.Resources, r), !sound
 		}
 	}
-	e.checkLodgers(in)
+	e.checkEncapsulated(in)
 	// Siblings are by id, so that moving a section in the file changes nothing.
 	slices.SortFunc(in.Resources, func(a, b spec.Resource) int { return cmp.Compare(a.ID, b.ID) })
 	var enabled []sdk.Resource
@@ -108,7 +108,8 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 			asked := *r
 			asked.Siblings = slices.DeleteFunc(slices.Clone(enabled), func(sibling sdk.Resource) bool { return sibling.ID == r.ID })
 			verdict := b.validate(ctx, e, asked, question, onNode)
-			r.Claims, r.Cuts, r.Contained, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.Contained && !r.HasTriggers(), verdict.OrderKey
+			r.Claims, r.Cuts, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.OrderKey
+			r.Contained = verdict.Contained && !r.HasTriggers()
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
 			r.Devices, r.Overwrites = verdict.Devices, verdict.Overwrites
 		}

@@ -9,22 +9,22 @@ import (
 
 // Policy evaluates what placement reads.
 func (f *File) Policy(facts Facts) (*spec.Policy, Problems) {
-	sc := f.newScene(facts)
-	policy := sc.policy()
-	return policy, sc.found.Sorted()
+	fc := f.newContext(facts)
+	policy := fc.policy()
+	return policy, fc.found.Sorted()
 }
 
-func (sc *scene) policy() *spec.Policy {
-	e, defaults := sc.on(sc.home), sc.file.defaults
+func (fc *fileContext) policy() *spec.Policy {
+	e, defaults := fc.on(fc.home), fc.file.defaults
 	get := func(name string) value { return e.filled(defaults, name) }
 	preferred := get("preferred_owners")
 	p := &spec.Policy{
 		App:                 get("app").text,
 		Comment:             defaults.unscoped("comment"),
 		Env:                 strings.ToUpper(get("env").text),
-		Nodes:               sc.nodes("nodes"),
-		DRPNodes:            sc.nodes("drpnodes"),
-		PreferredOwners:     sc.selectNodes(preferred.text, preferred.at),
+		Nodes:               fc.nodes("nodes"),
+		DRPNodes:            fc.nodes("drpnodes"),
+		PreferredOwners:     fc.selectNodes(preferred.text, preferred.at),
 		Domain:              get("domain").lowered().text,
 		Failback:            get("failback").bool(),
 		Exclusive:           get("exclusive").bool(),
@@ -41,10 +41,10 @@ func (sc *scene) policy() *spec.Policy {
 		Placement:           spec.Placement(get("placement").text),
 		Priority:            get("priority").int(),
 	}
-	peers := sc.peers()
-	p.DisabledOn = sc.nodesWhere(peers, func(e *evaluator) bool { return e.read(defaults, "disable").bool() })
-	for _, s := range sc.file.resources {
-		if len(sc.file.resources) > spec.MaxResources || sc.namesTooManyNodes() {
+	peers := fc.peers()
+	p.DisabledOn = fc.nodesWhere(peers, func(e *evaluator) bool { return e.read(defaults, "disable").bool() })
+	for _, s := range fc.file.resources {
+		if len(fc.file.resources) > spec.MaxResources || fc.namesTooManyNodes() {
 			break // the file is refused for that, and a list for each resource could be huge
 		}
 		owners := e.read(s, "possible_owners")
@@ -52,14 +52,14 @@ func (sc *scene) policy() *spec.Policy {
 			continue
 		}
 		// A resource restricts nothing where it is disabled.
-		exempt := sc.nodesWhere(peers, func(e *evaluator) bool { return e.read(s, "disable").bool() })
-		if nodes := sc.selectNodes(owners.text, owners.at); len(exempt) < len(peers) {
+		exempt := fc.nodesWhere(peers, func(e *evaluator) bool { return e.read(s, "disable").bool() })
+		if nodes := fc.selectNodes(owners.text, owners.at); len(exempt) < len(peers) {
 			p.PossibleOwners = append(p.PossibleOwners, spec.Restriction{Resource: s.section, Nodes: unique(append(nodes, exempt...))})
 		}
 	}
 	for _, other := range p.HardAffinity {
 		if slices.Contains(p.HardAntiAffinity, other) {
-			sc.found.errorf(get("hard_anti_affinity").at, "%s is in hard_affinity too, so no node could run the service", other)
+			fc.found.errorf(get("hard_anti_affinity").at, "%s is in hard_affinity too, so no node could run the service", other)
 		}
 	}
 	if p.Topology == spec.Flex {

@@ -30,7 +30,8 @@ const (
 
 func (e *evaluator) failureCount(v value) int {
 	if v.int() > spec.MaxFailureCount {
-		e.found.errorf(v.at, "must be at most %d, the most failures that a node counts; shorten the window to allow more", spec.MaxFailureCount)
+		e.found.errorf(v.at,
+			"must be at most %d, the most failures that a node counts; shorten the window to allow more", spec.MaxFailureCount)
 	}
 	return min(e.atLeast(0, v), spec.MaxFailureCount)
 }

@@ -15,9 +15,9 @@ func FuzzNodeSelector(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, selector string) {
-		sc := fileOf("web", "").newScene(factsOf(t, ""))
-		selected := sc.selectNodes(selector, place{})
-		require.Subset(t, sc.allNodes(), selected)
+		fc := fileOf("web", "").newContext(factsOf(t, ""))
+		selected := fc.selectNodes(selector, place{})
+		require.Subset(t, fc.allNodes(), selected)
 		require.Equal(t, selected, unique(slices.Clone(selected)))
 	})
 }

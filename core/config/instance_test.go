@@ -39,7 +39,8 @@ func TestInheritance(t *testing.T) {
 
 func TestAFileAsPeopleSaveItGivesTheSameInstance(t *testing.T) {
 	const clean = "[DEFAULT]\nnodes = n1 n2\nrecovery = restart\n[app#web]\ntype = simple\nstart@n1 = /bin/Serve\nmonitor = false\n"
-	const saved = "\ufeff [Default] \r\n\tNodes\t=\tN1  n2 \r\n\tRECOVERY=Restart\r\n\r\n[ App#Web ]\r\nType : SIMPLE\r\nStart@N1 = /bin/Serve\t\r\nmonitor = No"
+	const saved = "\ufeff [Default] \r\n\tNodes\t=\tN1  n2 \r\n\tRECOVERY=Restart\r\n" +
+		"\r\n[ App#Web ]\r\nType : SIMPLE\r\nStart@N1 = /bin/Serve\t\r\nmonitor = No"
 	assert.Equal(t, instanceOf(t, clean), instanceOf(t, saved))
 	assert.Equal(t, policyOf(t, clean), policyOf(t, saved))
 }
@@ -58,9 +59,10 @@ func steps(in *spec.Instance) string {
 
 func TestStartOrder(t *testing.T) {
 	const (
-		stack = "[task#1]\n[app#1]\n[container#1]\n[share#a]\ntype = smb\n[fs#1]\nmnt = /a\n[vg#1]\n[sync#1]\ntype = array\n[ip#1]\nname = ::1\n"
-		nfs   = "[share#b]\ntype = nfs\n"
-		rest  = " container#1 app#1 task#1"
+		stack = "[task#1]\n[app#1]\n[container#1]\n[share#a]\ntype = smb\n" +
+			"[fs#1]\nmnt = /a\n[vg#1]\n[sync#1]\ntype = array\n[ip#1]\nname = ::1\n"
+		nfs  = "[share#b]\ntype = nfs\n"
+		rest = " container#1 app#1 task#1"
 	)
 	for text, want := range map[string]string{
 		stack:                             "ip#1 sync#1 vg#1 fs#1 share#a" + rest,
@@ -145,8 +147,10 @@ func TestHooks(t *testing.T) {
 		"blocking_pre_start = /bin/echo 'a b' > c\npost_stop = a | b")
 	assert.Empty(t, in.Resources[0].Hooks)
 	assert.Equal(t, map[spec.Action]spec.Hooks{
-		spec.ActionStart: {Requires: []spec.Requirement{{Resource: "app#1", Statuses: []spec.Status{spec.StandbyUp, spec.Warn}}}, BlockingPre: []string{"/bin/echo", "a b", ">", "c"}},
-		spec.ActionStop:  {Requires: []spec.Requirement{{Resource: "app#1", Statuses: []spec.Status{spec.Up, spec.StandbyUp}}}, Post: []string{"/bin/sh", "-c", "a | b"}},
+		spec.ActionStart: {Requires: []spec.Requirement{{Resource: "app#1", Statuses: []spec.Status{spec.StandbyUp, spec.Warn}}},
+			BlockingPre: []string{"/bin/echo", "a b", ">", "c"}},
+		spec.ActionStop: {Requires: []spec.Requirement{{Resource: "app#1", Statuses: []spec.Status{spec.Up, spec.StandbyUp}}},
+			Post: []string{"/bin/sh", "-c", "a | b"}},
 	}, in.Resources[1].Hooks)
 }
 
@@ -175,7 +179,8 @@ func TestDependsOn(t *testing.T) {
 func TestChangeTo(t *testing.T) {
 	const share = "[share#1]\ntype = nfs\nopts = a\n"
 	before := instanceOf(t, share).Resources[0]
-	for line, want := range map[string]spec.Change{"restart = 4": spec.Unchanged, "opts = b": spec.NeedsReload, "standby = true": spec.NeedsRestart} {
+	for line, want := range map[string]spec.Change{"restart = 4": spec.Unchanged,
+		"opts = b": spec.NeedsReload, "standby = true": spec.NeedsRestart} {
 		assert.Equal(t, want, before.ChangeTo(&instanceOf(t, share+line).Resources[0]), line)
 	}
 	assert.Equal(t, spec.NeedsRestart, instanceOf(t, "[app#1]\nuser = a").Resources[0].ChangeTo(&instanceOf(t, "[app#1]").Resources[0]))

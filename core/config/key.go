@@ -105,28 +105,28 @@ func (d *document) Get(key string) (string, bool) {
 // Eval returns a key's value on a node, after scopes, inheritance, references
 // and the core's defaults. A key's own @NODE wins over the node given.
 func (f *File) Eval(facts Facts, node, key string) (string, error) {
-	return f.newScene(facts).eval(node, key)
+	return f.newContext(facts).eval(node, key)
 }
 
 // Eval is like [File.Eval].
 func (c *ClusterFile) Eval(facts Facts, node, key string) (string, error) {
-	return c.newScene(facts).eval(node, key)
+	return c.newContext(facts).eval(node, key)
 }
 
-func (sc *scene) eval(node, key string) (string, error) {
+func (fc *fileContext) eval(node, key string) (string, error) {
 	sectionName, name, scope := splitKey(key)
-	s := sc.byName[sectionName]
+	s := fc.byName[sectionName]
 	if s == nil {
-		return "", fmt.Errorf("%s has no section [%s]", sc.fileName, sectionName)
+		return "", fmt.Errorf("%s has no section [%s]", fc.fileName, sectionName)
 	}
 	if !isGroupScope(scope) {
 		node = cmp.Or(scope, node)
 	}
-	e := sc.on(cmp.Or(node, sc.home))
-	if sc.isEncapNode(scope) {
-		e.node, e.inside = sc.home, scope
-	} else if sc.file != nil && s.kind == resourceKind && e.encapsulated(s) {
-		e = cmp.Or(append(e.lodgings(s), e)...)
+	e := fc.on(cmp.Or(node, fc.home))
+	if fc.isEncapNode(scope) {
+		e.node, e.inside = fc.home, scope
+	} else if fc.file != nil && s.kind == resourceKind && e.encapsulated(s) {
+		e = cmp.Or(append(e.inContainers(s), e)...)
 	}
 	var v value
 	if set := s.keys[name][scope]; set != nil && scope != "" {
@@ -135,7 +135,7 @@ func (sc *scene) eval(node, key string) (string, error) {
 		v = e.referenced(s, name)
 	}
 	if !v.known {
-		return "", fmt.Errorf("%s does not set %s", sc.fileName, key)
+		return "", fmt.Errorf("%s does not set %s", fc.fileName, key)
 	}
-	return v.text, sc.found.Sorted().Err()
+	return v.text, fc.found.Sorted().Err()
 }

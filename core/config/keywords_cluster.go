@@ -16,7 +16,8 @@ var (
 	nodeLabelsKind = newKind("labels", true, "Labels that selectors match as KEY=VALUE; KEY@NODE sets one node's.")
 
 	domainKind = newKind("domain#NAME", true, "A failover domain, which a service joins with domain = NAME.", []Declaration{
-		declare("nodes", keyword.List, "", "The members, each a selector's term with an optional :PRIORITY from 1, the best and the default, to 100.").unscopable().required(),
+		declare("nodes", keyword.List, "", "The members, each a selector's term with an optional :PRIORITY from 1, "+
+			"the best and the default, to 100.").unscopable().required(),
 		declare("ordered", keyword.Bool, "false", "Prefer members by priority.").unscopable(),
 		declare("restricted", keyword.Bool, "false", "Never run the domain's services on other nodes.").unscopable(),
 	})
@@ -28,8 +29,10 @@ var (
 		declare("option."+anyKey, keyword.String, "", "An option of the agent, such as option.ip. Passwords, tokens and keys are refused."),
 		declare("secret_file."+anyKey, keyword.String, "", "A file, on the node that fences, that holds the value of the option KEY."),
 		declare("password_file", keyword.String, "", "Short for secret_file.password."),
-		declare("fabric", keyword.Bool, "false", "The agent cuts the node off from its storage, and leaves it running. Always so for fence_brocade and its like."),
-		declare("power_on", keyword.Bool, "false", "Switch the node on again once it is known to be off. A fabric device's port stays closed."),
+		declare("fabric", keyword.Bool, "false",
+			"The agent cuts the node off from its storage, and leaves it running. Always so for fence_brocade and its like."),
+		declare("power_on", keyword.Bool, "false",
+			"Switch the node on again once it is known to be off. A fabric device's port stays closed."),
 		declare("timeout", keyword.Duration, "60s", "The limit on one call of the agent."),
 		declare("check_interval", keyword.Duration, "1h", "The time between tests of the device; 0 is never."),
 	})
@@ -45,9 +48,11 @@ var (
 	})
 
 	storeKind = newKind("store#NAME", true, "A restic repository that holds snapshots.", []Declaration{
-		declare("repository", keyword.String, "", "An absolute path, or one of restic's other locations, such as sftp:HOST:/PATH.").required(),
+		declare("repository", keyword.String, "",
+			"An absolute path, or one of restic's other locations, such as sftp:HOST:/PATH.").required(),
 		declare("password_file", keyword.String, "", "A file, on each node, that holds the repository's password.").required(),
-		declare("secret_file."+anyKey, keyword.String, "", "A file, on each node, that holds the value of restic's variable KEY, such as aws_secret_access_key."),
+		declare("secret_file."+anyKey, keyword.String, "",
+			"A file, on each node, that holds the value of restic's variable KEY, such as aws_secret_access_key."),
 		declare("timeout", keyword.Duration, "24h", "The limit on making a snapshot. provision_timeout limits a restore."),
 	})
 )

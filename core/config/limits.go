@@ -38,7 +38,8 @@ func (e *evaluator) checkLimits(in *spec.Instance) {
 			}
 		}
 		if claimsBefore <= spec.MaxClaims && len(claims) > spec.MaxClaims {
-			e.found.refusef(storable, s.place, "a service may have at most %d addresses and devices; move some to another service", spec.MaxClaims)
+			e.found.refusef(storable, s.place,
+				"a service may have at most %d addresses and devices; move some to another service", spec.MaxClaims)
 		}
 		if namesBefore <= maxNameBytes && names > maxNameBytes {
 			e.found.refusef(runnable, s.place,

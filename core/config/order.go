@@ -86,17 +86,17 @@ func joins(r *spec.Resource, step []spec.Resource, positions map[string]position
 	return own.parallel && own == theirs
 }
 
-func (sc *scene) subsetOf(group string, r spec.Resource) *section {
+func (fc *fileContext) subsetOf(group string, r spec.Resource) *section {
 	name := ""
 	if r.Subset != "" {
 		name = ":" + r.Subset
 	}
-	return cmp.Or(sc.byName["subset#"+group+name], sc.byName["subset#"+group+"."+r.Type+name])
+	return cmp.Or(fc.byName["subset#"+group+name], fc.byName["subset#"+group+"."+r.Type+name])
 }
 
 // checkSubsets warns of the subset sections that no resource is in, on any node.
-func (sc *scene) checkSubsets(instances []outline) {
-	if sc.found.Failed() {
+func (fc *fileContext) checkSubsets(instances []outline) {
+	if fc.found.Failed() {
 		return // a resource may be missing
 	}
 	used := map[*section]bool{}
@@ -105,9 +105,9 @@ func (sc *scene) checkSubsets(instances []outline) {
 			used[subset] = true
 		}
 	}
-	for _, s := range sc.ofKind(subsetKind) {
+	for _, s := range fc.ofKind(subsetKind) {
 		if !used[s] {
-			sc.found.warnf(s.place, "has no effect: no resource is in this subset")
+			fc.found.warnf(s.place, "has no effect: no resource is in this subset")
 		}
 	}
 }

@@ -11,7 +11,8 @@ import (
 
 func TestAnEmptyFileHasOpenSVCsDefaults(t *testing.T) {
 	assert.Equal(t, &spec.Policy{
-		App: "default", Nodes: []string{"n1"}, Topology: spec.Failover, Orchestrate: spec.OrchestrateNo, Placement: spec.PlaceNodesOrder, Priority: 50,
+		App: "default", Nodes: []string{"n1"}, Topology: spec.Failover,
+		Orchestrate: spec.OrchestrateNo, Placement: spec.PlaceNodesOrder, Priority: 50,
 	}, policyOf(t, ""))
 }
 
@@ -47,8 +48,10 @@ func TestFaultySelectors(t *testing.T) {
 }
 
 func TestOlderSpellingsMeanTheSame(t *testing.T) {
-	current := "nodes = *\nenv = DEV\ntopology = flex\nflex_min = 2\nflex_max = 3\nhard_affinity = a\nhard_anti_affinity = b\nfailback = true"
-	older := "nodes = *\nservice_type = dev\ncluster_type = Flex\nflex_min_nodes = 2\nflex_max_nodes = 3\naffinity = A\nanti_affinity = b\nfailback = Yes"
+	current := "nodes = *\nenv = DEV\ntopology = flex\nflex_min = 2\n" +
+		"flex_max = 3\nhard_affinity = a\nhard_anti_affinity = b\nfailback = true"
+	older := "nodes = *\nservice_type = dev\ncluster_type = Flex\nflex_min_nodes = 2\n" +
+		"flex_max_nodes = 3\naffinity = A\nanti_affinity = b\nfailback = Yes"
 	assert.Equal(t, policyOf(t, current), policyOf(t, older))
 	p := policyOf(t, older)
 	assert.Equal(t, []any{"DEV", 2, 3, 2, "n1", true}, []any{p.Env, p.FlexMin, p.FlexMax, p.FlexTarget, p.FlexPrimary, p.Failback})
@@ -70,12 +73,14 @@ func TestFlexBounds(t *testing.T) {
 func TestRelationsResolveInTheServicesNamespace(t *testing.T) {
 	policy, problems := fileOf("test/svc/web", "parents = a ./svc/b@n2 root/svc/c svc/D\nsoft_affinity = web a").Policy(factsOf(t, ""))
 	require.Empty(t, problems)
-	assert.Equal(t, []spec.Relation{{Service: "test/svc/a", Node: ""}, {Service: "test/svc/b", Node: "n2"}, {Service: "c", Node: ""}, {Service: "test/svc/d", Node: ""}}, policy.Parents)
+	assert.Equal(t, []spec.Relation{{Service: "test/svc/a", Node: ""}, {Service: "test/svc/b", Node: "n2"},
+		{Service: "c", Node: ""}, {Service: "test/svc/d", Node: ""}}, policy.Parents)
 	assert.Equal(t, []spec.Path{"test/svc/a"}, policy.SoftAffinity)
 }
 
 func TestDisableAndPossibleOwnersByNode(t *testing.T) {
-	p := policyOf(t, "nodes = n*\ndisable@n3 = true\n[app#1]\npossible_owners = n1\ndisable@n2 = true\n[app#2]\npossible_owners = n2\ndisable = true")
+	p := policyOf(t,
+		"nodes = n*\ndisable@n3 = true\n[app#1]\npossible_owners = n1\ndisable@n2 = true\n[app#2]\npossible_owners = n2\ndisable = true")
 	assert.Equal(t, []string{"n3"}, p.DisabledOn)
 	assert.Equal(t, []spec.Restriction{{Resource: "app#1", Nodes: []string{"n1", "n2", "n3"}}}, p.PossibleOwners)
 	assertProblems(t, check(t, ha+"[app#1]\npossible_owners = n3"), "web.conf:5: warning: ... leaves none of the service's nodes")
@@ -99,8 +104,10 @@ func TestPaths(t *testing.T) {
 
 func TestMerge(t *testing.T) {
 	for _, c := range [][]spec.Status{
-		{spec.NotApplicable}, {spec.Up, spec.Up, spec.NotApplicable, spec.Undefined}, {spec.Up, spec.Up, spec.StandbyUp}, {spec.StandbyUp, spec.Down, spec.StandbyUp},
-		{spec.StandbyDown, spec.Down, spec.StandbyDown}, {spec.Warn, spec.Up, spec.Down}, {spec.Warn, spec.Up, spec.StandbyDown}, {spec.Warn, spec.Up, spec.Warn}, {spec.Warn, spec.Up, spec.StandbyUp, spec.Down},
+		{spec.NotApplicable}, {spec.Up, spec.Up, spec.NotApplicable, spec.Undefined},
+		{spec.Up, spec.Up, spec.StandbyUp}, {spec.StandbyUp, spec.Down, spec.StandbyUp},
+		{spec.StandbyDown, spec.Down, spec.StandbyDown}, {spec.Warn, spec.Up, spec.Down}, {spec.Warn, spec.Up, spec.StandbyDown},
+		{spec.Warn, spec.Up, spec.Warn}, {spec.Warn, spec.Up, spec.StandbyUp, spec.Down},
 	} {
 		assert.Equal(t, c[0], spec.Merge(c[1:]...), c[1:])
 	}

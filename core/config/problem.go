@@ -29,16 +29,17 @@ type Problem struct {
 	Message string `json:"message"`
 	Warning bool   `json:"warning,omitempty"`
 
-	stored standing
+	stored tolerance
 }
 
-// standing is what becomes of a file that has an error and is in the cluster all the same.
-type standing int
+// tolerance says how far an error is tolerated in a file that the cluster has stored, perhaps under an older release.
+// The zero value is not at all.
+type tolerance int
 
 const (
-	// storable files come back from a backup, though no node takes them.
-	storable standing = iota + 1
-	// runnable files are also run by the nodes, so that a check never takes a service down.
+	// storable: the file comes back from a backup, but no node runs it.
+	storable tolerance = iota + 1
+	// runnable: the nodes also run it, so that a new check never takes a service down.
 	runnable
 )
 
@@ -83,7 +84,7 @@ func (p Problem) Excused() bool { return p.Warning && p.stored != 0 }
 // InBackup makes warnings of the errors with which a file may have been stored.
 func (ps Problems) InBackup() Problems { return ps.excuse(storable) }
 
-func (ps Problems) excuse(least standing) Problems {
+func (ps Problems) excuse(least tolerance) Problems {
 	ps = slices.Clone(ps)
 	for i := range ps {
 		ps[i].Warning = ps[i].Warning || ps[i].stored >= least
@@ -159,7 +160,8 @@ func (ps *Problems) add(at place, warning bool, message string) {
 		*ps = slices.Grow(kept, 2*len(kept))
 	}
 	*ps = append(*ps, Problem{
-		File: at.file, Line: at.line, Section: shorten(at.section), Keyword: shorten(at.keyword), Message: shorten(message), Warning: warning,
+		File: at.file, Line: at.line, Section: shorten(at.section),
+		Keyword: shorten(at.keyword), Message: shorten(message), Warning: warning,
 	})
 }
 
@@ -176,7 +178,7 @@ func (ps *Problems) errorf(at place, format string, args ...any) {
 }
 
 // refusef records an error that a stored file may have.
-func (ps *Problems) refusef(stored standing, at place, format string, args ...any) {
+func (ps *Problems) refusef(stored tolerance, at place, format string, args ...any) {
 	ps.errorf(at, format, args...)
 	(*ps)[len(*ps)-1].stored = stored
 }
@@ -185,22 +187,22 @@ func (ps *Problems) warnf(at place, format string, args ...any) {
 	ps.add(at, true, fmt.Sprintf(format, args...))
 }
 
-// nearest returns the candidate that word is probably a slip for, or "".
+// nearest returns the candidate that word is probably a typo for, or "".
 func nearest(word string, candidates []string) string {
 	best, limit := "", min(2, len(word)/2)+len(word)/12
 	for _, candidate := range slices.Sorted(slices.Values(candidates)) {
 		if max(len(word)-len(candidate), len(candidate)-len(word)) > limit {
 			continue
 		}
-		if distance := slips(word, strings.ToLower(candidate)); distance <= limit {
+		if distance := typos(word, strings.ToLower(candidate)); distance <= limit {
 			best, limit = candidate, distance-1
 		}
 	}
 	return best
 }
 
-// slips is the edit distance, in which two swapped neighbours are one slip.
-func slips(word, candidate string) int {
+// typos is the edit distance, in which two swapped neighbours count as one.
+func typos(word, candidate string) int {
 	for i := 1; i < len(word) && len(word) == len(candidate); i++ {
 		if word[i-1] != candidate[i-1] {
 			if word[i-1] == candidate[i] && word[i] == candidate[i-1] && word[i+1:] == candidate[i+1:] {

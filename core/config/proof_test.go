@@ -30,7 +30,8 @@ func TestEveryTriggerAsksForMoreThanTheLease(t *testing.T) {
 	}
 	assert.Equal(t, spec.ProofLease, proof(app+"start_requires = app#2\n[app#2]\ntype = simple\nstart = /bin/serve\n"))
 	assert.Equal(t, spec.ProofLease, proof(app+"pre_start@n2 = /bin/mount /srv\n"))
-	assertProblems(t, checkIn(t, facts, fileOf("web", ha+app+"pre_start = /bin/mount /srv")), "warning: ... cannot undo the triggers of app#1")
+	assertProblems(t, checkIn(t, facts, fileOf("web", ha+app+"pre_start = /bin/mount /srv")),
+		"warning: ... cannot undo the triggers of app#1")
 }
 
 func TestAFabricDeviceCoversOnlyStorageAndOnlyIfAsked(t *testing.T) {
@@ -50,7 +51,8 @@ func TestAFabricDeviceCoversOnlyStorageAndOnlyIfAsked(t *testing.T) {
 }
 
 func TestAgentsThatProveNothingAreRefused(t *testing.T) {
-	for _, agent := range []string{"fence_scsi", "/usr/sbin/fence_mpath", "fence_heuristics_ping", "fence_azure_arm\noption.network-fencing = 1"} {
+	for _, agent := range []string{"fence_scsi", "/usr/sbin/fence_mpath",
+		"fence_heuristics_ping", "fence_azure_arm\noption.network-fencing = 1"} {
 		facts := factsOf(t, "")
 		facts.Cluster, _ = ParseCluster("", "[fence#a]\nagent = "+agent)
 		settings, problems := facts.Cluster.Settings(facts)
@@ -60,7 +62,8 @@ func TestAgentsThatProveNothingAreRefused(t *testing.T) {
 }
 
 func TestSecretOptionsAreRefusedButWorkWhereTheyAreStored(t *testing.T) {
-	for _, option := range []string{"token", "secret_key", "secret-key", "community", "api_key", "apikey", "hexadecimal_kg", "snmp_priv_passwd"} {
+	for _, option := range []string{"token", "secret_key", "secret-key",
+		"community", "api_key", "apikey", "hexadecimal_kg", "snmp_priv_passwd"} {
 		facts := factsOf(t, "")
 		facts.Cluster, _ = ParseCluster("", "[fence#a]\nagent = a\noption."+option+" = hunter2")
 		settings, problems := facts.Cluster.Settings(facts)
@@ -68,7 +71,8 @@ func TestSecretOptionsAreRefusedButWorkWhereTheyAreStored(t *testing.T) {
 		assert.NotContains(t, problems.Err().Error(), "hunter2")
 		assert.Equal(t, "hunter2", settings.Nodes["n1"].FenceLevels[0][0].Options[option])
 	}
-	_, problems := ParseCluster("", "[fence#a]\nagent = a\noption.token_file = /a\noption.password_script = /b\noption.plug = 1\nsecret_file.token = /c")
+	_, problems := ParseCluster("",
+		"[fence#a]\nagent = a\noption.token_file = /a\noption.password_script = /b\noption.plug = 1\nsecret_file.token = /c")
 	assert.Empty(t, problems)
 	_, problems = ParseCluster("", "[fence#a]\nagent = a\noption.session_url = https://root:hunter2@xen")
 	assert.Error(t, problems.Err())

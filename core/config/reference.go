@@ -241,7 +241,7 @@ func (e *evaluator) nodeLabel(key string) value {
 	return e.fromCluster("labels", key)
 }
 
-// referenced is lookup, with the keywords that are more than their text.
+// referenced is like lookup, but resolves node lists, and fills in id, env and the cluster's name from the facts.
 func (e *evaluator) referenced(s *section, name string) value {
 	switch {
 	case s.kind == defaultKind && isGroupScope(name):
@@ -264,7 +264,7 @@ func (e *evaluator) referenced(s *section, name string) value {
 
 // fromCluster reads a key of cluster.conf for this node.
 func (e *evaluator) fromCluster(sectionName, key string) value {
-	cluster := e.clusterScene()
+	cluster := e.clusterContext()
 	s := cluster.byName[sectionName]
 	switch {
 	case s == nil:
@@ -278,7 +278,7 @@ func (e *evaluator) fromCluster(sectionName, key string) value {
 // inCluster evaluates something of cluster.conf for e's node, and makes its problems e's.
 func inCluster[T any](e *evaluator, evaluate func(*evaluator) T) T {
 	if e.ofCluster == nil {
-		e.ofCluster = e.clusterScene().on(e.node)
+		e.ofCluster = e.clusterContext().on(e.node)
 	}
 	there := e.ofCluster
 	result := evaluate(there)
@@ -302,8 +302,8 @@ func (e *evaluator) client(name string, at place) value {
 	return target
 }
 
-func (sc *scene) clusterName() string {
-	return cmp.Or(strings.ToLower(sc.clusterScene().byName["cluster"].unscoped("name")), sc.facts.ClusterName, "default")
+func (fc *fileContext) clusterName() string {
+	return cmp.Or(strings.ToLower(fc.clusterContext().byName["cluster"].unscoped("name")), fc.facts.ClusterName, "default")
 }
 
 func firstLabel(name string) string {

@@ -145,7 +145,8 @@ func TestSizeLimits(t *testing.T) {
 	for i := range maxSpelledNodes + 1 {
 		text += fmt.Sprintf(" n%d", i)
 	}
-	assertProblems(t, checkIn(t, Facts{}, fileOf("web", text)), "web.conf:2: [DEFAULT] nodes: the file names more than the limit of 256 nodes")
+	assertProblems(t, checkIn(t, Facts{}, fileOf("web", text)),
+		"web.conf:2: [DEFAULT] nodes: the file names more than the limit of 256 nodes")
 }
 
 func FuzzReferences(f *testing.F) {
@@ -153,8 +154,10 @@ func FuzzReferences(f *testing.F) {
 		f.Add(referring+text, labelled)
 	}
 	f.Add(ha+"domain = a\n[fs#1]\nref = a\n[share#1]\ntype = nfs\nopts = {client#a}",
-		"[fs#a]\nmnt = /{name}\n[client#a]\ntarget = {node.env}\n[domain#a]\nnodes = az=east:1\n[fence#a]\nagent = a\noption.b@n1 = {level}")
-	f.Add("nodes = {flex_primary}\nnodes@n1 = {nodes}\ntopology = flex\nflex_min = {flex_target}", "[node]\nenv = {node.labels.a}\n[labels]\na = {node.env}")
+		"[fs#a]\nmnt = /{name}\n[client#a]\ntarget = {node.env}\n[domain#a]\n"+
+			"nodes = az=east:1\n[fence#a]\nagent = a\noption.b@n1 = {level}")
+	f.Add("nodes = {flex_primary}\nnodes@n1 = {nodes}\ntopology = flex\nflex_min = {flex_target}",
+		"[node]\nenv = {node.labels.a}\n[labels]\na = {node.env}")
 	f.Add(inn+"start@encapnodes = {nodename}\n[DEFAULT]\ncomp_modules = a\nrestore_from = vault web "+snapshotID, vault)
 	f.Fuzz(func(t *testing.T, text, clusterText string) {
 		for _, facts := range []Facts{factsOf(t, ""), {}} {

@@ -88,7 +88,8 @@ func (g relationGraph) checkSubgroup(leader, subgroup, otherLeader spec.Path, pr
 	byLeader := culprit{leader, "subgroups"}
 	relation := string(subgroup) + " is a subgroup of " + string(leader)
 	if otherLeader != "" {
-		g.blame(problems, relation+" and of "+string(otherLeader)+", but can move with only one", byLeader, culprit{otherLeader, "subgroups"})
+		g.blame(problems, relation+" and of "+string(otherLeader)+", but can move with only one",
+			byLeader, culprit{otherLeader, "subgroups"})
 	}
 	if g[leader].policy.Topology == spec.Flex {
 		g.blame(problems, "a flex service cannot have subgroups", byLeader)

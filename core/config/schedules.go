@@ -9,7 +9,8 @@ import (
 
 // scheduleKeywords are those of DEFAULT that hold a schedule, or give one to resources.
 var scheduleKeywords = []string{
-	"status_schedule", "monitor_schedule", "info_schedule", "resinfo_schedule", "comp_schedule", "run_schedule", "sync_schedule", "schedule",
+	"status_schedule", "monitor_schedule", "info_schedule", "resinfo_schedule",
+	"comp_schedule", "run_schedule", "sync_schedule", "schedule",
 }
 
 // schedule reads one of the service's own.
@@ -23,9 +24,9 @@ func (e *evaluator) schedule(name string) string {
 	return v.text
 }
 
-func (sc *scene) checkSchedule(at place, text string) {
+func (fc *fileContext) checkSchedule(at place, text string) {
 	if err := schedule.Check(text); err != nil {
-		sc.found.refusef(runnable, at, "%v", err)
+		fc.found.refusef(runnable, at, "%v", err)
 	}
 }
 
@@ -36,14 +37,14 @@ func (e *evaluator) checkJobSchedule(s *section, r *spec.Resource) {
 	}
 }
 
-// checkDormantSchedules judges also those that count only on a node, or for a resource, that is yet to come.
-func (sc *scene) checkDormantSchedules(sections []*section) {
+// checkWrittenSchedules checks every schedule in the text, since one that no node or resource uses today may be used later.
+func (fc *fileContext) checkWrittenSchedules(sections []*section) {
 	for _, s := range sections {
 		for _, set := range s.settings {
 			holdsOne := s.kind == defaultKind && slices.Contains(scheduleKeywords, set.name) ||
-				(s.group == "task" || s.group == "sync") && set.name == "schedule"
+				groups[s.group].scheduled() && set.name == "schedule"
 			if holdsOne && isLiteral(set.value) {
-				sc.checkSchedule(set.place, set.value)
+				fc.checkSchedule(set.place, set.value)
 			}
 		}
 	}

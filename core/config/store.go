@@ -25,7 +25,8 @@ func (e *evaluator) snapshots() spec.Snapshots {
 		case named != nil && named.kind == resourceKind:
 			s.Exclude = append(s.Exclude, named.section)
 		default:
-			e.found.errorf(exclude.at, "%q is neither a resource of the service nor an absolute path%s", word, suggestion(word, e.sectionNames()))
+			e.found.errorf(exclude.at,
+				"%q is neither a resource of the service nor an absolute path%s", word, suggestion(word, e.sectionNames()))
 		}
 	}
 	return s
@@ -39,17 +40,17 @@ var (
 
 // Store evaluates one for a node. An only store needs no name.
 func (c *ClusterFile) Store(facts Facts, node, name string) (spec.Store, error) {
-	sc := c.newScene(facts)
-	s, err := sc.findStore(name)
+	fc := c.newContext(facts)
+	s, err := fc.findStore(name)
 	if err != nil {
 		return spec.Store{}, err
 	}
-	store := sc.on(node).store(s)
-	return store, sc.found.Sorted().Err()
+	store := fc.on(node).store(s)
+	return store, fc.found.Sorted().Err()
 }
 
-func (sc *scene) findStore(name string) (*section, error) {
-	stores := sc.ofKind(storeKind)
+func (fc *fileContext) findStore(name string) (*section, error) {
+	stores := fc.ofKind(storeKind)
 	var names []string
 	for _, s := range stores {
 		if s.index == name || name == "" && len(stores) == 1 {
@@ -59,7 +60,8 @@ func (sc *scene) findStore(name string) (*section, error) {
 	}
 	switch {
 	case len(stores) == 0:
-		return nil, fmt.Errorf("%s has no [store#%s]; add one, with a repository and a password_file", spec.ClusterFileName, cmp.Or(name, "NAME"))
+		return nil, fmt.Errorf("%s has no [store#%s]; add one, with a repository and a password_file",
+			spec.ClusterFileName, cmp.Or(name, "NAME"))
 	case name == "":
 		return nil, errors.New("give --store, with one of " + listNames(names))
 	}
@@ -76,12 +78,15 @@ func (e *evaluator) store(s *section) spec.Store {
 	repository := e.required(s, "repository")
 	switch {
 	case repository.failed:
-	case strings.ContainsAny(repository.text, "\n\x00") || !filepath.IsAbs(repository.text) && !remoteRepository.MatchString(repository.text):
+	case strings.ContainsAny(repository.text, "\n\x00") ||
+		!filepath.IsAbs(repository.text) && !remoteRepository.MatchString(repository.text):
 		e.found.errorf(repository.at, "must be an absolute path, or a location such as sftp:HOST:/PATH")
 	case !filepath.IsAbs(repository.text) && passwordInURL.MatchString(repository.text):
-		e.found.errorf(repository.at, "anyone who can read the configuration would see the password in it; leave that out, put the whole location in a file, and set secret_file.restic_repository to the file's path")
+		e.found.errorf(repository.at, "anyone who can read the configuration would see the password in it; "+
+			"leave that out, put the whole location in a file, and set secret_file.restic_repository to the file's path")
 	}
-	store := spec.Store{Name: s.index, Repository: repository.text, PasswordFile: file(e.required(s, "password_file")), Timeout: e.positive(e.filled(s, "timeout"))}
+	store := spec.Store{Name: s.index, Repository: repository.text,
+		PasswordFile: file(e.required(s, "password_file")), Timeout: e.positive(e.filled(s, "timeout"))}
 	for _, name := range slices.Sorted(maps.Keys(s.keys)) {
 		variable, secret := strings.CutPrefix(name, "secret_file.")
 		if !secret {
@@ -112,7 +117,7 @@ func (e *evaluator) restore(in *spec.Instance) *spec.Restore {
 	}
 	service, pathErr := spec.ParsePath(words[1])
 	id, idErr := spec.ParseSnapshotID(words[2])
-	cluster := e.clusterScene()
+	cluster := e.clusterContext()
 	s, storeErr := cluster.findStore(words[0])
 	if storeErr != nil && e.clusterUnknown() {
 		e.found.warnf(v.at, "[store#%s] cannot be checked without %s", words[0], spec.ClusterFileName)

@@ -19,7 +19,8 @@ func TestRestoreFrom(t *testing.T) {
 	facts := factsOf(t, vault+"secret_file.aws_secret_access_key = /etc/key\n[share#a]")
 	text := func(from string) string { return ha + "restore_from = " + from + "\n[fs#1]\nmnt = /srv" }
 	assert.Equal(t, &spec.Restore{Service: "ns1/svc/db", Snapshot: snapshotID, Store: spec.Store{
-		Name: "vault", Repository: "/backup/n2", PasswordFile: "/etc/secret", SecretFiles: map[string]string{"AWS_SECRET_ACCESS_KEY": "/etc/key"}, Timeout: 24 * time.Hour,
+		Name: "vault", Repository: "/backup/n2", PasswordFile: "/etc/secret",
+		SecretFiles: map[string]string{"AWS_SECRET_ACCESS_KEY": "/etc/key"}, Timeout: 24 * time.Hour,
 	}}, instanceOn(t, facts, "n2", text("Vault  NS1/svc/db 7C0E41D2-9A1B-4C3D-8E5F-0A1B2C3D4E5F")).Restore)
 
 	for from, want := range map[string]string{
@@ -30,7 +31,8 @@ func TestRestoreFrom(t *testing.T) {
 	} {
 		assertProblems(t, checkIn(t, facts, fileOf("web", text(from))), "web.conf:4: ... "+want)
 	}
-	assertProblems(t, checkIn(t, Facts{}, fileOf("web", text("vault web "+snapshotID))), "warning: ... cannot be checked without cluster.conf")
+	assertProblems(t, checkIn(t, Facts{}, fileOf("web", text("vault web "+snapshotID))),
+		"warning: ... cannot be checked without cluster.conf")
 	assertProblems(t, checkIn(t, facts, fileOf("web", ha+"restore_from = vault web "+snapshotID+"\n[app#1]")), "warning: ... has no effect")
 }
 
@@ -56,7 +58,8 @@ func TestAStoreHoldsNoSecret(t *testing.T) {
 func TestComplianceKeywords(t *testing.T) {
 	assert.Nil(t, instanceOf(t, ha).Compliance)
 	assert.Nil(t, instanceOf(t, ha+"comp_modules = a\ndisable = true").Compliance)
-	assert.Equal(t, &spec.Compliance{Modules: []string{"/etc/holdfast/compliance/a", "/opt/my check"}, Schedule: "~00:00-06:00", Timeout: 5 * time.Minute},
+	assert.Equal(t, &spec.Compliance{Modules: []string{"/etc/holdfast/compliance/a", "/opt/my check"},
+		Schedule: "~00:00-06:00", Timeout: 5 * time.Minute},
 		instanceOf(t, ha+`comp_modules = a "/opt/my check" a`).Compliance)
 	assertProblems(t, check(t, ha+"comp_schedule = @1h"), "warning: ... has no effect without comp_modules")
 	assertProblems(t, check(t, ha+"comp_modules = ../a"), "neither a name")

@@ -136,13 +136,14 @@ func (s *fenceSection) write(im *Import) {
 	section.Set("agent", s.Agent)
 	section.Set("nodes", strings.Join(s.nodes, " "))
 	if spec.IsFabricAgent(s.Agent) {
-		im.Note(ToDo, s.At, "the fence device %.80q leaves a node running; set fencing = fabric in the services whose storage it cuts off", s.Device)
+		im.Note(ToDo, s.At,
+			"the fence device %.80q leaves a node running; set fencing = fabric in the services whose storage it cuts off", s.Device)
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.values)) {
 		byNode := s.values[key]
 		values := slices.Sorted(maps.Values(byNode))
 		option, isOption := strings.CutPrefix(key, "option.")
-		// A file also keeps text that cluster.conf would read as a reference.
+		// Besides secrets, a value goes into a file if cluster.conf would take part of it for a reference.
 		inFile := isOption && slices.ContainsFunc(values, func(v string) bool { return IsSecret(option, v) || !isPlain(v) })
 		set := func(scope, value string) {
 			if inFile {
@@ -173,7 +174,8 @@ func (s *Service) warnOfUnfenced() {
 		bare = []string{"its nodes"}
 	}
 	if len(bare) > 0 {
-		s.Note(ToDo, s.At, "it leaves a lost node only with proof that the node is harmless; add a fence device for %s, or give the agents --watchdog",
+		s.Note(ToDo, s.At,
+			"it leaves a lost node only with proof that the node is harmless; add a fence device for %s, or give the agents --watchdog",
 			strings.Join(bare, ", "))
 	}
 }

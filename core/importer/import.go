@@ -51,7 +51,7 @@ func (im *Import) Refuse(at Place, format string, args ...any) {
 	im.Fail(at.Errorf(format, args...))
 }
 
-// Fail is Refuse for an error that has its place.
+// Fail is like Refuse, for an error that names its file and line already.
 func (im *Import) Fail(err error) {
 	if im.err == nil {
 		im.err = err

@@ -24,7 +24,8 @@ func replacing(pattern string, with func(string) string) func(string) string {
 func TestFilesAsPeopleSaveThemGiveTheSameResult(t *testing.T) {
 	utf16 := func(order unicode.Endianness) func(string) string {
 		return func(text string) string {
-			encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.Replace(text, `"1.0"?>`, `"1.0" encoding="UTF-16"?>`, 1))
+			encoded, err := unicode.UTF16(order,
+				unicode.UseBOM).NewEncoder().String(strings.Replace(text, `"1.0"?>`, `"1.0" encoding="UTF-16"?>`, 1))
 			require.NoError(t, err)
 			return encoded
 		}
@@ -50,12 +51,13 @@ func TestFilesAsPeopleSaveThemGiveTheSameResult(t *testing.T) {
 				}
 				return strings.ToUpper(name)
 			})
-			ways["words in capitals"] = replacing(`"(true|false|ocf|heartbeat|monitor|relocate|off|n[123]|ext4)"`, func(word string) string {
-				if word == `"ocf"` || word == `"heartbeat"` || word == `"monitor"` || word == `"n3"` {
-					return word // these show in comments or in the report
-				}
-				return strings.ToUpper(word)
-			})
+			ways["words in capitals"] = replacing(`"(true|false|ocf|heartbeat|monitor|relocate|off|n[123]|ext4)"`,
+				func(word string) string {
+					if word == `"ocf"` || word == `"heartbeat"` || word == `"monitor"` || word == `"n3"` {
+						return word // these show in comments or in the report
+					}
+					return strings.ToUpper(word)
+				})
 			ways["spaces in values"] = replacing(` (name|value|ref|id)="[^"]*"`, func(attribute string) string {
 				return strings.Replace(attribute[:len(attribute)-1], `="`, ` = " `, 1) + ` "`
 			})
@@ -73,7 +75,8 @@ func TestFilesAsPeopleSaveThemGiveTheSameResult(t *testing.T) {
 }
 
 func TestADeclaredEncodingIsHeeded(t *testing.T) {
-	const document = "<?xml version='1.0' encoding='ISO-8859-1'?>\n<rm><service name='a'>\n<script file='/opt/café'\n  colour='é'/></service></rm>"
+	const document = "<?xml version='1.0' encoding='ISO-8859-1'?>\n" +
+		"<rm><service name='a'>\n<script file='/opt/café'\n  colour='é'/></service></rm>"
 	latin, err := charmap.ISO8859_1.NewEncoder().String(document)
 	require.NoError(t, err)
 	for _, text := range []string{latin, "\ufeff" + document} {
@@ -105,7 +108,8 @@ func doubling(format string) string {
 }
 
 func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
-	const located = "<resources><primitive id='p' class='lsb' type='x'/></resources><constraints><rsc_location id='l' rsc='p'>%s</rsc_location></constraints>"
+	const located = "<resources><primitive id='p' class='lsb' " +
+		"type='x'/></resources><constraints><rsc_location id='l' rsc='p'>%s</rsc_location></constraints>"
 	for _, test := range []struct{ format, text, want string }{
 		{"rgmanager", " \n", "in: the file is empty"},
 		{"rgmanager", "<cib/>", "in:1: this is a CIB"},
@@ -113,21 +117,27 @@ func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
 		{"rgmanager", "<\x00c\x00/\x00>\x00", "in: the file holds NUL bytes"},
 		{"rgmanager", "<rm>\n<a b='caf\xe9'/></rm>", "in:2: not well-formed XML: the text is not UTF-8"},
 		{"rgmanager", "<?xml version='1.0' encoding='klingon'?><rm/>", `in:1: opening charset "klingon": it is not known`},
-		{"rgmanager", "<rm>\n<mount>\n<export/>\n</export>", "in:4: not well-formed XML: </export> comes while the <mount> of line 2 is open"},
+		{"rgmanager", "<rm>\n<mount>\n<export/>\n</export>",
+			"in:4: not well-formed XML: </export> comes while the <mount> of line 2 is open"},
 		{"rgmanager", "<rm>\n<service>\n", "in:3: not well-formed XML: the file ends while the <service> of line 2 is open"},
 		{"rgmanager", "<rm>\n<!-- a */\n</rm>", "in:2: not well-formed XML: this comment is never closed"},
-		{"rgmanager", "<rm><a b='1'\n<-- note\n/></rm>", "in:2: not well-formed XML: expected attribute name in element, in what begins on line 1"},
+		{"rgmanager", "<rm><a b='1'\n<-- note\n/></rm>",
+			"in:2: not well-formed XML: expected attribute name in element, in what begins on line 1"},
 		{"rgmanager", "<rm><a passwd='x&hush'/></rm>", "in:1: not well-formed XML: an & begins no known entity"},
 		{"rgmanager", "<rm a='1'\nA='2'/>", "in:2: not well-formed XML: <rm> has the attribute a twice"},
 		{"rgmanager", "<rm/>\n<rm/>", "in:2: not well-formed XML: <rm> follows the end"},
 		{"rgmanager", "\nSome words\n<rm/>", "in:2: not well-formed XML: there is text outside any element"},
 		{"rgmanager", `<!DOCTYPE rm [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><rm>&b;</rm>`, "in:1: entities are not expanded"},
 		{"rgmanager", strings.Repeat("<rm>", 65), "in:1: elements are nested deeper than the limit of 64"},
-		{"rgmanager", "<cluster><clusternodes><clusternode name='n* x'/></clusternodes></cluster>", `in:1: the node's name "n* x" is not a valid name`},
-		{"rgmanager", "<rm><resources><nfsexport name='a'><nfsexport ref='a'/></nfsexport></resources><service name='s'><nfsexport ref='a'/></service></rm>", "or refer to each other"},
-		{"rgmanager", "<rm><resources><nfsexport name='0'/>" + doubling("<nfsexport name='%d'><nfsexport ref='%d'/><nfsexport ref='%[2]d'/></nfsexport>") +
+		{"rgmanager", "<cluster><clusternodes><clusternode name='n* x'/></clusternodes></cluster>",
+			`in:1: the node's name "n* x" is not a valid name`},
+		{"rgmanager", "<rm><resources><nfsexport name='a'><nfsexport ref='a'/></nfsexport></resources><service " +
+			"name='s'><nfsexport ref='a'/></service></rm>", "or refer to each other"},
+		{"rgmanager", "<rm><resources><nfsexport name='0'/>" +
+			doubling("<nfsexport name='%d'><nfsexport ref='%d'/><nfsexport ref='%[2]d'/></nfsexport>") +
 			"</resources><service name='s'><nfsexport ref='50'/></service></rm>", "passes the limit of 64 MiB"},
-		{"rgmanager", "<rm><service name='s'>" + strings.Repeat("<script file='/x'/>", 257) + "</service></rm>", "more than the limit of 256 resources"},
+		{"rgmanager", "<rm><service name='s'>" + strings.Repeat("<script file='/x'/>", 257) + "</service></rm>",
+			"more than the limit of 256 resources"},
 
 		{"pacemaker", "primitive ip IPaddr2 params ip=192.0.2.1", "in: this is not XML; save the CIB with `cibadmin --query`"},
 		{"pacemaker", "<cluster/>", "its format is rgmanager"},
@@ -135,9 +145,11 @@ func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
 		{"pacemaker", cib("<resources><group id='a'/>\n<group id='a'/></resources>"), `in:2: the id "a" is also that of line 1`},
 		{"pacemaker", cib("<rsc_defaults><meta_attributes id-ref='gone'/></rsc_defaults>"), `the id-ref "gone" names no <meta_attributes>`},
 		{"pacemaker", cib("<resources><primitive id='a' template='gone'/></resources>"), `there is no template "gone"`},
-		{"pacemaker", cib("<constraints><rsc_colocation id='c' score='much'/></constraints>"), `the score "much" is neither a number nor INFINITY`},
+		{"pacemaker", cib("<constraints><rsc_colocation id='c' score='much'/></constraints>"),
+			`the score "much" is neither a number nor INFINITY`},
 		{"pacemaker", cib(fmt.Sprintf(located, "<rule id='r'><rule id-ref='r'/></rule>")), "or refer to each other"},
-		{"pacemaker", cib(fmt.Sprintf(located, "<rule id='0'/>"+doubling("<rule id='%d'><rule id-ref='%d'/><rule id-ref='%[2]d'/></rule>"))), "passes the limit of 64 MiB"},
+		{"pacemaker", cib(fmt.Sprintf(located,
+			"<rule id='0'/>"+doubling("<rule id='%d'><rule id-ref='%d'/><rule id-ref='%[2]d'/></rule>"))), "passes the limit of 64 MiB"},
 
 		{"keepalived", "! nothing\n", "in: there is no vrrp_instance"},
 		{"keepalived", "<cib/>", "in: this is XML"},
@@ -149,7 +161,8 @@ func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
 		{"keepalived", "~SEQ(n, 1, 4) vrrp_instance v$n", "in:1: loops such as ~SEQ"},
 		{"keepalived", strings.Repeat("a {\n", 65), "in:65: blocks are nested deeper than the limit of 64"},
 		{"keepalived", "$A=$A\n$A", "in:2: variables are nested deeper than the limit of 64"},
-		{"keepalived", "$V0=\n" + doubling("$V%d=${V%d}${V%[2]d}\n") + "$V50", "in:52: with its references and variables expanded, the input passes the limit of 64 MiB"},
+		{"keepalived", "$V0=\n" + doubling("$V%d=${V%d}${V%[2]d}\n") + "$V50",
+			"in:52: with its references and variables expanded, the input passes the limit of 64 MiB"},
 	} {
 		_, err := translate(test.format, unchecked, input(test.text))
 		if assert.ErrorContains(t, err, test.want) {
@@ -198,14 +211,16 @@ func TestNodesAreNamedAfterTheirFiles(t *testing.T) {
 		result, err := translate("keepalived", unchecked, sources...)
 		require.NoError(t, err)
 		assert.Contains(t, result.Files[0].Text(), "nodes = *\npreferred_owners = n2 n1\nfailback = true\n")
-		assert.True(t, slices.ContainsFunc(notes(result), func(note string) bool { return strings.Contains(note, "taken for the file of the node n2") }))
+		assert.True(t, slices.ContainsFunc(notes(result),
+			func(note string) bool { return strings.Contains(note, "taken for the file of the node n2") }))
 	}
 	_, err := translate("keepalived", unchecked, file("a/keepalived.conf", "x", 1), file("b/a/keepalived.conf", "x", 2))
 	assert.ErrorContains(t, err, "write NODE=FILE")
 }
 
 func TestAPasswordMayHoldBracesAndQuotes(t *testing.T) {
-	result, err := translate("keepalived", unchecked, input("vrrp_instance a {\nauthentication { auth_pass \"a}hush{ }\nvirtual_ipaddress { 192.0.2.1 }\n}"))
+	result, err := translate("keepalived", unchecked,
+		input("vrrp_instance a {\nauthentication { auth_pass \"a}hush{ }\nvirtual_ipaddress { 192.0.2.1 }\n}"))
 	require.NoError(t, err)
 	assert.Contains(t, result.Files[0].Text(), "name = 192.0.2.1")
 	assert.NotContains(t, fmt.Sprint(result), "hush")

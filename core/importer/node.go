@@ -132,7 +132,7 @@ func (n *Node) Get(names ...string) string {
 	return ""
 }
 
-// Lower is Get for a word whose case means nothing.
+// Lower is like Get, in lower case.
 func (n *Node) Lower(names ...string) string { return strings.ToLower(n.Get(names...)) }
 
 // Arg takes a keyword's argument, counted from 0.

@@ -83,7 +83,8 @@ func (s *Service) Arrange() {
 		if i.concernsAddress() {
 			s.Note(Differs, i.then.At, "%s now starts before %s, and stops after it", i.then.Label, i.first.Label)
 		} else {
-			s.Lose(i.then.At, "%s would start before %s; if that is harmful, move the latter to a service named in subgroups", i.then.Label, i.first.Label)
+			s.Disable(i.then.At, "%s would start before %s; if that is harmful, move the latter to a service named in subgroups",
+				i.then.Label, i.first.Label)
 		}
 	}
 	slices.SortStableFunc(s.Resources, func(a, b *Resource) int { return order.rank(a) - order.rank(b) })
@@ -98,9 +99,10 @@ func (s *Service) number() {
 	}
 	for _, group := range byGroup {
 		// The drivers of storage have an order of their own, which only subsets overrule.
-		forced := group[0].Stage <= FS && len(group) > 1 && slices.ContainsFunc(group, func(r *Resource) bool { return r.ocf && !r.Inactive })
+		forced := group[0].Stage <= FS && len(group) > 1 &&
+			slices.ContainsFunc(group, func(r *Resource) bool { return r.ocf && !r.Inactive })
 		for i, r := range group {
-			// Names sort as text.
+			// Resources start in the order of their names as text, so the numbers are padded.
 			if r.Index = fmt.Sprintf("%0*d", len(strconv.Itoa(len(group))), i+1); forced {
 				r.Set("subset", "step"+r.Index)
 			}

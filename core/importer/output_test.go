@@ -32,13 +32,15 @@ func TestTextStaysText(t *testing.T) {
 	}
 	require.NoError(t, flag.Set("rapid.nofailfile", "true"))
 	host := realDrivers(t)
-	pieces := []string{"{", "}", "{name}", "{env.brace}", "{#nodes}", "$(", "1+2", ")", " #", " ;", ";", `"`, `"""`, "'", "`", `\`, "\n", "\n[ip#9]\n", " ", "\t", "a", "é", "=", "%s"}
+	pieces := []string{"{", "}", "{name}", "{env.brace}", "{#nodes}", "$(", "1+2", ")", " #",
+		" ;", ";", `"`, `"""`, "'", "`", `\`, "\n", "\n[ip#9]\n", " ", "\t", "a", "é", "=", "%s"}
 	rapid.Check(t, func(rt *rapid.T) {
 		text := strings.TrimSpace("/" + strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 8).Draw(rt, "pieces"), ""))
 		const resources = `<resources><group id="g">
 			<primitive id="m" class="ocf" provider="heartbeat" type="Filesystem"><instance_attributes>
 				<nvpair name="device" value="/dev/sdb"/><nvpair name="directory" value="%s"/></instance_attributes></primitive>
-			<primitive id="%[1]s" class="ocf" provider="x" type="y"><instance_attributes><nvpair name="p" value="%[1]s"/></instance_attributes></primitive>
+			<primitive id="%[1]s" class="ocf" provider="x" type="y">
+				<instance_attributes><nvpair name="p" value="%[1]s"/></instance_attributes></primitive>
 			</group></resources>`
 		result, err := translate("pacemaker", unchecked, input(cib(fmt.Sprintf(resources, escaped(text)))))
 		require.NoError(rt, err)

@@ -41,7 +41,8 @@ func isFreeOfSums(text string) bool {
 
 // isPlain reports whether a file can hold the text with no escape but the quotes around a value.
 func isPlain(text string) bool {
-	return !strings.ContainsFunc(text, unicode.IsControl) && !reference.MatchString(text) && isFreeOfSums(text) && !strings.Contains(text, "`")
+	return !strings.ContainsFunc(text, unicode.IsControl) &&
+		!reference.MatchString(text) && isFreeOfSums(text) && !strings.Contains(text, "`")
 }
 
 // Text sets a key to the input's text, which stays text.
@@ -51,7 +52,7 @@ func (r *Resource) Text(key, text string) {
 		return
 	}
 	if reference.MatchString(text) {
-		// Every brace, or an outer one would pair with the end of the escaped one.
+		// Escape every opening brace: an outer one left as it is would pair with the closing brace of an escape.
 		text, r.service.needsBrace = strings.ReplaceAll(text, "{", "{env.brace}"), true
 	}
 	r.Set(key, text)

@@ -13,7 +13,7 @@ type Kind string
 
 // The kinds of note.
 const (
-	// Disabled is the loss of something essential to a service.
+	// Disabled says why a service is written disabled: something essential to it could not be translated.
 	Disabled Kind = "disabled"
 	// ToDo is a step that is left to the user.
 	ToDo Kind = "todo"
@@ -62,7 +62,7 @@ func (im *Import) note(kind Kind, at Place, service, message string) {
 	}
 }
 
-// Dismiss settles a node with a note that says why.
+// Dismiss leaves an element and all in it untranslated, with a note that says why.
 func (im *Import) Dismiss(kind Kind, n *Node, why string) {
 	n.Settle()
 	im.Note(kind, n.Place, "%s: %s", n.Label, why)

@@ -54,16 +54,16 @@ func (s *Service) Add(at Place, stage Stage, label string) *Resource {
 	return r
 }
 
-// Lose leaves the resource in the file as a comment, and disables its service.
-func (r *Resource) Lose(why string) {
+// Disable leaves the resource in the file as a comment, and disables its service.
+func (r *Resource) Disable(why string) {
 	r.Inactive = true
-	r.service.Lose(r.At, "%s: %s", r.Label, why)
+	r.service.Disable(r.At, "%s: %s", r.Label, why)
 }
 
-// Require is Text for a value that the resource cannot do without. The input calls it attribute.
+// Require is like Text, but disables the service if the value is empty. attribute is the input's name for it.
 func (r *Resource) Require(key, text, attribute string) {
 	if r.Text(key, text); text == "" {
-		r.Lose("it lacks its " + attribute)
+		r.Disable("it lacks its " + attribute)
 	}
 }
 
@@ -74,7 +74,7 @@ func (r *Resource) SetAddress(text string) netip.Addr {
 	address, err := netip.ParseAddr(strings.TrimSpace(name))
 	if err != nil {
 		r.Text("name", name)
-		r.Lose("that is not an IPv4 or IPv6 address")
+		r.Disable("that is not an IPv4 or IPv6 address")
 		return address
 	}
 	r.Text("name", address.String())
@@ -85,7 +85,8 @@ func (r *Resource) SetAddress(text string) netip.Addr {
 // Mount describes a file system.
 type Mount struct{ Type, Device, Point, Options string }
 
-var nativeMounts = strings.Fields("auto ext2 ext3 ext4 xfs btrfs jfs reiserfs gfs gfs2 ocfs2 nfs nfs4 cifs ceph glusterfs lustre bind tmpfs")
+var nativeMounts = strings.Fields("auto ext2 ext3 ext4 xfs btrfs jfs " +
+	"reiserfs gfs gfs2 ocfs2 nfs nfs4 cifs ceph glusterfs lustre bind tmpfs")
 
 // IsShared reports whether several nodes may have the file system mounted.
 func (m Mount) IsShared() bool {
@@ -168,7 +169,7 @@ func (r *Resource) SetParameters(parameters []Option) {
 		switch {
 		case p.Value == "":
 		case !parameterName.MatchString(p.Name):
-			r.service.Lose(r.At, "%s: %.80q is not the name of a parameter", r.Label, p.Name)
+			r.service.Disable(r.At, "%s: %.80q is not the name of a parameter", r.Label, p.Name)
 		case IsSecret(p.Name, p.Value):
 			secret = append(secret, "OCF_RESKEY_"+p.Name+"="+r.im.Secret(r.At, r.service.Name, p.Name, p.Value))
 		default:

@@ -57,13 +57,14 @@ func (im *Import) Finish(validate Validator) (*Result, error) {
 			im.Refuse(section.At, "%s cannot hold the value for %s", spec.ClusterFileName, key)
 		}
 	}
-	im.spreadLosses()
+	im.disableDependents()
 	if im.err != nil {
 		return nil, im.err
 	}
-	im.heed(validate(im.configuration()))
-	im.spreadLosses()
-	result := &Result{Format: im.Format, Services: []Summary{}, Files: slices.Concat(im.configuration(), im.secrets), Notes: append([]Note{}, im.sortedNotes()...)}
+	im.reportProblems(validate(im.configuration()))
+	im.disableDependents()
+	result := &Result{Format: im.Format, Services: []Summary{},
+		Files: slices.Concat(im.configuration(), im.secrets), Notes: append([]Note{}, im.sortedNotes()...)}
 	for _, s := range im.services {
 		result.Services = append(result.Services, Summary{s.Name, s.fileName(), s.At, s.disabled()})
 	}
@@ -75,17 +76,17 @@ func (s *Service) fileName() string { return s.Name + ".conf" }
 
 func (s *Service) loseUnwritable() {
 	for _, key := range s.unwritable {
-		s.Lose(s.At, "no service file can hold its value for %s", key)
+		s.Disable(s.At, "no service file can hold its value for %s", key)
 	}
 	for _, r := range s.Resources {
 		for _, key := range r.unwritable {
-			r.Lose("no service file can hold its value for " + key + ", which is too long, or has a control character or a sum in $( )")
+			r.Disable("no service file can hold its value for " + key + ", which is too long, or has a control character or a sum in $( )")
 		}
 	}
 }
 
-// spreadLosses disables the services that cannot start without a disabled one.
-func (im *Import) spreadLosses() {
+// disableDependents disables the services that cannot start without a disabled one.
+func (im *Import) disableDependents() {
 	type dependant struct {
 		*Service
 		at Place
@@ -105,15 +106,15 @@ func (im *Import) spreadLosses() {
 	for ; len(lost) > 0; lost = lost[1:] {
 		for _, d := range dependants[lost[0]] {
 			if !d.disabled() {
-				d.Lose(d.at, "it cannot start without %s, which is disabled", lost[0].Name)
+				d.Disable(d.at, "it cannot start without %s, which is disabled", lost[0].Name)
 				lost = append(lost, d.Service)
 			}
 		}
 	}
 }
 
-// heed puts the validator's findings in the report.
-func (im *Import) heed(problems config.Problems) {
+// reportProblems puts the validator's problems in the report, and disables the services that have errors.
+func (im *Import) reportProblems(problems config.Problems) {
 	byFile := map[string]*Service{}
 	for _, s := range im.services {
 		byFile[s.fileName()] = s
@@ -127,13 +128,13 @@ func (im *Import) heed(problems config.Problems) {
 		case s != nil:
 			i := slices.IndexFunc(s.Resources, func(r *Resource) bool { return r.header() == p.Section })
 			if i < 0 {
-				s.heed(s.At, p)
+				s.reportProblems(s.At, p)
 			} else if r := s.Resources[i]; !r.CheckOnly || !p.Warning || p.Keyword != "start" {
-				s.heed(r.At, p)
+				s.reportProblems(r.At, p)
 			}
 		case users[p.Section] != nil:
 			for _, r := range users[p.Section] {
-				r.service.heed(r.At, p)
+				r.service.reportProblems(r.At, p)
 			}
 		default:
 			im.Note(ToDo, Place{p.File, p.Line}, "%s", finding(p))
@@ -141,15 +142,15 @@ func (im *Import) heed(problems config.Problems) {
 	}
 }
 
-func (s *Service) heed(at Place, p config.Problem) {
+func (s *Service) reportProblems(at Place, p config.Problem) {
 	switch {
 	case strings.Contains(p.Message, "no driver is installed"):
-		// The nodes may have what this machine lacks.
+		// The nodes may have a driver that this machine lacks.
 		s.Note(ToDo, at, "run `holdfast validate` where the drivers are: %s", finding(p))
 	case p.Warning:
 		s.Note(Differs, at, "%s", finding(p))
 	default:
-		s.Lose(at, "%s", finding(p))
+		s.Disable(at, "%s", finding(p))
 	}
 }
 
@@ -163,7 +164,8 @@ func (im *Import) configuration() []File {
 	var files []File
 	if len(im.cluster) > 0 || im.ClusterName != "" {
 		var text strings.Builder
-		writeComments(&text, []string{"Imported from " + im.Format + ". Applying this file replaces the cluster's present " + spec.ClusterFileName + "."})
+		writeComments(&text,
+			[]string{"Imported from " + im.Format + ". Applying this file replaces the cluster's present " + spec.ClusterFileName + "."})
 		if im.ClusterName != "" {
 			text.WriteString("\n[cluster]\nname = " + slug(im.ClusterName, "default") + "\n")
 		}

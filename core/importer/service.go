@@ -15,11 +15,11 @@ type Service struct {
 	Resources []*Resource
 
 	// nodes is nil for all of the cluster's.
-	nodes      []string
-	losses     []string
-	relations  []relation
-	leader     *Service
-	needsBrace bool
+	nodes       []string
+	whyDisabled []string
+	relations   []relation
+	leader      *Service
+	needsBrace  bool
 }
 
 // Relation is a keyword that names other services.
@@ -61,16 +61,17 @@ func (s *Service) Note(kind Kind, at Place, format string, args ...any) {
 	s.im.note(kind, at, s.Name, fmt.Sprintf(format, args...))
 }
 
-// Lose has the service written disabled, for want of something essential.
-func (s *Service) Lose(at Place, format string, args ...any) {
+// Disable has the service written with disable = true, because something essential to it cannot be translated.
+func (s *Service) Disable(at Place, format string, args ...any) {
 	s.Note(Disabled, at, format, args...)
 	const maxComments = 20 // the report has them all
-	if loss := at.String() + ": " + fmt.Sprintf(format, args...); len(s.losses) < maxComments && !slices.Contains(s.losses, loss) {
-		s.losses = append(s.losses, loss)
+	if loss := at.String() +
+		": " + fmt.Sprintf(format, args...); len(s.whyDisabled) < maxComments && !slices.Contains(s.whyDisabled, loss) {
+		s.whyDisabled = append(s.whyDisabled, loss)
 	}
 }
 
-func (s *Service) disabled() bool { return len(s.losses) > 0 }
+func (s *Service) disabled() bool { return len(s.whyDisabled) > 0 }
 
 // RunOn sets the service's nodes. With none, it may run on all.
 func (s *Service) RunOn(nodes []string) {
@@ -87,7 +88,7 @@ func (s *Service) Prefer(tiers [][]string, failback bool) {
 	case len(tiers) < 2:
 		return
 	case tied && failback:
-		// Only in a domain do equals leave each other in peace.
+		// Nodes of equal rank need a domain. In a plain list the service would fail back from one to the other.
 		const worst = 100
 		var members []string
 		for i, tier := range tiers {
@@ -141,13 +142,13 @@ func (s *Service) Relate(at Place, kind Relation, other *Service) bool {
 	case has(s, kind, other):
 		return true
 	case (kind == Parents || kind == Subgroups) && other.waitsFor(s, map[*Service]bool{}):
-		s.Lose(at, "it would wait for %s, which in turn waits for it", other.Name)
+		s.Disable(at, "it would wait for %s, which in turn waits for it", other.Name)
 	case kind == Subgroups && other.leader != nil:
-		s.Lose(at, "%s is a subgroup of %s already, and can move with only one", other.Name, other.leader.Name)
+		s.Disable(at, "%s is a subgroup of %s already, and can move with only one", other.Name, other.leader.Name)
 	case kind == Subgroups && (s.leader != nil || has(other, Subgroups, nil)):
-		s.Lose(at, "%s cannot be its subgroup, since groups nest only one level deep", other.Name)
+		s.Disable(at, "%s cannot be its subgroup, since groups nest only one level deep", other.Name)
 	case kind == HardAffinity && has(s, HardAntiAffinity, other), kind == HardAntiAffinity && has(s, HardAffinity, other):
-		s.Lose(at, "it must run both with %s and apart from it", other.Name)
+		s.Disable(at, "it must run both with %s and apart from it", other.Name)
 	default:
 		if s.relations = append(s.relations, relation{kind, other, at}); kind == Subgroups {
 			other.leader = s
@@ -171,7 +172,8 @@ func (s *Service) waitsFor(other *Service, seen map[*Service]bool) bool {
 func (s *Service) StartAfter(at Place, other *Service, stopsFirst bool) {
 	if s.Relate(at, Parents, other) && stopsFirst {
 		other.Relate(at, Children, s)
-		s.Note(Differs, at, "it is not stopped when %s fails; a stop or a planned move of %[1]s waits until you have stopped it", other.Name)
+		s.Note(Differs, at,
+			"it is not stopped when %s fails; a stop or a planned move of %[1]s waits until you have stopped it", other.Name)
 	}
 }
 
@@ -179,7 +181,7 @@ func (s *Service) text() string {
 	var text strings.Builder
 	writeComments(&text, []string{fmt.Sprintf("Imported from %s (%s). %s says what differs.", s.At, s.im.Format, ReportName)})
 	if s.disabled() {
-		s.Set("disable", "true", slices.Concat([]string{"Remove this once you have dealt with:"}, s.losses)...)
+		s.Set("disable", "true", slices.Concat([]string{"Remove this once you have dealt with:"}, s.whyDisabled)...)
 	}
 	s.writeTo(&text)
 	for _, r := range s.Resources {

@@ -59,7 +59,8 @@ func (s Source) Text() ([]byte, error) {
 	case err != nil:
 		return nil, Place{File: s.Name}.Errorf("%v", err)
 	case bytes.IndexByte(text, 0) >= 0:
-		return nil, Place{File: s.Name}.Errorf("the file holds NUL bytes, so it is binary, or UTF-16 without a byte order mark; save it as UTF-8 text")
+		return nil, Place{File: s.Name}.Errorf("the file holds NUL bytes, so it is binary, or UTF-16 without a byte order mark; " +
+			"save it as UTF-8 text")
 	case len(bytes.TrimSpace(text)) == 0:
 		return nil, nil
 	}

@@ -40,7 +40,7 @@ func (w *writer) writeAll(files []File) error {
 	if err := w.makeTop(filepath.Clean(w.dir)); err != nil {
 		return err
 	}
-	// A root keeps a symbolic link in the directory from leading out of it.
+	// With os.Root, a symbolic link in the directory cannot lead a write out of it.
 	root, err := os.OpenRoot(w.dir)
 	if err != nil {
 		return err

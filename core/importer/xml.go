@@ -25,7 +25,7 @@ type xmlReader struct {
 	file string
 	// text is what the decoder's offsets count in.
 	text []byte
-	// marked text began with a byte order mark, which overrules a declaration.
+	// marked is set if the text began with a byte order mark, which overrules the XML declaration's encoding.
 	marked  bool
 	decoder *xml.Decoder
 	open    []*Node
@@ -33,7 +33,7 @@ type xmlReader struct {
 	parts   int
 }
 
-// ParseXML reads a document whose root is taken, and nothing else.
+// ParseXML reads a document into a tree. Only the root counts as translated so far.
 func ParseXML(source Source) (*Node, error) {
 	text, err := source.Text()
 	if err != nil {
@@ -44,7 +44,7 @@ func ParseXML(source Source) (*Node, error) {
 	for {
 		line, _ := r.decoder.InputPos()
 		at, from := Place{r.file, line}, r.decoder.InputOffset()
-		// The raw token leaves the matching of tags to us, who know where each was opened.
+		// RawToken does not match tags. Doing that here lets an error name the line on which the element began.
 		token, err := r.decoder.RawToken()
 		switch {
 		case errors.Is(err, io.EOF):

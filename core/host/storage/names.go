@@ -67,12 +67,16 @@ func NamesIn(instance *spec.Instance) (names []string) {
 			}
 		}
 	}
+	slices.Sort(names)
+	names = slices.Compact(names) // every resource repeats those of a value that it inherits
 	// While the service is stopped, a path beneath a mount point does not lead where it will.
 	for i, r := range instance.Resources {
 		for _, source := range resources[i] {
+			if !filepath.IsAbs(r.OrderKey) || within(source, r.OrderKey) {
+				continue
+			}
 			for _, name := range names {
-				if rest, beneath := strings.CutPrefix(name, r.OrderKey+"/"); beneath && filepath.IsAbs(r.OrderKey) &&
-					!within(source, r.OrderKey) {
+				if rest, beneath := strings.CutPrefix(name, r.OrderKey+"/"); beneath {
 					names = append(names, source+"/"+rest)
 				}
 			}

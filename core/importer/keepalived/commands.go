@@ -20,7 +20,7 @@ func (b *builder) words(n *importer.Node, text string) []string {
 	}
 	words, err := keyword.ParseWords(text)
 	if err != nil || len(words) == 0 {
-		b.service.Lose(n.Place, "%s names no command, or has an odd quotation mark", n.Label)
+		b.service.Disable(n.Place, "%s names no command, or has an odd quotation mark", n.Label)
 		return []string{"/bin/false"}
 	}
 	return words
@@ -92,7 +92,8 @@ func (b *builder) noteHook(hook *importer.Node, state string) {
 		b.service.Note(importer.Differs, hook.Place, "%s becomes post_start, which is waited for, and whose leftover processes are ended; "+
 			"what it starts through systemd is not checked, so prefer an [app] section", hook.Name)
 	} else {
-		b.service.Note(importer.Differs, hook.Place, "%s becomes post_stop, which runs on the node that gives the service up, and not on one that starts as a standby", hook.Name)
+		b.service.Note(importer.Differs, hook.Place,
+			"%s becomes post_stop, which runs on the node that gives the service up, and not on one that starts as a standby", hook.Name)
 	}
 }
 
@@ -109,14 +110,15 @@ func (b *builder) routeLine(own *share, verb string) string {
 					case "gw":
 						words = append(words, "via")
 					case "or", "track_group", "add", "append", "prepend":
-						b.service.Lose(line.Place, "this route has %q, which `ip route` does not know", word)
+						b.service.Disable(line.Place, "this route has %q, which `ip route` does not know", word)
 					default:
 						words = append(words, word)
 					}
 				}
 				commands = append(commands, importer.Quote(words...))
 			}
-			b.service.Note(importer.Differs, block.Place, "virtual_routes become `ip route` commands at start and stop, and are not checked in between")
+			b.service.Note(importer.Differs, block.Place,
+				"virtual_routes become `ip route` commands at start and stop, and are not checked in between")
 		}
 	}
 	if verb == "del" {
@@ -151,9 +153,11 @@ func (b *builder) chooseFencing() {
 	s := b.service
 	switch {
 	case slices.ContainsFunc(s.Resources, func(r *importer.Resource) bool { return r.Has("post_start") || r.Has("post_stop") }):
-		s.Note(importer.ToDo, s.At, "what its notify scripts start could run on two nodes, so it leaves a lost node only by a fence device or --watchdog; "+
-			"if that would do no harm, set fencing = lease")
+		s.Note(importer.ToDo, s.At,
+			"what its notify scripts start could run on two nodes, so it leaves a lost node only by a fence device or --watchdog; "+
+				"if that would do no harm, set fencing = lease")
 	case slices.ContainsFunc(s.Resources, func(r *importer.Resource) bool { return r.CheckOnly || r.Has("blocking_post_start") }):
-		s.Set("fencing", "lease", "The commands below only check or set routes. Remove this if you add one that starts or mounts something.")
+		s.Set("fencing", "lease",
+			"The commands below only check or set routes. Remove this if you add one that starts or mounts something.")
 	}
 }

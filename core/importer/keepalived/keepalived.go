@@ -36,7 +36,8 @@ func Translate(sources []importer.Source) (*importer.Import, error) {
 	t := &translation{Import: importer.New("keepalived")}
 	for _, source := range sources {
 		if text, _ := source.Text(); bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
-			return nil, importer.Place{File: source.Name}.Errorf("this is XML, not a keepalived.conf; its format may be pacemaker or rgmanager")
+			return nil, importer.Place{File: source.Name}.Errorf(
+				"this is XML, not a keepalived.conf; its format may be pacemaker or rgmanager")
 		}
 		t.read(source, len(sources) == 1)
 	}
@@ -49,7 +50,8 @@ func Translate(sources []importer.Source) (*importer.Import, error) {
 	}
 	units := t.readUnits()
 	if len(units) == 0 {
-		t.Refuse(importer.Place{File: sources[0].Name}, "there is no vrrp_instance, so nothing fails over; if they are in included files, put those beside this one")
+		t.Refuse(importer.Place{File: sources[0].Name},
+			"there is no vrrp_instance, so nothing fails over; if they are in included files, put those beside this one")
 	}
 	for _, u := range units {
 		if t.Err() == nil {
@@ -108,7 +110,8 @@ func (t *translation) read(source importer.Source, alone bool) {
 func (t *translation) nameNodes() {
 	unnamed := slices.DeleteFunc(slices.Clone(t.views), func(v *view) bool { return v.node != "" })
 	if slices.ContainsFunc(t.views, func(v *view) bool { return v.root.File != t.views[0].root.File }) && len(unnamed) > 0 {
-		if !slices.ContainsFunc([]func(*view) string{routerID, fileStem, dirName}, func(clue func(*view) string) bool { return t.nameBy(unnamed, clue) }) {
+		if !slices.ContainsFunc([]func(*view) string{routerID, fileStem, dirName},
+			func(clue func(*view) string) bool { return t.nameBy(unnamed, clue) }) {
 			t.Refuse(unnamed[0].root.Place, "nothing tells which node this file is from; write NODE=FILE for each")
 		}
 	}
@@ -118,7 +121,8 @@ func (t *translation) nameNodes() {
 			t.Refuse(v.root.Place, "an earlier file is for the same node; write NODE=FILE for each")
 		}
 		if seen[v.node] = true; v.guessed {
-			t.Note(importer.ToDo, v.root.Place, "this is taken for the file of the node %s; if that is not its name, import it as NODE=FILE", v.node)
+			t.Note(importer.ToDo, v.root.Place,
+				"this is taken for the file of the node %s; if that is not its name, import it as NODE=FILE", v.node)
 		}
 	}
 }
@@ -127,7 +131,8 @@ func (t *translation) nameBy(views []*view, clue func(*view) string) bool {
 	var names []string
 	for _, v := range views {
 		name := strings.ToLower(clue(v))
-		if spec.CheckName(name) != nil || slices.Contains(names, name) || slices.ContainsFunc(t.views, func(v *view) bool { return v.node == name }) {
+		if spec.CheckName(name) != nil || slices.Contains(names, name) ||
+			slices.ContainsFunc(t.views, func(v *view) bool { return v.node == name }) {
 			return false
 		}
 		names = append(names, name)
@@ -173,7 +178,8 @@ func (t *translation) readGlobals(v *view) {
 var (
 	protocolKeywords = strings.Fields(`router_id enable_script_security max_auto_priority lvs_id dynamic_interfaces
 		virtual_router_id state unicast_peer unicast_src_ip mcast_src_ip unicast_ttl authentication version debug accept native_ipv6
-		promote_secondaries lvs_sync_daemon_interface strict_mode skip_check_adv_addr check_unicast_src global_tracking sync_group_tracking_weight
+		promote_secondaries lvs_sync_daemon_interface strict_mode skip_check_adv_addr check_unicast_src
+		global_tracking sync_group_tracking_weight
 		vrrp_version vrrp_strict vrrp_skip_check_adv_addr vrrp_mcast_group4 vrrp_mcast_group6 vrrp_iptables vrrp_priority vrrp_no_swap`)
 	mailKeywords = strings.Fields("notification_email notification_email_from smtp_server smtp_connect_timeout smtp_alert smtp_helo_name")
 )

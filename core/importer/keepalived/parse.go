@@ -281,7 +281,7 @@ func (p *parser) include(n *importer.Node, depth int) {
 }
 
 func (p *parser) glob(n *importer.Node, pattern string) []string {
-	// Far fewer files than words can be read in a moment.
+	// Opening a file is slow, so each counts for more than its size against the limit on the input.
 	const fileCost = 4 << 10
 	names, _ := filepath.Glob(pattern) // a bad pattern finds nothing, which is reported
 	if !p.Spend(n.Place, (len(names)+1)*fileCost) {

@@ -48,7 +48,7 @@ func (t *translation) makeService(u unit) {
 	for _, own := range u {
 		for _, block := range own.blocks {
 			t.dismissSettings(block)
-			b.loseRest(block)
+			b.disableForUntranslated(block)
 		}
 	}
 	s.Arrange()
@@ -69,8 +69,9 @@ func (b *builder) place() {
 	switch {
 	case len(b.views) == 1:
 		s.RunOn(nil)
-		s.Note(importer.ToDo, s.At, "one file does not tell the other nodes or their priorities, so it may run on all, and does not fail back; "+
-			"import every node's file together, or set nodes, preferred_owners and failback")
+		s.Note(importer.ToDo, s.At,
+			"one file does not tell the other nodes or their priorities, so it may run on all, and does not fail back; "+
+				"import every node's file together, or set nodes, preferred_owners and failback")
 	case certain || len(b.unit) < len(b.views) && len(nodes) == len(b.unit):
 		s.RunOn(nodes)
 	default:
@@ -100,7 +101,8 @@ func (b *builder) setEach(set func(key, value string), key string, value func(*s
 			continue
 		}
 		if text := value(own); text != usual && text == "" {
-			b.service.Note(importer.Differs, own.blocks[0].Place, "%s gets the other nodes' %s, though its file has none", own.view.node, key)
+			b.service.Note(importer.Differs, own.blocks[0].Place,
+				"%s gets the other nodes' %s, though its file has none", own.view.node, key)
 		} else if text != usual {
 			set(key+"@"+own.view.node, text)
 		}
@@ -147,7 +149,8 @@ func (b *builder) readAddress(own *share, in *instance, line *importer.Node) add
 	if strings.HasPrefix(label, a.device+":") && a.device != "" {
 		a.device = label
 	} else if label != "" {
-		b.service.Note(importer.Dropped, line.Place, "the label of %s, which does not begin with its interface and a colon", addressOf(line.Arg(0)))
+		b.service.Note(importer.Dropped, line.Place,
+			"the label of %s, which does not begin with its interface and a colon", addressOf(line.Arg(0)))
 	}
 	return a
 }
@@ -179,7 +182,7 @@ func (b *builder) addAddresses() {
 			b.addAddress(name, byName[name])
 		}
 	}
-	b.loseByGlobals(byName)
+	b.disableForGlobals(byName)
 	if len(names) == 0 {
 		flag := s.Add(s.At, importer.FS, "a flag, in place of an address")
 		flag.Set("type", "flag")
@@ -204,14 +207,14 @@ func (b *builder) addAddress(name string, byShare map[*share]address) {
 	b.addresses = append(b.addresses, r)
 }
 
-// loseByGlobals disables a service whose addresses are there for a virtual_server, or are out of reach.
-func (b *builder) loseByGlobals(addresses map[string]map[*share]address) {
+// disableForGlobals disables a service whose addresses are there for a virtual_server, or are out of reach.
+func (b *builder) disableForGlobals(addresses map[string]map[*share]address) {
 	for _, own := range b.unit {
 		if !b.Spend(b.service.At, len(own.view.root.Children)) {
 			return
 		}
 		if n := own.view.root.Last("net_namespace"); n != nil {
-			b.service.Lose(n.Place, "its addresses are in a network namespace, and holdfast raises them in the agent's")
+			b.service.Disable(n.Place, "its addresses are in a network namespace, and holdfast raises them in the agent's")
 		}
 		for _, n := range own.view.root.All("virtual_server", "virtual_server_group") {
 			if !b.Spend(n.Place, n.Size()) {
@@ -222,25 +225,25 @@ func (b *builder) loseByGlobals(addresses map[string]map[*share]address) {
 				words = append(words, line.Name)
 			}
 			if i := slices.IndexFunc(words, func(word string) bool { return addresses[addressOf(word)] != nil }); i >= 0 {
-				b.service.Lose(n.Place, "a virtual_server balances the load on %s, which holdfast does not do; "+
+				b.service.Disable(n.Place, "a virtual_server balances the load on %s, which holdfast does not do; "+
 					"keep keepalived running with only its virtual_server blocks, or do without them", words[i])
 			}
 		}
 	}
 }
 
-// loseRest disables the service for what a block has that is essential and not translated.
-func (b *builder) loseRest(block *importer.Node) {
+// disableForUntranslated disables the service for what a block has that is essential and not translated.
+func (b *builder) disableForUntranslated(block *importer.Node) {
 	for _, n := range block.Children {
 		switch n.Name {
 		case "include":
-			b.service.Lose(n.Place, "%s", missingInclude(n))
+			b.service.Disable(n.Place, "%s", missingInclude(n))
 			n.Settle()
 		case "virtual_rules":
-			b.service.Lose(n.Place, "%s is not translated; run `ip` from post_start and pre_stop", n.Name)
+			b.service.Disable(n.Place, "%s is not translated; run `ip` from post_start and pre_stop", n.Name)
 			n.Settle()
 		default:
-			b.loseRest(n)
+			b.disableForUntranslated(n)
 		}
 	}
 }

@@ -148,11 +148,12 @@ func (b *builder) addTracker(byShare map[*share]*tracker) *tracker {
 	})
 	r.SetDuration("check_timeout", tr.timeout)
 	if r.CheckOnly = true; b.addresses[0].Stage != importer.Address {
-		r.Lose("without an address to go by, its check would find the service running on every node")
+		r.Disable("without an address to go by, its check would find the service running on every node")
 	}
 	if !b.outweighs(tr) {
 		r.Set("optional", "true", "Its weight was too small to move the addresses.")
-		s.Note(importer.Differs, tr.at, "%s could not move the addresses, as its weight does not bridge the priorities or nothing preempts; it only shows in the status", tr.label)
+		s.Note(importer.Differs, tr.at, "%s could not move the addresses, "+
+			"as its weight does not bridge the priorities or nothing preempts; it only shows in the status", tr.label)
 		return tr
 	}
 	if fall := min(tr.fall, spec.MaxFailureCount); fall > 1 {
@@ -161,13 +162,16 @@ func (b *builder) addTracker(byShare map[*share]*tracker) *tracker {
 		if slices.ContainsFunc(b.addresses, func(r *importer.Resource) bool { return r.Has("post_start") }) {
 			patience = max(patience, daemonStart)
 		}
-		r.Set("restart", strconv.Itoa(fall-1), "fall was "+strconv.Itoa(tr.fall)+". Each restart gives the check ready_timeout to succeed again.")
+		r.Set("restart", strconv.Itoa(fall-1),
+			"fall was "+strconv.Itoa(tr.fall)+". Each restart gives the check ready_timeout to succeed again.")
 		r.SetDuration("ready_timeout", patience)
 		r.SetDuration("restart_window", 2*time.Duration(fall)*(patience+tr.timeout))
 	}
-	s.Note(importer.Differs, tr.at, "%s is checked only where the service runs; a failure moves it, and rules that node out for failure_window or until `holdfast clear`", tr.label)
+	s.Note(importer.Differs, tr.at, "%s is checked only where the service runs; "+
+		"a failure moves it, and rules that node out for failure_window or until `holdfast clear`", tr.label)
 	if tr.weight != 0 {
-		s.Note(importer.Differs, tr.at, "%s had a weight, so the addresses stayed up when it failed on every node; now they go down", tr.label)
+		s.Note(importer.Differs, tr.at,
+			"%s had a weight, so the addresses stayed up when it failed on every node; now they go down", tr.label)
 	}
 	return tr
 }

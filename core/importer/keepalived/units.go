@@ -70,7 +70,7 @@ func (t *translation) readUnits() []unit {
 	for i, v := range t.views {
 		for _, in := range t.readInstances(v) {
 			all = append(all, in)
-			// Names differ between nodes, and an id can be used again on another network. Addresses do neither.
+			// Instances are matched by address: names may differ between nodes, and an id may be used again on another network.
 			for _, line := range in.addresses() {
 				join(in, addressOf(line.Peek("")))
 			}
@@ -115,7 +115,8 @@ func (t *translation) readInstances(v *view) []*instance {
 		case in.name == "":
 			t.Refuse(n.Place, "vrrp_instance lacks its name")
 		case !byName.Add(in.name, in):
-			t.Refuse(n.Place, "%s is also defined on line %d; give each node's file as an argument of its own", n.Label, byName.Find(in.name).Line)
+			t.Refuse(n.Place,
+				"%s is also defined on line %d; give each node's file as an argument of its own", n.Label, byName.Find(in.name).Line)
 		}
 		instances = append(instances, in)
 	}

@@ -33,7 +33,7 @@ var (
 func (b *builder) add(p *primitive) {
 	s := b.service
 	for _, set := range p.parameters.conditional {
-		s.Lose(set.Place, "parameters of %s depend on a rule; write them as KEYWORD@NODE", p.id)
+		s.Disable(set.Place, "parameters of %s depend on a rule; write them as KEYWORD@NODE", p.id)
 	}
 	if b.addToExports(p) {
 		return
@@ -42,7 +42,7 @@ func (b *builder) add(p *primitive) {
 	p.resource = s.Add(p.node.Place, importer.App, p.id+" ("+agent+")")
 	if why := p.obstacle(); why != "" {
 		b.asOCF(p)
-		p.resource.Lose(why)
+		p.resource.Disable(why)
 		p.node.Settle()
 		if p.top.promotable {
 			p.top.node.Settle()
@@ -58,7 +58,8 @@ func (b *builder) add(p *primitive) {
 	b.reportParameters(p)
 }
 
-// reportParameters does not leave it to the tree, where another user of a shared set may have taken them.
+// reportParameters notes the parameters that were not translated. ReportRest would miss those that another
+// resource has read from a shared set.
 func (b *builder) reportParameters(p *primitive) {
 	for _, unread := range p.parameters.rest() {
 		b.service.Note(importer.Dropped, unread.node.Place, "the parameter %.80s of %s", unread.name, p.id)
@@ -71,7 +72,8 @@ func (p *primitive) obstacle() string {
 	case p.class == "bundle":
 		return "bundles are not translated; write a [container#1] section"
 	case p.top.promotable:
-		return "it is a promotable clone, and holdfast promotes nothing; put the data on shared storage, or add a resource that promotes and demotes it"
+		return "it is a promotable clone, and holdfast promotes nothing; " +
+			"put the data on shared storage, or add a resource that promotes and demotes it"
 	case p.agent == "":
 		return "it lacks its type"
 	case !slices.Contains([]string{"ocf", "lsb", "systemd", "service"}, p.class):
@@ -97,7 +99,8 @@ func (b *builder) asNative(p *primitive) map[string]string {
 		r.Set("type", "vg")
 		r.Require("name", get("vgname", "volgrpname"), "volume group")
 		if mode := p.parameters.find("vg_access_mode", "tag", "exclusive"); mode != nil && !strings.EqualFold(mode.value, "system_id") {
-			b.service.Note(importer.Differs, mode.node.Place, "%s: the group is active on one node, and marked with holdfast's own tag", p.id)
+			b.service.Note(importer.Differs, mode.node.Place,
+				"%s: the group is active on one node, and marked with holdfast's own tag", p.id)
 		}
 		if volume := p.parameters.find("lvname"); volume != nil {
 			b.service.Note(importer.Differs, volume.node.Place, "%s: the whole group is activated, not one volume", p.id)
@@ -110,7 +113,8 @@ func (b *builder) asNative(p *primitive) map[string]string {
 		r.Set("type", "systemd")
 		r.Text("unit", p.agent)
 		if p.class == "service" {
-			b.service.Note(importer.Differs, p.node.Place, "%s is taken for a systemd unit; for an init script, write type = lsb and script", p.id)
+			b.service.Note(importer.Differs, p.node.Place,
+				"%s is taken for a systemd unit; for an init script, write type = lsb and script", p.id)
 		}
 		return map[string]string{"start": "start_timeout", "stop": "stop_timeout"}
 	default:
@@ -121,7 +125,8 @@ func (b *builder) asNative(p *primitive) map[string]string {
 
 // isPlainAddress is false for an address that all nodes share, or that lives somewhere special.
 func (p *primitive) isPlainAddress() bool {
-	return !p.top.cloned && !slices.ContainsFunc([]string{"clusterip_hash", "mac", "network_namespace", "table", "lvs_support", "local_start_script", "local_stop_script"},
+	return !p.top.cloned && !slices.ContainsFunc([]string{"clusterip_hash", "mac",
+		"network_namespace", "table", "lvs_support", "local_start_script", "local_stop_script"},
 		func(name string) bool {
 			on, isFlag := parseFlag(p.parameters.peek(name))
 			return on || !isFlag && p.parameters.peek(name) != ""
@@ -178,7 +183,8 @@ func (b *builder) asOCF(p *primitive) {
 	for _, given := range p.parameters.rest() {
 		// Heartbeat kept these among the parameters, and no agent declares them.
 		if slices.Contains([]string{"target_role", "target-role", "is_managed", "is-managed"}, strings.ToLower(given.name)) {
-			b.service.Note(importer.Dropped, given.node.Place, "the parameter %s of %s, which counts only as a meta attribute", given.name, p.id)
+			b.service.Note(importer.Dropped, given.node.Place,
+				"the parameter %s of %s, which counts only as a meta attribute", given.name, p.id)
 		} else {
 			parameters = append(parameters, importer.Option{Name: given.name, Value: given.value})
 		}
@@ -218,8 +224,9 @@ func (b *builder) addToExports(p *primitive) bool {
 		p.node.Settle()
 		b.service.Note(importer.Dropped, p.node.Place, "%s: NFSv3 clients are not told to reclaim their locks after a failover", p.id)
 	case p.is("nfsserver") && path.IsAbs(p.parameters.peek("nfs_shared_infodir")):
-		b.service.Note(importer.Differs, p.node.Place, "%s: the exports now run the kernel's server themselves, with records of their own; "+
-			"disable nfs-server.service, and expect locks to be lost once, at the migration", p.id)
+		b.service.Note(importer.Differs, p.node.Place,
+			"%s: the exports now run the kernel's server themselves, with records of their own; "+
+				"disable nfs-server.service, and expect locks to be lost once, at the migration", p.id)
 		b.setTimeouts(p, nil)
 		p.parameters.get("nfs_shared_infodir")
 		b.reportParameters(p)
@@ -252,13 +259,14 @@ func (b *builder) addExport(p *primitive) {
 		b.exports[key] = e
 	}
 	if p.resource = e.Resource; fsid != e.fsid {
-		b.service.Note(importer.Differs, p.node.Place, "%s gets the fsid of the first export of its directory, so its clients must mount again", p.id)
+		b.service.Note(importer.Differs, p.node.Place,
+			"%s gets the fsid of the first export of its directory, so its clients must mount again", p.id)
 	}
 	clients := strings.Fields(p.parameters.get("clientspec"))
 	for _, client := range clients {
 		options, valid := importer.ClientOptions(client, p.parameters.get("options"))
 		if !valid {
-			e.Lose("its clientspec or options hold characters that no export can")
+			e.Disable("its clientspec or options hold characters that no export can")
 			return
 		}
 		if options != "" {

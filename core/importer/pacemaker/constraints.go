@@ -42,7 +42,8 @@ func (t *translation) readConstraints(configuration *importer.Node) {
 			t.readOrder(n)
 		default:
 			for _, m := range t.allMembers(n) {
-				t.links = append(t.links, link{node: n, follower: m.target, leader: m.target, score: infinity, fault: "holdfast has no tickets, so it could run at two sites"})
+				t.links = append(t.links, link{node: n, follower: m.target, leader: m.target,
+					score: infinity, fault: "holdfast has no tickets, so it could run at two sites"})
 			}
 			n.Settle()
 		}
@@ -177,7 +178,8 @@ func join(follower, leader member) {
 
 func (t *translation) readOrder(n *importer.Node) {
 	score := infinity
-	if kind, given := n.Lower("kind"), t.score(n, "score", infinity); kind == "optional" || kind == "serialize" || kind == "" && given <= 0 {
+	if kind, given := n.Lower("kind"),
+		t.score(n, "score", infinity); kind == "optional" || kind == "serialize" || kind == "" && given <= 0 {
 		score = 0
 	}
 	symmetrical := flagOf(n, "symmetrical")
@@ -195,7 +197,8 @@ func (t *translation) readOrder(n *importer.Node) {
 	}
 	sets := t.sets(n, "action")
 	if len(sets) == 0 {
-		t.cross(n.Place, t.members(n, n.Get("then"), n.Lower("then-action", "first-action")), t.members(n, n.Get("first"), n.Lower("first-action")), add)
+		t.cross(n.Place, t.members(n, n.Get("then"), n.Lower("then-action", "first-action")),
+			t.members(n, n.Get("first"), n.Lower("first-action")), add)
 	}
 	for i, set := range sets {
 		for j := 1; j < len(set.members) && set.sequential; j++ {
@@ -228,11 +231,11 @@ func (l link) relate() {
 	mandatory := l.score == infinity || l.score == -infinity
 	switch {
 	case l.fault != "" && mandatory:
-		s.Lose(at, "%s: %s", l.node.Label, l.fault)
+		s.Disable(at, "%s: %s", l.node.Label, l.fault)
 	case l.fault != "":
 		s.Note(importer.Dropped, at, "%s: %s", l.node.Label, l.fault)
 	case s == other && l.score == -infinity:
-		s.Lose(at, "%s keeps apart what other constraints keep together", l.node.Label)
+		s.Disable(at, "%s keeps apart what other constraints keep together", l.node.Label)
 	case s == other && l.score < 0:
 		s.Note(importer.Dropped, at, "%s keeps apart what other constraints keep together", l.node.Label)
 	case s == other:
@@ -255,6 +258,7 @@ func (l link) relate() {
 			kind = importer.SoftAntiAffinity
 		}
 		s.Relate(at, kind, other)
-		s.Note(importer.Differs, at, "%s becomes %s, which counts only at a start, and after the preferred nodes whatever its score", l.node.Label, kind)
+		s.Note(importer.Differs, at,
+			"%s becomes %s, which counts only at a start, and after the preferred nodes whatever its score", l.node.Label, kind)
 	}
 }

@@ -29,7 +29,7 @@ func (t *translation) place(s *importer.Service, tops []*top, primitives []*prim
 		}
 	}
 	if len(nodes) == 0 && (len(t.nodes) > 0 || !symmetric) {
-		s.Lose(s.At, "its location constraints leave it no node")
+		s.Disable(s.At, "its location constraints leave it no node")
 	}
 	s.RunOn(nodes)
 	stickiness := 0
@@ -47,7 +47,8 @@ func (t *translation) place(s *importer.Service, tops []*top, primitives []*prim
 	}
 	failback := returns(tiers[0], tiers[1])
 	if !always && returns(tiers[0], tiers[len(tiers)-1]) {
-		s.Note(importer.Differs, s.At, "its stickiness outweighed some of its preferences and not others; now failback is %t for all", failback)
+		s.Note(importer.Differs, s.At,
+			"its stickiness outweighed some of its preferences and not others; now failback is %t for all", failback)
 	}
 	s.Prefer(tiers, failback)
 	return nodes
@@ -55,7 +56,8 @@ func (t *translation) place(s *importer.Service, tops []*top, primitives []*prim
 
 func (t *translation) addLocation(s *importer.Service, n *importer.Node, sums scores) {
 	if id := n.Get("id"); strings.HasPrefix(id, "cli-") {
-		s.Note(importer.ToDo, n.Place, "%s is left from a move by hand, and counts like any other; if that is not meant, change nodes or the preferences", n.Label)
+		s.Note(importer.ToDo, n.Place,
+			"%s is left from a move by hand, and counts like any other; if that is not meant, change nodes or the preferences", n.Label)
 	}
 	if !appliesToActive(s, n) {
 		return
@@ -65,7 +67,7 @@ func (t *translation) addLocation(s *importer.Service, n *importer.Node, sums sc
 		case node != nil:
 			sums[node.name] = addScores(sums[node.name], score)
 		case score < 0 && len(t.nodes) == 0:
-			s.Lose(n.Place, "%s keeps it off %.80q, but the CIB lists no nodes to choose from", n.Label, name)
+			s.Disable(n.Place, "%s keeps it off %.80q, but the CIB lists no nodes to choose from", n.Label, name)
 		default:
 			s.Note(importer.Dropped, n.Place, "%s: %.80q is not a node of the cluster", n.Label, name)
 		}
@@ -110,7 +112,7 @@ func (t *translation) addRule(s *importer.Service, constraint, rule *importer.No
 	}
 	rule.Settle()
 	if score < 0 && !e.harmless && !strings.HasPrefix(constraint.Get("id"), "cli-") {
-		s.Lose(rule.Place, "%s keeps it off nodes by %s", constraint.Label, e.obstacle)
+		s.Disable(rule.Place, "%s keeps it off nodes by %s", constraint.Label, e.obstacle)
 	} else {
 		s.Note(importer.Dropped, rule.Place, "%s depends on %s", constraint.Label, e.obstacle)
 	}

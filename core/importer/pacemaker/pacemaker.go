@@ -34,8 +34,10 @@ type clusterNode struct {
 func Translate(source importer.Source) (*importer.Import, error) {
 	root, err := importer.ParseXML(source)
 	if err != nil {
-		if text, _ := source.Text(); text != nil && !bytes.Contains(text, []byte("</")) && !bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
-			err = importer.Place{File: source.Name}.Errorf("this is not XML; save the CIB with `cibadmin --query`, not with crm or pcs config")
+		if text, _ := source.Text(); text != nil && !bytes.Contains(text, []byte("</")) &&
+			!bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
+			err = importer.Place{File: source.Name}.Errorf(
+				"this is not XML; save the CIB with `cibadmin --query`, not with crm or pcs config")
 		}
 		return nil, err
 	}
@@ -107,10 +109,12 @@ func (t *translation) readProperties(configuration *importer.Node) {
 		}
 	}
 	if policy := p.find("no-quorum-policy"); policy != nil && !strings.EqualFold(policy.value, "stop") {
-		t.Note(importer.Differs, policy.node.Place, "no-quorum-policy: a node without quorum always stops its services; two nodes need a witness")
+		t.Note(importer.Differs, policy.node.Place,
+			"no-quorum-policy: a node without quorum always stops its services; two nodes need a witness")
 	}
 	if !p.flag(true, "start-failure-is-fatal") {
-		t.Note(importer.Differs, p.find("start-failure-is-fatal").node.Place, "start-failure-is-fatal: after a failed start, the next node always tries")
+		t.Note(importer.Differs, p.find("start-failure-is-fatal").node.Place,
+			"start-failure-is-fatal: after a failed start, the next node always tries")
 	}
 	if p.flag(false, "have-watchdog") {
 		t.Note(importer.ToDo, p.find("have-watchdog").node.Place, "have-watchdog: stop sbd, and give the agents --watchdog")
@@ -123,7 +127,8 @@ func (t *translation) readNodes(configuration *importer.Node) {
 			t.Dismiss(importer.Dropped, n, "it is no full member; to run services, it needs an agent like any other node")
 			continue
 		}
-		node := &clusterNode{name: t.NodeName(n.Place, n.Get("uname", "id")), id: n.Get("id"), attributes: t.settings(nil, "instance_attributes", n)}
+		node := &clusterNode{name: t.NodeName(n.Place, n.Get("uname", "id")),
+			id: n.Get("id"), attributes: t.settings(nil, "instance_attributes", n)}
 		if t.node(node.name) != nil {
 			t.Dismiss(importer.Dropped, n, "an earlier node has that name")
 			continue
@@ -134,7 +139,8 @@ func (t *translation) readNodes(configuration *importer.Node) {
 		}
 		for _, state := range [][2]string{{"standby", "drain"}, {"maintenance", "freeze"}} {
 			if node.attributes.flag(false, state[0]) {
-				t.Note(importer.ToDo, node.attributes.find(state[0]).node.Place, "%s is in %s; to keep it so, run `holdfast node %s %[1]s`", node.name, state[0], state[1])
+				t.Note(importer.ToDo, node.attributes.find(state[0]).node.Place,
+					"%s is in %s; to keep it so, run `holdfast node %s %[1]s`", node.name, state[0], state[1])
 			}
 		}
 	}

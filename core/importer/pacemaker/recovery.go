@@ -61,7 +61,8 @@ func (b *builder) setTimeouts(p *primitive, keywords map[string]string) {
 		case op.node != b.operation(p, op.name).node:
 			b.Dismiss(importer.Dropped, op.node, "a resource has one check, which is repeated")
 		case keywords[op.name] == "" && op.get("timeout") != "":
-			b.service.Note(importer.Unneeded, op.node.Place, "the timeout for the %s of %s: the service's own timeouts apply", op.name, p.id)
+			b.service.Note(importer.Unneeded, op.node.Place,
+				"the timeout for the %s of %s: the service's own timeouts apply", op.name, p.id)
 		}
 	}
 }
@@ -88,7 +89,8 @@ func (b *builder) setRecovery() {
 			p.resource.Set("restart", strconv.Itoa(min(threshold-1, spec.MaxFailureCount)))
 			s.Set("failure_limit", "0")
 			if expiry == 0 {
-				s.Note(importer.Differs, p.meta.find("migration-threshold").node.Place, "migration-threshold: failures never expired; now a restart counts for 900 s, and rules a node out for 6 h")
+				s.Note(importer.Differs, p.meta.find("migration-threshold").node.Place,
+					"migration-threshold: failures never expired; now a restart counts for 900 s, and rules a node out for 6 h")
 			}
 		} else {
 			unlimited = append(unlimited, p.id)
@@ -118,19 +120,22 @@ func (b *builder) setOnFail(p *primitive, monitor operation) {
 	case "stop":
 		s.Set("recovery", "disable")
 		r.Set("restart", "0", "on-fail was stop.")
-		s.Note(importer.Differs, at, "on-fail is stop for %s; with recovery = disable, a failure of any resource stops the service until `holdfast clear`", p.id)
+		s.Note(importer.Differs, at,
+			"on-fail is stop for %s; with recovery = disable, a failure of any resource stops the service until `holdfast clear`", p.id)
 	default:
 		r.Set("restart", "0")
 		s.Note(importer.Differs, at, "on-fail is %.20s for %s; the service moves at once, and the node is left alone", action, p.id)
 	}
 	if start := b.operation(p, "start"); start.node != nil && !slices.Contains([]string{"", "restart"}, start.get("on-fail")) {
-		s.Note(importer.Differs, start.node.Place, "on-fail for the start of %s: a failed start is rolled back, and the next node tries", p.id)
+		s.Note(importer.Differs, start.node.Place,
+			"on-fail for the start of %s: a failed start is rolled back, and the next node tries", p.id)
 	}
 	switch stop := b.operation(p, "stop"); stop.get("on-fail") {
 	case "", "restart":
 	case "block", "fence":
 		s.Set("on_stop_failure", stop.get("on-fail"))
 	default:
-		s.Note(importer.Differs, cmp.Or(stop.node, p.node).Place, "on-fail for the stop of %s: a failed stop blocks the service or fences the node", p.id)
+		s.Note(importer.Differs, cmp.Or(stop.node, p.node).Place,
+			"on-fail for the stop of %s: a failed stop blocks the service or fences the node", p.id)
 	}
 }

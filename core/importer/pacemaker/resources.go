@@ -9,7 +9,7 @@ import (
 
 var resourceElements = []string{"primitive", "group", "clone", "master", "master_slave", "bundle", "template"}
 
-// top is a child of <resources>.
+// top is a top-level resource: a primitive, group, clone or bundle directly under <resources>.
 type top struct {
 	node       *importer.Node
 	id         string
@@ -96,7 +96,8 @@ func (t *translation) readResource(n *importer.Node, top *top, meta *settings, o
 		t.readPrimitive(n, top, meta, outer)
 	case "bundle":
 		top.meta, top.cloned = meta, true
-		top.primitives = append(top.primitives, &primitive{node: n, id: top.id, class: "bundle", top: top, meta: meta, parameters: t.settings(nil, "")})
+		top.primitives = append(top.primitives,
+			&primitive{node: n, id: top.id, class: "bundle", top: top, meta: meta, parameters: t.settings(nil, "")})
 		for _, inner := range n.All("primitive") {
 			t.name(inner.Get("id"), target{top, top.primitives})
 		}

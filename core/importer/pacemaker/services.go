@@ -57,7 +57,7 @@ func (t *translation) spreadStops() {
 	}
 }
 
-// namesake is the first group, or else the resource that the others follow.
+// namesake picks the resource after which the service is named: the first group, or else the one that the others follow.
 func namesake(head *top, tops []*top) *top {
 	if i := slices.IndexFunc(tops, func(t *top) bool { return t.node.Name == "group" }); i >= 0 {
 		return tops[i]
@@ -77,7 +77,8 @@ func (t *translation) makeService(head *top, tops []*top) *importer.Service {
 	}
 	if len(tops) > 1 {
 		s.Comment("These had to run on one node: %s", strings.Join(ids, ", "))
-		s.Note(importer.Differs, s.At, "%s are colocated, so they become one service, which stops and moves as a whole", strings.Join(ids, ", "))
+		s.Note(importer.Differs, s.At,
+			"%s are colocated, so they become one service, which stops and moves as a whole", strings.Join(ids, ", "))
 	}
 	primitives := inStartOrder(s, tops)
 	nodes := t.place(s, tops, primitives)
@@ -107,7 +108,7 @@ func inStartOrder(s *importer.Service, tops []*top) []*primitive {
 	visit = func(p *primitive) {
 		if finished, entered := done[p]; entered {
 			if !finished {
-				s.Lose(p.node.Place, "the order constraints form a cycle through %s", p.id)
+				s.Disable(p.node.Place, "the order constraints form a cycle through %s", p.id)
 			}
 			return
 		}
@@ -139,11 +140,12 @@ func (t *translation) makeFlex(s *importer.Service, clone *top, nodes []string) 
 		return
 	}
 	if perNode := clone.meta.number(1, "clone-node-max"); perNode > 1 {
-		s.Lose(clone.meta.find("clone-node-max").node.Place, "it runs %d copies on a node, and holdfast runs one", perNode)
+		s.Disable(clone.meta.find("clone-node-max").node.Place, "it runs %d copies on a node, and holdfast runs one", perNode)
 	}
 	for _, name := range []string{"globally-unique", "notify"} {
 		if clone.meta.flag(false, name) {
-			s.Note(importer.Dropped, clone.meta.find(name).node.Place, "%s: the instances have no numbers, and are not told of each other", name)
+			s.Note(importer.Dropped, clone.meta.find(name).node.Place,
+				"%s: the instances have no numbers, and are not told of each other", name)
 		}
 	}
 	if p := clone.meta.find("interleave"); p != nil {

@@ -127,17 +127,22 @@ func (s *settings) rest() []*pair {
 	return rest
 }
 
-func (s *settings) flag(fallback bool, names ...string) bool {
+// parsed reads a setting. One that does not parse gives the fallback, and a note that ends in the complaint.
+func parsed[T any](s *settings, names []string, parse func(string) (T, bool), fallback T, complaint string) T {
 	p := s.find(names...)
 	if p == nil {
 		return fallback
 	}
-	value, valid := parseFlag(p.value)
+	value, valid := parse(p.value)
 	if !valid {
-		s.im.Note(importer.Dropped, p.node.Place, "%s is neither true nor false", p.name)
+		s.im.Note(importer.Dropped, p.node.Place, "%s %s", p.name, complaint)
 		return fallback
 	}
 	return value
+}
+
+func (s *settings) flag(fallback bool, names ...string) bool {
+	return parsed(s, names, parseFlag, fallback, "is neither true nor false")
 }
 
 func parseFlag(text string) (value, valid bool) {
@@ -160,16 +165,7 @@ func flagOf(n *importer.Node, name string) bool {
 }
 
 func (s *settings) number(fallback int, names ...string) int {
-	p := s.find(names...)
-	if p == nil {
-		return fallback
-	}
-	n, valid := parseScore(p.value)
-	if !valid {
-		s.im.Note(importer.Dropped, p.node.Place, "%s is not a number", p.name)
-		return fallback
-	}
-	return n
+	return parsed(s, names, parseScore, fallback, "is not a number")
 }
 
 func (s *settings) duration(names ...string) time.Duration {

@@ -60,7 +60,8 @@ func (t *translation) makeFencing(configuration *importer.Node) {
 	}
 	for _, d := range devices {
 		if !d.used {
-			t.Note(importer.Dropped, d.At, "the fence device %.80q: %s", d.Device, cmp.Or(d.Fault, "no node of the cluster is fenced by it"))
+			t.Note(importer.Dropped, d.At,
+				"the fence device %.80q: %s", d.Device, cmp.Or(d.Fault, "no node of the cluster is fenced by it"))
 		}
 	}
 	t.SetFencing(all)
@@ -123,7 +124,8 @@ func (d *device) on(node string) importer.Fence {
 func (t *translation) readDevice(p *primitive) *device {
 	given := p.parameters
 	d := &device{Fence: importer.Fence{At: p.node.Place, Device: p.id, Agent: p.agent}, plugs: map[string]string{}, plugOption: "plug"}
-	action := cmp.Or(given.lower("pcmk_reboot_action"), given.lower("action"), t.properties.lower("stonith-action", "fencing-action"), "reboot")
+	action := cmp.Or(given.lower("pcmk_reboot_action"), given.lower("action"),
+		t.properties.lower("stonith-action", "fencing-action"), "reboot")
 	d.PowerOn = action == "reboot" && !strings.Contains(p.agent, "kdump")
 	d.Timeout = max(given.duration("pcmk_off_timeout"), given.duration("pcmk_reboot_timeout"))
 	if d.Timeout == 0 {
@@ -187,7 +189,8 @@ func (t *translation) readHosts(d *device, p *primitive, hosts string) {
 	}
 	given.get("pcmk_host_check")
 	argument := given.lower("pcmk_host_argument")
-	fixed := given.peek("plug") != "" || given.peek("port") != "" || oneMachineAgents.MatchString(d.Agent) && argument == "" && mapped == nil
+	fixed := given.peek("plug") != "" || given.peek("port") != "" ||
+		oneMachineAgents.MatchString(d.Agent) && argument == "" && mapped == nil
 	switch {
 	case fixed || argument == "none" || d.Agent == "fence_kdump":
 		d.plugOption = ""

@@ -17,7 +17,8 @@ type domain struct {
 
 func (t *translation) readDomain(n *importer.Node) {
 	d := &domain{
-		ordered: t.integerFlag(n, "ordered", false), restricted: t.integerFlag(n, "restricted", false), noFailback: t.integerFlag(n, "nofailback", false),
+		ordered: t.integerFlag(n, "ordered", false), restricted: t.integerFlag(n, "restricted", false),
+		noFailback: t.integerFlag(n, "nofailback", false),
 	}
 	if !t.domains.Add(n.Lower("name"), d) {
 		t.Dismiss(importer.Dropped, n, "an earlier domain has that name")
@@ -59,10 +60,12 @@ func (t *translation) priority(member *importer.Node, ordered bool) int {
 	case !ordered || priority >= bestPriority && priority <= worstPriority:
 		return priority
 	case t.central:
-		t.Note(importer.ToDo, member.Place, "%s has no priority from 1 to 100, so it ranks last, as it did; see if that was meant", member.Label)
+		t.Note(importer.ToDo, member.Place,
+			"%s has no priority from 1 to 100, so it ranks last, as it did; see if that was meant", member.Label)
 		return worstPriority + 1
 	}
-	t.Note(importer.ToDo, member.Place, "%s has no priority from 1 to 100, so it ranks first, as it did; see if that was meant", member.Label)
+	t.Note(importer.ToDo, member.Place,
+		"%s has no priority from 1 to 100, so it ranks first, as it did; see if that was meant", member.Label)
 	return bestPriority - 1
 }
 
@@ -96,10 +99,11 @@ func (b *builder) place() {
 	case name == "":
 		return
 	case d == nil:
-		s.Note(importer.Dropped, b.settings.Attr("domain").Place, "there is no failover domain %.80q, so it may run anywhere, as it did", name)
+		s.Note(importer.Dropped, b.settings.Attr("domain").Place,
+			"there is no failover domain %.80q, so it may run anywhere, as it did", name)
 		return
 	case d.section == nil && d.restricted:
-		s.Lose(s.At, "it is restricted to the domain %.80q, which has no member that is a node of the cluster", name)
+		s.Disable(s.At, "it is restricted to the domain %.80q, which has no member that is a node of the cluster", name)
 		return
 	case d.section == nil:
 		return
@@ -111,6 +115,7 @@ func (b *builder) place() {
 	case d.ordered && !d.noFailback, !d.ordered && strays:
 		s.Set("failback", "true")
 	case strays:
-		s.Note(importer.Differs, s.At, "with nofailback, it no longer returns by itself from a node outside its domain; `holdfast giveback` does that")
+		s.Note(importer.Differs, s.At,
+			"with nofailback, it no longer returns by itself from a node outside its domain; `holdfast giveback` does that")
 	}
 }

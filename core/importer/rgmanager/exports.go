@@ -30,14 +30,15 @@ func (b *builder) enterExport(n *importer.Node, in *scope) {
 	in.path, in.fsid = within(in.path, n.Get("path")), cmp.Or(n.Get("fsid"), in.fsid)
 	if n.Name == "nfsserver" {
 		n.Get("nfspath")
-		b.service.Note(importer.Differs, n.Place, "%s: the exports use the node's running NFS server; with state_dir, the service runs its own", n.Label)
+		b.service.Note(importer.Differs, n.Place,
+			"%s: the exports use the node's running NFS server; with state_dir, the service runs its own", n.Label)
 	}
 }
 
 func (b *builder) addClient(n *importer.Node, in scope) {
 	s := b.service
 	if kind := n.Lower("type"); kind != "" && kind != "nfs" {
-		s.Lose(n.Place, "%s is not an NFS client", n.Label)
+		s.Disable(n.Place, "%s is not an NFS client", n.Label)
 		return
 	}
 	if allowed := n.Get("allow_recover"); allowed != "" && !isYes(allowed) {
@@ -48,10 +49,10 @@ func (b *builder) addClient(n *importer.Node, in scope) {
 	options, valid := importer.ClientOptions(target, n.Get("options"))
 	switch {
 	case !valid:
-		s.Lose(n.Place, "%s lacks its target, or it or the options hold characters that no export can", n.Label)
+		s.Disable(n.Place, "%s lacks its target, or it or the options hold characters that no export can", n.Label)
 		return
 	case dir == "":
-		s.Lose(n.Place, "%s has no path, and is in no file system", n.Label)
+		s.Disable(n.Place, "%s has no path, and is in no file system", n.Label)
 		return
 	}
 	e := b.exports[dir]
@@ -96,7 +97,8 @@ func (b *builder) concludeExports() {
 	for _, dir := range slices.Sorted(maps.Keys(b.exports)) {
 		e := b.exports[dir]
 		if e.Set("opts", strings.Join(e.clients, " ")); !e.hasID {
-			b.service.Note(importer.Differs, e.At, "%s had no fsid, and gets one, so its clients must mount it again after the migration", e.Label)
+			b.service.Note(importer.Differs, e.At,
+				"%s had no fsid, and gets one, so its clients must mount it again after the migration", e.Label)
 		}
 	}
 }
@@ -108,7 +110,7 @@ func (b *builder) asSambaShare(r *importer.Resource, n *importer.Node, in scope)
 	r.Require("path", within(in.path, n.Get("path")), "path")
 	r.Text("name", n.Get("name"))
 	if kind := n.Lower("type"); kind != "samba" && kind != "smb" {
-		r.Lose("its type is neither nfs nor samba")
+		r.Disable("its type is neither nfs nor samba")
 		return
 	}
 	b.service.Note(importer.ToDo, n.Place, "the Samba share reads no smb.conf: set valid_users and the like, and its users' passwords")

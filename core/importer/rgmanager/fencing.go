@@ -44,7 +44,8 @@ func (t *translation) makeFencing(root *importer.Node, members []*importer.Node)
 			for _, use := range unfence.All("device") {
 				unfenced = append(unfenced, use.Get("name"))
 			}
-			t.Dismiss(importer.Dropped, unfence, "a node does not open its own ports at start; after it has been fenced, switch them on by hand")
+			t.Dismiss(importer.Dropped, unfence,
+				"a node does not open its own ports at start; after it has been fenced, switch them on by hand")
 		}
 		for _, method := range member.Under("fence", "method") {
 			method.Get("name")
@@ -74,7 +75,8 @@ func (t *translation) readMethod(method *importer.Node, devices *importer.Catalo
 			return nil
 		}
 		fence, action := d.with(options(use))
-		same := slices.IndexFunc(level, func(f importer.Fence) bool { return f.Device == fence.Device && slices.Equal(f.Options, fence.Options) })
+		same := slices.IndexFunc(level,
+			func(f importer.Fence) bool { return f.Device == fence.Device && slices.Equal(f.Options, fence.Options) })
 		switch action {
 		case "on", "enable":
 			if same < 0 {
@@ -97,7 +99,8 @@ func (t *translation) readMethod(method *importer.Node, devices *importer.Catalo
 }
 
 // leftOffAgents cut a node's storage or network and leave it running, or only wait for it.
-var leftOffAgents = strings.Fields("fence_brocade fence_cisco_mds fence_ifmib fence_mcdata fence_sanbox2 fence_vixel fence_gnbd fence_kdump")
+var leftOffAgents = strings.Fields("fence_brocade fence_cisco_mds " +
+	"fence_ifmib fence_mcdata fence_sanbox2 fence_vixel fence_gnbd fence_kdump")
 
 // with adds a node's options, which win, and takes the action out of them.
 func (d *device) with(own []importer.Option) (_ importer.Fence, action string) {

@@ -34,8 +34,10 @@ var (
 	exclusiveKinds = strings.Fields("ip fs lvm nfsserver")
 	// ocfAgents have the same job as an agent of rgmanager.
 	ocfAgents = map[string]string{
-		"apache": "apache", "mysql": "mysql", "postgres-8": "pgsql", "named": "named", "openldap": "slapd", "tomcat-5": "tomcat", "tomcat-6": "tomcat",
-		"oracledb": "oracle", "orainstance": "oracle", "oralistener": "oralsnr", "sapinstance": "SAPInstance", "sapdatabase": "SAPDatabase", "vm": "VirtualDomain",
+		"apache": "apache", "mysql": "mysql",
+		"postgres-8": "pgsql", "named": "named", "openldap": "slapd", "tomcat-5": "tomcat", "tomcat-6": "tomcat",
+		"oracledb": "oracle", "orainstance": "oracle", "oralistener": "oralsnr",
+		"sapinstance": "SAPInstance", "sapdatabase": "SAPDatabase", "vm": "VirtualDomain",
 	}
 )
 
@@ -72,7 +74,7 @@ func (b *builder) addChildren(parent *importer.Node, outer scope, depth int) {
 func (b *builder) add(use *importer.Node, outer scope, depth int) {
 	s, n := b.service, b.definition(use)
 	if n == nil {
-		s.Lose(use.Place, "%s refers to nothing in <resources>", use.Label)
+		s.Disable(use.Place, "%s refers to nothing in <resources>", use.Label)
 		use.Settle()
 		return
 	}
@@ -80,7 +82,7 @@ func (b *builder) add(use *importer.Node, outer scope, depth int) {
 		if use.Settle(); owner == s {
 			s.Note(importer.Dropped, use.Place, "%s is in this service already, so rgmanager left this one out too", use.Label)
 		} else {
-			s.Lose(use.Place, "%s belongs to %s, and cannot be in two services", use.Label, owner.Name)
+			s.Disable(use.Place, "%s belongs to %s, and cannot be in two services", use.Label, owner.Name)
 		}
 		return
 	}
@@ -133,7 +135,8 @@ func (b *builder) readSubtree(use, n *importer.Node, outer subtree) subtree {
 	if !isYes(mode) && !optional {
 		return outer
 	}
-	own := subtree{restarts: b.count(marked, "__max_restarts"), window: b.duration(marked, "__restart_expire_time"), optional: optional || outer.optional}
+	own := subtree{restarts: b.count(marked, "__max_restarts"),
+		window: b.duration(marked, "__restart_expire_time"), optional: optional || outer.optional}
 	if own.window == 0 {
 		own.restarts = 0 // each needs the other
 	}
@@ -141,10 +144,12 @@ func (b *builder) readSubtree(use, n *importer.Node, outer subtree) subtree {
 		own.restarts = defaultRestarts
 	}
 	if own.restarts > 0 {
-		b.service.Note(importer.Differs, marked.Place, "__independent_subtree: each resource of it is restarted by itself, at most %d times", own.restarts)
+		b.service.Note(importer.Differs, marked.Place,
+			"__independent_subtree: each resource of it is restarted by itself, at most %d times", own.restarts)
 	}
 	if optional {
-		b.service.Note(importer.Differs, marked.Place, "__independent_subtree: its resources are optional; one that fails does not stop the others")
+		b.service.Note(importer.Differs, marked.Place,
+			"__independent_subtree: its resources are optional; one that fails does not stop the others")
 	}
 	return own
 }
@@ -193,7 +198,7 @@ func (b *builder) translate(n *importer.Node, in *scope) *importer.Resource {
 		const scriptInterval = 30 * time.Second
 		r.Set("type", "lsb")
 		if r.Require("script", n.Get("file"), "file"); !r.Inactive && !path.IsAbs(n.Get("file")) {
-			r.Lose("its file, " + strconv.Quote(n.Get("file")) + ", is not an absolute path")
+			r.Disable("its file, " + strconv.Quote(n.Get("file")) + ", is not an absolute path")
 		}
 		if len(n.All("action")) == 0 {
 			b.checkEvery(scriptInterval)
@@ -242,9 +247,11 @@ func (b *builder) asMount(r *importer.Resource, n *importer.Node) {
 		r.Set("force_fsck", "true")
 	}
 	if isYes(n.Get("no_unmount")) {
-		b.service.Note(importer.Dropped, n.Attr("no_unmount").Place, "no_unmount of %s: it is unmounted when the last service that has it on the node stops", n.Label)
+		b.service.Note(importer.Dropped, n.Attr("no_unmount").Place,
+			"no_unmount of %s: it is unmounted when the last service that has it on the node stops", n.Label)
 	} else if n.Name == "clusterfs" && !force {
-		b.service.Note(importer.Differs, n.Place, "%s was left mounted at a stop; now the last service that has it on the node unmounts it", n.Label)
+		b.service.Note(importer.Differs, n.Place,
+			"%s was left mounted at a stop; now the last service that has it on the node unmounts it", n.Label)
 	}
 	b.readSelfFence(n)
 }
@@ -252,7 +259,8 @@ func (b *builder) asMount(r *importer.Resource, n *importer.Node) {
 func (b *builder) readSelfFence(n *importer.Node) {
 	if isYes(n.Get("self_fence")) {
 		b.service.Set("on_stop_failure", "fence")
-		b.service.Note(importer.Differs, n.Attr("self_fence").Place, "self_fence: any failed stop of the service has the node fenced, which takes a device or a watchdog")
+		b.service.Note(importer.Differs, n.Attr("self_fence").Place,
+			"self_fence: any failed stop of the service has the node fenced, which takes a device or a watchdog")
 	}
 }
 
@@ -262,7 +270,8 @@ func (b *builder) asVolume(r *importer.Resource, n *importer.Node) {
 		r.Set("type", "lv")
 		r.Text("name", volume)
 		r.Require("vg", n.Get("vg_name"), "vg_name")
-		b.service.Note(importer.Differs, n.Place, "%s gets no owner's tag; if the group is this service's alone, write type = vg, which does", n.Label)
+		b.service.Note(importer.Differs, n.Place,
+			"%s gets no owner's tag; if the group is this service's alone, write type = vg, which does", n.Label)
 	} else {
 		r.Set("type", "vg")
 		r.Require("name", n.Get("vg_name"), "vg_name")
@@ -290,7 +299,7 @@ func (b *builder) addForeign(r *importer.Resource, n *importer.Node) {
 	}
 	r.Comment("params are as rgmanager had them.")
 	r.SetParameters(parameters)
-	r.Lose(why)
+	r.Disable(why)
 }
 
 var serviceAttributes = strings.Fields("domain autostart exclusive recovery max_restarts restart_expire_time depend depend_mode")

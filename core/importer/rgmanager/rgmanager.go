@@ -151,7 +151,8 @@ func (t *translation) integerFlag(n *importer.Node, name string, fallback bool) 
 	}
 	number, err := strconv.Atoi(leadingInteger.FindString(text))
 	if err != nil && isYes(text) {
-		t.Note(importer.ToDo, n.Attr(name).Place, "%s: rgmanager reads %q as 0, and so does the import; see if that was meant", name, strings.ToLower(text))
+		t.Note(importer.ToDo, n.Attr(name).Place,
+			"%s: rgmanager reads %q as 0, and so does the import; see if that was meant", name, strings.ToLower(text))
 	}
 	return number != 0
 }

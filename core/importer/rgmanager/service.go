@@ -69,7 +69,7 @@ func (t *translation) declare(n *importer.Node) *builder {
 	settings := t.definition(n)
 	if settings == nil {
 		s := t.Service(n.Place, n.Get("ref"))
-		s.Lose(n.Place, "%s refers to nothing in <resources>", n.Label)
+		s.Disable(n.Place, "%s refers to nothing in <resources>", n.Label)
 		b := &builder{translation: t, service: s, settings: n, bodies: []*importer.Node{n}}
 		t.services = append(t.services, b)
 		return b
@@ -79,9 +79,10 @@ func (t *translation) declare(n *importer.Node) *builder {
 	if name == "" {
 		t.Refuse(n.Place, "<%s> lacks its name", n.Name)
 	}
-	b := &builder{translation: t, service: t.Service(n.Place, name), settings: settings, bodies: slices.Compact([]*importer.Node{settings, n})}
+	b := &builder{translation: t, service: t.Service(n.Place, name),
+		settings: settings, bodies: slices.Compact([]*importer.Node{settings, n})}
 	if !t.byName.Add(kindOf(n)+":"+name, b) {
-		b.service.Lose(n.Place, "an earlier service has its name")
+		b.service.Disable(n.Place, "an earlier service has its name")
 	}
 	t.services = append(t.services, b)
 	return b
@@ -100,7 +101,8 @@ func (b *builder) build() {
 	b.setRecovery()
 	for _, name := range []string{"nfslock", "nfs_client_cache"} {
 		if isYes(b.settings.Get(name)) {
-			s.Note(importer.Dropped, b.settings.Attr(name).Place, "%s: NFSv3 locks and mount lists do not survive a failover; NFSv4 locks do, with state_dir", name)
+			s.Note(importer.Dropped, b.settings.Attr(name).Place,
+				"%s: NFSv3 locks and mount lists do not survive a failover; NFSv4 locks do, with state_dir", name)
 		}
 	}
 	if b.settings.Name == "vm" {
@@ -152,7 +154,8 @@ func (b *builder) setRecovery() {
 	}
 	s.SetDuration("restart_window", window)
 	s.SetDuration("failure_window", window)
-	s.Note(importer.Differs, s.At, "a failure restarts only the resource and what rests on it; %d failures on all nodes together are allowed in %s",
+	s.Note(importer.Differs, s.At,
+		"a failure restarts only the resource and what rests on it; %d failures on all nodes together are allowed in %s",
 		min(limit, spec.MaxFailureCount), importer.Duration(window))
 }
 
@@ -163,7 +166,7 @@ func (b *builder) depend() {
 		if other := cmp.Or(b.byName.Find(name), b.byName.Find("service:"+name)); other != nil {
 			b.service.StartAfter(at, other.service, !soft)
 		} else {
-			b.service.Lose(at, "it depends on %.80q, which is not defined", name)
+			b.service.Disable(at, "it depends on %.80q, which is not defined", name)
 		}
 	}
 }

@@ -66,7 +66,8 @@ func Check(text string) error {
 		return err
 	}
 	if s.Never() {
-		return fmt.Errorf(`schedule %q only excludes times, so it never comes due; say when to run too, as in ["@10", "!12:00-14:00"]`, text)
+		return fmt.Errorf(`schedule %q only excludes times, so it never comes due; say when to run too, as in ["@10", "!12:00-14:00"]`,
+			text)
 	}
 	if _, comes := s.Next(time.Time{}, time.Date(2001, time.January, 1, 0, 0, 0, 0, time.UTC), 0); !comes {
 		return fmt.Errorf("schedule %q never comes due: there is no such date, or all its times are excluded; for never, write @0", text)

@@ -75,7 +75,8 @@ func TestExamples(t *testing.T) {
 }
 
 func TestSchedulesThatAreNeverDue(t *testing.T) {
-	for text, plainly := range map[string]bool{"": true, "@0": true, "[]": true, "!09:00": true, "* :30 * feb": false, `["@1", "!*"]`: false} {
+	for text, plainly := range map[string]bool{"": true, "@0": true, "[]": true,
+		"!09:00": true, "* :30 * feb": false, `["@1", "!*"]`: false} {
 		s := parse(t, text)
 		_, due := s.Next(time.Time{}, at(t, "UTC", "2030-01-01 08:30"), 0)
 		assert.False(t, due, text)
