@@ -6,7 +6,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
-.PHONY: build helpers dist test demo demo-shell simulate soak bench scale lint proto-baseline generate clean
+.PHONY: build helpers dist test demo demo-shell simulate fuzz soak bench scale lint proto-baseline generate clean
 
 build:
 	go build -ldflags '-s -w $(LDFLAGS)' -o bin/ ./cmd/...
@@ -41,6 +41,11 @@ FAULTS ?= 200
 
 simulate:
 	go run ./testing/cmd/simulate -first $(SEED) -seeds $(SEEDS)
+
+FUZZTIME ?= 30s
+
+fuzz: build
+	@HOLDFAST_BIN='$(CURDIR)/bin' scripts/fuzz.sh '$(PACKAGES)' -fuzztime $(FUZZTIME) $(TESTFLAGS)
 
 soak: build helpers
 	@scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
+
+	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
 )
 
 func withSiblings(count int, inherited string) Resource {
@@ -38,4 +40,25 @@ func TestAValueThatSiblingsShareIsSentOnceUnlessTheDriverCannotReadThat(t *testi
 
 	c.packs.Store(true)
 	assert.Less(t, proto.Size(c.toProto(r)), 2*len(inherited))
+}
+
+func FuzzPackedKeywordsComeFromTheTable(f *testing.F) {
+	m := resourceToProto(withSiblings(2, "A=1"))
+	packSiblings(m)
+	seed, err := proto.Marshal(m)
+	require.NoError(f, err)
+	f.Add(seed)
+	f.Fuzz(func(t *testing.T, wire []byte) {
+		var m driverv1.Resource
+		if proto.Unmarshal(wire, &m) != nil {
+			return
+		}
+		for i, sibling := range unpackSiblings(&m) {
+			for _, value := range sibling.Keywords {
+				if len(m.GetSiblings()[i].GetPackedKeywords()) > 0 {
+					require.Contains(t, m.GetSiblingTexts(), value)
+				}
+			}
+		}
+	})
 }

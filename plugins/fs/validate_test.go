@@ -105,3 +105,12 @@ func FuzzValidDiskHasOneClaimAndAnAbsoluteKey(f *testing.F) {
 		}
 	})
 }
+
+func FuzzAModeHasOnlyPermissionBits(f *testing.F) {
+	f.Add("1777")
+	f.Fuzz(func(t *testing.T, text string) {
+		if mode, err := parsePerm(text); err == nil && text != "" {
+			assert.Zero(t, mode&^0o7777)
+		}
+	})
+}

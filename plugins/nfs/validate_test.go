@@ -153,3 +153,16 @@ func FuzzExportTable(f *testing.F) {
 		}
 	})
 }
+
+func FuzzAnFsidHasOneSpelling(f *testing.F) {
+	for _, seed := range []string{"root", "007", "6BA7B810:9dad11d1:80b400c0:4fd430c8"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if id, err := parseFsid(text); err == nil {
+			again, err := parseFsid(string(id))
+			require.NoError(t, err)
+			require.Equal(t, id, again)
+		}
+	})
+}

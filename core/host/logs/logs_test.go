@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 )
@@ -94,4 +95,18 @@ func TestFlushWaitsForWhatWasWritten(t *testing.T) {
 	fmt.Fprint(spool, "two")
 	spool.Flush()
 	require.Equal(t, "one two", out.String())
+}
+
+func FuzzLinesAreShortTextWhateverALogHolds(f *testing.F) {
+	f.Add("\x00\x00one\r\ncaf\xe9\nunfinished", uint8(1), true)
+	f.Fuzz(func(t *testing.T, text string, offset uint8, last bool) {
+		dir := t.TempDir()
+		write(t, dir, "log", text)
+		lines, end, err := readFrom(filepath.Join(dir, "log"), int64(offset), last)
+		require.NoError(t, err)
+		require.LessOrEqual(t, end, int64(len(text)))
+		for _, line := range lines {
+			require.True(t, utf8.ValidString(line) && len(line) <= maxLine && !strings.Contains(line, "\n"), "%q", line)
+		}
+	})
 }
