@@ -210,6 +210,9 @@ func (w *world) amiss() string {
 			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Snapshot(), s.path).Why)
 		}
 	}
+	if waiting := v.Waiting(); len(waiting) > 0 {
+		return fmt.Sprintf("an operation in %s has no outcome", waiting[0])
+	}
 	for _, decision := range placement.Place(v.Snapshot()).Decisions {
 		// A failback that a failed sync has called off is tried again only minutes later.
 		if putOff := len(decision.Stops) > 0 && w.setup.syncsFailed && w.setup.service(decision.Service).synced; !putOff {
