@@ -50,7 +50,7 @@ func readFiles(names []string) (files []*agentv1.File, problems config.Problems)
 }
 
 // tellProblems puts them on standard error, unless they are part of the JSON.
-func (c *call) tellProblems(problems config.Problems) {
+func (c *call) tellProblems(problems []report.Problem) {
 	for _, problem := range problems {
 		if !c.json {
 			fmt.Fprintln(os.Stderr, printable(problem.String()))
@@ -72,7 +72,7 @@ func validate(c *call) error {
 	}
 	defer host.Close()
 	files, problems := readFiles(c.Args().Slice())
-	validation := report.NewValidation(append(problems, admission.Validate(c.ctx, files, host).Problems...))
+	validation := admission.Validate(c.ctx, files, host).With(problems)
 	c.tellProblems(validation.Problems)
 	err = show(c, validation, func(t *text, validation report.Validation) {
 		if validation.Valid {
@@ -111,7 +111,7 @@ func applyFiles(c *call, dryRun bool) error {
 		return err
 	}
 	if len(problems) > 0 {
-		application = report.Application{Validation: report.NewValidation(append(problems, application.Problems...)), Changes: []report.FileChange{}}
+		application = report.Application{Validation: application.With(problems), Changes: []report.FileChange{}}
 	}
 	return c.concludeApply(application, dryRun)
 }

@@ -37,7 +37,7 @@ func showEvents(c *call) error {
 	}
 	return c.untilInterrupted(receive(stream, func(answer *agentv1.EventsResponse) error {
 		for _, document := range answer.GetDocuments() {
-			event, err := decode[cluster.Event](document)
+			event, err := decode[report.Event](document)
 			if err == nil {
 				err = showItem(c, event, renderEvent)
 			}
@@ -49,7 +49,7 @@ func showEvents(c *call) error {
 	}))
 }
 
-func renderEvent(t *text, event cluster.Event) {
+func renderEvent(t *text, event report.Event) {
 	message := event.Message
 	if subject := strings.TrimSpace(event.Service + " " + event.Resource); subject != "" {
 		message = subject + ": " + message

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
@@ -196,7 +195,7 @@ func renderServiceNotes(t *text, service report.Service) {
 	}
 }
 
-func describeFailures(failures placement.FailureCount) string {
+func describeFailures(failures report.FailureCount) string {
 	note := count(failures.Count, "failure") + " on " + failures.Node
 	if failures.RuledOut {
 		note += ", which is ruled out"
@@ -243,7 +242,7 @@ func renderResources(t *text, service report.Service) {
 func renderCompliance(t *text, service report.Service) {
 	var rows [][]cell
 	for _, in := range service.Instances {
-		if len(in.Resources) == 0 || in.Compliance.Size() == 0 {
+		if len(in.Resources) == 0 || in.Compliance == nil {
 			continue
 		}
 		for _, m := range in.Compliance.Modules {
@@ -257,7 +256,7 @@ func renderCompliance(t *text, service report.Service) {
 	}
 }
 
-func resourceDetail(r cluster.ResourceStatus, runs []cluster.Run) string {
+func resourceDetail(r report.Resource, runs []report.Run) string {
 	parts := []string{r.Detail}
 	for _, run := range runs {
 		switch {

@@ -104,7 +104,7 @@ func (c *call) finishImport(translation *importer.Import) (*importer.Result, err
 		for _, file := range made {
 			files = append(files, &agentv1.File{Name: file.Path, Text: []byte(file.Text())})
 		}
-		return admission.Validate(c.ctx, files, host).Problems
+		return admission.Validate(c.ctx, files, host).ConfigProblems()
 	})
 	if c.ctx.Err() != nil {
 		return nil, errors.New("interrupted; nothing was written")

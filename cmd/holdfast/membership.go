@@ -14,7 +14,6 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/backup"
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
 )
 
@@ -187,18 +186,18 @@ func describeConsul(c *call) error {
 	}
 }
 
-func (c *call) askConsul() (managed.Report, error) {
+func (c *call) askConsul() (report.Consul, error) {
 	if err := c.connect(); err != nil {
-		return managed.Report{}, err
+		return report.Consul{}, err
 	}
 	answer, err := c.membership().DescribeConsul(c.ctx, &membershipv1.DescribeConsulRequest{})
 	if err != nil {
-		return managed.Report{}, err
+		return report.Consul{}, err
 	}
-	return decode[managed.Report](answer.GetDocument())
+	return decode[report.Consul](answer.GetDocument())
 }
 
-func renderConsul(t *text, description managed.Report) {
+func renderConsul(t *text, description report.Consul) {
 	rows := [][]cell{cells(bold, "NODE", "ROLE", "CONSUL")}
 	for _, node := range description.Nodes {
 		state := cell{"down", red}

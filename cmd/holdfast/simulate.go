@@ -13,7 +13,6 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
@@ -126,7 +125,7 @@ func renderSimulation(t *text, simulation report.Simulation) {
 	t.trim()
 }
 
-func renderSteps(t *text, forecast *placement.Forecast) {
+func renderSteps(t *text, forecast *report.Forecast) {
 	rows, touched := [][]cell{cells(bold, "ROUND", "STEP", "SERVICE", "NODE", "REASON")}, map[spec.Path]bool{}
 	for _, step := range forecast.Steps {
 		rows = append(rows, cells(plain, strconv.Itoa(step.Round), string(step.Kind), string(step.Service), step.Node, step.Reason))

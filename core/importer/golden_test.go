@@ -120,7 +120,7 @@ func TestExamples(t *testing.T) {
 		for _, file := range made {
 			files = append(files, &agentv1.File{Name: file.Path, Text: []byte(file.Text())})
 		}
-		return admission.Validate(t.Context(), files, host).Problems
+		return admission.Validate(t.Context(), files, host).ConfigProblems()
 	}
 	for _, e := range examples(t) {
 		t.Run(e.name, func(t *testing.T) {

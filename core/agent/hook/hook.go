@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
@@ -98,7 +99,7 @@ func (h *Hook) work(ctx context.Context) {
 func (h *Hook) run(ctx context.Context, event cluster.Event) {
 	ctx, cancel := context.WithTimeout(ctx, h.config.Timeout)
 	defer cancel()
-	document, _ := json.Marshal(event)
+	document, _ := json.Marshal(report.Event(event))
 	var output head
 	cmd := exec.CommandContext(ctx, h.config.Command[0], h.config.Command[1:]...)
 	cmd.Dir, cmd.Env = "/", h.environment(event)

@@ -123,17 +123,14 @@ func (a *Applier) checkAndStore(ctx context.Context, o Order, application *repor
 	}
 	for i := range p.edits {
 		p.edits[i].Adopt, p.edits[i].At = o.Request.GetAdopt(), time.Now().UTC().Truncate(time.Second)
+		p.edits[i].Saved = o.Saved[p.edits[i].Source.Path]
 	}
 	if err := a.archive(ctx, p.edits); err != nil {
 		return err
 	}
 	changes, count := application.Changes[earlier:], s.editCount
 	for _, batch := range command.Batches(p.edits, node.MaxOps-1, kv.MaxBytes) {
-		storing := command.Apply(batch, o.By)
-		if o.Saved != nil {
-			storing = command.RestoreFiles(batch, o.Saved, o.By)
-		}
-		written, err := a.store.Submit(ctx, command.CheckedAt(count, storing))
+		written, err := a.store.Submit(ctx, command.CheckedAt(count, command.Apply(batch, o.By)))
 		if err != nil {
 			return err
 		}

@@ -55,7 +55,7 @@ func (s Stored) simulate(
 		}
 	}
 	if simulation.Valid {
-		simulation.Forecast = new(placement.Simulate(snapshot, change))
+		simulation.Forecast = report.NewForecast(placement.Simulate(snapshot, change))
 	}
 	response.Document, err = json.Marshal(simulation)
 	return response, err

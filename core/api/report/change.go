@@ -3,20 +3,8 @@ package report
 import (
 	"slices"
 
-	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
-
-// Validation is what `validate` prints.
-type Validation struct {
-	Valid    bool            `json:"valid"`
-	Problems config.Problems `json:"problems"`
-}
-
-// NewValidation sorts problems and judges them.
-func NewValidation(problems config.Problems) Validation {
-	return Validation{Valid: !problems.Failed(), Problems: append(config.Problems{}, problems.Sorted()...)}
-}
 
 // Application is what `apply` and `plan` print, and the `config` commands that change a file.
 type Application struct {

@@ -13,7 +13,10 @@ import (
 
 func TestCompare(t *testing.T) {
 	resource := func(id string, stage sdk.Stage, step int, path string) spec.Resource {
-		return spec.Resource{Resource: sdk.Resource{ID: id, Keywords: map[string]string{"path": path}}, Stage: stage, Step: step, LiveKeywords: []string{"live"}}
+		return spec.Resource{
+			Resource: sdk.Resource{ID: id, Keywords: map[string]string{"path": path}}, Stage: stage, Step: step,
+			LiveKeywords: []string{"live"},
+		}
 	}
 	service := func() []spec.Resource {
 		resources := []spec.Resource{
@@ -44,9 +47,13 @@ func TestCompare(t *testing.T) {
 		"a mount":                   {set("x", 1), false, "[{fs#1 restart [fs#2 app#1 app#2]}]"},
 		"an address with its users": {set("x", 0, 4, 5), false, "[{ip#1 restart []} {app#1 restart []} {app#2 restart []}]"},
 		"an idle node":              {set("x", 0, 5), true, "[{app#2 restart []}]"},
-		"a removed mount":           {func(r resources) resources { return slices.Delete(r, 3, 4) }, false, "[{fs#3 remove [app#1 app#2]}]"},
-		"a disabled mount":          {func(r resources) resources { r[1].Disabled = true; return r }, false, "[{fs#1 disable []}]"},
-		"a new leaf":                {func(r resources) resources { return append(r, resource("app#3", sdk.StageApp, 7, "")) }, false, "[{app#3 add []}]"},
+		"a removed mount": {
+			func(r resources) resources { return slices.Delete(r, 3, 4) }, false, "[{fs#3 remove [app#1 app#2]}]",
+		},
+		"a disabled mount": {func(r resources) resources { r[1].Disabled = true; return r }, false, "[{fs#1 disable []}]"},
+		"a new leaf": {
+			func(r resources) resources { return append(r, resource("app#3", sdk.StageApp, 7, "")) }, false, "[{app#3 add []}]",
+		},
 		"a new disk": {
 			func(r resources) resources { return slices.Insert(r, 1, resource("disk#1", sdk.StageDisk, 1, "")) },
 			false, "[{disk#1 add [fs#1 fs#2 fs#3 app#1 app#2]}]",

@@ -1,5 +1,8 @@
-// Package report turns an agent's view into the documents that the CLI prints.
-// Their JSON is public. It does no I/O and reads no clock.
+// Package report has the documents that the CLI prints, and makes them from an agent's view.
+// It does no I/O and reads no clock.
+//
+// Their JSON is public, so a document holds no struct of another package: no change to the engine or to a
+// stored record can then alter it. testdata pins each. Fields may be added, and never renamed or removed.
 package report
 
 import (
@@ -13,6 +16,7 @@ import (
 type Cluster struct {
 	*placement.Snapshot
 	name    string
+	plan    *placement.Decisions
 	details map[string]nodeDetails
 }
 
@@ -25,28 +29,18 @@ type nodeDetails struct {
 
 // Capture takes from a view what reports need.
 func Capture(v *view.View) Cluster {
-	c := Cluster{Snapshot: v.Snapshot(), name: v.Settings().Name, details: map[string]nodeDetails{}}
+	c := Cluster{Snapshot: v.Snapshot(), name: v.Settings().Name, plan: v.Plan(), details: map[string]nodeDetails{}}
 	for _, allowed := range v.Allowed() {
 		member, _ := v.Live.Member(allowed.Node)
-		details := nodeDetails{key: allowed.Key, member: member.Member, report: v.NodeReport(allowed.Node), labels: v.NodeIntent(allowed.Node).Labels}
+		details := nodeDetails{
+			key: allowed.Key, member: member.Member, report: v.NodeReport(allowed.Node), labels: v.NodeIntent(allowed.Node).Labels,
+		}
 		if settings, known := v.Settings().Nodes[allowed.Node]; known {
 			details.labels = settings.Labels
 		}
 		c.details[allowed.Node] = details
 	}
 	return c
-}
-
-// Decisions are those of a plan, by service.
-type Decisions map[spec.Path]placement.Decision
-
-// Decide runs placement, as the agents do.
-func Decide(snapshot *placement.Snapshot) Decisions {
-	decisions := Decisions{}
-	for _, decision := range placement.Place(snapshot).Decisions {
-		decisions[decision.Service] = decision
-	}
-	return decisions
 }
 
 // Hosts lists the live nodes that may have run a service.
@@ -60,4 +54,16 @@ func (c Cluster) Hosts(path spec.Path) []string {
 		}
 	}
 	return hosts
+}
+
+// each converts a list, and keeps nil apart from empty, as JSON does.
+func each[From, To any](list []From, convert func(From) To) []To {
+	if list == nil {
+		return nil
+	}
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = convert(item)
+	}
+	return converted
 }

@@ -18,15 +18,23 @@ type Drivers struct {
 
 // InstalledDriver is one binary. Node is empty where there is no agent.
 type InstalledDriver struct {
-	Node string `json:"node,omitempty"`
-	cluster.DriverVersion
+	Node     string `json:"node,omitempty"`
+	Name     string `json:"name"`
+	Version  string `json:"version,omitempty"`
+	Protocol int    `json:"protocol,omitempty"`
+	// Error is why the driver cannot be used.
+	Error string `json:"error,omitempty"`
+}
+
+func installedOn(node string, v cluster.DriverVersion) InstalledDriver {
+	return InstalledDriver{Node: node, Name: v.Name, Version: v.Version, Protocol: v.Protocol, Error: v.Error}
 }
 
 // LocalDrivers lists binaries that no node has reported.
 func LocalDrivers(versions []cluster.DriverVersion) Drivers {
 	list := Drivers{Drivers: []InstalledDriver{}}
 	for _, version := range versions {
-		list.Drivers = append(list.Drivers, InstalledDriver{DriverVersion: version})
+		list.Drivers = append(list.Drivers, installedOn("", version))
 	}
 	return list
 }
@@ -36,7 +44,7 @@ func (c Cluster) ListDrivers() Drivers {
 	list := Drivers{Drivers: []InstalledDriver{}}
 	for _, node := range c.Nodes {
 		for _, version := range c.details[node.Name].report.Drivers {
-			list.Drivers = append(list.Drivers, InstalledDriver{Node: node.Name, DriverVersion: version})
+			list.Drivers = append(list.Drivers, installedOn(node.Name, version))
 		}
 	}
 	slices.SortStableFunc(list.Drivers, func(a, b InstalledDriver) int { return cmp.Compare(a.Name, b.Name) })
@@ -98,7 +106,9 @@ func describeManifest(m sdk.Manifest) Driver {
 		driver.Calls = append(driver.Calls, string(call))
 	}
 	for _, t := range m.Types {
-		described := DriverType{Group: t.Group, Name: t.Name, Aliases: t.Aliases, Default: t.Default, Stage: t.Stage, Help: t.Help, Keywords: []Keyword{}}
+		described := DriverType{
+			Group: t.Group, Name: t.Name, Aliases: t.Aliases, Default: t.Default, Stage: t.Stage, Help: t.Help, Keywords: []Keyword{},
+		}
 		for _, k := range t.Keywords {
 			k.Kind = cmp.Or(k.Kind, keyword.String)
 			described.Keywords = append(described.Keywords, Keyword(k))

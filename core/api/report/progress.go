@@ -1,9 +1,5 @@
 package report
 
-import (
-	"github.com/holdfast-ha/holdfast/core/model/cluster"
-)
-
 // Results is what the commands on services and nodes print.
 type Results struct {
 	Results []Result `json:"results"`
@@ -37,7 +33,7 @@ type Result struct {
 	// Snapshot is the id of the one that has been made, or is being made.
 	Snapshot string `json:"snapshot,omitempty"`
 	// Kills are the events of what its stops had to kill.
-	Kills []cluster.Event `json:"kills,omitempty"`
+	Kills []Event `json:"kills,omitempty"`
 }
 
 // ResultOf is an operation as the command that began it prints it.

@@ -6,15 +6,8 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/node"
-	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
-
-// Revisions is what `config history` prints. The last is the present one.
-type Revisions struct {
-	Name      string             `json:"name"`
-	Revisions []cluster.Revision `json:"revisions"`
-}
 
 // Timetable is what `schedule` prints.
 type Timetable struct {

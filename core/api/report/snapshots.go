@@ -1,11 +1,30 @@
 package report
 
 import (
+	"time"
+
 	"github.com/holdfast-ha/holdfast/core/host/snapshot"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // Snapshots is what `snapshot list` prints, the oldest first.
 type Snapshots struct {
-	Store     string              `json:"store"`
-	Snapshots []snapshot.Snapshot `json:"snapshots"`
+	Store     string     `json:"store"`
+	Snapshots []Snapshot `json:"snapshots"`
+}
+
+// Snapshot is one saved state of a service's data.
+type Snapshot struct {
+	ID        string    `json:"id"`
+	Service   spec.Path `json:"service"`
+	Time      time.Time `json:"time"`
+	Node      string    `json:"node"`
+	Resources []string  `json:"resources"`
+}
+
+// ListSnapshots describes what a store holds.
+func ListSnapshots(store string, snapshots []snapshot.Snapshot) Snapshots {
+	return Snapshots{Store: store, Snapshots: each(snapshots, func(s snapshot.Snapshot) Snapshot {
+		return Snapshot{ID: s.ID, Service: s.Service, Time: s.Time, Node: s.Node, Resources: s.Resources}
+	})}
 }

@@ -2,6 +2,7 @@ package report
 
 import (
 	"slices"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -33,7 +34,7 @@ type Agent struct {
 
 // Service is one service across the cluster.
 type Service struct {
-	placement.Summary
+	Summary
 	App      string `json:"app,omitempty"`
 	Revision uint64 `json:"revision"`
 	Frozen   bool   `json:"frozen,omitempty"`
@@ -42,12 +43,56 @@ type Service struct {
 	// Failed says why it stays down until it is cleared.
 	Failed string `json:"failed,omitempty"`
 	// Unreadable says what is wrong with its stored file.
-	Unreadable       string          `json:"unreadable,omitempty"`
-	StoppedResources []string        `json:"stopped_resources,omitempty"`
-	Request          *Request        `json:"request,omitempty"`
-	Errand           *cluster.Errand `json:"errand,omitempty"`
-	Wait             *placement.Wait `json:"wait,omitempty"`
-	Instances        []Instance      `json:"instances"`
+	Unreadable       string     `json:"unreadable,omitempty"`
+	StoppedResources []string   `json:"stopped_resources,omitempty"`
+	Request          *Request   `json:"request,omitempty"`
+	Errand           *Errand    `json:"errand,omitempty"`
+	Wait             *Wait      `json:"wait,omitempty"`
+	Instances        []Instance `json:"instances"`
+}
+
+// Summary is a service's state across the cluster, in brief.
+type Summary struct {
+	Path   spec.Path   `json:"name"`
+	Status spec.Status `json:"status"`
+	// RunningOn is in installation order, and never nil.
+	RunningOn []string       `json:"running_on"`
+	Failures  []FailureCount `json:"failures,omitempty"`
+}
+
+// FailureCount sums up the failures on one node that have not been cleared.
+type FailureCount struct {
+	Node  string `json:"node"`
+	Count int    `json:"count"`
+	// RuledOut is set if the node has given up on the service.
+	RuledOut bool `json:"ruled_out,omitempty"`
+	// Expires is when the last of them does, by that node's clock.
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+func summaryOf(s placement.Summary) Summary {
+	failures := each(s.Failures, func(f placement.FailureCount) FailureCount { return FailureCount(f) })
+	return Summary{Path: s.Path, Status: s.Status, RunningOn: s.RunningOn, Failures: failures}
+}
+
+// Wait says what a service waits for.
+type Wait struct {
+	Reason string `json:"reason,omitempty"`
+	// Remedy is the command that would free it, if there is one.
+	Remedy string `json:"remedy,omitempty"`
+	// Stuck is set if the wait will not end without an operator or a node's return.
+	Stuck bool `json:"stuck,omitempty"`
+}
+
+// Errand is a provision or an unprovision under way.
+type Errand struct {
+	ID    uint64             `json:"id"`
+	Kind  cluster.ErrandKind `json:"kind"`
+	Nodes []string           `json:"nodes"`
+	// Leaders are the nodes that destroy what is shared. They go last.
+	Leaders []string `json:"leaders,omitempty"`
+	// Purge deletes the service afterwards.
+	Purge bool `json:"purge,omitempty"`
 }
 
 // Request is a command under way.
@@ -57,37 +102,17 @@ type Request struct {
 	By   string              `json:"by,omitempty"`
 }
 
-// Instance is a service on a node that may run it, reports on it or holds its slot.
-type Instance struct {
-	Node string `json:"node"`
-	// Status is "undef", and Phase empty, while there is no current report.
-	Status spec.Status   `json:"status"`
-	Phase  cluster.Phase `json:"phase,omitempty"`
-	Holds  bool          `json:"holds,omitempty"`
-	Token  cluster.Token `json:"fencing_token,omitempty"`
-
-	Error    string `json:"error,omitempty"`
-	Unfit    string `json:"unfit,omitempty"`
-	Obstacle string `json:"obstacle,omitempty"`
-	// Runs are the latest of each task and sync here.
-	Runs []cluster.Run `json:"runs,omitempty"`
-	// Copies are the node's copies of the data, as it last reported them.
-	Copies cluster.Copies `json:"copies,omitempty"`
-	// Compliance is the latest run of the service's modules here.
-	Compliance *cluster.Audit `json:"compliance,omitempty"`
-	// Resources and LastFailure are given for selected services.
-	Resources   []cluster.ResourceStatus `json:"resources,omitempty"`
-	LastFailure string                   `json:"last_failure,omitempty"`
-}
-
 // Status describes the selected services in detail, or with nil all of them in brief.
-func (c Cluster) Status(agent Agent, decisions Decisions, selected []spec.Path) Status {
+func (c Cluster) Status(agent Agent, selected []spec.Path) Status {
 	status := Status{Cluster: c.name, Agent: agent, Nodes: c.ListNodes(agent), Services: []Service{}}
 	for i, summary := range placement.Summarize(c.Snapshot) {
 		_, detailed := slices.BinarySearch(selected, summary.Path)
 		if detailed || selected == nil {
 			service := c.describeService(c.Services[i], detailed)
-			service.Summary, service.Wait = summary, decisions[summary.Path].Wait
+			service.Summary = summaryOf(summary)
+			if decision := c.plan.Of(summary.Path); decision != nil {
+				service.Wait = (*Wait)(decision.Wait)
+			}
 			status.Services = append(status.Services, service)
 		}
 	}
@@ -98,7 +123,8 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 	intent := s.Intent
 	service := Service{
 		Revision: intent.Revision, Frozen: intent.Frozen, Stopped: intent.Stopped, Deleting: intent.Deleting,
-		Failed: intent.Failed, Unreadable: s.Unreadable, StoppedResources: intent.StoppedResources, Errand: intent.Errand, Instances: []Instance{},
+		Failed: intent.Failed, Unreadable: s.Unreadable, StoppedResources: intent.StoppedResources,
+		Errand: (*Errand)(intent.Errand), Instances: []Instance{},
 	}
 	if s.Policy != nil {
 		service.App = s.Policy.App
@@ -112,14 +138,15 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 			instance.Holds, instance.Token = true, slot.Token
 		}
 		if last := s.Instances[node.Name]; last != nil {
-			instance.Copies = last.Copies
+			instance.Copies = each(last.Copies, copyOf)
 		}
 		report := s.CurrentReport(node)
 		if report != nil {
-			instance.Status, instance.Phase, instance.Runs = report.Avail, report.Phase, report.Runs
-			instance.Error, instance.Unfit, instance.Obstacle, instance.Compliance = report.Error, report.Unfit, report.Obstacle, report.Audit
+			instance.Status, instance.Phase, instance.Runs = report.Avail, report.Phase, each(report.Runs, runOf)
+			instance.Error, instance.Unfit, instance.Obstacle = report.Error, report.Unfit, report.Obstacle
+			instance.Compliance = complianceOf(report.Audit)
 			if detailed {
-				instance.Resources, instance.LastFailure = report.Resources, lastFailure(report, intent.Cleared)
+				instance.Resources, instance.LastFailure = each(report.Resources, resourceOf), lastFailure(report, intent.Cleared)
 			}
 		}
 		if report != nil || instance.Holds || s.Lists(node) {
@@ -136,10 +163,4 @@ func lastFailure(report *cluster.Instance, cleared uint64) string {
 		}
 	}
 	return ""
-}
-
-// Explanation is what `explain` prints.
-type Explanation struct {
-	placement.Explanation
-	Agent Agent `json:"agent"`
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -38,23 +37,26 @@ func newScene() *scene {
 		asked: &cluster.NodeIntent{},
 	}
 	s.records = map[kv.Key]cluster.Record{
-		kv.AllowedKey("n1"): &cluster.Allowed{Node: "n1", Key: "k1"}, kv.AllowedKey("n2"): &cluster.Allowed{Node: "n2", Key: "k2", Order: 1},
+		kv.AllowedKey("n1"):    &cluster.Allowed{Node: "n1", Key: "k1"},
+		kv.AllowedKey("n2"):    &cluster.Allowed{Node: "n2", Key: "k2", Order: 1},
 		kv.NodeIntentKey("n1"): s.asked, kv.FileKey("web"): cluster.Text("[DEFAULT]\nnodes = n1 n2\norchestrate = ha\n"),
 		kv.IntentKey("web"): s.intent, kv.SlotKey("web", 0): s.slot, kv.InstanceKey("web", "n1"): s.n1, kv.InstanceKey("web", "n2"): s.n2,
 	}
 	return s
 }
 
-func (s *scene) cluster() (Cluster, Decisions) {
+func (s *scene) cluster() Cluster {
 	entries := []kv.Entry{
 		{Key: kv.MemberKey("n1"), Record: s.owner},
-		{Key: kv.MemberKey("n2"), Record: &cluster.Member{Node: "n2", State: cluster.Active, Epoch: 1, Terms: cluster.Terms{Peers: []cluster.Peer{{Node: "n1"}}}}},
+		{
+			Key:    kv.MemberKey("n2"),
+			Record: &cluster.Member{Node: "n2", State: cluster.Active, Epoch: 1, Terms: cluster.Terms{Peers: []cluster.Peer{{Node: "n1"}}}},
+		},
 	}
 	for key, record := range s.records {
 		entries = append(entries, kv.Entry{Key: key, Index: 1, Record: record})
 	}
-	c := Capture(view.Restore("/state", entries))
-	return c, Decide(c.Snapshot)
+	return Capture(view.Restore("/state", entries))
 }
 
 func (s *scene) evict() {
@@ -63,8 +65,8 @@ func (s *scene) evict() {
 }
 
 func TestStatusKeepsItsPublicShape(t *testing.T) {
-	c, decisions := newScene().cluster()
-	document, err := json.Marshal(c.Status(Agent{Node: "n1", Member: true}, decisions, nil))
+	c := newScene().cluster()
+	document, err := json.Marshal(c.Status(Agent{Node: "n1", Member: true}, nil))
 	require.NoError(t, err)
 	assert.JSONEq(t, `{
 		"cluster": "holdfast",
@@ -73,31 +75,38 @@ func TestStatusKeepsItsPublicShape(t *testing.T) {
 		"services": [{"name": "web", "status": "up", "running_on": ["n1"], "app": "default", "revision": 1, "instances": [
 			{"node": "n1", "status": "up", "phase": "running", "holds": true, "fencing_token": 7},
 			{"node": "n2", "status": "down", "phase": "idle"}]}]}`, string(document))
-	assert.Len(t, c.Status(Agent{}, decisions, []spec.Path{"web"}).Services[0].Instances[0].Resources, 1)
+	assert.Len(t, c.Status(Agent{}, []spec.Path{"web"}).Services[0].Instances[0].Resources, 1)
 }
 
 func TestStatusBelievesNothingThatALostNodeSaid(t *testing.T) {
 	s := newScene()
 	s.evict()
 	s.records[kv.AllowedKey("n3")] = &cluster.Allowed{Node: "n3", Key: "k3", Order: 2}
-	s.records[kv.NodeReportKey("n1")] = &cluster.NodeReport{FenceChecks: []cluster.FenceCheck{{Target: "n2", Device: "fence#a", Error: "old"}}}
+	s.records[kv.NodeReportKey("n1")] = &cluster.NodeReport{
+		FenceChecks: []cluster.FenceCheck{{Target: "n2", Device: "fence#a", Error: "old"}},
+	}
 	s.records[kv.NodeReportKey("n2")] = &cluster.NodeReport{FenceChecks: []cluster.FenceCheck{
 		{Target: "n1", Device: "fence#a", Error: "fence#a: no answer"}, {Target: "n1", Device: "fence#b"},
 	}}
-	c, decisions := s.cluster()
-	status := c.Status(Agent{Node: "n2"}, decisions, nil)
-	assert.Equal(t, []NodeState{NodeDown, NodeJoining, NodeNeverJoined}, []NodeState{status.Nodes[0].State, status.Nodes[1].State, status.Nodes[2].State})
+	c := s.cluster()
+	status := c.Status(Agent{Node: "n2"}, nil)
+	assert.Equal(t, []NodeState{NodeDown, NodeJoining, NodeNeverJoined}, []NodeState{
+		status.Nodes[0].State, status.Nodes[1].State, status.Nodes[2].State,
+	})
 	assert.Equal(t, []FenceCheck{{Device: "fence#a", From: "n2", Error: "no answer"}}, status.Nodes[0].FailingFenceChecks)
 	assert.Empty(t, status.Nodes[1].FailingFenceChecks)
 	web := status.Services[0]
-	assert.Equal(t, placement.Summary{Path: "web", Status: spec.Down, RunningOn: []string{}}, web.Summary)
+	assert.Equal(t, Summary{Path: "web", Status: spec.Down, RunningOn: []string{}}, web.Summary)
 	assert.Equal(t, Instance{Node: "n1", Status: spec.Undefined, Holds: true, Token: 7}, web.Instances[0])
 	assert.Contains(t, web.Wait.Remedy, "confirm-down n1")
 }
 
 func TestTimelineOrdersByTimeAndThenAsWritten(t *testing.T) {
 	batch := func(index uint64, second int64, service, message string) kv.Entry {
-		return kv.Entry{Index: index, Record: &cluster.Events{Events: []cluster.Event{{Time: time.Unix(second, 0), Service: service, Message: message}}}}
+		return kv.Entry{
+			Index:  index,
+			Record: &cluster.Events{Events: []cluster.Event{{Time: time.Unix(second, 0), Service: service, Message: message}}},
+		}
 	}
 	entries := []kv.Entry{batch(3, 5, "web", "c"), batch(2, 5, "db", "b"), batch(4, 1, "web", "a")}
 	for service, want := range map[spec.Path]string{"": "abc", "web": "ac"} {

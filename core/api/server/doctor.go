@@ -7,7 +7,6 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/doctor"
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
@@ -42,16 +41,4 @@ func (a *api) Doctor(ctx context.Context, _ *agentv1.DoctorRequest) (*agentv1.Do
 	}
 	document, err := compute(ctx, func() ([]byte, error) { return json.Marshal(doctor.Diagnose(c)) })
 	return &agentv1.DoctorResponse{Document: document}, err
-}
-
-// Status is what the command of that name prints.
-func (s *Server) Status(ctx context.Context) (report.Status, error) {
-	ctx = context.WithValue(ctx, ticketKey{}, ticket{quota: s.scrapes})
-	seen, err := s.api.look(ctx, command.Selector{})
-	if err != nil {
-		return report.Status{}, err
-	}
-	return compute(ctx, func() (report.Status, error) {
-		return seen.Status(seen.agent, s.api.decisions.of(seen.Snapshot), nil), nil
-	})
 }

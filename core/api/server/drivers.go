@@ -5,16 +5,11 @@ import (
 	"encoding/json"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/engine/command"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
 func (a *api) ListDrivers(ctx context.Context, _ *agentv1.ListDriversRequest) (*agentv1.ListDriversResponse, error) {
-	s, err := a.look(ctx, command.Selector{})
-	if err != nil {
-		return nil, err
-	}
-	document, err := json.Marshal(s.ListDrivers())
+	document, err := read(ctx, a, func(state State) ([]byte, error) { return json.Marshal(report.Capture(state.View).ListDrivers()) })
 	return &agentv1.ListDriversResponse{Document: document}, err
 }
 

@@ -22,8 +22,8 @@ const (
 	retryPause  = time.Second
 )
 
-// eventSource is what a history needs of [consul.Client].
-type eventSource interface {
+// ConsulReader reads the events and the history of files, which are in no view.
+type ConsulReader interface {
 	Read(ctx context.Context, prefixes []kv.Key, consistency kv.Consistency) ([]kv.Entry, error)
 	Watch(ctx context.Context, prefix kv.Key, cursor uint64, wait time.Duration) (kv.Listing, error)
 }
@@ -31,7 +31,7 @@ type eventSource interface {
 // history reads the events in Consul. It follows them through the journals, since
 // a watch of the events themselves would fetch them all at each change.
 type history struct {
-	consul  eventSource
+	consul  ConsulReader
 	service spec.Path
 	// sequences are those of the nodes' journals, and seen the batches' indexes, as last read.
 	sequences map[string]uint64
@@ -43,7 +43,7 @@ func (a *api) history(service spec.Path) *history {
 }
 
 // past returns the last events so far.
-func (h *history) past(ctx context.Context, last uint32) ([]cluster.Event, error) {
+func (h *history) past(ctx context.Context, last uint32) ([]report.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	entries, err := h.consul.Read(ctx, []kv.Key{kv.Events, kv.Journals}, kv.Stale)
@@ -54,7 +54,7 @@ func (h *history) past(ctx context.Context, last uint32) ([]cluster.Event, error
 	return events[max(0, len(events)-int(last)):], nil
 }
 
-func (h *history) take(entries []kv.Entry) []cluster.Event {
+func (h *history) take(entries []kv.Entry) []report.Event {
 	var fresh []kv.Entry
 	for _, entry := range entries {
 		if journal, ok := entry.Record.(*cluster.Journal); ok {
@@ -67,7 +67,7 @@ func (h *history) take(entries []kv.Entry) []cluster.Event {
 }
 
 // follow hands on the events after those of past. It outlasts an outage of Consul.
-func (h *history) follow(ctx context.Context, emit func([]cluster.Event) error) error {
+func (h *history) follow(ctx context.Context, emit func([]report.Event) error) error {
 	for cursor := uint64(0); ctx.Err() == nil; {
 		entries, next, err := h.next(ctx, cursor)
 		if cursor = next; err != nil {
@@ -117,7 +117,7 @@ func (a *api) Events(request *agentv1.EventsRequest, stream grpc.ServerStreaming
 			return err
 		}
 	}
-	send := func(events []cluster.Event) error {
+	send := func(events []report.Event) error {
 		documents := make([][]byte, len(events))
 		for i, event := range events {
 			if documents[i], err = json.Marshal(event); err != nil {

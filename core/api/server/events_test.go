@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
@@ -30,5 +31,5 @@ func TestFollowingMissesNoEventThatTheLeaderAppliesLate(t *testing.T) {
 	h := &history{consul: busyLeader{event}, sequences: map[string]uint64{}, seen: map[kv.Key]uint64{}}
 	entries, _, err := h.next(t.Context(), 0)
 	require.NoError(t, err)
-	require.Equal(t, []cluster.Event{event}, h.take(entries))
+	require.Equal(t, []report.Event{report.Event(event)}, h.take(entries))
 }

@@ -38,21 +38,21 @@ func (a *api) GetHistory(ctx context.Context, request *agentv1.GetHistoryRequest
 	if err != nil {
 		return nil, fmt.Errorf("the history is in Consul, which does not answer: %w", err)
 	}
-	history := report.Revisions{Name: cmp.Or(string(path), admission.ClusterName), Revisions: []cluster.Revision{}}
+	history := report.Revisions{Name: cmp.Or(string(path), admission.ClusterName), Revisions: []report.Revision{}}
 	texts := map[uint64]cluster.Text{}
 	if present.Number != 0 {
-		history.Revisions, texts[present.Number] = append(history.Revisions, present.Revision), present.text
+		history.Revisions, texts[present.Number] = append(history.Revisions, report.Revision(present.Revision)), present.text
 	}
 	for _, entry := range entries {
 		if revision, ok := entry.Record.(*cluster.Revision); ok && revision.Number < present.Number {
 			_, file := kv.RevisionKeys(path, revision.Number)
 			if i := slices.IndexFunc(entries, func(e kv.Entry) bool { return e.Key == file }); i >= 0 {
-				history.Revisions = append(history.Revisions, *revision)
+				history.Revisions = append(history.Revisions, report.Revision(*revision))
 				texts[revision.Number], _ = entries[i].Record.(cluster.Text)
 			}
 		}
 	}
-	slices.SortFunc(history.Revisions, func(a, b cluster.Revision) int { return cmp.Compare(a.Number, b.Number) })
+	slices.SortFunc(history.Revisions, func(a, b report.Revision) int { return cmp.Compare(a.Number, b.Number) })
 	text, kept := texts[request.GetRevision()]
 	if request.GetRevision() != 0 && !kept {
 		return nil, fmt.Errorf("%s has no revision %d; `holdfast config history %[1]s` lists those that are kept", history.Name,

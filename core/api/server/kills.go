@@ -20,7 +20,7 @@ type killLog struct {
 	// since is the view's index when the command began, and seen has those of the batches read.
 	since uint64
 	seen  map[kv.Key]uint64
-	kills []cluster.Event
+	kills []report.Event
 }
 
 func journalSequences(state State) map[string]uint64 {
@@ -76,7 +76,7 @@ func (l *killLog) catchUp(ctx context.Context) error {
 }
 
 // annotate adds to each result that is final the kills that concern it.
-func (l *killLog) annotate(ctx context.Context, results []report.Result, concerns func(report.Result, cluster.Event) bool) {
+func (l *killLog) annotate(ctx context.Context, results []report.Result, concerns func(report.Result, report.Event) bool) {
 	if !slices.ContainsFunc(results, func(result report.Result) bool { return result.State != report.Waiting }) {
 		return
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/host/logs"
-	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
@@ -36,7 +35,7 @@ func (r *logReader) send(line report.LogLine) error {
 	return r.stream.Send(&agentv1.LogsResponse{Document: document})
 }
 
-func (r *logReader) sendEvents(events []cluster.Event) error {
+func (r *logReader) sendEvents(events []report.Event) error {
 	for _, event := range events {
 		if err := r.send(report.LogLine{Node: event.Node, Resource: event.Resource, Event: &event}); err != nil {
 			return err
@@ -94,7 +93,7 @@ func (a *api) Logs(request *agentv1.LogsRequest, stream grpc.ServerStreamingServ
 		return err
 	}
 	if !request.GetFollow() {
-		for _, node := range s.Hosts(path) {
+		for _, node := range report.Capture(s.view).Hosts(path) {
 			if err := r.readOnce(ctx, node, lines); err != nil {
 				return err
 			}
@@ -105,8 +104,8 @@ func (a *api) Logs(request *agentv1.LogsRequest, stream grpc.ServerStreamingServ
 	sources.Go(func() error { return h.follow(ctx, r.sendEvents) })
 	sources.Go(func() error {
 		followed := map[string]bool{}
-		return a.watch(ctx, command.Selector{}, func(s sight) (bool, error) {
-			for _, node := range s.Hosts(path) {
+		return a.watch(ctx, command.Selector{}, func(s moment) (bool, error) {
+			for _, node := range report.Capture(s.view).Hosts(path) {
 				if !followed[node] {
 					followed[node] = true
 					sources.Go(func() error { return r.follow(ctx, node, lines) })

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -24,18 +23,17 @@ import (
 // conditionInterval is how soon a follower learns of the agent's trouble, which changes no view.
 const conditionInterval = time.Second
 
-// sight is the cluster and the agent at one moment.
-type sight struct {
-	report.Cluster
+// moment is the cluster and the agent as one published state has them.
+type moment struct {
 	view  *view.View
 	agent report.Agent
 	// selected is nil for an empty selector.
 	selected []spec.Path
 }
 
-func (a *api) look(ctx context.Context, selector command.Selector) (sight, error) {
-	return read(ctx, a, func(state State) (s sight, err error) {
-		s = sight{Cluster: report.Capture(state.View), view: state.View, agent: a.describe(state.Condition)}
+func (a *api) look(ctx context.Context, selector command.Selector) (moment, error) {
+	return read(ctx, a, func(state State) (s moment, err error) {
+		s = moment{view: state.View, agent: a.describe(state.Condition)}
 		if !selector.Empty() {
 			s.selected, err = selector.Resolve(state.View)
 		}
@@ -63,7 +61,7 @@ func (a *api) describe(condition node.Condition) report.Agent {
 }
 
 // watch calls see now and after each change, until it reports the end.
-func (a *api) watch(ctx context.Context, selector command.Selector, see func(sight) (over bool, err error)) error {
+func (a *api) watch(ctx context.Context, selector command.Selector, see func(moment) (over bool, err error)) error {
 	for {
 		changed := a.Agent.Changed()
 		s, err := a.look(ctx, selector)
@@ -82,31 +80,15 @@ func (a *api) watch(ctx context.Context, selector command.Selector, see func(sig
 	}
 }
 
-// decisionCache lets all callers share one run of placement, off the node's goroutine.
-type decisionCache struct {
-	mu        sync.Mutex
-	snapshot  *placement.Snapshot
-	decisions report.Decisions
-}
-
-func (c *decisionCache) of(snapshot *placement.Snapshot) report.Decisions {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.snapshot != snapshot {
-		c.snapshot, c.decisions = snapshot, report.Decide(snapshot)
-	}
-	return c.decisions
-}
-
 func selectorOf(s *agentv1.Selector) command.Selector {
 	return command.Selector{Terms: s.GetTerms(), App: s.GetApp()}
 }
 
 func (a *api) Status(request *agentv1.StatusRequest, stream grpc.ServerStreamingServer[agentv1.StatusResponse]) error {
 	var sent report.Status
-	return a.watch(stream.Context(), selectorOf(request.GetSelector()), func(s sight) (bool, error) {
+	return a.watch(stream.Context(), selectorOf(request.GetSelector()), func(s moment) (bool, error) {
 		document, err := compute(stream.Context(), func() ([]byte, error) {
-			status := s.Status(s.agent, a.decisions.of(s.Snapshot), s.selected)
+			status := report.Capture(s.view).Status(s.agent, s.selected)
 			steady := status
 			if steady.Agent.Trouble == "" {
 				steady.Agent.ViewAge = nil // every heartbeat changes it
@@ -125,19 +107,17 @@ func (a *api) Status(request *agentv1.StatusRequest, stream grpc.ServerStreaming
 }
 
 func (a *api) ListNodes(ctx context.Context, _ *agentv1.ListNodesRequest) (*agentv1.ListNodesResponse, error) {
-	s, err := a.look(ctx, command.Selector{})
-	if err != nil {
-		return nil, err
-	}
-	document, err := json.Marshal(report.Nodes{Nodes: s.ListNodes(s.agent)})
+	document, err := read(ctx, a, func(state State) ([]byte, error) {
+		return json.Marshal(report.Nodes{Nodes: report.Capture(state.View).ListNodes(a.describe(state.Condition))})
+	})
 	return &agentv1.ListNodesResponse{Document: document}, err
 }
 
 // lookAt is look for one service that must exist.
-func (a *api) lookAt(ctx context.Context, name string) (sight, spec.Path, error) {
+func (a *api) lookAt(ctx context.Context, name string) (moment, spec.Path, error) {
 	path, err := spec.ParsePath(name)
 	if err != nil {
-		return sight{}, "", err
+		return moment{}, "", err
 	}
 	s, err := a.look(ctx, command.Selector{Terms: []string{string(path)}})
 	return s, path, err
@@ -149,7 +129,14 @@ func (a *api) Explain(ctx context.Context, request *agentv1.ExplainRequest) (*ag
 		return nil, err
 	}
 	document, err := compute(ctx, func() ([]byte, error) {
-		return json.Marshal(report.Explanation{Explanation: placement.Explain(s.Snapshot, path), Agent: s.agent})
+		return json.Marshal(report.NewExplanation(placement.Explain(s.view.Snapshot(), path), s.agent))
 	})
 	return &agentv1.ExplainResponse{Document: document}, err
+}
+
+// Status is what the command of that name prints, for the metrics.
+func (s *Server) Status(ctx context.Context) (report.Status, error) {
+	return read(context.WithValue(ctx, ticketKey{}, ticket{quota: s.scrapes}), s.api, func(state State) (report.Status, error) {
+		return report.Capture(state.View).Status(s.api.describe(state.Condition), nil), nil
+	})
 }

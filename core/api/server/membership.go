@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/api/backup"
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
@@ -135,6 +136,6 @@ func (m membershipAPI) DescribeConsul(
 	if err != nil {
 		description = managed.Report{Nodes: []managed.NodeReport{}, Pending: "waiting for Consul to answer: " + err.Error()}
 	}
-	document, err := json.Marshal(description)
+	document, err := json.Marshal(report.DescribeConsul(description))
 	return &membershipv1.DescribeConsulResponse{Document: document}, err
 }

@@ -97,7 +97,9 @@ func (a *api) TestFence(ctx context.Context, request *agentv1.TestFenceRequest) 
 	}
 	test := report.FenceTest{Node: name}
 	for _, check := range checks {
-		test.Checks = append(test.Checks, report.FenceCheck{Device: check.Device, From: a.Node, Error: strings.TrimPrefix(check.Error, check.Device+": ")})
+		test.Checks = append(test.Checks, report.FenceCheck{
+			Device: check.Device, From: a.Node, Error: strings.TrimPrefix(check.Error, check.Device+": "),
+		})
 	}
 	document, err := json.Marshal(test)
 	return &agentv1.TestFenceResponse{Document: document}, err

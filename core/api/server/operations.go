@@ -23,7 +23,7 @@ func (a *api) ListOperations(
 	ctx := stream.Context()
 	var awaited []begun
 	var subjects []cluster.Subject
-	return a.watch(ctx, command.Selector{}, func(s sight) (bool, error) {
+	return a.watch(ctx, command.Selector{}, func(s moment) (bool, error) {
 		document, err := compute(ctx, func() (_ []byte, err error) {
 			if subjects == nil {
 				if subjects, err = subjectsOf(s.view, request); err != nil {
@@ -117,7 +117,7 @@ func (b begun) accepted() report.Result {
 func (a *api) follow(ctx context.Context, operations []begun, progress reporter, kills *killLog) error {
 	// The stops of a service's subgroups are part of its own.
 	leaders, nodes := map[string]string{}, map[string]bool{}
-	return a.watch(ctx, command.Selector{}, func(s sight) (bool, error) {
+	return a.watch(ctx, command.Selector{}, func(s moment) (bool, error) {
 		var results []report.Result
 		operations = slices.DeleteFunc(operations, func(b begun) bool {
 			if service := s.view.Service(b.subject.Service); service != nil && service.Policy != nil {
@@ -133,7 +133,7 @@ func (a *api) follow(ctx context.Context, operations []begun, progress reporter,
 			results = append(results, result)
 			return result.State != report.Waiting
 		})
-		kills.annotate(ctx, results, func(result report.Result, kill cluster.Event) bool {
+		kills.annotate(ctx, results, func(result report.Result, kill report.Event) bool {
 			if nodes[result.Name] {
 				return kill.Node == result.Name
 			}

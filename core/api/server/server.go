@@ -63,7 +63,7 @@ type Config struct {
 	Agent          Agent
 	Node, StateDir string
 	Drivers        *drivers.Host
-	Consul         eventSource
+	Consul         ConsulReader
 	Groups         access.Groups
 	// Keeper is nil unless Consul is managed.
 	Keeper *managed.Keeper
@@ -94,8 +94,7 @@ type api struct {
 	// Root's commands never wait for those of other users.
 	rootCommands, otherCommands *semaphore.Weighted
 
-	decisions decisionCache
-	applier   *admission.Applier
+	applier *admission.Applier
 }
 
 var errEnding = status.Error(codes.Unavailable, "the agent is ending")

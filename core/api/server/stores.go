@@ -43,7 +43,7 @@ func (a *api) ListSnapshots(ctx context.Context, request *agentv1.ListSnapshotsR
 	if err != nil {
 		return nil, err
 	}
-	document, err := json.Marshal(report.Snapshots{Store: repository.Name, Snapshots: snapshots})
+	document, err := json.Marshal(report.ListSnapshots(repository.Name, snapshots))
 	return &agentv1.ListSnapshotsResponse{Document: document}, err
 }
 

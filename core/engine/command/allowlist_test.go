@@ -8,7 +8,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 func (b *bench) allowList() (lines []string) {
@@ -57,10 +56,10 @@ func TestLoadingAnAllowList(t *testing.T) {
 func TestOnlyANewServiceTakesItsSavedIntent(t *testing.T) {
 	b := newBench(t, "web")
 	saved := cluster.Intent{ID: "saved", Home: "n2", Stopped: true, Frozen: true}
-	b.do(RestoreFiles([]Edit{
-		{Source: config.Source{Path: "web", Text: plainFile + "# saved\n"}, Replaces: plainFile},
-		{Source: config.Source{Path: "db", Text: plainFile}},
-	}, map[spec.Path]cluster.Intent{"web": saved, "db": saved}, "ann"))
+	b.do(Apply([]Edit{
+		{Source: config.Source{Path: "web", Text: plainFile + "# saved\n"}, Replaces: plainFile, Saved: saved},
+		{Source: config.Source{Path: "db", Text: plainFile, ID: saved.ID, Home: saved.Home}, Saved: saved},
+	}, "ann"))
 	db := b.Service("db").Intent
 	require.Equal(t, saved, cluster.Intent{ID: db.ID, Home: db.Home, Stopped: db.Stopped, Frozen: db.Frozen})
 	require.False(t, b.Service("web").Intent.Stopped)

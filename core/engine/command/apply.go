@@ -57,6 +57,8 @@ type Edit struct {
 	At time.Time
 	// Adopt starts the service by taking over what already runs.
 	Adopt bool
+	// Saved is from a backup. A new service begins as frozen and as stopped as it says.
+	Saved cluster.Intent
 }
 
 // Apply stores files, all or none.
@@ -98,6 +100,9 @@ func (c *Change) storeService(v *view.View, edit Edit, by string) error {
 	case service == nil && edit.Replaces != "":
 		return ErrOutdated
 	case service == nil:
+		saved := edit.Saved
+		intent.Frozen, intent.Stopped = saved.Frozen, saved.Stopped
+		intent.StandbyStopped, intent.StoppedResources = saved.StandbyStopped, saved.StoppedResources
 	case service.Intent.Deleting:
 		return errors.New("the service is being deleted; wait for that, or run `holdfast abort`")
 	case service.Intent.Errand != nil && service.Text != text:

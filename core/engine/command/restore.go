@@ -6,7 +6,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // RestoreNode brings back a node's entry and what was asked of it. A node that the
@@ -34,19 +33,5 @@ func RestoreNode(saved cluster.Allowed, intent cluster.NodeIntent, by string) Co
 			change.Events = nodeEvent(by, "restored the node %s", saved.Node)
 		}
 		return change, nil
-	}
-}
-
-// RestoreFiles is [Apply], by which a new service begins with a saved intent.
-func RestoreFiles(edits []Edit, saved map[spec.Path]cluster.Intent, by string) Command {
-	return func(v *view.View) (Change, error) {
-		change, err := Apply(edits, by)(v)
-		for path, intent := range change.Intents {
-			if was := saved[path]; v.Service(path) == nil {
-				intent.ID, intent.Home, intent.Frozen = was.ID, was.Home, was.Frozen
-				intent.Stopped, intent.StandbyStopped, intent.StoppedResources = was.Stopped, was.StandbyStopped, was.StoppedResources
-			}
-		}
-		return change, err
 	}
 }

@@ -53,9 +53,7 @@ func (a *Audit) Faults() []ModuleResult {
 	if a == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(a.Modules), func(m ModuleResult) bool {
-		return m.Verdict == Compliant || m.Verdict == Inapplicable
-	})
+	return slices.DeleteFunc(slices.Clone(a.Modules), func(m ModuleResult) bool { return !m.Faulty() })
 }
 
 // Verdict is what a compliance module says of a node.
@@ -80,6 +78,9 @@ type ModuleResult struct {
 	// Detail is the last line that it printed, or what went wrong.
 	Detail string `json:"detail,omitempty"`
 }
+
+// Faulty reports whether the module is not ok, or could not tell.
+func (m ModuleResult) Faulty() bool { return m.Verdict != Compliant && m.Verdict != Inapplicable }
 
 // Summary is the verdict, with what a fix has done or could do.
 func (m ModuleResult) Summary() string {

@@ -1,0 +1,27 @@
+package report
+
+import (
+	"github.com/holdfast-ha/holdfast/core/consul/managed"
+)
+
+// Consul is what `cluster consul` prints.
+type Consul struct {
+	Nodes []ConsulNode `json:"nodes"`
+	// Tolerates is how many more servers may fail.
+	Tolerates int `json:"tolerates"`
+	// Pending is what holdfast is still doing to it.
+	Pending string `json:"pending,omitempty"`
+}
+
+// ConsulNode is the managed Consul on one node.
+type ConsulNode struct {
+	Name  string       `json:"name"`
+	Role  managed.Role `json:"role"`
+	Alive bool         `json:"alive"`
+}
+
+// DescribeConsul is the keeper's report as a document.
+func DescribeConsul(r managed.Report) Consul {
+	nodes := each(r.Nodes, func(n managed.NodeReport) ConsulNode { return ConsulNode(n) })
+	return Consul{Nodes: nodes, Tolerates: r.Tolerates, Pending: r.Pending}
+}
