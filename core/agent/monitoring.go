@@ -90,5 +90,5 @@ func (a *Agent) catalogSight(ctx context.Context) (catalog.Sight, error) {
 		own.Epoch != self.Epoch {
 		return catalog.Sight{}, nil
 	}
-	return catalog.Sight{Snapshot: state.View.Snapshot(), Live: state.View.Live, Self: self}, nil
+	return catalog.Sight{View: state.View, Self: self}, nil
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -34,8 +33,8 @@ const (
 
 // Sight is the cluster as an agent sees it.
 type Sight struct {
-	Snapshot *placement.Snapshot
-	Live     view.Live
+	// View is frozen.
+	View *view.View
 	// Self is nil unless the agent is a member in touch with Consul.
 	Self *cluster.Member
 }
@@ -63,8 +62,10 @@ type Publisher struct {
 	auditedAt time.Time
 	// published is nil while the catalog has to be read.
 	published map[string]entry
-	failure   error
-	ended     bool
+	// seen is the view that published is of. It is nil after an audit, which has all services looked at.
+	seen    *view.View
+	failure error
+	ended   bool
 }
 
 // Run returns when ctx ends.
@@ -133,9 +134,9 @@ func (p *Publisher) attempt(ctx context.Context, sight Sight) error {
 }
 
 func (p *Publisher) publish(ctx context.Context, sight Sight) error {
-	own, _ := sight.Live.Member(sight.Self.Node)
+	own, _ := sight.View.Live.Member(sight.Self.Node)
 	var members []cluster.Peer
-	for _, member := range sight.Live.Members {
+	for _, member := range sight.View.Live.Members {
 		if member.Live() {
 			members = append(members, cluster.Peer{Node: member.Node, Since: member.Epoch})
 		}
@@ -149,15 +150,24 @@ func (p *Publisher) publish(ctx context.Context, sight Sight) error {
 		if err := p.audit(ctx, sight, guard); err != nil {
 			return err
 		}
-		p.session, p.members, p.auditedAt = own.Entry.Session, members, time.Now()
+		p.session, p.members, p.auditedAt, p.seen = own.Entry.Session, members, time.Now(), nil
 	}
-	wanted := entriesOf(sight.Snapshot, sight.Self)
-	for ops := range slices.Chunk(p.changes(wanted), kv.MaxOps-2) { // even, so a service stays with its check
+	var was, wanted map[string]entry
+	if paths, known := sight.View.ServicesSince(p.seen); known {
+		was, wanted = entriesOf(p.seen.SnapshotOf(paths...), sight.Self), entriesOf(sight.View.SnapshotOf(paths...), sight.Self)
+	} else {
+		was, wanted = p.published, entriesOf(sight.View.Snapshot(), sight.Self)
+	}
+	for ops := range slices.Chunk(p.changes(was, wanted), kv.MaxOps-2) { // even, so a service stays with its check
 		if err := p.transact(ctx, guard, ops...); err != nil {
 			return err
 		}
 	}
-	p.published = wanted
+	for id := range was {
+		delete(p.published, id)
+	}
+	maps.Copy(p.published, wanted)
+	p.seen = sight.View
 	return nil
 }
 
@@ -175,7 +185,7 @@ func (p *Publisher) audit(ctx context.Context, sight Sight, guard condition) err
 	for _, listed := range nodes {
 		name := listed.Meta[nodeMeta]
 		present = present || name == sight.Self.Node
-		if member, known := sight.Live.Member(name); !known || !member.Live() {
+		if member, known := sight.View.Live.Member(name); !known || !member.Live() {
 			// The index keeps a stale view from removing a member that is back.
 			unchanged := condition{Verb: api.KVCheckIndex, Key: p.Prefix + string(kv.MemberKey(name)), Index: member.Entry.Index}
 			if !known {
@@ -218,11 +228,11 @@ func (p *Publisher) enrol(ctx context.Context, self *cluster.Member, guard condi
 	return nil
 }
 
-func (p *Publisher) changes(wanted map[string]entry) (ops []op) {
+func (p *Publisher) changes(was, wanted map[string]entry) (ops []op) {
 	node := p.nodeName(p.self)
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
 		e := wanted[id]
-		if p.published[id] == e {
+		if was[id] == e {
 			continue
 		}
 		name := ServiceName(e.path)
@@ -234,7 +244,7 @@ func (p *Publisher) changes(wanted map[string]entry) (ops []op) {
 			Output: e.output,
 		}}})
 	}
-	for id := range p.published {
+	for id := range was {
 		if _, stays := wanted[id]; !stays {
 			// Consul wants a name here, and any will do.
 			ops = append(ops, op{Service: &serviceOp{Verb: api.ServiceDelete, Node: node, Service: service{ID: id, Service: id}}})

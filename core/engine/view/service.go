@@ -37,6 +37,18 @@ func (v *View) Services(yield func(*Service) bool) {
 	v.services.Scan(func(_ spec.Path, service *Service) bool { return !service.applied || yield(service) })
 }
 
+// ServicesSince is [View.Since] for services: those whose records have changed, sorted.
+func (v *View) ServicesSince(earlier *View) (paths []spec.Path, known bool) {
+	keys, known := v.Since(earlier)
+	for _, key := range keys {
+		if path, ofService := key.Service(); ofService {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths), known
+}
+
 // Traces lists, sorted, the services and what is left of deleted ones.
 func (v *View) Traces() []spec.Path { return v.services.Keys() }
 
