@@ -42,12 +42,7 @@ type Scale struct {
 // Measure starts a cluster with the default lease, lets it idle, applies one more
 // service, and cuts a node's power. All promises are checked meanwhile.
 func Measure(nodes, services int) (Scale, error) {
-	w := &world{random: rand.New(rand.NewPCG(1, 1)), maxEvents: math.MaxInt, meter: &meter{sizes: map[kv.Key]sized{}}}
-	w.setup = setup{lease: lease.Default, shortestLease: lease.Default, maxPeers: lease.DefaultMaxPeers}
-	for i := range nodes {
-		w.machines = append(w.machines, &machine{world: w, number: i, name: fmt.Sprint("n", i+1), lease: lease.Default, rate: 1, pace: consulPace})
-	}
-	w.connect()
+	w := newLargeWorld(nodes)
 	for range services + 1 {
 		w.addSpreadService()
 	}
@@ -63,6 +58,16 @@ func Measure(nodes, services int) (Scale, error) {
 	scale.Apply = w.cost(func() { w.apply(last) }, w.running(services+1))
 	scale.Loss = w.cost(func() { w.machines[nodes/2].powerOff("power loss") }, w.running(services+1))
 	return scale, w.failure
+}
+
+func newLargeWorld(nodes int) *world {
+	w := &world{random: rand.New(rand.NewPCG(1, 1)), maxEvents: math.MaxInt, meter: &meter{sizes: map[kv.Key]sized{}}}
+	w.setup = setup{lease: lease.Default, shortestLease: lease.Default, maxPeers: lease.DefaultMaxPeers}
+	for i := range nodes {
+		w.machines = append(w.machines, &machine{world: w, number: i, name: fmt.Sprint("n", i+1), lease: lease.Default, rate: 1, pace: consulPace})
+	}
+	w.connect()
+	return w
 }
 
 func (w *world) addSpreadService() {

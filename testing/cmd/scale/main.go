@@ -40,6 +40,7 @@ func main() {
 	log.SetFlags(0)
 	inLab := flag.String("lab", "", "measure real agents at these `sizes`, such as 3x100,32x1000")
 	simulated := flag.String("sim", "", "measure the simulator at these `sizes`, such as 25x1000,250x10000")
+	applies := flag.String("apply", "", "measure the processor time of one apply on real agents at these `sizes`, such as 3x1000,3x10000")
 	lease := flag.Duration("lease", 10*time.Second, "the lease of the real agents")
 	endure := flag.Duration("endure", 0, "keep three real agents busy for so long, and show what they hold")
 	flag.Parse()
@@ -47,20 +48,26 @@ func main() {
 	case *simulated != "":
 		compare(*simulated, measureSimulated)
 	case *inLab != "":
-		lab.Program(func(t lab.T) {
-			compare(*inLab, func(s size) (figures []figure, err error) {
-				if !lab.Scope(t.Context(), func(t lab.T) { figures = measureLab(t, s, *lease) }) {
-					t.FailNow()
-				}
-				return figures, nil
-			})
-		})
+		compareInLab(*inLab, *lease, measureLab)
+	case *applies != "":
+		compareInLab(*applies, *lease, measureApplies)
 	case *endure > 0:
 		lab.Program(func(t lab.T) { watchForLeaks(t, *endure, *lease) })
 	default:
 		flag.Usage()
 		os.Exit(2)
 	}
+}
+
+func compareInLab(sizes string, lease time.Duration, measure func(lab.T, size, time.Duration) []figure) {
+	lab.Program(func(t lab.T) {
+		compare(sizes, func(s size) (figures []figure, err error) {
+			if !lab.Scope(t.Context(), func(t lab.T) { figures = measure(t, s, lease) }) {
+				t.FailNow()
+			}
+			return figures, nil
+		})
+	})
 }
 
 func compare(text string, measure func(size) ([]figure, error)) {
