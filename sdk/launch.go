@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
+	"google.golang.org/grpc"
 
 	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
@@ -82,6 +83,7 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 		HandshakeConfig:  handshake,
 		VersionedPlugins: pluginSets(nil),
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
+		GRPCDialOptions:  []grpc.DialOption{grpc.WithDefaultCallOptions(grpc.ForceCodec(exactCodec{}))},
 		Cmd:              cmd,
 		SkipHostEnv:      true, // the host's may hold a Consul token
 		StartTimeout:     launchTimeout,

@@ -31,7 +31,7 @@ func Serve(driver Driver) {
 		HandshakeConfig:  handshake,
 		VersionedPlugins: pluginSets(&server{driver: driver, log: log}),
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
-			return grpc.NewServer(append(options, grpc.UnaryInterceptor(exitOnOverrun(log)))...)
+			return grpc.NewServer(append(options, grpc.ForceServerCodec(exactCodec{}), grpc.UnaryInterceptor(exitOnOverrun(log)))...)
 		},
 		Logger: log.Named("plugin"),
 	})

@@ -29,7 +29,7 @@ func packSiblings(m *driverv1.Resource) {
 		for name, value := range sibling.Keywords {
 			sibling.PackedKeywords = append(sibling.PackedKeywords, positionOf(name), positionOf(value))
 		}
-		sibling.Keywords = nil
+		sibling.Keywords, sibling.Places = nil, nil // a sibling's places are empty
 	}
 }
 
