@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
@@ -111,7 +111,7 @@ func (a Action) run(v *view.View, service *view.Service, intent *cluster.Intent)
 	jobs := map[string]bool{}
 	for _, report := range service.Instances {
 		for _, resource := range report.Resources {
-			if resource.Job && strings.HasPrefix(resource.ID, "sync#") == (a.Verb == Sync) {
+			if resource.Job && spec.IsSync(resource.ID) == (a.Verb == Sync) {
 				jobs[resource.ID] = true
 			}
 		}
