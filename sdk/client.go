@@ -125,7 +125,7 @@ func (c Client) Status(ctx context.Context, r Resource) (Status, error) {
 	if !slices.Contains([]State{Up, Down, Warn, NotApplicable}, state) {
 		return Status{}, fmt.Errorf("the driver reported the unknown state %q", state)
 	}
-	return Status{State: state, Detail: response.GetDetail(), Foreign: response.GetForeign()}, nil
+	return Status{State: state, Detail: response.GetDetail(), Foreign: response.GetForeign(), Note: response.GetNote()}, nil
 }
 
 // Watch calls [Watcher.Watch], and returns when ctx or the watch ends.

@@ -77,6 +77,8 @@ type Grant struct {
 	Cluster string
 	// Last is set for the run that an owner makes as it gives the service up.
 	Last LastRun
+	// Note, for a start, is the latest [Status.Note] of the resource on any node.
+	Note string
 }
 
 // State is how a resource is doing.
@@ -99,4 +101,10 @@ type Status struct {
 	Detail string
 	// Foreign marks a resource that is present though holdfast did not start it.
 	Foreign bool
+	// Note is for the cluster to keep, and to give to the next start: what only the owner can know.
+	// It should seldom change, and is ignored if it is empty or longer than [MaxNote].
+	Note string
 }
+
+// MaxNote is the limit of [Status.Note], in bytes.
+const MaxNote = 2048

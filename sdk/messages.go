@@ -50,14 +50,14 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 func grantToProto(g Grant) *driverv1.Grant {
 	return &driverv1.Grant{
 		FencingToken: g.FencingToken, LeaseDeadline: int64(g.LeaseDeadline), Handover: g.Handover, Adopt: g.Adopt,
-		Cluster: g.Cluster, Last: string(g.Last),
+		Cluster: g.Cluster, Last: string(g.Last), Note: g.Note,
 	}
 }
 
 func grantFromProto(m *driverv1.Grant) Grant {
 	return Grant{
 		FencingToken: m.GetFencingToken(), LeaseDeadline: boottime.Time(m.GetLeaseDeadline()), Handover: m.GetHandover(), Adopt: m.GetAdopt(),
-		Cluster: m.GetCluster(), Last: LastRun(m.GetLast()),
+		Cluster: m.GetCluster(), Last: LastRun(m.GetLast()), Note: m.GetNote(),
 	}
 }
 
@@ -118,6 +118,7 @@ func validationToProto(v Validation) *driverv1.ValidateResponse {
 		Devices:         v.Devices,
 		Destroys:        v.Destroys,
 		Overwrites:      v.Overwrites,
+		DataPaths:       v.DataPaths,
 	}
 }
 
@@ -134,6 +135,7 @@ func validationFromProto(m *driverv1.ValidateResponse) (Validation, error) {
 		Devices:         m.GetDevices(),
 		Destroys:        m.GetDestroys(),
 		Overwrites:      m.GetOverwrites(),
+		DataPaths:       m.GetDataPaths(),
 	}
 	for _, cut := range m.GetCuts() {
 		if group := cut.GetProcessGroup(); group != "" {

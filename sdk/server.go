@@ -94,7 +94,9 @@ func (s *server) Stop(ctx context.Context, request *driverv1.StopRequest) (*driv
 
 func (s *server) Status(ctx context.Context, request *driverv1.StatusRequest) (*driverv1.StatusResponse, error) {
 	found, err := s.driver.Status(s.open(ctx, request.GetResource()))
-	return &driverv1.StatusResponse{State: string(found.State), Detail: wireText(found.Detail), Foreign: found.Foreign}, err
+	return &driverv1.StatusResponse{
+		State: string(found.State), Detail: wireText(found.Detail), Foreign: found.Foreign, Note: wireText(found.Note),
+	}, err
 }
 
 func (s *server) Watch(request *driverv1.WatchRequest, stream grpc.ServerStreamingServer[driverv1.WatchResponse]) error {

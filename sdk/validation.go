@@ -35,6 +35,9 @@ type Validation struct {
 	// Overwrites are the directories whose contents Receive replaces. It is refused
 	// while another service keeps its data in one.
 	Overwrites []string
+	// DataPaths are the files and directories that the resource keeps data in but does not
+	// provide. A snapshot fails if it would leave one out.
+	DataPaths []string
 }
 
 // Problem is a fault in a resource, or a warning about it.

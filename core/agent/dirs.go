@@ -149,7 +149,8 @@ func (run *runDir) begin(config Config, bootID, tag string) (err error) {
 	if err := errors.Join(os.RemoveAll(run.path), os.MkdirAll(run.path, 0o711)); err != nil {
 		return err
 	}
-	run.Boot, run.fresh = bootID+"."+strings.ToLower(rand.Text()[:8]), true
+	first, _ := procgroup.Identify(1) // it tells one life of a container from the next
+	run.Boot, run.fresh = fmt.Sprintf("%s-%d.%s", bootID, first.Started, strings.ToLower(rand.Text()[:8])), true
 	if run.GroupRoot, err = procgroup.Root(config.CgroupRoot, "holdfast-"+tag, groups); err != nil {
 		return fmt.Errorf("--cgroup-root: %w", err)
 	}

@@ -111,14 +111,14 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 			r.Claims, r.Cuts, r.OrderKey = verdict.Claims, verdict.Cuts, verdict.OrderKey
 			r.Contained = verdict.Contained && !r.HasTriggers()
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
-			r.Devices, r.Overwrites = verdict.Devices, verdict.Overwrites
+			r.DataPaths, r.Devices, r.Overwrites = verdict.DataPaths, verdict.Devices, verdict.Overwrites
 		}
 	}
 	e.arrange(in.Resources)
 	e.checkOwnClaims(in)
 	e.checkLimits(in)
 	in.Restore, in.Snapshots, in.Compliance = e.restore(in), e.snapshots(), e.compliance()
-	in.Proof = e.proof(in.Resources)
+	in.Proof, in.ProofChosen = e.proof(in.Resources), e.filled(e.file.defaults, "fencing").text != "auto"
 	return in, e.varies
 }
 

@@ -162,9 +162,9 @@ func hookKeywords() []Declaration {
 		}
 		add("%s_requires", keyword.String, "Resources that must be up, or in the statuses given as in ip#1(up,warn), for %s to go ahead.")
 		add("blocking_pre_%s", keyword.Command, "A command to run before %s, which fails if the command does.")
-		add("pre_%s", keyword.Command, "A command to run before %s. Its failure is only logged.")
+		add("pre_%s", keyword.Command, "A command to run before %s. Its failure is only an event.")
 		add("blocking_post_%s", keyword.Command, "A command to run after %s, which fails if the command does.")
-		add("post_%s", keyword.Command, "A command to run after %s. Its failure is only logged.")
+		add("post_%s", keyword.Command, "A command to run after %s. Its failure is only an event.")
 	}
 	return declarations
 }

@@ -37,6 +37,10 @@ const (
 	// names no resource, fails if another service names any of that.
 	CallTargets CallKind = "targets"
 	CallSurvey  CallKind = "survey"
+	// CallAwaitMounts ends once the disks that the service's commands have mounted are
+	// no longer those of Mounts, and CallUnmount unmounts those. Neither names a resource.
+	CallAwaitMounts CallKind = "await mounts"
+	CallUnmount     CallKind = "unmount"
 	// CallReset reboots or crashes the node, and so returns only if it fails.
 	CallReset CallKind = "reset"
 )
@@ -52,6 +56,9 @@ type Call struct {
 	Command  []string
 	// Started is [sdk.Resource.Started].
 	Started bool
+	// Forgotten, for a stop, says that the records of what was started here are lost.
+	Forgotten bool
+	Mounts    []string
 	// Detach has the service's receives ended before a copy is read.
 	Detach bool
 	// Urgent is set for a stop without the lease.
@@ -84,8 +91,10 @@ type Result struct {
 	Created bool
 	Info    map[string]string
 	Copy    sdk.Copy
-	// Kills say what a stop had to kill.
-	Kills []string
+	// Kills say what a stop had to kill, and Warnings which triggers failed without failing the call.
+	Kills, Warnings []string
+	// Mounts are the disks that the service's commands have mounted, after a stop or CallAwaitMounts.
+	Mounts []string
 	// Restored is set by a start that has filled the resource from a snapshot.
 	Restored bool
 	Modules  []cluster.ModuleResult

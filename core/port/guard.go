@@ -40,6 +40,8 @@ type Saved struct {
 	Started []string      `json:"started,omitempty"`
 	// Own are the resources that have been seen to run as holdfast's.
 	Own []string `json:"own,omitempty"`
+	// Mounts are the disks that the service's commands have mounted.
+	Mounts []string `json:"mounts,omitempty"`
 }
 
 // Reset says why holdfast reset its node.

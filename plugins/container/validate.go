@@ -35,7 +35,7 @@ func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) (v sdk.
 	validateNamespaces(&v, r)
 	validateWords(&v, r)
 	validateLodgers(&v, r)
-	v.Devices = writableDevices(r)
+	v.Devices, v.DataPaths = writableDevices(r), writableVolumes(r)
 	if r.Has("cwd") && !filepath.IsAbs(r.String("cwd")) {
 		v.Errorf("cwd", "%q is not an absolute path", r.String("cwd"))
 	}
@@ -76,6 +76,25 @@ func writableDevices(r sdk.Resource) (devices []string) {
 		}
 	}
 	return devices
+}
+
+// writableVolumes are the paths of the node that the container can keep data in.
+func writableVolumes(r sdk.Resource) (paths []string) {
+	given, words := r.Words("volume_mounts"), r.Words("run_args")
+	for i, word := range words {
+		if volume, joined := strings.CutPrefix(word, "--volume="); joined {
+			given = append(given, volume)
+		} else if (word == "--volume" || word == "-v") && i+1 < len(words) {
+			given = append(given, words[i+1])
+		}
+	}
+	for _, volume := range given {
+		parts := strings.Split(volume, ":")
+		if len(parts) > 1 && filepath.IsAbs(parts[0]) && !slices.Contains(strings.Split(parts[len(parts)-1], ","), "ro") {
+			paths = append(paths, parts[0])
+		}
+	}
+	return paths
 }
 
 func validateName(v *sdk.Validation, r sdk.Resource) {

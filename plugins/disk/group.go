@@ -77,6 +77,9 @@ func (g group) start(ctx context.Context, grant sdk.Grant) error {
 			return g.ownedError(tag)
 		}
 	}
+	if err := g.checkCurrent(ctx, described, grant.Note); err != nil {
+		return err
+	}
 	if m == nil {
 		if err := (marker{}).write(g.r); err != nil {
 			return err

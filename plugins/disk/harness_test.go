@@ -63,7 +63,8 @@ func (s subject) status() sdk.Status {
 func (s subject) start(grant sdk.Grant) {
 	s.t.Helper()
 	require.NoError(s.t, s.tryStart(grant))
-	require.Equal(s.t, sdk.Status{State: sdk.Up}, s.status())
+	status := s.status()
+	require.Equal(s.t, sdk.Status{State: sdk.Up, Note: status.Note}, status)
 }
 
 func (s subject) stop() {

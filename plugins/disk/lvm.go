@@ -57,6 +57,9 @@ type row struct {
 	Partial    string `json:"vg_partial"`
 	Volume     string `json:"lv_name"`
 	VolumeTags string `json:"lv_tags"`
+	UUID       string `json:"lv_uuid"`
+	Parent     string `json:"lv_parent"`
+	Health     string `json:"lv_health_status"`
 }
 
 // report runs vgs, lvs or pvs.
@@ -150,7 +153,7 @@ func readAttribute(elements ...string) string {
 
 // mapping is a device of the kernel's device mapper.
 type mapping struct {
-	name string
+	name, uuid string
 	// volume is empty for one of LVM's inner layers.
 	volume string
 }
@@ -161,9 +164,9 @@ func (g group) mappings() []mapping {
 	dirs, _ := filepath.Glob("/sys/block/dm-*/dm")
 	var found []mapping
 	for _, dir := range dirs {
-		m := mapping{name: readAttribute(dir, "name")}
+		m := mapping{name: readAttribute(dir, "name"), uuid: readAttribute(dir, "uuid")}
 		rest, ours := strings.CutPrefix(m.name, prefix)
-		if !ours || strings.HasPrefix(rest, "-") || !strings.HasPrefix(readAttribute(dir, "uuid"), "LVM-") {
+		if !ours || strings.HasPrefix(rest, "-") || !strings.HasPrefix(m.uuid, "LVM-") {
 			continue
 		}
 		if !strings.Contains(strings.ReplaceAll(rest, "--", ""), "-") {

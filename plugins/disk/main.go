@@ -2,6 +2,7 @@
 package disk
 
 import (
+	"cmp"
 	"context"
 	"path"
 
@@ -36,11 +37,14 @@ func handlerOf(r sdk.Resource) handler {
 	case typeLoop:
 		return loopOf(r)
 	case typeGroup:
-		return group{r, r.String("name")}
+		return groupOf(r)
 	default:
-		return volume{r, group{r, r.String("vg")}, r.String("name")}
+		return volume{r, groupOf(r), r.String("name")}
 	}
 }
+
+// groupOf is the volume group of a group's or a volume's resource.
+func groupOf(r sdk.Resource) group { return group{r, cmp.Or(r.String("vg"), r.String("name"))} }
 
 var leastLVM = program.Need{
 	Argv: []string{"vgchange", "--version"}, Before: "LVM version:", Least: "2.03.12", Why: "cannot keep a group from being activated at boot",
@@ -70,7 +74,11 @@ func (driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error 
 func (driver) Stop(ctx context.Context, r sdk.Resource) error { return handlerOf(r).stop(ctx) }
 
 func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
-	return handlerOf(r).status(ctx)
+	status, err := handlerOf(r).status(ctx)
+	if l, isVolume := handlerOf(r).(volume); r.Type == typeGroup || isVolume && !l.hasGroupResource() {
+		status.Note = groupOf(r).note(ctx)
+	}
+	return status, err
 }
 
 // Reload has nothing to do: the live keywords serve only provisioning.

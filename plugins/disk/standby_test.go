@@ -43,9 +43,11 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 		"--type", "raid1", "--nosync", "--size", "4m", "--name", "data", "mirror")
 	must(t, "sh", "-c", "printf kept | dd conv=fsync of="+device)
 	must(t, "vgchange", "--activate", "n", "mirror")
+	var note string
 	takeOver := func(node string) {
 		vg, lv = vg.on(node), lv.on(node)
-		vg.start(sdk.Grant{Handover: true})
+		vg.start(sdk.Grant{Handover: true, Note: note})
+		note = vg.status().Note
 		lv.start(sdk.Grant{Handover: true})
 		assert.Equal(t, "kept", must(t, "head", "-c4", device))
 	}
@@ -63,6 +65,7 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 
 	t.Log("the devices file lacks the group")
 	takeOver("n2")
+	assert.Equal(t, notePrefix, note)
 	assert.Equal(t, row{Group: "mirror", GroupTags: "holdfast.made=files,holdfast.owner=n2:files", SystemID: "n2"}, describe())
 	must(t, "vgchange", "--activate", "n", "mirror") // n2 loses power
 
@@ -73,13 +76,31 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	assert.Empty(t, found.Partial)
 
 	t.Log("one half of the mirror has failed")
-	must(t, "dd", "if=/dev/zero", "of=/dev/vdc", "bs=1M", "count=1", "conv=fsync")
+	lose := func(disk string) (bringBack func()) {
+		label := t.TempDir() + "/label"
+		must(t, "dd", "if="+disk, "of="+label, "bs=1M", "count=2")
+		must(t, "dd", "if=/dev/zero", "of="+disk, "bs=1M", "count=1", "conv=fsync")
+		return func() { must(t, "dd", "if="+label, "of="+disk, "conv=fsync", "bs=1M") }
+	}
+	bringBack := lose("/dev/vdc")
 	becomeNode(t, "n1")
 	takeOver("n1")
+	assert.Regexp(t, `^behind:\w{8}$`, note)
+	changes := make(chan struct{}, 100)
+	go driver{}.Watch(t.Context(), vg.r, func() { changes <- struct{}{} }) //nolint:errcheck // it ends with the test
+	<-changes
 	lv.stop()
-	lv.start(sdk.Grant{})
+	lv.start(sdk.Grant{Note: note})
+	<-changes
 	assert.Equal(t, "holdfast.made=files,holdfast.owner=n1:files", describe().GroupTags)
 	lv.stop()
 	vg.stop()
 	assert.Equal(t, "holdfast.made=files", describe().GroupTags)
+
+	t.Log("that half returns, and the other goes")
+	bringBack()
+	lose("/dev/vdb")
+	becomeNode(t, "n2")
+	require.ErrorContains(t, vg.on("n2").tryStart(sdk.Grant{Handover: true, Note: note}), "hold old data")
+	assert.Empty(t, groupOf(vg.r).mappings())
 }

@@ -39,6 +39,7 @@ func handlerOf(e export) handler {
 func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	e, v := readExport(r)
 	e.validate(&v)
+	v.DataPaths = []string{e.path}
 	handlerOf(e).validate(&v, onNode)
 	if onNode && r.Type == typeGanesha {
 		needGanesha.Validate(ctx, &v)

@@ -69,7 +69,7 @@ func (*driver) Describe() sdk.Description {
 var rateForm = regexp.MustCompile(`(?i)^\d{1,9}(\.\d{1,3})?([kmg](i?b)?)?$`)
 
 func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Validation {
-	v := sdk.Validation{Contained: true}
+	v := sdk.Validation{Contained: true, DataPaths: r.Words("src")}
 	for _, source := range r.Words("src") {
 		if !filepath.IsAbs(source) {
 			v.Errorf("src", "%q is not an absolute path; put a backslash before a space in a name", source)

@@ -18,6 +18,8 @@ type Host struct {
 	// Running holds the services whose resource is up.
 	Running   map[string]bool
 	FailStops bool
+	// Note is what each check says, and Given what the last start was told.
+	Note, Given string
 	// FenceError is what a fence device answers, and CheckError what its test does.
 	FenceError, CheckError error
 	// Fenced lists the targets of all attempts.
@@ -47,12 +49,12 @@ func (h *Host) Evaluate(file *config.File, facts config.Facts, done func(*spec.I
 
 // Call implements [port.Host].
 func (h *Host) Call(service spec.Path, _ *spec.Instance, call port.Call, done func(port.Result)) func() {
-	result := port.Result{Status: sdk.Status{State: sdk.Down}}
+	result := port.Result{Status: sdk.Status{State: sdk.Down, Note: h.Note}}
 	switch {
 	case call.Kind == port.CallWatch, call.Kind == port.CallInfo:
 		result.Err = sdk.ErrUnsupported
 	case call.Kind == port.CallStart:
-		h.Running[string(service)] = true
+		h.Running[string(service)], h.Given = true, call.Grant.Note
 	case call.Kind == port.CallStop && h.FailStops:
 		result.Err = ErrUnreachable
 	case call.Kind == port.CallStop:

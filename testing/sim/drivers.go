@@ -109,6 +109,8 @@ func (p hostPort) Call(service spec.Path, _ *spec.Instance, call port.Call, done
 		return p.watch(service, call, done)
 	case port.CallRun:
 		return p.sync(service, call, done)
+	case port.CallAwaitMounts: // no program mounts anything here
+		return func() {}
 	case port.CallInfo:
 		p.soon(func() { done(port.Result{Err: sdk.ErrUnsupported}) })
 		return func() {}

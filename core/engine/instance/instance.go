@@ -135,6 +135,7 @@ func (in *instance) reconcileTenure(slot *cluster.Slot) {
 		in.rollCall = s.member.CallRollForStart()
 		in.adopting = in.report != nil && in.report.Obstacle != "" && in.askedToAdopt()
 		in.runner.Pardon()
+		in.runner.ForgetNotes()
 	}
 	if slot.Token != in.token || in.release != "" {
 		return
@@ -208,6 +209,9 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 	want.Hold = !in.admitted || !entitled || !s.member.RollCallOver(in.rollCall)
 	if in.idle() && (!want.Hold || !want.Frozen) || entitled && !in.idle() {
 		want.Grant = in.grant(slot)
+	}
+	if slot != nil {
+		want.Notes = slot.Notes
 	}
 	return want
 }

@@ -49,6 +49,20 @@ func TestASwitchHandsOverUnderAHigherToken(t *testing.T) {
 	assert.Greater(t, slot(c).Token, before)
 }
 
+func TestEachOwnerIsGivenTheNoteOfTheOneBefore(t *testing.T) {
+	c := fake.NewCluster(t)
+	c.N1.Note, c.N2.Note = "first", "second"
+	c.Apply("web", file)
+	c.UntilOn("web", "n1")
+	c.Until("the note is stored", func() bool { return slot(c).Notes["ip#1"] == "first" })
+	for _, to := range []string{"n2", "n1"} {
+		c.Do(command.Action{Verb: command.Switch, To: to}.On("web"))
+		c.UntilOn("web", to)
+		c.Run(fake.Lease)
+	}
+	assert.Equal(t, []string{"first", "second"}, []string{c.N2.Given, c.N1.Given})
+}
+
 func TestASlotIsKeptWhileItsStopHasFailed(t *testing.T) {
 	c := webOnN1(t)
 	c.N1.FailStops = true

@@ -78,6 +78,11 @@ func (in *instance) meet(service *view.Service) {
 			in.token = earlier.Token
 		}
 	}
+	for _, slot := range service.Slots {
+		if slot.Held() && slot.Owner == s.Config.Name && slot.Forgotten(s.Config.Boot) {
+			in.runner.RecallTenure(slot.Mounts)
+		}
+	}
 	in.runner.History.Clear(in.cleared)
 	request := service.Intent.Request
 	if request != nil && request.Kind == cluster.RequestRun && !in.idle() && in.handled.Request != request.ID {

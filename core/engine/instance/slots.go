@@ -65,9 +65,10 @@ func (in *instance) slotChange() *writer.Proposal {
 		return in.giveUp(service, slot)
 	}
 	amended := *slot
+	amended.Boot, amended.Notes = s.Config.Boot, in.runner.Notes(slot.Notes)
 	if in.runner.Spec() != nil {
 		holdings := in.runner.Holdings()
-		amended.Claims, amended.Proof = towards(slot.Claims, holdings.Claims), holdings.Proof
+		amended.Claims, amended.Proof, amended.Mounts = towards(slot.Claims, holdings.Claims), holdings.Proof, holdings.Mounts
 	}
 	// What a copy holds changes with every sync, and is in the report.
 	if copies, _ := in.runner.Copies(); !copies.SameResources(slot.Copies) {
@@ -83,7 +84,8 @@ func (in *instance) slotChange() *writer.Proposal {
 		}
 	}
 	if entry.Session == s.member.Session() && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) &&
-		amended.Copies.SameResources(slot.Copies) {
+		amended.Copies.SameResources(slot.Copies) && amended.Boot == slot.Boot &&
+		slices.Equal(amended.Mounts, slot.Mounts) && maps.Equal(amended.Notes, slot.Notes) {
 		return nil
 	}
 	return &writer.Proposal{Subject: "slot " + string(in.path), Ops: append(entry.Lock(&amended, s.member.Session()), claims...)}
@@ -114,7 +116,8 @@ func towards(held, wanted []sdk.Claim) []sdk.Claim {
 func (in *instance) cleanedUp(service *view.Service, old *cluster.Slot) bool {
 	s := in.set
 	departure := s.view().Departure(old.Owner, old.Epoch)
-	return departure != nil && departure.Machine == s.Config.Machine && in.idle() && in.checked(service) && in.report.Obstacle == ""
+	return departure != nil && departure.Machine == s.Config.Machine && in.idle() && in.checked(service) &&
+		in.report.Obstacle == "" && !in.runner.Forgotten()
 }
 
 // checked reports whether the report answers the present file, probe and epoch.
@@ -128,7 +131,7 @@ func (in *instance) checked(service *view.Service) bool {
 func (in *instance) giveUp(service *view.Service, slot *cluster.Slot) *writer.Proposal {
 	last := *slot
 	copies, _ := in.runner.Copies()
-	last.Copies = copies.Brief()
+	last.Copies, last.Notes, last.Mounts = copies.Brief(), in.runner.Notes(slot.Notes), nil
 	p := in.set.release(service, &last, in.release, "")
 	p.Ops = append(p.Ops, in.reportOps()...)
 	if verdict, gaveUp := in.runner.GaveUp(); gaveUp && verdict.Action == spec.MonitorDisable {
@@ -186,7 +189,7 @@ func (in *instance) take(start *placement.Start) *writer.Proposal {
 	holdings := in.runner.Holdings()
 	slot := &cluster.Slot{
 		Number: start.Slot, Owner: s.Config.Name, Epoch: s.member.Epoch(), Token: s.view().Token(),
-		Claims: holdings.Claims, Proof: holdings.Proof, Handover: len(service.Slots) > 0,
+		Claims: holdings.Claims, Proof: holdings.Proof, Handover: len(service.Slots) > 0, Boot: s.Config.Boot,
 	}
 	copies, _ := in.runner.Copies()
 	sameState := func(a, b cluster.Copy) bool { return a.State == b.State }
@@ -198,6 +201,7 @@ func (in *instance) take(start *placement.Start) *writer.Proposal {
 	if previous == nil {
 		previous = &cluster.Slot{Number: start.Slot}
 	}
+	slot.Notes = previous.Notes
 	claims, free := s.claimOps(in.path, previous, slot.Claims)
 	switch {
 	case !free, s.fencing.MayStillHold(in.path, previous):

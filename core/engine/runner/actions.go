@@ -90,9 +90,22 @@ func (r *Runner) act(u *unit, call port.Call, done func(now boottime.Time, resul
 	call.Started = u.own
 	action := &pending{kind: call.Kind, urgent: call.Urgent}
 	u.action = action
-	action.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
+	action.cancel = r.call(call, func(now boottime.Time, result port.Result) {
 		u.action, result.Err = nil, describe(call, result.Err)
 		done(now, result, action.cancelled)
+	})
+}
+
+// call is for the calls that have triggers. What they had to kill, and the triggers that failed, become events.
+func (r *Runner) call(call port.Call, done func(boottime.Time, port.Result)) (cancel func()) {
+	return r.env.Call(call, func(now boottime.Time, result port.Result) {
+		for _, kill := range result.Kills {
+			r.env.Event(cluster.Event{Kind: cluster.EventKill, Resource: call.Resource.ID, Message: kill})
+		}
+		for _, warning := range result.Warnings {
+			r.env.Event(cluster.Event{Kind: cluster.EventWarning, Resource: call.Resource.ID, Message: cluster.Shorten(warning)})
+		}
+		done(now, result)
 	})
 }
 
@@ -114,6 +127,7 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 	}
 	u.present = true
 	call.Leader, call.Inherited = r.want.Leads || !u.Shared, r.want.Inherited
+	call.Grant.Note = r.Notes(r.want.Notes)[u.ID]
 	began := now
 	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
 		if u.unrestored = errors.Is(result.Err, port.ErrUnrestored); result.Restored {
@@ -165,10 +179,9 @@ func (r *Runner) stop(now boottime.Time, u *unit) {
 		return
 	}
 	call := port.Call{Kind: port.CallStop, Resource: u.Resource, Timeout: r.remaining(now, r.spec.Timeouts.Stop), Urgent: r.want.Urgent}
+	call.Forgotten = u.forgotten
 	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
-		for _, kill := range result.Kills {
-			r.env.Event(cluster.Event{Kind: cluster.EventKill, Resource: u.ID, Message: kill})
-		}
+		r.mounts.add(result.Mounts)
 		switch {
 		case result.Err == nil:
 			u.stopped(r.nextCheck(now, u))

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -97,11 +98,32 @@ func (r *Runner) beginCheck(now boottime.Time, u *unit) {
 			r.checked(now, u, spec.Warn, "check failed: "+describe(call, result.Err).Error())
 		} else {
 			u.own = u.own || u.started && u.present && result.Status.State == sdk.Up && !result.Status.Foreign
+			r.keepNote(u, result.Status.Note)
 			r.checked(now, u, spec.Status(result.Status.State), result.Status.Detail)
 		}
 		u.checkAt = min(u.checkAt, again)
 	})
 }
+
+func (r *Runner) keepNote(u *unit, note string) {
+	if u.own && r.active() && note != "" && len(note) <= sdk.MaxNote {
+		r.notes[u.ID] = note
+	}
+}
+
+// Notes returns a slot's notes, with those that the checks have made under it.
+func (r *Runner) Notes(stored map[string]string) map[string]string {
+	if len(r.notes) == 0 {
+		return stored
+	}
+	notes := map[string]string{}
+	maps.Copy(notes, stored)
+	maps.Copy(notes, r.notes)
+	return notes
+}
+
+// ForgetNotes is for a new slot, as other nodes may have made later ones since the last.
+func (r *Runner) ForgetNotes() { clear(r.notes) }
 
 func (r *Runner) checked(now boottime.Time, u *unit, status spec.Status, detail string) {
 	// Why a start failed says more than that the resource is still down.

@@ -54,6 +54,8 @@ type Want struct {
 	FailuresElsewhere int
 	// RunsElsewhere says when each job last began on another node.
 	RunsElsewhere map[string]time.Time
+	// Notes are those in the slot.
+	Notes map[string]string
 	// Leads is false for all but one instance of a flex service.
 	Leads bool
 	// Provision is the id of a request to provision each resource before its start, or 0.

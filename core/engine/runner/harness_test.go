@@ -48,6 +48,10 @@ type bench struct {
 	watchers      map[string]func(boottime.Time, port.Result)
 	queue, paused []func()
 	calls         []string
+	events        []cluster.Event
+	// note is what each check says, given what the last start was told, and warnings what each call adds.
+	note, given string
+	warnings    []string
 	// copy is the machine's, of every resource that keeps one.
 	copy sdk.Copy
 	// due is what the schedule says after a run that began at last.
@@ -111,7 +115,7 @@ func (b *bench) Call(call port.Call, done func(boottime.Time, port.Result)) func
 	}
 	id := call.Resource.ID
 	name := strings.TrimSpace(string(call.Kind) + " " + id)
-	if call.Kind == port.CallWatch {
+	if call.Kind == port.CallWatch || call.Kind == port.CallAwaitMounts {
 		b.watchers[id] = done
 		return func() {}
 	}
@@ -145,6 +149,8 @@ func (b *bench) outcome(call port.Call, err error) port.Result {
 	}
 	switch {
 	case err != nil:
+	case call.Kind == port.CallStart:
+		b.given = call.Grant.Note
 	case call.Kind == port.CallPromote:
 		b.copy.Ahead.Token = call.Grant.FencingToken
 	case call.Kind == port.CallRun:
@@ -152,10 +158,11 @@ func (b *bench) outcome(call port.Call, err error) port.Result {
 			b.copy.Ahead = sdk.Version{}
 		}
 	}
-	return port.Result{Err: err, Copy: b.copy, Status: sdk.Status{State: map[bool]sdk.State{true: sdk.Up, false: sdk.Down}[b.up[id]]}}
+	status := sdk.Status{State: map[bool]sdk.State{true: sdk.Up, false: sdk.Down}[b.up[id]], Note: b.note}
+	return port.Result{Err: err, Copy: b.copy, Status: status, Warnings: b.warnings}
 }
 
-func (b *bench) Event(cluster.Event)                       {}
+func (b *bench) Event(event cluster.Event)                 { b.events = append(b.events, event) }
 func (b *bench) UntilNext(string) (time.Duration, bool)    { return time.Hour, true }
 func (b *bench) NextRun(_ string, last time.Time) port.Due { return b.due(last) }
 func (b *bench) Wall() time.Time                           { return time.Unix(1e9, int64(b.now)).Add(b.wallStep).UTC() }

@@ -196,7 +196,7 @@ func (r *Runner) run(now boottime.Time, u *unit, grant sdk.Grant) {
 	r.noteRun(run)
 	running := &pending{kind: port.CallRun}
 	u.job.running, u.present = running, true
-	running.cancel = r.env.Call(call, func(at boottime.Time, result port.Result) {
+	running.cancel = r.call(call, func(at boottime.Time, result port.Result) {
 		u.job.running = nil
 		if running.cancelled && result.Err != nil {
 			result.Err = errInterrupted

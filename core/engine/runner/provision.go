@@ -137,7 +137,7 @@ func (r *Runner) callOnErrand(e *errand, u *unit) {
 		return
 	}
 	e.calling = &pending{kind: call.Kind}
-	e.calling.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
+	e.calling.cancel = r.call(call, func(now boottime.Time, result port.Result) {
 		switch e.calling, u.checkAt = nil, 0; {
 		case e.claim.ask(now, result.Err):
 			e.left = slices.Insert(e.left, 0, u)

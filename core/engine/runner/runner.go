@@ -35,6 +35,12 @@ type Runner struct {
 	devices   map[string]*DeviceClaim
 	awaitedAt boottime.Time
 
+	mounts ownMounts
+	// notes are the latest [sdk.Status.Note] of each resource.
+	notes map[string]string
+	// forgotten is set from [Runner.RecallTenure] until the stop begins.
+	forgotten bool
+
 	errand *errand
 	runs   map[string]cluster.Run
 	copies map[string]*localCopy
@@ -51,7 +57,9 @@ type Runner struct {
 
 // New returns an idle runner. boot names the clock that it will be given.
 func New(env Env, boot string) *Runner {
-	return &Runner{env: env, History: History{boot: boot}, phase: cluster.Idle, devices: map[string]*DeviceClaim{}}
+	return &Runner{
+		env: env, History: History{boot: boot}, phase: cluster.Idle, devices: map[string]*DeviceClaim{}, notes: map[string]string{},
+	}
 }
 
 // Phase is what the runner is doing.
@@ -85,6 +93,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	}
 	r.runJobs(now)
 	r.tendCopies(now)
+	r.tendMounts(now)
 	r.runErrand()
 	r.look(now)
 	return r.wakeAt
@@ -94,7 +103,7 @@ func (r *Runner) wake(at boottime.Time) { r.wakeAt = min(r.wakeAt, at) }
 
 // transition makes one change of state that needs no call, and reports whether it did.
 func (r *Runner) transition(now boottime.Time) bool {
-	if r.takeIncoming() || r.carryOutSentence(now) || r.recoverNext(now) {
+	if r.takeIncoming() || r.stopForgotten(now) || r.carryOutSentence(now) || r.recoverNext(now) {
 		return true
 	}
 	switch r.phase {
@@ -122,13 +131,18 @@ func (r *Runner) transition(now boottime.Time) bool {
 			return true
 		}
 	case cluster.Stopping:
-		if !r.last.owed && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present && !u.Standby }) {
+		if r.unitsStopped() && len(r.mounts.devices) == 0 {
 			r.env.Event(cluster.Event{Kind: cluster.EventStop, Message: "stopped", Took: cluster.Duration(now.Sub(r.phaseBegan))})
 			r.enter(now, cluster.Idle)
 			return true
 		}
 	}
 	return false
+}
+
+// unitsStopped reports whether nothing is left to do for the resources that need the slot.
+func (r *Runner) unitsStopped() bool {
+	return !r.last.owed && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present && !u.Standby })
 }
 
 func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
@@ -223,6 +237,9 @@ func (r *Runner) Abandon(now boottime.Time) {
 	if r.phase != cluster.StopFailed {
 		return
 	}
+	if r.unitsStopped() {
+		r.mounts.devices = nil
+	}
 	for _, u := range r.units {
 		if u.stopFailed && u.action == nil {
 			u.stopped(never)
@@ -253,6 +270,7 @@ func (r *Runner) Revive() {
 // Close cancels the checks and watches of a runner that is about to be dropped.
 func (r *Runner) Close() {
 	r.audit.running.abort()
+	r.mounts.endWatch()
 	for _, u := range r.units {
 		if u.keepsCopy() {
 			r.copyOf(u.ID).call.abort()

@@ -17,12 +17,13 @@ type Progress struct {
 	Footprint    uint64
 	phase        cluster.Phase
 	started, own int
+	mounts       string
 }
 
 // Progress returns the runner's. Nothing may be started under a Footprint until
 // what was saved with it has been recorded.
 func (r *Runner) Progress() Progress {
-	progress := Progress{Footprint: r.footprint, phase: r.phase}
+	progress := Progress{Footprint: r.footprint, phase: r.phase, mounts: strings.Join(r.mounts.devices, " ")}
 	if r.phase == cluster.Starting || r.phase == cluster.Stopping {
 		progress.phase = cluster.Idle // all three are adopted by stopping everything
 		return progress
@@ -40,7 +41,7 @@ func (r *Runner) Progress() Progress {
 
 // Save describes what may be running, now or before the footprint next changes.
 func (r *Runner) Save() port.Saved {
-	saved := port.Saved{Spec: *r.spec, Phase: r.phase}
+	saved := port.Saved{Spec: *r.spec, Phase: r.phase, Mounts: r.mounts.devices}
 	saved.Spec.Resources = make([]spec.Resource, len(r.units))
 	for i, u := range r.units {
 		saved.Spec.Resources[i] = *u.Resource
@@ -58,6 +59,7 @@ func (r *Runner) Save() port.Saved {
 // is set. A running instance is left running; one caught midway is stopped.
 func (r *Runner) Adopt(now boottime.Time, saved port.Saved, owner bool) {
 	r.Configure(&saved.Spec)
+	r.mounts.add(saved.Mounts)
 	for _, u := range r.units {
 		u.started = slices.Contains(saved.Started, u.ID)
 		u.present = u.started || u.managed() && (owner || u.Standby) || u.runnable() && owner
@@ -75,17 +77,49 @@ func (r *Runner) Adopt(now boottime.Time, saved port.Saved, owner bool) {
 	}
 }
 
+// RecallTenure says that the node has held the service in this boot, and has lost its records of that.
+// A check finds a resource that is left, but not what its triggers did, so those of the stop are run.
+func (r *Runner) RecallTenure(mounts []string) {
+	r.forgotten = true
+	r.mounts.add(mounts)
+}
+
+// Forgotten reports whether that has yet to begin, as the service's file cannot be used here.
+func (r *Runner) Forgotten() bool { return r.forgotten }
+
+func (r *Runner) stopForgotten(now boottime.Time) bool {
+	if !r.forgotten {
+		return false
+	}
+	r.forgotten = false
+	for _, u := range r.units {
+		undoes := u.managed() && u.Hooks[spec.ActionStop].HasTriggers() || u.runnable() && u.Hooks[spec.ActionRun].Surrounds()
+		if undoes && !u.Standby {
+			u.present, u.forgotten = true, true
+		}
+	}
+	if len(r.mounts.devices) > 0 || slices.ContainsFunc(r.units, func(u *unit) bool { return u.forgotten }) {
+		r.enter(now, cluster.Stopping)
+	}
+	return true
+}
+
 // Holdings is what an instance holds while it has the slot.
 type Holdings struct {
 	// Claims are sorted.
 	Claims []sdk.Claim
 	Cuts   []sdk.Cut
 	Proof  spec.Proof
+	// Mounts are the disks that the service's own commands have mounted.
+	Mounts []string
 }
 
 // Holdings covers all that may be running, now or before the footprint next changes.
 func (r *Runner) Holdings() Holdings {
-	holdings := Holdings{Proof: r.spec.Proof}
+	holdings := Holdings{Proof: r.spec.Proof, Mounts: r.mounts.devices}
+	if r.outgrowsProof() {
+		holdings.Proof = spec.ProofWatchdog
+	}
 	for _, u := range r.units {
 		if u.Standby || !u.managed() && !u.runnable() && !u.present {
 			continue

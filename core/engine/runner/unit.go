@@ -27,6 +27,8 @@ type unit struct {
 	started bool
 	// own is set once it has been seen to run as holdfast's, until a stop has succeeded.
 	own bool
+	// forgotten is set if it may have been started by an agent whose records are lost.
+	forgotten bool
 	// bounce asks for a stop, after which the unit starts again if it is wanted.
 	bounce     bool
 	stopFailed bool
@@ -110,7 +112,7 @@ func (u *unit) shown() spec.Status {
 func (u *unit) stopped(nextCheck boottime.Time) {
 	u.present, u.started, u.bounce, u.stopFailed, u.counted, u.unchecked = false, false, false, false, false, false
 	u.info, u.infoAt, u.job, u.unrestored, u.own = nil, 0, job{}, false, false
-	u.identified = false
+	u.identified, u.forgotten = false, false
 	if u.Stage != sdk.StageJob { // whose status tells of its last run
 		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
 	}

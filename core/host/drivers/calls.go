@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
 // queryTimeout bounds the calls for which a service file sets no timeout.
@@ -78,15 +79,13 @@ func (h *Host) Validate(ctx context.Context, driver string, r sdk.Resource, onNo
 
 // Do makes a runner's call, other than a reset, and returns when it has ended.
 // A watch calls ongoing at each change.
-func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, ongoing func()) port.Result {
-	if call.Kind == port.CallSurvey {
-		ctx, cancel := withTimeout(ctx, call.Timeout)
-		defer cancel()
-		return port.Result{Err: h.consent(ctx, call.Survey)}
+func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, ongoing func()) (result port.Result) {
+	if call.Resource == nil || call.Kind == port.CallSurvey {
+		return h.doForService(ctx, instance, call)
 	}
-	if call.Resource == nil {
-		return port.Result{Err: fmt.Errorf("the %s call names no resource", call.Kind)}
-	}
+	var warnings []string
+	ctx = context.WithValue(ctx, warningsKey{}, &warnings)
+	defer func() { result.Warnings = warnings }()
 	s := h.subject(instance, call.Resource)
 	s.resource.Started, s.devices = call.Started, deviceUseOf(call)
 	if call.Kind == port.CallStart {
@@ -97,14 +96,17 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 	}
 	ctx, cancel := withTimeout(ctx, call.Timeout)
 	defer cancel()
-	var result port.Result
 	switch call.Kind {
 	case port.CallStart:
 		result.Err = s.act(ctx, spec.ActionStart, &call.Grant, func(ctx context.Context, c sdk.Client) error {
 			return c.Start(ctx, s.resource, call.Grant)
 		})
 	case port.CallStop:
-		result.Kills, result.Err = s.stop(ctx, call.Resource.Stage == sdk.StageJob, call.Urgent)
+		result.Kills, result.Err = s.stop(ctx, call)
+		if len(call.Resource.Hooks) > 0 || slices.ContainsFunc(call.Resource.Cuts, func(c sdk.Cut) bool { return c.ProcessGroup != "" }) {
+			groups, _ := tether.Mounted() // a tether that does not answer has failed the stop
+			result.Mounts = h.mountsOf(instance, groups)
+		}
 	case port.CallStatus:
 		result.Err = s.call(ctx, reading, func(ctx context.Context, c sdk.Client) (err error) {
 			result.Status, err = c.Status(ctx, s.resource)
@@ -141,6 +143,22 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 		result.Err = s.command(ctx, call.Command)
 	default:
 		result.Err = fmt.Errorf("no driver makes a %s call", call.Kind)
+	}
+	return result
+}
+
+func (h *Host) doForService(ctx context.Context, instance *spec.Instance, call port.Call) (result port.Result) {
+	ctx, cancel := withTimeout(ctx, call.Timeout)
+	defer cancel()
+	switch call.Kind {
+	case port.CallSurvey:
+		result.Err = h.consent(ctx, call.Survey)
+	case port.CallAwaitMounts:
+		result.Mounts, result.Err = h.awaitMounts(ctx, instance, call.Mounts)
+	case port.CallUnmount:
+		result.Err = unmount(ctx, call.Mounts)
+	default:
+		result.Err = fmt.Errorf("the %s call names no resource", call.Kind)
 	}
 	return result
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -60,6 +61,9 @@ type Host struct {
 	gates     table[spec.Path, *gate]
 	// pausing lets one service be frozen at a time.
 	pausing chan struct{}
+	// mounts is kept up to date once following has been done.
+	mounts    atomic.Pointer[mountState]
+	following sync.Once
 }
 
 // table is a map whose values are made on first use. It is safe for concurrent use.

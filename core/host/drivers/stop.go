@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -24,9 +25,9 @@ func (s subject) noteStart() {
 }
 
 // stop checks afterwards that the resource has gone, if the driver may have lost its record of the start.
-func (s subject) stop(ctx context.Context, job, urgent bool) (kills []string, err error) {
-	ctx, killed := sdk.WithStop(ctx, urgent)
-	file := s.startFile()
+func (s subject) stop(ctx context.Context, call port.Call) (kills []string, err error) {
+	ctx, killed := sdk.WithStop(ctx, call.Urgent)
+	file, job := s.startFile(), call.Resource.Stage == sdk.StageJob
 	err = s.actThen(ctx, spec.ActionStop, nil, func(ctx context.Context, c sdk.Client) error {
 		if err := c.Stop(ctx, s.resource); err != nil || job || file == "" {
 			return err
@@ -39,7 +40,7 @@ func (s subject) stop(ctx context.Context, job, urgent bool) (kills []string, er
 			return fmt.Errorf("it is still there, and the record of who started it is gone from %s: stop it by hand", s.host.config.RunDir)
 		}
 		return err
-	}, func(ctx context.Context) (context.Context, error) { return ctx, s.finishRun(ctx) })
+	}, func(ctx context.Context) (context.Context, error) { return ctx, s.finishRun(ctx, call.Forgotten) })
 	if err == nil && file != "" {
 		_ = os.Remove(file) // it may be gone
 	}

@@ -162,9 +162,15 @@ func (s subject) fire(ctx context.Context, t trigger, grant *sdk.Grant) error {
 	}
 	if err != nil {
 		s.log().Warn("a trigger failed", "trigger", t.keyword(), "error", err)
+		if warnings, wanted := ctx.Value(warningsKey{}).(*[]string); wanted {
+			*warnings = append(*warnings, fmt.Sprintf("%s failed: %v", t.keyword(), err))
+		}
 	}
 	return nil
 }
+
+// warningsKey is that of a call's [port.Result.Warnings], in its context.
+type warningsKey struct{}
 
 func (s subject) command(ctx context.Context, argv []string) error {
 	r := s.commandResource(false)

@@ -68,6 +68,16 @@ func TestTriggersSurroundEveryActionAndOnlyBlockingOnesFailIt(t *testing.T) {
 	}
 }
 
+func TestAFailedTriggerThatDoesNotBlockIsInTheResult(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for _, action := range []spec.Action{spec.ActionStart, spec.ActionRun, spec.ActionStop} {
+		result := r.Do(t.Context(), emptyInstance, callOf(port.CallKind(action), r.hooked(action, "post")), nil)
+		require.NoError(t, result.Err)
+		assert.Equal(t, []string{"post_" + string(action) + " failed: /bin/sh exited with status 1"}, result.Warnings)
+	}
+}
+
 func TestTriggerKnowsItsResourceAndIgnoresTheDriversKeywords(t *testing.T) {
 	t.Setenv("CONSUL_HTTP_TOKEN", "secret")
 	r := newRig(t)

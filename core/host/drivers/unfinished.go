@@ -81,8 +81,13 @@ func (s subject) unfinished() (hooks spec.Hooks, found bool) {
 }
 
 // finishRun fires the triggers that a run still owes. Like those of a stop, they need no lease.
-func (s subject) finishRun(ctx context.Context) error {
-	if hooks, found := s.unfinished(); found {
+func (s subject) finishRun(ctx context.Context, forgotten bool) error {
+	hooks, found := s.unfinished()
+	if !found && forgotten {
+		hooks = s.hooks[spec.ActionRun]
+		found = hooks.Surrounds()
+	}
+	if found {
 		if err := s.firePost(ctx, spec.ActionRun, hooks, nil); err != nil {
 			return err
 		}

@@ -55,19 +55,24 @@ func (s Source) parts() ([]*part, error) {
 			omitted = append(omitted, point)
 		}
 	}
-	for _, path := range slices.Concat(omitted, s.Exclude) {
+	resolve := func(path string) string {
+		path = filepath.Clean(path)
 		if _, mounted := visible[path]; !mounted && filepath.IsAbs(path) { // a mount may be a dead server's
 			if resolved, err := filepath.EvalSymlinks(path); err == nil {
-				path = resolved
+				return resolved
 			}
 		}
+		return path
+	}
+	for _, path := range slices.Concat(omitted, s.Exclude) {
+		path = resolve(path)
 		for _, p := range parts {
 			if strings.HasPrefix(path, p.dir+"/") {
-				p.omitted[filepath.Clean(path)] = true
+				p.omitted[path] = true
 			}
 		}
 	}
-	return parts, nil
+	return parts, s.checkPaths(resolve)
 }
 
 func (s Source) checkWhole(parts []*part, mounts []*mountinfo.Info) error {
@@ -100,6 +105,36 @@ func (s Source) checkWhole(parts []*part, mounts []*mountinfo.Info) error {
 			strings.Join(unsaved, ", "), s.Service, strings.Join(slices.Concat(s.Exclude, unsaved), " "))
 	case len(parts) == 0:
 		return errors.New("the service has no file system or directory to save; name its data in an fs resource of type directory")
+	}
+	return nil
+}
+
+// checkPaths fails if a resource keeps data where no storage of the service is, and no exclusion.
+func (s Source) checkPaths(resolve func(string) string) error {
+	var covered []string
+	for _, dir := range slices.Concat(s.Exclude, []string{"/dev", "/proc", "/sys"}) {
+		covered = append(covered, resolve(dir))
+	}
+	for _, r := range s.Resources {
+		if r.Storage() {
+			covered = append(covered, resolve(r.DataDir), resolve(r.OrderKey))
+		}
+	}
+	covers := func(path string) bool {
+		return slices.ContainsFunc(covered, func(dir string) bool { return filepath.IsAbs(dir) && strings.HasPrefix(path+"/", dir+"/") })
+	}
+	for i := range s.Resources {
+		r := &s.Resources[i]
+		for _, path := range r.DataPaths {
+			if s.excludes(r) || covers(resolve(path)) {
+				continue
+			}
+			if info, err := os.Stat(path); err == nil && (info.IsDir() || info.Mode().IsRegular()) {
+				return fmt.Errorf("a snapshot would lack %s, where %s keeps data; name it in an fs resource of type directory, "+
+					"or to do without it, run `holdfast config set %s 'snapshot_exclude=%s'`",
+					path, r.ID, s.Service, strings.Join(append(slices.Clone(s.Exclude), filepath.Clean(path)), " "))
+			}
+		}
 	}
 	return nil
 }

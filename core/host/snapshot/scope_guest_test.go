@@ -3,6 +3,7 @@
 package snapshot
 
 import (
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,4 +46,19 @@ func TestADiskCountsAsSavedOnlyIfAllItsVolumesAre(t *testing.T) {
 	source.Resources = append(source.Resources, disk("disk#raw", "/run/raw.img"))
 	_, err = source.parts()
 	require.ErrorContains(t, err, "all the data of disk#group, disk#raw,")
+}
+
+func TestDataOutsideTheServicesStorageFailsASnapshotUnlessItIsExcluded(t *testing.T) {
+	saved, outside := t.TempDir(), t.TempDir()
+	require.NoError(t, os.Symlink(outside, saved+"/link"))
+	sync := spec.Resource{Resource: sdk.Resource{ID: "sync#1"}, Stage: sdk.StageJob, DataPaths: []string{saved + "/", "/dev/null"}}
+	try := func(path string, exclude ...string) error {
+		sync.DataPaths = append(sync.DataPaths[:2], path)
+		_, err := Source{Resources: []spec.Resource{storage("fs#1", sdk.StageFS, saved), sync}, Exclude: exclude}.parts()
+		return err
+	}
+	require.ErrorContains(t, try(outside), "would lack "+outside+", where sync#1 keeps data")
+	require.ErrorContains(t, try(saved+"/link/"), "would lack")
+	require.NoError(t, try(outside, "sync#1"))
+	require.NoError(t, try(saved+"/link/", saved+"/link"))
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -151,6 +152,11 @@ type Slot struct {
 	Proof spec.Proof `json:"proof_needed"`
 	// Copies are those whose history the owner keeps. Their state is that at the release.
 	Copies Copies `json:"copies,omitempty"`
+	// Boot is the owner's [Member.Boot], and Mounts are the disks that the service's own commands have mounted there.
+	Boot   string   `json:"boot,omitempty"`
+	Mounts []string `json:"mounts,omitempty"`
+	// Notes are the latest [sdk.Status.Note] of each resource. They pass from owner to owner.
+	Notes map[string]string `json:"notes,omitempty"`
 	// Handover is set if an earlier owner ran the service.
 	Handover bool `json:"handover,omitempty"`
 	// Released is set once the owner has verified its stop.
@@ -159,6 +165,13 @@ type Slot struct {
 
 // Held reports whether the slot's owner may be running the service.
 func (s *Slot) Held() bool { return s.Released == "" }
+
+// Forgotten reports whether an agent with this [Member.Boot] has lost its records since the slot was
+// taken, though the machine has not been restarted. A boot's name then differs only after its dot.
+func (s *Slot) Forgotten(boot string) bool {
+	machine, _, _ := strings.Cut(boot, ".")
+	return s.Boot != boot && strings.HasPrefix(s.Boot, machine+".")
+}
 
 // ReleaseCause is why a slot was given up.
 type ReleaseCause string

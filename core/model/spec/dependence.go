@@ -85,8 +85,8 @@ func (r *Resource) ChangeTo(next *Resource) Change {
 // such as a mount. Those of a stop can be mended alone; one that fails must not stand in its own way.
 func (r *Resource) LosesUndo(next *Resource) bool {
 	start, run := r.Hooks[ActionStart], r.Hooks[ActionRun]
-	if start.hasTriggers() && r.Hooks[ActionStop].hasTriggers() &&
-		(!next.Hooks[ActionStop].hasTriggers() || !slices.EqualFunc(start.triggers(), next.Hooks[ActionStart].triggers(), slices.Equal)) {
+	if start.HasTriggers() && r.Hooks[ActionStop].HasTriggers() &&
+		(!next.Hooks[ActionStop].HasTriggers() || !slices.EqualFunc(start.triggers(), next.Hooks[ActionStart].triggers(), slices.Equal)) {
 		return true
 	}
 	// A run's own triggers are kept for it, but without any the service would fail over on the lease.

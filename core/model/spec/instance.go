@@ -25,7 +25,9 @@ type Instance struct {
 	Resources []Resource `json:"resources"`
 
 	// Proof is what it takes to start the service after its owner was evicted.
-	Proof         Proof         `json:"proof"`
+	Proof Proof `json:"proof"`
+	// ProofChosen is set if `fencing` names the proof, which is then taken as enough whatever the commands mount.
+	ProofChosen   bool          `json:"proof_chosen,omitempty"`
 	OnStopFailure OnStopFailure `json:"on_stop_failure,omitempty"`
 	Rollback      bool          `json:"rollback"`
 
@@ -87,7 +89,8 @@ type Resource struct {
 	// DataDir and StartProvisions are the driver's; see [sdk.Validation].
 	DataDir         string `json:"data_dir,omitempty"`
 	StartProvisions bool   `json:"start_provisions,omitempty"`
-	// So are Devices and Overwrites.
+	// So are DataPaths, Devices and Overwrites.
+	DataPaths  []string `json:"data_paths,omitempty"`
 	Devices    []string `json:"devices,omitempty"`
 	Overwrites []string `json:"overwrites,omitempty"`
 

@@ -9,10 +9,11 @@ import (
 // HasTriggers reports whether commands surround any of the resource's actions. What they
 // mount, raise or start is unknown to the guard, which therefore cannot cut it.
 func (r Resource) HasTriggers() bool {
-	return slices.ContainsFunc(Actions, func(action Action) bool { return r.Hooks[action].hasTriggers() })
+	return slices.ContainsFunc(Actions, func(action Action) bool { return r.Hooks[action].HasTriggers() })
 }
 
-func (h Hooks) hasTriggers() bool { return len(slices.Concat(h.triggers()...)) > 0 }
+// HasTriggers reports whether any command comes before or after the action.
+func (h Hooks) HasTriggers() bool { return len(slices.Concat(h.triggers()...)) > 0 }
 
 func (h Hooks) triggers() [][]string { return [][]string{h.BlockingPre, h.Pre, h.BlockingPost, h.Post} }
 

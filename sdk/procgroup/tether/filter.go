@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,20 +14,27 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// convention is one way to call the kernel, with its numbers for the two calls that make process groups.
-type convention struct{ arch, setsid, setpgid uint32 }
+// convention is one way to call the kernel, with its numbers for the two calls that make process groups, and for mount.
+type convention struct{ arch, setsid, setpgid, mount uint32 }
 
-const x32 = 0x40000000
+const (
+	x32 = 0x40000000
+	// moveMount has one number everywhere.
+	moveMount = 429
+)
 
 // conventions are all that a program may use on each architecture.
 var conventions = map[string][]convention{
-	"amd64":   {{unix.AUDIT_ARCH_X86_64, 112, 109}, {unix.AUDIT_ARCH_X86_64, x32 + 112, x32 + 109}, {unix.AUDIT_ARCH_I386, 66, 57}},
-	"386":     {{unix.AUDIT_ARCH_I386, 66, 57}, {unix.AUDIT_ARCH_X86_64, 112, 109}},
-	"arm64":   {{unix.AUDIT_ARCH_AARCH64, 157, 154}, {unix.AUDIT_ARCH_ARM, 66, 57}},
-	"arm":     {{unix.AUDIT_ARCH_ARM, 66, 57}, {unix.AUDIT_ARCH_AARCH64, 157, 154}},
-	"ppc64le": {{unix.AUDIT_ARCH_PPC64LE, 66, 57}},
-	"riscv64": {{unix.AUDIT_ARCH_RISCV64, 157, 154}, {unix.AUDIT_ARCH_RISCV32, 157, 154}},
-	"s390x":   {{unix.AUDIT_ARCH_S390X, 66, 57}, {unix.AUDIT_ARCH_S390, 66, 57}},
+	"amd64": {
+		{unix.AUDIT_ARCH_X86_64, 112, 109, 165}, {unix.AUDIT_ARCH_X86_64, x32 + 112, x32 + 109, x32 + 165},
+		{unix.AUDIT_ARCH_I386, 66, 57, 21},
+	},
+	"386":     {{unix.AUDIT_ARCH_I386, 66, 57, 21}, {unix.AUDIT_ARCH_X86_64, 112, 109, 165}},
+	"arm64":   {{unix.AUDIT_ARCH_AARCH64, 157, 154, 40}, {unix.AUDIT_ARCH_ARM, 66, 57, 21}},
+	"arm":     {{unix.AUDIT_ARCH_ARM, 66, 57, 21}, {unix.AUDIT_ARCH_AARCH64, 157, 154, 40}},
+	"ppc64le": {{unix.AUDIT_ARCH_PPC64LE, 66, 57, 21}},
+	"riscv64": {{unix.AUDIT_ARCH_RISCV64, 157, 154, 40}, {unix.AUDIT_ARCH_RISCV32, 157, 154, 40}},
+	"s390x":   {{unix.AUDIT_ARCH_S390X, 66, 57, 21}, {unix.AUDIT_ARCH_S390, 66, 57, 21}},
 }[runtime.GOARCH]
 
 // installFilter makes the calling thread, and all that descends from it, wait at
@@ -39,8 +47,9 @@ func installFilter() (listener int, err error) {
 	var code []unix.SockFilter
 	for _, c := range conventions {
 		code = append(code,
-			unix.SockFilter{Code: load, K: archAt}, unix.SockFilter{Code: equal, K: c.arch, Jf: 4},
+			unix.SockFilter{Code: load, K: archAt}, unix.SockFilter{Code: equal, K: c.arch, Jf: 6},
 			unix.SockFilter{Code: load, K: numberAt},
+			unix.SockFilter{Code: equal, K: c.mount, Jt: 3}, unix.SockFilter{Code: equal, K: moveMount | c.mount&x32, Jt: 2},
 			unix.SockFilter{Code: equal, K: c.setsid, Jt: 1}, unix.SockFilter{Code: equal, K: c.setpgid, Jf: 1},
 			unix.SockFilter{Code: verdict, K: unix.SECCOMP_RET_USER_NOTIF})
 	}
@@ -84,11 +93,11 @@ func Tie(fd int) error {
 
 // notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
 type notification struct {
-	id                        uint64
-	thread, _                 uint32
-	number, arch              uint32
-	_                         uint64
-	first, second, _, _, _, _ uint64
+	id                                 uint64
+	thread, _                          uint32
+	number, arch                       uint32
+	_                                  uint64
+	first, second, third, fourth, _, _ uint64
 }
 
 type response struct {
@@ -115,6 +124,11 @@ func respond(listener int, n notification, allow bool) error {
 		return errno
 	}
 	return nil
+}
+
+func (n notification) mounts() bool {
+	return n.number&^x32 == moveMount ||
+		slices.ContainsFunc(conventions, func(c convention) bool { return c.arch == n.arch && c.mount == n.number })
 }
 
 // leaders are the processes that the call may make leaders of a process group.

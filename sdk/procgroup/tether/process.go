@@ -53,6 +53,9 @@ type tether struct {
 	covers   map[string][]string
 	// held is by the id of a POSIX process group.
 	held map[int]hold
+	// mountings may be under way. mounted has the group that each device was mounted from.
+	mountings []*mounting
+	mounted   map[string]string
 }
 
 type hold struct {
@@ -72,7 +75,7 @@ type program struct {
 func run(socket string) (err error) {
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGUSR2)
 	shield()
-	t := &tether{socket: socket, covers: map[string][]string{}, held: map[int]hold{}}
+	t := &tether{socket: socket, covers: map[string][]string{}, held: map[int]hold{}, mounted: map[string]string{}}
 	if t.timer, err = newDeathTimer(); err != nil {
 		return err
 	}
@@ -193,6 +196,9 @@ func (t *tether) obey(conn *net.UnixConn, r request) (answer reply, err error) {
 		return answer, t.follow(conn, *r.Lease)
 	case r.ListUnfiltered:
 		answer.Unfiltered = t.unfiltered()
+	case r.ListMounted:
+		err = t.settleMounts()
+		answer.Mounted = maps.Clone(t.mounted)
 	case r.Start:
 		if answer.Covered = t.covered(r.Group); answer.Covered && boottime.Now() >= t.deadline {
 			err = errors.New("the lease has ended")
@@ -325,11 +331,20 @@ func peerOf(conn *net.UnixConn) (pid int, err error) {
 	return int(peer.Pid), nil
 }
 
-// admit lets a process make a process group, once that is held.
+// admit lets a process make a process group, once that is held, or a mount, once that is looked out for.
 func (t *tether) admit(listener int, of *program) {
 	call, err := receive(listener)
 	if err != nil {
 		return // it was interrupted
+	}
+	if call.mounts() {
+		if m := mountingOf(call, of.group); m != nil {
+			t.mu.Lock()
+			t.mountings = append(t.mountings, m)
+			t.mu.Unlock()
+		}
+		_ = respond(listener, call, true) // it may have ended
+		return
 	}
 	leaders, err := call.leaders()
 	t.mu.Lock()
@@ -395,6 +410,9 @@ func (t *tether) sweep() {
 		if !exists(id) && !exists(-id) {
 			t.release(id)
 		}
+	}
+	if len(t.mountings) > 0 {
+		_ = t.settleMounts() // the next sweep tries again
 	}
 	_ = t.setTimer() // at worst it stays as it was
 }

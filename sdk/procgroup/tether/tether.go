@@ -44,6 +44,7 @@ type request struct {
 	Adopt    []int `json:"adopt,omitempty"`
 
 	ListUnfiltered bool `json:"list_unfiltered,omitempty"`
+	ListMounted    bool `json:"list_mounted,omitempty"`
 }
 
 // Lease is what the agent tells the tether.
@@ -61,8 +62,9 @@ type reply struct {
 	// ProcessGroups are the POSIX process groups that are held for the request's group.
 	ProcessGroups []int `json:"process_groups,omitempty"`
 	// Filtered says that there are some, and that none was adopted.
-	Filtered   bool     `json:"filtered,omitempty"`
-	Unfiltered []string `json:"unfiltered,omitempty"`
+	Filtered   bool              `json:"filtered,omitempty"`
+	Unfiltered []string          `json:"unfiltered,omitempty"`
+	Mounted    map[string]string `json:"mounted,omitempty"`
 }
 
 func dial(socket string) (*net.UnixConn, error) {

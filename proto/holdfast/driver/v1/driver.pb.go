@@ -685,7 +685,9 @@ type ValidateResponse struct {
 	// The devices, files and directories that Unprovision would destroy on this node.
 	Destroys []string `protobuf:"bytes,9,rep,name=destroys,proto3" json:"destroys,omitempty"`
 	// The directories whose contents Receive replaces.
-	Overwrites    []string `protobuf:"bytes,10,rep,name=overwrites,proto3" json:"overwrites,omitempty"`
+	Overwrites []string `protobuf:"bytes,10,rep,name=overwrites,proto3" json:"overwrites,omitempty"`
+	// The files and directories that the resource keeps data in, and that snapshots must not miss.
+	DataPaths     []string `protobuf:"bytes,11,rep,name=data_paths,json=dataPaths,proto3" json:"data_paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -786,6 +788,13 @@ func (x *ValidateResponse) GetDestroys() []string {
 func (x *ValidateResponse) GetOverwrites() []string {
 	if x != nil {
 		return x.Overwrites
+	}
+	return nil
+}
+
+func (x *ValidateResponse) GetDataPaths() []string {
+	if x != nil {
+		return x.DataPaths
 	}
 	return nil
 }
@@ -946,7 +955,9 @@ type Grant struct {
 	// The id of the cluster, within which fencing tokens rise.
 	Cluster string `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// Set for the run after the owner's programs have stopped. One of: move, stop.
-	Last          string `protobuf:"bytes,6,opt,name=last,proto3" json:"last,omitempty"`
+	Last string `protobuf:"bytes,6,opt,name=last,proto3" json:"last,omitempty"`
+	// For a start: the latest note of the resource's checks, on whichever node.
+	Note          string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1019,6 +1030,13 @@ func (x *Grant) GetCluster() string {
 func (x *Grant) GetLast() string {
 	if x != nil {
 		return x.Last
+	}
+	return ""
+}
+
+func (x *Grant) GetNote() string {
+	if x != nil {
+		return x.Note
 	}
 	return ""
 }
@@ -1259,7 +1277,9 @@ type StatusResponse struct {
 	State  string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
 	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
 	// What runs was not started by holdfast.
-	Foreign       bool `protobuf:"varint,3,opt,name=foreign,proto3" json:"foreign,omitempty"`
+	Foreign bool `protobuf:"varint,3,opt,name=foreign,proto3" json:"foreign,omitempty"`
+	// For the cluster to keep until the next start. An empty one leaves the last in force.
+	Note          string `protobuf:"bytes,4,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1313,6 +1333,13 @@ func (x *StatusResponse) GetForeign() bool {
 		return x.Foreign
 	}
 	return false
+}
+
+func (x *StatusResponse) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
 }
 
 type WatchRequest struct {
@@ -2667,7 +2694,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\rprocess_group\x18\x05 \x01(\tR\fprocessGroup\"d\n" +
 	"\x0fValidateRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x17\n" +
-	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\xe7\x02\n" +
+	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\x86\x03\n" +
 	"\x10ValidateResponse\x127\n" +
 	"\bproblems\x18\x01 \x03(\v2\x1b.holdfast.driver.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06claims\x18\x02 \x03(\tR\x06claims\x12+\n" +
@@ -2681,7 +2708,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"overwrites\x18\n" +
 	" \x03(\tR\n" +
-	"overwrites\"W\n" +
+	"overwrites\x12\x1d\n" +
+	"\n" +
+	"data_paths\x18\v \x03(\tR\tdataPaths\"W\n" +
 	"\aProblem\x12\x18\n" +
 	"\akeyword\x18\x01 \x01(\tR\akeyword\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -2689,14 +2718,15 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x03Cut\x12\x1a\n" +
 	"\aaddress\x18\x01 \x01(\tH\x00R\aaddress\x12%\n" +
 	"\rprocess_group\x18\x02 \x01(\tH\x00R\fprocessGroupB\b\n" +
-	"\x06target\"\xb3\x01\n" +
+	"\x06target\"\xc7\x01\n" +
 	"\x05Grant\x12#\n" +
 	"\rfencing_token\x18\x01 \x01(\x04R\ffencingToken\x12%\n" +
 	"\x0elease_deadline\x18\x02 \x01(\x03R\rleaseDeadline\x12\x1a\n" +
 	"\bhandover\x18\x03 \x01(\bR\bhandover\x12\x14\n" +
 	"\x05adopt\x18\x04 \x01(\bR\x05adopt\x12\x18\n" +
 	"\acluster\x18\x05 \x01(\tR\acluster\x12\x12\n" +
-	"\x04last\x18\x06 \x01(\tR\x04last\"y\n" +
+	"\x04last\x18\x06 \x01(\tR\x04last\x12\x12\n" +
+	"\x04note\x18\a \x01(\tR\x04note\"y\n" +
 	"\fStartRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
 	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"\x0f\n" +
@@ -2707,11 +2737,12 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\fStopResponse\x12\x14\n" +
 	"\x05kills\x18\x01 \x03(\tR\x05kills\"I\n" +
 	"\rStatusRequest\x128\n" +
-	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"X\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"l\n" +
 	"\x0eStatusResponse\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x18\n" +
-	"\aforeign\x18\x03 \x01(\bR\aforeign\"H\n" +
+	"\aforeign\x18\x03 \x01(\bR\aforeign\x12\x12\n" +
+	"\x04note\x18\x04 \x01(\tR\x04note\"H\n" +
 	"\fWatchRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x0f\n" +
 	"\rWatchResponse\"\xb4\x01\n" +

@@ -1,0 +1,47 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/testing/lab"
+)
+
+// The lab's observer fails the test if two nodes ever have a disk mounted.
+func TestWhatCommandsMountIsNeverMountedTwice(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{})
+	heir := follower(l)
+	owner := l.Except(heir)[0]
+	own, triggered := l.AddDisk("own"), l.AddDisk("triggered")
+	l.Observe(lab.Mounted(own), lab.Mounted(triggered))
+	general := "[DEFAULT]\nnodes = %s %s\norchestrate = ha\n[app#1]\ntype = simple\n"
+	l.Apply("own", fmt.Sprintf(general+"start = mkdir -p /run/own && mount %s /run/own && exec sleep 7110\n",
+		heir.Name, owner.Name, own.Path))
+	l.Apply("triggered", fmt.Sprintf(general+`start = /bin/sleep 7111
+blocking_pre_start = mkdir -p /run/triggered && mount %s /run/triggered
+post_stop = umount /run/triggered; exit 3
+`, owner.Name, heir.Name, triggered.Path))
+	waitHeld(l, heir, lab.Mounted(own))
+
+	t.Log("a stop unmounts what the app has mounted")
+	l.WaitOK("the switch", func() error { return owner.CLI("switch", "own", "--to", owner.Name).Err() })
+	waitHeld(l, owner, lab.Mounted(own), lab.Mounted(triggered))
+	l.WaitUp("triggered", owner)
+	waitSays(l, heir, "a takeover needs a watchdog", "events")
+
+	t.Log("the lease is no proof meanwhile")
+	killAll(holdfastProcesses(owner))
+	waitSays(l, heir, "nothing can prove that it is off", "explain", "own")
+	require.True(t, lab.Mounted(own).HeldBy(owner))
+
+	t.Log("an agent that has lost its records undoes both mounts")
+	removeRunDir(owner)
+	owner.Sh("find " + owner.StateDir + " -mindepth 1 -maxdepth 1 ! -name node.key -exec rm -rf {} +")
+	owner.StartAgent()
+	waitSays(l, heir, "post_stop failed: /bin/sh exited with status 3", "events")
+	l.WaitUp("triggered", owner, heir)
+	l.Wait("the app to have mounted its disk anew", func() bool { return len(l.Holders(lab.Running("sleep", "7110"))) == 1 })
+}
