@@ -93,7 +93,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	}
 	r.runJobs(now)
 	r.tendCopies(now)
-	r.tendMounts(now)
+	r.tendMounts()
 	r.runErrand()
 	r.look(now)
 	return r.wakeAt

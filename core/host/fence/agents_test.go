@@ -110,7 +110,8 @@ func TestIPMI(t *testing.T) {
 
 	for _, command := range []string{
 		b.dir + "/ipmitool -I lanplus -C 3 -H 127.0.0.1 -p 9623 -U admin -P 'sword'fish chassis power status",
-		"fence_ipmilan --ipmitool-path=" + b.dir + "/ipmitool --lanplus -C 3 -a 127.0.0.1 -u 9623 -l admin -p swordfish -o off && true",
+		"fence_ipmilan --ipmitool-path=" + b.dir + "/ipmitool --lanplus -C 3 -a 127.0.0.1 -u 9623 -l admin " +
+			`-p "$(cat ` + b.dir + `/password)"` + " -o off && true",
 	} {
 		require.NoError(t, b.stonith(command))
 	}

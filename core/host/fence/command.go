@@ -25,11 +25,12 @@ type secretFlag struct {
 
 func findFlag(program, flag string) *regexp.Regexp {
 	const (
-		word    = `(?:[^\s'"\\;|&]|\\.|'[^']*'|"[^"]*")+`
-		literal = `(?:[^\s'"\\;|&<>()$` + "`" + `]|\\.|'[^']*'|"[^"$` + "`" + `]*")+`
+		word     = `(?:[^\s'"\\;|&]|\\.|'[^']*'|"[^"]*")+`
+		fromFile = `"?\$\(cat /[\w./-]+\)"?`
+		literal  = `(?:[^\s'"\\;|&<>()$` + "`" + `]|\\.|'[^']*'|"[^"$` + "`" + `]*")+`
 	)
 	return regexp.MustCompile(`(^|[;|&(])\s*((?:timeout\s+\S+\s+)?((?:[^\s;|&(]*/)?` + program + `)\s+(?:` + word + `\s+)*?)` +
-		`(?:` + flag + `)(` + literal + `)($|[\s;|&)])`)
+		`(?:` + flag + `)(` + fromFile + `|` + literal + `)($|[\s;|&)])`)
 }
 
 func inVariable(name, flag string) func(context.Context, *call, string) ([]string, error) {
@@ -73,10 +74,13 @@ func prepareCommand(ctx context.Context, device spec.FenceDevice) (c *call, err 
 	for _, flag := range secretFlags {
 		for at := flag.pattern.FindStringSubmatchIndex(text); at != nil; at = flag.pattern.FindStringSubmatchIndex(text) {
 			group := func(n int) string { return text[at[2*n]:at[2*n+1]] }
-			secret, _ := shellquote.Split(group(4)) // the pattern has checked its quotes
+			secret, err := secretIn(group(4))
+			if err != nil {
+				return c, err
+			}
 			tool := &call{device: spec.FenceDevice{Agent: group(3), Timeout: device.Timeout}, options: toolPaths(text)}
-			c.cleanups, c.secrets = append(c.cleanups, func() error { tool.close(); return nil }), append(c.secrets, secret...)
-			arguments, err := flag.replace(ctx, tool, strings.Join(secret, " "))
+			c.cleanups, c.secrets = append(c.cleanups, func() error { tool.close(); return nil }), append(c.secrets, secret)
+			arguments, err := flag.replace(ctx, tool, secret)
 			if err != nil {
 				return c, err
 			}
@@ -88,6 +92,15 @@ func prepareCommand(ctx context.Context, device spec.FenceDevice) (c *call, err 
 		return c, errors.New("it is not run: " + exposure)
 	}
 	return c, nil
+}
+
+// secretIn gives the value of a word of the shell: plain or quoted text, or $(cat FILE).
+func secretIn(word string) (string, error) {
+	if path, found := strings.CutPrefix(strings.TrimPrefix(word, `"`), "$(cat "); found {
+		return readSecret(strings.TrimRight(path, `)"`))
+	}
+	words, err := shellquote.Split(word)
+	return strings.Join(words, " "), err
 }
 
 var toolPath = regexp.MustCompile(`--(\w+)-path[\s=]+(/[\w./-]+)`)

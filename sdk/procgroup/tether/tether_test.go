@@ -36,6 +36,12 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	if device := os.Getenv(moverVariable); device != "" {
+		if err := moveMount(device); err != nil {
+			panic(err)
+		}
+		return
+	}
 	sandbox.Main(m)
 }
 
