@@ -23,7 +23,9 @@ type consul struct {
 	committed []instant
 	// elections counts the faults that leave the servers without a leader.
 	elections int
-	watches   []*watch
+	// busy is set while the leader lags for every read, not just now and then.
+	busy    bool
+	watches []*watch
 }
 
 type watch struct {
@@ -121,7 +123,7 @@ func (p consulPort) Read(prefixes []kv.Key, consistency kv.Consistency, timeout 
 	}
 	if consistency != kv.Stale {
 		lead(p.agent, timeout, 0, func() ([]kv.Entry, error) {
-			if consistency == kv.Consistent && p.world.troubled && p.world.chance(0.2) {
+			if consistency == kv.Consistent && (c.busy || p.world.troubled && p.world.chance(0.2)) {
 				return read(c.indexAt(p.world.now - p.world.upTo(leaderLag))), nil
 			}
 			return read(c.index), nil

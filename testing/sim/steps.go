@@ -38,6 +38,7 @@ var steps = map[string]step{
 
 	"lose-leader":    func(t *teller, _ []string) { t.consul.elections = 1 },
 	"elect-leader":   func(t *teller, _ []string) { t.consul.elections = 0 },
+	"busy-leader":    func(t *teller, _ []string) { t.consul.busy = true },
 	"save-consul":    func(t *teller, _ []string) { t.saved = t.consul.save() },
 	"restore-consul": func(t *teller, _ []string) { t.restored = true; t.consul.restore(t.saved, false) },
 
@@ -189,7 +190,7 @@ func (t *teller) heal([]string) {
 		clear(from)
 	}
 	clear(t.delays)
-	t.consul.elections = 0
+	t.consul.elections, t.consul.busy = 0, false
 	for _, m := range t.machines {
 		m.votesTake, m.actionsTake, m.miswired = 0, 0, false
 		if a := m.agent; a != nil {

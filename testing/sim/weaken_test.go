@@ -149,7 +149,7 @@ var weakenings = []weakening{
 		FitCopy, "", "engine/runner/copies.go",
 		"return !next.Standby &&", "return !WEAK && !next.Standby &&"},
 	{"large clusters: a poll that is too old hides a member's change",
-		ComesBack, "", "engine/follower/poll.go",
+		ComesBack, "rules/busy-leader-hides-a-change", "engine/follower/poll.go",
 		"maps.DeleteFunc(g.announced, f.reached)",
 		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return f.reached(node, index) || WEAK && slices.Contains(names, node) })\n" +
 			"for p, group := range g.groups { if WEAK && slices.Contains(prefixes, p) { g.groups[p] = noticeGroup{group.marked, group.marked} } }"},
