@@ -63,6 +63,9 @@ func TestAFailedLastSyncRefusesAllButAForcedMove(t *testing.T) {
 		b.pass(0)
 		assert.Equal(t, cluster.Idle, b.Phase())
 		assert.Equal(t, refusal, b.Refusal())
+		moving(b, true)
+		b.pass(0)
+		assert.Empty(t, b.Refusal(), "a node that has to leave would call the move off and begin it again for ever")
 	}
 }
 

@@ -181,5 +181,10 @@ func (r *Runner) lastSync(now boottime.Time) bool {
 }
 
 // Refusal says why a planned stop must be called off, so as not to leave the
-// next owner an old copy. It lasts until the instance is wanted again.
-func (r *Runner) Refusal() string { return r.refusal }
+// next owner an old copy. It lasts until the instance is wanted again, or the stop is forced.
+func (r *Runner) Refusal() string {
+	if tenure := r.want.Tenure; tenure != nil && tenure.Forced {
+		return ""
+	}
+	return r.refusal
+}
