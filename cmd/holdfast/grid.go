@@ -69,6 +69,7 @@ func nodeCell(node report.Node) cell {
 	c.flag(node.Frozen, "frozen", yellow)
 	c.flag(node.Drained, "drained", yellow)
 	c.flag(node.Revoked, "revoked", yellow)
+	c.flag(node.Outdated, "outdated", yellow)
 	c.flag(node.Witness, "witness", c.colour)
 	return c
 }

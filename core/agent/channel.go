@@ -84,6 +84,9 @@ func (a *Agent) send(ctx context.Context, to string, request channel.Request) (s
 	if member == nil {
 		return nil, fmt.Errorf("%s has gone down", to)
 	}
+	if err := channel.Reachable(member); err != nil {
+		return nil, err
+	}
 	request.Revision = state.View.Service(request.Service).Intent.Revision
 	ctx, end := context.WithCancelCause(ctx)
 	go a.endUnless(ctx, end, func(v *view.View) error {

@@ -35,6 +35,7 @@ type Stored struct {
 	// services are sorted by path.
 	services  []*view.Service
 	editCount uint64
+	levels    view.Levels
 	// saved are the intents that new services get from a backup.
 	saved map[spec.Path]cluster.Intent
 }
@@ -42,7 +43,7 @@ type Stored struct {
 // StoredIn is the configuration in a view, for the agent of a node.
 func StoredIn(v *view.View, node string) Stored {
 	s := Stored{
-		cluster: report.Capture(v), node: node,
+		cluster: report.Capture(v), node: node, levels: v.Levels(),
 		facts: v.Facts(), factsVersion: v.FactsVersion(), settingsText: v.SettingsText(), editCount: command.EditCount(v),
 	}
 	for _, path := range v.Paths() {
@@ -120,6 +121,12 @@ func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers config
 	}
 	if outdated != nil {
 		return p, outdated
+	}
+	if p.changesSettings {
+		p.problems = append(p.problems, p.facts.Cluster.CheckLevel(p.facts, s.levels.Require)...)
+	}
+	for _, file := range changed {
+		p.problems = append(p.problems, file.CheckLevel(p.facts, s.levels.Require)...)
 	}
 	var others []*config.File
 	for _, service := range s.services {

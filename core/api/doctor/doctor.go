@@ -101,6 +101,7 @@ func Diagnose(c Case) Diagnosis {
 	}
 	e.members()
 	e.settings()
+	e.levels()
 	e.versions()
 	e.consulServers()
 	for _, node := range e.live {
@@ -147,6 +148,20 @@ func (e *examination) members() {
 			fix = "add a node, or take a witness away"
 		}
 		e.add(Finding{Warning, CheckWitness, "", "", fmt.Sprintf("with %d members, losing half leaves no majority to keep services up while Consul elects a leader", n), fix})
+	}
+}
+
+func (e *examination) levels() {
+	for _, node := range e.Nodes {
+		if !node.Outdated {
+			continue
+		}
+		fix := "upgrade holdfast on " + node.Name
+		if !slices.ContainsFunc(e.live, func(live report.Node) bool { return live.Name == node.Name }) {
+			fix += " and start its agent, or run `holdfast node remove " + node.Name + "`"
+		}
+		message := fmt.Sprintf("%s keeps the cluster at feature level %d, so newer features are refused", node.Name, node.FeatureLevel)
+		e.add(Finding{Warning, CheckVersions, node.Name, "", message, fix})
 	}
 }
 

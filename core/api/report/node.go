@@ -45,6 +45,10 @@ type Node struct {
 	Watchdog cluster.Duration  `json:"watchdog,omitzero"`
 	Labels   map[string]string `json:"labels,omitempty"`
 
+	// FeatureLevel is 0 for a node that never joined. Outdated is set if that of the answering agent is higher.
+	FeatureLevel spec.Level `json:"feature_level,omitempty"`
+	Outdated     bool       `json:"outdated,omitempty"`
+
 	// Departure is the latest eviction, while a slot still names its epoch.
 	Departure *Departure `json:"departure,omitempty"`
 	// FailingFenceChecks are the devices that would not fence this node.
@@ -94,6 +98,8 @@ func (c Cluster) describeNode(node placement.Node) Node {
 	}
 	if details.member != nil {
 		described.Address, described.Lease = details.member.Address, details.member.Terms.Lease
+		described.FeatureLevel = details.member.FeatureLevel()
+		described.Outdated = described.FeatureLevel < spec.BuildLevel && (details.member.Live() || !described.Revoked)
 	}
 	for _, d := range c.Departures {
 		if d.Node == node.Name {

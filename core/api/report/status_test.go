@@ -32,8 +32,10 @@ func newScene() *scene {
 			Epoch: 1, Revision: 1, Probe: 5, Phase: cluster.Running, Token: 7, Avail: spec.Up,
 			Resources: []cluster.ResourceStatus{{ID: "ip#1", Status: spec.Up}},
 		},
-		n2:    &cluster.Instance{Epoch: 1, Revision: 1, Probe: 5, Phase: cluster.Idle, Avail: spec.Down},
-		owner: &cluster.Member{Node: "n1", State: cluster.Active, Epoch: 1, Terms: cluster.Terms{Peers: []cluster.Peer{{Node: "n2"}}}},
+		n2: &cluster.Instance{Epoch: 1, Revision: 1, Probe: 5, Phase: cluster.Idle, Avail: spec.Down},
+		owner: &cluster.Member{
+			Node: "n1", State: cluster.Active, Epoch: 1, Level: spec.Level2, Terms: cluster.Terms{Peers: []cluster.Peer{{Node: "n2"}}},
+		},
 		asked: &cluster.NodeIntent{},
 	}
 	s.records = map[kv.Key]cluster.Record{
@@ -71,7 +73,10 @@ func TestStatusKeepsItsPublicShape(t *testing.T) {
 	assert.JSONEq(t, `{
 		"cluster": "holdfast",
 		"agent": {"node": "n1", "run": "", "member": true, "leased": false, "view_age_seconds": null},
-		"nodes": [{"name": "n1", "state": "up", "epoch": 1, "key": "k1"}, {"name": "n2", "state": "up", "epoch": 1, "key": "k2"}],
+		"nodes": [
+			{"name": "n1", "state": "up", "epoch": 1, "key": "k1", "feature_level": 2},
+			{"name": "n2", "state": "up", "epoch": 1, "key": "k2", "feature_level": 1, "outdated": true}
+		],
 		"services": [{"name": "web", "status": "up", "running_on": ["n1"], "app": "default", "revision": 1, "instances": [
 			{"node": "n1", "status": "up", "phase": "running", "holds": true, "fencing_token": 7},
 			{"node": "n2", "status": "down", "phase": "idle"}]}]}`, string(document))

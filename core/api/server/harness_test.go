@@ -22,6 +22,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 var errReached = errors.New("the call has reached the agent")
@@ -85,7 +86,7 @@ const webFile = "[DEFAULT]\nnodes = n1\n"
 // stateWithWeb is a cluster of the node n1 and the service web.
 func stateWithWeb() State {
 	return State{View: view.Restore("", []kv.Entry{
-		{Key: kv.IdentityKey, Index: 1, Record: &cluster.Identity{ID: "test"}},
+		{Key: kv.IdentityKey, Index: 1, Record: &cluster.Identity{Format: spec.BuildLevel, ID: "test"}},
 		{Key: kv.AllowedKey("n1"), Index: 1, Record: &cluster.Allowed{Node: "n1", Key: "k1"}},
 		{Key: kv.FileKey("web"), Index: 1, Record: cluster.Text(webFile)},
 		{Key: kv.IntentKey("web"), Index: 1, Record: &cluster.Intent{Revision: 1}},

@@ -49,6 +49,14 @@ func Live(v *view.View, name string) *cluster.Member {
 	return nil
 }
 
+// Reachable refuses a sync from or to a member whose build keeps no history of its copies.
+func Reachable(member *cluster.Member) error {
+	if member != nil && member.FeatureLevel() < spec.Level2 {
+		return fmt.Errorf("%s runs a holdfast that cannot sync with this one; upgrade it", member.Node)
+	}
+	return nil
+}
+
 // Owned returns nil if the sender holds a slot with its token, in a live epoch.
 func (r Request) Owned(v *view.View) error {
 	service := v.Service(r.Service)
@@ -70,7 +78,7 @@ func (r Request) Owned(v *view.View) error {
 
 // Admit returns nil if the node self may take the sender's data.
 func (r Request) Admit(v *view.View, self string) error {
-	if err := r.Owned(v); err != nil {
+	if err := errors.Join(r.Owned(v), Reachable(Live(v, r.From))); err != nil {
 		return err
 	}
 	service := v.Service(r.Service)

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -29,7 +30,7 @@ func scene(changes records) *view.View {
 	}
 	for i, name := range []string{"n1", "n2", "n3", "n4"} {
 		all[kv.AllowedKey(name)] = &cluster.Allowed{Node: name, Order: i}
-		all[kv.MemberKey(name)] = &cluster.Member{Node: name, State: cluster.Active, Epoch: 1}
+		all[kv.MemberKey(name)] = &cluster.Member{Node: name, State: cluster.Active, Epoch: 1, Level: spec.BuildLevel}
 		all[kv.InstanceKey("web", name)] = &cluster.Instance{Epoch: 1, Revision: 2, Phase: cluster.Idle}
 	}
 	maps.Copy(all, changes)
@@ -77,6 +78,7 @@ func TestAdmission(t *testing.T) {
 		"taken again":       {records{slot: &cluster.Slot{Owner: "n1", Epoch: 1, Token: 6}}, ErrStale.Error()},
 		"evicted":           {records{sender: &cluster.Member{Node: "n1", State: cluster.Evicted, Epoch: 1}}, "does not own"},
 		"in a later epoch":  {records{sender: &cluster.Member{Node: "n1", State: cluster.Active, Epoch: 2}}, "does not own"},
+		"an old build":      {records{sender: &cluster.Member{Node: "n1", State: cluster.Active, Epoch: 1}}, "cannot sync with this one"},
 		"receiver runs it":  {records{report: running}, "has not stopped"},
 		"receiver holds it": {records{kv.SlotKey("web", 1): &cluster.Slot{Number: 1, Owner: "n2", Epoch: 1, Token: 6}}, "has not stopped"},
 		"older file":        {records{report: &cluster.Instance{Epoch: 1, Revision: 1, Phase: cluster.Idle}}, "yet to read"},

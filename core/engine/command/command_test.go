@@ -26,7 +26,7 @@ type bench struct {
 
 func newBench(t *testing.T, services ...spec.Path) *bench {
 	b := &bench{t: t, View: view.Restore("/state", []kv.Entry{
-		{Key: kv.IdentityKey, Record: &cluster.Identity{ID: "id"}},
+		{Key: kv.IdentityKey, Record: &cluster.Identity{Format: spec.BuildLevel, ID: "id"}},
 		{Key: kv.MemberKey("n1"), Record: &cluster.Member{Node: "n1", State: cluster.Active, Epoch: 1}},
 	})}
 	b.do(Allow("n1", "key1", "ann"))

@@ -137,6 +137,10 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 	if leader, led := placement.LeaderOf(v.Snapshot(), service.Path); led && forLeader {
 		return fmt.Errorf("it is a subgroup of %s, and starts, stops and moves with that", leader)
 	}
+	a, err := a.atLevel(v, service)
+	if err != nil {
+		return err
+	}
 	if a.AcceptDataLoss {
 		if a.To == "" || !a.Parts.whole() || a.Verb != Start && a.Verb != Switch {
 			return errors.New("--accept-data-loss is for a start or a switch of the whole service, with --to")

@@ -8,10 +8,13 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // haltedPause bounds how long a recovery goes unseen, whatever the lease.
 const haltedPause = time.Second
+
+const tooOld = "the cluster's feature level is above that of this build"
 
 // Halted reports whether the node has found that Consul lost records. It then keeps its last view and,
 // while its peers vouch, what it runs. It writes nothing but the halt itself.
@@ -19,6 +22,9 @@ func (f *Follower) Halted() bool { return f.halt != "" }
 
 // HaltMessage tells an operator why the node has halted.
 func (f *Follower) HaltMessage() string {
+	if f.halt == tooOld {
+		return f.halt + "; upgrade holdfast on this node"
+	}
 	return f.halt + "; nothing starts or moves until `holdfast cluster recover` is run"
 }
 
@@ -30,8 +36,8 @@ func (f *Follower) sameCluster(before *knowledge, live *view.Live, entries []kv.
 	case known != nil && found != nil && found.ID != known.ID:
 		f.enterHalt("Consul holds another cluster, " + found.ID)
 		f.haltSuccessor(live, entries)
-	case found != nil && found.Format > cluster.Format:
-		f.enterHalt("Consul holds records of a later release of holdfast")
+	case found != nil && found.Format > spec.BuildLevel:
+		f.enterHalt(tooOld)
 	case live.Halt != nil:
 		f.restored = f.restored || found != nil
 		f.enterHalt(live.Halt.Reason)

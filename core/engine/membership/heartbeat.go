@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
@@ -126,7 +127,7 @@ func (m *Member) sendBeat(state cluster.MemberState, terms cluster.Terms) {
 	m.counter++
 	record := *m.record()
 	record.State, record.Terms, record.Heartbeat = state, terms, m.counter
-	record.Address, record.Witness = m.Config.Address, m.Config.Witness
+	record.Address, record.Witness, record.Level = m.Config.Address, m.Config.Witness, spec.BuildLevel
 	sent := beat{record: &record, session: m.session, sent: m.Now()}
 	m.beats = append(m.beats[max(0, len(m.beats)-maxBeats):], sent)
 	based, viewed := m.entry, m.view()

@@ -173,12 +173,12 @@ func (m *Member) sendJoin(ops []kv.Op) {
 func (m *Member) joinOps(own view.Member) []kv.Op {
 	record := &cluster.Member{
 		Node: m.Config.Name, State: cluster.Active, Epoch: 1, Since: 1, Address: m.Config.Address,
-		Machine: m.Config.Machine, Boot: m.Config.Boot, Witness: m.Config.Witness, Terms: m.wantedTerms(),
+		Machine: m.Config.Machine, Boot: m.Config.Boot, Witness: m.Config.Witness, Level: spec.BuildLevel, Terms: m.wantedTerms(),
 	}
 	var ops []kv.Op
 	if m.view().Live.Identity == nil {
 		ops = []kv.Op{
-			kv.Entry{Key: kv.IdentityKey}.Replace(&cluster.Identity{Format: cluster.Format, ID: m.NewID()}),
+			kv.Entry{Key: kv.IdentityKey}.Replace(&cluster.Identity{Format: spec.BuildLevel, ID: m.NewID()}),
 			kv.Put(kv.AllowedKey(m.Config.Name), &cluster.Allowed{Node: m.Config.Name, Key: m.Config.Key, Order: 1}),
 		}
 	} else {

@@ -95,6 +95,7 @@ func (n proposer) Propose(b *writer.Batch) {
 	n.fencer.Propose(b, n.plan, n.services.StopTimeout)
 	n.services.ProposeSlots(b)
 	n.writer.ProposeCommands(b)
+	n.writer.ProposeUpgrade(b)
 	n.services.ProposeChores(b)
 	n.fencer.ProposeCleanup(b)
 	if n.services.ProposeReports(b) {

@@ -189,6 +189,8 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 		case identity.ID != p.Identity.ID:
 			return fmt.Errorf("another cluster, %s, is in Consul: point the agents at the right Consul, "+
 				"or stop that cluster's agents and delete its keys", identity.ID)
+		case identity.Format > spec.BuildLevel:
+			return errors.New("Consul holds the records of a later release; upgrade holdfast on this node")
 		case identity.Generation >= p.Identity.Generation:
 			return errors.New("the records have been rebuilt already")
 		}

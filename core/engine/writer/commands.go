@@ -57,6 +57,14 @@ func (w *Writer) ProposeCommands(b *Batch) {
 	}
 }
 
+// ProposeUpgrade adds what [command.Upgrade] leaves to any member.
+func (w *Writer) ProposeUpgrade(b *Batch) {
+	const subject = "upgrade"
+	if change := command.Upgrade(w.view()); change.Writes() && b.MyTurn(subject) {
+		b.Propose(&Proposal{Subject: subject, Ops: change.Ops, Events: change.Events})
+	}
+}
+
 func (w *Writer) expireCommands(member Member) {
 	w.commands = slices.DeleteFunc(w.commands, func(s *submission) bool {
 		hopeless := w.follower.Halted() || member.Excluded()

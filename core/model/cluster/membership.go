@@ -26,6 +26,13 @@ func (i *Identity) SameGeneration(other *Identity) bool {
 	return i.ID == other.ID && i.Generation == other.Generation
 }
 
+// Upgrade exists while a rolling upgrade keeps services frozen. It is a record of its own, as old agents would drop a field.
+type Upgrade struct {
+	Frozen []spec.Path `json:"frozen"`
+}
+
+func (*Upgrade) record() {}
+
 // Halt tells all agents that one of them found Consul wiped or restored.
 type Halt struct {
 	Node   string `json:"node"`

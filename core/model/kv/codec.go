@@ -42,6 +42,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Halt{}
 	case key == LatestKey:
 		return &cluster.Latest{}
+	case key == UpgradeKey:
+		return &cluster.Upgrade{}
 	case key == EditsKey:
 		return &cluster.Edits{}
 	case key.Under(Marks):

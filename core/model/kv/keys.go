@@ -35,6 +35,7 @@ const (
 	SettingsKey         Key = State + "cluster.conf"
 	SettingsRevisionKey Key = State + "cluster.revision"
 	EditsKey            Key = State + "edits"
+	UpgradeKey          Key = State + "upgrade"
 	AllowList           Key = State + "allowed/"
 	NodeIntents         Key = State + "nodes/"
 	NodeReports         Key = State + "reports/"

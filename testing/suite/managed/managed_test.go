@@ -52,7 +52,7 @@ func TestAManagedClusterFromBareMachines(t *testing.T) {
 		{"a stranger is kept out", s.keepStrangerOut},
 		{"a backup is restored in a new cluster", s.restoreElsewhere},
 		{"a client without a token is kept out", s.keepTokenlessOut},
-		{"a rolling upgrade", s.upgrade},
+		{"agents restart from new files while Consul runs on", s.restartAgents},
 		{"a failover", s.failOver},
 		{"a revoked node is kept out", s.revoke},
 	} {
@@ -206,7 +206,7 @@ func (s *story) ageCertificate(n *lab.Node) {
 	require.NoError(s.t, os.WriteFile(consulFile(n, "identity.pem"), text, 0o600))
 }
 
-func (s *story) upgrade() {
+func (s *story) restartAgents() {
 	t, owner, aged := s.t, s.members[0], s.members[2]
 	program, observer, serial := owner.Process("labserver"), s.Observe(lab.Address(webAddress)), s.certificateOf(aged).Leaf.SerialNumber
 	s.ageCertificate(aged)
@@ -225,7 +225,7 @@ func (s *story) upgrade() {
 	for _, sighting := range observer.History() {
 		require.Equal(t, []*lab.Node{owner}, sighting.Holders)
 	}
-	t.Logf("the longest gap during the upgrade: %s", s.probe.LongestGap())
+	t.Logf("the longest gap during the restarts: %s", s.probe.LongestGap())
 
 	s.WaitOK("Consul to show a renewed certificate", func() error {
 		conn, err := s.connect(owner, aged, s.certificateOf(owner))

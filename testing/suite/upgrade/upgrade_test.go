@@ -1,7 +1,8 @@
-// Package upgrade runs a cluster of the last release, and replaces it by this build.
+// Package upgrade runs a cluster of the last release, and replaces it by this build, one node after another.
 package upgrade
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,85 +16,244 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
-// released is the commit of 0.1.0.
-const released = "166b33c"
+const address = "10.77.0.100"
 
-func TestMain(m *testing.M) { lab.Main(m) }
-
-func sh(t *testing.T, script string, args ...string) {
-	t.Helper()
-	output, err := exec.CommandContext(t.Context(), "sh", append([]string{"-ec", script, "sh"}, args...)...).CombinedOutput()
-	require.NoError(t, err, string(output))
+func TestMain(m *testing.M) {
+	// The tests have no network, and the release may need modules that this build does not.
+	_, _ = buildReleased(context.Background()) // the test reports a failure
+	lab.Main(m)
 }
 
-// installReleased puts the release ahead of this build on the nodes' PATH, and returns what replaces it.
-func installReleased(t *testing.T) (upgrade func()) {
-	checkout, err := lab.Checkout()
-	require.NoError(t, err)
-	if exec.CommandContext(t.Context(), sandbox.NeedProgram(t, "git"), "-C", checkout, "cat-file", "-e", released).Run() != nil {
-		sandbox.Lack(t, "the commit "+released+" in git's history")
+func buildReleased(ctx context.Context) (dir string, err error) {
+	var problems strings.Builder
+	build := exec.CommandContext(ctx, "../../../scripts/build-released.sh")
+	build.Stderr = &problems
+	output, err := build.Output()
+	if err != nil {
+		return "", fmt.Errorf("%w: %s", err, &problems)
 	}
-	current, built, bin := filepath.Dir(sandbox.NeedProgram(t, "holdfast")), checkout+"/.tools/release-"+released, t.TempDir()
-	if _, err := os.Stat(built); err != nil {
-		sh(t, `git -C "$1" archive "$2" | tar -x -C "$3"; cd "$3"
-			CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w' -o "$4.new/" ./cmd/...; mv "$4.new" "$4"`, checkout, released, t.TempDir(), built)
-	}
-	install := func(from string) {
-		sh(t, `cd "$1"; for f in holdfast*; do install -m 755 "$f" "$2/new"; mv "$2/new" "$2/$f"; done`, from, bin)
-	}
-	install(built)
-	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
-	return func() { install(current) }
+	return strings.TrimSpace(string(output)), nil
 }
 
-func TestWhatTheReleaseStartedAndStoredIsAdopted(t *testing.T) {
+// story is a lab in which each node has binaries of its own.
+type story struct {
+	*lab.Lab
+	t                       *testing.T
+	n1, n2, n3              *lab.Node
+	released, current, bins string
+	probe                   *lab.Probe
+}
+
+func newStory(t *testing.T) *story {
 	sandbox.NeedProgram(t, "rsync")
 	sandbox.NeedRoot(t, "rsync's daemon")
-	upgrade := installReleased(t)
-	l := lab.New(t, lab.Config{})
-	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
-	read := func(n *lab.Node, service string) string {
-		text, _ := os.ReadFile(n.LocalPath(service + "/file"))
-		return strings.TrimSpace(string(text))
+	released, err := buildReleased(t.Context())
+	if err != nil {
+		sandbox.Lack(t, "a build of the last release: "+err.Error())
 	}
-	write := func(n *lab.Node, service, text string) {
-		n.Sh(fmt.Sprintf("mkdir -p %[1]s/%[2]s; echo %[3]s > %[1]s/%[2]s/file", lab.Local, service, text))
+	s := &story{t: t, released: released, current: filepath.Dir(sandbox.NeedProgram(t, "holdfast")), bins: t.TempDir()}
+	for _, node := range []string{"n1", "n2", "n3"} {
+		s.install(s.released, node)
 	}
-	apply := func(name, resources string) {
-		write(n1, name, "first")
-		l.Apply(name, fmt.Sprintf("[DEFAULT]\nnodes = n1 n2 n3\norchestrate = ha\nsync_schedule = @0\n%s\n[sync#1]\nsrc = %[2]s/\ndst = %[2]s/\n",
-			resources, lab.Local+"/"+name))
-		l.WaitUp(name, n1)
-		n1.Holdfast("sync", name)
-	}
-	apply("web", "[ip#1]\nname = 10.77.0.100\n[app#1]\ntype = simple\nstart = "+l.Binary("labserver")+" -listen :8080")
-	write(n1, "web", "unsent")
-	write(n3, "web", "diverged")
-	apply("resting", "[app#1]\ntype = simple\nstart = sleep 600")
-	n1.Holdfast("switch", "resting", "--to", "n2")
-	write(n2, "resting", "newest")
-	n1.Holdfast("stop", "resting")
-	program := n1.Process("labserver")
-	address := l.Observe(lab.Address("10.77.0.100"))
-	l.Observe(lab.Running("labserver"))
+	dispatch := fmt.Sprintf("#!/bin/sh\nexec %s/\"$(uname -n)\"/holdfast \"$@\"\n", s.bins)
+	require.NoError(t, os.WriteFile(s.bins+"/holdfast", []byte(dispatch), 0o755))
+	t.Setenv("PATH", s.bins+":"+os.Getenv("PATH"))
+	s.Lab = lab.New(t, lab.Config{})
+	s.n1, s.n2, s.n3 = s.Node("n1"), s.Node("n2"), s.Node("n3")
+	return s
+}
 
-	upgrade()
-	for _, n := range []*lab.Node{n2, n1, n3} {
-		n.Holdfast("node", "restart-agent")
+// install replaces a node's binaries as a package does. The manual's driver is only ever the released one.
+func (s *story) install(from, node string) {
+	const script = `cd "$1"; for f in holdfast holdfast-driver-app holdfast-driver-ip holdfast-driver-sync holdfast-driver-link; do
+		if [ -e "$f" ]; then install -D "$f" "$2/new"; mv "$2/new" "$2/$f"; fi; done`
+	output, err := exec.CommandContext(s.t.Context(), "sh", "-ec", script, "sh", from, s.bins+"/"+node).CombinedOutput()
+	require.NoError(s.t, err, string(output))
+}
+
+func (s *story) upgrade(n *lab.Node) {
+	s.install(s.current, n.Name)
+	n.Holdfast("node", "restart-agent")
+}
+
+func (s *story) refuses(n *lab.Node, why string, args ...string) {
+	s.t.Helper()
+	require.ErrorContains(s.t, n.CLI(args...).Err(), why)
+}
+
+func (s *story) useNewKeyword(n *lab.Node) error {
+	return n.CLI("apply", s.WriteFile("later.conf", "[DEFAULT]\nsnapshot_pause = 5s")).Err()
+}
+
+// serves waits until a client gets its answers from the node, and checks the resource of the manual's driver there.
+func (s *story) serves(n *lab.Node) {
+	s.t.Helper()
+	s.WaitUp("web", n)
+	s.probe.WaitFor(n)
+	require.Equal(s.t, "/etc", n.Must("readlink", "/run/link"))
+}
+
+func read(n *lab.Node, service string) string {
+	text, _ := os.ReadFile(n.LocalPath(service + "/file"))
+	return strings.TrimSpace(string(text))
+}
+
+func write(n *lab.Node, service, text string) {
+	n.Sh(fmt.Sprintf("mkdir -p %[1]s/%[2]s; echo %[3]s > %[1]s/%[2]s/file", lab.Local, service, text))
+}
+
+// applySynced leaves a service on a node that is not its first choice, which 0.1.0 would start it on again.
+func (s *story) applySynced(name, seconds string, owner *lab.Node) {
+	write(s.n1, name, "first")
+	s.Apply(name, fmt.Sprintf(`[DEFAULT]
+		nodes = n1 n2 n3
+		orchestrate = ha
+		sync_schedule = @0
+		[app#1]
+		type = simple
+		start = sleep %s
+		[sync#1]
+		src = %[2]s/
+		dst = %[2]s/`, seconds, lab.Local+"/"+name))
+	s.WaitUp(name, s.n1)
+	s.n1.Holdfast("sync", name)
+	s.n1.Holdfast("switch", name, "--to", owner.Name)
+}
+
+func TestRollingUpgradeFromTheRelease(t *testing.T) {
+	s := newStory(t)
+	for _, step := range []struct {
+		what string
+		play func()
+	}{
+		{"the release runs and stores services", s.startOnTheRelease},
+		{"a node is upgraded, rolled back and upgraded", s.upgradeTheFirst},
+		{"services move between the builds", s.moveWhileMixed},
+		{"an old node starts nothing on old data", s.keepDataOffTheOld},
+		{"the last node is upgraded under its service", s.upgradeTheLast},
+		{"the release cannot come back", s.refuseTheRelease},
+	} {
+		t.Log(step.what)
+		step.play()
 	}
-	l.Wait("the first sync", func() bool { return read(n2, "web") == "unsent" && read(n3, "web") == "unsent" })
+}
+
+func (s *story) startOnTheRelease() {
+	s.Apply("web", fmt.Sprintf(`[DEFAULT]
+		nodes = n1 n2 n3
+		orchestrate = ha
+		fencing = lease
+		[ip#1]
+		name = %s
+		[app#1]
+		type = simple
+		start = %s -listen :8080
+		[app#2]
+		type = link
+		path = /run/link
+		target = /etc`, address, s.Binary("labserver")))
+	s.applySynced("data", "600", s.n3)
+	write(s.n3, "data", "unsent")
+	write(s.n2, "data", "diverged")
+	s.applySynced("resting", "601", s.n2)
+	write(s.n2, "resting", "newest")
+	s.n1.Holdfast("stop", "resting")
+	s.probe = s.ProbeHTTP("http://" + address + ":8080/")
+	s.Observe(lab.Address(address))
+	s.Observe(lab.Running("labserver"))
+	s.serves(s.n1)
+}
+
+func (s *story) upgradeTheFirst() {
+	t, n2 := s.t, s.n2
+	s.upgrade(n2)
+	n2.StopAgent()
+	s.install(s.released, "n2")
+	n2.StartAgent()
+	s.WaitMembers()
+	s.upgrade(n2)
+
+	require.Regexp(t, `n1 .*outdated.*\nn2 +up +\d.*\nn3 .*outdated`, n2.Holdfast("node", "list"))
+	require.Contains(t, n2.CLI("doctor").Stdout, "n3 keeps the cluster at feature level 1")
+	require.ErrorContains(t, s.useNewKeyword(n2), "needs feature level 2, and the cluster is at 1; upgrade holdfast on n1, n3")
+	s.refuses(n2, "upgrade holdfast on n1, n3", "purge", "resting", "--yes")
+	s.refuses(n2, "upgrade holdfast on n1, n3", "switch", "data", "--to", "n2")
+}
+
+func (s *story) moveWhileMixed() {
+	n1, n2, n3 := s.n1, s.n2, s.n3
+	n2.Holdfast("stop", "web")
+	n2.Holdfast("start", "web")
+	s.serves(n1)
+	n3.Holdfast("switch", "web", "--to", "n2")
+	s.serves(n2)
+
+	n2.PowerOff()
+	s.serves(n1)
+	n2.PowerOn()
+	s.WaitMembers(n1, n2, n3)
+	n2.WaitStatus("n2 to have looked at web", func(status lab.Status) bool { return !strings.Contains(string(status.Raw), `"undef"`) })
+	n1.PowerOff()
+	s.serves(n2)
+}
+
+func (s *story) keepDataOffTheOld() {
+	t, n1, n3 := s.t, s.n1, s.n3
+	program := n3.Process("sleep", "600")
+	s.upgrade(n3)
+	require.ErrorContains(t, s.useNewKeyword(n3), "upgrade holdfast on n1; n1 is down")
+	s.Wait("the first sync", func() bool { return read(s.n2, "data") == "unsent" })
+	require.Equal(t, "diverged", s.n2.Sh("cat "+lab.Local+"/.holdfast-sync.*/set-aside-*/file"))
 	require.True(t, program.Alive())
-	require.Len(t, address.History(), 1, "the address has stayed")
-	require.Equal(t, "diverged", n3.Sh("cat "+lab.Local+"/.holdfast-sync.*/set-aside-*/file"))
 
+	n1.PowerOn()
+	s.WaitMembers(n1, s.n2, n3)
+	require.Contains(t, n3.Holdfast("events"), "frozen until holdfast is upgraded on n1")
+	s.refuses(n3, "n1 runs a holdfast that cannot sync with this one", "sync", "data")
+	n3.Holdfast("stop", "data")
+	s.refuses(n3, "a start on n1, whose copy of the data may be old", "start", "data", "--to", "n1")
+	n3.Holdfast("start", "data")
+	s.WaitUp("data", n3)
+	require.Equal(t, "first", read(n1, "data"))
+}
+
+func (s *story) upgradeTheLast() {
+	t, n1 := s.t, s.n1
+	s.n2.Holdfast("switch", "web", "--to", "n1")
+	s.serves(n1)
+	program, holders := n1.Process("labserver"), s.Observe(lab.Address(address))
+	s.probe.Reset()
+	s.upgrade(n1)
+	s.WaitOK("the new keyword to be taken", func() error { return s.useNewKeyword(s.n2) })
+	s.serves(n1)
+	require.True(t, program.Alive())
+	require.Len(t, holders.History(), 1, "the address has stayed")
+	require.Len(t, s.probe.Turns(), 1)
+	require.NotContains(t, n1.Holdfast("node", "list"), "outdated")
+
+	n1.WaitStatus("all to be thawed", func(status lab.Status) bool { return !strings.Contains(string(status.Raw), `"frozen"`) })
 	n1.Holdfast("start", "resting")
-	l.WaitUp("resting", n2)
-	l.Wait("the newest copy to spread", func() bool { return read(n1, "resting") == "newest" })
+	s.WaitUp("resting", s.n2)
+	s.Wait("the newest copies to spread", func() bool { return read(n1, "resting") == "newest" && read(n1, "data") == "unsent" })
 
 	// The kernel has taken over what the release started.
 	guard, agent := n1.Guard(), n1.Agent()
 	guard.Freeze()
 	agent.Freeze()
-	l.WaitUp("web", n2, n3)
+	s.serves(s.n2)
 	require.False(t, program.Alive())
+}
+
+func (s *story) refuseTheRelease() {
+	t, n1 := s.t, s.n1
+	n1.PowerOff()
+	s.install(s.released, "n1")
+	n1.PowerOn()
+	n1.WaitStatus("the reason", func(status lab.Status) bool {
+		return strings.Contains(string(status.Raw), "a later release of holdfast")
+	})
+	require.Error(t, n1.CLI("cluster", "recover").Err(), "which is what the release advises")
+	require.Equal(t, "down", s.n2.Status().Node("n1").State)
+	s.n2.Holdfast("switch", "web", "--to", "n3")
+	s.serves(s.n3)
 }

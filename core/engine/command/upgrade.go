@@ -1,0 +1,145 @@
+package command
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
+)
+
+// The rule that this file keeps: an agent below level 2 does not start a service whose data has moved on
+// without it. Such an agent gets no sync from a newer one and cannot tell that its copy is old, but it
+// leaves a frozen service alone, and a start that names another node.
+
+// maxUpgradeFreezes leaves room in a transaction for other changes.
+const maxUpgradeFreezes = 16
+
+// Upgrade is what any member does for a rolling upgrade. It raises the cluster's feature
+// level when it can, and keeps services with copies frozen while an old agent could take them.
+func Upgrade(v *view.View) (change Change) {
+	if change.Ops = v.RaiseLevel(); change.Ops != nil {
+		raised := change.Ops[0].Record.(*cluster.Identity).Format
+		message := fmt.Sprintf("the cluster is at feature level %d, and older builds can no longer join", raised)
+		change.Events = []cluster.Event{{Kind: cluster.EventMember, Message: message}}
+		return change
+	}
+	entry := v.Entry(kv.UpgradeKey)
+	if entry.Record == nil && v.Level() >= spec.Level2 {
+		return change
+	}
+	old, frozen := v.Levels().Below(spec.Level2), frozenForUpgrade(v)
+	freeze := func(service *view.Service, frozen bool, message string) {
+		intent := service.Intent
+		intent.Frozen, intent.Probe = frozen, fresh(v)
+		change.writeIntent(v, service.Path, &intent, "", message)
+	}
+	kept := slices.DeleteFunc(slices.Clone(frozen), func(path spec.Path) bool {
+		service := v.Service(path)
+		over := service == nil || len(nodesAmong(service, old)) == 0 && len(change.Ops) < maxUpgradeFreezes
+		if over && service != nil && service.Intent.Frozen {
+			freeze(service, false, "thawed, as all its nodes have been upgraded")
+		}
+		return over
+	})
+	for _, path := range v.Paths() {
+		service := v.Service(path)
+		// One that an operator has thawed is still listed, and so stays thawed.
+		if service.Intent.Frozen || slices.Contains(frozen, path) || len(change.Ops) >= maxUpgradeFreezes {
+			continue
+		}
+		if nodes := nodesAmong(service, old); len(nodes) > 0 && ownerKeepsCopies(v, service) {
+			kept = append(kept, path)
+			freeze(service, true, "frozen until holdfast is upgraded on "+strings.Join(nodes, ", ")+", where it would start on old data")
+		}
+	}
+	switch {
+	case slices.Equal(kept, frozen):
+	case len(kept) == 0:
+		change.Ops = append(change.Ops, entry.Remove()...)
+	default:
+		change.Ops = append(change.Ops, entry.Replace(&cluster.Upgrade{Frozen: kept}))
+	}
+	return change
+}
+
+func frozenForUpgrade(v *view.View) []spec.Path {
+	if upgrade, ok := v.Entry(kv.UpgradeKey).Record.(*cluster.Upgrade); ok {
+		return upgrade.Frozen
+	}
+	return nil
+}
+
+// nodesAmong returns those of the names that may run the service.
+func nodesAmong(service *view.Service, names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		p := service.Policy
+		return p != nil && !slices.Contains(p.Nodes, name) && !slices.Contains(p.DRPNodes, name)
+	})
+}
+
+// withSubgroups returns a service and those that move with it.
+func withSubgroups(v *view.View, service *view.Service) []*view.Service {
+	group := []*view.Service{service}
+	if service.Policy != nil {
+		for _, path := range service.Policy.Subgroups {
+			if sub := v.Service(path); sub != nil {
+				group = append(group, sub)
+			}
+		}
+	}
+	return group
+}
+
+func isMirror(c cluster.Copy) bool { return c.Mirror && !c.Shared }
+
+// ownerKeepsCopies reports whether the service's last owner is an upgraded node, and has data that others get only by a sync.
+func ownerKeepsCopies(v *view.View, service *view.Service) bool {
+	return slices.ContainsFunc(withSubgroups(v, service), func(member *view.Service) bool {
+		return slices.ContainsFunc(member.Slots, func(slot *cluster.Slot) bool { return slices.ContainsFunc(slot.Copies, isMirror) })
+	})
+}
+
+// reportsCopies reports whether an upgraded node has a copy of the service's data.
+func reportsCopies(v *view.View, service *view.Service) bool {
+	return slices.ContainsFunc(withSubgroups(v, service), func(member *view.Service) bool {
+		for _, report := range member.Instances {
+			if slices.ContainsFunc(report.Copies, isMirror) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// atLevel refuses an action that an old member would not carry out, or adapts it.
+func (a Action) atLevel(v *view.View, service *view.Service) (Action, error) {
+	if v.Level() >= spec.Level2 {
+		return a, nil
+	}
+	switch _, led := placement.LeaderOf(v.Snapshot(), service.Path); {
+	case a.Verb == Purge || a.Verb == Unprovision: // every node has to consent
+		return a, v.Require(spec.Level2, string(a.Verb))
+	case led && (a.Verb == Run || a.Verb == Sync):
+		return a, v.Require(spec.Level2, string(a.Verb)+" of a subgroup")
+	case a.AcceptDataLoss || !a.Parts.whole():
+		// An old agent may drop the flag, which only makes the start fail. It is the way out if an old owner is lost.
+		return a, nil
+	}
+	old := nodesAmong(service, v.Levels().Below(spec.Level2))
+	switch {
+	case len(old) == 0 || len(service.Slots) == 0 || !reportsCopies(v, service):
+	case a.Verb == Switch || a.Verb == Giveback:
+		return a, v.Require(spec.Level2, "a move with a last sync")
+	case a.Verb != Start || service.Policy == nil || service.Policy.Topology == spec.Flex:
+	case a.To == "":
+		a.To = service.Slots[0].Owner
+	case a.To != service.Slots[0].Owner && slices.Contains(old, a.To):
+		return a, v.Require(spec.Level2, "a start on "+a.To+", whose copy of the data may be old,")
+	}
+	return a, nil
+}
