@@ -54,7 +54,9 @@ func agentCommand() *cli.Command {
 			&cli.IntFlag{Name: "max-peers", Value: lease.DefaultMaxPeers, Usage: "count on at most `N` other members for the lease"},
 			&cli.BoolFlag{Name: "witness", Usage: "vouch and vote, but run no services"},
 			&cli.StringFlag{Name: "watchdog", Usage: "have the guard feed this watchdog `DEVICE`"},
-			&cli.DurationFlag{Name: "watchdog-timeout", Value: defaultWatchdogTimeout, Usage: "how long the node has to stop cleanly after its lease"},
+			&cli.DurationFlag{
+				Name: "watchdog-timeout", Value: defaultWatchdogTimeout, Usage: "how long the node has to stop cleanly after its lease",
+			},
 			&cli.StringFlag{Name: "cgroup-root", Usage: "the `CGROUP` for services' own", DefaultText: "beneath the agent's"},
 			&cli.StringFlag{Name: "driver-dir", Usage: "look for drivers in `DIR` before the directory of this program"},
 			&cli.StringFlag{Name: "run-dir", Usage: "`DIR` for what lasts one boot", DefaultText: "/run/holdfast"},

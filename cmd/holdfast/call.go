@@ -23,7 +23,9 @@ import (
 )
 
 func stateDirFlag() cli.Flag {
-	return &cli.StringFlag{Name: "state-dir", Value: "/var/lib/holdfast", EnvVars: []string{"HOLDFAST_STATE_DIR"}, Usage: "the agent's state `DIR`"}
+	return &cli.StringFlag{
+		Name: "state-dir", Value: "/var/lib/holdfast", EnvVars: []string{"HOLDFAST_STATE_DIR"}, Usage: "the agent's state `DIR`",
+	}
 }
 
 // commonFlags adds those that every command has.
@@ -87,7 +89,8 @@ func (c *call) connect() error {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("permission denied on %s; run this as the agent's user, usually root", c.socket())
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("%w at %s; start `holdfast agent`, or name its directory with --state-dir or HOLDFAST_STATE_DIR", errNoAgent, c.socket())
+		return fmt.Errorf("%w at %s; start `holdfast agent`, or name its directory with --state-dir or HOLDFAST_STATE_DIR",
+			errNoAgent, c.socket())
 	case err != nil:
 		return fmt.Errorf("connecting to %s: %w", c.socket(), err)
 	}

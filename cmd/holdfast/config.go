@@ -22,9 +22,11 @@ import (
 const rewriteAttempts = 20
 
 func configCommand() *cli.Command {
-	return &cli.Command{Name: "config", Usage: "read and change a stored file; the name cluster means cluster.conf", Subcommands: []*cli.Command{
+	subcommands := []*cli.Command{
 		{Name: "show", Usage: "print a file as it was applied", ArgsUsage: "SERVICE", Action: online(exactly(1), showConfig),
-			Flags: commonFlags(&cli.Uint64Flag{Name: "revision", Usage: "print the earlier revision with this `NUMBER`", DefaultText: "the present one"})},
+			Flags: commonFlags(&cli.Uint64Flag{
+				Name: "revision", Usage: "print the earlier revision with this `NUMBER`", DefaultText: "the present one",
+			})},
 		historyCommand(), rollbackCommand(),
 		{
 			Name: "get", Usage: "print a key's value, such as that of nodes or ip#1.name", ArgsUsage: "SERVICE KEY",
@@ -32,13 +34,20 @@ func configCommand() *cli.Command {
 				&cli.StringFlag{Name: "node", Usage: "resolve them for this `NODE`"}),
 			Action: online(exactly(2), getKey),
 		},
-		{Name: "set", Usage: "set keys, in one change", ArgsUsage: "SERVICE KEY=VALUE...", Flags: commonFlags(restartFlag()), Action: offline(atLeast(2), setKeys)},
+		{
+			Name: "set", Usage: "set keys, in one change", ArgsUsage: "SERVICE KEY=VALUE...",
+			Flags: commonFlags(restartFlag()), Action: offline(atLeast(2), setKeys),
+		},
 		{
 			Name: "unset", Usage: "remove keys, in one change", ArgsUsage: "SERVICE KEY...", Flags: commonFlags(restartFlag()),
 			Action: online(atLeast(2), func(c *call) error { return rewrite(c, config.Unset) }),
 		},
-		{Name: "edit", Usage: "change a file in $VISUAL or $EDITOR", ArgsUsage: "SERVICE", Flags: commonFlags(restartFlag()), Action: online(exactly(1), editConfig)},
-	}}
+		{
+			Name: "edit", Usage: "change a file in $VISUAL or $EDITOR",
+			ArgsUsage: "SERVICE", Flags: commonFlags(restartFlag()), Action: online(exactly(1), editConfig),
+		},
+	}
+	return &cli.Command{Name: "config", Usage: "read and change a stored file; the name cluster means cluster.conf", Subcommands: subcommands}
 }
 
 func (c *call) fetchConfig() (*agentv1.GetConfigResponse, error) {

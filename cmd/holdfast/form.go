@@ -80,7 +80,8 @@ func overrideConsul(c *cli.Context, saved setup.Consul) (_ setup.Consul, err err
 	}
 	saved.Prefix = cmp.Or(c.String("prefix"), saved.Prefix, consul.DefaultPrefix)
 	for flag, path := range map[string]*string{
-		"consul-token-file": &saved.TokenFile, "consul-ca-file": &saved.CAFile, "consul-cert-file": &saved.CertFile, "consul-key-file": &saved.KeyFile,
+		"consul-token-file": &saved.TokenFile, "consul-ca-file": &saved.CAFile,
+		"consul-cert-file": &saved.CertFile, "consul-key-file": &saved.KeyFile,
 	} {
 		if c.String(flag) != "" {
 			if *path, err = filepath.Abs(c.String(flag)); err != nil {
@@ -166,7 +167,9 @@ func ownAddress(c *call) (netip.AddrPort, error) {
 
 func initCluster(c *call) error {
 	stateDir := c.String("state-dir")
-	node := setup.Node{Name: cmp.Or(strings.ToLower(c.String("node")), shortHostName()), Witness: c.Bool("witness"), Managed: !c.IsSet("consul")}
+	node := setup.Node{
+		Name: cmp.Or(strings.ToLower(c.String("node")), shortHostName()), Witness: c.Bool("witness"), Managed: !c.IsSet("consul"),
+	}
 	if err := spec.CheckName(node.Name); err != nil {
 		return usageError("--node: " + err.Error())
 	}
@@ -178,7 +181,8 @@ func initCluster(c *call) error {
 		return err
 	}
 	if _, id, err := agent.Remembered(stateDir); err != nil || id != "" || saved.Name != "" {
-		return cmp.Or(err, fmt.Errorf("%s belongs to a cluster already; to start afresh, stop the agent and any Consul that it started, and empty the directory", stateDir))
+		return cmp.Or(err, fmt.Errorf("%s belongs to a cluster already; "+
+			"to start afresh, stop the agent and any Consul that it started, and empty the directory", stateDir))
 	}
 	if node.Listen, err = ownAddress(c); err != nil {
 		return err
@@ -214,7 +218,8 @@ func (c *call) useConsul(node *setup.Node, base setup.Consul, wantID string) (er
 	case id == wantID:
 		return agent.Config{Reach: node.Consul, AllowOpenConsul: node.AllowOpenConsul}.RefuseOpenConsul(ctx)
 	case wantID == "":
-		return fmt.Errorf("that Consul has a cluster under %s already; join it with `holdfast cluster join`, or give another --prefix", node.Consul.Prefix)
+		return fmt.Errorf("that Consul has a cluster under %s already; join it with `holdfast cluster join`, or give another --prefix",
+			node.Consul.Prefix)
 	}
 	return fmt.Errorf("that Consul does not have the member's cluster under %s; check --consul and --prefix", node.Consul.Prefix)
 }
@@ -259,7 +264,8 @@ func joinCluster(c *call) error {
 		return err
 	}
 	if name, id, err := agent.Remembered(stateDir); err != nil || id != "" && (id != grant.ClusterID || name != grant.Node) {
-		return cmp.Or(err, fmt.Errorf("%s belongs to another cluster or name; stop the agent and any Consul that it started, and remove all from it but node.key", stateDir))
+		return cmp.Or(err, fmt.Errorf("%s belongs to another cluster or name; "+
+			"stop the agent and any Consul that it started, and remove all from it but node.key", stateDir))
 	}
 	node.Name, node.Managed, node.Joined = grant.Node, grant.Charter != nil, true
 	if flag := givenConsulFlag(c.Context); flag != "" && node.Managed {

@@ -22,7 +22,8 @@ func TestOfflineCommands(t *testing.T) {
 	if drivers == "" {
 		drivers = t.TempDir()
 		for _, name := range []string{"app", "ip"} {
-			output, err := exec.CommandContext(t.Context(), "go", "build", "-o", filepath.Join(drivers, "holdfast-driver-"+name), "../holdfast-driver-"+name).CombinedOutput()
+			output, err := exec.CommandContext(t.Context(), "go", "build", "-o",
+				filepath.Join(drivers, "holdfast-driver-"+name), "../holdfast-driver-"+name).CombinedOutput()
 			require.NoError(t, err, string(output))
 		}
 	}

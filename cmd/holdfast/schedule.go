@@ -38,7 +38,8 @@ func renderTimetable(t *text, timetable report.Timetable) {
 		if e.Running {
 			note = cell{text: "running"}
 		}
-		rows = append(rows, append(cells(plain, string(e.Service), e.What, cmp.Or(e.Schedule, "-"), localTime(e.Last), cmp.Or(e.LastOn, "-"), localTime(e.Next)), note))
+		rows = append(rows, append(cells(plain, string(e.Service), e.What, cmp.Or(e.Schedule, "-"),
+			localTime(e.Last), cmp.Or(e.LastOn, "-"), localTime(e.Next)), note))
 	}
 	t.table(rows)
 }

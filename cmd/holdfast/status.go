@@ -12,7 +12,8 @@ import (
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
-		Name: "status", Usage: "show nodes and services, and the resources of selected services", ArgsUsage: "[SELECTOR...]", Flags: commonFlags(appFlag()),
+		Name: "status", Usage: "show nodes and services, and the resources of selected services",
+		ArgsUsage: "[SELECTOR...]", Flags: commonFlags(appFlag()),
 		Action: online(atLeast(0), func(c *call) error {
 			ctx, cancel := context.WithTimeout(c.ctx, answerPatience)
 			defer cancel()

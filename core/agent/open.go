@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/host/guard"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -71,9 +72,6 @@ func (a *Agent) keepVetting() {
 		default:
 			pause = 10 * vetTimeout
 		}
-		select {
-		case <-a.ctx.Done():
-		case <-time.After(pause):
-		}
+		_ = sleep.For(a.ctx, pause)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/rebuild"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const testifyTimeout = 10 * time.Second
@@ -65,10 +66,8 @@ func (a *Agent) hear(ctx context.Context, member *cluster.Member, testimonies re
 			testimonies[member.Node] = view.Restore(a.config.StateDir, entries)
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, a.config.Lease/10) != nil {
 			return fmt.Errorf("%s runs, but gives no copy of the records: %w", member.Node, err)
-		case <-time.After(a.config.Lease / 10):
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // history is what a node knows of a resource. Its JSON is a stored format.
@@ -142,10 +143,8 @@ func lock(ctx context.Context, r sdk.Resource, wait bool) (unlock func(), err er
 		case !wait:
 			return nil, errors.Join(errBusy, dir.Close())
 		}
-		select {
-		case <-ctx.Done():
-			return nil, errors.Join(context.Cause(ctx), dir.Close())
-		case <-time.After(5 * time.Millisecond):
+		if err := sleep.For(ctx, 5*time.Millisecond); err != nil {
+			return nil, errors.Join(err, dir.Close())
 		}
 	}
 }

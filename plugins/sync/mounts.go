@@ -131,7 +131,8 @@ func mountsBeneath(r sdk.Resource) (copied, skipped []string, err error) {
 
 func hasOwnSync(r sdk.Resource, point string) bool {
 	return slices.ContainsFunc(r.Siblings, func(sibling sdk.Resource) bool {
-		return sibling.Group() == "sync" && slices.ContainsFunc(sibling.Words("src"), func(source string) bool { return resolve(source) == point })
+		return sibling.Group() == "sync" &&
+			slices.ContainsFunc(sibling.Words("src"), func(source string) bool { return resolve(source) == point })
 	})
 }
 

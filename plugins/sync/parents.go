@@ -65,7 +65,8 @@ func unlessExists(err error) error {
 func closeParents(landings []string, theirs []parent, sender string) error {
 	for _, landing := range landings {
 		ours := parentsOf(landing)
-		if a, _, err := readAttributes(landing); slices.ContainsFunc(ours, parent.private) || err == nil && a.isDir() && (parent{landing, a}).private() {
+		if a, _, err := readAttributes(landing); slices.ContainsFunc(ours, parent.private) ||
+			err == nil && a.isDir() && (parent{landing, a}).private() {
 			continue
 		}
 		i := slices.IndexFunc(theirs, func(p parent) bool { return p.private() && within(filepath.Dir(landing), p.Path) })

@@ -99,7 +99,8 @@ func (p pair) copyOn(s *conformance.Subject) sdk.Copy {
 
 // listing describes a tree: its names, attributes and contents.
 func (p pair) listing(dir string) string {
-	return p.sh("cd " + dir + `; find . -name '.holdfast-sync.*' -prune -o -printf '%p %y %m %U:%G %l\n' -type f -printf '%p %T@\n' -exec cksum {} + | sort`)
+	return p.sh("cd " + dir +
+		`; find . -name '.holdfast-sync.*' -prune -o -printf '%p %y %m %U:%G %l\n' -type f -printf '%p %T@\n' -exec cksum {} + | sort`)
 }
 
 func (p pair) requireStatus(s *conformance.Subject, state sdk.State, details ...string) {
@@ -123,7 +124,8 @@ func TestConformance(t *testing.T) {
 
 func TestMirror(t *testing.T) {
 	p := newPair(t, "options=--exclude *.tmp")
-	p.sh(`cd src; mkdir -m 750 'a dir'; head -c 5000000 /dev/urandom > 'a dir/big'; ln file twin; ln -s /etc/passwd link; touch x.tmp gone; chmod 4711 file`)
+	p.sh(`cd src; mkdir -m 750 'a dir'; head -c 5000000 /dev/urandom > 'a dir/big'
+		ln file twin; ln -s /etc/passwd link; touch x.tmp gone; chmod 4711 file`)
 	p.sh("chown 1234:5678 src/gone")
 	p.requireStatus(p.receiver, sdk.NotApplicable)
 	listing := func(dir string) string {
@@ -233,7 +235,8 @@ func TestPeersThatGetNoCopy(t *testing.T) {
 func TestARunThatReachesNobodyFails(t *testing.T) {
 	p := newPair(t)
 	run := func(peers ...sdk.Peer) error {
-		return p.sender.Driver.Run(sdk.WithPeers(t.Context(), peers), p.sender.Resource, sdk.Grant{LeaseDeadline: boottime.Now().Add(time.Minute)})
+		return p.sender.Driver.Run(sdk.WithPeers(t.Context(), peers), p.sender.Resource,
+			sdk.Grant{LeaseDeadline: boottime.Now().Add(time.Minute)})
 	}
 	require.ErrorContains(t, run(), "nothing was copied")
 	require.EqualError(t, run(sdk.Peer{Node: "n2", Down: true}, sdk.Peer{Node: "n3", Barred: "of its env"}),

@@ -53,6 +53,17 @@ func (l *Lab) AddDisk(name string) *Disk {
 	return d
 }
 
+// AddBlankDisk is [Lab.AddDisk] without the file system.
+func (l *Lab) AddBlankDisk(name string) *Disk {
+	l.t.Helper()
+	d := l.AddDisk(name)
+	info, err := os.Stat(d.Image)
+	l.must(err)
+	l.must(os.Truncate(d.Image, 0))
+	l.must(os.Truncate(d.Image, info.Size()))
+	return d
+}
+
 func (l *Lab) allDisks() []*Disk {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -121,7 +121,8 @@ func Size(ops []Op) int {
 		case *cluster.Slot:
 			size += perLine * len(record.Claims)
 		case *cluster.Instance:
-			size += perLine*(len(record.Claims)+record.Identities()) + (perLine+cluster.MaxMessage)*(len(record.Resources)+len(record.Failures)+len(record.Runs)+3+record.Audit.Size())
+			size += perLine*(len(record.Claims)+record.Identities()) +
+				(perLine+cluster.MaxMessage)*(len(record.Resources)+len(record.Failures)+len(record.Runs)+3+record.Audit.Size())
 		case *cluster.Operations:
 			for _, operation := range record.Latest {
 				size += 2 * (perLine + len(operation.Message) + len(operation.Command))

@@ -3,7 +3,6 @@ package disks
 
 import (
 	"fmt"
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,15 +11,6 @@ import (
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
-
-func blankDisk(t *testing.T, l *lab.Lab, name string) *lab.Disk {
-	disk := l.AddDisk(name)
-	info, err := os.Stat(disk.Image)
-	require.NoError(t, err)
-	require.NoError(t, os.Truncate(disk.Image, 0))
-	require.NoError(t, os.Truncate(disk.Image, info.Size()))
-	return disk
-}
 
 // file is that of a service which starts only when it is told to.
 func file(nodes string, resources ...string) string {

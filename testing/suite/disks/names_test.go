@@ -19,7 +19,7 @@ func TestOneDiskUnderTwoNamesHasOneHolder(t *testing.T) {
 	l := lab.New(t, lab.Config{})
 	nodes := l.Except(l.ConsulLeader())
 	n1, n2, n3 := nodes[0], nodes[1], l.ConsulLeader()
-	disk, spare := blankDisk(t, l, "data"), l.AddDisk("spare")
+	disk, spare := l.AddBlankDisk("data"), l.AddDisk("spare")
 	l.Observe(lab.Mounted(disk))
 	const alias, inUse = lab.Local + "/alias", "in use under another name: shop holds it on "
 	n2.Must("ln", "-s", disk.Path, alias)
@@ -114,7 +114,7 @@ func TestInstancesOfAFlexServiceShareNoDisk(t *testing.T) {
 	sandbox.NeedRoot(t, "disks")
 	l := lab.New(t, lab.Config{})
 	n1, n2 := l.Nodes()[0], l.Nodes()[1]
-	first, second := blankDisk(t, l, "first"), blankDisk(t, l, "second")
+	first, second := l.AddBlankDisk("first"), l.AddBlankDisk("second")
 	l.Observe(lab.Mounted(first))
 	link := func(n *lab.Node, disk *lab.Disk) { n.Must("ln", "-sfn", disk.Path, lab.Local+"/own-"+n.Name) }
 	link(n1, first)

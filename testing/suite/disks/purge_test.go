@@ -62,7 +62,7 @@ func TestPurgeDestroysNothingThatAnotherServiceNames(t *testing.T) {
 		spared(t, file(n3.Name, directory(lab.Local+"/elsewhere/blog")), "/elsewhere/blog on "+n3.Name)
 	})
 	t.Run("beneath the mount point of a disk", func(t *testing.T) {
-		disk := blankDisk(t, l, "data")
+		disk := l.AddBlankDisk("data")
 		l.Apply("store", file(both, ext4(disk.Path, lab.Local+"/store")))
 		n1.Holdfast("provision", "store", "--to", n1.Name)
 		l.Apply("blog", file(n2.Name, directory(lab.Local+"/store/blog")))

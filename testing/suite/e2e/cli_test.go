@@ -50,7 +50,8 @@ func (a admin) isRefused(line string, expected ...string) {
 func (a admin) edits(service, script string, status int, expected ...string) string {
 	a.t.Helper()
 	editor := a.lab.WriteFile("editor", "#!/bin/sh\n"+script+"\n")
-	return a.check(a.node.Run("env", "EDITOR="+editor, "TMPDIR="+a.lab.Dir, "holdfast", "config", "edit", service), status, "config edit "+service, expected)
+	return a.check(a.node.Run("env", "EDITOR="+editor, "TMPDIR="+a.lab.Dir, "holdfast", "config", "edit", service),
+		status, "config edit "+service, expected)
 }
 
 // begins leaves a line running. The function that it returns waits for a text, presses
@@ -89,7 +90,8 @@ func documentOf[D any](a admin, line string) (document D) {
 }
 
 func sleeperFile(general, seconds string) string {
-	return "[DEFAULT]\nnodes = *\norchestrate = ha\nrecovery = restart\n" + general + "\n" + lab.LeaseSuffices() + "[app#1]\ntype = simple\nstart = /bin/sleep " + seconds + "\n"
+	return "[DEFAULT]\nnodes = *\norchestrate = ha\nrecovery = restart\n" + general + "\n" +
+		lab.LeaseSuffices() + "[app#1]\ntype = simple\nstart = /bin/sleep " + seconds + "\n"
 }
 
 func TestCommandsOnServices(t *testing.T) {
@@ -162,7 +164,8 @@ func TestCommandsOnServices(t *testing.T) {
 
 	gate := filepath.Join(l.Dir, "gate")
 	slow := l.WriteFile("slow", "#!/bin/sh\nuntil [ -e "+gate+" ]; do sleep 0.05; done\n")
-	l.Apply("slow", "[DEFAULT]\nnodes = n1\n[app#1]\ntype = simple\nstart = /bin/sleep 1003\nblocking_pre_start = "+slow+"\nblocking_pre_stop = /bin/test -e "+gate)
+	l.Apply("slow", "[DEFAULT]\nnodes = n1\n[app#1]\ntype = simple\nstart = /bin/sleep 1003\n"+
+		"blocking_pre_start = "+slow+"\nblocking_pre_stop = /bin/test -e "+gate)
 	followStart, endStart := a.begins("start slow")
 	followStart("slow: starting on n1")
 	endStart(1, "stopped waiting; the command carries on, unless you run `holdfast abort slow`")
@@ -247,11 +250,13 @@ func TestCommandsOnConfiguration(t *testing.T) {
 	a.does("config set cluster cluster.name=shop", "cluster: updated")
 	require.Equal(t, "shop", documentOf[report.Status](a, "status").Cluster)
 	a.does("apply " + l.WriteFile("east.conf", sleeperFile("domain = east", "1004")))
-	a.isRefused("apply "+l.WriteFile("cluster.conf", "[cluster]\nname = shop\n"), `east.conf \(as stored\):5: .*no \[domain#east\]`, "would make a stored service invalid")
+	a.isRefused("apply "+l.WriteFile("cluster.conf", "[cluster]\nname = shop\n"),
+		`east.conf \(as stored\):5: .*no \[domain#east\]`, "would make a stored service invalid")
 	a.does("config get cluster domain#east.nodes", "n2 n3")
 
 	n2.AddAddress("10.77.0.105/24")
-	a.does("apply --adopt "+l.WriteFile("old.conf", "[DEFAULT]\nnodes = n1 n2\n[ip#1]\nname = 10.77.0.105\n"), "warning: .*orchestrate", "old: running on n2")
+	a.does("apply --adopt "+l.WriteFile("old.conf", "[DEFAULT]\nnodes = n1 n2\n[ip#1]\nname = 10.77.0.105\n"),
+		"warning: .*orchestrate", "old: running on n2")
 
 	saved := filepath.Join(l.Dir, "snapshot.json")
 	added := l.WriteFile("added.conf", sleeperFile("hard_affinity = web", "1005"))

@@ -17,16 +17,6 @@ import (
 
 const password = "open sesame"
 
-// blankDisk is shared by the nodes, and holds no file system.
-func blankDisk(t *testing.T, l *lab.Lab, name string) *lab.Disk {
-	disk := l.AddDisk(name)
-	info, err := os.Stat(disk.Image)
-	require.NoError(t, err)
-	require.NoError(t, os.Truncate(disk.Image, 0))
-	require.NoError(t, os.Truncate(disk.Image, info.Size()))
-	return disk
-}
-
 // describeTree lists all that a restore has to bring back.
 func describeTree(n *lab.Node, dir string) string {
 	return n.Sh("cd " + dir +
@@ -39,7 +29,7 @@ func TestSnapshots(t *testing.T) {
 	restic := sandbox.NeedProgram(t, "restic")
 	l := lab.New(t, lab.Config{})
 	n1, n2 := l.Except(l.ConsulLeader())[0], l.ConsulLeader()
-	first, second := blankDisk(t, l, "first"), blankDisk(t, l, "second")
+	first, second := l.AddBlankDisk("first"), l.AddBlankDisk("second")
 	secret := l.WriteFile("password", "\ufeff"+password+"\r\n")
 	l.Apply("cluster", fmt.Sprintf("[store#vault]\nrepository = %s/vault\npassword_file = %s", l.Dir, secret))
 	shop := fmt.Sprintf(`# The shop.
@@ -122,7 +112,7 @@ func TestSnapshots(t *testing.T) {
 	})
 
 	t.Run("a disk whose maker was lost before the restore is not taken for provisioned", func(t *testing.T) {
-		third := blankDisk(t, l, "third")
+		third := l.AddBlankDisk("third")
 		text := strings.Replace(saved, first.Path, third.Path+"\nblocking_post_provision@"+n1.Name+" = sleep 666", 1)
 		l.Apply("late", strings.Replace(text, "directory\npath", "directory\ndisable = true\npath", 1)+"\n[DEFAULT]\ndisable = true")
 		n1.Holdfast("stop", "late")
