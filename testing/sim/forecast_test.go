@@ -33,12 +33,12 @@ func TestForecastOfALossOrADrainIsWhatTheAgentsDo(t *testing.T) {
 		if seed%2 == 0 {
 			change, strike = placement.Change{Drain: []string{struck.name}}, func() { w.submit("drain", command.NodeDrain.On(struck.name, "")) }
 		}
-		before := placement.Summarize(v.Snapshot())
-		forecast := placement.Simulate(v.Snapshot(), change)
+		before := placement.Summarize(v.Input())
+		forecast := placement.Simulate(v.Input(), change)
 		strike()
 		w.runFor(4 * w.setup.lease)
 		require.NoError(t, w.failure)
-		require.Equal(t, forecast.Services, placement.Summarize(v.Snapshot()), "seed %d", seed)
+		require.Equal(t, forecast.Services, placement.Summarize(v.Input()), "seed %d", seed)
 		ranThere := slices.ContainsFunc(before, func(s placement.Summary) bool { return slices.Contains(s.RunningOn, struck.name) })
 		require.True(t, !ranThere || !slices.EqualFunc(before, forecast.Services, sameNodes), "seed %d: nothing has moved", seed)
 	}

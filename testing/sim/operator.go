@@ -136,7 +136,7 @@ func (w *world) tidy() {
 
 // lacksFitCopy names the node on which status advises accepting a loss of data, if it does.
 func lacksFitCopy(v *view.View, path spec.Path) string {
-	if wait := placement.Explain(v.Snapshot(), path).Decision.Wait; wait != nil {
+	if wait := placement.Explain(v.Input(), path).Decision.Wait; wait != nil {
 		if words := strings.Fields(wait.Remedy); slices.Contains(words, "--accept-data-loss") {
 			return words[len(words)-2]
 		}

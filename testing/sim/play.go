@@ -207,16 +207,16 @@ func (w *world) amiss() string {
 		}
 		stored := v.Service(s.path)
 		if stored == nil || string(stored.Text) != s.text() || stored.Intent.Request != nil || stored.Intent.Errand != nil || stored.Intent.Stopped || whole != wanted {
-			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Snapshot(), s.path).Why)
+			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Input(), s.path).Why)
 		}
 	}
 	if waiting := v.Waiting(); len(waiting) > 0 {
 		return fmt.Sprintf("an operation in %s has no outcome", waiting[0])
 	}
-	for _, decision := range placement.Place(v.Snapshot()).Decisions {
+	for _, decision := range placement.Place(v.Input()).Decisions {
 		// A failback that a failed sync has called off is tried again only minutes later.
 		if putOff := len(decision.Stops) > 0 && w.setup.syncsFailed && w.setup.service(decision.Service).synced; !putOff {
-			return fmt.Sprintf("%s is not at rest: %s", decision.Service, placement.Explain(v.Snapshot(), decision.Service).Why)
+			return fmt.Sprintf("%s is not at rest: %s", decision.Service, placement.Explain(v.Input(), decision.Service).Why)
 		}
 	}
 	return ""

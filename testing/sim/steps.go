@@ -222,7 +222,7 @@ func (t *teller) status(args []string) {
 		return
 	}
 	for _, s := range t.setup.services {
-		t.note("%s: %s", s.path, gist(placement.Explain(n.View().Snapshot(), s.path).Why))
+		t.note("%s: %s", s.path, gist(placement.Explain(n.View().Input(), s.path).Why))
 	}
 }
 

@@ -40,9 +40,9 @@ func ServiceName(path spec.Path) string {
 }
 
 // entriesOf lists, by service id, what a member runs.
-func entriesOf(snapshot *placement.Snapshot, member *cluster.Member) map[string]entry {
+func entriesOf(input *placement.Input, member *cluster.Member) map[string]entry {
 	entries := map[string]entry{}
-	for _, service := range snapshot.Services {
+	for _, service := range input.Services {
 		report := service.Instances[member.Node]
 		held := slices.IndexFunc(service.Slots, func(slot *cluster.Slot) bool {
 			return slot.Held() && slot.Owner == member.Node && slot.Epoch == member.Epoch

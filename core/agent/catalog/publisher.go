@@ -154,9 +154,9 @@ func (p *Publisher) publish(ctx context.Context, sight Sight) error {
 	}
 	var was, wanted map[string]entry
 	if paths, known := sight.View.ServicesSince(p.seen); known {
-		was, wanted = entriesOf(p.seen.SnapshotOf(paths...), sight.Self), entriesOf(sight.View.SnapshotOf(paths...), sight.Self)
+		was, wanted = entriesOf(p.seen.InputOf(paths...), sight.Self), entriesOf(sight.View.InputOf(paths...), sight.Self)
 	} else {
-		was, wanted = p.published, entriesOf(sight.View.Snapshot(), sight.Self)
+		was, wanted = p.published, entriesOf(sight.View.Input(), sight.Self)
 	}
 	for ops := range slices.Chunk(p.changes(was, wanted), kv.MaxOps-2) { // even, so a service stays with its check
 		if err := p.transact(ctx, guard, ops...); err != nil {

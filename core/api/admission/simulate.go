@@ -16,30 +16,30 @@ import (
 
 // Simulate forecasts what a request would lead to.
 func (s Stored) Simulate(ctx context.Context, request *agentv1.SimulateRequest, drivers config.Drivers) (*agentv1.SimulateResponse, error) {
-	return s.simulate(ctx, s.cluster.Snapshot, request, drivers)
+	return s.simulate(ctx, s.cluster.Input, request, drivers)
 }
 
-// Simulate answers as an agent would, from a snapshot that one has saved.
+// Simulate answers as an agent would, from an input that one has saved.
 func Simulate(
 	ctx context.Context, saved []byte, request *agentv1.SimulateRequest, drivers config.Drivers,
 ) (*agentv1.SimulateResponse, error) {
-	s, snapshot, err := load(saved)
+	s, input, err := load(saved)
 	if err != nil {
 		return nil, err
 	}
-	return s.simulate(ctx, snapshot, request, drivers)
+	return s.simulate(ctx, input, request, drivers)
 }
 
 func (s Stored) simulate(
-	ctx context.Context, snapshot *placement.Snapshot, request *agentv1.SimulateRequest, drivers config.Drivers,
+	ctx context.Context, input *placement.Input, request *agentv1.SimulateRequest, drivers config.Drivers,
 ) (response *agentv1.SimulateResponse, err error) {
 	change := placement.Change{Fail: request.GetFail(), Drain: request.GetDrain()}
-	if err := change.Check(snapshot); err != nil {
+	if err := change.Check(input); err != nil {
 		return nil, err
 	}
 	response = &agentv1.SimulateResponse{}
 	if request.GetSave() {
-		if response.Snapshot, err = s.save(snapshot); err != nil {
+		if response.Snapshot, err = s.save(input); err != nil {
 			return nil, err
 		}
 	}
@@ -51,11 +51,11 @@ func (s Stored) simulate(
 		}
 		if simulation.Validation = report.NewValidation(p.problems); simulation.Valid {
 			change.Apply, change.Needs = s.suppose(ctx, p, drivers)
-			snapshot = withSettings(snapshot, p)
+			input = withSettings(input, p)
 		}
 	}
 	if simulation.Valid {
-		simulation.Forecast = report.NewForecast(placement.Simulate(snapshot, change))
+		simulation.Forecast = report.NewForecast(placement.Simulate(input, change))
 	}
 	response.Document, err = json.Marshal(simulation)
 	return response, err
@@ -90,13 +90,13 @@ func (s Stored) suppose(
 	return policies, needs
 }
 
-func withSettings(snapshot *placement.Snapshot, p *proposal) *placement.Snapshot {
+func withSettings(input *placement.Input, p *proposal) *placement.Input {
 	if !p.changesSettings {
-		return snapshot
+		return input
 	}
 	settings, _ := p.facts.Cluster.Settings(p.facts)
-	changed := *snapshot
-	changed.Domains, changed.Nodes = settings.Domains, slices.Clone(snapshot.Nodes)
+	changed := *input
+	changed.Domains, changed.Nodes = settings.Domains, slices.Clone(input.Nodes)
 	for i := range changed.Nodes {
 		node := &changed.Nodes[i]
 		own := settings.Nodes[node.Name]

@@ -70,10 +70,10 @@ type Diagnosis struct {
 
 // Case is all that is known of a cluster.
 type Case struct {
-	Snapshot *placement.Snapshot
-	Agent    report.Agent
-	Nodes    []report.Node
-	Drivers  map[string][]cluster.DriverVersion
+	Input   *placement.Input
+	Agent   report.Agent
+	Nodes   []report.Node
+	Drivers map[string][]cluster.DriverVersion
 	// Settings are the faults of the stored cluster.conf, which an earlier release may have accepted.
 	Settings config.Problems
 	// Checkups are by live node.
@@ -107,7 +107,7 @@ func Diagnose(c Case) Diagnosis {
 	for _, node := range e.live {
 		e.machine(node, c.Checkups[node.Name])
 	}
-	for _, service := range c.Snapshot.Services {
+	for _, service := range c.Input.Services {
 		e.fencing(service)
 	}
 	e.failovers()
@@ -252,7 +252,7 @@ func (e *examination) fencing(service *placement.Service) {
 	}
 	var nodes []string
 	fix := "add a [fence#NAME] device to cluster.conf, or start the agents with --watchdog"
-	for _, node := range e.Snapshot.Nodes {
+	for _, node := range e.Input.Nodes {
 		instance := service.Instances[node.Name]
 		if instance == nil || instance.Proof == "" || spec.ProofLease.Covers(instance.Proof) || node.CanBeFenced(instance.Proof) || node.Watchdog > 0 && spec.ProofWatchdog.Covers(instance.Proof) {
 			continue
@@ -269,24 +269,24 @@ func (e *examination) fencing(service *placement.Service) {
 
 // failovers plays the loss of each node through placement, with what the checkups found.
 func (e *examination) failovers() {
-	snapshot := e.withLacks()
+	input := e.withLacks()
 	owners := map[loss]bool{}
-	for _, summary := range placement.Summarize(snapshot) {
+	for _, summary := range placement.Summarize(input) {
 		for _, node := range summary.RunningOn {
 			owners[loss{summary.Path, node}] = true
 		}
 	}
 	automatic := map[spec.Path]bool{}
-	for _, service := range snapshot.Services {
+	for _, service := range input.Services {
 		automatic[service.Path] = service.Policy != nil && service.Policy.Orchestrate == spec.OrchestrateHA
 	}
 	now := map[spec.Path]bool{}
-	for _, unmet := range placement.Simulate(snapshot, placement.Change{}).Unmet {
+	for _, unmet := range placement.Simulate(input, placement.Change{}).Unmet {
 		now[unmet.Service] = true
 		e.add(Finding{Problem, CheckFailover, "", unmet.Service, fmt.Sprintf("%s is waiting now: %s", unmet.Service, unmet.Reason), fixFor(unmet)})
 	}
 	for _, node := range e.live {
-		for _, unmet := range placement.Simulate(snapshot, placement.Change{Fail: []string{node.Name}}).Unmet {
+		for _, unmet := range placement.Simulate(input, placement.Change{Fail: []string{node.Name}}).Unmet {
 			at := loss{unmet.Service, node.Name}
 			if now[unmet.Service] || e.unprovable[at] || !owners[at] {
 				continue
@@ -311,10 +311,10 @@ func fixFor(unmet placement.Unmet) string {
 	return cmp.Or(unmet.Remedy, "see what rules the other nodes out with `holdfast explain "+string(unmet.Service)+"`")
 }
 
-func (e *examination) withLacks() *placement.Snapshot {
-	snapshot := *e.Snapshot
-	snapshot.Services = slices.Clone(snapshot.Services)
-	for i, original := range snapshot.Services {
+func (e *examination) withLacks() *placement.Input {
+	input := *e.Input
+	input.Services = slices.Clone(input.Services)
+	for i, original := range input.Services {
 		service := *original
 		service.Instances = maps.Clone(service.Instances)
 		for node, instance := range original.Instances {
@@ -323,7 +323,7 @@ func (e *examination) withLacks() *placement.Snapshot {
 				unfit.Unfit, service.Instances[node] = lack, &unfit
 			}
 		}
-		snapshot.Services[i] = &service
+		input.Services[i] = &service
 	}
-	return &snapshot
+	return &input
 }

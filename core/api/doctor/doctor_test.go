@@ -13,7 +13,7 @@ import (
 
 func TestSlowAndUnequalNodes(t *testing.T) {
 	c := Case{
-		Snapshot: &placement.Snapshot{}, Agent: report.Agent{Node: "n1"},
+		Input: &placement.Input{}, Agent: report.Agent{Node: "n1"},
 		Drivers: map[string][]cluster.DriverVersion{"n1": {{Name: "ip", Version: "1"}}, "n2": {{Name: "ip", Version: "2"}}},
 		Checkups: map[string]Checkup{
 			"n1": {ConsulServers: 1, DiskSync: slowDisk, ConsulWrite: 300 * time.Millisecond, ElectionTimeout: time.Second},
@@ -22,7 +22,7 @@ func TestSlowAndUnequalNodes(t *testing.T) {
 		},
 	}
 	for _, node := range [][2]string{{"n1", "1.0"}, {"n2", "1.1"}, {"n3", "1.0"}} {
-		c.Snapshot.Nodes = append(c.Snapshot.Nodes, placement.Node{Name: node[0], State: cluster.Active, Epoch: 1})
+		c.Input.Nodes = append(c.Input.Nodes, placement.Node{Name: node[0], State: cluster.Active, Epoch: 1})
 		c.Nodes = append(c.Nodes, report.Node{Name: node[0], Version: node[1], State: report.NodeUp, Lease: cluster.Duration(3 * time.Second)})
 	}
 	var messages []string

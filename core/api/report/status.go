@@ -105,7 +105,7 @@ type Request struct {
 // Status describes the selected services in detail, or with nil all of them in brief.
 func (c Cluster) Status(agent Agent, selected []spec.Path) Status {
 	status := Status{Cluster: c.name, Agent: agent, Nodes: c.ListNodes(agent), Services: []Service{}}
-	for i, summary := range placement.Summarize(c.Snapshot) {
+	for i, summary := range placement.Summarize(c.Input) {
 		_, detailed := slices.BinarySearch(selected, summary.Path)
 		if detailed || selected == nil {
 			service := c.describeService(c.Services[i], detailed)

@@ -16,7 +16,7 @@ func (a *api) Doctor(ctx context.Context, _ *agentv1.DoctorRequest) (*agentv1.Do
 	c, err := read(ctx, a, func(state State) (doctor.Case, error) {
 		v, agent := state.View, a.describe(state.Condition)
 		c := doctor.Case{
-			Snapshot: v.Snapshot(), Agent: agent, Nodes: report.Capture(v).ListNodes(agent),
+			Input: v.Input(), Agent: agent, Nodes: report.Capture(v).ListNodes(agent),
 			Drivers: map[string][]cluster.DriverVersion{}, Checkups: map[string]doctor.Checkup{},
 		}
 		_, c.Settings = v.Facts().Cluster.Settings(v.Facts())

@@ -129,7 +129,7 @@ func (a *api) Explain(ctx context.Context, request *agentv1.ExplainRequest) (*ag
 		return nil, err
 	}
 	document, err := compute(ctx, func() ([]byte, error) {
-		return json.Marshal(report.NewExplanation(placement.Explain(s.view.Snapshot(), path), s.agent))
+		return json.Marshal(report.NewExplanation(placement.Explain(s.view.Input(), path), s.agent))
 	})
 	return &agentv1.ExplainResponse{Document: document}, err
 }

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -46,7 +45,7 @@ func (a Action) unprovision(v *view.View, service *view.Service, intent *cluster
 		return nil
 	}
 	nodes, err := errandNodes(v, service, cluster.ErrandUnprovision)
-	head, led := placement.LeaderOf(v.Snapshot(), service.Path)
+	head, led := v.Plan().LeaderOf(service.Path)
 	switch {
 	case err != nil:
 		return err

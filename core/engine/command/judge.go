@@ -14,7 +14,7 @@ import (
 
 // judge has the part of a view that bears on one subject.
 type judge struct {
-	*placement.Snapshot
+	*placement.Input
 	plan *placement.Decisions
 }
 
@@ -44,13 +44,13 @@ func Progress(v *view.View, subject cluster.Subject, operation cluster.Operation
 	case goal == nil:
 		return operation.Progress
 	case subject.Service == "":
-		return judge{v.Snapshot(), v.Plan()}.drain(subject.Node)
+		return judge{v.Input(), v.Plan()}.drain(subject.Node)
 	}
 	group := []spec.Path{subject.Service}
 	if leader := v.Service(subject.Service); leader != nil && leader.Policy != nil {
 		group = append(group, leader.Policy.Subgroups...)
 	}
-	j := judge{v.SnapshotOf(group...), v.Plan()}
+	j := judge{v.InputOf(group...), v.Plan()}
 	service := j.FindService(subject.Service)
 	switch gone := service == nil || service.Intent.ID != goal.ServiceID; {
 	case gone && (verb == Delete || verb == Purge):

@@ -99,7 +99,7 @@ func (a Action) write(v *view.View, service *view.Service, intent *cluster.Inten
 		change.probeSubgroups(v, service, a)
 	}
 	if request != nil && request.AcceptDataLoss {
-		request.Loss = cluster.Shorten(placement.DataLoss(v.Snapshot(), service.Path, request.To))
+		request.Loss = cluster.Shorten(placement.DataLoss(v.Input(), service.Path, request.To))
 		if request.Loss != "" {
 			change.Events = append(change.Events, cluster.Event{
 				Kind: cluster.EventWarning, Service: string(service.Path), By: a.By,
@@ -134,7 +134,7 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		return errors.New("it is being deleted; `holdfast abort` would keep it")
 	}
 	forLeader := a.Parts.whole() && slices.Contains([]Verb{Start, Stop, Switch, Giveback, Delete, Provision}, a.Verb)
-	if leader, led := placement.LeaderOf(v.Snapshot(), service.Path); led && forLeader {
+	if leader, led := v.Plan().LeaderOf(service.Path); led && forLeader {
 		return fmt.Errorf("it is a subgroup of %s, and starts, stops and moves with that", leader)
 	}
 	a, err := a.atLevel(v, service)

@@ -14,13 +14,13 @@ func (in *instance) wantOfCopies(want *runner.Want, service *view.Service, slot 
 	if len(copies) == 0 {
 		return
 	}
-	snapshot := in.set.view().SnapshotOf()
-	if want.Ended = snapshot.Ended(&service.Service); slot == nil || service.Policy == nil {
+	input := in.set.view().InputOf()
+	if want.Ended = input.Ended(&service.Service); slot == nil || service.Policy == nil {
 		return
 	}
 	want.Lacking = map[string][]cluster.Peer{}
 	for _, c := range copies {
-		want.Lacking[c.Resource] = placement.Lacking(snapshot, &service.Service, in.set.Config.Name, c)
+		want.Lacking[c.Resource] = placement.Lacking(input, &service.Service, in.set.Config.Name, c)
 	}
 }
 

@@ -54,12 +54,12 @@ func BenchmarkPlaceAfterNodeLoss(b *testing.B) {
 			b.Run(fmt.Sprintf("%d services/%s", services, layout.name), func(b *testing.B) {
 				w := fleet(services, 32, layout.placement, layout.home)
 				w.evict(&w.Nodes[0], spec.ProofLease)
-				require.NotEmpty(b, Place(w.Snapshot).Decisions[0].Starts)
+				require.NotEmpty(b, Place(w.Input).Decisions[0].Starts)
 				b.ReportAllocs()
 				runtime.GC()
 				before := cpuTime(b)
 				for b.Loop() {
-					Place(w.Snapshot)
+					Place(w.Input)
 				}
 				b.ReportMetric((cpuTime(b)-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
 			})
@@ -73,7 +73,7 @@ func BenchmarkPlaceSettled(b *testing.B) {
 			w := fleet(size[0], size[1], spec.PlaceNodesOrder, evenly)
 			b.ReportAllocs()
 			for b.Loop() {
-				Place(w.Snapshot)
+				Place(w.Input)
 			}
 		})
 	}
@@ -84,6 +84,6 @@ func TestSettledServicesAllocateNothing(t *testing.T) {
 	w.Services[1].Policy.Failback = true
 	w.Services[2].Policy.Parents = []spec.Relation{{Service: w.Services[0].Path}}
 	w.add("unstarted", &spec.Policy{Nodes: []string{"node00"}, Orchestrate: spec.OrchestrateStart})
-	require.Empty(t, Place(w.Snapshot).Decisions)
-	assert.LessOrEqual(t, testing.AllocsPerRun(10, func() { Place(w.Snapshot) }), 1.0, "the planner itself")
+	require.Empty(t, Place(w.Input).Decisions)
+	assert.LessOrEqual(t, testing.AllocsPerRun(10, func() { Place(w.Input) }), 1.0, "the planner itself")
 }

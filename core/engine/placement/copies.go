@@ -164,7 +164,7 @@ func (p *planner) awaitedCopies(svc *Service) (names []string) {
 }
 
 // Ended is the token of a failover service's last owner once that has stopped or been evicted, and 0 until then.
-func (s *Snapshot) Ended(svc *Service) cluster.Token {
+func (s *Input) Ended(svc *Service) cluster.Token {
 	last := svc.lastSlot()
 	if last == nil || svc.flex() || last.Held() && s.departure(last.Owner, last.Epoch) == nil {
 		return 0
@@ -174,8 +174,8 @@ func (s *Snapshot) Ended(svc *Service) cluster.Token {
 
 // Lacking lists the live nodes that an owner's next sync would give their first whole copy
 // from it. Of a flex service it also lists those that have missed a sync, as they could not start.
-func Lacking(snapshot *Snapshot, svc *Service, owner string, sent cluster.Copy) (lacking []cluster.Peer) {
-	p, from := &planner{Snapshot: snapshot}, snapshot.node(owner)
+func Lacking(input *Input, svc *Service, owner string, sent cluster.Copy) (lacking []cluster.Peer) {
+	p, from := &planner{Input: input}, input.node(owner)
 	for i := range p.Nodes {
 		node := &p.Nodes[i]
 		report := svc.report(node)
@@ -195,8 +195,8 @@ func Lacking(snapshot *Snapshot, svc *Service, owner string, sent cluster.Copy) 
 }
 
 // DataLoss says what a service and its subgroups would go without on a node, or nothing.
-func DataLoss(snapshot *Snapshot, path spec.Path, name string) string {
-	p := newPlanner(snapshot)
+func DataLoss(input *Input, path spec.Path, name string) string {
+	p := newPlanner(input)
 	svc, node := p.service(path), p.node(name)
 	if svc == nil || svc.Policy == nil || node == nil {
 		return ""
@@ -214,7 +214,7 @@ func DataLoss(snapshot *Snapshot, path spec.Path, name string) string {
 
 // replicate has an owner's syncs succeed in a simulation. last is set once its programs have stopped.
 func (w *world) replicate(svc *Service, slot *cluster.Slot, last bool) {
-	p, from := &planner{Snapshot: w.Snapshot}, w.node(slot.Owner)
+	p, from := &planner{Input: w.Input}, w.node(slot.Owner)
 	owner := sdk.Version{Cluster: w.Cluster, Token: uint64(slot.Token)}
 	if svc.Policy == nil || svc.flex() && svc.Policy.FlexPrimary != from.Name {
 		return

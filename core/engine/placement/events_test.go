@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 }
 
 func clusterOf(names ...string) *world {
-	w := newWorld(&Snapshot{Domains: map[string]spec.Domain{}})
+	w := newWorld(&Input{Domains: map[string]spec.Domain{}})
 	for _, name := range names {
 		w.Nodes = append(w.Nodes, Node{Name: name, State: cluster.Active, Epoch: 1})
 	}

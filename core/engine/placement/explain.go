@@ -37,13 +37,13 @@ type Verdict struct {
 }
 
 // Explain gives the reasons behind what [Place] decides for one service.
-func Explain(snapshot *Snapshot, path spec.Path) Explanation {
-	svc := snapshot.service(path)
+func Explain(input *Input, path spec.Path) Explanation {
+	svc := input.service(path)
 	if svc == nil {
 		return Explanation{Summary: Summary{Path: path}, Why: "there is no such service"}
 	}
-	p := newPlanner(snapshot)
-	explanation := Explanation{Summary: snapshot.summarize(svc), Found: true, Decision: Decision{Service: path}}
+	p := newPlanner(input)
+	explanation := Explanation{Summary: input.summarize(svc), Found: true, Decision: Decision{Service: path}}
 	head := p.head(svc)
 	if head != svc {
 		explanation.Leader = head.Path

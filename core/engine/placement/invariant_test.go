@@ -12,7 +12,7 @@ import (
 )
 
 // referee restates the hard rules naively, sharing no logic with the planner.
-type referee struct{ *Snapshot }
+type referee struct{ *Input }
 
 func (r referee) find(path spec.Path) *Service {
 	for _, svc := range r.Services {
@@ -68,7 +68,7 @@ func (r referee) leadsTo(from, to spec.Path, depth int) bool {
 		slices.ContainsFunc(svc.Policy.HardAffinity, func(next spec.Path) bool { return r.leadsTo(next, to, depth-1) })
 }
 
-// offence says which hard rule a start breaks, if it lands on this snapshot.
+// offence says which hard rule a start breaks, if it lands on this input.
 func (r referee) offence(svc *Service, start Start) string {
 	node, policy, head := *r.node(start.Node), svc.Policy, r.headOf(svc)
 	holders, request := r.holders(svc), head.Intent.Request
@@ -145,13 +145,13 @@ func (r referee) offence(svc *Service, start Start) string {
 
 // requireSafe checks a plan against the hard rules, with its starts landing
 // first to last and last to first.
-func requireSafe(t require.TestingT, snapshot *Snapshot, plan Plan) {
+func requireSafe(t require.TestingT, input *Input, plan Plan) {
 	type landing struct {
 		path  spec.Path
 		start Start
 	}
 	var landings []landing
-	r := referee{snapshot}
+	r := referee{input}
 	for _, decision := range plan.Decisions {
 		svc := r.find(decision.Service)
 		for _, start := range decision.Starts {
@@ -174,10 +174,10 @@ func requireSafe(t require.TestingT, snapshot *Snapshot, plan Plan) {
 		}
 	}
 	for range min(2, len(landings)) {
-		w := newWorld(snapshot)
+		w := newWorld(input)
 		for _, l := range landings {
 			svc := w.service(l.path)
-			require.Empty(t, referee{w.Snapshot}.offence(svc, l.start), "%s on %s", l.path, l.start.Node)
+			require.Empty(t, referee{w.Input}.offence(svc, l.start), "%s on %s", l.path, l.start.Node)
 			w.take(svc, l.start)
 		}
 		slices.Reverse(landings)
@@ -185,8 +185,8 @@ func requireSafe(t require.TestingT, snapshot *Snapshot, plan Plan) {
 }
 
 // requireShortcutSound checks that skipping settled services changes no plan.
-func requireShortcutSound(t require.TestingT, snapshot *Snapshot, plan Plan) {
-	require.Equal(t, render(newPlanner(snapshot).decideAll(slices.Clone(snapshot.Services))), render(plan))
+func requireShortcutSound(t require.TestingT, input *Input, plan Plan) {
+	require.Equal(t, render(newPlanner(input).decideAll(slices.Clone(input.Services))), render(plan))
 }
 
 func render(plan Plan) (lines []string) {

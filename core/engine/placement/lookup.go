@@ -8,10 +8,10 @@ import (
 )
 
 // FindService returns nil for a service that does not exist.
-func (s *Snapshot) FindService(path spec.Path) *Service { return s.service(path) }
+func (s *Input) FindService(path spec.Path) *Service { return s.service(path) }
 
 // FindNode returns a node that has never joined for a name that is not allowed.
-func (s *Snapshot) FindNode(name string) Node {
+func (s *Input) FindNode(name string) Node {
 	if node := s.node(name); node != nil {
 		return *node
 	}
@@ -19,7 +19,7 @@ func (s *Snapshot) FindNode(name string) Node {
 }
 
 // Owners lists the live nodes that hold one of a service's slots.
-func (s *Snapshot) Owners(path spec.Path) []string {
+func (s *Input) Owners(path spec.Path) []string {
 	var owners []string
 	if service := s.service(path); service != nil {
 		for _, node := range s.Nodes {

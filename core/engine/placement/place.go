@@ -11,13 +11,13 @@ import (
 )
 
 // Place decides what should happen next to every service. It is the reference for [Placer], which agents use.
-func Place(snapshot *Snapshot) Plan { return newPlanner(snapshot).plan() }
+func Place(input *Input) Plan { return newPlanner(input).plan() }
 
 // planner holds what one plan has decided so far. All but leaders is built only
 // once some service needs it.
 type planner struct {
-	*Snapshot
-	// kept, if set, are the services of a [Placer], which stand in for those of the snapshot. turn is then the decision being made.
+	*Input
+	// kept, if set, are the services of a [Placer], which stand in for those of the input. turn is then the decision being made.
 	kept *btree.Map[spec.Path, *Service]
 	turn *inquiry
 	// leaders maps each subgroup to the service that names it.
@@ -43,9 +43,9 @@ type planner struct {
 	onTurn func(*Service)
 }
 
-func newPlanner(snapshot *Snapshot) *planner {
-	p := &planner{Snapshot: snapshot.indexed()}
-	for _, svc := range snapshot.Services {
+func newPlanner(input *Input) *planner {
+	p := &planner{Input: input.indexed()}
+	for _, svc := range input.Services {
 		for _, path := range svc.subgroups() {
 			if p.leaders == nil {
 				p.leaders = map[spec.Path]*Service{}
@@ -61,7 +61,7 @@ func newPlanner(snapshot *Snapshot) *planner {
 // service returns nil for one that does not exist.
 func (p *planner) service(path spec.Path) *Service {
 	if p.kept == nil {
-		return p.Snapshot.service(path)
+		return p.Input.service(path)
 	}
 	p.consult(path)
 	svc, _ := p.kept.Get(path)

@@ -14,7 +14,7 @@ import (
 // Placer decides as [Place] does, but looks only at what a change touches. It notes which other services each
 // decision was read from, and keeps the decision until one of those changes. The zero value has no services.
 type Placer struct {
-	nodes    *Snapshot
+	nodes    *Input
 	services btree.Map[spec.Path, *Service]
 	// namers lists, sorted, the services that name a subgroup. The first is its leader.
 	namers  map[spec.Path][]spec.Path
@@ -72,7 +72,7 @@ func (d *Decisions) LeaderOf(path spec.Path) (spec.Path, bool) { return d.leader
 
 // Update takes the nodes as they now are, and the services that have changed, with nil for a deleted one. The
 // services in nodes are not read. It also lists the services whose decisions it has made again or dropped.
-func (pl *Placer) Update(nodes *Snapshot, changed map[spec.Path]*Service) (*Decisions, []spec.Path) {
+func (pl *Placer) Update(nodes *Input, changed map[spec.Path]*Service) (*Decisions, []spec.Path) {
 	if pl.nodes == nil {
 		pl.namers, pl.leaders = map[spec.Path][]spec.Path{}, map[spec.Path]*Service{}
 		pl.sources, pl.readers = map[spec.Path][]spec.Path{}, map[spec.Path]map[spec.Path]bool{}
@@ -105,7 +105,7 @@ func (pl *Placer) Update(nodes *Snapshot, changed map[spec.Path]*Service) (*Deci
 }
 
 // sameButForLoad leaves the load out since only contenders read it.
-func sameButForLoad(a, b *Snapshot) bool {
+func sameButForLoad(a, b *Input) bool {
 	sameNode := func(a, b Node) bool {
 		a.Load, b.Load = cluster.Load{}, cluster.Load{}
 		return reflect.DeepEqual(a, b)
@@ -138,7 +138,7 @@ func (pl *Placer) among(paths map[spec.Path]bool) []*Service {
 }
 
 func (pl *Placer) planner() *planner {
-	return &planner{Snapshot: pl.nodes, kept: &pl.services, leaders: pl.leaders, held: pl.held}
+	return &planner{Input: pl.nodes, kept: &pl.services, leaders: pl.leaders, held: pl.held}
 }
 
 func (pl *Placer) editHeld(paths map[spec.Path]bool, edit func(occupancy, topic, occupant)) {

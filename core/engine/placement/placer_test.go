@@ -24,9 +24,9 @@ type follower struct {
 	last     *Decisions
 }
 
-func (f *follower) update(snapshot *Snapshot) (*Decisions, []spec.Path) {
+func (f *follower) update(input *Input) (*Decisions, []spec.Path) {
 	present, changed := map[spec.Path]*Service{}, map[spec.Path]*Service{}
-	for _, svc := range snapshot.Services {
+	for _, svc := range input.Services {
 		if present[svc.Path] = f.services[svc.Path]; !reflect.DeepEqual(svc, present[svc.Path]) {
 			present[svc.Path] = svc.copied()
 			changed[svc.Path] = present[svc.Path]
@@ -38,7 +38,7 @@ func (f *follower) update(snapshot *Snapshot) (*Decisions, []spec.Path) {
 		}
 	}
 	f.services = present
-	nodes := *snapshot
+	nodes := *input
 	nodes.Nodes, nodes.Departures, nodes.Services = slices.Clone(nodes.Nodes), slices.Clone(nodes.Departures), nil
 	nodes.Domains = maps.Clone(nodes.Domains)
 	return f.placer.Update(&nodes, changed)
@@ -51,8 +51,8 @@ func (s *Service) copied() *Service {
 }
 
 // requireSame holds the placer's decisions, with their reasons and their order, against the reference's plan.
-func (f *follower) requireSame(t require.TestingT, snapshot *Snapshot, reference Plan) {
-	decisions, decided := f.update(snapshot)
+func (f *follower) requireSame(t require.TestingT, input *Input, reference Plan) {
+	decisions, decided := f.update(input)
 	var pending []Decision
 	for _, want := range reference.Decisions {
 		require.Equal(t, &want, decisions.Of(want.Service))
@@ -62,7 +62,7 @@ func (f *follower) requireSame(t require.TestingT, snapshot *Snapshot, reference
 	}
 	require.Equal(t, len(reference.Decisions), decisions.all.Len(), "it keeps a decision too many")
 	require.Equal(t, pending, decisions.Pending)
-	leaders := newPlanner(snapshot).leaders
+	leaders := newPlanner(input).leaders
 	require.Equal(t, len(leaders), decisions.leaders.Len())
 	for path, want := range leaders {
 		leader, _ := decisions.LeaderOf(path)
@@ -116,7 +116,7 @@ func TestPlacerDecidesAsTheReferenceDoesAfterAnyChanges(t *testing.T) {
 		g, f := newGame(t), &follower{}
 		check := func(plan Plan) {
 			if !g.oneIn(6) { // or else several changes come together
-				f.requireSame(g, g.Snapshot, plan)
+				f.requireSame(g, g.Input, plan)
 			}
 		}
 		for range 5 + g.below(25) {
@@ -134,13 +134,13 @@ func TestPlacerLeavesAloneWhatAChangeDoesNotTouch(t *testing.T) {
 	}
 	parent, child := w.Services[0], w.Services[1]
 	child.Policy.Parents = []spec.Relation{{Service: parent.Path}}
-	before, decided := f.update(w.Snapshot)
+	before, decided := f.update(w.Input)
 	require.Len(t, decided, 50)
 
 	parent.edit(parent.Slots[0].Owner).Avail = spec.Down
 	w.Nodes[0].Load = cluster.Load{Average15: 3}
 	w.add("web", &spec.Policy{Nodes: []string{"node00"}, Orchestrate: spec.OrchestrateHA})
-	after, decided := f.update(w.Snapshot)
+	after, decided := f.update(w.Input)
 	assert.ElementsMatch(t, []spec.Path{child.Path, "web"}, decided)
 	assert.True(t, after.Of(child.Path).Hold)
 	assert.Nil(t, before.Of(child.Path), "earlier decisions do not change")
@@ -151,7 +151,7 @@ func BenchmarkPlacerAfterOneChange(b *testing.B) {
 	for _, services := range []int{1000, 10000} {
 		b.Run(fmt.Sprint(services, " services"), func(b *testing.B) {
 			w, f := fleet(services, 32, spec.PlaceSpread, evenly), &follower{}
-			f.update(w.Snapshot)
+			f.update(w.Input)
 			added := w.add("web", w.Services[0].Policy)
 			for b.Loop() {
 				decisions, _ := f.placer.Update(f.placer.nodes, map[spec.Path]*Service{added.Path: added})

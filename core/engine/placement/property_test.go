@@ -208,7 +208,7 @@ func (g *game) ownerMove(svc *Service, slot *cluster.Slot, decision *Decision) f
 
 // step lands one move, and reports whether there was any.
 func (g *game) step(check func(Plan)) bool {
-	plan := Place(g.Snapshot)
+	plan := Place(g.Input)
 	check(plan)
 	moves := g.moves(plan)
 	if len(moves) > 0 {
@@ -226,7 +226,7 @@ func (g *game) play(check func(Plan)) {
 		g.disturb()
 	}
 	for steps := 0; g.step(check); steps++ {
-		require.Less(g.t, steps, 1000, "it never settles: %v\n%s", lazy(func() any { return render(Place(g.Snapshot)) }), g)
+		require.Less(g.t, steps, 1000, "it never settles: %v\n%s", lazy(func() any { return render(Place(g.Input)) }), g)
 	}
 }
 
@@ -235,14 +235,14 @@ type lazy func() any
 func (l lazy) String() string { return fmt.Sprint(l()) }
 
 func (g *game) String() string {
-	text, err := json.Marshal(g.Snapshot)
+	text, err := json.Marshal(g.Input)
 	require.NoError(g.t, err)
 	return string(text)
 }
 
-// Errorf adds the snapshot, which Simulate and Explain can load, to a failure.
+// Errorf adds the input, which Simulate and Explain can load, to a failure.
 func (g *game) Errorf(format string, args ...any) {
-	g.t.Errorf(format+"\n%q\n%s", append(args, render(Place(g.Snapshot)), g)...)
+	g.t.Errorf(format+"\n%q\n%s", append(args, render(Place(g.Input)), g)...)
 }
 
 func (g *game) FailNow() { g.t.FailNow() }
@@ -251,8 +251,8 @@ func TestHardRulesHoldAndTheClusterSettlesWhateverTheOrderOfActions(t *testing.T
 	rapid.Check(t, func(t *rapid.T) {
 		g := newGame(t)
 		g.play(func(plan Plan) {
-			requireSafe(g, g.Snapshot, plan)
-			requireShortcutSound(g, g.Snapshot, plan)
+			requireSafe(g, g.Input, plan)
+			requireShortcutSound(g, g.Input, plan)
 		})
 	})
 }
@@ -262,7 +262,7 @@ func TestAtRestNothingHangsWithoutSayingWhy(t *testing.T) {
 		g := newGame(t)
 		g.play(func(Plan) {})
 		for _, svc := range g.Services {
-			e := Explain(g.Snapshot, svc.Path)
+			e := Explain(g.Input, svc.Path)
 			require.NotEmpty(g, e.Why)
 			require.Len(g, e.Nodes, len(g.Nodes))
 			for _, slot := range svc.Slots {
@@ -270,11 +270,11 @@ func TestAtRestNothingHangsWithoutSayingWhy(t *testing.T) {
 				require.False(g, node != nil && node.State == cluster.Leaving, "%s keeps a node from leaving", svc.Path)
 			}
 			if e.Leader != "" {
-				require.Subset(g, referee{g.Snapshot}.holders(g.service(e.Leader)), e.RunningOn, "%s runs without its leader", svc.Path)
+				require.Subset(g, referee{g.Input}.holders(g.service(e.Leader)), e.RunningOn, "%s runs without its leader", svc.Path)
 				continue
 			}
 			short := !svc.halted() && !svc.Intent.Frozen && svc.Policy.Orchestrate == spec.OrchestrateHA &&
-				svc.Policy.Placement != spec.PlaceNone && len(e.RunningOn) < newPlanner(g.Snapshot).target(svc)
+				svc.Policy.Placement != spec.PlaceNone && len(e.RunningOn) < newPlanner(g.Input).target(svc)
 			if short || svc.Intent.Request != nil || svc.Intent.Deleting {
 				require.NotNil(g, e.Decision.Wait, "%s hangs without a reason", svc.Path)
 			}
@@ -282,7 +282,7 @@ func TestAtRestNothingHangsWithoutSayingWhy(t *testing.T) {
 	})
 }
 
-func TestEqualSnapshotsGiveEqualPlansAndAreNotChanged(t *testing.T) {
+func TestEqualInputsGiveEqualPlansAndAreNotChanged(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g := newGame(t)
 		g.play(func(plan Plan) {
@@ -290,14 +290,14 @@ func TestEqualSnapshotsGiveEqualPlansAndAreNotChanged(t *testing.T) {
 				return
 			}
 			saved := g.String()
-			var loaded Snapshot
+			var loaded Input
 			require.NoError(t, json.Unmarshal([]byte(saved), &loaded))
 			require.Equal(g, plan, Place(&loaded))
 			for _, decision := range plan.Decisions {
-				require.Equal(g, decision, Explain(g.Snapshot, decision.Service).Decision)
+				require.Equal(g, decision, Explain(g.Input, decision.Service).Decision)
 			}
 			change := Change{Fail: []string{"n1"}, Drain: []string{"n2"}}
-			forecast := Simulate(g.Snapshot, change)
+			forecast := Simulate(g.Input, change)
 			require.Equal(g, forecast, Simulate(&loaded, change))
 			require.NotContains(g, fmt.Sprint(forecast.Notes), "still moving")
 			require.Equal(t, saved, g.String())

@@ -14,7 +14,7 @@ func describe(relation spec.Relation) string {
 	return string(relation.Service) + "@" + relation.Node
 }
 
-func (s *Snapshot) hasOwner(svc *Service) bool {
+func (s *Input) hasOwner(svc *Service) bool {
 	return slices.ContainsFunc(svc.Slots, func(slot *cluster.Slot) bool { return s.owner(slot) != nil })
 }
 

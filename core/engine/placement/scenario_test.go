@@ -153,10 +153,10 @@ func (s *scenario) run(command string, args []string) {
 }
 
 func (s *scenario) checkedPlan() Plan {
-	s.last = Place(s.Snapshot)
-	requireSafe(s.t, s.Snapshot, s.last)
-	requireShortcutSound(s.t, s.Snapshot, s.last)
-	s.placer.requireSame(s.t, s.Snapshot, s.last)
+	s.last = Place(s.Input)
+	requireSafe(s.t, s.Input, s.last)
+	requireShortcutSound(s.t, s.Input, s.last)
+	s.placer.requireSame(s.t, s.Input, s.last)
 	return s.last
 }
 
@@ -183,7 +183,7 @@ func (s *scenario) playOut() {
 
 func (s *scenario) expect(svc *Service, what string, args []string) {
 	s.expects++
-	e := Explain(s.Snapshot, svc.Path)
+	e := Explain(s.Input, svc.Path)
 	about := fmt.Sprint("expect ", svc.Path, " ", what, " ", args, ": ", e.Why)
 	outcome := svc.Intent.Outcome
 	switch what {
@@ -218,7 +218,7 @@ func (s *scenario) expect(svc *Service, what string, args []string) {
 }
 
 func (s *scenario) explain(path spec.Path) {
-	e := Explain(s.Snapshot, path)
+	e := Explain(s.Input, path)
 	s.say("%s", e.Why)
 	for _, verdict := range e.Nodes {
 		rank, rule := "out", ""
@@ -233,7 +233,7 @@ func (s *scenario) explain(path spec.Path) {
 }
 
 func (s *scenario) status() {
-	for _, summary := range Summarize(s.Snapshot) {
+	for _, summary := range Summarize(s.Input) {
 		s.say("%s: %s %v", summary.Path, summary.Status, summary.RunningOn)
 		for _, f := range summary.Failures {
 			s.say("  %s: %s until %s, ruled out: %t", f.Node, count(f.Count, "failure"), f.Expires.Format(time.DateTime), f.RuledOut)
@@ -252,7 +252,7 @@ func (s *scenario) simulate(given map[string]string) {
 	for _, path := range list(given["delete"]) {
 		change.Apply[spec.Path(path)] = nil
 	}
-	forecast := Simulate(s.Snapshot, change)
+	forecast := Simulate(s.Input, change)
 	for _, step := range forecast.Steps {
 		s.say("%d. %s: %s", step.Round, strings.Join(strings.Fields(fmt.Sprint(step.Kind, " ", step.Service, " ", step.Node)), " "), step.Reason)
 	}

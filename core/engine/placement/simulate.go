@@ -30,9 +30,9 @@ type Needs struct {
 }
 
 // Check refuses a change that names a node which the cluster does not have.
-func (c Change) Check(snapshot *Snapshot) error {
+func (c Change) Check(input *Input) error {
 	for _, name := range slices.Concat(c.Fail, c.Drain) {
-		if snapshot.node(name) == nil {
+		if input.node(name) == nil {
 			return fmt.Errorf("%s is not a node of this cluster: `holdfast node list` names them", name)
 		}
 	}
@@ -94,10 +94,10 @@ type simulation struct {
 }
 
 // Simulate plays [Place] forward from a change until nothing more happens.
-func Simulate(snapshot *Snapshot, change Change) Forecast {
-	s := &simulation{world: newWorld(snapshot), reasons: map[cluster.Token]string{}, round: 1}
+func Simulate(input *Input, change Change) Forecast {
+	s := &simulation{world: newWorld(input), reasons: map[cluster.Token]string{}, round: 1}
 	s.Steps, s.Unmet = []Step{}, []Unmet{}
-	if err := change.Check(snapshot); err != nil {
+	if err := change.Check(input); err != nil {
 		s.Notes = append(s.Notes, err.Error())
 	}
 	if len(change.Apply) > 0 {
@@ -107,7 +107,7 @@ func Simulate(snapshot *Snapshot, change Change) Forecast {
 		s.settle()
 	}
 	before := map[spec.Path]int{}
-	for _, summary := range slices.Concat(Summarize(snapshot), Summarize(s.Snapshot)) {
+	for _, summary := range slices.Concat(Summarize(input), Summarize(s.Input)) {
 		before[summary.Path] = max(before[summary.Path], len(summary.RunningOn))
 	}
 	for _, name := range change.Drain {
@@ -117,7 +117,7 @@ func Simulate(snapshot *Snapshot, change Change) Forecast {
 	}
 	s.fail(change.Fail)
 	s.settle()
-	s.Services = Summarize(s.Snapshot)
+	s.Services = Summarize(s.Input)
 	s.listUnmet(before, change)
 	return s.Forecast
 }
@@ -220,7 +220,7 @@ func (s *simulation) settle() {
 				}
 			}
 		}
-		s.last = Place(s.Snapshot)
+		s.last = Place(s.Input)
 		changed := s.play() || s.bringProofs()
 		s.nextRound()
 		if !changed {
@@ -315,7 +315,7 @@ func (s *simulation) bringProofs() bool {
 }
 
 func (s *simulation) listUnmet(before map[spec.Path]int, change Change) {
-	p := newPlanner(s.Snapshot)
+	p := newPlanner(s.Input)
 	waits := map[spec.Path]*Wait{}
 	for _, decision := range s.last.Decisions {
 		waits[decision.Service] = decision.Wait

@@ -11,7 +11,7 @@ import (
 // defaultPriority orders services whose file cannot be read.
 const defaultPriority = 50
 
-func (s *Snapshot) service(path spec.Path) *Service {
+func (s *Input) service(path spec.Path) *Service {
 	i, found := slices.BinarySearchFunc(s.Services, path, func(svc *Service, path spec.Path) int {
 		return cmp.Compare(svc.Path, path)
 	})
@@ -24,7 +24,7 @@ func (s *Snapshot) service(path spec.Path) *Service {
 // fewNodes are searched faster than a map of them is built.
 const fewNodes = 8
 
-func (s *Snapshot) indexed() *Snapshot {
+func (s *Input) indexed() *Input {
 	if len(s.Nodes) <= fewNodes {
 		return s
 	}
@@ -36,7 +36,7 @@ func (s *Snapshot) indexed() *Snapshot {
 	return &indexed
 }
 
-func (s *Snapshot) nodeIndex(name string) int {
+func (s *Input) nodeIndex(name string) int {
 	if i, indexed := s.positions[name]; indexed {
 		return i
 	}
@@ -48,14 +48,14 @@ func (s *Snapshot) nodeIndex(name string) int {
 	return -1
 }
 
-func (s *Snapshot) node(name string) *Node {
+func (s *Input) node(name string) *Node {
 	if i := s.nodeIndex(name); i >= 0 {
 		return &s.Nodes[i]
 	}
 	return nil
 }
 
-func (s *Snapshot) departure(node string, epoch cluster.Epoch) *cluster.Departure {
+func (s *Input) departure(node string, epoch cluster.Epoch) *cluster.Departure {
 	for _, departure := range s.Departures {
 		if departure.Epoch == epoch && departure.Node == node {
 			return departure
@@ -65,13 +65,13 @@ func (s *Snapshot) departure(node string, epoch cluster.Epoch) *cluster.Departur
 }
 
 // live also asks the departures, which may be newer than the node's state.
-func (s *Snapshot) live(node *Node) bool {
+func (s *Input) live(node *Node) bool {
 	return node != nil && (node.State == cluster.Active || node.State == cluster.Leaving) &&
 		s.departure(node.Name, node.Epoch) == nil
 }
 
 // takeable is the one test of whether a slot may be given to a node.
-func (s *Snapshot) takeable(slot *cluster.Slot) bool {
+func (s *Input) takeable(slot *cluster.Slot) bool {
 	if !slot.Held() {
 		return true
 	}
@@ -80,7 +80,7 @@ func (s *Snapshot) takeable(slot *cluster.Slot) bool {
 }
 
 // owner is the live node that holds the slot in its current epoch, or nil.
-func (s *Snapshot) owner(slot *cluster.Slot) *Node {
+func (s *Input) owner(slot *cluster.Slot) *Node {
 	if !slot.Held() {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (s *Snapshot) owner(slot *cluster.Slot) *Node {
 }
 
 // runner is the slot's owner if it has finished starting, or nil.
-func (s *Snapshot) runner(svc *Service, slot *cluster.Slot) *Node {
+func (s *Input) runner(svc *Service, slot *cluster.Slot) *Node {
 	if svc.phase(slot) != cluster.Running {
 		return nil
 	}
@@ -99,7 +99,7 @@ func (s *Snapshot) runner(svc *Service, slot *cluster.Slot) *Node {
 }
 
 // slotOn is the slot that the node holds in its current epoch, or nil.
-func (s *Snapshot) slotOn(svc *Service, node *Node) *cluster.Slot {
+func (s *Input) slotOn(svc *Service, node *Node) *cluster.Slot {
 	for _, slot := range svc.Slots {
 		if slot.Owner == node.Name && slot.Epoch == node.Epoch && slot.Held() && s.live(node) {
 			return slot
@@ -109,18 +109,18 @@ func (s *Snapshot) slotOn(svc *Service, node *Node) *cluster.Slot {
 }
 
 // mayRunOn reports whether any epoch of the node may still be running the service.
-func (s *Snapshot) mayRunOn(svc *Service, node string) bool {
+func (s *Input) mayRunOn(svc *Service, node string) bool {
 	return slices.ContainsFunc(svc.Slots, func(slot *cluster.Slot) bool {
 		return slot.Owner == node && !s.takeable(slot)
 	})
 }
 
-func (s *Snapshot) runsOn(svc *Service, node *Node) bool {
+func (s *Input) runsOn(svc *Service, node *Node) bool {
 	slot := s.slotOn(svc, node)
 	return slot != nil && svc.phase(slot) == cluster.Running
 }
 
-func (s *Snapshot) upOn(svc *Service, node *Node) bool {
+func (s *Input) upOn(svc *Service, node *Node) bool {
 	return s.runsOn(svc, node) && available(svc.Instances[node.Name])
 }
 

@@ -8,14 +8,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// LeaderOf names the service that has path among its subgroups, if there is one.
-func LeaderOf(snapshot *Snapshot, path spec.Path) (spec.Path, bool) {
-	if leader := newPlanner(snapshot).leaders[path]; leader != nil {
-		return leader.Path, true
-	}
-	return "", false
-}
-
 // head is a subgroup's leader, or else the service itself.
 func (p *planner) head(svc *Service) *Service {
 	if leader := p.leaders[svc.Path]; leader != nil {

@@ -26,16 +26,16 @@ type FailureCount struct {
 	Expires time.Time `json:"expires,omitzero"`
 }
 
-// Summarize gives the state of every service, in the order of the snapshot.
-func Summarize(snapshot *Snapshot) []Summary {
-	summaries := make([]Summary, len(snapshot.Services))
-	for i, svc := range snapshot.Services {
-		summaries[i] = snapshot.summarize(svc)
+// Summarize gives the state of every service, in the order of the input.
+func Summarize(input *Input) []Summary {
+	summaries := make([]Summary, len(input.Services))
+	for i, svc := range input.Services {
+		summaries[i] = input.summarize(svc)
 	}
 	return summaries
 }
 
-func (s *Snapshot) summarize(svc *Service) Summary {
+func (s *Input) summarize(svc *Service) Summary {
 	summary := Summary{Path: svc.Path, RunningOn: []string{}}
 	up, warn, testable := 0, false, false
 	for i := range s.Nodes {

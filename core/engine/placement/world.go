@@ -8,21 +8,21 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// world is a private copy of a snapshot, changed as agents would change the
+// world is a private copy of an input, changed as agents would change the
 // cluster. Records are shared with the original until they are replaced.
 type world struct {
-	*Snapshot
+	*Input
 	token cluster.Token
 }
 
-func newWorld(snapshot *Snapshot) *world {
-	w := &world{Snapshot: &Snapshot{
-		Cluster:    snapshot.Cluster,
-		Nodes:      slices.Clone(snapshot.Nodes),
-		Domains:    snapshot.Domains,
-		Departures: slices.Clone(snapshot.Departures),
+func newWorld(input *Input) *world {
+	w := &world{Input: &Input{
+		Cluster:    input.Cluster,
+		Nodes:      slices.Clone(input.Nodes),
+		Domains:    input.Domains,
+		Departures: slices.Clone(input.Departures),
 	}}
-	for _, original := range snapshot.Services {
+	for _, original := range input.Services {
 		svc := *original
 		svc.Slots, svc.Instances = slices.Clone(svc.Slots), map[string]*cluster.Instance{}
 		maps.Copy(svc.Instances, original.Instances)

@@ -13,7 +13,7 @@ import (
 type placing struct {
 	placer *placement.Placer
 	// nodes is the input of placement without the services.
-	nodes *placement.Snapshot
+	nodes *placement.Input
 	plan  *placement.Decisions
 	// unplaced are the changes that the placer has yet to get.
 	unplaced map[spec.Path]*placement.Service
@@ -28,8 +28,8 @@ type placing struct {
 // lists take as long to make as there are services, so the first caller that needs one makes it.
 // A view shares them with its frozen copies. There is no lock, as no reader may hold up the view's own goroutine.
 type lists struct {
-	paths    atomic.Pointer[[]spec.Path]
-	snapshot atomic.Pointer[placement.Snapshot]
+	paths atomic.Pointer[[]spec.Path]
+	input atomic.Pointer[placement.Input]
 }
 
 func (v *View) replan(nodesChanged bool) {
@@ -69,32 +69,32 @@ func (v *View) Paths() []spec.Path {
 	return paths
 }
 
-// Snapshot is the whole input of placement. It is the same value until something changes.
-func (v *View) Snapshot() *placement.Snapshot {
-	if v.lists.snapshot.Load() == nil {
-		snapshot := *v.nodes
-		snapshot.Services = make([]*placement.Service, 0, v.services.Len())
+// Input is the whole input of placement. It is the same value until something changes.
+func (v *View) Input() *placement.Input {
+	if v.lists.input.Load() == nil {
+		input := *v.nodes
+		input.Services = make([]*placement.Service, 0, v.services.Len())
 		for service := range v.Services {
-			snapshot.Services = append(snapshot.Services, &service.Service)
+			input.Services = append(input.Services, &service.Service)
 		}
-		v.lists.snapshot.CompareAndSwap(nil, &snapshot)
+		v.lists.input.CompareAndSwap(nil, &input)
 	}
-	return v.lists.snapshot.Load()
+	return v.lists.input.Load()
 }
 
-// SnapshotOf has the nodes and those of these services that exist. It answers what does not depend on other services.
-func (v *View) SnapshotOf(paths ...spec.Path) *placement.Snapshot {
-	snapshot := *v.nodes
+// InputOf has the nodes and those of these services that exist. It answers what does not depend on other services.
+func (v *View) InputOf(paths ...spec.Path) *placement.Input {
+	input := *v.nodes
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
 		if service := v.Service(path); service != nil {
-			snapshot.Services = append(snapshot.Services, &service.Service)
+			input.Services = append(input.Services, &service.Service)
 		}
 	}
-	return &snapshot
+	return &input
 }
 
-func (v *View) describeNodes() *placement.Snapshot {
-	nodes := &placement.Snapshot{Nodes: make([]placement.Node, len(v.allowed)), Domains: v.settings.Domains, Departures: v.departures}
+func (v *View) describeNodes() *placement.Input {
+	nodes := &placement.Input{Nodes: make([]placement.Node, len(v.allowed)), Domains: v.settings.Domains, Departures: v.departures}
 	if v.Live.Identity != nil {
 		nodes.Cluster = v.Live.Identity.ID
 	}

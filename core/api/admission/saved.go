@@ -16,9 +16,9 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// savedSnapshot is placement's input, with what it takes to check further files against it.
-type savedSnapshot struct {
-	placement.Snapshot
+// savedInput is the placement input, with what it takes to check further files against it.
+type savedInput struct {
+	placement.Input
 	SavedOn     string                       `json:"saved_on"`
 	ClusterName string                       `json:"cluster_name"`
 	ClusterID   string                       `json:"cluster_id"`
@@ -28,9 +28,9 @@ type savedSnapshot struct {
 	Files       map[spec.Path]cluster.Text   `json:"files,omitempty"`
 }
 
-func (s Stored) save(snapshot *placement.Snapshot) ([]byte, error) {
-	saved := savedSnapshot{
-		Snapshot: *snapshot, SavedOn: s.node, ClusterName: s.facts.ClusterName, ClusterID: s.facts.ClusterID, StateDir: s.facts.StateDir,
+func (s Stored) save(input *placement.Input) ([]byte, error) {
+	saved := savedInput{
+		Input: *input, SavedOn: s.node, ClusterName: s.facts.ClusterName, ClusterID: s.facts.ClusterID, StateDir: s.facts.StateDir,
 		ClusterConf: s.settingsText, Labels: map[string]map[string]string{}, Files: map[spec.Path]cluster.Text{},
 	}
 	for _, node := range s.facts.Nodes {
@@ -44,8 +44,8 @@ func (s Stored) save(snapshot *placement.Snapshot) ([]byte, error) {
 	return json.MarshalIndent(saved, "", "  ")
 }
 
-func load(text []byte) (Stored, *placement.Snapshot, error) {
-	var saved savedSnapshot
+func load(text []byte) (Stored, *placement.Input, error) {
+	var saved savedInput
 	err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\uFEFF")), &saved)
 	if err == nil {
 		err = saved.tidy()
@@ -72,11 +72,11 @@ func load(text []byte) (Stored, *placement.Snapshot, error) {
 		}
 		s.services = append(s.services, service)
 	}
-	return s, &saved.Snapshot, nil
+	return s, &saved.Input, nil
 }
 
 // tidy makes of a file that may have been edited by hand what placement relies on.
-func (s *savedSnapshot) tidy() error {
+func (s *savedInput) tidy() error {
 	if len(s.Nodes) == 0 {
 		return errors.New("it has no nodes")
 	}

@@ -1,5 +1,5 @@
 // Package placement decides where services run, and says why. It reads no clock
-// and does no I/O, so agents that hold the same snapshot decide the same.
+// and does no I/O, so agents that hold the same input decide the same.
 package placement
 
 import (
@@ -7,9 +7,9 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// Snapshot is all that placement knows. Nothing in this package changes one.
+// Input is all that placement knows of the cluster. Nothing in this package changes one.
 // Its JSON is what `simulate` saves and loads.
-type Snapshot struct {
+type Input struct {
 	// Cluster is the id within which fencing tokens rise.
 	Cluster string `json:"cluster_id,omitempty"`
 	// Nodes are in installation order.
@@ -19,7 +19,7 @@ type Snapshot struct {
 	Domains    map[string]spec.Domain `json:"domains,omitempty"`
 	Departures []*cluster.Departure   `json:"departures,omitempty"`
 
-	// positions indexes Nodes by name, in a planner's own copy of a large snapshot.
+	// positions indexes Nodes by name, in a planner's own copy of a large input.
 	positions map[string]int
 }
 
