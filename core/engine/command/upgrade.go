@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -121,7 +120,7 @@ func (a Action) atLevel(v *view.View, service *view.Service) (Action, error) {
 	if v.Level() >= spec.Level2 {
 		return a, nil
 	}
-	switch _, led := placement.LeaderOf(v.Snapshot(), service.Path); {
+	switch _, led := v.Plan().LeaderOf(service.Path); {
 	case a.Verb == Purge || a.Verb == Unprovision: // every node has to consent
 		return a, v.Require(spec.Level2, string(a.Verb))
 	case led && (a.Verb == Run || a.Verb == Sync):
