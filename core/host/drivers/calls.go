@@ -33,7 +33,7 @@ func (h *Host) complete(instance *spec.Instance, r *spec.Resource) sdk.Resource 
 	if instance == nil {
 		return resource
 	}
-	resource.Siblings = nil
+	resource.Siblings = make([]sdk.Resource, 0, len(instance.Resources))
 	for _, other := range instance.Resources {
 		if other.ID != r.ID && !other.Disabled {
 			other.Siblings, other.Places = nil, sdk.Places{}
