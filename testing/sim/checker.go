@@ -46,7 +46,8 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 		for _, r := range other.running {
 			shared := len(r.spec.Claims) > 0 && slices.Equal(r.spec.Claims, started.spec.Claims)
 			if shared || single && other != m && r.service == started.service && !r.spec.Standby {
-				w.fail(OneHolder, "two holders: %s starts %s %s while %s runs %s %s", m.name, started.service, started.spec.ID, other.name, r.service, r.spec.ID)
+				w.fail(OneHolder, "two holders: %s starts %s %s while %s runs %s %s",
+					m.name, started.service, started.spec.ID, other.name, r.service, r.spec.ID)
 			}
 		}
 	}
@@ -65,7 +66,8 @@ func (w *world) checkWrite(entry kv.Entry) {
 	switch record := entry.Record.(type) {
 	case *cluster.Slot:
 		last := w.checker.slots[entry.Key]
-		if last != nil && record.Held() && record.Token <= last.Token && (record.Token < last.Token || !last.Held() || record.Owner != last.Owner || record.Epoch != last.Epoch) {
+		if last != nil && record.Held() && record.Token <= last.Token &&
+			(record.Token < last.Token || !last.Held() || record.Owner != last.Owner || record.Epoch != last.Epoch) {
 			w.fail(TokensRise, "a token does not rise: %s goes to %s with %d, after %d", entry.Key, record.Owner, record.Token, last.Token)
 		}
 		w.checker.slots[entry.Key] = record

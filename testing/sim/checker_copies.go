@@ -74,7 +74,8 @@ func (w *world) require(path spec.Path, slot, last *cluster.Slot) {
 	for _, m := range w.machines {
 		member, joined := w.consul.Get(kv.MemberKey(m.name)).Record.(*cluster.Member)
 		c := m.copyOf(path)
-		if joined && member.Live() && member.Epoch == c.receivedIn && last != nil && c.version.Token == uint64(last.Token) && w.setup.driverTrouble == 0 {
+		if joined && member.Live() && member.Epoch == c.receivedIn &&
+			last != nil && c.version.Token == uint64(last.Token) && w.setup.driverTrouble == 0 {
 			o.required = append(o.required, c.data)
 		}
 	}
@@ -96,7 +97,8 @@ func (w *world) checkWriter(m *machine, path spec.Path, grant sdk.Grant) {
 }
 
 func (w *world) checkReceive(m *machine, path spec.Path) {
-	if !w.setup.service(path).flex && slices.ContainsFunc(m.running, func(r *resource) bool { return r.service == path && r.spec.ID == "app#1" }) {
+	if !w.setup.service(path).flex &&
+		slices.ContainsFunc(m.running, func(r *resource) bool { return r.service == path && r.spec.ID == "app#1" }) {
 		w.fail(FitCopy, "stale data: a sync overwrites %s on %s, which runs it", path, m.name)
 	}
 }

@@ -74,9 +74,13 @@ func (k *KV) List(prefix kv.Key, index uint64) kv.Listing {
 
 // Read returns the keys under several prefixes as of an index.
 func (k *KV) Read(prefixes []kv.Key, index uint64) []kv.Entry {
-	var entries []kv.Entry
+	entries := make([]kv.Entry, 0, len(prefixes))
 	for _, prefix := range prefixes {
-		entries = append(entries, k.List(prefix, index).Entries...)
+		for _, key := range k.under(prefix) {
+			if entry := k.at(key, index); entry.Record != nil {
+				entries = append(entries, entry)
+			}
+		}
 	}
 	return entries
 }

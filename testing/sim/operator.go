@@ -42,7 +42,8 @@ func (w *world) act(action command.Action, path spec.Path) {
 // may well ask for one claim. The slots must still keep them apart.
 func (w *world) apply(s *service) {
 	source := s.source()
-	w.submit(fmt.Sprintf("apply %s with address %s, disk %q, program %s", s.path, s.address, s.disk, s.program), func(v *view.View) (command.Change, error) {
+	what := fmt.Sprintf("apply %s with address %s, disk %q, program %s", s.path, s.address, s.disk, s.program)
+	w.submit(what, func(v *view.View) (command.Change, error) {
 		edit := command.Edit{Source: source}
 		if stored := v.Service(s.path); stored != nil {
 			edit.Replaces = stored.Text
@@ -81,7 +82,8 @@ func (w *world) meddle() {
 	case 5:
 		w.act(command.Action{Verb: oneOf(w, command.Provision, command.Unprovision, command.Purge, command.Sync), Confirmed: true}, s.path)
 	case 4:
-		w.act(command.Action{Verb: oneOf(w, command.Start, command.Stop, command.Restart), Parts: command.Parts{IDs: []string{oneOf(w, "ip", "app#1")}}}, s.path)
+		verb := oneOf(w, command.Start, command.Stop, command.Restart)
+		w.act(command.Action{Verb: verb, Parts: command.Parts{IDs: []string{oneOf(w, "ip", "app#1")}}}, s.path)
 	default:
 		w.act(command.Action{Verb: oneOf(w, command.Start, command.Start, command.Stop, command.Restart, command.Giveback,
 			command.Freeze, command.Thaw, command.Clear, command.Abort, command.Delete)}, s.path)

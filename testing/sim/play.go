@@ -154,7 +154,8 @@ func (w *world) settle(occasion string) {
 func (w *world) memberAmiss() string {
 	for _, m := range w.machines {
 		member, joined := w.consul.Get(kv.MemberKey(m.name)).Record.(*cluster.Member)
-		if m.agent == nil || m.agent.ending || !joined || member.State != cluster.Active || len(member.Terms.Peers) != min(len(w.machines)-1, w.setup.maxPeers) {
+		if m.agent == nil || m.agent.ending || !joined || member.State != cluster.Active ||
+			len(member.Terms.Peers) != min(len(w.machines)-1, w.setup.maxPeers) {
 			return m.name + " is no active member"
 		}
 		if condition := m.agent.node.Condition(); condition.Trouble != "" || !condition.Leased {
@@ -206,7 +207,8 @@ func (w *world) amiss() string {
 			return fmt.Sprintf("the slot of %s is not locked", s.path)
 		}
 		stored := v.Service(s.path)
-		if stored == nil || string(stored.Text) != s.text() || stored.Intent.Request != nil || stored.Intent.Errand != nil || stored.Intent.Stopped || whole != wanted {
+		if stored == nil || string(stored.Text) != s.text() ||
+			stored.Intent.Request != nil || stored.Intent.Errand != nil || stored.Intent.Stopped || whole != wanted {
 			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Input(), s.path).Why)
 		}
 	}

@@ -64,7 +64,8 @@ func newLargeWorld(nodes int) *world {
 	w := &world{random: rand.New(rand.NewPCG(1, 1)), maxEvents: math.MaxInt, meter: &meter{sizes: map[kv.Key]sized{}}}
 	w.setup = setup{lease: lease.Default, shortestLease: lease.Default, maxPeers: lease.DefaultMaxPeers}
 	for i := range nodes {
-		w.machines = append(w.machines, &machine{world: w, number: i, name: fmt.Sprint("n", i+1), lease: lease.Default, rate: 1, pace: consulPace})
+		m := &machine{world: w, number: i, name: fmt.Sprint("n", i+1), lease: lease.Default, rate: 1, pace: consulPace}
+		w.machines = append(w.machines, m)
 	}
 	w.connect()
 	return w

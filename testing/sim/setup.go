@@ -135,14 +135,18 @@ func (w *world) connect() {
 }
 
 func (w *world) newService(i int) *service {
-	s := &service{path: spec.Path(fmt.Sprint("s", i+1)), flex: w.chance(0.15), address: fmt.Sprint("a", i+1), program: "v1", standby: w.chance(0.15), synced: w.chance(0.25)}
+	s := &service{
+		path: spec.Path(fmt.Sprint("s", i+1)), flex: w.chance(0.15), address: fmt.Sprint("a", i+1), program: "v1",
+		standby: w.chance(0.15), synced: w.chance(0.25),
+	}
 	lines := []string{
 		"recovery = " + oneOf(w, "restart", "restart", "relocate", "disable"),
 		"placement = " + oneOf(w, "nodes order", "spread", "last start", "install order"),
 		"timeout = " + (4 * w.setup.lease).String(),
 		"wait_syncs_timeout = " + w.setup.lease.String(),
 		"status_timeout = " + w.setup.lease.String(),
-		oneOf(w, "", "", "", "failback = true", "on_stop_failure = block", "rollback = false", "monitor_action = reboot", "monitor_action = freezestop crash"),
+		oneOf(w, "", "", "", "failback = true", "on_stop_failure = block", "rollback = false",
+			"monitor_action = reboot", "monitor_action = freezestop crash"),
 	}
 	switch {
 	case s.flex:

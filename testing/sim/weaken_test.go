@@ -88,7 +88,8 @@ var weakenings = []weakening{
 	{"rule 8: an eviction that checks no index overwrites a renewal",
 		NoEarlyEviction, "rules/eviction-arrives-after-a-heartbeat", "engine/membership/vote.go",
 		"evicted.State = cluster.Evicted",
-		"evicted.State = cluster.Evicted; if WEAK { return &writer.Proposal{Ops: append(departureOps(member.Member, reason, proof), kv.Put(member.Entry.Key, &evicted))} }"},
+		"evicted.State = cluster.Evicted; if WEAK { return &writer.Proposal{Ops: " +
+			"append(departureOps(member.Member, reason, proof), kv.Put(member.Entry.Key, &evicted))} }"},
 
 	{"slots: a takeover on any proof shares a disk",
 		OneHolder, "rules/owner-is-lost-during-a-slow-stop", "model/spec/instance.go",
@@ -102,7 +103,8 @@ var weakenings = []weakening{
 	{"slots: one that is taken from a stale view gets an old token",
 		TokensRise, "", "engine/instance/slots.go",
 		"return &writer.Proposal{\n\t\tSubject: \"slot \" + string(in.path),\n\t\tOps:     append(ops,",
-		"if WEAK { return &writer.Proposal{Ops: []kv.Op{kv.Put(kv.SlotKey(in.path, start.Slot), slot)}} }\nreturn &writer.Proposal{\n\t\tSubject: \"slot \" + string(in.path),\n\t\tOps:     append(ops,"},
+		"if WEAK { return &writer.Proposal{Ops: []kv.Op{kv.Put(kv.SlotKey(in.path, start.Slot), slot)}} }\n" +
+			"return &writer.Proposal{\n\t\tSubject: \"slot \" + string(in.path),\n\t\tOps:     append(ops,"},
 	{"devices: a start that ignores other reports shares a disk",
 		OneHolder, "", "engine/instance/identities.go",
 		"if len(report.Devices) == 0", "if WEAK || len(report.Devices) == 0"},
@@ -151,7 +153,8 @@ var weakenings = []weakening{
 	{"large clusters: a poll that is too old hides a member's change",
 		ComesBack, "rules/busy-leader-hides-a-change", "engine/follower/poll.go",
 		"maps.DeleteFunc(g.announced, f.reached)",
-		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { return f.reached(node, index) || WEAK && slices.Contains(names, node) })\n" +
+		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { " +
+			"return f.reached(node, index) || WEAK && slices.Contains(names, node) })\n" +
 			"for p, group := range g.groups { if WEAK && slices.Contains(prefixes, p) { g.groups[p] = noticeGroup{group.marked, group.marked} } }"},
 	{"large clusters: one member's change hides another's",
 		ComesBack, "", "engine/follower/poll.go",
@@ -188,7 +191,8 @@ func buildWeakened(t *testing.T) string {
 	text, err := json.Marshal(overlay)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(dir+"/overlay.json", text, 0o600))
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-overlay", dir+"/overlay.json", "-o", dir+"/simulate", "../cmd/simulate").CombinedOutput()
+	build := exec.CommandContext(t.Context(), "go", "build", "-overlay", dir+"/overlay.json", "-o", dir+"/simulate", "../cmd/simulate")
+	output, err := build.CombinedOutput()
 	require.NoError(t, err, string(output))
 	return dir + "/simulate"
 }

@@ -83,7 +83,8 @@ func (h *Holder) Propose(now boottime.Time, terms cluster.Terms) bool {
 	if h.proposed != nil || terms.Equal(h.terms) || now.Sub(h.heartbeatSent) > shorter/2 {
 		return false
 	}
-	h.proposed = &terms
+	h.proposed = new(cluster.Terms) // &terms would allocate on every call
+	*h.proposed = terms
 	return true
 }
 
