@@ -74,10 +74,14 @@ func (k *KV) List(prefix kv.Key, index uint64) kv.Listing {
 
 // Read returns the keys under several prefixes as of an index.
 func (k *KV) Read(prefixes []kv.Key, index uint64) []kv.Entry {
-	entries := make([]kv.Entry, 0, len(prefixes))
+	var entries []kv.Entry
 	for _, prefix := range prefixes {
-		for _, key := range k.under(prefix) {
+		keys := k.under(prefix)
+		for _, key := range keys {
 			if entry := k.at(key, index); entry.Record != nil {
+				if entries == nil {
+					entries = make([]kv.Entry, 0, len(prefixes)+len(keys))
+				}
 				entries = append(entries, entry)
 			}
 		}
