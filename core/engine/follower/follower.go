@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
@@ -206,6 +207,9 @@ func (f *Follower) sawLive(entries []kv.Entry) {
 
 // plausible reports whether a reading may be taken without a verification.
 func plausible(live, earlier *view.Live) bool {
+	if live.Identity != nil && live.Identity.Format > spec.BuildLevel {
+		return false
+	}
 	return live.Follows(earlier) && live.Halt == nil && (earlier.Identity != nil || live.Identity == nil)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/testing/fake"
 	"github.com/holdfast-ha/holdfast/testing/sim"
@@ -111,4 +112,18 @@ func TestABatchThatAPeerHasSeenFirstIsOnlyWaitedFor(t *testing.T) {
 	require.NotEqual(t, loop.Never, b.AwaitedSince())
 	b.Until("a verification has found it", func() bool { return b.AwaitedSince() == loop.Never })
 	assert.False(t, b.Halted())
+}
+
+func TestAFeatureLevelAboveTheBuildsKeepsTheNodeOutAndLeavesTheOthersAlone(t *testing.T) {
+	b := newBench(t, "n2")
+	b.allow("n2")
+	b.Until("the view shows it", b.shows("n2"))
+	identity := *b.View().Live.Identity
+	identity.Format = spec.BuildLevel + 1
+	_, _, err := b.Consul.Txn([]kv.Op{kv.Put(kv.IdentityKey, &identity)})
+	require.NoError(t, err)
+	b.Until("the node halts", b.Halted)
+	assert.Contains(t, b.HaltMessage(), "upgrade holdfast on this node")
+	b.Run(fake.Lease)
+	assert.Nil(t, b.Consul.Get(kv.HaltKey).Record)
 }
