@@ -21,7 +21,6 @@ type savedInput struct {
 	placement.Input
 	SavedOn     string                       `json:"saved_on"`
 	ClusterName string                       `json:"cluster_name"`
-	ClusterID   string                       `json:"cluster_id"`
 	StateDir    string                       `json:"state_dir"`
 	ClusterConf cluster.Text                 `json:"cluster_conf,omitempty"`
 	Labels      map[string]map[string]string `json:"labels,omitempty"`
@@ -30,7 +29,7 @@ type savedInput struct {
 
 func (s Stored) save(input *placement.Input) ([]byte, error) {
 	saved := savedInput{
-		Input: *input, SavedOn: s.node, ClusterName: s.facts.ClusterName, ClusterID: s.facts.ClusterID, StateDir: s.facts.StateDir,
+		Input: *input, SavedOn: s.node, ClusterName: s.facts.ClusterName, StateDir: s.facts.StateDir,
 		ClusterConf: s.settingsText, Labels: map[string]map[string]string{}, Files: map[spec.Path]cluster.Text{},
 	}
 	for _, node := range s.facts.Nodes {
@@ -54,7 +53,7 @@ func load(text []byte) (Stored, *placement.Input, error) {
 		return Stored{}, nil, fmt.Errorf("the snapshot is not as `holdfast simulate --save` writes it: %w", err)
 	}
 	s := Stored{node: cmp.Or(saved.SavedOn, saved.Nodes[0].Name), settingsText: saved.ClusterConf}
-	s.facts = config.Facts{ClusterName: saved.ClusterName, ClusterID: saved.ClusterID, StateDir: saved.StateDir}
+	s.facts = config.Facts{ClusterName: saved.ClusterName, ClusterID: saved.Cluster, StateDir: saved.StateDir}
 	if saved.ClusterConf != "" {
 		s.facts.Cluster, _ = config.ParseCluster(spec.ClusterFileName, string(saved.ClusterConf))
 	}

@@ -216,18 +216,18 @@ const (
 
 // Report describes the managed Consul.
 type Report struct {
-	Nodes []NodeReport `json:"nodes"`
+	Nodes []NodeReport
 	// Tolerates is how many more servers may fail.
-	Tolerates int `json:"tolerates"`
+	Tolerates int
 	// Pending is what holdfast is still doing to it.
-	Pending string `json:"pending,omitempty"`
+	Pending string
 }
 
 // NodeReport is one node of a [Report].
 type NodeReport struct {
-	Name  string `json:"name"`
-	Role  Role   `json:"role"`
-	Alive bool   `json:"alive"`
+	Name  string
+	Role  Role
+	Alive bool
 }
 
 // Report asks Consul.

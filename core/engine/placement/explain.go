@@ -12,28 +12,28 @@ import (
 type Explanation struct {
 	Summary
 	// Found is false if there is no such service. Only Path and Why are then set.
-	Found bool `json:"found"`
+	Found bool
 	// Why is one sentence on the service's present state.
-	Why string `json:"why"`
+	Why string
 	// Leader is set for a subgroup, whose nodes are those of its leader.
-	Leader spec.Path `json:"leader,omitempty"`
+	Leader spec.Path
 	// Nodes are the ranked nodes, best first, and then those that are ruled out.
-	Nodes    []Verdict `json:"nodes"`
-	Decision Decision  `json:"decision"`
+	Nodes    []Verdict
+	Decision Decision
 }
 
 // Verdict is how one node stands for one service.
 type Verdict struct {
-	Node string `json:"node"`
+	Node string
 	// Rank counts from 1. It is 0 for a node that is ruled out.
-	Rank int `json:"rank"`
+	Rank int
 	// Rule rules the node out, or puts it ahead of the next. The last ranked has none.
-	Rule   Rule   `json:"rule,omitempty"`
-	Reason string `json:"reason"`
+	Rule   Rule
+	Reason string
 	// Remedy is the command that would let a ruled-out node take the service.
-	Remedy string `json:"remedy,omitempty"`
+	Remedy string
 	// Holds is set if the node has one of the service's slots.
-	Holds bool `json:"holds,omitempty"`
+	Holds bool
 }
 
 // Explain gives the reasons behind what [Place] decides for one service.

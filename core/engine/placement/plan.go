@@ -8,64 +8,64 @@ import (
 // Plan holds a decision for each service that is not simply as it should be, in
 // the order in which to act on them.
 type Plan struct {
-	Decisions []Decision `json:"decisions"`
+	Decisions []Decision
 }
 
 // Decision is what should happen next to one service. Each agent acts on the
 // parts that name its node; the rest falls to whichever gets there first.
 type Decision struct {
-	Service spec.Path `json:"service,omitempty"`
+	Service spec.Path
 	// Starts are slots for their nodes to take.
-	Starts []Start `json:"starts,omitempty"`
+	Starts []Start
 	// Stops are slots for their live owners to stop and release. A stop that has
 	// begun is finished, even if a later plan no longer asks for it.
-	Stops []Stop `json:"stops,omitempty"`
+	Stops []Stop
 	// Hold tells owners to begin no start. What has begun or runs carries on.
-	Hold bool `json:"hold,omitempty"`
+	Hold bool
 	// Lost are slots of ended epochs that are proved harmless and not to be
 	// taken now. Anyone may release them.
-	Lost []int `json:"lost,omitempty"`
+	Lost []int
 	// Unproved are ended epochs whose slots wait for a stronger proof.
-	Unproved []Unproved `json:"unproved,omitempty"`
+	Unproved []Unproved
 	// Finish ends the intent's request.
-	Finish *cluster.Outcome `json:"finish,omitempty"`
+	Finish *cluster.Outcome
 	// Fail marks the service failed, with this reason, until it is cleared.
-	Fail string `json:"fail,omitempty"`
+	Fail string
 	// Remove says that a service being deleted runs nowhere any more.
-	Remove bool `json:"remove,omitempty"`
+	Remove bool
 	// Wait is set while the service is not where it should be and cannot proceed.
-	Wait *Wait `json:"wait,omitempty"`
+	Wait *Wait
 }
 
 // Start gives a slot to a node.
 type Start struct {
-	Slot   int    `json:"slot"`
-	Node   string `json:"node,omitempty"`
-	Reason string `json:"reason,omitempty"`
+	Slot   int
+	Node   string
+	Reason string
 }
 
 // Stop takes a slot from its owner.
 type Stop struct {
-	Slot   int                  `json:"slot"`
-	Node   string               `json:"node,omitempty"`
-	Cause  cluster.ReleaseCause `json:"cause,omitempty"`
-	Reason string               `json:"reason,omitempty"`
+	Slot   int
+	Node   string
+	Cause  cluster.ReleaseCause
+	Reason string
 }
 
 // Unproved is an ended epoch and the proof that one of its slots needs.
 type Unproved struct {
-	Node  string        `json:"node,omitempty"`
-	Epoch cluster.Epoch `json:"epoch,omitempty"`
-	Need  spec.Proof    `json:"need,omitempty"`
+	Node  string
+	Epoch cluster.Epoch
+	Need  spec.Proof
 }
 
 // Wait says what a service waits for.
 type Wait struct {
-	Reason string `json:"reason,omitempty"`
+	Reason string
 	// Remedy is the command that would free it, if there is one.
-	Remedy string `json:"remedy,omitempty"`
+	Remedy string
 	// Stuck is set if the wait will not end without an operator or a node's return.
-	Stuck bool `json:"stuck,omitempty"`
+	Stuck bool
 }
 
 func (d *Decision) empty() bool { return !d.pending() && !d.Hold && d.Wait == nil }

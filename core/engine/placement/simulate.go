@@ -14,19 +14,19 @@ import (
 // Change is what a simulation supposes. Files are applied first; once that has
 // played out, the nodes fail and are drained together.
 type Change struct {
-	Fail  []string `json:"fail,omitempty"`
-	Drain []string `json:"drain,omitempty"`
+	Fail  []string
+	Drain []string
 	// Apply adds or replaces services. A nil policy deletes one.
-	Apply map[spec.Path]*spec.Policy `json:"apply,omitempty"`
+	Apply map[spec.Path]*spec.Policy
 	// Needs tells what the drivers say of an applied file, where that is known.
-	Needs map[spec.Path]Needs `json:"needs,omitempty"`
+	Needs map[spec.Path]Needs
 }
 
 // Needs is what a service's slot would record.
 type Needs struct {
-	Proof spec.Proof `json:"proof,omitempty"`
+	Proof spec.Proof
 	// Claims are by node.
-	Claims map[string][]sdk.Claim `json:"claims,omitempty"`
+	Claims map[string][]sdk.Claim
 }
 
 // Check refuses a change that names a node which the cluster does not have.
@@ -42,14 +42,14 @@ func (c Change) Check(input *Input) error {
 // Forecast is what would follow from a change if every action succeeded.
 type Forecast struct {
 	// Steps are in order. Those of one round happen side by side.
-	Steps []Step `json:"steps"`
+	Steps []Step
 	// Unmet are the services that the change leaves down or short of an instance,
 	// and any others that are left waiting.
-	Unmet []Unmet `json:"unmet"`
+	Unmet []Unmet
 	// Services is the state at the end.
-	Services []Summary `json:"services"`
+	Services []Summary
 	// Notes are what the forecast has had to assume or leave out.
-	Notes []string `json:"notes,omitempty"`
+	Notes []string
 }
 
 // StepKind is what happens in a step.
@@ -66,20 +66,20 @@ const (
 
 // Step is one thing that happens. A proof concerns a node, and no one service.
 type Step struct {
-	Round   int       `json:"round"`
-	Kind    StepKind  `json:"kind"`
-	Service spec.Path `json:"service,omitempty"`
-	Node    string    `json:"node"`
-	Reason  string    `json:"reason"`
+	Round   int
+	Kind    StepKind
+	Service spec.Path
+	Node    string
+	Reason  string
 }
 
 // Unmet is a service that does not end up as it was or should be.
 type Unmet struct {
-	Service spec.Path `json:"service"`
+	Service spec.Path
 	// Down is set if it runs nowhere.
-	Down   bool   `json:"down"`
-	Reason string `json:"reason"`
-	Remedy string `json:"remedy,omitempty"`
+	Down   bool
+	Reason string
+	Remedy string
 }
 
 type simulation struct {

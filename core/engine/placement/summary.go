@@ -9,21 +9,21 @@ import (
 
 // Summary is a service's state across the cluster.
 type Summary struct {
-	Path   spec.Path   `json:"name"`
-	Status spec.Status `json:"status"`
+	Path   spec.Path
+	Status spec.Status
 	// RunningOn is in installation order, and never nil.
-	RunningOn []string       `json:"running_on"`
-	Failures  []FailureCount `json:"failures,omitempty"`
+	RunningOn []string
+	Failures  []FailureCount
 }
 
 // FailureCount sums up the failures on one node that have not been cleared.
 type FailureCount struct {
-	Node  string `json:"node"`
-	Count int    `json:"count"`
+	Node  string
+	Count int
 	// RuledOut is set if the node has given up on the service.
-	RuledOut bool `json:"ruled_out,omitempty"`
+	RuledOut bool
 	// Expires is when the last of them does, by that node's clock.
-	Expires time.Time `json:"expires,omitzero"`
+	Expires time.Time
 }
 
 // Summarize gives the state of every service, in the order of the input.

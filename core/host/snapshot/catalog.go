@@ -32,11 +32,11 @@ const (
 
 // Snapshot is a service's data and file at one time.
 type Snapshot struct {
-	ID        string    `json:"id"`
-	Service   spec.Path `json:"service"`
-	Time      time.Time `json:"time"`
-	Node      string    `json:"node"`
-	Resources []string  `json:"resources"`
+	ID        string
+	Service   spec.Path
+	Time      time.Time
+	Node      string
+	Resources []string
 
 	// file and the members' data are restic's ids.
 	file    string

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
@@ -79,13 +80,13 @@ func refused(t *testing.T, n *lab.Node, says string, args ...string) {
 // settled waits for the managed Consul, and returns its nodes' roles.
 func settled(t *testing.T, n *lab.Node) (roles map[managed.Role][]string, tolerates int) {
 	t.Helper()
-	var report managed.Report
-	require.NoError(t, json.Unmarshal([]byte(n.Holdfast("cluster", "consul", "--wait", "--timeout", "1m", "-o", "json")), &report))
+	var consul report.Consul
+	require.NoError(t, json.Unmarshal([]byte(n.Holdfast("cluster", "consul", "--wait", "--timeout", "1m", "-o", "json")), &consul))
 	roles = map[managed.Role][]string{}
-	for _, node := range report.Nodes {
+	for _, node := range consul.Nodes {
 		roles[node.Role] = append(roles[node.Role], node.Name)
 	}
-	return roles, report.Tolerates
+	return roles, consul.Tolerates
 }
 
 func consulFile(n *lab.Node, name string) string { return filepath.Join(n.StateDir, "consul", name) }
