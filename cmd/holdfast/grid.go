@@ -162,8 +162,8 @@ func renderServiceNotes(t *text, service report.Service) {
 	if wait := service.Wait; wait != nil {
 		t.paint(map[bool]colour{false: yellow, true: red}[wait.Stuck], "%s: waiting: %s", name, withRemedy(wait.Reason, wait.Remedy))
 	}
-	if errand := service.Errand; errand != nil {
-		t.line("%s: its %s is under way on %s", name, errand.Kind, strings.Join(errand.Nodes, ", "))
+	if provisioning := service.Provisioning; provisioning != nil {
+		t.line("%s: its %s is under way on %s", name, provisioning.Kind, strings.Join(provisioning.Nodes, ", "))
 	}
 	for _, in := range service.Instances {
 		for _, run := range in.Runs {

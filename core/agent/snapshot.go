@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-func (a *Agent) snapshot(ctx context.Context, path spec.Path, instance *spec.Instance, order *cluster.SnapshotOrder) error {
+func (a *Agent) snapshot(ctx context.Context, path spec.Path, instance *spec.Instance, order *cluster.SnapshotRequest) error {
 	state, err := a.State(ctx)
 	if err != nil {
 		return err

@@ -71,7 +71,7 @@ type Call struct {
 	Survey    *Survey
 	// Inherited is [Want.Inherited], for a start.
 	Inherited bool
-	Snapshot  *cluster.SnapshotOrder
+	Snapshot  *cluster.SnapshotRequest
 	// Fix and Active belong to CallAudit. Active says that the service runs here.
 	Fix, Active bool
 	// Reset and Reason belong to CallReset.

@@ -127,7 +127,8 @@ func (w *world) tidy() {
 			w.act(command.Action{Verb: command.Thaw}, s.path)
 		case stored.Intent.Request == nil && w.setup.copiesWiped && lacksFitCopy(v, s.path) != "":
 			w.act(command.Action{Verb: command.Start, To: lacksFitCopy(v, s.path), AcceptDataLoss: true}, s.path)
-		case stored.Intent.Request == nil && stored.Intent.Errand == nil && (stored.Intent.Stopped || len(stored.Intent.StoppedResources) > 0):
+		case stored.Intent.Request == nil && stored.Intent.Provisioning == nil &&
+			(stored.Intent.Stopped || len(stored.Intent.StoppedResources) > 0):
 			w.act(command.Action{Verb: command.Start}, s.path)
 		}
 		if stored := v.Service(s.path); stored != nil && w.setup.failuresExpected && needsClear(stored) {

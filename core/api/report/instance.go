@@ -127,5 +127,5 @@ func complianceOf(a *cluster.Audit) *Compliance {
 	if a == nil {
 		return nil
 	}
-	return &Compliance{Order: a.Order, Began: a.Began, Modules: each(a.Modules, func(m cluster.ModuleResult) Module { return Module(m) })}
+	return &Compliance{Order: a.Request, Began: a.Began, Modules: each(a.Modules, func(m cluster.ModuleResult) Module { return Module(m) })}
 }

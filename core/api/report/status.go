@@ -43,12 +43,12 @@ type Service struct {
 	// Failed says why it stays down until it is cleared.
 	Failed string `json:"failed,omitempty"`
 	// Unreadable says what is wrong with its stored file.
-	Unreadable       string     `json:"unreadable,omitempty"`
-	StoppedResources []string   `json:"stopped_resources,omitempty"`
-	Request          *Request   `json:"request,omitempty"`
-	Errand           *Errand    `json:"errand,omitempty"`
-	Wait             *Wait      `json:"wait,omitempty"`
-	Instances        []Instance `json:"instances"`
+	Unreadable       string        `json:"unreadable,omitempty"`
+	StoppedResources []string      `json:"stopped_resources,omitempty"`
+	Request          *Request      `json:"request,omitempty"`
+	Provisioning     *Provisioning `json:"errand,omitempty"`
+	Wait             *Wait         `json:"wait,omitempty"`
+	Instances        []Instance    `json:"instances"`
 }
 
 // Summary is a service's state across the cluster, in brief.
@@ -84,11 +84,11 @@ type Wait struct {
 	Stuck bool `json:"stuck,omitempty"`
 }
 
-// Errand is a provision or an unprovision under way.
-type Errand struct {
-	ID    uint64             `json:"id"`
-	Kind  cluster.ErrandKind `json:"kind"`
-	Nodes []string           `json:"nodes"`
+// Provisioning is a provision or an unprovision under way.
+type Provisioning struct {
+	ID    uint64                   `json:"id"`
+	Kind  cluster.ProvisioningKind `json:"kind"`
+	Nodes []string                 `json:"nodes"`
 	// Leaders are the nodes that destroy what is shared. They go last.
 	Leaders []string `json:"leaders,omitempty"`
 	// Purge deletes the service afterwards.
@@ -124,7 +124,7 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 	service := Service{
 		Revision: intent.Revision, Frozen: intent.Frozen, Stopped: intent.Stopped, Deleting: intent.Deleting,
 		Failed: intent.Failed, Unreadable: s.Unreadable, StoppedResources: intent.StoppedResources,
-		Errand: (*Errand)(intent.Errand), Instances: []Instance{},
+		Provisioning: (*Provisioning)(intent.Provisioning), Instances: []Instance{},
 	}
 	if s.Policy != nil {
 		service.App = s.Policy.App

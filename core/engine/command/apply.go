@@ -105,8 +105,8 @@ func (c *Change) storeService(v *view.View, edit Edit, by string) error {
 		intent.StandbyStopped, intent.StoppedResources = saved.StandbyStopped, saved.StoppedResources
 	case service.Intent.Deleting:
 		return errors.New("the service is being deleted; wait for that, or run `holdfast abort`")
-	case service.Intent.Errand != nil && service.Text != text:
-		return underWay(string(service.Intent.Errand.Kind))
+	case service.Intent.Provisioning != nil && service.Text != text:
+		return underWay(string(service.Intent.Provisioning.Kind))
 	case service.Text == text && !edit.Adopt:
 		return nil
 	case service.Text != text && service.Text != edit.Replaces:

@@ -59,7 +59,7 @@ func Progress(v *view.View, subject cluster.Subject, operation cluster.Operation
 		return failed("it has been deleted", "")
 	case goal.Request != nil:
 		return j.request(service, verb, goal)
-	case goal.Errand != nil:
+	case goal.Provisioning != nil:
 		return j.provisioning(service, operation)
 	case goal.Snapshot != nil:
 		return j.snapshot(service, goal.Snapshot)
@@ -140,9 +140,9 @@ func (j judge) confirm(service *placement.Service, goal *cluster.Goal) (progress
 }
 
 func (j judge) provisioning(service *placement.Service, operation cluster.Operation) cluster.Progress {
-	work := operation.Goal.Errand
-	if pending := service.Intent.Errand; pending != nil && pending.ID == work.ID {
-		if work.Kind == cluster.ErrandUnprovision {
+	work := operation.Goal.Provisioning
+	if pending := service.Intent.Provisioning; pending != nil && pending.ID == work.ID {
+		if work.Kind == cluster.Unprovision {
 			if stop := j.stop(service, operation); stop.State == cluster.Failed {
 				stop.State = cluster.Waiting // an unprovision stays until it is aborted
 				return stop
@@ -204,7 +204,7 @@ func (j judge) probe(service *placement.Service, verb Verb, probe uint64) cluste
 	return done(past[verb])
 }
 
-func (j judge) snapshot(service *placement.Service, asked *cluster.SnapshotOrder) cluster.Progress {
+func (j judge) snapshot(service *placement.Service, asked *cluster.SnapshotRequest) cluster.Progress {
 	report, latest, node := service.Instances[asked.Node], service.Intent.Snapshot, j.FindNode(asked.Node)
 	progress := waiting("being made on " + asked.Node)
 	switch answered := report != nil && report.Snapshot.Request == asked.ID; {
@@ -223,14 +223,14 @@ func (j judge) snapshot(service *placement.Service, asked *cluster.SnapshotOrder
 	return progress
 }
 
-func (j judge) audit(service *placement.Service, asked *cluster.AuditOrder) cluster.Progress {
+func (j judge) audit(service *placement.Service, asked *cluster.AuditRequest) cluster.Progress {
 	var silent, faults, fixed []string
 	var remedy string
 	nodes, latest := slices.Sorted(maps.Keys(asked.Nodes)), service.Intent.Audit
 	for _, name := range nodes {
 		node := j.FindNode(name)
 		switch report := service.CurrentReport(node); {
-		case report != nil && report.Audit != nil && report.Audit.Order >= asked.ID:
+		case report != nil && report.Audit != nil && report.Audit.Request >= asked.ID:
 			for _, module := range report.Audit.Faults() {
 				if faults = append(faults, name+": "+module.String()); module.Fixable && !asked.Fix {
 					remedy = "holdfast compliance fix " + string(service.Path)

@@ -69,7 +69,8 @@ func (b *bench) finish(failure string) {
 
 func (b *bench) finishProvisioning(failure string) {
 	b.rewrite(func(i *cluster.Intent) {
-		i.Request, i.Errand, i.Outcome, i.Deleting = nil, nil, cluster.Outcome{Request: i.Errand.ID, Error: failure}, i.Errand.Purge
+		i.Outcome, i.Deleting = cluster.Outcome{Request: i.Provisioning.ID, Error: failure}, i.Provisioning.Purge
+		i.Request, i.Provisioning = nil, nil
 	})
 }
 
@@ -148,7 +149,7 @@ func TestEachOperationEndsInItsOwnOutcome(t *testing.T) {
 	}
 	audits := func(b *bench) {
 		for _, node := range []string{"n1", "n2"} {
-			b.report(node, func(r *cluster.Instance) { r.Audit = &cluster.Audit{Order: b.intent().Audit.ID} })
+			b.report(node, func(r *cluster.Instance) { r.Audit = &cluster.Audit{Request: b.intent().Audit.ID} })
 		}
 	}
 	stopping := reports("n1", func(r *cluster.Instance) { r.Phase = cluster.Stopping })

@@ -146,7 +146,7 @@ func (a Action) operation(intent *cluster.Intent) cluster.Operation {
 	case ComplianceCheck, ComplianceFix:
 		goal.Audit = intent.Audit
 	case Provision, Unprovision, Purge:
-		goal.Errand = intent.Errand
+		goal.Provisioning = intent.Provisioning
 	default:
 		goal.Request = intent.Request // none for a stop or a delete of the whole service
 	}
@@ -158,8 +158,8 @@ func asks(intent *cluster.Intent, operation cluster.Operation) bool {
 	switch goal, verb := operation.Goal, Verb(operation.Verb); {
 	case goal.Request != nil:
 		return intent.Request != nil && intent.Request.ID == goal.Request.ID
-	case goal.Errand != nil:
-		return intent.Errand != nil && intent.Errand.ID == goal.Errand.ID || verb == Purge && intent.Deleting
+	case goal.Provisioning != nil:
+		return intent.Provisioning != nil && intent.Provisioning.ID == goal.Provisioning.ID || verb == Purge && intent.Deleting
 	case goal.Snapshot != nil:
 		return intent.Snapshot != nil && intent.Snapshot.ID == goal.Snapshot.ID
 	case goal.Audit != nil:

@@ -249,8 +249,8 @@ func (a Action) request(v *view.View, intent *cluster.Intent, kind cluster.Reque
 			return err
 		}
 	}
-	if intent.Errand != nil {
-		return underWay(string(intent.Errand.Kind))
+	if intent.Provisioning != nil {
+		return underWay(string(intent.Provisioning.Kind))
 	}
 	if pending := intent.Request; pending != nil {
 		// Repeating a command that was interrupted goes on waiting for it.
@@ -271,7 +271,7 @@ func cancel(intent *cluster.Intent, why string) {
 	if intent.Request != nil {
 		intent.Request, intent.Outcome = nil, cluster.Outcome{Request: intent.Request.ID, Error: why}
 	}
-	intent.CancelErrand(why)
+	intent.CancelProvisioning(why)
 }
 
 func held(service *view.Service) bool {

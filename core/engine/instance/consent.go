@@ -38,27 +38,27 @@ type targeting struct {
 }
 
 type targetKey struct {
-	errand uint64
-	spec   *spec.Instance
+	provisioning uint64
+	spec         *spec.Instance
 }
 
 func unprovisioning(service *view.Service) bool {
-	return service.Intent.Errand != nil && service.Intent.Errand.Kind == cluster.ErrandUnprovision
+	return service.Intent.Provisioning != nil && service.Intent.Provisioning.Kind == cluster.Unprovision
 }
 
 // findTargets fills in the instance's part once the service has stopped everywhere.
 func (in *instance) findTargets(service *view.Service) {
 	s := in.set
-	if !unprovisioning(service) || !slices.Contains(service.Intent.Errand.Nodes, s.Config.Name) {
+	if !unprovisioning(service) || !slices.Contains(service.Intent.Provisioning.Nodes, s.Config.Name) {
 		in.targeting = targeting{}
 		return
 	}
-	key := targetKey{service.Intent.Errand.ID, in.runner.Spec()}
-	if key == in.targeted || !errandReady(service) || !in.upToDate(service) || in.runner.Changing() {
+	key := targetKey{service.Intent.Provisioning.ID, in.runner.Spec()}
+	if key == in.targeted || !provisioningReady(service) || !in.upToDate(service) || in.runner.Changing() {
 		return
 	}
 	in.targeting = targeting{targeted: key}
-	found := &cluster.Destruction{Errand: key.errand, Error: in.unfit}
+	found := &cluster.Destruction{Provisioning: key.provisioning, Error: in.unfit}
 	if in.unfit != "" {
 		in.destroys = found
 		return
@@ -94,7 +94,8 @@ func failureOf(result port.Result) string {
 }
 
 func destructionOn(service *view.Service, node string) *cluster.Destruction {
-	if report := service.Instances[node]; report != nil && report.Destroys != nil && report.Destroys.Errand == service.Intent.Errand.ID {
+	report := service.Instances[node]
+	if report != nil && report.Destroys != nil && report.Destroys.Provisioning == service.Intent.Provisioning.ID {
 		return report.Destroys
 	}
 	return nil
@@ -102,7 +103,7 @@ func destructionOn(service *view.Service, node string) *cluster.Destruction {
 
 // targetsOf lists those that have been reported so far.
 func targetsOf(service *view.Service) (targets []port.NodeTarget) {
-	for _, node := range service.Intent.Errand.Nodes {
+	for _, node := range service.Intent.Provisioning.Nodes {
 		if destruction := destructionOn(service, node); destruction != nil {
 			for _, target := range destruction.Targets {
 				targets = append(targets, port.NodeTarget{Node: node, Target: target})
@@ -115,14 +116,14 @@ func targetsOf(service *view.Service) (targets []port.NodeTarget) {
 // question changes with all that an answer rests on, so that a file applied meanwhile is looked at too.
 func (s *Services) question(service *view.Service) uint64 {
 	hash := fnv.New64a()
-	_, _ = fmt.Fprint(hash, service.Path, service.Intent.Errand.ID, targetsOf(service), s.view().SettingsText())
+	_, _ = fmt.Fprint(hash, service.Path, service.Intent.Provisioning.ID, targetsOf(service), s.view().SettingsText())
 	for _, path := range s.view().Paths() {
 		_, _ = fmt.Fprint(hash, path, s.view().Service(path).Intent.Revision)
 	}
 	return hash.Sum64()
 }
 
-// consented is false while answers are missing. A refusal ends the errand.
+// consented is false while answers are missing. A refusal ends the provisioning.
 func (in *instance) consented(service *view.Service) (consented bool, refusal string) {
 	s := in.set
 	await := func(node string) (bool, string) {
@@ -134,7 +135,7 @@ func (in *instance) consented(service *view.Service) (consented bool, refusal st
 		}
 		return false, ""
 	}
-	for _, node := range service.Intent.Errand.Nodes {
+	for _, node := range service.Intent.Provisioning.Nodes {
 		switch destruction := destructionOn(service, node); {
 		case destruction != nil && destruction.Error != "":
 			return false, "cannot tell what would be destroyed on " + node + ": " + destruction.Error
@@ -181,10 +182,10 @@ type consents map[uint64]*cluster.Consent
 // Consents answers the present questions as far as it can, and begins the surveys for the rest.
 func (s *Services) Consents() (answers []cluster.Consent) {
 	earlier, present := s.consents, consents{}
-	for _, path := range s.errands {
+	for _, path := range s.provisionings {
 		service := s.view().Service(path)
 		if service == nil || !unprovisioning(service) || len(targetsOf(service)) == 0 ||
-			slices.ContainsFunc(service.Intent.Errand.Nodes, func(node string) bool { return destructionOn(service, node) == nil }) {
+			slices.ContainsFunc(service.Intent.Provisioning.Nodes, func(node string) bool { return destructionOn(service, node) == nil }) {
 			continue
 		}
 		question := s.question(service)
@@ -203,7 +204,7 @@ func (s *Services) survey(service *view.Service, question uint64) {
 	survey := &port.Survey{Node: s.Config.Name, Targets: targetsOf(service), Facts: s.view().Facts()}
 	for _, path := range s.view().Paths() {
 		if other := s.view().Service(path); path != service.Path {
-			survey.Others = append(survey.Others, s.neighbours(other, slices.Contains(service.Intent.Errand.Nodes, s.Config.Name))...)
+			survey.Others = append(survey.Others, s.neighbours(other, slices.Contains(service.Intent.Provisioning.Nodes, s.Config.Name))...)
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(s.instances)) {

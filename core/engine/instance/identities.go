@@ -80,7 +80,7 @@ func (s *Services) counts(service *view.Service, name string, report *cluster.In
 
 // destroyers lists the other services that are about to destroy any of the identities.
 func (s *Services) destroyers(own spec.Path, identities []sdk.Claim) (rivals []rival) {
-	for _, path := range s.view().Errands() {
+	for _, path := range s.view().Provisionings() {
 		service := s.view().Service(path)
 		if path == own || !unprovisioning(service) {
 			continue

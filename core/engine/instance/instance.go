@@ -26,7 +26,7 @@ type instance struct {
 	wakeAt boottime.Time
 
 	evaluation
-	obedience
+	following
 	recordKeeping
 
 	// token is that of the slot under which the runner runs, or last ran.
@@ -94,7 +94,7 @@ func (in *instance) advance() {
 	service, slot := in.service(), in.slot()
 	if service != nil {
 		in.evaluate(service)
-		in.obey(service)
+		in.carryOut(service)
 	}
 	in.reconcileTenure(slot)
 	phase, changing := in.runner.Phase(), in.runner.Changing()

@@ -18,9 +18,9 @@ const moveRetry = 10 * time.Minute
 // wantOfJobs fills in what tasks, syncs and provisioning need. The node holds the lease.
 func (in *instance) wantOfJobs(want *runner.Want, service *view.Service, slot *cluster.Slot) {
 	s := in.set
-	in.wantOfOrders(want, service, slot)
+	in.wantOfRequests(want, service, slot)
 	if slot == nil {
-		want.Errand = in.dueErrand(service)
+		want.Provisioning = in.dueProvisioning(service)
 		return
 	}
 	policy := service.Policy
@@ -117,7 +117,7 @@ func (in *instance) callOff() *writer.Proposal {
 		intent.Stopped, intent.StandbyStopped, intent.Deleting = false, false, false
 		intent.Outcome = cluster.Outcome{Request: uint64(s.view().Token()), Error: reason}
 	}
-	intent.CancelErrand(reason)
+	intent.CancelProvisioning(reason)
 	return &writer.Proposal{
 		Subject: "intent " + string(asked.Path), Ops: []kv.Op{s.view().Entry(kv.IntentKey(asked.Path)).Replace(&intent)},
 		Events: []cluster.Event{{Kind: cluster.EventFailure, Service: string(in.path), Message: reason}},

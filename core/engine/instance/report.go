@@ -40,7 +40,7 @@ func (in *instance) compose(service *view.Service) {
 	}
 	report := &cluster.Instance{
 		Epoch: s.member.Epoch(), Revision: in.revision, Phase: cluster.Idle, Token: in.token, Avail: spec.Undefined,
-		Unfit: in.unfit, FreshBoot: in.freshBoot, Handled: in.handled, Errand: in.errand,
+		Unfit: in.unfit, FreshBoot: in.freshBoot, Handled: in.handled, Provisioning: in.provisioning,
 		Provisioned: in.runner.Provisioned, Restored: in.restored,
 		Failures: in.runner.History.Failures(), Destroys: in.destroys, Stays: in.release == "" && in.slot() != nil && !in.due(in.stayUntil),
 	}
@@ -63,7 +63,7 @@ func (in *instance) compose(service *view.Service) {
 	case published == nil && report.Phase == cluster.Idle && in.slot() == nil:
 		report = s.publishedReport(in.path) // there is nothing to tell yet
 	case published == nil:
-	case published.Phase == report.Phase && published.Token == report.Token && published.Errand == report.Errand &&
+	case published.Phase == report.Phase && published.Token == report.Token && published.Provisioning == report.Provisioning &&
 		len(published.Failures) >= len(report.Failures) && reflect.DeepEqual(published.Devices, report.Devices):
 		report = published // checks under way would only make it flicker
 	case report.Obstacle == "" && report.Phase == cluster.Idle:

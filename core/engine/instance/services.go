@@ -35,10 +35,10 @@ type Services struct {
 
 	plan      *placement.Decisions
 	instances map[spec.Path]*instance
-	// errands lists the services that had one when the plan was taken.
-	errands   []spec.Path
-	dirty     map[spec.Path]bool
-	reviewAll bool
+	// provisionings lists the services that had one when the plan was taken.
+	provisionings []spec.Path
+	dirty         map[spec.Path]bool
+	reviewAll     bool
 	// timers are the instances that wait for a time, soonest first. wakeAt is no later than the first.
 	timers *btree.BTreeG[timer]
 	wakeAt boottime.Time
@@ -127,8 +127,8 @@ func (s *Services) TakePlan(plan *placement.Decisions, decided []spec.Path) {
 			s.dirty[path] = true
 		}
 	}
-	s.plan, s.errands = plan, s.view().Errands()
-	for _, path := range s.errands {
+	s.plan, s.provisionings = plan, s.view().Provisionings()
+	for _, path := range s.provisionings {
 		s.dirty[path] = true
 	}
 }

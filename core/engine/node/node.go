@@ -96,7 +96,7 @@ func (n proposer) Propose(b *writer.Batch) {
 	n.services.ProposeSlots(b)
 	n.writer.ProposeCommands(b)
 	n.writer.ProposeUpgrade(b)
-	n.services.ProposeChores(b)
+	n.services.ProposeSharedWork(b)
 	n.fencer.ProposeCleanup(b)
 	if n.services.ProposeReports(b) {
 		n.proposeReport(b)

@@ -55,7 +55,7 @@ func (r *Runner) takeIncoming() bool {
 			r.bounceWithDependents(u)
 			ready = false
 		}
-		ready = ready && !r.onErrand() && (u.action == nil || u.action.kind == port.CallStart)
+		ready = ready && !r.provisions() && (u.action == nil || u.action.kind == port.CallStart)
 	}
 	if !ready {
 		return false

@@ -33,7 +33,8 @@ func (r *Runner) Probe() {
 
 // Probed reports whether every resource has been checked since the last [Runner.Probe].
 func (r *Runner) Probed() bool {
-	return r.incoming == nil && !r.onErrand() && r.copiesProbed() && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked })
+	return r.incoming == nil && !r.provisions() && r.copiesProbed() &&
+		!slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked })
 }
 
 // look begins the checks and watches that are due.

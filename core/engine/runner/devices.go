@@ -72,7 +72,7 @@ func (r *Runner) deviceClaims() (claims []*DeviceClaim) {
 			claims = append(claims, claim)
 		}
 	}
-	if e := r.errand; e != nil {
+	if e := r.provisioning; e != nil {
 		claims = append(claims, &e.claim)
 	}
 	return claims

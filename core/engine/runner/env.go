@@ -63,11 +63,11 @@ type Want struct {
 	// Inherited says that an earlier owner may have provisioned, and been lost
 	// before it could restore. What is found empty then counts as new.
 	Inherited bool
-	// Snapshot and Audit are the orders that this node has to answer, if any.
-	Snapshot *cluster.SnapshotOrder
-	Audit    *cluster.AuditOrder
-	// Errand has id 0 if there is none.
-	Errand Errand
+	// Snapshot and Audit are the requests that this node has to answer, if any.
+	Snapshot *cluster.SnapshotRequest
+	Audit    *cluster.AuditRequest
+	// Provisioning has id 0 if there is none.
+	Provisioning Provisioning
 	// Tenure is set while the node has the slot and the lease.
 	Tenure *Tenure
 	// Ended is the token of the last owner once that can send no more. The copies are then read again.

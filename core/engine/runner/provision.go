@@ -47,18 +47,17 @@ func (r *Runner) provision(now boottime.Time, u *unit) {
 	})
 }
 
-// Errand is provisioning or unprovisioning on a node that does not run the
-// service. It starts nothing.
-type Errand struct {
+// Provisioning is the part of a provision or an unprovision on a node that does not run the service. It starts nothing.
+type Provisioning struct {
 	ID   uint64
-	Kind cluster.ErrandKind
+	Kind cluster.ProvisioningKind
 	// Leader is set on the node that destroys what is shared.
 	Leader bool
 }
 
-// errand is how far one has got.
-type errand struct {
-	Errand
+// provisioning is how far one has got.
+type provisioning struct {
+	Provisioning
 	left    []*unit
 	calling *pending
 	// claim is that of the resource whose turn it is.
@@ -66,10 +65,10 @@ type errand struct {
 	err   error
 }
 
-// ErrandOutcome returns the answer to the wanted errand, once it has ended.
-func (r *Runner) ErrandOutcome() (cluster.Outcome, bool) {
-	e := r.errand
-	if e == nil || e.Errand != r.want.Errand || e.calling != nil || len(e.left) > 0 {
+// ProvisioningOutcome returns the answer to the wanted provisioning, once it has ended.
+func (r *Runner) ProvisioningOutcome() (cluster.Outcome, bool) {
+	e := r.provisioning
+	if e == nil || e.Provisioning != r.want.Provisioning || e.calling != nil || len(e.left) > 0 {
 		return cluster.Outcome{}, false
 	}
 	if e.err != nil {
@@ -78,31 +77,34 @@ func (r *Runner) ErrandOutcome() (cluster.Outcome, bool) {
 	return cluster.Outcome{Request: e.ID}, true
 }
 
-func (r *Runner) onErrand() bool { return r.errand != nil && r.errand.calling != nil }
+// provisions reports whether a call for that is under way.
+func (r *Runner) provisions() bool {
+	return r.provisioning != nil && r.provisioning.calling != nil
+}
 
-func (r *Runner) runErrand() {
-	if e := r.errand; e != nil && e.Errand != r.want.Errand {
+func (r *Runner) runProvisioning() {
+	if e := r.provisioning; e != nil && e.Provisioning != r.want.Provisioning {
 		if e.calling.abort(); e.calling != nil {
 			return
 		}
-		r.errand = nil
+		r.provisioning = nil
 	}
-	if r.want.Errand.ID == 0 || r.phase != cluster.Idle || !r.Probed() {
+	if r.want.Provisioning.ID == 0 || r.phase != cluster.Idle || !r.Probed() {
 		return
 	}
-	if r.errand == nil {
-		r.errand = r.newErrand(r.want.Errand)
+	if r.provisioning == nil {
+		r.provisioning = r.newProvisioning(r.want.Provisioning)
 	}
-	for e := r.errand; e.calling == nil && len(e.left) > 0 && !e.claim.waiting(); {
+	for e := r.provisioning; e.calling == nil && len(e.left) > 0 && !e.claim.waiting(); {
 		u := e.left[0]
 		e.left = e.left[1:]
-		r.callOnErrand(e, u)
+		r.callProvisioning(e, u)
 	}
 }
 
-func (r *Runner) newErrand(wanted Errand) *errand {
-	destroying := wanted.Kind == cluster.ErrandUnprovision
-	e := &errand{Errand: wanted, left: slices.DeleteFunc(slices.Clone(r.units), func(u *unit) bool {
+func (r *Runner) newProvisioning(wanted Provisioning) *provisioning {
+	destroying := wanted.Kind == cluster.Unprovision
+	e := &provisioning{Provisioning: wanted, left: slices.DeleteFunc(slices.Clone(r.units), func(u *unit) bool {
 		return !u.managed() || destroying && !u.Unprovision || !destroying && !u.Provision
 	})}
 	if destroying {
@@ -114,10 +116,10 @@ func (r *Runner) newErrand(wanted Errand) *errand {
 	return e
 }
 
-func (r *Runner) callOnErrand(e *errand, u *unit) {
+func (r *Runner) callProvisioning(e *provisioning, u *unit) {
 	call := port.Call{Kind: port.CallUnprovision, Resource: u.Resource, Leader: e.Leader || !u.Shared, Timeout: r.spec.Timeouts.Unprovision}
 	action := spec.ActionUnprovision
-	if e.Kind == cluster.ErrandProvision {
+	if e.Kind == cluster.Provision {
 		call.Kind, call.Timeout, action = port.CallProvision, r.spec.Timeouts.Provision, spec.ActionProvision
 		// What it would be made on may be shared, and is not this node's to start.
 		beneath := slices.IndexFunc(r.units, func(base *unit) bool {

@@ -41,9 +41,9 @@ type Runner struct {
 	// forgotten is set from [Runner.RecallTenure] until the stop begins.
 	forgotten bool
 
-	errand *errand
-	runs   map[string]cluster.Run
-	copies map[string]*localCopy
+	provisioning *provisioning
+	runs         map[string]cluster.Run
+	copies       map[string]*localCopy
 	// waitingSince is when a planned stop began to wait for syncs.
 	waitingSince boottime.Time
 	last         lastSyncs
@@ -94,7 +94,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	r.runJobs(now)
 	r.tendCopies(now)
 	r.tendMounts()
-	r.runErrand()
+	r.runProvisioning()
 	r.look(now)
 	return r.wakeAt
 }
@@ -108,7 +108,7 @@ func (r *Runner) transition(now boottime.Time) bool {
 	}
 	switch r.phase {
 	case cluster.Idle:
-		if r.want.Mode == Active && !r.want.Hold && r.want.Grant != nil && r.sentence == nil && r.incoming == nil && !r.onErrand() {
+		if r.want.Mode == Active && !r.want.Hold && r.want.Grant != nil && r.sentence == nil && r.incoming == nil && !r.provisions() {
 			r.enter(now, cluster.Starting)
 			return true
 		}
@@ -203,13 +203,13 @@ func (r *Runner) Settled() bool {
 
 // Acting reports whether anything but a check is under way.
 func (r *Runner) Acting() bool {
-	return r.phase == cluster.Starting || r.phase == cluster.Stopping || r.onErrand() ||
+	return r.phase == cluster.Starting || r.phase == cluster.Stopping || r.provisions() ||
 		slices.ContainsFunc(r.units, func(u *unit) bool { return u.action != nil || u.job.running != nil })
 }
 
 // Empty reports whether nothing at all may be running, standby resources included.
 func (r *Runner) Empty() bool {
-	return r.phase == cluster.Idle && !r.onErrand() && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present })
+	return r.phase == cluster.Idle && !r.provisions() && !slices.ContainsFunc(r.units, func(u *unit) bool { return u.present })
 }
 
 // Interrupt stops the instance in order after the guard's cut. It is no failure:

@@ -155,14 +155,14 @@ func TestTheLeaderProvisionsEachResourceJustBeforeItsStart(t *testing.T) {
 	b.want.Provision = 1
 	assert.Equal(t, "provision fs#1, start fs#1, provision app#1, start app#1", b.pass(0))
 
-	b.want = Want{Mode: Off, Errand: Errand{ID: 2, Kind: cluster.ErrandUnprovision}}
+	b.want = Want{Mode: Off, Provisioning: Provisioning{ID: 2, Kind: cluster.Unprovision}}
 	assert.Equal(t, "stop app#1, stop fs#1, unprovision app#1, unprovision fs#1", b.pass(0))
 
-	b.up["fs#1"], b.want.Errand = true, Errand{}
+	b.up["fs#1"], b.want.Provisioning = true, Provisioning{}
 	b.Probe()
 	b.pass(0)
-	b.want.Errand = Errand{ID: 3, Kind: cluster.ErrandUnprovision}
+	b.want.Provisioning = Provisioning{ID: 3, Kind: cluster.Unprovision}
 	assert.Empty(t, b.pass(0))
-	outcome, _ := b.ErrandOutcome()
+	outcome, _ := b.ProvisioningOutcome()
 	assert.Equal(t, cluster.Outcome{Request: 3, Error: "fs#1 is still in use here"}, outcome)
 }

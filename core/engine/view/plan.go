@@ -20,9 +20,9 @@ type placing struct {
 	// decided are the services with a new decision that [View.TakeDecided] has yet to give.
 	decided map[spec.Path]bool
 	lists   *lists
-	// errands are the services that have one, and byLoad counts those that are placed by the load.
-	errands []spec.Path
-	byLoad  int
+	// provisionings are the services that have one, and byLoad counts those that are placed by the load.
+	provisionings []spec.Path
+	byLoad        int
 }
 
 // lists take as long to make as there are services, so the first caller that needs one makes it.

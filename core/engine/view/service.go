@@ -124,12 +124,12 @@ func (v *View) store(service *Service) {
 
 // tally keeps what would otherwise be asked of every service after each change.
 func (v *View) tally(old, service *Service) {
-	switch i, listed := slices.BinarySearch(v.errands, service.Path); {
-	case listed == (service.applied && service.Intent.Errand != nil):
+	switch i, listed := slices.BinarySearch(v.provisionings, service.Path); {
+	case listed == (service.applied && service.Intent.Provisioning != nil):
 	case listed:
-		v.errands = slices.Concat(v.errands[:i], v.errands[i+1:])
+		v.provisionings = slices.Concat(v.provisionings[:i], v.provisionings[i+1:])
 	default:
-		v.errands = slices.Concat(v.errands[:i], []spec.Path{service.Path}, v.errands[i:])
+		v.provisionings = slices.Concat(v.provisionings[:i], []spec.Path{service.Path}, v.provisionings[i:])
 	}
 	if old.placedByLoad() {
 		v.byLoad--
@@ -143,8 +143,8 @@ func (s *Service) placedByLoad() bool {
 	return s != nil && s.applied && s.Policy != nil && (s.Policy.Placement == spec.PlaceLoadAvg || s.Policy.Placement == spec.PlaceScore)
 }
 
-// Errands lists, sorted, the services that have one.
-func (v *View) Errands() []spec.Path { return v.errands }
+// Provisionings lists, sorted, the services that have one.
+func (v *View) Provisionings() []spec.Path { return v.provisionings }
 
 // NeedsLoad reports whether any service is placed by the load of the nodes.
 func (v *View) NeedsLoad() bool { return v.byLoad > 0 }

@@ -31,7 +31,7 @@ type Batch struct {
 	// subjects says, for each operation, whose it is.
 	subjects []string
 	written  map[kv.Key]bool
-	chores   map[string]boottime.Time
+	shared   map[string]boottime.Time
 	// loose counts the events taken from the writer's queue.
 	loose int
 
@@ -74,11 +74,11 @@ func (b *Batch) Empty() bool { return len(b.proposals) == 0 }
 // names, so that they seldom spoil each other's batches.
 func (b *Batch) MyTurn(task string) bool {
 	w := b.writer
-	since, waiting := w.chores[task]
+	since, waiting := w.shared[task]
 	if !waiting {
 		since = w.Now()
 	}
-	b.chores[task] = since
+	b.shared[task] = since
 	ahead := 0
 	for _, member := range w.view().Live.Members {
 		if member.Live() && member.Node < w.Config.Name {

@@ -67,8 +67,8 @@ type Writer struct {
 	// awaitView holds writing back until the keys in doubt have been read again.
 	awaitView bool
 	cooldowns map[string]cooldown
-	// chores says since when each shared task has been waiting.
-	chores map[string]boottime.Time
+	// shared says since when each shared task has been waiting.
+	shared map[string]boottime.Time
 	// lockedBy is the session under which the slots were last gone through.
 	lockedBy kv.Session
 	// confirmedSent is when the last confirmed heartbeat was sent.
@@ -135,7 +135,7 @@ func (w *Writer) gather(session kv.Session, proposer Proposer) *Batch {
 	b := &Batch{
 		writer: w, journal: w.view().Entry(kv.JournalKey(w.Config.Name)),
 		ops: []kv.Op{kv.HeldBy(kv.MemberKey(w.Config.Name), session)}, subjects: []string{""},
-		written: map[kv.Key]bool{}, chores: map[string]boottime.Time{},
+		written: map[kv.Key]bool{}, shared: map[string]boottime.Time{},
 	}
 	if w.lockedBy != session {
 		w.lockedBy = session
@@ -144,7 +144,7 @@ func (w *Writer) gather(session kv.Session, proposer Proposer) *Batch {
 	if proposer.ProposeEvictions(b); b.Empty() {
 		proposer.Propose(b)
 		w.proposeOutcomes(b)
-		w.chores = b.chores
+		w.shared = b.shared
 	}
 	b.loose = min(len(w.events), eventsPerBatch)
 	if len(b.proposals) == 0 && b.loose == 0 {

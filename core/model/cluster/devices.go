@@ -32,8 +32,8 @@ type ResourceDevices struct {
 
 // Destruction is what an unprovision would destroy on one node.
 type Destruction struct {
-	Errand  uint64   `json:"errand"`
-	Targets []Target `json:"targets,omitempty"`
+	Provisioning uint64   `json:"errand"`
+	Targets      []Target `json:"targets,omitempty"`
 	// Error says why the node cannot tell.
 	Error string `json:"error,omitempty"`
 }
@@ -47,7 +47,7 @@ type Target struct {
 
 // Consent is a node's answer to an unprovision: whether another service names any of its targets there.
 type Consent struct {
-	// Question is a hash of the errand, its targets and the versions of the files.
+	// Question is a hash of the provisioning, its targets and the versions of the files.
 	Question uint64 `json:"question"`
 	Refusal  string `json:"refusal,omitempty"`
 }

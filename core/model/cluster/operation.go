@@ -57,10 +57,10 @@ type Goal struct {
 	// Probe is the round of checks whose reports are fresh evidence.
 	Probe uint64 `json:"probe,omitempty"`
 
-	Request  *Request       `json:"request,omitempty"`
-	Errand   *Errand        `json:"provisioning,omitempty"`
-	Snapshot *SnapshotOrder `json:"snapshot,omitempty"`
-	Audit    *AuditOrder    `json:"compliance,omitempty"`
+	Request      *Request         `json:"request,omitempty"`
+	Provisioning *Provisioning    `json:"provisioning,omitempty"`
+	Snapshot     *SnapshotRequest `json:"snapshot,omitempty"`
+	Audit        *AuditRequest    `json:"compliance,omitempty"`
 }
 
 // Progress is how far an operation has got. Any state but [Waiting] is its outcome, and never changes.

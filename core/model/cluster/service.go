@@ -49,37 +49,37 @@ type Intent struct {
 	// Request is the command under way; Outcome tells how the last one ended.
 	Request *Request `json:"request,omitempty"`
 	Outcome Outcome  `json:"outcome,omitzero"`
-	// Errand follows the request, if there is one, and also ends in Outcome.
-	Errand *Errand `json:"errand,omitempty"`
+	// Provisioning follows the request, if there is one, and also ends in Outcome.
+	Provisioning *Provisioning `json:"errand,omitempty"`
 
 	// Snapshot and Audit are the latest of their kind. They hold no other command up.
-	Snapshot *SnapshotOrder `json:"snapshot,omitempty"`
-	Audit    *AuditOrder    `json:"compliance,omitempty"`
+	Snapshot *SnapshotRequest `json:"snapshot,omitempty"`
+	Audit    *AuditRequest    `json:"compliance,omitempty"`
 	// Restoring is the Before of a provision with restore_from that has not ended well.
 	Restoring Token `json:"restoring,omitempty"`
 }
 
-// CancelErrand ends the errand, if there is one.
-func (i *Intent) CancelErrand(why string) {
-	if i.Errand != nil {
-		i.Errand, i.Outcome = nil, Outcome{Request: i.Errand.ID, Error: why}
+// CancelProvisioning ends the provisioning, if there is one.
+func (i *Intent) CancelProvisioning(why string) {
+	if i.Provisioning != nil {
+		i.Provisioning, i.Outcome = nil, Outcome{Request: i.Provisioning.ID, Error: why}
 	}
 }
 
-// ErrandKind is what an errand does.
-type ErrandKind string
+// ProvisioningKind is what a provisioning does.
+type ProvisioningKind string
 
-// The kinds of errand.
+// The kinds of provisioning.
 const (
-	ErrandProvision   ErrandKind = "provision"
-	ErrandUnprovision ErrandKind = "unprovision"
+	Provision   ProvisioningKind = "provision"
+	Unprovision ProvisioningKind = "unprovision"
 )
 
-// Errand is work that a service's nodes do one after another, without its slot.
-// Each answers in [Instance.Errand], and the first failure ends it.
-type Errand struct {
-	ID   uint64     `json:"id"`
-	Kind ErrandKind `json:"kind"`
+// Provisioning is a provision or an unprovision, which a service's nodes do one after another, without its slot.
+// Each answers in [Instance.Provisioning], and the first failure ends it.
+type Provisioning struct {
+	ID   uint64           `json:"id"`
+	Kind ProvisioningKind `json:"kind"`
 	// Nodes are in turn.
 	Nodes []string `json:"nodes"`
 	// Leaders are those of them that destroy what is shared. They go last.
@@ -252,13 +252,13 @@ type Instance struct {
 	Failures []Failure `json:"failures,omitempty"`
 	// Handled answers the latest request that the node carried out in place.
 	Handled Outcome `json:"handled,omitzero"`
-	// Errand answers the latest errand.
-	Errand Outcome `json:"errand,omitzero"`
+	// Provisioning answers the latest provisioning.
+	Provisioning Outcome `json:"errand,omitzero"`
 	// Provisioned is set on a node that has made something as the leader.
 	Provisioned bool `json:"provisioned,omitempty"`
 	// Runs are the latest of each task and sync on this node.
 	Runs []Run `json:"runs,omitempty"`
-	// Snapshot answers the latest order for one.
+	// Snapshot answers the latest request for one.
 	Snapshot Outcome `json:"snapshot,omitzero"`
 	// Restored is the latest [Intent.Restoring] under which the instance has come up here.
 	Restored Token `json:"restored,omitempty"`

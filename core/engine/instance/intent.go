@@ -6,8 +6,8 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
-// obedience is how far an instance has followed its service's intent.
-type obedience struct {
+// following is how far an instance has followed its service's intent.
+type following struct {
 	met     bool
 	cleared uint64
 	except  []string
@@ -19,14 +19,14 @@ type obedience struct {
 	handling uint64
 	handled  cluster.Outcome
 	// running are the jobs of the request being handled.
-	running []string
-	errand  cluster.Outcome
+	running      []string
+	provisioning cluster.Outcome
 	targeting
 	freshBoot bool
 	// inherited and restored are values of [cluster.Intent.Restoring]: one under which
 	// another node has held the service, and one under which it has come up here.
 	inherited, restored cluster.Token
-	// snapshot and audit are the latest orders that the runner was given.
+	// snapshot and audit are the latest requests that the runner was given.
 	snapshot, audit uint64
 }
 
@@ -36,7 +36,7 @@ type probe struct {
 	epoch  cluster.Epoch
 }
 
-func (in *instance) obey(service *view.Service) {
+func (in *instance) carryOut(service *view.Service) {
 	s, intent := in.set, &service.Intent
 	if !in.met {
 		in.meet(service)
@@ -71,9 +71,9 @@ func (in *instance) meet(service *view.Service) {
 		in.runner.RecallDevices(earlier.Devices)
 		in.runner.RecallRuns(earlier.Runs)
 		in.runner.RecallCopies(earlier.Copies)
-		in.runner.RecallOrders(earlier.Snapshot, earlier.Audit)
+		in.runner.RecallAnswers(earlier.Snapshot, earlier.Audit)
 		in.restored = earlier.Restored
-		in.handled, in.errand, in.runner.Provisioned = earlier.Handled, earlier.Errand, earlier.Provisioned
+		in.handled, in.provisioning, in.runner.Provisioned = earlier.Handled, earlier.Provisioning, earlier.Provisioned
 		if in.token == 0 {
 			in.token = earlier.Token
 		}
@@ -109,7 +109,7 @@ func (in *instance) answer(service *view.Service, slot *cluster.Slot, want runne
 	if in.upToDate(service) && in.looked() {
 		in.probed, in.revision = in.asked, service.Intent.Revision
 	}
-	in.answerErrand(service, slot)
+	in.answerProvisioning(service, slot)
 	if slot != nil && (slot.Token > service.Intent.Restoring || service.Intent.Request == nil) && in.runner.Phase() == cluster.Running {
 		in.restored = service.Intent.Restoring
 	}

@@ -14,10 +14,10 @@ import (
 
 // provision has the leader provision as it starts the service, and then the other nodes.
 func (a Action) provision(v *view.View, service *view.Service, intent *cluster.Intent) error {
-	if pending := intent.Errand; pending != nil && pending.Kind == cluster.ErrandProvision {
+	if pending := intent.Provisioning; pending != nil && pending.Kind == cluster.Provision {
 		return nil
 	}
-	nodes, err := errandNodes(v, service, cluster.ErrandProvision)
+	nodes, err := provisioningNodes(v, service, cluster.Provision)
 	if err != nil {
 		return err
 	}
@@ -34,17 +34,17 @@ func (a Action) provision(v *view.View, service *view.Service, intent *cluster.I
 	if from, _ := service.File.Get("restore_from"); from != "" && !RestoreIsOwed(service) {
 		intent.Restoring = intent.Request.Before
 	}
-	intent.Errand = &cluster.Errand{ID: intent.Request.ID + 1, Kind: cluster.ErrandProvision, Nodes: nodes}
+	intent.Provisioning = &cluster.Provisioning{ID: intent.Request.ID + 1, Kind: cluster.Provision, Nodes: nodes}
 	return nil
 }
 
 // unprovision stops the service everywhere. Its nodes then destroy what was made, the leaders last.
 func (a Action) unprovision(v *view.View, service *view.Service, intent *cluster.Intent) error {
 	purge := a.Verb == Purge
-	if pending := intent.Errand; pending != nil && pending.Kind == cluster.ErrandUnprovision && pending.Purge == purge {
+	if pending := intent.Provisioning; pending != nil && pending.Kind == cluster.Unprovision && pending.Purge == purge {
 		return nil
 	}
-	nodes, err := errandNodes(v, service, cluster.ErrandUnprovision)
+	nodes, err := provisioningNodes(v, service, cluster.Unprovision)
 	head, led := v.Plan().LeaderOf(service.Path)
 	switch {
 	case err != nil:
@@ -53,14 +53,14 @@ func (a Action) unprovision(v *view.View, service *view.Service, intent *cluster
 		return fmt.Errorf("it is a subgroup of %s, and stops only with that; take it out of its subgroups first", head)
 	case !a.Confirmed:
 		return errors.New("this destroys its data; give --yes to confirm")
-	case intent.Errand != nil:
-		return underWay(string(intent.Errand.Kind))
+	case intent.Provisioning != nil:
+		return underWay(string(intent.Provisioning.Kind))
 	}
 	leaders := unprovisionLeaders(service, nodes)
 	nodes = append(slices.DeleteFunc(nodes, func(name string) bool { return slices.Contains(leaders, name) }), leaders...)
 	cancel(intent, "an unprovision took its place")
 	intent.Stopped, intent.StandbyStopped, intent.StoppedResources, intent.Probe = true, true, nil, fresh(v)
-	intent.Errand = &cluster.Errand{ID: fresh(v), Kind: cluster.ErrandUnprovision, Nodes: nodes, Leaders: leaders, Purge: purge}
+	intent.Provisioning = &cluster.Provisioning{ID: fresh(v), Kind: cluster.Unprovision, Nodes: nodes, Leaders: leaders, Purge: purge}
 	return nil
 }
 
@@ -82,8 +82,8 @@ func unprovisionLeaders(service *view.Service, nodes []string) []string {
 	return []string{owner}
 }
 
-// errandNodes are the service's live nodes, if its file allows the errand on each.
-func errandNodes(v *view.View, service *view.Service, kind cluster.ErrandKind) ([]string, error) {
+// provisioningNodes are the service's live nodes, if its file allows the provisioning on each.
+func provisioningNodes(v *view.View, service *view.Service, kind cluster.ProvisioningKind) ([]string, error) {
 	if service.Policy == nil {
 		return nil, fmt.Errorf("its file cannot be read: %s", service.Unreadable)
 	}

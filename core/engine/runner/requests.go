@@ -13,7 +13,7 @@ import (
 
 // snapshot is the one under way, and the answer to the latest.
 type snapshot struct {
-	order   uint64
+	request uint64
 	calling *pending
 	answer  cluster.Outcome
 }
@@ -21,30 +21,31 @@ type snapshot struct {
 // audit is the state of the compliance modules.
 type audit struct {
 	job
-	// order is 0 during a scheduled run.
-	order uint64
+	// request is 0 during a scheduled run.
+	request uint64
 	// latest is replaced, never changed, since reports share it.
 	latest *cluster.Audit
 }
 
-// RecallOrders takes back what an earlier run of the agent reported. An order
+// RecallAnswers takes back what an earlier run of the agent reported. A request
 // that it left unanswered is carried out again.
-func (r *Runner) RecallOrders(snapshot cluster.Outcome, audit *cluster.Audit) {
+func (r *Runner) RecallAnswers(snapshot cluster.Outcome, audit *cluster.Audit) {
 	r.snapshot.answer, r.audit.latest = snapshot, audit
 }
 
 func (r *Runner) runSnapshot(now boottime.Time) {
-	s, order := &r.snapshot, r.want.Snapshot
-	if s.calling != nil && (order == nil || order.ID != s.order) {
+	s, request := &r.snapshot, r.want.Snapshot
+	if s.calling != nil && (request == nil || request.ID != s.request) {
 		s.calling.abort()
 	}
-	if s.calling != nil || order == nil || order.ID == s.answer.Request || r.incoming != nil {
+	if s.calling != nil || request == nil || request.ID == s.answer.Request || r.incoming != nil {
 		return
 	}
 	answer := func(at boottime.Time, err error) {
-		s.answer = cluster.Outcome{Request: order.ID}
+		s.answer = cluster.Outcome{Request: request.ID}
 		event := cluster.Event{
-			Kind: cluster.EventCommand, Message: "made the snapshot " + order.Name + " in " + order.Store, Took: cluster.Duration(at.Sub(now)),
+			Kind: cluster.EventCommand, Message: "made the snapshot " + request.Name + " in " + request.Store,
+			Took: cluster.Duration(at.Sub(now)),
 		}
 		if err != nil {
 			s.answer.Error = cluster.Shorten(err.Error())
@@ -57,8 +58,8 @@ func (r *Runner) runSnapshot(now boottime.Time) {
 		return
 	}
 	calling := &pending{kind: port.CallSnapshot}
-	s.order, s.calling = order.ID, calling
-	calling.cancel = r.env.Call(port.Call{Kind: port.CallSnapshot, Snapshot: order}, func(at boottime.Time, result port.Result) {
+	s.request, s.calling = request.ID, calling
+	calling.cancel = r.env.Call(port.Call{Kind: port.CallSnapshot, Snapshot: request}, func(at boottime.Time, result port.Result) {
 		if s.calling = nil; calling.cancelled && result.Err != nil {
 			result.Err = errInterrupted
 		}
@@ -81,40 +82,40 @@ func (r *Runner) unfitForSnapshot() error {
 
 // runAudit runs the compliance modules, whether or not the service runs here.
 func (r *Runner) runAudit(now boottime.Time) {
-	a, order, modules := &r.audit, r.want.Audit, r.spec.Compliance
-	if order == nil && modules == nil && a.running == nil && a.latest.Size() == 0 {
+	a, request, modules := &r.audit, r.want.Audit, r.spec.Compliance
+	if request == nil && modules == nil && a.running == nil && a.latest.Size() == 0 {
 		return
 	}
 	var last cluster.Audit
 	if a.latest != nil {
 		last = *a.latest
 	}
-	switch asked := order != nil && order.ID != last.Order; {
+	switch asked := request != nil && request.ID != last.Request; {
 	case a.running != nil:
-		if modules == nil || a.order != 0 && (order == nil || order.ID != a.order) {
+		if modules == nil || a.request != 0 && (request == nil || request.ID != a.request) {
 			a.running.abort()
 		}
 	case r.incoming != nil:
 	case modules == nil && asked:
-		a.latest = &cluster.Audit{Order: order.ID}
+		a.latest = &cluster.Audit{Request: request.ID}
 	case modules == nil && len(last.Modules) > 0:
-		a.latest = &cluster.Audit{Order: last.Order}
+		a.latest = &cluster.Audit{Request: last.Request}
 	case modules == nil || r.phase == cluster.Starting || r.phase == cluster.Stopping:
 	case asked:
-		r.beginAudit(*order, last)
+		r.beginAudit(*request, last)
 	case r.want.Mode != Off && r.comesDue(now, &a.job, plan{modules.Schedule, last.Began}):
-		r.beginAudit(cluster.AuditOrder{}, last)
+		r.beginAudit(cluster.AuditRequest{}, last)
 	}
 }
 
-func (r *Runner) beginAudit(order cluster.AuditOrder, last cluster.Audit) {
+func (r *Runner) beginAudit(request cluster.AuditRequest, last cluster.Audit) {
 	a, running := &r.audit, &pending{kind: port.CallAudit}
-	next := &cluster.Audit{Order: last.Order, Began: r.env.Wall().UTC().Truncate(time.Millisecond)}
-	if order.ID != 0 {
-		next.Order = order.ID
+	next := &cluster.Audit{Request: last.Request, Began: r.env.Wall().UTC().Truncate(time.Millisecond)}
+	if request.ID != 0 {
+		next.Request = request.ID
 	}
-	a.running, a.order = running, order.ID
-	call := port.Call{Kind: port.CallAudit, Fix: order.Fix, Active: r.active()}
+	a.running, a.request = running, request.ID
+	call := port.Call{Kind: port.CallAudit, Fix: request.Fix, Active: r.active()}
 	running.cancel = r.env.Call(call, func(_ boottime.Time, result port.Result) {
 		if a.running = nil; running.cancelled {
 			return

@@ -45,7 +45,7 @@ func (a Action) snapshot(v *view.View, service *view.Service, intent *cluster.In
 			return underWay("snapshot into " + pending.Store)
 		}
 	}
-	intent.Snapshot = &cluster.SnapshotOrder{ID: fresh(v), Name: a.SnapshotID, Store: store.Name, Node: owner.Owner, Token: owner.Token}
+	intent.Snapshot = &cluster.SnapshotRequest{ID: fresh(v), Name: a.SnapshotID, Store: store.Name, Node: owner.Owner, Token: owner.Token}
 	return nil
 }
 
@@ -54,31 +54,33 @@ func (a Action) audit(v *view.View, service *view.Service, intent *cluster.Inten
 	if service.Policy == nil {
 		return fmt.Errorf("its file cannot be read: %s", service.Unreadable)
 	}
-	order := &cluster.AuditOrder{ID: fresh(v), Fix: a.Verb == ComplianceFix, Revision: intent.Revision, Nodes: map[string]cluster.Epoch{}}
+	request := &cluster.AuditRequest{
+		ID: fresh(v), Fix: a.Verb == ComplianceFix, Revision: intent.Revision, Nodes: map[string]cluster.Epoch{},
+	}
 	for _, name := range slices.Concat(service.Policy.Nodes, service.Policy.DRPNodes) {
 		member, joined := v.Live.Member(name)
 		modules, _ := service.File.Eval(v.Facts(), name, "comp_modules")
 		if joined && member.Live() && modules != "" && !slices.Contains(service.Policy.DisabledOn, name) {
-			order.Nodes[name] = member.Epoch
+			request.Nodes[name] = member.Epoch
 		}
 	}
-	if len(order.Nodes) == 0 {
+	if len(request.Nodes) == 0 {
 		return errors.New("it has no comp_modules on any node that is up")
 	}
 	// A check under way gives way, but a fix is not cut short.
 	if pending := intent.Audit; pending != nil && pending.Fix && pending.Revision == intent.Revision {
 		for name, epoch := range pending.Nodes {
 			report := service.Instances[name]
-			unable := order.Nodes[name] != epoch || report == nil || report.Unfit != ""
-			if unable || report.Audit != nil && report.Audit.Order == pending.ID {
+			unable := request.Nodes[name] != epoch || report == nil || report.Unfit != ""
+			if unable || report.Audit != nil && report.Audit.Request == pending.ID {
 				continue
 			}
-			if order.Fix {
+			if request.Fix {
 				return nil
 			}
 			return underWay(string(ComplianceFix))
 		}
 	}
-	intent.Audit = order
+	intent.Audit = request
 	return nil
 }

@@ -46,7 +46,7 @@ func TestAStartThatAProvisionOvertakesIsNoFailure(t *testing.T) {
 
 func TestASnapshotEndsBeforeItsStorageStops(t *testing.T) {
 	b := started(withData())
-	b.hangs["snapshot"], b.want.Snapshot = true, &cluster.SnapshotOrder{ID: 1}
+	b.hangs["snapshot"], b.want.Snapshot = true, &cluster.SnapshotRequest{ID: 1}
 	assert.Equal(t, "snapshot", b.pass(0))
 	b.want.Mode = Off
 	assert.Equal(t, "stop app#1, stop fs#1", b.pass(0))
@@ -58,7 +58,7 @@ func TestNoSnapshotIsMadeOfStorageThatIsNotUp(t *testing.T) {
 	b.want.Frozen = true
 	b.crash("fs#1")
 	b.pass(0)
-	b.want.Snapshot = &cluster.SnapshotOrder{ID: 1}
+	b.want.Snapshot = &cluster.SnapshotRequest{ID: 1}
 	assert.Empty(t, b.pass(0))
 	assert.Equal(t, "fs#1 is not up", b.report().Snapshot.Error)
 }
@@ -68,16 +68,16 @@ func TestModulesRunByScheduleAndByOrderButNeverAtOnce(t *testing.T) {
 	in.Compliance = &spec.Compliance{Schedule: "hourly"}
 	b := newBench(in)
 	b.want.Mode, b.due = Passive, func(last time.Time) port.Due { return port.Due{At: last.Add(time.Hour), Plain: true} }
-	b.RecallOrders(cluster.Outcome{}, &cluster.Audit{Order: 1, Began: b.Wall()})
-	b.want.Audit = &cluster.AuditOrder{ID: 1}
+	b.RecallAnswers(cluster.Outcome{}, &cluster.Audit{Request: 1, Began: b.Wall()})
+	b.want.Audit = &cluster.AuditRequest{ID: 1}
 	assert.Empty(t, b.pass(59*time.Minute))
 	b.hangs["compliance"] = true
 	assert.Equal(t, "compliance", b.pass(2*time.Minute))
-	b.want.Audit = &cluster.AuditOrder{ID: 2}
+	b.want.Audit = &cluster.AuditRequest{ID: 2}
 	assert.Empty(t, b.pass(0))
 	b.release()
 	assert.Equal(t, "compliance", b.pass(time.Minute))
-	assert.EqualValues(t, 2, b.report().Audit.Order)
+	assert.EqualValues(t, 2, b.report().Audit.Request)
 }
 
 func TestAContainerIsBlamedForWhatEndsWithIt(t *testing.T) {

@@ -5,37 +5,37 @@ import (
 	"time"
 )
 
-// SnapshotOrder asks one owner for a snapshot. It answers in [Instance.Snapshot].
-type SnapshotOrder struct {
-	// ID rises from order to order of a service.
+// SnapshotRequest asks one owner for a snapshot. It answers in [Instance.Snapshot].
+type SnapshotRequest struct {
+	// ID rises from request to request of a service.
 	ID uint64 `json:"id"`
 	// Name is the snapshot's id in the store.
 	Name  string `json:"name"`
 	Store string `json:"store"`
-	// The order lapses when Node no longer holds the slot with this Token.
+	// The request lapses when Node no longer holds the slot with this Token.
 	Node  string `json:"node"`
 	Token Token  `json:"fencing_token"`
 }
 
-// Stands reports whether the order's slot is still among those that are held.
-func (o *SnapshotOrder) Stands(slots []*Slot) bool {
+// Stands reports whether the request's slot is still among those that are held.
+func (o *SnapshotRequest) Stands(slots []*Slot) bool {
 	return slices.ContainsFunc(slots, func(s *Slot) bool { return s.Held() && s.Owner == o.Node && s.Token == o.Token })
 }
 
-// AuditOrder asks nodes to run the compliance modules. Each answers in [Instance.Audit].
-type AuditOrder struct {
+// AuditRequest asks nodes to run the compliance modules. Each answers in [Instance.Audit].
+type AuditRequest struct {
 	ID  uint64 `json:"id"`
 	Fix bool   `json:"fix,omitempty"`
-	// The order holds for this revision of the file and this epoch of each node,
-	// so that none obeys it long afterwards.
+	// The request holds for this revision of the file and this epoch of each node,
+	// so that none carries it out long afterwards.
 	Revision uint64           `json:"revision"`
 	Nodes    map[string]Epoch `json:"nodes"`
 }
 
 // Audit is one run of a service's compliance modules on a node.
 type Audit struct {
-	// Order is the latest that the node has answered, by this run or an earlier one.
-	Order   uint64         `json:"order,omitempty"`
+	// Request is the latest that the node has answered, by this run or an earlier one.
+	Request uint64         `json:"order,omitempty"`
 	Began   time.Time      `json:"began,omitzero"`
 	Modules []ModuleResult `json:"modules,omitempty"`
 }

@@ -8,22 +8,22 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// wantOfOrders fills in what snapshots, restores and compliance need.
-func (in *instance) wantOfOrders(want *runner.Want, service *view.Service, slot *cluster.Slot) {
+// wantOfRequests fills in what snapshots, restores and compliance need.
+func (in *instance) wantOfRequests(want *runner.Want, service *view.Service, slot *cluster.Slot) {
 	s, intent := in.set, &service.Intent
 	want.Inherited = in.inherited != 0 && in.inherited == intent.Restoring && in.restored != in.inherited && command.RestoreIsOwed(service)
 	if intent.Snapshot == nil && intent.Audit == nil {
 		return
 	}
-	// An order waits for the present file, but one under way outlasts an evaluation.
+	// A request waits for the present file, but one under way outlasts an evaluation.
 	current := in.upToDate(service) && in.unfit == ""
-	if order := intent.Snapshot; order != nil && slot != nil && order.Node == s.Config.Name && order.Token == slot.Token &&
-		(current || in.snapshot == order.ID) {
-		want.Snapshot, in.snapshot = order, order.ID
+	if request := intent.Snapshot; request != nil && slot != nil && request.Node == s.Config.Name && request.Token == slot.Token &&
+		(current || in.snapshot == request.ID) {
+		want.Snapshot, in.snapshot = request, request.ID
 	}
-	if order := intent.Audit; order != nil && order.Nodes[s.Config.Name] == s.member.Epoch() &&
-		(current && order.Revision == intent.Revision || in.audit == order.ID) {
-		want.Audit, in.audit = order, order.ID
+	if request := intent.Audit; request != nil && request.Nodes[s.Config.Name] == s.member.Epoch() &&
+		(current && request.Revision == intent.Revision || in.audit == request.ID) {
+		want.Audit, in.audit = request, request.ID
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
 
-// ProposeChores writes what the plan leaves to any member.
-func (s *Services) ProposeChores(b *writer.Batch) {
+// ProposeSharedWork writes what the plan leaves to any member.
+func (s *Services) ProposeSharedWork(b *writer.Batch) {
 	for i := range s.plan.Pending {
 		decision := &s.plan.Pending[i]
 		if len(decision.Lost) == 0 && decision.Finish == nil && decision.Fail == "" && !decision.Remove {
@@ -26,7 +26,7 @@ func (s *Services) ProposeChores(b *writer.Batch) {
 			b.Propose(s.conclusion(service, decision))
 		}
 	}
-	s.proposeErrandEnds(b)
+	s.proposeProvisioningEnds(b)
 }
 
 func (s *Services) conclusion(service *view.Service, decision *placement.Decision) *writer.Proposal {
@@ -57,7 +57,7 @@ func (s *Services) conclusion(service *view.Service, decision *placement.Decisio
 			note(cluster.EventCommand, fmt.Sprintf("%s failed: %s", intent.Request.Kind, outcome.Error))
 		}
 		if intent.Request, intent.Outcome = nil, *outcome; outcome.Error != "" {
-			intent.CancelErrand(outcome.Error)
+			intent.CancelProvisioning(outcome.Error)
 		}
 	}
 	if decision.Fail != "" {
