@@ -16,19 +16,25 @@ func TestWhatCommandsMountIsNeverMountedTwice(t *testing.T) {
 	heir := follower(l)
 	owner := l.Except(heir)[0]
 	own, triggered := l.AddDisk("own"), l.AddDisk("triggered")
-	l.Observe(lab.Mounted(own), lab.Mounted(triggered))
+	backup := l.AddDisk("backup")
+	l.Observe(lab.Mounted(own), lab.Mounted(triggered), lab.Mounted(backup))
 	general := "[DEFAULT]\nnodes = %s %s\norchestrate = ha\n[app#1]\ntype = simple\n"
-	l.Apply("own", fmt.Sprintf(general+"start = mkdir -p /run/own && mount %s /run/own && exec sleep 7110\n",
-		heir.Name, owner.Name, own.Path))
+	l.Apply("own", fmt.Sprintf(general+`start = mkdir -p /run/own && mount %s /run/own && exec sleep 7110
+[task#1]
+command = mkdir -p /run/backup && mount %s /run/backup
+`, heir.Name, owner.Name, own.Path, backup.Path))
 	l.Apply("triggered", fmt.Sprintf(general+`start = /bin/sleep 7111
 blocking_pre_start = mkdir -p /run/triggered && mount %s /run/triggered
 post_stop = umount /run/triggered; exit 3
 `, owner.Name, heir.Name, triggered.Path))
-	waitHeld(l, heir, lab.Mounted(own))
+	l.WaitUp("own", heir)
+	heir.Holdfast("run", "own")
+	waitHeld(l, heir, lab.Mounted(own), lab.Mounted(backup))
 
-	t.Log("a stop unmounts what the app has mounted")
+	t.Log("a stop unmounts what the app and the task have mounted")
 	l.WaitOK("the switch", func() error { return owner.CLI("switch", "own", "--to", owner.Name).Err() })
 	waitHeld(l, owner, lab.Mounted(own), lab.Mounted(triggered))
+	require.Empty(t, l.Holders(lab.Mounted(backup)))
 	l.WaitUp("triggered", owner)
 	waitSays(l, heir, "a takeover needs a watchdog", "events")
 
