@@ -121,5 +121,6 @@ func TestADocumentLosesNoFieldOfWhatItIsMadeFrom(t *testing.T) {
 	}))
 	got := c.Status(report.Agent{}, nil).Services[0].Instances[0]
 	assert.Equal(t, want.Copies, got.Copies)
+	want.Compliance.Order = stored.Audit.Request // a sample's value comes from its field's name
 	assert.Equal(t, want.Compliance, got.Compliance)
 }
