@@ -20,6 +20,7 @@ done)
 failed=
 for target in $targets; do
 	echo "== $target"
-	go test "${target%:*}" -run '^$' -fuzz "^${target#*:}\$" "$@" || failed="$failed $target"
+	# By default, Go would spend most of a short run on shrinking inputs that pass.
+	go test "${target%:*}" -run '^$' -fuzz "^${target#*:}\$" -fuzzminimizetime 20x "$@" || failed="$failed $target"
 done
 [ -z "$failed" ] || { echo "failed:$failed" >&2; exit 1; }
