@@ -3,18 +3,21 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 # The linter's cache names files by their full path, so two checkouts must not share one.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
+# The compiler is faster when it collects its garbage less often.
+GO := GOGC=400 go
+
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
 .PHONY: build helpers dist test demo demo-shell simulate fuzz soak bench scale lint proto-baseline generate clean
 
 build:
-	go build -ldflags '-s -w $(LDFLAGS)' -o bin/ ./cmd/...
+	$(GO) build -ldflags '-s -w $(LDFLAGS)' -o bin/ ./cmd/...
 	@chown "$$(id -u)" bin bin/* && chmod go-w bin bin/* # the agent refuses drivers that others can replace
 
 helpers:
 	@scripts/tool.sh consul version >/dev/null
-	go build -ldflags '-s -w' -o .tools/bin/ ./testing/cmd/...
+	$(GO) build -ldflags '-s -w' -o .tools/bin/ ./testing/cmd/...
 
 dist:
 	GOFLAGS=-trimpath scripts/dist.sh dist amd64 arm64
@@ -62,7 +65,6 @@ scale: build helpers
 	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/scale $(SCALEFLAGS)
 
 lint:
-	go vet ./...
 	@scripts/tool.sh golangci-lint run ./...
 	@cd proto && ../scripts/tool.sh buf lint
 	@cd proto && ../scripts/tool.sh buf breaking --against baseline.binpb

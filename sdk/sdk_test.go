@@ -230,7 +230,7 @@ func TestDriverOutlivesTheThreadThatAskedForIt(t *testing.T) {
 	}
 }
 
-func TestResourceAccessors(t *testing.T) {
+func TestAResourcesKeywordsAreReadByKind(t *testing.T) {
 	r := Resource{ID: "fs#1", Keywords: map[string]string{"b": "true", "n": "-4", "d": "1m30s", "w": `a "b c"`, "c": "a; b"}}
 	assert.Equal(t, "fs", r.Group())
 	assert.True(t, r.Bool("b"))

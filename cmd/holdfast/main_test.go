@@ -49,7 +49,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-func TestReorder(t *testing.T) {
+func TestFlagsMayFollowArguments(t *testing.T) {
 	for line, want := range map[string]string{
 		"switch web --to n2":                     "switch --to n2 -- web",
 		"switch --to n2 web db":                  "switch --to n2 -- web db",

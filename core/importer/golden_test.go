@@ -113,7 +113,7 @@ func configuration(files []importer.File) []importer.File {
 	return slices.DeleteFunc(slices.Clone(files), func(f importer.File) bool { return f.Secret || f.Path == importer.ReportName })
 }
 
-func TestExamples(t *testing.T) {
+func TestExamplesAreTranslatedIntoValidFiles(t *testing.T) {
 	host := realDrivers(t)
 	validate := func(made []importer.File) config.Problems {
 		var files []*agentv1.File

@@ -111,7 +111,7 @@ func modes(t *testing.T, dir string) map[string]fs.FileMode {
 	return found
 }
 
-func TestWrite(t *testing.T) {
+func TestWritingIsPrivateOverwritesNothingAndStaysInItsDirectory(t *testing.T) {
 	result, err := translate("rgmanager", unchecked, input(`<cluster>
 		<clusternodes><clusternode name="n1"><fence><method><device name="../d"/></method></fence></clusternode></clusternodes>
 		<fencedevices><fencedevice name="../d" agent="fence_apc" passwd="hush"/></fencedevices>

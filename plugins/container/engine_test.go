@@ -89,7 +89,7 @@ func emptyRun(t *testing.T) {
 	t.Cleanup(func() { stage.Sh(t, "umount --lazy /run") })
 }
 
-func TestPodman(t *testing.T) {
+func TestContainersRunUnderPodman(t *testing.T) {
 	sandbox.NeedRoot(t, "containers")
 	sandbox.NeedProgram(t, "podman")
 	emptyRun(t)
@@ -98,7 +98,7 @@ func TestPodman(t *testing.T) {
 	testEngine(t, podman)
 }
 
-func TestDocker(t *testing.T) {
+func TestContainersRunUnderDocker(t *testing.T) {
 	sandbox.NeedProgram(t, "dockerd")
 	emptyRun(t)
 	s := stage.Open(t, string(docker))

@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
-func TestValidation(t *testing.T) {
+func TestValidationGivesClaimsAndRefusesFaults(t *testing.T) {
 	validate := func(typeName string, keywords values, siblings ...subject) sdk.Validation {
 		return driver{}.Validate(t.Context(), newSubject(t, typeName, keywords, siblings...).r, false)
 	}

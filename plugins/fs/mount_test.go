@@ -163,7 +163,7 @@ func TestWatchReportsOnlyItsOwnMount(t *testing.T) {
 	n.start(r)
 }
 
-func TestFlag(t *testing.T) {
+func TestAFlagIsUpOnlyWhileStarted(t *testing.T) {
 	n := newNode(t)
 	r := n.resource(typeFlag)
 	assert.Equal(t, sdk.Down, n.status(r).State)

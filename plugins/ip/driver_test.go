@@ -140,7 +140,7 @@ func TestAddressOfAnotherServiceIsDownForThisOne(t *testing.T) {
 	assert.NotEmpty(t, l.shown())
 }
 
-func TestCarrier(t *testing.T) {
+func TestALossOfCarrierIsReported(t *testing.T) {
 	bothFamilies(t, func(l lan) {
 		r := l.start(l.resource())
 		changes := l.watch(r)

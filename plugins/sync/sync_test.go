@@ -256,7 +256,7 @@ func TestTimeoutCutsASlowCopy(t *testing.T) {
 	assert.NotContains(t, p.sh("ls -A dst"), "big")
 }
 
-func TestMaxDelay(t *testing.T) {
+func TestACopyOlderThanMaxDelayWarns(t *testing.T) {
 	now := time.Now()
 	h := history{Sent: []copyState{{Node: "n2", Good: now.Add(-time.Hour)}}}
 	assert.Equal(t, sdk.Status{State: sdk.Up, Detail: "the copy on n2 is 1h0m0s old"}, h.status(now, 2*time.Hour))
@@ -264,7 +264,7 @@ func TestMaxDelay(t *testing.T) {
 	assert.Equal(t, sdk.Up, h.status(now, 0).State)
 }
 
-func TestValidation(t *testing.T) {
+func TestFaultyKeywordsAreRefused(t *testing.T) {
 	for given, fault := range map[string]string{
 		"src=data": "absolute", "dst=data": "absolute", "dst=/": "delete all", "dstfs=srv": "absolute", "bwlimit=fast": "KiB",
 		"options=-zn": "-n cannot", "options=--rsh=ssh": "--rsh cannot", "options=-z /etc": "not an option", "options=--exclude": "needs a value",

@@ -15,7 +15,7 @@ import (
 
 var kinds = []Kind{String, Bool, Int, Duration, Size, List, Words, Command}
 
-func TestNormalize(t *testing.T) {
+func TestSpellingsOfAValueAreMadeOne(t *testing.T) {
 	for kind, spellings := range map[Kind]map[string]string{
 		String: {"\t a  b \r": "a  b", "": ""},
 		Bool:   {"Yes": "true", "T": "true", "1": "true", "NONE": "false", "n": "false", "": "false"},

@@ -143,7 +143,7 @@ func TestAReusedPidIsNoMember(t *testing.T) {
 	assert.EqualError(t, stranger.Wait(), "signal: user defined signal 1")
 }
 
-func TestRoot(t *testing.T) {
+func TestTheRootOfTheGroupsMayBeGiven(t *testing.T) {
 	for _, kind := range []sandbox.GroupKind{sandbox.CgroupV2, sandbox.CgroupV1} {
 		given := sandbox.GroupRoot(t, kind) + "/given"
 		root, err := procgroup.Root(given, "unused", t.TempDir())

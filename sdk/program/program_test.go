@@ -162,7 +162,7 @@ func TestTrimmingKeepsTheNewestOutputWhole(t *testing.T) {
 	}
 }
 
-func TestValidate(t *testing.T) {
+func TestFaultyKeywordsAreRefusedWithTheCause(t *testing.T) {
 	huge := t.TempDir() + "/huge"
 	require.NoError(t, os.WriteFile(huge, bytes.Repeat([]byte("x"), maxValueSize+1), 0o600))
 	for _, c := range []struct {

@@ -41,12 +41,12 @@ func scene(changes records) *view.View {
 	return view.Restore("/state", entries)
 }
 
-func TestPeers(t *testing.T) {
+func TestPeersAreTheServicesOtherNodesWithTheirStates(t *testing.T) {
 	v := scene(records{kv.MemberKey("n2"): &cluster.Member{Node: "n2", State: cluster.Evicted, Epoch: 1}})
 	assert.Equal(t, []sdk.Peer{{Node: "n2", Down: true}, {Node: "n3", DRP: true}}, Peers(v, "web", "n1"))
 }
 
-func TestEnvRules(t *testing.T) {
+func TestTheNodesEnvsDecideWhichCopiesAreBarred(t *testing.T) {
 	for _, c := range []struct{ service, from, to, barred string }{
 		{"", "PRD", "PRD", ""},
 		{"PRD", "prd", "DEV", ""},
@@ -64,7 +64,7 @@ func TestEnvRules(t *testing.T) {
 	}
 }
 
-func TestAdmission(t *testing.T) {
+func TestAChannelIsAdmittedOnlyFromTheRightNode(t *testing.T) {
 	require.NoError(t, request.Admit(scene(nil), "n2"))
 	require.ErrorContains(t, request.Admit(scene(nil), "n4"), "not one of the other nodes")
 	slot, sender, report := kv.SlotKey("web", 0), kv.MemberKey("n1"), kv.InstanceKey("web", "n2")

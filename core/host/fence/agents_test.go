@@ -171,7 +171,7 @@ func TestVMwaresHelperGetsItsPasswordPrivately(t *testing.T) {
 	assert.NotContains(t, b.read("argv"), "swordfish")
 }
 
-func TestDummyAgent(t *testing.T) {
+func TestTheStockDummyAgentCanFenceAndFail(t *testing.T) {
 	needAgent(t, "fence_dummy")
 	b := newBench(t)
 	jammed := spec.FenceDevice{Name: "fence#jammed", Agent: "fence_dummy", Options: values{"type": "fail", "power_timeout": "1", "plug": "1"}}

@@ -68,7 +68,7 @@ var examples = map[string]string{
 	`["09:00 tue", "10:00 fri"]`: "01-01 09:00, 01-04 10:00, 01-08 09:00",
 }
 
-func TestExamples(t *testing.T) {
+func TestExamplesRunAtTheTimesGiven(t *testing.T) {
 	for text, want := range examples {
 		assert.Equal(t, want, runs(t, text, at(t, "UTC", "2030-01-01 08:30"), 3, "01-02 15:04"), text)
 	}
@@ -149,7 +149,7 @@ func TestDaylightSavingNeitherSkipsNorRepeatsARun(t *testing.T) {
 	}
 }
 
-func TestClockChanges(t *testing.T) {
+func TestAClockChangeNeitherRepeatsNorStallsRuns(t *testing.T) {
 	for name, c := range map[string]struct{ text, last, now, want string }{
 		"a step back does not repeat a window":   {"09:00", "01-02 09:00", "01-02 08:50", "01-03 09:00"},
 		"a step back does not stall an interval": {"@10", "01-02 09:00", "01-02 03:00", "01-02 03:10"},

@@ -118,7 +118,7 @@ func TestAFailedStopHandsTheRestOverAndFencesTheNode(t *testing.T) {
 	require.Regexp(t, `(?s)web: stopped.*evicted.*fenced `+owner.Name, heir.Holdfast("events"))
 }
 
-func TestMonitorActions(t *testing.T) {
+func TestAFailedResourceSetsOffItsMonitorAction(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{})
 	owner := follower(l)

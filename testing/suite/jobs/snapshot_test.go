@@ -23,7 +23,7 @@ func describeTree(n *lab.Node, dir string) string {
 		`; find . -name lost+found -prune -o -printf '%p %y %m %U:%G %l\n' | sort; find . -type f | sort | xargs -r cksum`)
 }
 
-func TestSnapshots(t *testing.T) {
+func TestSnapshotsSaveAndRestoreAServicesData(t *testing.T) {
 	t.Parallel()
 	sandbox.NeedRoot(t, "disks")
 	restic := sandbox.NeedProgram(t, "restic")

@@ -52,7 +52,7 @@ func carry(t *testing.T, from, to *lab.Node, request port.SyncRequest) error {
 	return err
 }
 
-func TestSyncs(t *testing.T) {
+func TestSyncsCopyDataToTheOtherNodes(t *testing.T) {
 	t.Parallel()
 	sandbox.NeedProgram(t, "rsync")
 	sandbox.NeedRoot(t, "rsync's daemon")

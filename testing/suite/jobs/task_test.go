@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
-func TestTasks(t *testing.T) {
+func TestTasksRunOnScheduleAndOnRequest(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{})
 	n1, n2 := l.Node("n1"), l.Node("n2")

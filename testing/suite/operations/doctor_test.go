@@ -26,7 +26,7 @@ func diagnose(t *testing.T, n *lab.Node) (findings []finding, status int) {
 	return slices.DeleteFunc(diagnosis.Findings, aboutSpeed), result.Status
 }
 
-func TestDoctor(t *testing.T) {
+func TestDoctorNamesEachFaultAndItsFix(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Config{})
 	nodes := leaderLast(l)
