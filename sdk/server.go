@@ -30,7 +30,9 @@ func (s *server) open(ctx context.Context, message *driverv1.Resource) (context.
 }
 
 // granted makes a call in the resource's turn, unless its grant has lapsed by then.
-func (s *server) granted(ctx context.Context, r Resource, message *driverv1.Grant, call func(context.Context, Resource, Grant) error) error {
+func (s *server) granted(
+	ctx context.Context, r Resource, message *driverv1.Grant, call func(context.Context, Resource, Grant) error,
+) error {
 	return s.turns.take(ctx, r, func() error {
 		grant := grantFromProto(message)
 		if boottime.Now() >= grant.LeaseDeadline {

@@ -38,7 +38,9 @@ func readFiles(names []string) (files []*agentv1.File, problems config.Problems)
 			err = pathError.Err
 		}
 		if total += len(name) + len(text); total > server.MaxRequest/2 {
-			return nil, config.Problems{{File: name, Message: fmt.Sprintf("with this one the files pass the limit of %d MiB in all", server.MaxRequest/2>>20)}}
+			return nil, config.Problems{
+				{File: name, Message: fmt.Sprintf("with this one the files pass the limit of %d MiB in all", server.MaxRequest/2>>20)},
+			}
 		}
 		if err != nil {
 			problems = append(problems, config.Problem{File: name, Message: err.Error()})
@@ -92,7 +94,9 @@ func restartFlag() cli.Flag {
 func applyCommand() *cli.Command {
 	return &cli.Command{
 		Name: "apply", Usage: "store service files and cluster.conf", ArgsUsage: "FILE...",
-		Flags:  waitFlags(restartFlag(), &cli.BoolFlag{Name: "adopt", Usage: "start the services by taking over what already runs, and wait for that"}),
+		Flags: waitFlags(restartFlag(), &cli.BoolFlag{
+			Name: "adopt", Usage: "start the services by taking over what already runs, and wait for that",
+		}),
 		Action: online(atLeast(1), func(c *call) error { return applyFiles(c, false) }),
 	}
 }

@@ -61,7 +61,8 @@ func renderEvent(t *text, event report.Event) {
 		message += " (by " + event.By + ")"
 	}
 	t.paint(map[cluster.EventKind]colour{
-		cluster.EventFailure: red, cluster.EventFence: yellow, cluster.EventLease: yellow, cluster.EventWarning: yellow, cluster.EventKill: yellow,
+		cluster.EventFailure: red, cluster.EventFence: yellow, cluster.EventLease: yellow,
+		cluster.EventWarning: yellow, cluster.EventKill: yellow,
 	}[event.Kind],
 		"%s %s %-7s %s", event.Time.Local().Format(time.DateTime+".000"), event.Node, event.Kind, message)
 }

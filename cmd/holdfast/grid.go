@@ -217,7 +217,9 @@ func renderResources(t *text, service report.Service) {
 		if in.LastFailure != "" {
 			detail = "last failure: " + in.LastFailure
 		}
-		rows = append(rows, []cell{{fmt.Sprintf("%s on %s", service.Path, in.Node), bold}, {text: string(in.Phase)}, statusCell(in.Status), {detail, yellow}})
+		rows = append(rows, []cell{
+			{fmt.Sprintf("%s on %s", service.Path, in.Node), bold}, {text: string(in.Phase)}, statusCell(in.Status), {detail, yellow},
+		})
 		for i, r := range in.Resources {
 			branch, kind := "├─ ", r.Type
 			if i == len(in.Resources)-1 {
@@ -248,7 +250,9 @@ func renderCompliance(t *text, service report.Service) {
 		}
 		for _, m := range in.Compliance.Modules {
 			shade := cmp.Or(map[cluster.Verdict]colour{cluster.Compliant: green, cluster.Inapplicable: faint}[m.Verdict], yellow)
-			rows = append(rows, []cell{{text: m.Module}, {text: in.Node}, {m.Summary(), shade}, {text: localTime(in.Compliance.Began)}, {text: m.Detail}})
+			rows = append(rows, []cell{
+				{text: m.Module}, {text: in.Node}, {m.Summary(), shade}, {text: localTime(in.Compliance.Began)}, {text: m.Detail},
+			})
 		}
 	}
 	if len(rows) > 0 {

@@ -39,7 +39,8 @@ func importFiles(c *call) error {
 	whole := clusterWideFormats[format]
 	switch {
 	case format == "opensvc":
-		return errors.New("OpenSVC's files need no import: check them with `holdfast validate FILE...`, which names any driver that is lacking, and apply them")
+		return errors.New("OpenSVC's files need no import: check them with `holdfast validate FILE...`, " +
+			"which names any driver that is lacking, and apply them")
 	case whole == nil && format != "keepalived":
 		return usageError(fmt.Sprintf("%q is not a format; there are rgmanager, pacemaker and keepalived", c.Args().First()))
 	case len(names) == 0:

@@ -19,18 +19,22 @@ import (
 
 func revokeCommand() *cli.Command {
 	return &cli.Command{
-		Name: "revoke", Usage: "lock a node out at once, even one that runs", ArgsUsage: "NAME", Flags: commonFlags(), Action: online(exactly(1), revokeNode),
+		Name: "revoke", Usage: "lock a node out at once, even one that runs",
+		ArgsUsage: "NAME", Flags: commonFlags(), Action: online(exactly(1), revokeNode),
 	}
 }
 
 func removeCommand() *cli.Command {
 	return &cli.Command{
-		Name: "remove", Usage: "lock out and forget a node that runs nothing", ArgsUsage: "NAME", Flags: commonFlags(), Action: online(exactly(1), removeNode),
+		Name: "remove", Usage: "lock out and forget a node that runs nothing",
+		ArgsUsage: "NAME", Flags: commonFlags(), Action: online(exactly(1), removeNode),
 	}
 }
 
 func exportCommand() *cli.Command {
-	return &cli.Command{Name: "export", Usage: "print the allow list, to edit and load", Flags: commonFlags(), Action: online(exactly(0), exportAllowList)}
+	return &cli.Command{
+		Name: "export", Usage: "print the allow list, to edit and load", Flags: commonFlags(), Action: online(exactly(0), exportAllowList),
+	}
 }
 
 func loadCommand() *cli.Command {
@@ -49,7 +53,9 @@ func consulCommand() *cli.Command {
 }
 
 func backupCommand() *cli.Command {
-	return &cli.Command{Name: "backup", Usage: "save all configuration", ArgsUsage: "FILE", Flags: commonFlags(), Action: online(exactly(1), backUp)}
+	return &cli.Command{
+		Name: "backup", Usage: "save all configuration", ArgsUsage: "FILE", Flags: commonFlags(), Action: online(exactly(1), backUp),
+	}
 }
 
 func restoreCommand() *cli.Command {
@@ -153,7 +159,8 @@ func loadAllowList(c *call) error {
 	if err != nil {
 		return err
 	}
-	answer, err := c.membership().LoadAllowList(c.ctx, &membershipv1.LoadAllowListRequest{FileName: name, Text: list, Revoke: c.Bool("revoke")})
+	answer, err := c.membership().LoadAllowList(c.ctx,
+		&membershipv1.LoadAllowListRequest{FileName: name, Text: list, Revoke: c.Bool("revoke")})
 	switch {
 	case err != nil:
 		return err
@@ -240,7 +247,9 @@ func restore(c *call) error {
 	if err != nil {
 		return err
 	}
-	answer, err := c.membership().Restore(c.ctx, &membershipv1.RestoreRequest{Archive: archive, Thaw: c.Bool("thaw"), Restart: c.Bool("restart")})
+	answer, err := c.membership().Restore(c.ctx, &membershipv1.RestoreRequest{
+		Archive: archive, Thaw: c.Bool("thaw"), Restart: c.Bool("restart"),
+	})
 	if err != nil {
 		return err
 	}

@@ -42,12 +42,15 @@ func simulate(c *call) error {
 	if err := problems.Err(); err != nil {
 		return err
 	}
-	answer, err := c.forecast(&agentv1.SimulateRequest{Fail: list(c.Context, "fail"), Drain: list(c.Context, "drain"), Apply: files, Save: c.IsSet("save")})
+	answer, err := c.forecast(&agentv1.SimulateRequest{
+		Fail: list(c.Context, "fail"), Drain: list(c.Context, "drain"), Apply: files, Save: c.IsSet("save"),
+	})
 	if err != nil {
 		return err
 	}
 	if c.IsSet("save") { // it holds the services' files, which may hold secrets
-		if err := renameio.WriteFile(c.String("save"), append(answer.GetSnapshot(), '\n'), 0o600, renameio.WithStaticPermissions(0o600)); err != nil {
+		if err := renameio.WriteFile(c.String("save"), append(answer.GetSnapshot(), '\n'),
+			0o600, renameio.WithStaticPermissions(0o600)); err != nil {
 			return fmt.Errorf("saving %s: %w", c.String("save"), err)
 		}
 	}

@@ -132,7 +132,8 @@ func openRunDir(config Config) (run runDir, err error) {
 		}
 	}
 	if err := tether.Available(); err != nil && !config.Witness {
-		config.Log.Warn("the kernel cannot end programs with the lease here, so they fail over only with a watchdog or a fence device", "cause", err)
+		config.Log.Warn("the kernel cannot end programs with the lease here, so they fail over only with a watchdog or a fence device",
+			"cause", err)
 	}
 	if !procgroup.Open(run.GroupRoot).IsCgroup() && !config.Witness {
 		config.Log.Warn("no cgroup can be made here, so a program that detaches itself may escape a stop; run as root, or give --cgroup-root")

@@ -21,9 +21,11 @@ const (
 	connectionsPerAddress = 50
 	// strangerConnections is shared by the addresses from which no allowed key has called.
 	strangerConnections = 200
-	callsPerKey         = 500
 	maxBuckets          = 4096
 )
+
+// callsPerKey is a variable so that a test can exceed it on a slow machine.
+var callsPerKey = 500
 
 // buckets limits each of many callers.
 type buckets[K comparable] struct {
@@ -105,7 +107,7 @@ func (l *limits) onCalls() grpc.ServerOption {
 			l.addresses[key] = addressOf(from.Addr)
 		}
 		if !l.calls.allow(key) {
-			return ctx, status.Errorf(codes.ResourceExhausted, "more than %d calls a second", callsPerKey)
+			return ctx, status.Errorf(codes.ResourceExhausted, "more than %d calls a second", l.calls.perSecond)
 		}
 		return ctx, nil
 	})

@@ -43,6 +43,8 @@ func TestTooManyConnectionsLeaveRoomForAMember(t *testing.T) {
 }
 
 func TestAnOverfullPortHangsUpAndRefusesCalls(t *testing.T) {
+	defer func(shipped int) { callsPerKey = shipped }(callsPerKey)
+	callsPerKey = 5
 	n1, n2 := start(t, "n1"), start(t, "n2")
 	list := []*cluster.Allowed{{Node: "n1", Key: n1.key.Public()}, {Node: "n2", Key: n2.key.Public()}}
 	n1.allowed.Set(list)

@@ -150,11 +150,11 @@ func TestAHungCheckIsATimeoutAndNeverPilesUp(t *testing.T) {
 		})
 		require.NoError(t, s.start())
 		s.write("hang", "")
-		s.r.Keywords["check_timeout"] = "300ms"
+		s.r.Keywords["check_timeout"] = "1s"
 		var callers sync.WaitGroup
 		for range 2 {
 			callers.Go(func() {
-				assert.Equal(t, sdk.Status{State: sdk.Warn, Detail: "check command: timed out after 300ms"}, s.status())
+				assert.Equal(t, sdk.Status{State: sdk.Warn, Detail: "check command: timed out after 1s"}, s.status())
 			})
 		}
 		callers.Wait()

@@ -112,7 +112,10 @@ func (driver) Describe() sdk.Description {
 			Name: typeGroup, Aliases: []string{"lvm"}, Help: "An LVM volume group, active on one node at a time.",
 			Keywords: []keyword.Keyword{
 				{Name: "name", Aliases: []string{"vgname"}, Required: true, Example: "data", Help: "The volume group."},
-				{Name: "pvs", Kind: keyword.List, Live: true, Example: "/dev/mapper/lun7", Help: "The devices, or files of loop resources, that `provision` makes the group of."},
+				{
+					Name: "pvs", Kind: keyword.List, Live: true, Example: "/dev/mapper/lun7",
+					Help: "The devices, or files of loop resources, that `provision` makes the group of.",
+				},
 				{Name: "options", Kind: keyword.Words, Live: true, Example: "--physicalextentsize 16m", Help: "Options for vgcreate."},
 			},
 		},
@@ -121,7 +124,10 @@ func (driver) Describe() sdk.Description {
 			Keywords: []keyword.Keyword{
 				{Name: "name", Required: true, Example: "home", Help: "The volume, which appears as /dev/VG/NAME."},
 				{Name: "vg", Required: true, Example: "data", Help: "Its volume group."},
-				{Name: "size", Live: true, Example: "10g", Help: "The size that `provision` gives it: bytes with a unit, or a share such as 100%FREE or 50%VG."},
+				{
+					Name: "size", Live: true, Example: "10g",
+					Help: "The size that `provision` gives it: bytes with a unit, or a share such as 100%FREE or 50%VG.",
+				},
 				{Name: "create_options", Kind: keyword.Words, Live: true, Example: "--stripes 2", Help: "Options for lvcreate."},
 			},
 		},

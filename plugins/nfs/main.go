@@ -89,11 +89,13 @@ func (driver) Describe() sdk.Description {
 				Keywords: append(commonKeywords(),
 					keyword.Keyword{
 						Name: "fsid", Example: "101",
-						Help: "The number or UUID in the export's file handles; 0 makes it the NFSv4 root. By default, a UUID made from the service's name and the path.",
+						Help: "The number or UUID in the export's file handles; 0 makes it the NFSv4 root. " +
+							"By default, a UUID made from the service's name and the path.",
 					},
 					keyword.Keyword{
 						Name: "state_dir", Example: "/srv/data/.holdfast/nfs",
-						Help: "A directory on the service's disk. With it the service runs the kernel's server itself, and NFSv4 locks survive a failover. Without it the node's running server is used.",
+						Help: "A directory on the service's disk. With it the service runs the kernel's server itself, and NFSv4 locks survive a failover. " +
+							"Without it the node's running server is used.",
 					}),
 			},
 			{
@@ -131,7 +133,8 @@ func commonKeywords() []keyword.Keyword {
 		},
 		{
 			Name: "lease_time", Kind: keyword.Duration, Example: "10s",
-			Help: "The NFSv4 lease of the service's own server, from 10s to 90s; by default 30s. After a failover, clients have twice as long to reclaim their locks.",
+			Help: "The NFSv4 lease of the service's own server, from 10s to 90s; by default 30s. " +
+				"After a failover, clients have twice as long to reclaim their locks.",
 		},
 	}
 }

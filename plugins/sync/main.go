@@ -44,16 +44,31 @@ var (
 
 func (*driver) Describe() sdk.Description {
 	keywords := []keyword.Keyword{
-		{Name: "src", Kind: keyword.Words, Required: true, Example: "/srv/web/", Help: "The files or directories to copy. With a trailing slash, a directory's contents go into `dst`; without, the directory itself."},
+		{
+			Name: "src", Kind: keyword.Words, Required: true, Example: "/srv/web/",
+			Help: "The files or directories to copy. With a trailing slash, a directory's contents go into `dst`; without, the directory itself.",
+		},
 		{Name: "dst", Required: true, Example: "/srv/web/", Help: "Where they go. Each receiver uses its own value."},
-		{Name: "target", Kind: keyword.List, Default: targetNodes + " " + targetDRP, Candidates: []string{targetNodes, targetDRP, targetLocal}, Help: "Who gets a copy: the other `nodes`, the `drpnodes`, or the owner itself (`local`)."},
+		{
+			Name: "target", Kind: keyword.List, Default: targetNodes + " " + targetDRP, Candidates: []string{targetNodes, targetDRP, targetLocal},
+			Help: "Who gets a copy: the other `nodes`, the `drpnodes`, or the owner itself (`local`).",
+		},
 		{Name: "schedule", Default: "04:00-06:00", Example: "@10m", Help: "When to sync. By default `sync_schedule`."},
-		{Name: "max_delay", Aliases: []string{"sync_max_delay"}, Kind: keyword.Duration, Default: "27h", Help: "The age at which a copy makes the state warn. 0 is no limit."},
-		{Name: "options", Kind: keyword.Words, Example: "--exclude=*.tmp --compress", Help: "Options for rsync, added to " + strings.Join(defaultOptions, " ") + "."},
+		{
+			Name: "max_delay", Aliases: []string{"sync_max_delay"}, Kind: keyword.Duration, Default: "27h",
+			Help: "The age at which a copy makes the state warn. 0 is no limit.",
+		},
+		{
+			Name: "options", Kind: keyword.Words, Example: "--exclude=*.tmp --compress",
+			Help: "Options for rsync, added to " + strings.Join(defaultOptions, " ") + ".",
+		},
 		{Name: "reset_options", Kind: keyword.Bool, Default: "false", Help: "Use `options` alone."},
 		{Name: "bwlimit", Example: "2000", Help: "The most KiB a second to each target, or a size such as 20m. 0 is no limit."},
 		{Name: "dstfs", Example: "/srv", Help: "A mount point that must be mounted on a receiver for it to take a copy."},
-		{Name: "timeout", Kind: keyword.Duration, Example: "30m", Help: "The limit for the copy to each target. `sync_timeout` limits the whole run."},
+		{
+			Name: "timeout", Kind: keyword.Duration, Example: "30m",
+			Help: "The limit for the copy to each target. `sync_timeout` limits the whole run.",
+		},
 	}
 	for i := range keywords {
 		keywords[i].Live = true
@@ -100,7 +115,8 @@ func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Vali
 		v.Warnf("target", "is empty, so nothing is copied")
 	}
 	if hasOption(r, inPlaceOptions...) {
-		v.Warnf("options", "%s have no effect: a receiver's files change only once the whole copy has arrived", strings.Join(inPlaceOptions, ", "))
+		v.Warnf("options", "%s have no effect: a receiver's files change only once the whole copy has arrived",
+			strings.Join(inPlaceOptions, ", "))
 	}
 	if err := checkOptions(r.Words("options")); err != nil {
 		v.Errorf("options", "%v", err)

@@ -57,7 +57,8 @@ func (s Stored) Facts() config.Facts { return s.facts }
 
 // Service returns nil for one that is not stored.
 func (s Stored) Service(path spec.Path) *view.Service {
-	if i, found := slices.BinarySearchFunc(s.services, path, func(s *view.Service, path spec.Path) int { return cmp.Compare(s.Path, path) }); found {
+	byPath := func(s *view.Service, path spec.Path) int { return cmp.Compare(s.Path, path) }
+	if i, found := slices.BinarySearchFunc(s.services, path, byPath); found {
 		return s.services[i]
 	}
 	return nil
@@ -179,16 +180,17 @@ func (s Stored) checkAll(ctx context.Context, p *proposal, changed, others []*co
 		marked[i], _ = config.Parse(source)
 	}
 	ofStored := func(problem config.Problem) bool { return strings.HasSuffix(problem.File, mark) }
-	problems := slices.DeleteFunc(config.Check(ctx, p.facts, slices.Concat(marked, changed), nil, drivers, nil), func(problem config.Problem) bool {
-		return problem.Warning && ofStored(problem)
-	})
+	problems := config.Check(ctx, p.facts, slices.Concat(marked, changed), nil, drivers, nil)
+	problems = slices.DeleteFunc(problems, func(problem config.Problem) bool { return problem.Warning && ofStored(problem) })
 	if !slices.ContainsFunc(problems, ofStored) {
 		return problems
 	}
 	before := config.Check(ctx, s.facts, marked, changed, drivers, nil)
 	problems = slices.DeleteFunc(problems, func(problem config.Problem) bool { return ofStored(problem) && slices.Contains(before, problem) })
 	if slices.ContainsFunc(problems, ofStored) {
-		problems = append(problems, config.Problem{File: p.edits[0].Source.FileName, Message: "it would make a stored service invalid; change that service first, or in the same apply"})
+		problems = append(problems, config.Problem{
+			File: p.edits[0].Source.FileName, Message: "it would make a stored service invalid; change that service first, or in the same apply",
+		})
 	}
 	return problems
 }

@@ -97,7 +97,10 @@ type loss struct {
 func Diagnose(c Case) Diagnosis {
 	e := &examination{Case: c, Diagnosis: Diagnosis{Findings: []Finding{}}, unprovable: map[loss]bool{}}
 	if c.Agent.Trouble != "" {
-		e.add(Finding{Problem, CheckAgent, c.Agent.Node, "", c.Agent.Node + " sees the cluster as it was: " + c.Agent.Trouble, "see its log, and run doctor on another node"})
+		e.add(Finding{
+			Problem, CheckAgent, c.Agent.Node, "", c.Agent.Node + " sees the cluster as it was: " + c.Agent.Trouble,
+			"see its log, and run doctor on another node",
+		})
 	}
 	e.members()
 	e.settings()
@@ -147,7 +150,10 @@ func (e *examination) members() {
 		} else if slices.ContainsFunc(e.live, func(node report.Node) bool { return node.Witness }) {
 			fix = "add a node, or take a witness away"
 		}
-		e.add(Finding{Warning, CheckWitness, "", "", fmt.Sprintf("with %d members, losing half leaves no majority to keep services up while Consul elects a leader", n), fix})
+		e.add(Finding{
+			Warning, CheckWitness, "", "",
+			fmt.Sprintf("with %d members, losing half leaves no majority to keep services up while Consul elects a leader", n), fix,
+		})
 	}
 }
 
@@ -181,7 +187,10 @@ func (e *examination) versions() {
 			if driver.Error == "" {
 				note("the driver "+driver.Name, driver.Version, node.Name)
 			} else {
-				e.add(Finding{Warning, CheckVersions, node.Name, "", fmt.Sprintf("the driver %s cannot be used on %s: %s", driver.Name, node.Name, driver.Error), "install it again"})
+				e.add(Finding{
+					Warning, CheckVersions, node.Name, "",
+					fmt.Sprintf("the driver %s cannot be used on %s: %s", driver.Name, node.Name, driver.Error), "install it again",
+				})
 			}
 		}
 	}
@@ -191,14 +200,21 @@ func (e *examination) versions() {
 			parts = append(parts, version+" on "+strings.Join(nodesBy[program][version], ", "))
 		}
 		if len(parts) > 1 {
-			e.add(Finding{Warning, CheckVersions, "", "", program + " differs: " + strings.Join(parts, "; "), "finish the upgrade, with `holdfast node restart-agent` on each node"})
+			e.add(Finding{
+				Warning, CheckVersions, "", "", program + " differs: " + strings.Join(parts, "; "),
+				"finish the upgrade, with `holdfast node restart-agent` on each node",
+			})
 		}
 	}
 }
 
 func (e *examination) consulServers() {
 	if servers := e.Checkups[e.Agent.Node].ConsulServers; servers > 0 && servers < 3 && len(e.live) > 1 {
-		e.add(Finding{Problem, CheckConsul, "", "", fmt.Sprintf("Consul has %d of the 3 servers that it needs to outlast one; without Consul nothing fails over", servers), "run Consul servers on 3 or 5 machines"})
+		e.add(Finding{
+			Problem, CheckConsul, "", "",
+			fmt.Sprintf("Consul has %d of the 3 servers that it needs to outlast one; without Consul nothing fails over", servers),
+			"run Consul servers on 3 or 5 machines",
+		})
 	}
 }
 
@@ -213,7 +229,8 @@ func (e *examination) machine(node report.Node, c Checkup) {
 	if c.ConsulError != "" {
 		found(Problem, CheckConsul, "see Consul's log there", "Consul takes no writes: %s", c.ConsulError)
 	} else if c.ConsulWrite > time.Duration(node.Lease)/slowShare {
-		found(Warning, CheckConsul, "give Consul's servers faster disks, or raise --lease", "a write to Consul takes %s, of a lease of %s", c.ConsulWrite.Round(time.Millisecond), node.Lease)
+		found(Warning, CheckConsul, "give Consul's servers faster disks, or raise --lease",
+			"a write to Consul takes %s, of a lease of %s", c.ConsulWrite.Round(time.Millisecond), node.Lease)
 	}
 	if c.ElectionTimeout > fastElection {
 		found(Warning, CheckConsul, "set performance.raft_multiplier = 1 on every Consul server",
@@ -222,14 +239,16 @@ func (e *examination) machine(node report.Node, c Checkup) {
 	if c.DiskError != "" {
 		found(Warning, CheckDisk, "make room there, or repair the disk", "the state directory takes no writes: %s", c.DiskError)
 	} else if c.DiskSync > slowDisk {
-		found(Warning, CheckDisk, "move it, and Consul's data, to a faster or quieter disk", "a synced write to the state directory takes %s", c.DiskSync.Round(time.Millisecond))
+		found(Warning, CheckDisk, "move it, and Consul's data, to a faster or quieter disk",
+			"a synced write to the state directory takes %s", c.DiskSync.Round(time.Millisecond))
 	}
 	if c.OpenConsul != "" {
 		found(Problem, CheckConsul, "turn Consul's ACLs on and give holdfast a token, or give --allow-open-consul",
 			"once stopped, its agent will not start again: %s", c.OpenConsul)
 	}
 	if c.CatalogError != "" {
-		found(Warning, CheckCatalog, "let its Consul token write the catalog, or set --catalog=false", "its services are not in Consul's catalog: %s", c.CatalogError)
+		found(Warning, CheckCatalog, "let its Consul token write the catalog, or set --catalog=false",
+			"its services are not in Consul's catalog: %s", c.CatalogError)
 	}
 	for _, path := range slices.Sorted(maps.Keys(c.Flaws)) {
 		finding := Finding{Problem, CheckFile, "", path, c.Flaws[path], "run `holdfast config edit " + string(path) + "`"}
@@ -238,13 +257,19 @@ func (e *examination) machine(node report.Node, c Checkup) {
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(c.Lacks)) {
-		e.add(Finding{Problem, CheckStandby, node.Name, path, fmt.Sprintf("%s could not start on %s: %s", path, node.Name, c.Lacks[path]), "install what is missing there, or take the node out of the service's `nodes`"})
+		e.add(Finding{
+			Problem, CheckStandby, node.Name, path, fmt.Sprintf("%s could not start on %s: %s", path, node.Name, c.Lacks[path]),
+			"install what is missing there, or take the node out of the service's `nodes`",
+		})
 	}
 }
 
 func (e *examination) fencing(service *placement.Service) {
 	if service.Policy == nil {
-		e.add(Finding{Problem, CheckFailover, "", service.Path, fmt.Sprintf("the file of %s cannot be read: %s", service.Path, service.Unreadable), "apply it again"})
+		e.add(Finding{
+			Problem, CheckFailover, "", service.Path,
+			fmt.Sprintf("the file of %s cannot be read: %s", service.Path, service.Unreadable), "apply it again",
+		})
 		return
 	}
 	if len(service.Policy.Nodes)+len(service.Policy.DRPNodes) < 2 {
@@ -254,7 +279,8 @@ func (e *examination) fencing(service *placement.Service) {
 	fix := "add a [fence#NAME] device to cluster.conf, or start the agents with --watchdog"
 	for _, node := range e.Input.Nodes {
 		instance := service.Instances[node.Name]
-		if instance == nil || instance.Proof == "" || spec.ProofLease.Covers(instance.Proof) || node.CanBeFenced(instance.Proof) || node.Watchdog > 0 && spec.ProofWatchdog.Covers(instance.Proof) {
+		if instance == nil || instance.Proof == "" || spec.ProofLease.Covers(instance.Proof) ||
+			node.CanBeFenced(instance.Proof) || node.Watchdog > 0 && spec.ProofWatchdog.Covers(instance.Proof) {
 			continue
 		}
 		if instance.Proof == spec.ProofDevice {
@@ -263,7 +289,10 @@ func (e *examination) fencing(service *placement.Service) {
 		nodes, e.unprovable[loss{service.Path, node.Name}] = append(nodes, node.Name), true
 	}
 	if nodes != nil {
-		e.add(Finding{Problem, CheckFencing, "", service.Path, fmt.Sprintf("%s would wait for an operator after the loss of %s, as nothing could prove that node harmless", service.Path, strings.Join(nodes, " or ")), fix})
+		e.add(Finding{
+			Problem, CheckFencing, "", service.Path, fmt.Sprintf("%s would wait for an operator after the loss of %s, "+
+				"as nothing could prove that node harmless", service.Path, strings.Join(nodes, " or ")), fix,
+		})
 	}
 }
 
@@ -283,7 +312,9 @@ func (e *examination) failovers() {
 	now := map[spec.Path]bool{}
 	for _, unmet := range placement.Simulate(input, placement.Change{}).Unmet {
 		now[unmet.Service] = true
-		e.add(Finding{Problem, CheckFailover, "", unmet.Service, fmt.Sprintf("%s is waiting now: %s", unmet.Service, unmet.Reason), fixFor(unmet)})
+		e.add(Finding{
+			Problem, CheckFailover, "", unmet.Service, fmt.Sprintf("%s is waiting now: %s", unmet.Service, unmet.Reason), fixFor(unmet),
+		})
 	}
 	for _, node := range e.live {
 		for _, unmet := range placement.Simulate(input, placement.Change{Fail: []string{node.Name}}).Unmet {

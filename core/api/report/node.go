@@ -109,7 +109,9 @@ func (c Cluster) describeNode(node placement.Node) Node {
 	for _, checker := range c.Nodes {
 		for _, check := range c.details[checker.Name].report.FenceChecks {
 			if checker.Live() && check.Target == node.Name && check.Error != "" {
-				described.FailingFenceChecks = append(described.FailingFenceChecks, FenceCheck{Device: check.Device, From: checker.Name, Error: strings.TrimPrefix(check.Error, check.Device+": ")})
+				described.FailingFenceChecks = append(described.FailingFenceChecks, FenceCheck{
+					Device: check.Device, From: checker.Name, Error: strings.TrimPrefix(check.Error, check.Device+": "),
+				})
 			}
 		}
 	}

@@ -94,7 +94,9 @@ func (s *scenario) arrangeService(svc *Service, command string, args []string) {
 		_, force := given["force-affinity"]
 		_, adopt := given["adopt"]
 		_, accept := given["accept-data-loss"]
-		s.request(svc, cluster.Request{Kind: cluster.RequestKind(command), To: given["to"], ForceAffinity: force, Adopt: adopt, AcceptDataLoss: accept})
+		s.request(svc, cluster.Request{
+			Kind: cluster.RequestKind(command), To: given["to"], ForceAffinity: force, Adopt: adopt, AcceptDataLoss: accept,
+		})
 	default:
 		s.t.Fatalf("unknown command %q", command)
 	}

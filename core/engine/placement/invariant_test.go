@@ -90,7 +90,8 @@ func (r referee) offence(svc *Service, start Start) string {
 		return "the node takes nothing"
 	case !slices.Contains(slices.Concat(policy.Nodes, policy.DRPNodes), node.Name) || slices.Contains(policy.DisabledOn, node.Name),
 		slices.ContainsFunc(policy.PossibleOwners, func(o spec.Restriction) bool { return !slices.Contains(o.Nodes, node.Name) }),
-		r.Domains[policy.Domain].Restricted && !slices.ContainsFunc(r.Domains[policy.Domain].Members, func(m spec.DomainMember) bool { return m.Node == node.Name }),
+		r.Domains[policy.Domain].Restricted &&
+			!slices.ContainsFunc(r.Domains[policy.Domain].Members, func(m spec.DomainMember) bool { return m.Node == node.Name }),
 		node.Env == "PRD" && policy.Env != "" && policy.Env != "PRD" && !slices.Contains(node.AllowEnvs, policy.Env):
 		return "the file does not allow the node"
 	case head != svc && !slices.Contains(r.holders(head), node.Name):
@@ -113,7 +114,9 @@ func (r referee) offence(svc *Service, start Start) string {
 		}
 	}
 	report := svc.Instances[node.Name]
-	if report.Unfit != "" || slices.ContainsFunc(report.Failures, func(f cluster.Failure) bool { return f.Final && f.Cleared == svc.Intent.Cleared }) {
+	if report.Unfit != "" || slices.ContainsFunc(report.Failures, func(f cluster.Failure) bool {
+		return f.Final && f.Cleared == svc.Intent.Cleared
+	}) {
 		return "it cannot run there"
 	}
 	for _, parent := range policy.Parents {
@@ -136,7 +139,8 @@ func (r referee) offence(svc *Service, start Start) string {
 			return "exclusive, with " + string(other.Path)
 		case there && slices.Contains(policy.HardAntiAffinity, other.Path):
 			return "hard_anti_affinity, with " + string(other.Path)
-		case slices.Contains(policy.HardAffinity, other.Path) && !r.up(other.Path, node.Name) && !r.leadsTo(other.Path, svc.Path, len(r.Services)):
+		case slices.Contains(policy.HardAffinity, other.Path) && !r.up(other.Path, node.Name) &&
+			!r.leadsTo(other.Path, svc.Path, len(r.Services)):
 			return "hard_affinity, without " + string(other.Path)
 		}
 	}
@@ -162,7 +166,8 @@ func requireSafe(t require.TestingT, input *Input, plan Plan) {
 		for _, stop := range decision.Stops {
 			slot, node := svc.slot(stop.Slot), *r.node(stop.Node)
 			require.NotEmpty(t, stop.Reason)
-			require.True(t, slot.Held() && slot.Owner == node.Name && slot.Epoch == node.Epoch && r.alive(node), "%s: only a live owner stops", svc.Path)
+			require.True(t, slot.Held() && slot.Owner == node.Name && slot.Epoch == node.Epoch && r.alive(node),
+				"%s: only a live owner stops", svc.Path)
 			asked := svc.Intent.Request != nil || svc.Intent.Stopped || svc.Intent.Deleting || node.State == cluster.Leaving
 			require.True(t, !svc.Intent.Frozen && svc.Policy != nil || asked || r.headOf(svc) != svc, "%s must be left alone", svc.Path)
 		}

@@ -239,7 +239,8 @@ func (s *Service) halted() bool {
 // placing is the pending request if it is one that placement carries out, or nil.
 func (s *Service) placing() *cluster.Request {
 	request := s.Intent.Request
-	if request != nil && (request.Kind == cluster.RequestStart || request.Kind == cluster.RequestSwitch || request.Kind == cluster.RequestGiveback) {
+	if request != nil &&
+		(request.Kind == cluster.RequestStart || request.Kind == cluster.RequestSwitch || request.Kind == cluster.RequestGiveback) {
 		return request
 	}
 	return nil

@@ -135,7 +135,9 @@ func (w *world) catchUp(svc *Service, node *Node) {
 // evict ends a node's epoch with the given proof.
 func (w *world) evict(node *Node, proof spec.Proof) {
 	node.State = cluster.Evicted
-	w.Departures = append(w.Departures, &cluster.Departure{Node: node.Name, Epoch: node.Epoch, Machine: node.Machine, Proof: proof, Watchdog: node.Watchdog})
+	w.Departures = append(w.Departures, &cluster.Departure{
+		Node: node.Name, Epoch: node.Epoch, Machine: node.Machine, Proof: proof, Watchdog: node.Watchdog,
+	})
 }
 
 func (w *world) prove(departure *cluster.Departure, proof spec.Proof) {

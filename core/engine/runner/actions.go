@@ -164,7 +164,9 @@ func (r *Runner) reload(u *unit) {
 	call := port.Call{Kind: port.CallReload, Resource: next, Previous: u.Resource, Grant: *r.want.Grant, Timeout: r.spec.Timeouts.Start}
 	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
 		if err := result.Err; aborted || err != nil {
-			r.env.Event(cluster.Event{Kind: cluster.EventFailure, Resource: u.ID, Message: fmt.Sprintf("restarting, as the change could not be applied live: %v", err)})
+			r.env.Event(cluster.Event{
+				Kind: cluster.EventFailure, Resource: u.ID, Message: fmt.Sprintf("restarting, as the change could not be applied live: %v", err),
+			})
 			r.bounceWithDependents(u)
 			return
 		}

@@ -160,7 +160,8 @@ func (r *Runner) obstructs(u *unit) bool {
 func (r *Runner) beginWatch(u *unit) {
 	watch := &pending{kind: port.CallWatch}
 	u.watch = watch
-	watch.cancel = r.env.Call(port.Call{Kind: port.CallWatch, Resource: u.Resource, Started: u.own}, func(now boottime.Time, result port.Result) {
+	call := port.Call{Kind: port.CallWatch, Resource: u.Resource, Started: u.own}
+	watch.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
 		switch {
 		case u.watch != watch:
 		case result.Ongoing:

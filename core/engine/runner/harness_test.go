@@ -15,7 +15,10 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
-var stages = map[string]sdk.Stage{"ip": sdk.StageAddress, "fs": sdk.StageFS, "container": sdk.StageContainer, "app": sdk.StageApp, "task": sdk.StageJob, "sync": sdk.StageJob}
+var stages = map[string]sdk.Stage{
+	"ip": sdk.StageAddress, "fs": sdk.StageFS, "container": sdk.StageContainer,
+	"app": sdk.StageApp, "task": sdk.StageJob, "sync": sdk.StageJob,
+}
 
 // instanceOf has a step for each word. Ids joined by "+" share one.
 func instanceOf(steps string) *spec.Instance {
@@ -27,7 +30,8 @@ func instanceOf(steps string) *spec.Instance {
 		for id := range strings.SplitSeq(ids, "+") {
 			r := sdk.Resource{ID: id, Keywords: map[string]string{}}
 			in.Resources = append(in.Resources, spec.Resource{
-				Resource: r, Stage: stages[r.Group()], Step: step, Monitor: true, Contained: true, RestartWindow: time.Minute, Provision: true, Unprovision: true,
+				Resource: r, Stage: stages[r.Group()], Step: step, Monitor: true, Contained: true,
+				RestartWindow: time.Minute, Provision: true, Unprovision: true,
 			})
 		}
 	}

@@ -126,7 +126,9 @@ func (r *Runner) callProvisioning(e *provisioning, u *unit) {
 			return base.Storage() && base.managed() && u.DependsOn(base.Resource) && base.status == spec.Down
 		})
 		if beneath >= 0 && !u.Shared && u.Storage() {
-			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "not provisioned here, as " + r.units[beneath].ID + " is not up"})
+			r.env.Event(cluster.Event{
+				Kind: cluster.EventStart, Resource: u.ID, Message: "not provisioned here, as " + r.units[beneath].ID + " is not up",
+			})
 		}
 		if beneath >= 0 && !u.Shared || r.unmet(u, action) != nil {
 			return

@@ -160,7 +160,8 @@ func TestAStonithCommandKeepsItsPasswordOffCommandLinesOrIsNotRun(t *testing.T) 
 func TestVMwaresHelperGetsItsPasswordPrivately(t *testing.T) {
 	needAgent(t, "fence_vmware")
 	b := newBench(t)
-	helper := b.write("helper", "#!/bin/sh\necho \"$*\" >>"+b.dir+"/argv\n[ \"$VI_PASSWORD\" = swordfish ] && echo n2:vmx:poweredOn:connected\n")
+	helper := b.write("helper",
+		"#!/bin/sh\necho \"$*\" >>"+b.dir+"/argv\n[ \"$VI_PASSWORD\" = swordfish ] && echo n2:vmx:poweredOn:connected\n")
 	device := spec.FenceDevice{
 		Name: "fence#vm", Agent: "fence_vmware", Options: values{"ip": "127.0.0.1", "username": "admin", "plug": "n2", "exec": helper},
 		SecretFiles: values{"password": b.write("password", "swordfish")},

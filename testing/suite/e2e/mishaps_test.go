@@ -78,7 +78,8 @@ func TestOtherUsersCannotReadWhatAServiceFileHolds(t *testing.T) {
 	web.run(first(l, owner)...)
 	owner.Holdfast("run", "web")
 	for _, n := range l.Nodes() {
-		open := n.Sh(`find /run/holdfast ` + n.StateDir + ` -mindepth 1 -type d ! -perm -o=x -prune -o -type f -perm -o=r -exec grep -l 'sword[f]ish' {} + || true
+		open := n.Sh(`find /run/holdfast ` + n.StateDir + ` -mindepth 1 -type d ! -perm -o=x -prune \
+			-o -type f -perm -o=r -exec grep -l 'sword[f]ish' {} + || true
 			grep -las 'sword[f]ish' /proc/[0-9]*/cmdline || true`)
 		require.Empty(t, open)
 		require.NotContains(t, n.Log(), "swordfish")
