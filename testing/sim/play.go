@@ -208,7 +208,8 @@ func (w *world) amiss() string {
 		}
 		stored := v.Service(s.path)
 		if stored == nil || string(stored.Text) != s.text() ||
-			stored.Intent.Request != nil || stored.Intent.Provisioning != nil || stored.Intent.Stopped || whole != wanted {
+			stored.Intent.Request != nil || stored.Intent.Provisioning != nil ||
+			stored.Intent.Stopped || whole != wanted {
 			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Input(), s.path).Why)
 		}
 	}

@@ -159,6 +159,9 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		return a.place(v, service, intent, cluster.RequestStart)
 	case Stop, Delete:
 		cancel(intent, "a "+string(a.Verb)+" took its place")
+		if a.Standby && !intent.StandbyStopped {
+			intent.Probe = fresh(v) // standby resources have no slot, so only a new report shows that they are down
+		}
 		intent.Stopped, intent.StoppedResources = true, nil
 		intent.StandbyStopped, intent.Deleting = intent.StandbyStopped || a.Standby, a.Verb == Delete
 	case Restart:

@@ -49,6 +49,32 @@ func TestASwitchHandsOverUnderAHigherToken(t *testing.T) {
 	assert.Greater(t, slot(c).Token, before)
 }
 
+func TestANodeThatHasNotSeenItsDrainTakesNoSlot(t *testing.T) {
+	c := webOnN1(t)
+	c.N2.Frozen = true
+	c.Do(command.NodeDrain.On("n1", "ann"))
+	c.Until("n1 has released the slot", func() bool { return !slot(c).Held() })
+	c.N2.Lag = c.Consul.Get(kv.LatestKey).Index
+	c.Do(command.NodeDrain.On("n2", "ann"))
+	c.N2.Frozen = false
+	c.Run(fake.Lease / 2)
+	assert.Equal(t, "n1", slot(c).Owner)
+}
+
+func TestAForcedStopIsDoneOnceEachNodeHasLookedAgain(t *testing.T) {
+	c := webOnN1(t)
+	stop := func() cluster.Operation {
+		return c.Consul.Get(kv.OperationsKey(cluster.Subject{Service: "web"})).Record.(*cluster.Operations).Latest[0]
+	}
+	c.N2.Frozen = true
+	c.Do(command.Action{Verb: command.Stop, Standby: true}.On("web"))
+	c.Run(fake.Lease / 3)
+	require.False(t, slot(c).Held())
+	require.Equal(t, cluster.Waiting, stop().State)
+	c.N2.Frozen = false
+	c.Until("the stop is done", func() bool { return stop().State == cluster.Done })
+}
+
 func TestEachOwnerIsGivenTheNoteOfTheOneBefore(t *testing.T) {
 	c := fake.NewCluster(t)
 	c.N1.Note, c.N2.Note = "first", "second"

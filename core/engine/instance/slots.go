@@ -27,14 +27,21 @@ func (s *Services) ProposeSlots(b *writer.Batch) {
 	if !s.member.Leased() || s.member.Leaving() || s.member.Pausing() || s.member.Doomed() {
 		return
 	}
+	// A drain is done once the node holds no slot, so a node that has yet to see its drain must take none. One check covers the batch.
+	undrained := []kv.Op{s.view().Entry(kv.NodeIntentKey(s.Config.Name)).Unchanged()}
 	for _, decision := range s.plan.Pending {
 		start, in := s.plannedStart(decision.Service), s.instances[decision.Service]
 		if start == nil || in == nil {
 			continue
 		}
-		// What follows was planned on the assumption that this is taken.
-		if p := in.take(start); p != nil && !b.Propose(p) && !b.Empty() {
-			return
+		p := in.take(start)
+		if p == nil {
+			continue
+		}
+		if p.Ops = append(p.Ops, undrained...); b.Propose(p) {
+			undrained = nil
+		} else if !b.Empty() {
+			return // what follows was planned on the assumption that this is taken
 		}
 	}
 }
