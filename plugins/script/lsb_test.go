@@ -100,8 +100,8 @@ func TestADaemonThatOutlastsItsStopIsKilled(t *testing.T) {
 
 func TestAHangingStatusIsATimeout(t *testing.T) {
 	script := writeScript(t, "status) sleep 600 & echo $! >hung; wait ;;")
-	_, err := stage.Open(t, typeLSB, "script="+script, "check_timeout=300ms").Status()
-	require.ErrorContains(t, err, "timed out after 300ms")
+	_, err := stage.Open(t, typeLSB, "script="+script, "check_timeout=1s").Status()
+	require.ErrorContains(t, err, "timed out after 1s")
 	assert.Empty(t, stage.Sh(t, `cat /proc/$(cat "$1")/cmdline 2>/dev/null || true`, beside(script, "hung")))
 }
 

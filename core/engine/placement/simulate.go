@@ -205,7 +205,8 @@ func (s *simulation) fail(names []string) {
 	}
 	s.nextRound()
 	if len(failed) > 0 && 2*survivors <= members {
-		s.Notes = append(s.Notes, fmt.Sprintf("%d of %d members would be left: they keep their own services only while Consul has a quorum", survivors, members))
+		s.Notes = append(s.Notes,
+			fmt.Sprintf("%d of %d members would be left: they keep their own services only while Consul has a quorum", survivors, members))
 	}
 }
 
