@@ -34,7 +34,7 @@ type Applier struct {
 	drivers config.Drivers
 	// applying lets each change of files be checked against those before it.
 	applying *semaphore.Weighted
-	claims   claimCache
+	known    index
 }
 
 // NewApplier returns one that is safe for concurrent use.
@@ -96,7 +96,7 @@ func (a *Applier) checkAndStore(ctx context.Context, o Order, application *repor
 		return err
 	}
 	s.saved = o.Saved
-	p, err := s.check(ctx, files, a.drivers, &a.claims)
+	p, err := s.check(ctx, files, a.drivers, &a.known)
 	if err != nil {
 		return err
 	}

@@ -26,8 +26,11 @@ func (s Stored) changes(ctx context.Context, p *proposal, drivers config.Drivers
 		}
 		changes = append(changes, change)
 	}
-	for _, service := range s.services {
-		if p.changesSettings && p.files[service.Path] == nil {
+	if !p.changesSettings {
+		return changes
+	}
+	for service := range s.Services {
+		if p.files[service.Path] == nil {
 			if nodes := s.effects(ctx, service.File, service.File, p.facts, drivers); nodes != nil {
 				changes = append(changes, report.FileChange{Name: string(service.Path), Kind: report.Affected, Nodes: nodes})
 			}
@@ -42,9 +45,10 @@ func (s Stored) effects(ctx context.Context, old, next *config.File, nextFacts c
 		return nil
 	}
 	policy, _ := next.Policy(nextFacts)
-	owners := s.cluster.Owners(old.Path())
+	present := report.Cluster{Input: s.view.InputOf(old.Path())}
+	owners := present.Owners(old.Path())
 	var changes []report.NodeChange
-	for _, name := range s.cluster.Hosts(old.Path()) {
+	for _, name := range present.Hosts(old.Path()) {
 		idle := !slices.Contains(owners, name)
 		if idle && s.Service(old.Path()).Intent.StandbyStopped {
 			continue

@@ -18,7 +18,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
-	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 // ClusterName stands for cluster.conf where a service is named.
@@ -26,40 +25,48 @@ const ClusterName = "cluster"
 
 // Stored is the configuration that new files are checked against. It is empty without a cluster.
 type Stored struct {
-	cluster report.Cluster
+	services
+	// view is nil for a saved cluster, and for none.
+	view *view.View
 	// node is the home of new services.
 	node         string
 	facts        config.Facts
 	factsVersion uint64
 	settingsText cluster.Text
-	// services are sorted by path.
-	services  []*view.Service
-	editCount uint64
-	levels    view.Levels
+	editCount    uint64
+	levels       view.Levels
 	// saved are the intents that new services get from a backup.
 	saved map[spec.Path]cluster.Intent
 }
 
-// StoredIn is the configuration in a view, for the agent of a node.
+// StoredIn is the configuration in a frozen view, for the agent of a node.
 func StoredIn(v *view.View, node string) Stored {
-	s := Stored{
-		cluster: report.Capture(v), node: node, levels: v.Levels(),
+	return Stored{
+		services: v, view: v, node: node, levels: v.Levels(),
 		facts: v.Facts(), factsVersion: v.FactsVersion(), settingsText: v.SettingsText(), editCount: command.EditCount(v),
 	}
-	for _, path := range v.Paths() {
-		s.services = append(s.services, v.Service(path))
-	}
-	return s
 }
 
 // Facts are what the stored files can see of the cluster.
 func (s Stored) Facts() config.Facts { return s.facts }
 
-// Service returns nil for one that is not stored.
-func (s Stored) Service(path spec.Path) *view.Service {
-	byPath := func(s *view.Service, path spec.Path) int { return cmp.Compare(s.Path, path) }
-	if i, found := slices.BinarySearchFunc(s.services, path, byPath); found {
-		return s.services[i]
+// services are those of a view, or a [serviceList].
+type services interface {
+	// Service returns nil for one that is not stored.
+	Service(spec.Path) *view.Service
+	// Services yields them by path.
+	Services(yield func(*view.Service) bool)
+}
+
+// serviceList is sorted by path.
+type serviceList []*view.Service
+
+func (l serviceList) Services(yield func(*view.Service) bool) { slices.Values(l)(yield) }
+
+func (l serviceList) Service(path spec.Path) *view.Service {
+	i, found := slices.BinarySearchFunc(l, path, func(s *view.Service, path spec.Path) int { return cmp.Compare(s.Path, path) })
+	if found {
+		return l[i]
 	}
 	return nil
 }
@@ -94,12 +101,12 @@ func PathOf(file *agentv1.File) (spec.Path, error) {
 
 // Validate checks files without a cluster. A cluster.conf among them is used.
 func Validate(ctx context.Context, files []*agentv1.File, drivers config.Drivers) report.Validation {
-	p, _ := Stored{}.check(ctx, files, drivers, &claimCache{})
+	p, _ := Stored{services: serviceList{}}.check(ctx, files, drivers, &index{})
 	return report.NewValidation(p.problems)
 }
 
 // check fails only with [command.ErrOutdated]. What is wrong with the files is in the proposal.
-func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers config.Drivers, claims *claimCache) (*proposal, error) {
+func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers config.Drivers, known *index) (*proposal, error) {
 	p := &proposal{facts: s.facts, files: map[spec.Path]*config.File{}}
 	var changed []*config.File
 	var outdated error
@@ -130,15 +137,18 @@ func (s Stored) check(ctx context.Context, files []*agentv1.File, drivers config
 		p.problems = append(p.problems, file.CheckLevel(p.facts, s.levels.Require)...)
 	}
 	var others []*config.File
-	for _, service := range s.services {
-		if service.File != nil && p.files[service.Path] == nil {
-			others = append(others, service.File)
+	if p.changesSettings {
+		for service := range s.Services {
+			if service.File != nil && p.files[service.Path] == nil {
+				others = append(others, service.File)
+			}
 		}
 	}
-	if p.changesSettings && len(others) > 0 {
+	if len(others) > 0 {
 		p.problems = append(p.problems, s.checkAll(ctx, p, changed, others, drivers)...)
 	} else {
-		p.problems = append(p.problems, config.Check(ctx, p.facts, changed, others, drivers, claims.held(ctx, s, others, drivers))...)
+		known.update(ctx, s, p.files, drivers)
+		p.problems = append(p.problems, config.Check(ctx, p.facts, changed, known.related(s, p), drivers, known.held)...)
 	}
 	return p, nil
 }
@@ -193,37 +203,4 @@ func (s Stored) checkAll(ctx context.Context, p *proposal, changed, others []*co
 		})
 	}
 	return problems
-}
-
-// claimCache spares asking the drivers about every stored file at each apply.
-type claimCache struct {
-	factsVersion uint64
-	byFile       map[*config.File][]sdk.Claim
-}
-
-func (c *claimCache) held(ctx context.Context, s Stored, files []*config.File, drivers config.Drivers) map[sdk.Claim]spec.Path {
-	known := c.byFile
-	if c.factsVersion != s.factsVersion {
-		known = nil
-	}
-	c.factsVersion, c.byFile = s.factsVersion, make(map[*config.File][]sdk.Claim, len(files))
-	held := map[sdk.Claim]spec.Path{}
-	for _, file := range files {
-		claims, cached := known[file]
-		var problems config.Problems
-		if !cached {
-			claims, problems = file.Claims(ctx, s.facts, drivers)
-		}
-		if problems.Failed() { // a driver may be missing only here, or only for now
-			for _, report := range s.Service(file.Path()).Instances {
-				claims = append(claims, report.Claims...)
-			}
-		} else {
-			c.byFile[file] = claims
-		}
-		for _, claim := range claims {
-			held[claim] = file.Path()
-		}
-	}
-	return held
 }

@@ -37,7 +37,7 @@ func (s Stored) save(input *placement.Input) ([]byte, error) {
 			saved.Labels[node.Name] = node.Labels
 		}
 	}
-	for _, service := range s.services {
+	for service := range s.Services {
 		saved.Files[service.Path] = service.Text
 	}
 	return json.MarshalIndent(saved, "", "  ")
@@ -64,13 +64,15 @@ func load(text []byte) (Stored, *placement.Input, error) {
 			})
 		}
 	}
+	var list serviceList
 	for _, placed := range saved.Services {
 		service := &view.Service{Service: *placed, Text: saved.Files[placed.Path]}
 		if file, problems := config.Parse(service.Source(service.Text)); service.Text != "" && !problems.Failed() {
 			service.File = file
 		}
-		s.services = append(s.services, service)
+		list = append(list, service)
 	}
+	s.services = list
 	return s, &saved.Input, nil
 }
 

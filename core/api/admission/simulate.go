@@ -16,7 +16,7 @@ import (
 
 // Simulate forecasts what a request would lead to.
 func (s Stored) Simulate(ctx context.Context, request *agentv1.SimulateRequest, drivers config.Drivers) (*agentv1.SimulateResponse, error) {
-	return s.simulate(ctx, s.cluster.Input, request, drivers)
+	return s.simulate(ctx, s.view.Input(), request, drivers)
 }
 
 // Simulate answers as an agent would, from an input that one has saved.
@@ -45,7 +45,7 @@ func (s Stored) simulate(
 	}
 	simulation := report.Simulation{Validation: report.NewValidation(nil)}
 	if len(request.GetApply()) > 0 {
-		p, err := s.check(ctx, request.GetApply(), drivers, &claimCache{})
+		p, err := s.check(ctx, request.GetApply(), drivers, &index{})
 		if err != nil {
 			return nil, err
 		}
@@ -80,7 +80,7 @@ func (s Stored) suppose(
 		policy, _ := file.Policy(p.facts)
 		add(file, policy)
 	}
-	for _, service := range s.services {
+	for service := range s.Services {
 		if p.changesSettings && service.File != nil && p.files[service.Path] == nil {
 			if policy, problems := service.File.Policy(p.facts); !problems.Failed() && !reflect.DeepEqual(policy, service.Policy) {
 				add(service.File, policy)
