@@ -163,7 +163,7 @@ func (s *Services) Run() {
 		s.markDue()
 	}
 	for len(s.dirty) > 0 {
-		paths := slices.SortedFunc(maps.Keys(s.dirty), s.byPriority)
+		paths := s.byPriority(s.dirty)
 		s.dirty = map[spec.Path]bool{} // a map that was once large stays slow to go through
 		for _, path := range paths {
 			s.runService(path)
@@ -191,14 +191,17 @@ func (s *Services) markDue() {
 	}
 }
 
-func (s *Services) byPriority(a, b spec.Path) int {
-	priority := func(path spec.Path) int {
+// byPriority lists a set of services, the most urgent first.
+func (s *Services) byPriority(set map[spec.Path]bool) []spec.Path {
+	priorities := make(map[spec.Path]int, len(set))
+	for path := range set {
 		if service := s.view().Service(path); service != nil && service.Policy != nil {
-			return service.Policy.Priority
+			priorities[path] = service.Policy.Priority
 		}
-		return 0
 	}
-	return cmp.Or(cmp.Compare(priority(a), priority(b)), cmp.Compare(a, b))
+	return slices.SortedFunc(maps.Keys(set), func(a, b spec.Path) int {
+		return cmp.Or(cmp.Compare(priorities[a], priorities[b]), cmp.Compare(a, b))
+	})
 }
 
 func (s *Services) maxParallel() int {

@@ -16,7 +16,7 @@ import (
 
 // ProposeSlots gives up, amends and takes this node's slots, in that order.
 func (s *Services) ProposeSlots(b *writer.Batch) {
-	for _, path := range slices.SortedFunc(maps.Keys(s.unwritten), s.byPriority) {
+	for _, path := range s.byPriority(s.unwritten) {
 		if b.Full() {
 			return
 		}
