@@ -100,11 +100,11 @@ func (g *game) reconfigure() {
 		slices.SortFunc(g.Services, func(a, b *Service) int { return strings.Compare(string(a.Path), string(b.Path)) })
 	case g.oneIn(8):
 		g.conclude(svc, &Decision{Remove: true})
-	case g.oneIn(8):
+	case g.oneIn(7):
 		svc.Policy, svc.Unreadable = nil, "line 1: unknown keyword"
 	case g.oneIn(4):
 		svc.edit(oneOf(g, names...)).Claims = []sdk.Claim{"address:shared"}
-	case g.oneIn(4):
+	case g.oneIn(3):
 		delete(svc.Instances, oneOf(g, names...))
 	default:
 		svc.Policy, svc.Unreadable = policy, ""
@@ -120,7 +120,10 @@ func TestPlacerDecidesAsTheReferenceDoesAfterAnyChanges(t *testing.T) {
 			}
 		}
 		for range 5 + g.below(25) {
-			for steps := g.below(25); steps >= 0 && g.step(check); steps-- {
+			for range 1 + g.below(25) {
+				if !g.step(check) {
+					break
+				}
 			}
 			oneOf(g, g.disturb, g.reconfigure)()
 		}

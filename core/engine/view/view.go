@@ -70,14 +70,7 @@ func Restore(stateDir string, entries []kv.Entry) *View {
 
 // Entries returns the identity, the members and all of the state.
 func (v *View) Entries() []kv.Entry {
-	entries := make([]kv.Entry, 0, 1+len(v.Live.Members)+v.entries.Len())
-	if v.Live.Identity != nil {
-		entries = append(entries, kv.Entry{Key: kv.IdentityKey, Record: v.Live.Identity})
-	}
-	for _, member := range v.Live.Members {
-		entries = append(entries, member.Entry)
-	}
-	return append(entries, v.entries.Values()...)
+	return append(v.Live.Entries(), v.entries.Values()...)
 }
 
 // SetLive takes a later membership. It reports whether more than heartbeats changed.
