@@ -41,7 +41,7 @@ func (j judge) stop(service *placement.Service, operation cluster.Operation) clu
 
 func quiet(report *cluster.Instance, standbyToo bool) bool {
 	standbyUp := func(r cluster.ResourceStatus) bool { return r.Status == spec.StandbyUp }
-	return report == nil || report.Phase == cluster.Idle && !(standbyToo && slices.ContainsFunc(report.Resources, standbyUp))
+	return report == nil || report.Phase == cluster.Idle && (!standbyToo || !slices.ContainsFunc(report.Resources, standbyUp))
 }
 
 func stopFailure(service *placement.Service, node placement.Node, report *cluster.Instance) cluster.Progress {

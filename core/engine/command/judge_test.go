@@ -141,7 +141,7 @@ func reports(node string, change func(*cluster.Instance)) step {
 
 func TestEachOperationEndsInItsOwnOutcome(t *testing.T) {
 	const wait, done, fail, superseded = cluster.Waiting, cluster.Done, cluster.Failed, cluster.Superseded
-	var release, evict, failToStop, remove step = (*bench).release, (*bench).evict, (*bench).failToStop, (*bench).remove
+	release, evict, failToStop, remove := (*bench).release, (*bench).evict, (*bench).failToStop, (*bench).remove
 	moves := func(b *bench) { b.rest(); b.runOn("n2") }
 	provisions := func(failure string) step { return func(b *bench) { b.finishProvisioning(failure) } }
 	saves := func(b *bench) {
