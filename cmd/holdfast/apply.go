@@ -159,7 +159,7 @@ func failureOf(application report.Application, ifInvalid string) error {
 
 func (c *call) followAdoptions(changes []report.FileChange) ([]report.Result, error) {
 	t := &tracker{call: c}
-	ctx, cancel := c.patience()
+	ctx, cancel := c.untilTimeout()
 	defer cancel()
 	for _, change := range changes {
 		if change.Request == 0 {

@@ -12,8 +12,8 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// completionPatience is how long a Tab waits for the agent.
-const completionPatience = time.Second
+// completionTimeout is how long a Tab waits for the agent.
+const completionTimeout = time.Second
 
 //go:embed completions
 var completions embed.FS
@@ -102,7 +102,7 @@ func candidates(c *cli.Context, before []string, current string) (names []string
 
 // clusterNames is empty if the agent does not answer.
 func clusterNames(cliContext *cli.Context) (services, nodes []string) {
-	ctx, cancel := context.WithTimeout(cliContext.Context, completionPatience)
+	ctx, cancel := context.WithTimeout(cliContext.Context, completionTimeout)
 	defer cancel()
 	c := &call{Context: cliContext, ctx: ctx}
 	if c.connect() != nil {

@@ -267,14 +267,14 @@ func joinCluster(c *call) error {
 		return cmp.Or(err, fmt.Errorf("%s belongs to another cluster or name; "+
 			"stop the agent and any Consul that it started, and remove all from it but node.key", stateDir))
 	}
-	node.Name, node.Managed, node.Joined = grant.Node, grant.Charter != nil, true
+	node.Name, node.Managed, node.Joined = grant.Node, grant.Membership != nil, true
 	if flag := givenConsulFlag(c.Context); flag != "" && node.Managed {
 		return usageError(flag + " does not apply: holdfast manages this cluster's Consul")
 	}
 	if !node.Managed {
 		err = c.useConsul(&node, grant.Consul, grant.ClusterID)
 	} else if _, err = managed.Binary(); err == nil {
-		err = managed.Join(stateDir, *grant.Charter)
+		err = managed.Join(stateDir, *grant.Membership)
 	}
 	if err != nil {
 		return err

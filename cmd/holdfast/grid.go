@@ -126,7 +126,7 @@ func instanceCell(service report.Service, node string) cell {
 }
 
 func renderNodeNotes(t *text, node report.Node) {
-	if d := node.Departure; d != nil {
+	if d := node.Eviction; d != nil {
 		note := fmt.Sprintf("%s: epoch %d was evicted: %s", node.Name, d.Epoch, d.Reason)
 		if d.Proof != "" {
 			note += "; proof so far: " + string(d.Proof)

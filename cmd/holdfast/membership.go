@@ -172,7 +172,7 @@ func loadAllowList(c *call) error {
 
 func describeConsul(c *call) error {
 	const askInterval = 200 * time.Millisecond
-	ctx, cancel := c.patience()
+	ctx, cancel := c.untilTimeout()
 	defer cancel()
 	for told := ""; ; time.Sleep(askInterval) {
 		description, err := c.askConsul()

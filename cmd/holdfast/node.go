@@ -102,7 +102,7 @@ func renderNodes(t *text, list report.Nodes) {
 
 func actOnNode(c *call, verb agentv1.NodeVerb) error {
 	t := &tracker{call: c, undo: "node thaw " + c.Args().First()} // only a drain has results before its end
-	ctx, cancel := c.patience()
+	ctx, cancel := c.untilTimeout()
 	defer cancel()
 	stream, err := c.agent.ActOnNode(ctx, &agentv1.ActOnNodeRequest{Verb: verb, Node: c.Args().First(), NoWait: c.Bool("no-wait")})
 	return t.conclude(track(ctx, t, stream, err))
@@ -151,7 +151,7 @@ func labelNode(c *call) error {
 
 func restartAgent(c *call) error {
 	const reconnectInterval = 50 * time.Millisecond
-	ctx, cancel := c.patience()
+	ctx, cancel := c.untilTimeout()
 	defer cancel()
 	ended, err := c.agent.RestartAgent(ctx, &agentv1.RestartAgentRequest{})
 	if err != nil {

@@ -25,7 +25,7 @@ func operationsCommand() *cli.Command {
 }
 
 func listOperations(c *call) error {
-	ctx, cancel := c.patience()
+	ctx, cancel := c.untilTimeout()
 	defer cancel()
 	request := &agentv1.ListOperationsRequest{Selector: c.selector(), Node: c.String("node"), Id: c.Uint64("id"), Wait: c.Bool("wait")}
 	stream, err := c.agent.ListOperations(ctx, request)

@@ -27,9 +27,9 @@ func timeoutFlag(limit time.Duration) cli.Flag {
 		}}
 }
 
-// patience ends at Ctrl-C and at --timeout. It has no deadline, which gRPC would
+// untilTimeout ends at Ctrl-C and at --timeout. It has no deadline, which gRPC would
 // pass on for the agent to reach first.
-func (c *call) patience() (context.Context, context.CancelFunc) {
+func (c *call) untilTimeout() (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(c.ctx)
 	if limit := c.Duration("timeout"); limit > 0 {
 		time.AfterFunc(limit, cancel)
@@ -51,7 +51,7 @@ type resultsMessage[M any] interface {
 	GetDocuments() [][]byte
 }
 
-// track follows one call of the agent until it ends, or the user's patience does.
+// track follows one call of the agent until it ends, or the user's timeout does.
 func track[M any, P resultsMessage[M]](ctx context.Context, t *tracker, stream grpc.ServerStreamingClient[M], err error) error {
 	if err == nil {
 		err = receive(stream, func(message *M) error { return t.take(P(message).GetDocuments()) })

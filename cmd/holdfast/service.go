@@ -104,7 +104,7 @@ func act(c *call, verb agentv1.Verb) error {
 	default:
 		t.undo = "abort " + shellquote.Join(selector...)
 	}
-	ctx, cancel := c.patience()
+	ctx, cancel := c.untilTimeout()
 	defer cancel()
 	stream, err := c.agent.Act(ctx, request)
 	return t.conclude(track(ctx, t, stream, err))

@@ -15,7 +15,7 @@ func statusCommand() *cli.Command {
 		Name: "status", Usage: "show nodes and services, and the resources of selected services",
 		ArgsUsage: "[SELECTOR...]", Flags: commonFlags(appFlag()),
 		Action: online(atLeast(0), func(c *call) error {
-			ctx, cancel := context.WithTimeout(c.ctx, answerPatience)
+			ctx, cancel := context.WithTimeout(c.ctx, answerTimeout)
 			defer cancel()
 			status, err := c.fetchStatus(ctx, c.selector())
 			if err != nil {
@@ -26,8 +26,8 @@ func statusCommand() *cli.Command {
 	}
 }
 
-// answerPatience is how long status waits for an agent that is frozen.
-const answerPatience = 15 * time.Second
+// answerTimeout is how long status waits for an agent that is frozen.
+const answerTimeout = 15 * time.Second
 
 func (c *call) fetchStatus(ctx context.Context, selector *agentv1.Selector) (report.Status, error) {
 	stream, err := c.agent.Status(ctx, &agentv1.StatusRequest{Selector: selector})

@@ -156,7 +156,7 @@ func (a *Agent) admit(ctx context.Context, request channel.Request) (instance *s
 		if err := request.Admit(state.View, a.config.Node); err != nil {
 			return err
 		}
-		if !state.Condition.Leased || state.Condition.Halted {
+		if !state.Condition.Leased || state.Condition.InSafeMode {
 			return fmt.Errorf("%s cannot tell who owns %s, as it is out of touch with the cluster", a.config.Node, request.Service)
 		}
 		if err := a.OnLoop(ctx, func(n *node.Node) { instance = n.InstanceOf(request.Service) }); err != nil {

@@ -28,15 +28,15 @@ func Remembered(stateDir string) (name, clusterID string, err error) {
 func (a *Agent) openKeeper(key *peer.Key) (err error) {
 	a.keeper, err = managed.Open(managed.Config{
 		StateDir: a.config.StateDir, Key: key, Listen: a.config.Listen, Standing: a.standing, Log: a.log.Named("consul"),
-		Ask: func(ctx context.Context, other managed.Party) (managed.Charter, error) {
+		Ask: func(ctx context.Context, other managed.Party) (managed.Membership, error) {
 			grant, err := setup.Enrol(ctx, key, a.config.Listen, other.Address, other.Key)
 			if err != nil {
-				return managed.Charter{}, err
+				return managed.Membership{}, err
 			}
-			if grant.Charter == nil {
-				return managed.Charter{}, errors.New("it does not use the managed Consul")
+			if grant.Membership == nil {
+				return managed.Membership{}, errors.New("it does not use the managed Consul")
 			}
-			return *grant.Charter, nil
+			return *grant.Membership, nil
 		},
 	})
 	if err == nil {
@@ -99,11 +99,11 @@ func (h peerHandler) Enrol(ctx context.Context, from, key string, address netip.
 	}
 	grant := setup.Grant{Node: from, Consul: h.config.Reach, ClusterID: state.View.Facts().ClusterID}
 	if h.keeper != nil {
-		charter, err := h.keeper.Enrol(ctx, managed.Party{Name: from, Key: key, Address: address})
+		membership, err := h.keeper.Enrol(ctx, managed.Party{Name: from, Key: key, Address: address})
 		if err != nil {
 			return nil, err
 		}
-		grant.Charter = &charter
+		grant.Membership = &membership
 	}
 	return json.Marshal(grant)
 }

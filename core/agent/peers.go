@@ -21,8 +21,8 @@ func (p peerPort) Vouch(to *cluster.Member, request port.VouchRequest, timeout t
 	async(p.Agent, timeout, func(ctx context.Context) (port.VouchAnswer, error) { return p.peers.Vouch(ctx, to, request) }, done)
 }
 
-func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(port.Hearsay, error)) {
-	async(p.Agent, timeout, func(ctx context.Context) (port.Hearsay, error) { return p.peers.Inquire(ctx, to, about) }, done)
+func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(port.Liveness, error)) {
+	async(p.Agent, timeout, func(ctx context.Context) (port.Liveness, error) { return p.peers.Inquire(ctx, to, about) }, done)
 }
 
 func (p peerPort) Ping(addrs []netip.Addr, timeout time.Duration, done func([]netip.Addr, error)) {
@@ -37,20 +37,20 @@ func (h peerHandler) Vouch(ctx context.Context, from string, request port.VouchR
 	return answer, err
 }
 
-func (h peerHandler) Hearsay(ctx context.Context, about string) (hearsay port.Hearsay, err error) {
-	err = h.loop.call(ctx, func() { hearsay = h.node.Hearsay(about) })
-	return hearsay, err
+func (h peerHandler) Liveness(ctx context.Context, about string) (liveness port.Liveness, err error) {
+	err = h.loop.call(ctx, func() { liveness = h.node.Liveness(about) })
+	return liveness, err
 }
 
-func (h peerHandler) Testify(ctx context.Context) (_ []kv.Entry, err error) {
-	var testimony *node.Testimony
-	if ended := h.OnLoop(ctx, func(n *node.Node) { testimony, err = n.Testify() }); ended != nil {
+func (h peerHandler) LastView(ctx context.Context) (_ []kv.Entry, err error) {
+	var lastView *node.Testimony
+	if ended := h.OnLoop(ctx, func(n *node.Node) { lastView, err = n.LastView() }); ended != nil {
 		return nil, ended
 	}
 	if err != nil {
 		return nil, err
 	}
-	return testimony.Entries(), nil
+	return lastView.Entries(), nil
 }
 
 func (h peerHandler) OwnLogs(ctx context.Context, service spec.Path, options logs.Options, emit func(logs.Line) error) error {

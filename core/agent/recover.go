@@ -13,32 +13,32 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
-const testifyTimeout = 10 * time.Second
+const lastViewTimeout = 10 * time.Second
 
 // Recover rebuilds the records that Consul has lost, from the agents' copies.
 func (a *Agent) Recover(ctx context.Context, confirmedDown []string, by string) (string, error) {
-	entries, err := peerHandler{a}.Testify(ctx)
+	entries, err := peerHandler{a}.LastView(ctx)
 	if err != nil {
 		return "", err
 	}
-	testimonies := rebuild.Testimonies{a.config.Node: view.Restore(a.config.StateDir, entries)}
+	views := rebuild.Views{a.config.Node: view.Restore(a.config.StateDir, entries)}
 	// A later copy may name members that this one lacks.
 	for asked := map[string]bool{}; ; {
-		missing := slices.DeleteFunc(testimonies.Missing(), func(m *cluster.Member) bool { return asked[m.Node] })
+		missing := slices.DeleteFunc(views.Missing(), func(m *cluster.Member) bool { return asked[m.Node] })
 		if len(missing) == 0 {
 			break
 		}
 		asked[missing[0].Node] = true
-		if err := a.hear(ctx, missing[0], testimonies); err != nil {
+		if err := a.hear(ctx, missing[0], views); err != nil {
 			return "", err
 		}
 	}
-	plan, err := testimonies.Plan(confirmedDown)
+	plan, err := views.Plan(confirmedDown)
 	if err != nil {
 		return "", err
 	}
 	for _, name := range confirmedDown {
-		if err := a.requireUnheard(ctx, name, testimonies); err != nil {
+		if err := a.requireUnheard(ctx, name, views); err != nil {
 			return "", err
 		}
 	}
@@ -49,8 +49,8 @@ func (a *Agent) Recover(ctx context.Context, confirmedDown []string, by string) 
 	return plan.Summary, a.awaitRecovery(ctx)
 }
 
-// hear adds a member's testimony. One that cannot be reached at all is left out.
-func (a *Agent) hear(ctx context.Context, member *cluster.Member, testimonies rebuild.Testimonies) error {
+// hear adds a member's view. One that cannot be reached at all is left out.
+func (a *Agent) hear(ctx context.Context, member *cluster.Member, views rebuild.Views) error {
 	reach, cancel := context.WithTimeout(ctx, a.config.Lease)
 	defer cancel()
 	if _, err := a.peers.Inquire(reach, member, member.Node); err != nil {
@@ -58,12 +58,12 @@ func (a *Agent) hear(ctx context.Context, member *cluster.Member, testimonies re
 		return ctx.Err()
 	}
 	// It may take a moment to notice what has become of Consul.
-	ctx, cancel = context.WithTimeout(ctx, testifyTimeout)
+	ctx, cancel = context.WithTimeout(ctx, lastViewTimeout)
 	defer cancel()
 	for {
-		entries, err := a.peers.Testify(ctx, member)
+		entries, err := a.peers.LastView(ctx, member)
 		if err == nil {
-			testimonies[member.Node] = view.Restore(a.config.StateDir, entries)
+			views[member.Node] = view.Restore(a.config.StateDir, entries)
 			return nil
 		}
 		if sleep.For(ctx, a.config.Lease/10) != nil {
@@ -73,16 +73,16 @@ func (a *Agent) hear(ctx context.Context, member *cluster.Member, testimonies re
 }
 
 // requireUnheard gives a node that has just gone a lease to fall silent.
-func (a *Agent) requireUnheard(ctx context.Context, name string, testimonies rebuild.Testimonies) error {
+func (a *Agent) requireUnheard(ctx context.Context, name string, views rebuild.Views) error {
 	giveUp := time.Now().Add(2 * a.config.Lease)
-	for witness, v := range testimonies {
+	for witness, v := range views {
 		member, known := v.Live.Member(witness)
 		for known {
-			hearsay, err := a.peers.Inquire(ctx, member.Member, name)
+			liveness, err := a.peers.Inquire(ctx, member.Member, name)
 			if err != nil {
 				return fmt.Errorf("asking %s about %s: %w", witness, name, err)
 			}
-			if !hearsay.Heard && !hearsay.Leased {
+			if !liveness.Heard && !liveness.Leased {
 				break
 			}
 			if time.Now().After(giveUp) {
@@ -97,7 +97,7 @@ func (a *Agent) requireUnheard(ctx context.Context, name string, testimonies reb
 func (a *Agent) awaitRecovery(ctx context.Context) error {
 	for {
 		changed := a.Changed()
-		if state, err := a.State(ctx); err != nil || !state.Condition.Halted {
+		if state, err := a.State(ctx); err != nil || !state.Condition.InSafeMode {
 			return err
 		}
 		select {

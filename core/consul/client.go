@@ -26,7 +26,7 @@ type Client struct {
 	prefix string
 
 	mu sync.Mutex
-	// recurring spares decoding the members, journals and marks that come back unchanged.
+	// recurring spares decoding the members, change logs and marks that come back unchanged.
 	recurring map[kv.Key]decodedEntry
 }
 

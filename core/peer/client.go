@@ -23,8 +23,8 @@ import (
 const (
 	// redialAfter is how long a call may go unanswered before the next one takes a
 	// new connection. After a blip, TCP's own retries would come too late.
-	redialAfter  = 200 * time.Millisecond
-	maxTestimony = 1 << 30
+	redialAfter     = 200 * time.Millisecond
+	maxRecordsBytes = 1 << 30
 	// A fixed window spares the pings by which gRPC would size one.
 	window = 1 << 20
 )
@@ -135,24 +135,24 @@ func (c *Client) Vouch(ctx context.Context, to *cluster.Member, request port.Vou
 }
 
 // Inquire asks a member what it has heard of a node.
-func (c *Client) Inquire(ctx context.Context, to *cluster.Member, about string) (hearsay port.Hearsay, err error) {
+func (c *Client) Inquire(ctx context.Context, to *cluster.Member, about string) (liveness port.Liveness, err error) {
 	err = c.call(to, func(rpc peerv1.PeerServiceClient) error {
 		response, err := rpc.Inquire(ctx, &peerv1.InquireRequest{Node: about})
-		hearsay = port.Hearsay{Leased: response.GetLeased(), Heard: response.GetHeard(), Halted: response.GetHalted()}
+		liveness = port.Liveness{Leased: response.GetLeased(), Heard: response.GetHeard(), InSafeMode: response.GetHalted()}
 		return err
 	})
-	return hearsay, err
+	return liveness, err
 }
 
-// Testify fetches a member's copy of the records. Like Logs, it takes a connection
+// LastView fetches a member's copy of the records. Like Logs, it takes a connection
 // of its own, so that no vouch queues behind it.
-func (c *Client) Testify(ctx context.Context, to *cluster.Member) ([]kv.Entry, error) {
+func (c *Client) LastView(ctx context.Context, to *cluster.Member) ([]kv.Entry, error) {
 	conn, err := c.dial(to)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	response, err := peerv1.NewPeerServiceClient(conn).Testify(ctx, &peerv1.TestifyRequest{}, grpc.MaxCallRecvMsgSize(maxTestimony))
+	response, err := peerv1.NewPeerServiceClient(conn).Testify(ctx, &peerv1.TestifyRequest{}, grpc.MaxCallRecvMsgSize(maxRecordsBytes))
 	if err != nil {
 		return nil, err
 	}

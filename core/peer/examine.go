@@ -33,6 +33,6 @@ func (c *Client) Examine(ctx context.Context, to *cluster.Member) (checkup []byt
 		return nil, err
 	}
 	defer conn.Close()
-	response, err := peerv1.NewPeerServiceClient(conn).Examine(ctx, &peerv1.ExamineRequest{}, grpc.MaxCallRecvMsgSize(maxTestimony))
+	response, err := peerv1.NewPeerServiceClient(conn).Examine(ctx, &peerv1.ExamineRequest{}, grpc.MaxCallRecvMsgSize(maxRecordsBytes))
 	return response.GetCheckup(), err
 }

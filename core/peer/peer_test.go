@@ -37,22 +37,22 @@ type agent struct {
 	stop    func()
 }
 
-// testimony is larger than a message may be by default.
-var testimony = []kv.Entry{{Key: kv.FileKey("web"), Index: 4, Record: cluster.Text(strings.Repeat("#", 5<<20))}}
+// lastView is larger than a message may be by default.
+var lastView = []kv.Entry{{Key: kv.FileKey("web"), Index: 4, Record: cluster.Text(strings.Repeat("#", 5<<20))}}
 
 func (a *agent) Vouch(_ context.Context, from string, request port.VouchRequest) (port.VouchAnswer, error) {
 	a.calls.Add(1)
 	return port.VouchAnswer{Granted: from == "n1" && request == asking, Since: 2, Seen: request.Seen}, nil
 }
 
-func (a *agent) Hearsay(_ context.Context, about string) (port.Hearsay, error) {
+func (a *agent) Liveness(_ context.Context, about string) (port.Liveness, error) {
 	a.calls.Add(1)
-	return port.Hearsay{Leased: about == "leased", Heard: about == "heard", Halted: about == "halted"}, nil
+	return port.Liveness{Leased: about == "leased", Heard: about == "heard", InSafeMode: about == "halted"}, nil
 }
 
-func (a *agent) Testify(context.Context) ([]kv.Entry, error) {
+func (a *agent) LastView(context.Context) ([]kv.Entry, error) {
 	a.calls.Add(1)
-	return testimony, nil
+	return lastView, nil
 }
 
 func (a *agent) OwnLogs(_ context.Context, service spec.Path, options logs.Options, emit func(logs.Line) error) error {
@@ -111,7 +111,7 @@ func (a *agent) requireAllRefused(t *testing.T, to *cluster.Member) {
 	require.Error(t, a.ask(t, to))
 	_, err := a.Inquire(t.Context(), to, "n1")
 	require.Error(t, err)
-	_, err = a.Client.Testify(t.Context(), to)
+	_, err = a.Client.LastView(t.Context(), to)
 	require.Error(t, err)
 	require.Error(t, a.Logs(t.Context(), to, "web", logs.Options{}, func(logs.Line) error { return nil }))
 }
@@ -121,14 +121,14 @@ func TestMembersReachEachOther(t *testing.T) {
 	answer, err := n1.Client.Vouch(t.Context(), n2.member, asking)
 	require.NoError(t, err)
 	require.Equal(t, port.VouchAnswer{Granted: true, Since: 2, Seen: asking.Seen}, answer)
-	for about, wanted := range map[string]port.Hearsay{"leased": {Leased: true}, "heard": {Heard: true}, "halted": {Halted: true}} {
-		hearsay, err := n1.Inquire(t.Context(), n2.member, about)
+	for about, wanted := range map[string]port.Liveness{"leased": {Leased: true}, "heard": {Heard: true}, "halted": {InSafeMode: true}} {
+		liveness, err := n1.Inquire(t.Context(), n2.member, about)
 		require.NoError(t, err)
-		require.Equal(t, wanted, hearsay)
+		require.Equal(t, wanted, liveness)
 	}
-	entries, err := n1.Client.Testify(t.Context(), n2.member)
+	entries, err := n1.Client.LastView(t.Context(), n2.member)
 	require.NoError(t, err)
-	require.True(t, assert.ObjectsAreEqual(testimony, entries))
+	require.True(t, assert.ObjectsAreEqual(lastView, entries))
 	var lines []logs.Line
 	require.NoError(t, n1.Logs(t.Context(), n2.member, "web", logs.Options{Lines: 2}, func(line logs.Line) error {
 		lines = append(lines, line)

@@ -32,8 +32,8 @@ const (
 // Handler answers the peers.
 type Handler interface {
 	Vouch(ctx context.Context, from string, request port.VouchRequest) (port.VouchAnswer, error)
-	Hearsay(ctx context.Context, about string) (port.Hearsay, error)
-	Testify(ctx context.Context) ([]kv.Entry, error)
+	Liveness(ctx context.Context, about string) (port.Liveness, error)
+	LastView(ctx context.Context) ([]kv.Entry, error)
 	OwnLogs(ctx context.Context, service spec.Path, options logs.Options, emit func(logs.Line) error) error
 }
 
@@ -96,15 +96,15 @@ func (s *server) Inquire(ctx context.Context, request *peerv1.InquireRequest) (*
 	if _, err := s.caller(ctx); err != nil {
 		return nil, err
 	}
-	hearsay, err := s.handler.Hearsay(ctx, request.GetNode())
-	return &peerv1.InquireResponse{Leased: hearsay.Leased, Heard: hearsay.Heard, Halted: hearsay.Halted}, err
+	liveness, err := s.handler.Liveness(ctx, request.GetNode())
+	return &peerv1.InquireResponse{Leased: liveness.Leased, Heard: liveness.Heard, Halted: liveness.InSafeMode}, err
 }
 
 func (s *server) Testify(ctx context.Context, _ *peerv1.TestifyRequest) (*peerv1.TestifyResponse, error) {
 	if _, err := s.caller(ctx); err != nil {
 		return nil, err
 	}
-	entries, err := s.handler.Testify(ctx)
+	entries, err := s.handler.LastView(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 // Peers reaches the other agents.
 type Peers interface {
 	Vouch(to *cluster.Member, request VouchRequest, timeout time.Duration, done func(VouchAnswer, error))
-	Inquire(to *cluster.Member, about string, timeout time.Duration, done func(Hearsay, error))
+	Inquire(to *cluster.Member, about string, timeout time.Duration, done func(Liveness, error))
 	// Ping gives the addresses at which another host has answered within the timeout.
 	Ping(addrs []netip.Addr, timeout time.Duration, done func(answered []netip.Addr, err error))
 }
@@ -36,14 +36,14 @@ type VouchAnswer struct {
 	Seen  Seen
 }
 
-// Hearsay is what one member knows of another.
-type Hearsay struct {
+// Liveness is what one member knows of another.
+type Liveness struct {
 	// Leased is set if it may still hold a lease by this member's account.
 	Leased bool
 	// Heard is set if its machine has called within a lease.
 	Heard bool
-	// Halted is set if the answering member has found Consul wiped or restored.
-	Halted bool
+	// InSafeMode is set if the answering member has found Consul wiped or restored.
+	InSafeMode bool
 }
 
 // Transaction names one batch of one node. Its index alone would not do: a restored
@@ -65,8 +65,8 @@ func (t Transaction) Compare(other Transaction) int {
 	return cmp.Or(cmp.Compare(t.Generation, other.Generation), cmp.Compare(t.Index, other.Index))
 }
 
-// LackedBy reports whether a state with this identity and this journal of the writer's lacks the transaction.
-func (t Transaction) LackedBy(identity *cluster.Identity, journal kv.Entry) bool {
+// LackedBy reports whether a state with this identity and this change log of the writer's lacks the transaction.
+func (t Transaction) LackedBy(identity *cluster.Identity, changeLog kv.Entry) bool {
 	switch {
 	case identity == nil:
 		return true
@@ -75,7 +75,7 @@ func (t Transaction) LackedBy(identity *cluster.Identity, journal kv.Entry) bool
 	case t.Generation != identity.Generation:
 		return t.Generation > identity.Generation
 	}
-	return !kv.Includes(journal, t.Sequence, t.Index)
+	return !kv.Includes(changeLog, t.Sequence, t.Index)
 }
 
 // SyncRequest is a run's wish to reach its resource on another node.

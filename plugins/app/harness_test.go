@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	binary   = "/run/holdfast-driver-app"
-	patience = 30 * time.Second
+	binary  = "/run/holdfast-driver-app"
+	timeout = 30 * time.Second
 )
 
 type values = map[string]string
@@ -101,7 +101,7 @@ func (s *subject) replaceDriver() {
 }
 
 func (s *subject) call() context.Context {
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), timeout)
 	s.t.Cleanup(cancel)
 	return ctx
 }
@@ -168,7 +168,7 @@ func (s *subject) write(name, content string) {
 
 func (s *subject) await(condition func() bool) {
 	s.t.Helper()
-	require.Eventually(s.t, condition, patience, 2*time.Millisecond)
+	require.Eventually(s.t, condition, timeout, 2*time.Millisecond)
 }
 
 func (s *subject) awaitLog(text string) {

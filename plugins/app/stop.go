@@ -80,10 +80,10 @@ func terminate(ctx context.Context, r sdk.Resource, s sighting) error {
 		return delegate.Terminate(ctx, s.group, grace)
 	}
 	began := time.Now()
-	patience, cancel := delegate.MostOf(ctx, grace)
+	timeout, cancel := delegate.MostOf(ctx, grace)
 	defer cancel()
 	// A stopped process handles SIGTERM only once it continues.
-	err := errors.Join(s.Main.Signal(syscall.SIGTERM), s.Main.Signal(syscall.SIGCONT), s.Main.Wait(patience))
+	err := errors.Join(s.Main.Signal(syscall.SIGTERM), s.Main.Signal(syscall.SIGCONT), s.Main.Wait(timeout))
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		return ctx.Err() // the caller left, which does not shorten the grace
@@ -111,14 +111,14 @@ func confirmStopped(ctx context.Context, r sdk.Resource, s sighting, commandErr 
 		return nil // after a cut, the check may be answered by the next owner
 	}
 	vouched := actionStop.set(r) && commandErr == nil
-	patience, cancel := delegate.MostOf(ctx, stopGrace(r, delegate.CheckPatience))
+	timeout, cancel := delegate.MostOf(ctx, stopGrace(r, delegate.CheckPatience))
 	defer cancel()
 	for {
 		result := check(ctx, r)
 		if result.State == sdk.Down || !result.present() && !doubtful && (vouched || !result.unanswered) {
 			return nil
 		}
-		if sleep.For(patience, maxRetryPause) != nil {
+		if sleep.For(timeout, maxRetryPause) != nil {
 			err := fmt.Errorf("the app's processes are gone, but its check does not say down: %s", cmp.Or(result.Detail, "it says up"))
 			if commandErr != nil {
 				err = fmt.Errorf("%w; %w", commandErr, err)

@@ -28,9 +28,9 @@ func TestMain(m *testing.M) { stage.Main(m, Serve) }
 const (
 	image = "localhost/busybox"
 	// daemon shows that it was asked to stop, and not just killed.
-	daemon   = `sh -c 'trap "echo farewell; exit" TERM; echo ready; sleep 600 & wait'`
-	patience = time.Minute
-	tick     = 20 * time.Millisecond
+	daemon  = `sh -c 'trap "echo farewell; exit" TERM; echo ready; sleep 600 & wait'`
+	timeout = time.Minute
+	tick    = 20 * time.Millisecond
 )
 
 // bench runs one engine's tests, each with a container name of its own.
@@ -50,7 +50,7 @@ func (b bench) open(pairs ...string) stage.Subject {
 func (b bench) start(s stage.Subject) (facts map[string]string) {
 	before := strings.Count(s.Log(), "ready")
 	require.NoError(b, s.Start())
-	require.Eventually(b, func() bool { return strings.Count(s.Log(), "ready") > before }, patience, tick)
+	require.Eventually(b, func() bool { return strings.Count(s.Log(), "ready") > before }, timeout, tick)
 	facts, err := s.Info()
 	require.NoError(b, err)
 	return facts
@@ -109,7 +109,7 @@ func TestContainersRunUnderDocker(t *testing.T) {
 	dockerd := exec.CommandContext(t.Context(), "sh", "-c", stage.Docker)
 	require.NoError(t, procgroup.Open(sandbox.GroupRoot(t, sandbox.CgroupV2)).Start(dockerd))
 	go dockerd.Wait() //nolint:errcheck // it is killed
-	require.Eventually(t, func() bool { return exec.CommandContext(t.Context(), "docker", "version").Run() == nil }, patience, 10*tick)
+	require.Eventually(t, func() bool { return exec.CommandContext(t.Context(), "docker", "version").Run() == nil }, timeout, 10*tick)
 	testEngine(t, docker)
 	t.Run("freeze", func(t *testing.T) { testFreeze(bench{t, docker}) })
 }

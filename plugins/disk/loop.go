@@ -226,8 +226,8 @@ var errInUse = errors.New("is still in use")
 
 // whileBusy allows for brief users of a device, such as udev.
 func whileBusy(ctx context.Context, attempt func() error) error {
-	const patience = 2 * time.Second
-	for giveUp := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	const timeout = 2 * time.Second
+	for giveUp := time.Now().Add(timeout); ; time.Sleep(20 * time.Millisecond) {
 		if err := attempt(); !errors.Is(err, errInUse) || ctx.Err() != nil || time.Now().After(giveUp) {
 			return err
 		}

@@ -17,15 +17,15 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
-// uuidPatience is all that a slow or dead disk may delay a validation.
-const uuidPatience = time.Second
+// uuidTimeout is all that a slow or dead disk may delay a validation.
+const uuidTimeout = time.Second
 
 func (m mount) claims(ctx context.Context, onNode bool) []sdk.Claim {
 	claims := []sdk.Claim{sdk.DeviceClaim(sdk.DeviceName(m.source))}
 	if !onNode || strings.HasPrefix(sdk.DeviceName(m.source), "UUID=") {
 		return claims
 	}
-	ctx, cancel := context.WithTimeout(ctx, uuidPatience)
+	ctx, cancel := context.WithTimeout(ctx, uuidTimeout)
 	defer cancel()
 	if path, _, err := findDevice(ctx, m.source, searchScope{all: true}); err == nil {
 		if found, _ := ask(ctx, "probing "+path, func() (signature, error) { return probe(ctx, path) }); found["UUID"] != "" {

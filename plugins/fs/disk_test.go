@@ -15,7 +15,7 @@ import (
 
 func (n node) provision(r sdk.Resource, leader bool) bool {
 	n.Helper()
-	created, err := driver{}.Provision(n.within(patience), r, leader)
+	created, err := driver{}.Provision(n.within(timeout), r, leader)
 	require.NoError(n, err)
 	return created
 }

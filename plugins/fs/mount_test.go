@@ -149,7 +149,7 @@ func TestWatchReportsOnlyItsOwnMount(t *testing.T) {
 	go func() { ended <- driver{}.Watch(t.Context(), r, func() { changes.Add(1) }) }()
 	t.Cleanup(func() { assert.NoError(t, <-ended) })
 	await := func(count int32) {
-		require.Eventually(t, func() bool { return changes.Load() >= count }, patience, tick)
+		require.Eventually(t, func() bool { return changes.Load() >= count }, timeout, tick)
 		require.Equal(t, count, changes.Load())
 	}
 	await(1)

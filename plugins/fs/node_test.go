@@ -35,8 +35,8 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	patience = 30 * time.Second
-	tick     = 10 * time.Millisecond
+	timeout = 30 * time.Second
+	tick    = 10 * time.Millisecond
 )
 
 // node gives a test a tmpfs of its own, and takes away whatever is mounted in it.
@@ -106,10 +106,10 @@ func (n node) within(d time.Duration) context.Context {
 }
 
 func (n node) tryStart(r sdk.Resource) error {
-	return driver{}.Start(n.within(patience), r, grant(false))
+	return driver{}.Start(n.within(timeout), r, grant(false))
 }
 
-func (n node) tryStop(r sdk.Resource) error { return driver{}.Stop(n.within(patience), r) }
+func (n node) tryStop(r sdk.Resource) error { return driver{}.Stop(n.within(timeout), r) }
 
 // failedStop cuts short the wait that a stop allows before it gives up.
 func (n node) failedStop(r sdk.Resource) error {
@@ -125,7 +125,7 @@ func (n node) start(r sdk.Resource) sdk.Resource {
 
 func (n node) adopt(r sdk.Resource) sdk.Resource {
 	n.Helper()
-	require.NoError(n, driver{}.Start(n.within(patience), r, grant(true)))
+	require.NoError(n, driver{}.Start(n.within(timeout), r, grant(true)))
 	return r
 }
 
@@ -136,7 +136,7 @@ func (n node) stop(r sdk.Resource) {
 
 func (n node) status(r sdk.Resource) sdk.Status {
 	n.Helper()
-	status, err := driver{}.Status(n.within(patience), r)
+	status, err := driver{}.Status(n.within(timeout), r)
 	require.NoError(n, err)
 	return status
 }
@@ -201,7 +201,7 @@ func (n node) spawn(dir string, argv ...string) bystander {
 	output, err := b.StdoutPipe()
 	require.NoError(n, err)
 	require.NoError(n, b.Start())
-	require.NoError(n, output.(*os.File).SetReadDeadline(time.Now().Add(patience)))
+	require.NoError(n, output.(*os.File).SetReadDeadline(time.Now().Add(timeout)))
 	_, err = bufio.NewReader(output).ReadString('\n')
 	require.NoError(n, err)
 	go func() {

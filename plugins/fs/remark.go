@@ -13,8 +13,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
-// remarkPatience lets the other services that use a mount write their markers anew, before one takes it for its own alone.
-const remarkPatience = 3 * time.Second
+// remarkTimeout lets the other services that use a mount write their markers anew, before one takes it for its own alone.
+const remarkTimeout = 3 * time.Second
 
 // remark writes the marker of a started resource anew, from the kernel's table, if
 // it has been lost with the run directory. For a stop, a disk gets one even if it is
@@ -27,7 +27,7 @@ func (m mount) remark(ctx context.Context, stopping bool) error {
 		return err
 	}
 	if stopping && m.kind.shareable() && !sdk.Urgent(ctx) {
-		if err := sleep.For(ctx, remarkPatience); err != nil {
+		if err := sleep.For(ctx, remarkTimeout); err != nil {
 			return err
 		}
 	}

@@ -20,9 +20,9 @@ func statusf(state sdk.State, format string, args ...any) sdk.Status {
 }
 
 func (m mount) status(ctx context.Context) (sdk.Status, error) {
-	patience, cancel := context.WithTimeout(ctx, statTimeoutOf(m.r))
+	timeout, cancel := context.WithTimeout(ctx, statTimeoutOf(m.r))
 	defer cancel()
-	if err := m.remark(patience, false); err != nil {
+	if err := m.remark(timeout, false); err != nil {
 		return sdk.Status{}, err
 	}
 	k, t, err := m.look()
@@ -30,11 +30,11 @@ func (m mount) status(ctx context.Context) (sdk.Status, error) {
 		return sdk.Status{}, err
 	}
 	if k == nil {
-		return m.statusUnmarked(patience, t)
+		return m.statusUnmarked(timeout, t)
 	}
 	ours := k.in(t)
 	if ours == nil {
-		return ask(patience, "looking for remains of "+k.file, func() (sdk.Status, error) { return m.statusUnlisted(patience, k.Point) })
+		return ask(timeout, "looking for remains of "+k.file, func() (sdk.Status, error) { return m.statusUnlisted(timeout, k.Point) })
 	}
 	if top := t.holding(k.Point); top != ours {
 		return statusf(sdk.Warn, "%s is hidden: %s", k.Point, describe(top)), nil
@@ -42,8 +42,8 @@ func (m mount) status(ctx context.Context) (sdk.Status, error) {
 	if fault := m.optionFault(ours); fault != "" {
 		return statusf(sdk.Warn, "%s %s", k.Point, fault), nil
 	}
-	_, err = ask(patience, fmt.Sprintf("checking %s (mount %d)", k.Point, ours.ID), func() (struct{}, error) {
-		return struct{}{}, m.checkAnswers(patience, k.Point)
+	_, err = ask(timeout, fmt.Sprintf("checking %s (mount %d)", k.Point, ours.ID), func() (struct{}, error) {
+		return struct{}{}, m.checkAnswers(timeout, k.Point)
 	})
 	switch {
 	case err == nil:

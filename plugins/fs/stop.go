@@ -17,8 +17,8 @@ const (
 	// shortGrace is the time between TERM and KILL for a mount's users once the lease has
 	// ended, and for those that ignore TERM, as an admin's shell does.
 	shortGrace = 2 * time.Second
-	// busyPatience is how long a mount may stay busy with nobody left to end.
-	busyPatience = 2 * time.Second
+	// busyTimeout is how long a mount may stay busy with nobody left to end.
+	busyTimeout = 2 * time.Second
 )
 
 func (m mount) stop(ctx context.Context) error {
@@ -52,7 +52,7 @@ func (m mount) release(ctx context.Context) error {
 			return err
 		}
 	}
-	for giveUp := time.Now().Add(busyPatience); ; {
+	for giveUp := time.Now().Add(busyTimeout); ; {
 		err := m.checkReleased(k)
 		if err == nil {
 			return os.Remove(k.file)
@@ -91,7 +91,7 @@ var errVanished = errors.New("something else unmounted it")
 func (m mount) unmount(ctx context.Context, k *marker) error {
 	force := m.r.Bool("force_unmount") && k.Kind != kindNetwork && !k.WasShared
 	ending := newEviction(ctx, k.Point)
-	giveUp := time.Now().Add(busyPatience)
+	giveUp := time.Now().Add(busyTimeout)
 	for wait, outcome := 5*time.Millisecond, errVanished; ; {
 		t, err := readTable()
 		if err != nil {
@@ -111,7 +111,7 @@ func (m mount) unmount(ctx context.Context, k *marker) error {
 			return fmt.Errorf("unmounting %s: %w", k.Point, err)
 		}
 		if force && ending.signal(ctx, usersOf(ours)) {
-			giveUp = time.Now().Add(busyPatience)
+			giveUp = time.Now().Add(busyTimeout)
 		}
 		if time.Now().After(giveUp) || sleep.For(ctx, wait) != nil {
 			return busyError(ours)

@@ -56,7 +56,7 @@ func TestAUserOfAMountGetsTimeToFlushUnlessTheLeaseHasEnded(t *testing.T) {
 		// Once told to stop, it needs more than the short grace, or for ever.
 		flush := map[bool]string{false: "(cd /; exec sleep 3); exit", true: "read line"}[urgent]
 		user := n.shell(n.path("mnt"), "trap '"+flush+"' TERM")
-		ctx, kills := sdk.WithStop(n.within(patience), urgent)
+		ctx, kills := sdk.WithStop(n.within(timeout), urgent)
 		require.NoError(t, driver{}.Stop(ctx, r))
 		assert.Equal(t, fate, user.fate())
 		assert.Equal(t, urgent, len(kills()) == 1, kills())

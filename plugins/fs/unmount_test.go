@@ -49,7 +49,7 @@ func TestBusyBindMountEndsOnlyItsOwnUsers(t *testing.T) {
 	innocent := n.spawn(n.path("source"), n.path("source/sh"), "-c", "exec 3<file"+thenWait)
 
 	var log bytes.Buffer
-	ctx := hclog.WithContext(n.within(patience), hclog.New(&hclog.LoggerOptions{Output: &log}))
+	ctx := hclog.WithContext(n.within(timeout), hclog.New(&hclog.LoggerOptions{Output: &log}))
 	require.NoError(t, driver{}.Stop(ctx, r))
 	assert.False(t, n.mounted("mnt"))
 	for how, user := range users {
@@ -97,10 +97,10 @@ func TestTheAgentAndItsProgramSurvive(t *testing.T) {
 	held, err := os.Open(n.path("mnt"))
 	require.NoError(t, err)
 	guard := n.spawn(n.path("mnt"), "/proc/self/exe", "idle")
-	require.ErrorContains(t, plugin.Stop(n.within(patience), r), "is busy")
+	require.ErrorContains(t, plugin.Stop(n.within(timeout), r), "is busy")
 	assert.Equal(t, "let go", guard.fate())
 	require.NoError(t, held.Close())
-	require.NoError(t, plugin.Stop(n.within(patience), r))
+	require.NoError(t, plugin.Stop(n.within(timeout), r))
 	assert.True(t, process{Process: &os.Process{Pid: 1}}.spared())
 }
 
@@ -109,7 +109,7 @@ func TestDeadServerFailsTheCheckAndStillUnmounts(t *testing.T) {
 	n.deadServer("mnt", "server:/volume", "fuse.glusterfs")
 	r := n.resource("glusterfs", "dev=server:/volume", "stat_timeout=200ms")
 	assert.True(t, n.status(r).Foreign)
-	require.ErrorContains(t, driver{}.Start(n.within(patience), r, grant(true)), "has not answered for 200ms")
+	require.ErrorContains(t, driver{}.Start(n.within(timeout), r, grant(true)), "has not answered for 200ms")
 	assert.Equal(t, sdk.Warn, n.status(r).State)
 	n.stop(r)
 	assert.False(t, n.mounted("mnt"))
@@ -120,7 +120,7 @@ func TestHungCallsEndAtTheirDeadlineAndDoNotPileUp(t *testing.T) {
 	server := n.deadServer("source", "dead", "fuse")
 	require.NoError(t, unix.Mount(n.path("source"), n.mkdir("mnt"), "", unix.MS_BIND, ""))
 	r := n.resource("bind", "dev="+n.path("source"), "stat_timeout=50ms")
-	require.ErrorContains(t, driver{}.Start(n.within(patience), r, grant(true)), "has not answered")
+	require.ErrorContains(t, driver{}.Start(n.within(timeout), r, grant(true)), "has not answered")
 	for range 10 {
 		assert.Equal(t, sdk.Warn, n.status(r).State)
 	}
@@ -131,7 +131,7 @@ func TestHungCallsEndAtTheirDeadlineAndDoNotPileUp(t *testing.T) {
 
 	inside := n.resource("tmpfs", "mnt="+n.path("source/inside"), "stat_timeout=50ms")
 	require.ErrorIs(t, driver{}.Start(n.within(100*time.Millisecond), inside, grant(false)), context.DeadlineExceeded)
-	_, err := driver{}.Status(n.within(patience), inside)
+	_, err := driver{}.Status(n.within(timeout), inside)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 
 	n.stop(n.start(n.resource("tmpfs", "mnt="+n.path("healthy"))))
@@ -155,10 +155,10 @@ func TestHungUnmountIsNotStoppedEvenForANewDriver(t *testing.T) {
 	require.Eventually(t, func() bool {
 		assert.ErrorIs(t, plugin.Stop(n.within(300*time.Millisecond), r), context.DeadlineExceeded)
 		return !n.mounted("mnt")
-	}, patience, tick)
+	}, timeout, tick)
 	plugin.Kill()
 	require.ErrorIs(t, driver{}.Stop(n.within(200*time.Millisecond), r), errUnderWay)
-	_, err := driver{}.Status(n.within(patience), r)
+	_, err := driver{}.Status(n.within(timeout), r)
 	require.Error(t, err)
 
 	freezer.fate()

@@ -68,7 +68,7 @@ func TestAddressServesANeighbourFromStartToStop(t *testing.T) {
 		require.NoError(l, err)
 		defer server.Close()
 		l.inPeer(func() {
-			if client, err := (&net.Dialer{Timeout: patience}).DialContext(l.Context(), "tcp", server.Addr().String()); assert.NoError(l, err) {
+			if client, err := (&net.Dialer{Timeout: timeout}).DialContext(l.Context(), "tcp", server.Addr().String()); assert.NoError(l, err) {
 				_ = client.Close()
 			}
 		})
@@ -226,7 +226,7 @@ func TestFailedDuplicateDetectionIsNeverUp(t *testing.T) {
 	l := newLAN(t).inIPv6()
 	l.byHand("-n peer")
 	l.ip("addr add fd01::100/64 dev eth0")
-	require.Eventually(t, func() bool { return strings.Contains(l.shown(), "dadfailed") }, patience, tick)
+	require.Eventually(t, func() bool { return strings.Contains(l.shown(), "dadfailed") }, timeout, tick)
 	r, grant := l.resource(), firstStart()
 	assert.Equal(t, sdk.Warn, l.status(r).State)
 	assert.Contains(t, l.status(r).Detail, "dadfailed")
@@ -279,7 +279,7 @@ func TestDNSNameKeepsItsAddressWhileHeld(t *testing.T) {
 	require.Eventually(t, func() bool { // the resolver rereads the file every five seconds
 		_, err := net.DefaultResolver.LookupHost(t.Context(), "vip.test")
 		return err != nil
-	}, patience, 10*tick)
+	}, timeout, 10*tick)
 	held := l.resource("name=vip.test") // with no last answer to go by
 	assert.Equal(t, cuts, testDriver.Validate(t.Context(), held, true).Cuts)
 	assert.Equal(t, sdk.Status{State: sdk.Up}, l.status(held))

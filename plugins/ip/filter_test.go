@@ -50,7 +50,7 @@ func TestAnAddressFallsSilentAtTheDeadlineThoughItIsStillThere(t *testing.T) {
 		filter, addrs := address.Filter{Table: "test"}, []netip.Addr{netip.MustParseAddr(l.vip)}
 		defer filter.Close()
 		require.NoError(l, filter.Set(addrs, boottime.Now().Add(time.Hour)))
-		require.Eventually(l, reached, patience, tick)
+		require.Eventually(l, reached, timeout, tick)
 
 		// A firewall's reload takes the tables away, and the next deadline brings them back.
 		firewall := &nftables.Conn{}
@@ -63,10 +63,10 @@ func TestAnAddressFallsSilentAtTheDeadlineThoughItIsStillThere(t *testing.T) {
 		l.ip("-n peer neigh flush all")
 		require.False(l, reached())
 		require.False(l, strings.Contains(l.ip("-n peer neigh show "+l.vip), nodeMAC), "it answers the neighbour's question")
-		require.Eventually(l, func() bool { return l.reaches("10.1.0.1", listener) }, patience, tick, "the node's own address")
+		require.Eventually(l, func() bool { return l.reaches("10.1.0.1", listener) }, timeout, tick, "the node's own address")
 
 		require.NoError(l, filter.Set(addrs, boottime.Now().Add(time.Hour)))
-		require.Eventually(l, reached, patience, tick)
+		require.Eventually(l, reached, timeout, tick)
 		require.NoError(l, filter.Set(nil, 0))
 		tables, err := firewall.ListTables()
 		require.NoError(l, err)

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) { sandbox.Main(m) }
 const (
 	nodeMAC  = "02:00:00:00:00:01"
 	staleMAC = "02:00:00:00:00:99"
-	patience = 30 * time.Second
+	timeout  = 30 * time.Second
 	tick     = 10 * time.Millisecond
 )
 
@@ -58,7 +58,7 @@ func (l lan) plug() {
 	l.ip("-n peer addr add fd01::2/64 dev eth0 nodad")
 	require.Eventually(l, func() bool {
 		return strings.Contains(l.ip("link show eth0"), "state UP") && strings.Contains(l.ip("-n peer link show eth0"), "state UP")
-	}, patience, tick)
+	}, timeout, tick)
 }
 
 func bothFamilies(t *testing.T, test func(l lan)) {
@@ -141,7 +141,7 @@ func (l lan) watch(r sdk.Resource) *atomic.Int32 {
 
 func (l lan) awaitChanges(changes *atomic.Int32, count int32) {
 	l.Helper()
-	require.Eventually(l, func() bool { return changes.Load() >= count }, patience, tick)
+	require.Eventually(l, func() bool { return changes.Load() >= count }, timeout, tick)
 }
 
 func (l lan) poisonCache() {
@@ -150,7 +150,7 @@ func (l lan) poisonCache() {
 
 func (l lan) awaitCorrectCache() {
 	l.Helper()
-	require.Eventually(l, func() bool { return strings.Contains(l.ip("-n peer neigh show "+l.vip), nodeMAC) }, patience, tick)
+	require.Eventually(l, func() bool { return strings.Contains(l.ip("-n peer neigh show "+l.vip), nodeMAC) }, timeout, tick)
 }
 
 func (l lan) requireBindable() {

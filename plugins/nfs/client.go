@@ -86,15 +86,15 @@ func parseAddresses(text string) (target, error) {
 	return target{network, prefix.Masked().String()}, nil
 }
 
-// lookupPatience is all that a dead name server may delay a takeover.
-const lookupPatience = 3 * time.Second
+// lookupTimeout is all that a dead name server may delay a takeover.
+const lookupTimeout = 3 * time.Second
 
 // addresses is empty for a target that is not one host.
 func (t target) addresses(ctx context.Context) ([]netip.Addr, error) {
 	if t.kind != oneHost {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	addresses, err := sharing.Lookup(ctx, t.name)
 	if slices.ContainsFunc(addresses, netip.Addr.IsUnspecified) { // as a blocked name may; to Ganesha it means everyone

@@ -23,8 +23,8 @@ import (
 const (
 	maxExportID = math.MaxUint16
 	anyAddress  = "*"
-	// answerPatience is how long a running server may take over a request.
-	answerPatience = 15 * time.Second
+	// answerTimeout is how long a running server may take over a request.
+	answerTimeout = 15 * time.Second
 )
 
 // ganeshaExport is an export of the service's own Ganesha. That is steered over
@@ -307,7 +307,7 @@ func (r refusal) Error() string { return "Ganesha refused: " + string(r) }
 func refused(err error) bool { return errors.As(err, new(refusal)) }
 
 func (g ganeshaExport) call(ctx context.Context, method string, args ...any) error {
-	ctx, cancel := context.WithTimeout(ctx, answerPatience)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	bus, err := dbus.Connect(g.busAddress(), dbus.WithContext(ctx))
 	if err != nil {

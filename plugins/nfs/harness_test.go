@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 	}))
 }
 
-const patience = time.Minute
+const timeout = time.Minute
 
 type values = map[string]string
 

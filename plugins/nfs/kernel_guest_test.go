@@ -105,7 +105,7 @@ func stopFreesTheDisk(t *testing.T) {
 	require.ErrorIs(t, unix.Unmount(point, 0), unix.EBUSY)
 
 	n.stop(r)
-	require.Eventually(t, func() bool { return unix.Unmount(point, 0) == nil }, patience, patience/1000)
+	require.Eventually(t, func() bool { return unix.Unmount(point, 0) == nil }, timeout, timeout/1000)
 	assert.Equal(t, sdk.Status{State: sdk.Up}, n.status(other))
 	_, err := files[1].WriteString("carried on")
 	require.NoError(t, err)

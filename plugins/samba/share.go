@@ -21,8 +21,8 @@ import (
 
 const (
 	smbPort = 445
-	// answerPatience is how long a running smbd may take over a message.
-	answerPatience = "15"
+	// answerTimeout is how long a running smbd may take over a message.
+	answerTimeout = "15"
 )
 
 type share struct {
@@ -152,7 +152,7 @@ func (s share) launch(ctx context.Context, addresses []netip.Addr) error {
 
 func (s share) control(ctx context.Context, message ...string) error {
 	_, err := tool.CombinedOutput(ctx,
-		append([]string{"smbcontrol", "--configfile", s.configFile(), "--timeout", answerPatience, "smbd"}, message...)...)
+		append([]string{"smbcontrol", "--configfile", s.configFile(), "--timeout", answerTimeout, "smbd"}, message...)...)
 	return err
 }
 

@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 	sandbox.Main(m)
 }
 
-const patience = time.Minute
+const timeout = time.Minute
 
 type values = map[string]string
 
@@ -138,7 +138,7 @@ func (n node) smbclient(args ...string) string {
 
 // connect opens a session, and returns a function that tells whether it can still make a directory in dir.
 func (n node) connect(share, dir string) func() bool {
-	ctx, cancel := context.WithTimeout(n.Context(), patience)
+	ctx, cancel := context.WithTimeout(n.Context(), timeout)
 	cmd := exec.CommandContext(ctx, "stdbuf", "--input=0", "smbclient", "--configfile=/dev/null", "-N", share)
 	input, err := cmd.StdinPipe()
 	require.NoError(n, err)
@@ -199,7 +199,7 @@ func TestSharesComeAndGoInAServicesOwnServer(t *testing.T) {
 	assert.True(t, allWorks(), "its session is kept throughout")
 
 	require.NoError(t, n.reload(&all, values{"read_only": "true"}))
-	assert.Eventually(t, func() bool { return !allWorks() }, patience, patience/1000)
+	assert.Eventually(t, func() bool { return !allWorks() }, timeout, timeout/1000)
 	assert.Contains(t, n.smbclient("//192.0.2.1/all", "-c", "mkdir new"), "ACCESS_DENIED")
 	require.NoError(t, n.reload(&other, values{"guest_ok": "false"}))
 	assert.Contains(t, n.smbclient("//192.0.2.2/theirs", "-c", "ls"), "ACCESS_DENIED")

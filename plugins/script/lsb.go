@@ -21,8 +21,8 @@ const (
 	lsbRetcodes = "0:up 1:down 2:down 3:down"
 
 	// After its start action, a script gets this long to say that it runs.
-	daemonPatience   = time.Minute
-	noDaemonPatience = 3 * time.Second
+	daemonTimeout   = time.Minute
+	noDaemonTimeout = 3 * time.Second
 )
 
 var (
@@ -91,14 +91,14 @@ func (s initScript) Start(ctx context.Context, r sdk.Resource) error {
 	}
 	keepUnit(ctx, r)
 	began := time.Now()
-	patience, giveUp := delegate.MostOf(ctx, cmp.Or(delegate.Timeout(r, delegate.ActionStart), daemonPatience))
+	timeout, giveUp := delegate.MostOf(ctx, cmp.Or(delegate.Timeout(r, delegate.ActionStart), daemonTimeout))
 	defer giveUp()
-	return delegate.Retry(patience, func() error {
+	return delegate.Retry(timeout, func() error {
 		status, err := s.Status(ctx, r, false)
 		if err != nil || status.State == sdk.Up || status.State == sdk.NotApplicable {
 			return err
 		}
-		if pids, _ := procgroup.Open(r.Places.ProcessGroup).Pids(); len(pids) == 0 && time.Since(began) > noDaemonPatience {
+		if pids, _ := procgroup.Open(r.Places.ProcessGroup).Pids(); len(pids) == 0 && time.Since(began) > noDaemonTimeout {
 			giveUp()
 		}
 		return fmt.Errorf("%s start succeeded, but %s", scriptPath(r), status.Detail)

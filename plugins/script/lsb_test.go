@@ -21,8 +21,8 @@ import (
 func TestMain(m *testing.M) { stage.Main(m, Serve) }
 
 const (
-	patience = 30 * time.Second
-	tick     = 5 * time.Millisecond
+	timeout = 30 * time.Second
+	tick    = 5 * time.Millisecond
 )
 
 // writeScript makes a script that works in its own directory. The cases given win over the well-behaved ones.
@@ -142,7 +142,7 @@ func TestAStartThatOutlivesItsCallIsAwaitedOrEnded(t *testing.T) {
 		require.Eventually(t, func() bool {
 			record, _ := os.ReadFile(s.Resource.Places.RunDir + "/delegated.json")
 			return strings.Contains(string(record), "starter") && s.Log() != ""
-		}, patience, tick)
+		}, timeout, tick)
 		cancel()
 		require.NoError(t, s.ReplaceDriver())
 		if resumed {

@@ -164,12 +164,12 @@ func (u unit) stop(ctx context.Context, r sdk.Resource) error {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return ctx.Err()
 	}
-	patience, giveUp := delegate.MostOf(ctx, 0)
+	timeout, giveUp := delegate.MostOf(ctx, 0)
 	defer giveUp()
 	reportKill := sync.OnceFunc(func() {
 		sdk.ReportKill(ctx, "killed the processes of %s: still running %s after its stop began", u.name, time.Since(began).Round(time.Second))
 	})
-	return delegate.Retry(patience, func() error {
+	return delegate.Retry(timeout, func() error {
 		p, err := u.read(ctx)
 		if !before.stopped() && p.text("Result") == "timeout" { // systemd has done it
 			reportKill()
@@ -197,11 +197,11 @@ func (u unit) endRest(ctx context.Context, r sdk.Resource, began time.Time) {
 	if r.Has("stop_timeout") {
 		grace = r.Duration("stop_timeout") - time.Since(began)
 	}
-	patience, cancel := delegate.MostOf(ctx, max(grace, 1))
+	timeout, cancel := delegate.MostOf(ctx, max(grace, 1))
 	defer cancel()
 	// SIGKILL follows either way.
 	_ = u.KillUnitWithTarget(ctx, u.name, dbus.All, int32(syscall.SIGTERM))
-	_ = delegate.Retry(patience, func() error {
+	_ = delegate.Retry(timeout, func() error {
 		if p, _ := u.read(ctx); p.populated() {
 			return errors.New("it has processes")
 		}

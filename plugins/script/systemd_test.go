@@ -56,7 +56,7 @@ func bootSystemd(t *testing.T) *dbus.Conn {
 			_, err = conn.SystemStateContext(t.Context())
 		}
 		return err == nil
-	}, patience, 10*tick)
+	}, timeout, 10*tick)
 	return conn
 }
 
@@ -104,7 +104,7 @@ func TestUnitsOfARealSystemd(t *testing.T) {
 		for _, unit := range []string{"leaky", "deaf"} {
 			s := stage.Open(t, typeSystemd, "unit="+unit, "stop_timeout=200ms")
 			require.NoError(t, s.Start())
-			require.Eventually(t, func() bool { return stage.Sh(t, survivors) != "" }, patience, tick)
+			require.Eventually(t, func() bool { return stage.Sh(t, survivors) != "" }, timeout, tick)
 			require.NoError(t, s.Stop())
 			assert.Empty(t, stage.Sh(t, survivors), unit)
 		}

@@ -96,9 +96,9 @@ func execute(ctx context.Context, r sdk.Resource, cmd *exec.Cmd) error {
 
 // terminate empties and removes a group: TERM, then KILL.
 func terminate(ctx context.Context, group procgroup.Group) error {
-	patience, cancel := context.WithTimeout(ctx, grace)
+	timeout, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
-	_ = errors.Join(group.Signal(syscall.SIGTERM), group.WaitEmpty(patience)) // SIGKILL follows
+	_ = errors.Join(group.Signal(syscall.SIGTERM), group.WaitEmpty(timeout)) // SIGKILL follows
 	return program.Clear(ctx, group)
 }
 

@@ -83,9 +83,9 @@ func (driver) Stop(ctx context.Context, r sdk.Resource) error {
 		return ctx.Err() // the caller left, which does not shorten the grace
 	}
 	err := delegate.Kill(ctx, commandGroup(r), delegate.SinceTerm(began))
-	patience, cancel := delegate.MostOf(ctx, recordLimit)
+	timeout, cancel := delegate.MostOf(ctx, recordLimit)
 	defer cancel()
-	_ = keeper.WaitEmpty(patience)
+	_ = keeper.WaitEmpty(timeout)
 	return errors.Join(err, program.Clear(ctx, keeper), program.Clear(ctx, commandGroup(r)))
 }
 

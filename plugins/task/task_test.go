@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
-const patience = 30 * time.Second
+const timeout = 30 * time.Second
 
 func TestMain(m *testing.M) {
 	if os.Args[0] == keeperName {
@@ -39,7 +39,7 @@ func open(t *testing.T, pairs ...string) task {
 }
 
 func (s task) runWithin(ctx context.Context) error {
-	return s.Driver.Run(ctx, s.Resource, sdk.Grant{FencingToken: 7, LeaseDeadline: boottime.Now().Add(patience)})
+	return s.Driver.Run(ctx, s.Resource, sdk.Grant{FencingToken: 7, LeaseDeadline: boottime.Now().Add(timeout)})
 }
 
 func (s task) run() error { return s.runWithin(s.t.Context()) }
@@ -48,7 +48,7 @@ func (s task) run() error { return s.runWithin(s.t.Context()) }
 func (s task) abandon() {
 	ended := make(chan error)
 	go func() { ended <- s.run() }()
-	require.Eventually(s.t, func() bool { return s.read("runs") != "" }, patience, 5*time.Millisecond)
+	require.Eventually(s.t, func() bool { return s.read("runs") != "" }, timeout, 5*time.Millisecond)
 	s.Driver.Kill()
 	require.ErrorIs(s.t, <-ended, sdk.ErrDriverGone)
 	require.NoError(s.t, s.ReplaceDriver())
@@ -132,7 +132,7 @@ func TestNewDriverJoinsTheRunUnderWay(t *testing.T) {
 	time.AfterFunc(300*time.Millisecond, cancel)
 	require.ErrorIs(t, s.runWithin(brief), context.Canceled)
 	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "go"), nil, 0o600))
-	require.Eventually(t, func() bool { return s.status().State == sdk.Down }, patience, 5*time.Millisecond)
+	require.Eventually(t, func() bool { return s.status().State == sdk.Down }, timeout, 5*time.Millisecond)
 	assert.Equal(t, "run\n", s.read("runs"))
 }
 
@@ -151,7 +151,7 @@ func TestCutRunIsNoSuccess(t *testing.T) {
 	for _, group := range []interface{ Kill() error }{keeperGroup(s.Resource), s.Group()} {
 		require.NoError(t, group.Kill())
 	}
-	require.Eventually(t, func() bool { return s.status().State == sdk.Warn }, patience, 5*time.Millisecond)
+	require.Eventually(t, func() bool { return s.status().State == sdk.Warn }, timeout, 5*time.Millisecond)
 	assert.Contains(t, s.status().Detail, "was killed")
 }
 

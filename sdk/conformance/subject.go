@@ -22,8 +22,8 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
-// patience is the deadline of every call that is not meant to run out of time.
-const patience = 2 * time.Minute
+// timeout is the deadline of every call that is not meant to run out of time.
+const timeout = 2 * time.Minute
 
 // Sample is a resource that can really be started on this machine.
 type Sample struct {
@@ -139,7 +139,7 @@ func (s *Subject) close() (err error) {
 		s.Driver.Kill()
 	}
 	if s.groupRoot != "" {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), timeout)
 		defer cancel()
 		err = program.Clear(ctx, procgroup.Open(s.groupRoot))
 	}
@@ -159,7 +159,7 @@ func (s *Subject) ReplaceDriver() error {
 }
 
 func ask[Answer any](s *Subject, call func(context.Context) (Answer, error)) (Answer, error) {
-	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	ctx, cancel := context.WithTimeout(s.ctx, timeout)
 	defer cancel()
 	return call(ctx)
 }
@@ -226,7 +226,7 @@ func (s *Subject) Watch() (await func(sdk.State) (sdk.Status, error), err error)
 				return nil
 			}
 			return cmp.Or(err, errWatchEnded)
-		case <-time.After(patience):
+		case <-time.After(timeout):
 			return errors.New("the watch has not called changed")
 		}
 	}

@@ -161,9 +161,9 @@ func (s Script) runStop(ctx context.Context, r sdk.Resource) error {
 // confirmStopped looks beyond the empty group, since a script may have had its
 // work done elsewhere. Only a stop that succeeded gets the benefit of a doubt.
 func (s Script) confirmStopped(ctx context.Context, r sdk.Resource, probe bool, failure error) error {
-	patience, cancel := MostOf(ctx, cmp.Or(r.Duration("stop_grace"), CheckPatience))
+	timeout, cancel := MostOf(ctx, cmp.Or(r.Duration("stop_grace"), CheckPatience))
 	defer cancel()
-	return Retry(patience, func() error {
+	return Retry(timeout, func() error {
 		status, err := s.Status(ctx, r, probe)
 		switch {
 		case ctx.Err() != nil:

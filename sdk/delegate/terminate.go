@@ -22,10 +22,10 @@ func Terminate(ctx context.Context, group procgroup.Group, grace time.Duration) 
 		return err
 	}
 	began := time.Now()
-	patience, cancel := MostOf(ctx, max(grace, 1))
+	timeout, cancel := MostOf(ctx, max(grace, 1))
 	defer cancel()
 	// A stopped process handles SIGTERM only once it continues. Whatever fails here, SIGKILL follows.
-	_ = errors.Join(group.Signal(syscall.SIGTERM), group.Signal(syscall.SIGCONT), group.WaitEmpty(patience))
+	_ = errors.Join(group.Signal(syscall.SIGTERM), group.Signal(syscall.SIGCONT), group.WaitEmpty(timeout))
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return ctx.Err() // the caller left, which does not shorten the grace
 	}

@@ -24,16 +24,16 @@ func MostOf(ctx context.Context, limit time.Duration) (context.Context, context.
 	return context.WithTimeoutCause(ctx, limit, program.TimeoutError(limit.Round(time.Millisecond)))
 }
 
-// Retry repeats an attempt, ever less often, until it succeeds. Once patience has
+// Retry repeats an attempt, ever less often, until it succeeds. Once timeout has
 // ended it returns the last error.
-func Retry(patience context.Context, attempt func() error) error {
+func Retry(timeout context.Context, attempt func() error) error {
 	const shortest, longest = 5 * time.Millisecond, 250 * time.Millisecond
 	for pause := shortest; ; pause = min(2*pause, longest) {
 		err := attempt()
 		if err == nil {
 			return nil
 		}
-		if sleep.For(patience, pause) != nil {
+		if sleep.For(timeout, pause) != nil {
 			return err
 		}
 	}

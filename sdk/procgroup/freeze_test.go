@@ -29,10 +29,10 @@ func TestAFrozenGroupStandsStillUntilItIsThawedOrKilled(t *testing.T) {
 		frozenAt := size()
 		require.Never(t, func() bool { return size() != frozenAt }, 100*time.Millisecond, 10*time.Millisecond)
 		require.NoError(t, group.Thaw())
-		require.Eventually(t, func() bool { return size() > frozenAt }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return size() > frozenAt }, timeout, time.Millisecond)
 
 		require.NoError(t, group.Freeze(t.Context()))
 		require.NoError(t, group.Kill())
-		require.NoError(t, waitEmpty(t, group, patience))
+		require.NoError(t, waitEmpty(t, group, timeout))
 	})
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
-const patience = 30 * time.Second
+const timeout = 30 * time.Second
 
 func TestMain(m *testing.M) { sandbox.Main(m) }
 
@@ -36,7 +36,7 @@ func awaitCount(t *testing.T, group procgroup.Group, count int) {
 		pids, err := group.Pids()
 		require.NoError(t, err)
 		require.Len(t, pids, count)
-	}, patience, 5*time.Millisecond)
+	}, timeout, 5*time.Millisecond)
 }
 
 func waitEmpty(t *testing.T, group procgroup.Group, limit time.Duration) error {
@@ -59,7 +59,7 @@ func TestKillReachesDaemonsAndNestedGroupsButNoNeighbour(t *testing.T) {
 		require.ErrorIs(t, waitEmpty(t, service, 20*time.Millisecond), context.DeadlineExceeded)
 
 		require.NoError(t, service.Kill())
-		require.NoError(t, waitEmpty(t, service, patience))
+		require.NoError(t, waitEmpty(t, service, timeout))
 		require.NoError(t, service.Remove())
 		assert.NoDirExists(t, service.Path())
 		awaitCount(t, neighbour, 1)
@@ -74,7 +74,7 @@ func TestOrphansStayMembers(t *testing.T) {
 		require.NoError(t, cmd.Wait())
 		awaitCount(t, group, 2)
 		require.NoError(t, group.Signal(syscall.SIGTERM))
-		require.NoError(t, waitEmpty(t, group, patience))
+		require.NoError(t, waitEmpty(t, group, timeout))
 	})
 }
 
@@ -83,7 +83,7 @@ func TestAKilledGroupCanBeUsedAgain(t *testing.T) {
 		group := procgroup.Open(root + "/app")
 		start(t, group, "while :; do sleep 600 & sleep 0.001; done")
 		require.NoError(t, group.Kill())
-		require.NoError(t, waitEmpty(t, group, patience))
+		require.NoError(t, waitEmpty(t, group, timeout))
 		cmd := exec.CommandContext(t.Context(), "true")
 		require.NoError(t, group.Start(cmd))
 		require.NoError(t, cmd.Wait())
@@ -97,7 +97,7 @@ func TestAMissingGroupIsEmpty(t *testing.T) {
 		awaitCount(t, group, 0)
 		assert.NoError(t, group.Signal(syscall.SIGTERM))
 		assert.NoError(t, group.Kill())
-		assert.NoError(t, waitEmpty(t, group, patience))
+		assert.NoError(t, waitEmpty(t, group, timeout))
 		assert.NoError(t, group.Remove())
 		assert.NoDirExists(t, root+"/never")
 	})
@@ -121,7 +121,7 @@ func TestKillReachesFrozenGroups(t *testing.T) {
 			start(t, procgroup.Open(root+"/inner"), "exec sleep 600")
 			require.NoError(t, os.WriteFile(root+"/inner/"+freeze[0], []byte(freeze[1]), 0))
 			require.NoError(t, procgroup.Open(root).Kill())
-			require.NoError(t, waitEmpty(t, procgroup.Open(root), patience))
+			require.NoError(t, waitEmpty(t, procgroup.Open(root), timeout))
 		})
 	}
 }

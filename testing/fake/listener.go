@@ -20,7 +20,7 @@ func (deaf) Review()                    {}
 func (deaf) Verifying() func() bool     { return func() bool { return false } }
 func (deaf) ArmVoter(view.Live)         {}
 func (deaf) Failed(error)               {}
-func (deaf) Halted()                    {}
+func (deaf) InSafeMode()                {}
 func (deaf) Rebuilt()                   {}
 func (deaf) Armed() bool                { return false }
 func (deaf) Fencing() []string          { return nil }

@@ -22,7 +22,7 @@ var ErrUnreachable = errors.New("unreachable")
 // Peer answers other machines.
 type Peer interface {
 	Vouch(from string, request port.VouchRequest) port.VouchAnswer
-	Hearsay(about string) port.Hearsay
+	Liveness(about string) port.Liveness
 }
 
 // Machine is the ports of one node. Its exported fields are the faults that a test may set, and what it may look at.
@@ -150,8 +150,8 @@ func (p peers) Vouch(to *cluster.Member, request port.VouchRequest, _ time.Durat
 	ask(p.Machine, to, func(peer Peer) port.VouchAnswer { return peer.Vouch(p.Config.Name, request) }, done)
 }
 
-func (p peers) Inquire(to *cluster.Member, about string, _ time.Duration, done func(port.Hearsay, error)) {
-	ask(p.Machine, to, func(peer Peer) port.Hearsay { return peer.Hearsay(about) }, done)
+func (p peers) Inquire(to *cluster.Member, about string, _ time.Duration, done func(port.Liveness, error)) {
+	ask(p.Machine, to, func(peer Peer) port.Liveness { return peer.Liveness(about) }, done)
 }
 
 func (p peers) Ping(_ []netip.Addr, _ time.Duration, done func([]netip.Addr, error)) {

@@ -79,9 +79,9 @@ func (w *World) Write(ops ...kv.Op) {
 	require.Empty(w.t, result.Failed)
 }
 
-// WriteBatch is [World.Write] with the journal by which agents learn of it.
+// WriteBatch is [World.Write] with the change log by which agents learn of it.
 func (w *World) WriteBatch(node string, ops ...kv.Op) {
 	w.t.Helper()
 	w.random++
-	w.Write(slices.Concat(ops, kv.JournalOps(w.Consul.Get(kv.JournalKey(node)), w.random, ops))...)
+	w.Write(slices.Concat(ops, kv.ChangeLogOps(w.Consul.Get(kv.ChangeLogKey(node)), w.random, ops))...)
 }

@@ -24,8 +24,8 @@ import (
 const (
 	// Persistent is an ext4 file system of 64 MiB. What was synced to it lasts through resets.
 	Persistent = "/persistent"
-	// Patience is how long a guest gets to meet a condition.
-	Patience = 2 * time.Minute
+	// WaitLimit is how long a guest gets to meet a condition.
+	WaitLimit = 2 * time.Minute
 
 	pollInterval     = 25 * time.Millisecond
 	firstHost, hosts = 200, 50
@@ -217,10 +217,10 @@ func (g *Guest) WaitResets(count int) []Cause {
 	return g.Resets()
 }
 
-// Wait returns once the condition holds, and fails the test after [Patience].
+// Wait returns once the condition holds, and fails the test after [WaitLimit].
 func (g *Guest) Wait(what string, condition func() bool) {
 	g.t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(WaitLimit); !condition(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
 			g.t.Fatalf("waiting for %s: it did not happen", what)
 		}

@@ -20,8 +20,8 @@ import (
 
 const (
 	nodeNamespaces = unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWPID
-	// kernelPatience is how long the kernel gets to let go of something.
-	kernelPatience = 20 * time.Second
+	// kernelTimeout is how long the kernel gets to let go of something.
+	kernelTimeout = 20 * time.Second
 )
 
 // boot is one life of a node, from power on to power off.
@@ -179,7 +179,7 @@ func onSpareThread(f func() error) error {
 
 // settle repeats a step that fails until the kernel has caught up.
 func settle(step func() error) error {
-	for deadline := time.Now().Add(kernelPatience); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(kernelTimeout); ; time.Sleep(time.Millisecond) {
 		if err := step(); err == nil || time.Now().After(deadline) {
 			return err
 		}

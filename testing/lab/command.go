@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-const commandTimeout = 2 * Patience
+const commandTimeout = 2 * WaitLimit
 
 // OpenConsulEnv lets agents use the lab's Consul, which has no ACLs.
 const OpenConsulEnv = "HOLDFAST_ALLOW_OPEN_CONSUL=true"

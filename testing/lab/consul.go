@@ -118,11 +118,11 @@ func (l *Lab) WipeConsul() {
 }
 
 // Consul returns a client of the Consul that the node's agent uses. It works
-// through partitions and reboots, and gives up on a request after [Patience].
-func (n *Node) Consul() *api.Client { return n.consulClient(Patience) }
+// through partitions and reboots, and gives up on a request after [WaitLimit].
+func (n *Node) Consul() *api.Client { return n.consulClient(WaitLimit) }
 
 // ConsulConfig is the configuration behind [Node.Consul].
-func (n *Node) ConsulConfig() *api.Config { return n.consulConfig(Patience) }
+func (n *Node) ConsulConfig() *api.Config { return n.consulConfig(WaitLimit) }
 
 func (n *Node) consulConfig(timeout time.Duration) *api.Config {
 	transport := &http.Transport{DialContext: n.Dial, DisableKeepAlives: true}

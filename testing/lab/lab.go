@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// Patience is how long the lab waits for a condition.
-	Patience            = time.Minute
+	// WaitLimit is how long the lab waits for a condition.
+	WaitLimit           = time.Minute
 	pollInterval        = 25 * time.Millisecond
 	longestPollInterval = 150 * time.Millisecond
 	logTailLines        = 60
@@ -139,7 +139,7 @@ func (l *Lab) WriteFile(name, text string) string {
 	return path
 }
 
-// Wait returns once the condition holds, and fails the test after [Patience].
+// Wait returns once the condition holds, and fails the test after [WaitLimit].
 func (l *Lab) Wait(what string, condition func() bool) {
 	l.t.Helper()
 	l.WaitOK(what, func() error {
@@ -153,7 +153,7 @@ func (l *Lab) Wait(what string, condition func() bool) {
 // WaitOK is [Lab.Wait] for a condition that can say why it does not hold.
 func (l *Lab) WaitOK(what string, attempt func() error) {
 	l.t.Helper()
-	for deadline := time.Now().Add(Patience); ; {
+	for deadline := time.Now().Add(WaitLimit); ; {
 		began := time.Now()
 		err := attempt()
 		if err == nil {

@@ -130,7 +130,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	require.Eventually(t, func() bool {
 		now, _ := os.ReadFile(backing)
 		return !strings.Contains(string(now), filepath.Base(image))
-	}, lab.Patience, 10*time.Millisecond)
+	}, lab.WaitLimit, 10*time.Millisecond)
 }
 
 func TestFenceAgentSwitchesPower(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 // never against what an agent believes.
 type checker struct {
 	// started is the latest start of each failover service.
-	started map[spec.Path]tenure
+	started map[spec.Path]ownership
 	slots   map[kv.Key]*cluster.Slot
 	// evicted is each machine's latest epoch that was ended with a proof.
 	evicted map[*machine]cluster.Epoch
@@ -28,7 +28,7 @@ type checker struct {
 	tolerated string
 }
 
-type tenure struct {
+type ownership struct {
 	machine *machine
 	token   cluster.Token
 }
@@ -58,7 +58,7 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 	if last := w.checker.started[started.service]; single && (token < last.token || token == last.token && m != last.machine) {
 		w.fail(TokensRise, "a token does not rise: %s starts %s with %d, after %d", m.name, started.service, token, last.token)
 	}
-	w.checker.started[started.service] = tenure{m, token}
+	w.checker.started[started.service] = ownership{m, token}
 }
 
 func (w *world) checkWrite(entry kv.Entry) {
@@ -71,7 +71,7 @@ func (w *world) checkWrite(entry kv.Entry) {
 			w.fail(TokensRise, "a token does not rise: %s goes to %s with %d, after %d", entry.Key, record.Owner, record.Token, last.Token)
 		}
 		w.checker.slots[entry.Key] = record
-	case *cluster.Departure:
+	case *cluster.Eviction:
 		w.checkProof(w.machine(record.Node), record)
 	case *cluster.Member:
 		if m := w.machine(record.Node); record.Live() && record.Epoch <= w.checker.evicted[m] {
@@ -81,23 +81,23 @@ func (w *world) checkWrite(entry kv.Entry) {
 }
 
 // checkProof holds a proof to its word, whether or not anybody goes on to rely on it.
-func (w *world) checkProof(m *machine, departure *cluster.Departure) {
+func (w *world) checkProof(m *machine, eviction *cluster.Eviction) {
 	if w.checker.tolerated != "" {
 		w.fail(RidesOut, "%s is evicted for %s", m.name, w.checker.tolerated)
 	}
-	w.noteEviction(m, departure)
-	w.checker.evicted[m] = max(w.checker.evicted[m], departure.Epoch)
-	if !m.on() || w.checker.granted[m] > departure.Epoch {
+	w.noteEviction(m, eviction)
+	w.checker.evicted[m] = max(w.checker.evicted[m], eviction.Epoch)
+	if !m.on() || w.checker.granted[m] > eviction.Epoch {
 		return
 	}
 	w.checkDeadline(m, w.checker.granted[m])
 	broken := NoGuess
-	if departure.Proof == spec.ProofLease {
+	if eviction.Proof == spec.ProofLease {
 		broken = NoEarlyEviction
 	}
 	for _, r := range m.running {
-		if !r.spec.Standby && (departure.Proof != spec.ProofLease || r.spec.Contained) {
-			w.fail(broken, "%s is proved harmless by %s, but runs %s %s", m.name, departure.Proof, r.service, r.spec.ID)
+		if !r.spec.Standby && (eviction.Proof != spec.ProofLease || r.spec.Contained) {
+			w.fail(broken, "%s is proved harmless by %s, but runs %s %s", m.name, eviction.Proof, r.service, r.spec.ID)
 		}
 	}
 }

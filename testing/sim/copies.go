@@ -168,7 +168,7 @@ func (p hostPort) offer(to *machine, request channel.Request, version sdk.Versio
 	admitted := a != nil && !a.frozen && w.cut[p.number][to.number] == 0 && request.Admit(a.node.View(), to.name) == nil
 	if admitted {
 		condition := a.node.Condition()
-		admitted = condition.Leased && !condition.Halted
+		admitted = condition.Leased && !condition.InSafeMode
 	}
 	if !admitted {
 		w.after(w.setup.lease/10, func() {

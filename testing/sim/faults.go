@@ -232,7 +232,7 @@ func (w *world) ambush(a *agent, ops []kv.Op) time.Duration {
 		switch record := op.Record.(type) {
 		case *cluster.Vote:
 			aimed = w.machine(record.Target)
-		case *cluster.Departure:
+		case *cluster.Eviction:
 			aimed = w.machine(record.Node)
 		case *cluster.Member:
 			if stored, ok := w.consul.Get(op.Key).Record.(*cluster.Member); ok && !stored.Terms.Equal(record.Terms) {
@@ -258,7 +258,7 @@ func (w *world) ambush(a *agent, ops []kv.Op) time.Duration {
 
 func evicts(op kv.Op) bool {
 	switch op.Record.(type) {
-	case *cluster.Vote, *cluster.Departure:
+	case *cluster.Vote, *cluster.Eviction:
 		return true
 	}
 	return false

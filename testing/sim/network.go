@@ -99,6 +99,6 @@ func (p peerPort) Vouch(to *cluster.Member, request port.VouchRequest, timeout t
 	ask(p.agent, to, timeout, func(n *node.Node) port.VouchAnswer { return n.Vouch(p.name, request) }, done)
 }
 
-func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(port.Hearsay, error)) {
-	ask(p.agent, to, timeout, func(n *node.Node) port.Hearsay { return n.Hearsay(about) }, done)
+func (p peerPort) Inquire(to *cluster.Member, about string, timeout time.Duration, done func(port.Liveness, error)) {
+	ask(p.agent, to, timeout, func(n *node.Node) port.Liveness { return n.Liveness(about) }, done)
 }

@@ -51,8 +51,8 @@ func (m *machine) noteEnd(r *resource, how string) {
 	}
 }
 
-func (w *world) noteEviction(m *machine, departure *cluster.Departure) {
-	if departure.Epoch > w.checker.evicted[m] {
+func (w *world) noteEviction(m *machine, eviction *cluster.Eviction) {
+	if eviction.Epoch > w.checker.evicted[m] {
 		w.note("%s is evicted", m.name)
 	}
 }

@@ -87,7 +87,7 @@ func (w *world) rideOut() {
 		w.consul.elections++
 		w.during("consul", "has no leader", span, func() { w.consul.elections-- })
 	case 2:
-		span = min(span, lease.Patience*3/4)
+		span = min(span, lease.VouchLimit*3/4)
 		w.drop(m.name, "loses Consul", span, func(from, to int) bool {
 			return from+to == m.number+w.consulEnd() && (from == m.number || to == m.number)
 		})

@@ -100,28 +100,28 @@ func (w *world) restoreConsul() {
 
 // recoverCluster is the operator's `cluster recover`, on a node whose status asks for it.
 func (w *world) recoverCluster() {
-	halted := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool {
-		return m.agent == nil || !m.agent.node.Condition().Halted
+	inSafeMode := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool {
+		return m.agent == nil || !m.agent.node.Condition().InSafeMode
 	})
-	if len(halted) == 0 {
+	if len(inSafeMode) == 0 {
 		return
 	}
-	on, testimonies := oneOf(w, halted...), rebuild.Testimonies{}
+	on, views := oneOf(w, inSafeMode...), rebuild.Views{}
 	for next := on; next != nil; {
 		if next.agent == nil || next.agent.frozen {
 			return
 		}
-		testimony, err := next.agent.node.Testify()
+		lastView, err := next.agent.node.LastView()
 		if err != nil {
 			return
 		}
-		testimonies[next.name] = view.Restore("", testimony.Entries())
+		views[next.name] = view.Restore("", lastView.Entries())
 		next = nil
-		if missing := testimonies.Missing(); len(missing) > 0 {
+		if missing := views.Missing(); len(missing) > 0 {
 			next = w.machine(missing[0].Node)
 		}
 	}
-	plan, err := testimonies.Plan(nil)
+	plan, err := views.Plan(nil)
 	if err == nil {
 		err = plan.Write(context.Background(), rebuilder{w.consul}, on.name, w.random.Uint64())
 	}
@@ -137,7 +137,7 @@ func (r rebuilder) Read(_ context.Context, prefixes []kv.Key, _ kv.Consistency) 
 
 func (r rebuilder) Txn(_ context.Context, ops []kv.Op) (kv.Result, error) {
 	result, written, err := r.KV.Txn(ops)
-	if slices.ContainsFunc(written, func(entry kv.Entry) bool { _, halts := entry.Record.(*cluster.Halt); return halts }) {
+	if slices.ContainsFunc(written, func(entry kv.Entry) bool { _, halts := entry.Record.(*cluster.SafeMode); return halts }) {
 		r.world.forgetRecords()
 	}
 	r.wrote(written)

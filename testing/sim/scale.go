@@ -102,7 +102,7 @@ func (w *world) load(services []*service) {
 		if err != nil {
 			w.fail(SoundRun, "%s cannot be applied: %v", s.path, err)
 		}
-		_, written, _ := w.consul.Txn(append(change.Ops, kv.JournalOps(w.consul.Get(kv.JournalKey("loader")), 0, change.Ops)...))
+		_, written, _ := w.consul.Txn(append(change.Ops, kv.ChangeLogOps(w.consul.Get(kv.ChangeLogKey("loader")), 0, change.Ops)...))
 		w.consul.wrote(written)
 	}
 }
@@ -127,7 +127,7 @@ func (w *world) cost(event func(), over func() bool) Cost {
 	w.await("the services", over)
 	cost := Cost{Took: w.now - began}
 	for quiet := false; !quiet && w.failure == nil; {
-		index := w.consul.List(kv.Journals, w.consul.Index()).Cursor
+		index := w.consul.List(kv.ChangeLogs, w.consul.Index()).Cursor
 		w.runFor(lease.Interval(w.setup.lease))
 		quiet = !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.on() && m.agent.node.View().Index() != index })
 	}

@@ -127,7 +127,7 @@ func (w *world) connect() {
 	w.consul = &consul{KV: NewKV(), world: w}
 	w.consul.wrote(nil)
 	w.checker = checker{
-		started: map[spec.Path]tenure{}, slots: map[kv.Key]*cluster.Slot{},
+		started: map[spec.Path]ownership{}, slots: map[kv.Key]*cluster.Slot{},
 		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{}, silentAt: map[netip.Addr]instant{},
 		owed: map[spec.Path]*owed{}, versions: map[copyVersion]*data{},
 	}

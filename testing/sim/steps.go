@@ -214,7 +214,7 @@ func (t *teller) forbid(what []string) {
 // status tells what a node would say of itself, or else of each service.
 func (t *teller) status(args []string) {
 	n := t.machine(args[0]).agent.node
-	if condition := n.Condition(); condition.Halted {
+	if condition := n.Condition(); condition.InSafeMode {
 		t.note("%s waits for `cluster recover`", args[0])
 		return
 	} else if condition.Trouble != "" {

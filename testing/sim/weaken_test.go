@@ -89,7 +89,7 @@ var weakenings = []weakening{
 		NoEarlyEviction, "rules/eviction-arrives-after-a-heartbeat", "engine/membership/vote.go",
 		"evicted.State = cluster.Evicted",
 		"evicted.State = cluster.Evicted; if WEAK { return &writer.Proposal{Ops: " +
-			"append(departureOps(member.Member, reason, proof), kv.Put(member.Entry.Key, &evicted))} }"},
+			"append(evictionOps(member.Member, reason, proof), kv.Put(member.Entry.Key, &evicted))} }"},
 
 	{"slots: a takeover on any proof shares a disk",
 		OneHolder, "rules/owner-is-lost-during-a-slow-stop", "model/spec/instance.go",
@@ -131,7 +131,7 @@ var weakenings = []weakening{
 		OneHolder, "", "engine/follower/told.go",
 		"if heard.Index == 0 ||", "if WEAK || heard.Index == 0 ||"},
 	{"restores: a node that waits for no answers starts a second owner",
-		OneHolder, "rules/owner-boots-into-a-restored-consul", "engine/membership/rollcall.go",
+		OneHolder, "rules/owner-boots-into-a-restored-consul", "engine/membership/quorum.go",
 		"return majority || m.guarding.leased",
 		"return WEAK || majority || m.guarding.leased"},
 	{"restores: a lease regained by a heartbeat alone starts a second owner",
@@ -155,13 +155,14 @@ var weakenings = []weakening{
 		"maps.DeleteFunc(g.announced, f.reached)",
 		"maps.DeleteFunc(g.announced, func(node string, index uint64) bool { " +
 			"return f.reached(node, index) || WEAK && slices.Contains(names, node) })\n" +
-			"for p, group := range g.groups { if WEAK && slices.Contains(prefixes, p) { g.groups[p] = noticeGroup{group.marked, group.marked} } }"},
+			"for _, p := range g.shards.Unlisted() { if WEAK && slices.Contains(prefixes, p) { g.shards.SawListed(p, g.noticed) } }"},
 	{"large clusters: one member's change hides another's",
 		ComesBack, "", "engine/follower/poll.go",
-		"if group.marked > group.listed {", "if group.marked > group.listed && !WEAK {"},
+		"g.shards.SawVersion(prefix, entry.Index):",
+		"g.shards.SawVersion(prefix, entry.Index): if WEAK { g.shards.SawListed(prefix, entry.Index) }"},
 	{"large clusters: one writer's batch hides another's",
 		ComesBack, "", "model/kv/mirror.go",
-		"if key.Under(Marks) && entry.Index >", "if !WEAK && key.Under(Marks) && entry.Index >"},
+		"m.shards.SawVersion(", "if WEAK { m.shards.SawListed(entry.Key.shard().changeLogs(), entry.Index) }; m.shards.SawVersion("},
 }
 
 // buildWeakened builds the simulator once, with every weakening behind a variable.

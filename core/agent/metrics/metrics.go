@@ -134,7 +134,7 @@ func (look viewCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	flag(agentHealthy, status.Agent.Trouble == "")
 	flag(agentLeased, status.Agent.Leased)
-	flag(agentHalted, status.Agent.Halted)
+	flag(agentHalted, status.Agent.InSafeMode)
 	if age := status.Agent.ViewAge; age != nil {
 		number(viewAge, *age)
 	}

@@ -18,9 +18,9 @@ type Grant struct {
 	// Node is the name under which the caller's key is allowed.
 	Node      string `json:"node"`
 	ClusterID string `json:"cluster_id"`
-	// Charter is nil unless Consul is managed. Consul is how the member reaches any other.
-	Charter *managed.Charter `json:"charter,omitempty"`
-	Consul  Consul           `json:"consul,omitzero"`
+	// Membership is nil unless Consul is managed. Consul is how the member reaches any other.
+	Membership *managed.Membership `json:"charter,omitempty"`
+	Consul     Consul              `json:"consul,omitzero"`
 }
 
 // Enrol asks a member for a grant. Each end checks the other's key.

@@ -14,8 +14,8 @@ import (
 
 // parts are tried even while no key is under them.
 var parts = []kv.Key{
-	"", kv.Live, kv.HaltKey, kv.Members, kv.Votes, kv.Notices, kv.State, kv.SettingsKey, kv.AllowList,
-	kv.NodeIntents, kv.Departures, kv.FenceLocks, kv.Claims, kv.Services, kv.Changes, kv.Events, kv.History,
+	"", kv.Live, kv.SafeModeKey, kv.Members, kv.Votes, kv.MemberChanges, kv.State, kv.SettingsKey, kv.AllowList,
+	kv.NodeIntents, kv.Evictions, kv.FenceLocks, kv.Claims, kv.Services, kv.Changes, kv.Events, kv.History,
 }
 
 // OpenError says that Consul gives the cluster's keys to a caller without a token.

@@ -81,8 +81,8 @@ func (s *savedInput) tidy() error {
 	if len(s.Nodes) == 0 {
 		return errors.New("it has no nodes")
 	}
-	if slices.Contains(s.Services, nil) || slices.Contains(s.Departures, nil) {
-		return errors.New("a service or a departure is null")
+	if slices.Contains(s.Services, nil) || slices.Contains(s.Evictions, nil) {
+		return errors.New("a service or an eviction record is null")
 	}
 	slices.SortFunc(s.Services, func(a, b *placement.Service) int { return cmp.Compare(a.Path, b.Path) })
 	for i, service := range s.Services {

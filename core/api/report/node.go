@@ -49,15 +49,15 @@ type Node struct {
 	FeatureLevel spec.Level `json:"feature_level,omitempty"`
 	Outdated     bool       `json:"outdated,omitempty"`
 
-	// Departure is the latest eviction, while a slot still names its epoch.
-	Departure *Departure `json:"departure,omitempty"`
+	// Eviction is the latest eviction, while a slot still names its epoch.
+	Eviction *Eviction `json:"departure,omitempty"`
 	// FailingFenceChecks are the devices that would not fence this node.
 	FailingFenceChecks []FenceCheck `json:"failing_fence_checks,omitempty"`
 	LastReset          string       `json:"last_reset,omitempty"`
 }
 
-// Departure is an eviction, and how far the node is proved harmless.
-type Departure struct {
+// Eviction is an eviction, and how far the node is proved harmless.
+type Eviction struct {
 	Epoch      cluster.Epoch `json:"epoch"`
 	Reason     string        `json:"reason"`
 	Proof      spec.Proof    `json:"proof,omitempty"`
@@ -101,9 +101,9 @@ func (c Cluster) describeNode(node placement.Node) Node {
 		described.FeatureLevel = details.member.FeatureLevel()
 		described.Outdated = described.FeatureLevel < spec.BuildLevel && (details.member.Live() || !described.Revoked)
 	}
-	for _, d := range c.Departures {
+	for _, d := range c.Evictions {
 		if d.Node == node.Name {
-			described.Departure = &Departure{Epoch: d.Epoch, Reason: d.Reason, Proof: d.Proof, FenceError: d.FenceError}
+			described.Eviction = &Eviction{Epoch: d.Epoch, Reason: d.Reason, Proof: d.Proof, FenceError: d.FenceError}
 		}
 	}
 	for _, checker := range c.Nodes {

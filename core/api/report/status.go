@@ -21,10 +21,10 @@ type Status struct {
 type Agent struct {
 	Node string `json:"node"`
 	// Run differs after each restart of the agent.
-	Run    string `json:"run"`
-	Member bool   `json:"member"`
-	Leased bool   `json:"leased"`
-	Halted bool   `json:"halted,omitempty"`
+	Run        string `json:"run"`
+	Member     bool   `json:"member"`
+	Leased     bool   `json:"leased"`
+	InSafeMode bool   `json:"halted,omitempty"`
 	// Trouble says why the agent is no member in touch with Consul.
 	Trouble string `json:"trouble,omitempty"`
 	// ViewAge is the time in seconds since the view was known to be current. It is

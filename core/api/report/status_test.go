@@ -63,7 +63,7 @@ func (s *scene) cluster() Cluster {
 
 func (s *scene) evict() {
 	s.owner.State = cluster.Evicted
-	s.records[kv.DepartureKey("n1", 1)] = &cluster.Departure{Node: "n1", Epoch: 1, Proof: spec.ProofLease}
+	s.records[kv.EvictionKey("n1", 1)] = &cluster.Eviction{Node: "n1", Epoch: 1, Proof: spec.ProofLease}
 }
 
 func TestStatusKeepsItsPublicShape(t *testing.T) {

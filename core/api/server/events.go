@@ -28,12 +28,12 @@ type ConsulReader interface {
 	Watch(ctx context.Context, prefix kv.Key, cursor uint64, wait time.Duration) (kv.Listing, error)
 }
 
-// history reads the events in Consul. It follows them through the journals, since
+// history reads the events in Consul. It follows them through the change logs, since
 // a watch of the events themselves would fetch them all at each change.
 type history struct {
 	consul  ConsulReader
 	service spec.Path
-	// sequences are those of the nodes' journals, and seen the batches' indexes, as last read.
+	// sequences are those of the nodes' change logs, and seen the batches' indexes, as last read.
 	sequences map[string]uint64
 	seen      map[kv.Key]uint64
 }
@@ -46,7 +46,7 @@ func (a *api) history(service spec.Path) *history {
 func (h *history) past(ctx context.Context, last uint32) ([]report.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	entries, err := h.consul.Read(ctx, []kv.Key{kv.Events, kv.Journals}, kv.Stale)
+	entries, err := h.consul.Read(ctx, []kv.Key{kv.Events, kv.ChangeLogs}, kv.Stale)
 	if err != nil {
 		return nil, fmt.Errorf("the events are in Consul, which does not answer; each agent's log has its own: %w", err)
 	}
@@ -57,8 +57,8 @@ func (h *history) past(ctx context.Context, last uint32) ([]report.Event, error)
 func (h *history) take(entries []kv.Entry) []report.Event {
 	var fresh []kv.Entry
 	for _, entry := range entries {
-		if journal, ok := entry.Record.(*cluster.Journal); ok {
-			h.sequences[entry.Key.Leaf()] = journal.Sequence
+		if changeLog, ok := entry.Record.(*cluster.ChangeLog); ok {
+			h.sequences[entry.Key.Leaf()] = changeLog.Sequence
 		} else if h.seen[entry.Key] != entry.Index {
 			h.seen[entry.Key], fresh = entry.Index, append(fresh, entry)
 		}
@@ -82,17 +82,17 @@ func (h *history) follow(ctx context.Context, emit func([]report.Event) error) e
 	return ctx.Err()
 }
 
-// next waits for the journals to change, and returns them with the batches that may be new.
+// next waits for the change logs to change, and returns them with the batches that may be new.
 func (h *history) next(ctx context.Context, cursor uint64) ([]kv.Entry, uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, watchWait+readTimeout)
 	defer cancel()
-	listing, err := h.consul.Watch(ctx, kv.Journals, cursor, watchWait)
+	listing, err := h.consul.Watch(ctx, kv.ChangeLogs, cursor, watchWait)
 	if err != nil {
 		return nil, 0, err
 	}
 	var keys []kv.Key
 	for _, entry := range listing.Entries {
-		name, now := entry.Key.Leaf(), entry.Record.(*cluster.Journal).Sequence
+		name, now := entry.Key.Leaf(), entry.Record.(*cluster.ChangeLog).Sequence
 		// A sequence that has fallen wraps round, and has the whole ring read.
 		for back := range min(now-h.sequences[name], kv.EventBatches) {
 			keys = append(keys, kv.EventsKey(name, now-back))

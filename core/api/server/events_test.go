@@ -16,7 +16,7 @@ import (
 type busyLeader struct{ event cluster.Event }
 
 func (busyLeader) Watch(context.Context, kv.Key, uint64, time.Duration) (kv.Listing, error) {
-	return kv.Listing{Cursor: 7, Entries: []kv.Entry{{Key: kv.JournalKey("n1"), Index: 7, Record: &cluster.Journal{Sequence: 1}}}}, nil
+	return kv.Listing{Cursor: 7, Entries: []kv.Entry{{Key: kv.ChangeLogKey("n1"), Index: 7, Record: &cluster.ChangeLog{Sequence: 1}}}}, nil
 }
 
 func (l busyLeader) Read(_ context.Context, keys []kv.Key, consistency kv.Consistency) ([]kv.Entry, error) {

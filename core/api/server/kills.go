@@ -15,7 +15,7 @@ import (
 // kill no later than the report or the release that ends the command.
 type killLog struct {
 	api *api
-	// sequences are those of the nodes' journals, as far as their events have been read.
+	// sequences are those of the nodes' change logs, as far as their events have been read.
 	sequences map[string]uint64
 	// since is the view's index when the command began, and seen has those of the batches read.
 	since uint64
@@ -23,11 +23,11 @@ type killLog struct {
 	kills []report.Event
 }
 
-func journalSequences(state State) map[string]uint64 {
+func changeLogSequences(state State) map[string]uint64 {
 	sequences := map[string]uint64{}
 	for _, member := range state.View.Live.Members {
-		if journal, ok := state.View.Entry(kv.JournalKey(member.Node)).Record.(*cluster.Journal); ok {
-			sequences[member.Node] = journal.Sequence
+		if changeLog, ok := state.View.Entry(kv.ChangeLogKey(member.Node)).Record.(*cluster.ChangeLog); ok {
+			sequences[member.Node] = changeLog.Sequence
 		}
 	}
 	return sequences
@@ -35,7 +35,7 @@ func journalSequences(state State) map[string]uint64 {
 
 func (a *api) newKillLog(ctx context.Context) (*killLog, error) {
 	return read(ctx, a, func(state State) (*killLog, error) {
-		return &killLog{api: a, sequences: journalSequences(state), since: state.View.Index(), seen: map[kv.Key]uint64{}}, nil
+		return &killLog{api: a, sequences: changeLogSequences(state), since: state.View.Index(), seen: map[kv.Key]uint64{}}, nil
 	})
 }
 
@@ -43,7 +43,7 @@ func (a *api) newKillLog(ctx context.Context) (*killLog, error) {
 func (l *killLog) catchUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	sequences, err := read(ctx, l.api, func(state State) (map[string]uint64, error) { return journalSequences(state), nil })
+	sequences, err := read(ctx, l.api, func(state State) (map[string]uint64, error) { return changeLogSequences(state), nil })
 	if err != nil {
 		return err
 	}

@@ -47,7 +47,7 @@ func (a *api) look(ctx context.Context, selector command.Selector) (moment, erro
 func (a *api) describe(condition node.Condition) report.Agent {
 	agent := report.Agent{
 		Node: a.Node, Run: a.run, Member: condition.Member != nil,
-		Leased: condition.Leased, Halted: condition.Halted, Trouble: condition.Trouble,
+		Leased: condition.Leased, InSafeMode: condition.InSafeMode, Trouble: condition.Trouble,
 	}
 	age := boottime.Now().Sub(condition.FreshAt)
 	if condition.FreshAt == 0 {

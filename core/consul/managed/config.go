@@ -16,10 +16,10 @@ func (p Party) gossipAddress() string {
 }
 
 // consulConfig has paths relative to the directory, since a socket's may have only 107 bytes.
-func consulConfig(charter Charter, self Party, founding bool) ([]byte, error) {
+func consulConfig(membership Membership, self Party, founding bool) ([]byte, error) {
 	type object = map[string]any
 	others := []string{}
-	for _, server := range charter.servers() {
+	for _, server := range membership.servers() {
 		if server.Key != self.Key {
 			others = append(others, server.gossipAddress())
 		}
@@ -37,12 +37,12 @@ func consulConfig(charter Charter, self Party, founding bool) ([]byte, error) {
 		"autopilot":   object{"cleanup_dead_servers": false, "server_stabilization_time": "1s"},
 		"performance": object{"raft_multiplier": 1},
 
-		"encrypt": charter.Gossip, "disable_keyring_file": true,
+		"encrypt": membership.Gossip, "disable_keyring_file": true,
 		"ca_file": trustFile, "cert_file": identityFile, "key_file": identityFile, "tls_min_version": "tls12",
 		"verify_incoming": true, "verify_outgoing": true, "verify_server_hostname": true,
 		"acl": object{
 			"enabled": true, "default_policy": "deny", "down_policy": "extend-cache",
-			"tokens": object{"master": charter.Token, "agent": charter.Token, "agent_master": charter.localToken()},
+			"tokens": object{"master": membership.Token, "agent": membership.Token, "agent_master": membership.localToken()},
 		},
 		// Between the first election and the first token, any local user could ask for one.
 		"http_config": object{"block_endpoints": []string{"/v1/acl/bootstrap"}},

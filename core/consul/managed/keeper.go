@@ -27,10 +27,10 @@ import (
 )
 
 const (
-	// charterKey is outside the state, so that no view, status or backup holds its secrets.
-	charterKey = consul.DefaultPrefix + "managed/charter"
-	watchWait  = 25 * time.Second
-	retryPause = 250 * time.Millisecond
+	// membershipKey is outside the state, so that no view, status or backup holds its secrets.
+	membershipKey = consul.DefaultPrefix + "managed/charter"
+	watchWait     = 25 * time.Second
+	retryPause    = 250 * time.Millisecond
 )
 
 // Config is what a keeper needs of its agent.
@@ -40,8 +40,8 @@ type Config struct {
 	Listen   netip.AddrPort
 	// Standing is the membership as the agent sees it.
 	Standing func(context.Context) (Standing, error)
-	// Ask fetches another node's copy of the charter, over the peer channel.
-	Ask func(context.Context, Party) (Charter, error)
+	// Ask fetches another node's copy of the Consul membership, over the peer channel.
+	Ask func(context.Context, Party) (Membership, error)
 	Log hclog.Logger
 }
 
@@ -54,25 +54,25 @@ type Keeper struct {
 	transport *http.Transport
 	client    *api.Client
 
-	charter  atomic.Pointer[Charter]
-	adopting sync.Mutex
-	amended  chan struct{}
-	// applied is the serial of the charter that the running Consul has.
+	membership atomic.Pointer[Membership]
+	adopting   sync.Mutex
+	amended    chan struct{}
+	// applied is the serial of the Consul membership that the running Consul has.
 	applied    atomic.Uint64
 	complaints sync.Map
 }
 
-// Open reads the node's copy of the charter.
+// Open reads the node's copy of the Consul membership.
 func Open(config Config) (*Keeper, error) {
 	k := &Keeper{Config: config, dir: filepath.Join(config.StateDir, dirName), amended: make(chan struct{}, 1)}
-	charter, err := loadCharter(k.dir)
+	membership, err := loadMembership(k.dir)
 	if err != nil {
 		return nil, err
 	}
-	if _, listed := charter.party(k.Key.Public()); !listed {
+	if _, listed := membership.party(k.Key.Public()); !listed {
 		return nil, errors.New("this node's key has changed since it joined; allow the new one, and run `holdfast cluster join` again")
 	}
-	k.charter.Store(&charter)
+	k.membership.Store(&membership)
 	if _, err := Binary(); err != nil {
 		k.Log.Error("Consul cannot be started", "error", err)
 	}
@@ -95,11 +95,11 @@ func Open(config Config) (*Keeper, error) {
 func (k *Keeper) Start(ctx context.Context) {
 	go k.supervise(ctx)
 	go k.watch(ctx)
-	go k.tend(ctx)
+	go k.reconcile(ctx)
 }
 
-// Charter is the newest that this node has seen.
-func (k *Keeper) Charter() Charter { return *k.charter.Load() }
+// Membership is the newest that this node has seen.
+func (k *Keeper) Membership() Membership { return *k.membership.Load() }
 
 // ClientConfig is for a client of this Consul, which always has the current token.
 func (k *Keeper) ClientConfig() *api.Config {
@@ -110,7 +110,7 @@ type bearer struct{ *Keeper }
 
 func (b bearer) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
-	request.Header.Set("X-Consul-Token", b.Charter().Token)
+	request.Header.Set("X-Consul-Token", b.Membership().Token)
 	return b.transport.RoundTrip(request)
 }
 
@@ -119,10 +119,10 @@ func (k *Keeper) clientAs(token string) (*api.Client, error) {
 	return api.NewClient(&api.Config{Address: "consul", Scheme: "http", Token: token, HttpClient: &http.Client{Transport: k.transport}})
 }
 
-func (k *Keeper) reload(ctx context.Context, charter Charter) error {
-	ctx, cancel := context.WithTimeout(ctx, stopPatience)
+func (k *Keeper) reload(ctx context.Context, membership Membership) error {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
-	client, err := k.clientAs(charter.localToken())
+	client, err := k.clientAs(membership.localToken())
 	if err == nil {
 		_, err = client.Raw().Write("/v1/agent/reload", nil, nil, new(api.WriteOptions).WithContext(ctx))
 	}
@@ -138,15 +138,15 @@ func (k *Keeper) complain(what string, err error) {
 	}
 }
 
-// adopt takes a newer charter, unless this node is struck from it.
-func (k *Keeper) adopt(charter Charter) {
+// adopt takes a newer Consul membership, unless this node is struck from it.
+func (k *Keeper) adopt(membership Membership) {
 	k.adopting.Lock()
 	defer k.adopting.Unlock()
-	if _, listed := charter.party(k.Key.Public()); !listed || charter.Serial <= k.Charter().Serial {
+	if _, listed := membership.party(k.Key.Public()); !listed || membership.Serial <= k.Membership().Serial {
 		return
 	}
-	k.complain("cannot save the charter", charter.save(k.StateDir))
-	k.charter.Store(&charter)
+	k.complain("cannot save the Consul membership", membership.save(k.StateDir))
+	k.membership.Store(&membership)
 	select {
 	case k.amended <- struct{}{}:
 	default:
@@ -157,22 +157,22 @@ func (k *Keeper) watch(ctx context.Context) {
 	for cursor := uint64(0); ctx.Err() == nil; {
 		limited, cancel := context.WithTimeout(ctx, 2*watchWait)
 		options := &api.QueryOptions{AllowStale: true, WaitIndex: cursor, WaitTime: watchWait}
-		pair, meta, err := k.client.KV().Get(charterKey, options.WithContext(limited))
+		pair, meta, err := k.client.KV().Get(membershipKey, options.WithContext(limited))
 		cancel()
-		var charter Charter
-		if err != nil || pair == nil || json.Unmarshal(pair.Value, &charter) != nil {
+		var membership Membership
+		if err != nil || pair == nil || json.Unmarshal(pair.Value, &membership) != nil {
 			cursor = 0
 			_ = sleep.For(ctx, retryPause)
 			continue
 		}
 		cursor = meta.LastIndex
-		k.adopt(charter)
+		k.adopt(membership)
 	}
 }
 
-// original is the charter as Consul has it, with the allow list of the same moment.
+// original is the Consul membership as Consul has it, with the allow list of the same moment.
 type original struct {
-	Charter
+	Membership
 	index   uint64
 	allowed map[string]*api.KVPair
 	// lost is set if Consul had none, or an older one than this node.
@@ -182,58 +182,58 @@ type original struct {
 func (k *Keeper) read(ctx context.Context) (original, error) {
 	o := original{allowed: map[string]*api.KVPair{}}
 	ok, response, _, err := k.client.Txn().Txn(api.TxnOps{
-		{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: charterKey}},
+		{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: membershipKey}},
 		{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: consul.DefaultPrefix + string(kv.AllowList)}},
 	}, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
 	if !ok {
-		return o, cmp.Or(err, errors.New("reading the charter was refused"))
+		return o, cmp.Or(err, errors.New("reading the Consul membership was refused"))
 	}
 	for _, result := range response.Results {
 		var entry cluster.Allowed
-		if result.KV.Key == charterKey {
-			if o.index = result.KV.ModifyIndex; json.Unmarshal(result.KV.Value, &o.Charter) != nil {
-				o.Charter = Charter{}
+		if result.KV.Key == membershipKey {
+			if o.index = result.KV.ModifyIndex; json.Unmarshal(result.KV.Value, &o.Membership) != nil {
+				o.Membership = Membership{}
 			}
 		} else if json.Unmarshal(result.KV.Value, &entry) == nil {
 			o.allowed[entry.Key] = result.KV
 		}
 	}
-	if own := k.Charter(); own.Serial > o.Serial {
-		o.Charter, o.lost = own, true
+	if own := k.Membership(); own.Serial > o.Serial {
+		o.Membership, o.lost = own, true
 	}
-	k.adopt(o.Charter)
+	k.adopt(o.Membership)
 	return o, nil
 }
 
-var errOvertaken = errors.New("another node has changed the charter meanwhile")
+var errOvertaken = errors.New("another node has changed the Consul membership meanwhile")
 
 // write replaces the original, if it and the given keys are unchanged.
-func (k *Keeper) write(ctx context.Context, was original, charter Charter, unchanged ...*api.KVPair) error {
-	text, err := json.MarshalIndent(charter, "", "  ")
+func (k *Keeper) write(ctx context.Context, was original, membership Membership, unchanged ...*api.KVPair) error {
+	text, err := json.MarshalIndent(membership, "", "  ")
 	if err != nil {
 		return err
 	}
-	ops := api.TxnOps{{KV: &api.KVTxnOp{Verb: api.KVCAS, Key: charterKey, Value: text, Index: was.index}}}
+	ops := api.TxnOps{{KV: &api.KVTxnOp{Verb: api.KVCAS, Key: membershipKey, Value: text, Index: was.index}}}
 	for _, pair := range unchanged {
 		ops = append(ops, &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVCheckIndex, Key: pair.Key, Index: pair.ModifyIndex}})
 	}
 	if ok, _, _, err := k.client.Txn().Txn(ops, new(api.QueryOptions).WithContext(ctx)); !ok {
 		return cmp.Or(err, errOvertaken)
 	}
-	k.adopt(charter)
+	k.adopt(membership)
 	return nil
 }
 
-// Enrol returns the charter for an allowed node. A newcomer is written into it
+// Enrol returns the Consul membership for an allowed node. A newcomer is written into it
 // first, so that whoever knows the secrets is on record.
-func (k *Keeper) Enrol(ctx context.Context, caller Party) (Charter, error) {
+func (k *Keeper) Enrol(ctx context.Context, caller Party) (Membership, error) {
 	for {
-		charter := k.Charter()
-		if known, _ := charter.party(caller.Key); known.Name == caller.Name && known.Address == caller.Address {
-			return charter, nil
+		membership := k.Membership()
+		if known, _ := membership.party(caller.Key); known.Name == caller.Name && known.Address == caller.Address {
+			return membership, nil
 		}
 		if err := k.enrol(ctx, caller); err != nil && !errors.Is(err, errOvertaken) {
-			return Charter{}, err
+			return Membership{}, err
 		}
 	}
 }
@@ -246,22 +246,22 @@ func (k *Keeper) enrol(ctx context.Context, caller Party) error {
 	if _, listed := was.party(k.Key.Public()); !listed || was.allowed[caller.Key] == nil {
 		return errors.New("the key is not on the allow list")
 	}
-	charter := was.next()
-	charter.strike(func(p Party) bool { return (p.Name == caller.Name) != (p.Key == caller.Key) })
-	for _, p := range charter.Nodes {
+	membership := was.next()
+	membership.strike(func(p Party) bool { return (p.Name == caller.Name) != (p.Key == caller.Key) })
+	for _, p := range membership.Nodes {
 		if p.Key != caller.Key && p.Address.Addr() == caller.Address.Addr() {
 			return fmt.Errorf("%s has the address %s; run `holdfast node remove %[1]s` first if it is gone", p.Name, p.Address.Addr())
 		}
 	}
-	if i := slices.IndexFunc(charter.Nodes, func(p Party) bool { return p.Key == caller.Key }); i >= 0 {
-		charter.Nodes[i].Address = caller.Address
+	if i := slices.IndexFunc(membership.Nodes, func(p Party) bool { return p.Key == caller.Key }); i >= 0 {
+		membership.Nodes[i].Address = caller.Address
 	} else {
-		charter.Nodes = append(charter.Nodes, caller)
+		membership.Nodes = append(membership.Nodes, caller)
 	}
-	return k.write(ctx, was, charter, was.allowed[caller.Key])
+	return k.write(ctx, was, membership, was.allowed[caller.Key])
 }
 
-// Expel strikes from the charter whoever is no longer on the allow list.
+// Expel strikes from the Consul membership whoever is no longer on the allow list.
 func (k *Keeper) Expel(ctx context.Context) error {
 	for {
 		standing, err := k.Standing(ctx)
@@ -273,12 +273,12 @@ func (k *Keeper) Expel(ctx context.Context) error {
 			return err
 		}
 		// The view may lag behind an allow, and Consul may have been restored: both must agree.
-		charter := was.next()
-		charter.strike(func(p Party) bool { return !standing.Allowed[p.Key] && was.allowed[p.Key] == nil })
-		if len(charter.Nodes) == len(was.Nodes) {
+		membership := was.next()
+		membership.strike(func(p Party) bool { return !standing.Allowed[p.Key] && was.allowed[p.Key] == nil })
+		if len(membership.Nodes) == len(was.Nodes) {
 			return nil
 		}
-		if err := k.write(ctx, was, charter); !errors.Is(err, errOvertaken) {
+		if err := k.write(ctx, was, membership); !errors.Is(err, errOvertaken) {
 			return err
 		}
 	}

@@ -24,7 +24,7 @@ type seat struct{ voter, leader bool }
 // situation is all that the next step depends on.
 type situation struct {
 	Standing
-	charter Charter
+	membership Membership
 	// seats are by Consul's id, and gossiping by name.
 	seats     map[string]seat
 	gossiping map[string]bool
@@ -34,7 +34,7 @@ type situation struct {
 type step struct {
 	// what is empty if Consul is settled.
 	what string
-	// unseat is taken out of Raft before the charter is amended.
+	// unseat is taken out of Raft before the Consul membership is amended.
 	unseat         string
 	promote        []Party
 	demote         Party
@@ -53,7 +53,7 @@ func serversFor(nodes int) int {
 }
 
 func (s situation) parties(keep func(Party) bool) []Party {
-	return slices.DeleteFunc(slices.Clone(s.charter.Nodes), func(p Party) bool { return !keep(p) })
+	return slices.DeleteFunc(slices.Clone(s.membership.Nodes), func(p Party) bool { return !keep(p) })
 }
 
 func names(parties []Party) string {
@@ -69,7 +69,7 @@ func (s situation) next() step {
 	if gone := s.parties(func(p Party) bool { return !s.Allowed[p.Key] }); len(gone) > 0 {
 		return step{what: "locking out " + names(gone)}
 	}
-	servers := s.charter.servers()
+	servers := s.membership.servers()
 	for _, id := range slices.Sorted(maps.Keys(s.seats)) {
 		if !slices.ContainsFunc(servers, func(p Party) bool { return p.id() == id }) {
 			return step{what: "taking a former server out of the quorum", unseat: id}
@@ -96,13 +96,13 @@ func (s situation) next() step {
 
 func (s situation) nextForSecrets() step {
 	switch {
-	case s.charter.RetiredToken != "":
+	case s.membership.RetiredToken != "":
 		// A Consul that has yet to restart would create the old token again.
 		if late := s.parties(func(p Party) bool { return s.Live[p.Name] && !s.gossiping[p.Name] }); len(late) > 0 {
 			return step{what: "waiting for Consul to restart with the new secrets on " + names(late)}
 		}
 		return step{what: "deleting the old token", deleteToken: true}
-	case !s.charter.Exposed:
+	case !s.membership.Exposed:
 		return step{}
 	}
 	// While Consul restarts, the leases rest on vouches alone.

@@ -16,7 +16,7 @@ func situationOf(letters string) situation {
 	}}
 	for i, letter := range letters {
 		p := Party{Name: fmt.Sprint("n", i+1), Key: fmt.Sprint("key", i+1), Server: letter == 'L' || letter == 'S' || letter == 's'}
-		s.charter.Nodes, s.Allowed[p.Key], s.Joined[p.Name] = append(s.charter.Nodes, p), true, letter != 'n'
+		s.membership.Nodes, s.Allowed[p.Key], s.Joined[p.Name] = append(s.membership.Nodes, p), true, letter != 'n'
 		if letter < 'a' {
 			s.Live[p.Name], s.Counted[p.Name], s.gossiping[p.Name] = true, true, true
 		}
@@ -46,20 +46,20 @@ func TestServersAreOneThreeOrFive(t *testing.T) {
 
 func TestALockOutGoesStepByStep(t *testing.T) {
 	s := situationOf("LSSC")
-	gone := s.charter.Nodes[2]
+	gone := s.membership.Nodes[2]
 	delete(s.Allowed, gone.Key)
 	require.Equal(t, "locking out n3", s.next().what)
 
-	s.charter.strike(func(p Party) bool { return p == gone })
+	s.membership.strike(func(p Party) bool { return p == gone })
 	require.Equal(t, gone.id(), s.next().unseat)
 
 	delete(s.seats, gone.id())
 	require.Equal(t, "n4", names(s.next().promote))
 
-	s.charter.Nodes[2].Server = true
+	s.membership.Nodes[2].Server = true
 	require.Equal(t, step{what: "waiting for Consul to give a vote to n4"}, s.next())
 
-	s.seats[s.charter.Nodes[2].id()] = seat{voter: true}
+	s.seats[s.membership.Nodes[2].id()] = seat{voter: true}
 	require.Contains(t, s.next().what, "waiting for the lease of n3")
 
 	s.Live["n3"], s.Live["n2"] = false, false
@@ -69,7 +69,7 @@ func TestALockOutGoesStepByStep(t *testing.T) {
 	s.Live["n2"] = true
 	require.True(t, s.next().replaceSecrets)
 
-	s.charter.Exposed, s.charter.RetiredToken, s.gossiping["n4"] = false, "old", false
+	s.membership.Exposed, s.membership.RetiredToken, s.gossiping["n4"] = false, "old", false
 	require.Equal(t, step{what: "waiting for Consul to restart with the new secrets on n4"}, s.next())
 
 	s.gossiping["n4"] = true

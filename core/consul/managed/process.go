@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	stopPatience = 10 * time.Second
+	stopTimeout = 10 * time.Second
 	// reviewInterval is how often the certificate is looked at.
 	reviewInterval = time.Hour
 	shortestPause  = 100 * time.Millisecond
@@ -60,17 +60,17 @@ func digest(parts ...[]byte) string { return fmt.Sprintf("%x", sha256.Sum256(byt
 
 func (k *Keeper) path(name string) string { return filepath.Join(k.dir, name) }
 
-// supervise keeps a Consul running that matches the charter. It leaves it running when ctx ends.
+// supervise keeps a Consul running that matches the Consul membership. It leaves it running when ctx ends.
 func (k *Keeper) supervise(ctx context.Context) {
 	var current running
 	if text, err := os.ReadFile(k.path(processFile)); err == nil {
 		_ = json.Unmarshal(text, &current) // a damaged file names no process
 	}
 	for pause := shortestPause; ctx.Err() == nil; {
-		began, charter := time.Now(), k.Charter()
-		err := k.converge(ctx, &current, charter)
+		began, membership := time.Now(), k.Membership()
+		err := k.converge(ctx, &current, membership)
 		if err == nil {
-			k.applied.Store(charter.Serial)
+			k.applied.Store(membership.Serial)
 			err = k.awaitChange(ctx, current.Process)
 		}
 		if k.complain("cannot keep Consul running", err); err == nil || time.Since(began) > longestPause {
@@ -101,8 +101,8 @@ func (k *Keeper) awaitChange(ctx context.Context, process procgroup.Process) err
 	return nil
 }
 
-func (k *Keeper) converge(ctx context.Context, current *running, charter Charter) error {
-	wanted, err := k.writeFiles(charter)
+func (k *Keeper) converge(ctx context.Context, current *running, membership Membership) error {
+	wanted, err := k.writeFiles(membership)
 	if err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (k *Keeper) converge(ctx context.Context, current *running, charter Charter
 	case current.Loaded == wanted.Loaded:
 		return nil
 	default:
-		if err := k.reload(ctx, charter); err != nil {
+		if err := k.reload(ctx, membership); err != nil {
 			return err
 		}
 		if slices.ContainsFunc(current.Trusted, func(key string) bool { return !slices.Contains(wanted.Trusted, key) }) {
@@ -140,18 +140,18 @@ func (k *Keeper) displaced(process procgroup.Process) bool {
 }
 
 // writeFiles touches only what differs, so that a full disk does not keep Consul from being adopted.
-func (k *Keeper) writeFiles(charter Charter) (wanted running, err error) {
-	self, _ := charter.party(k.Key.Public())
+func (k *Keeper) writeFiles(membership Membership) (wanted running, err error) {
+	self, _ := membership.party(k.Key.Public())
 	self.Address = k.Listen
 	_, err = os.Stat(k.path(foundingFile))
-	config, configErr := consulConfig(charter, self, err == nil)
-	roots, rootsErr := trust(k.Key, charter.Nodes)
+	config, configErr := consulConfig(membership, self, err == nil)
+	roots, rootsErr := trust(k.Key, membership.Nodes)
 	pair, _ := os.ReadFile(k.path(identityFile))
 	pair, pairErr := identity(k.Key, pair, time.Now())
 	if err := errors.Join(configErr, rootsErr, pairErr); err != nil {
 		return wanted, err
 	}
-	files := map[string][]byte{configFile: config, trustFile: roots, identityFile: pair, tokenFile: []byte(charter.Token + "\n")}
+	files := map[string][]byte{configFile: config, trustFile: roots, identityFile: pair, tokenFile: []byte(membership.Token + "\n")}
 	for name, text := range files {
 		if old, _ := os.ReadFile(k.path(name)); !bytes.Equal(old, text) {
 			if err := renameio.WriteFile(k.path(name), text, 0o600); err != nil {
@@ -159,8 +159,9 @@ func (k *Keeper) writeFiles(charter Charter) (wanted running, err error) {
 			}
 		}
 	}
-	wanted.Fixed, wanted.Loaded = digest(fmt.Append(nil, self.Server, self.Address.Addr(), charter.Gossip, charter.Token)), digest(roots, pair)
-	for _, party := range charter.Nodes {
+	wanted.Fixed = digest(fmt.Append(nil, self.Server, self.Address.Addr(), membership.Gossip, membership.Token))
+	wanted.Loaded = digest(roots, pair)
+	for _, party := range membership.Nodes {
 		wanted.Trusted = append(wanted.Trusted, party.Key)
 	}
 	return wanted, nil
@@ -197,7 +198,7 @@ func (k *Keeper) stop(ctx context.Context, process procgroup.Process, alive bool
 		return nil
 	}
 	k.Log.Info("restarting Consul, as its role, address, secrets or directory have changed")
-	defer time.AfterFunc(stopPatience, func() { _ = process.Signal(syscall.SIGKILL) }).Stop()
+	defer time.AfterFunc(stopTimeout, func() { _ = process.Signal(syscall.SIGKILL) }).Stop()
 	if err := errors.Join(process.Signal(syscall.SIGTERM), process.Wait(ctx)); err != nil {
 		return err
 	}

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	tendInterval = time.Second
-	tendTimeout  = 3 * time.Second
+	reconcileInterval = time.Second
+	reconcileTimeout  = 3 * time.Second
 	// quietBeforeRestart lets the failovers that follow a revocation finish before Consul restarts.
 	quietBeforeRestart = 2 * time.Second
 
@@ -29,18 +29,18 @@ const (
 	catalogRules  = `node_prefix "" { policy = "read" }` + "\n" + `service_prefix "" { policy = "read" }`
 )
 
-// tending is what one round leaves for the next.
-type tending struct {
+// reconciling is what one round leaves for the next.
+type reconciling struct {
 	asked       int
 	catalogOpen bool
 	last        string
 	lastSince   time.Time
 }
 
-func (k *Keeper) tend(ctx context.Context) {
-	var t tending
-	for ; ctx.Err() == nil; _ = sleep.For(ctx, tendInterval) {
-		round, cancel := context.WithTimeout(ctx, tendTimeout)
+func (k *Keeper) reconcile(ctx context.Context) {
+	var t reconciling
+	for ; ctx.Err() == nil; _ = sleep.For(ctx, reconcileInterval) {
+		round, cancel := context.WithTimeout(ctx, reconcileTimeout)
 		switch standing, err := k.Standing(round); {
 		case err != nil:
 		case standing.InTouch:
@@ -53,31 +53,31 @@ func (k *Keeper) tend(ctx context.Context) {
 	}
 }
 
-// catchUp is for a node that may have missed a charter, without which Consul will not talk to it.
-func (k *Keeper) catchUp(ctx context.Context, t *tending) {
-	others := slices.DeleteFunc(slices.Clone(k.Charter().Nodes), func(p Party) bool { return p.Key == k.Key.Public() })
+// catchUp is for a node that may have missed a Consul membership, without which Consul will not talk to it.
+func (k *Keeper) catchUp(ctx context.Context, t *reconciling) {
+	others := slices.DeleteFunc(slices.Clone(k.Membership().Nodes), func(p Party) bool { return p.Key == k.Key.Public() })
 	if len(others) == 0 {
 		return
 	}
 	t.asked++
 	other := others[t.asked%len(others)]
-	ctx, cancel := context.WithTimeout(ctx, tendInterval)
+	ctx, cancel := context.WithTimeout(ctx, reconcileInterval)
 	defer cancel()
-	charter, err := k.Ask(ctx, other)
+	membership, err := k.Ask(ctx, other)
 	if k.complain("cannot ask "+other.Name+" for news of Consul", err); err != nil {
 		return
 	}
-	k.adopt(charter)
+	k.adopt(membership)
 	// By itself, Consul tries a failed member only twice a minute.
 	_, _ = k.client.Raw().Write("/v1/agent/join/"+other.gossipAddress(), nil, nil, new(api.WriteOptions).WithContext(ctx))
 }
 
 // govern takes the next step, if this is the first live node. Each is safe for two at once.
-func (k *Keeper) govern(ctx context.Context, standing Standing, t *tending) error {
+func (k *Keeper) govern(ctx context.Context, standing Standing, t *reconciling) error {
 	if err := os.Remove(k.path(foundingFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	parties := k.Charter().Nodes
+	parties := k.Membership().Nodes
 	first := slices.IndexFunc(parties, func(p Party) bool { return standing.Live[p.Name] && standing.Allowed[p.Key] })
 	if first < 0 || parties[first].Key != k.Key.Public() {
 		return nil
@@ -87,7 +87,7 @@ func (k *Keeper) govern(ctx context.Context, standing Standing, t *tending) erro
 	case err != nil:
 		return err
 	case was.lost:
-		return k.write(ctx, was, was.Charter)
+		return k.write(ctx, was, was.Membership)
 	case !t.catalogOpen:
 		err = k.openCatalog(ctx)
 		t.catalogOpen = err == nil
@@ -108,7 +108,7 @@ func (k *Keeper) govern(ctx context.Context, standing Standing, t *tending) erro
 
 func (k *Keeper) survey(ctx context.Context) (was original, s situation, err error) {
 	options := new(api.QueryOptions).WithContext(ctx)
-	// Raft is read first: a server gets its seat after the charter has named it.
+	// Raft is read first: a server gets its seat after the Consul membership has named it.
 	raft, err := k.client.Operator().RaftGetConfiguration(options)
 	if err != nil {
 		return was, s, err
@@ -120,7 +120,7 @@ func (k *Keeper) survey(ctx context.Context) (was original, s situation, err err
 	if was, err = k.read(ctx); err != nil {
 		return was, s, err
 	}
-	s = situation{charter: was.Charter, seats: map[string]seat{}, gossiping: map[string]bool{}}
+	s = situation{membership: was.Membership, seats: map[string]seat{}, gossiping: map[string]bool{}}
 	for _, server := range raft.Servers {
 		s.seats[server.ID] = seat{voter: server.Voter, leader: server.Leader}
 	}
@@ -139,16 +139,16 @@ func (k *Keeper) take(ctx context.Context, was original, next step) error {
 			return err
 		}
 	}
-	charter := was.next()
+	membership := was.next()
 	switch {
 	case next.promote != nil || next.demote.Server:
-		for i, p := range charter.Nodes {
-			charter.Nodes[i].Server = p.Server && p != next.demote || slices.Contains(next.promote, p)
+		for i, p := range membership.Nodes {
+			membership.Nodes[i].Server = p.Server && p != next.demote || slices.Contains(next.promote, p)
 		}
 	case next.replaceSecrets:
-		charter.newSecrets()
-		charter.Exposed, charter.RetiredToken = false, was.Token
-		token := &api.ACLToken{SecretID: charter.Token, Description: "holdfast's agents", Policies: []*api.ACLLink{{Name: managementRules}}}
+		membership.newSecrets()
+		membership.Exposed, membership.RetiredToken = false, was.Token
+		token := &api.ACLToken{SecretID: membership.Token, Description: "holdfast's agents", Policies: []*api.ACLLink{{Name: managementRules}}}
 		if _, _, err := k.client.ACL().TokenCreate(token, options); err != nil {
 			return err
 		}
@@ -156,11 +156,11 @@ func (k *Keeper) take(ctx context.Context, was original, next step) error {
 		if err := k.deleteToken(ctx, was.RetiredToken); err != nil {
 			return err
 		}
-		charter.RetiredToken = ""
+		membership.RetiredToken = ""
 	default:
 		return nil
 	}
-	return k.write(ctx, was, charter)
+	return k.write(ctx, was, membership)
 }
 
 func (k *Keeper) deleteToken(ctx context.Context, secret string) error {
@@ -237,7 +237,7 @@ func (k *Keeper) Report(ctx context.Context) (Report, error) {
 		return Report{}, err
 	}
 	report, voters, alive := Report{Pending: s.next().what}, 0, 0
-	for _, p := range s.charter.Nodes {
+	for _, p := range s.membership.Nodes {
 		node, seat := NodeReport{Name: p.Name, Role: Client, Alive: s.gossiping[p.Name]}, s.seats[p.id()]
 		switch {
 		case seat.leader:

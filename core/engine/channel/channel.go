@@ -64,7 +64,7 @@ func (r Request) Owned(v *view.View) error {
 		return fmt.Errorf("there is no service %s", r.Service)
 	}
 	member := Live(v, r.From)
-	if member != nil && v.Departure(r.From, member.Epoch) == nil && slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {
+	if member != nil && v.Eviction(r.From, member.Epoch) == nil && slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {
 		return slot.Held() && slot.Owner == r.From && slot.Token == r.Token && slot.Epoch == member.Epoch
 	}) {
 		return nil

@@ -39,7 +39,7 @@ func newBench(t *testing.T, services ...spec.Path) *bench {
 
 func (b *bench) write(ops ...kv.Op) {
 	b.index++
-	entries := []kv.Entry{{Key: kv.JournalKey("n1"), Index: b.index, Record: &cluster.Journal{}}}
+	entries := []kv.Entry{{Key: kv.ChangeLogKey("n1"), Index: b.index, Record: &cluster.ChangeLog{}}}
 	for _, op := range ops {
 		if op.Writes() {
 			entries = append(entries, kv.Entry{Key: op.Key, Index: b.index, Record: op.Record})

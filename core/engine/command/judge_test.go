@@ -95,7 +95,7 @@ func (b *bench) failToStop() {
 
 func (b *bench) evict() {
 	b.members(cluster.Evicted)
-	b.write(kv.Put(kv.DepartureKey("n1", 1), &cluster.Departure{Node: "n1", Epoch: 1, Proof: spec.ProofLease}))
+	b.write(kv.Put(kv.EvictionKey("n1", 1), &cluster.Eviction{Node: "n1", Epoch: 1, Proof: spec.ProofLease}))
 }
 
 func (b *bench) remove() { b.write(kv.Delete(kv.IntentKey("web"))) }

@@ -144,7 +144,7 @@ func (f *Fencer) testDevice(target string, device spec.FenceDevice, done func(er
 			conclude(true)
 		default:
 			// It is a member for a lease after it has lost power, so only an answer shows that it runs.
-			f.member.Inquire([]*cluster.Member{before.Member}, target, func(answers map[string]port.Hearsay) { conclude(len(answers) > 0) })
+			f.member.Inquire([]*cluster.Member{before.Member}, target, func(answers map[string]port.Liveness) { conclude(len(answers) > 0) })
 		}
 	}
 	f.Ports.Host.CheckFence(target, device, func(err error) { f.Handle(func() { answered(err) }) })

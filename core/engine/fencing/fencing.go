@@ -37,7 +37,7 @@ type Fencer struct {
 	member   *membership.Member
 
 	pings map[string]*pinging
-	// seen is when this node first saw each departure.
+	// seen is when this node first saw each eviction record.
 	seen    map[kv.Key]boottime.Time
 	jobs    map[string]*fenceJob
 	retryAt map[string]boottime.Time
@@ -163,8 +163,8 @@ func (f *Fencer) Run(plan *placement.Decisions) {
 // A target that is cleaning up by itself is given a service's grace to finish.
 func (f *Fencer) Propose(b *writer.Batch, plan *placement.Decisions, grace func(spec.Path) time.Duration) {
 	seen := map[kv.Key]boottime.Time{}
-	for _, departure := range f.view().Departures() {
-		key := kv.DepartureKey(departure.Node, departure.Epoch)
+	for _, eviction := range f.view().Evictions() {
+		key := kv.EvictionKey(eviction.Node, eviction.Epoch)
 		if seen[key] = f.seen[key]; seen[key] == 0 {
 			seen[key] = f.Now()
 		}
@@ -201,8 +201,8 @@ func (f *Fencer) Propose(b *writer.Batch, plan *placement.Decisions, grace func(
 func (f *Fencer) shouldFence(unproved placement.Unproved, grace time.Duration) bool {
 	target := unproved.Node
 	member, known := f.view().Live.Member(target)
-	departure := f.view().Departure(target, unproved.Epoch)
-	if !known || member.Live() || member.Epoch < unproved.Epoch || member.Machine != departure.Machine ||
+	eviction := f.view().Eviction(target, unproved.Epoch)
+	if !known || member.Live() || member.Epoch < unproved.Epoch || member.Machine != eviction.Machine ||
 		len(f.levelsFor(target, unproved.Need)) == 0 || !f.member.Leased() || f.member.Leaving() || f.writer.Later(f.retryAt[target]) {
 		return false
 	}
@@ -210,7 +210,7 @@ func (f *Fencer) shouldFence(unproved placement.Unproved, grace time.Duration) b
 	if !returning {
 		return true
 	}
-	since := f.seen[kv.DepartureKey(target, unproved.Epoch)]
+	since := f.seen[kv.EvictionKey(target, unproved.Epoch)]
 	if f.Now() >= min(calledAt.Add(f.Config.Lease), since.Add(grace)) {
 		return true
 	}
@@ -259,7 +259,7 @@ func (f *Fencer) fenceOutcome(member view.Member, job *fenceJob) *writer.Proposa
 			f.listenFor(member, job)
 			return nil
 		default:
-			p = f.member.Eviction(member, "it was fenced", job.proof)
+			p = f.member.Evict(member, "it was fenced", job.proof)
 		}
 	}
 	if !member.Live() {
@@ -269,13 +269,13 @@ func (f *Fencer) fenceOutcome(member view.Member, job *fenceJob) *writer.Proposa
 	if job.err != nil {
 		message = fmt.Sprintf("fencing %s failed: %v", target, job.err)
 	}
-	p.Ops = append(p.Ops, membership.AmendDepartures(f.view(), target, func(departure *cluster.Departure) {
+	p.Ops = append(p.Ops, membership.AmendEvictions(f.view(), target, func(eviction *cluster.Eviction) {
 		switch {
-		case departure.Machine != member.Machine || departure.Proof.Covers(job.proof):
+		case eviction.Machine != member.Machine || eviction.Proof.Covers(job.proof):
 		case job.err != nil:
-			departure.FenceError = cluster.Shorten(job.err.Error())
+			eviction.FenceError = cluster.Shorten(job.err.Error())
 		default:
-			departure.Proof, departure.FenceError = job.proof, ""
+			eviction.Proof, eviction.FenceError = job.proof, ""
 		}
 	})...)
 	took := cluster.Duration(job.ended.Sub(job.began))
@@ -303,10 +303,10 @@ func (f *Fencer) listenFor(target view.Member, job *fenceJob) {
 	})
 	asked := f.Now()
 	job.inquiring = true
-	f.member.Inquire(peers, target.Node, func(answers map[string]port.Hearsay) {
+	f.member.Inquire(peers, target.Node, func(answers map[string]port.Liveness) {
 		job.inquiring, job.inquireAt, job.silent = false, asked.Add(f.Retry()), true
-		for _, hearsay := range answers {
-			job.silent = job.silent && !hearsay.Leased
+		for _, liveness := range answers {
+			job.silent = job.silent && !liveness.Leased
 		}
 		f.writer.Review()
 		f.Again()

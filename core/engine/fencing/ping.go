@@ -98,8 +98,8 @@ func (f *Fencer) ping(owner string, p *pinging) {
 // MayStillHold reports whether a slot's evicted owner, against which the lease is
 // the only proof, has yet to be seen without the service's addresses.
 func (f *Fencer) MayStillHold(path spec.Path, slot *cluster.Slot) bool {
-	departure := f.view().Departure(slot.Owner, slot.Epoch)
-	if departure == nil || departure.Proof != spec.ProofLease || slot.Owner == f.Config.Name {
+	eviction := f.view().Eviction(slot.Owner, slot.Epoch)
+	if eviction == nil || eviction.Proof != spec.ProofLease || slot.Owner == f.Config.Name {
 		return false
 	}
 	for _, addr := range leasedAddresses(slot) {

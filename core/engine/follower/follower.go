@@ -36,8 +36,8 @@ type Listener interface {
 	ArmVoter(view.Live)
 	// Failed follows a verification that Consul did not answer.
 	Failed(error)
-	// Halted says that Consul has lost records, and Rebuilt that a recovery has replaced the view.
-	Halted()
+	// InSafeMode says that Consul has lost records, and Rebuilt that a recovery has replaced the view.
+	InSafeMode()
 	Rebuilt()
 	// Armed reports whether a service may be running on this node.
 	Armed() bool
@@ -74,7 +74,7 @@ func (f *Follower) LastError() error { return f.lastError }
 // NoteAnswer keeps how a request to Consul ended.
 func (f *Follower) NoteAnswer(err error) { f.lastError = err }
 
-// Reread has a key read again, though no journal has named it.
+// Reread has a key read again, though no change log has named it.
 func (f *Follower) Reread(key kv.Key) { f.mirror.Doubt(key) }
 
 // Doubt has the keys read again on which a transaction failed.
@@ -90,17 +90,17 @@ func (f *Follower) Doubt(ops []kv.Op, result kv.Result) {
 
 // progress is how far one view has followed Consul.
 type progress struct {
-	live, journals watch
-	polling        polling
+	live, changeLogs watch
+	polling          polling
 
 	mirror  *kv.Mirror
 	reading bool
 	readAt  boottime.Time
 	// lagged counts the reads in a row that were older than the view.
 	lagged int
-	// noticed are journals and marks that arrived during a read, which they would outdate.
+	// noticed are change logs and shard versions that arrived during a read, which they would outdate.
 	noticed []kv.Entry
-	// highest is the index of the newest journal ever seen.
+	// highest is the index of the newest change log ever seen.
 	highest uint64
 	// floor is the index that the view must reach to be as new as the last verification.
 	floor uint64
@@ -114,8 +114,8 @@ type progress struct {
 	answered uint64
 	freshAt  boottime.Time
 
-	halt string
-	// restored makes a halt last until a recovery, since later writes could hide the loss.
+	safeMode string
+	// restored makes safe mode last until a recovery, since later writes could hide the loss.
 	restored  bool
 	lastError error
 }
@@ -132,7 +132,7 @@ func (f *Follower) begin(v *view.View) {
 	f.view = v
 	f.progress = progress{
 		live:    watch{prefix: kv.Live},
-		polling: polling{notices: watch{prefix: kv.NoticeMarks}, announced: map[string]uint64{}, groups: map[kv.Key]noticeGroup{}},
+		polling: polling{changes: watch{prefix: kv.MemberShardVersions}, announced: map[string]uint64{}, shards: kv.Shards{}},
 		mirror:  kv.NewMirror(), highest: v.Index(), wantVerify: true,
 		verifyNumber: f.verifyNumber, answered: f.verifyNumber,
 	}
@@ -144,10 +144,10 @@ func (f *Follower) Current() bool { return f.verified && f.view.Index() >= f.flo
 
 // Follow sends the watches and reads that are due.
 func (f *Follower) Follow() {
-	if (f.wantVerify || f.Halted()) && f.Due(f.verifyAt) {
+	if (f.wantVerify || f.InSafeMode()) && f.Due(f.verifyAt) {
 		f.verify()
 	}
-	if !f.verified || f.Halted() {
+	if !f.verified || f.InSafeMode() {
 		return
 	}
 	if f.peers.large {
@@ -155,7 +155,7 @@ func (f *Follower) Follow() {
 	} else {
 		f.watch(&f.live, f.sawLive)
 	}
-	f.watchJournals()
+	f.watchChangeLogs()
 	if !f.reading && f.mirror.Behind() && f.Due(f.readAt) {
 		f.readState()
 	}
@@ -176,23 +176,23 @@ func (f *Follower) watch(w *watch, saw func([]kv.Entry)) {
 			w.nextAt = asked.Add(f.Retry()) // so that a watch that fails or wakes for nothing cannot spin
 		}
 		w.cursor = listing.Cursor
-		if err == nil && !f.Halted() {
+		if err == nil && !f.InSafeMode() {
 			saw(listing.Entries)
 		}
 	}))
 }
 
-func (f *Follower) watchJournals() {
-	f.mirror.ByGroups = f.peers.large
-	f.journals.prefix = f.mirror.Watched()
-	from := f.journals.cursor
-	f.watch(&f.journals, func(entries []kv.Entry) {
+func (f *Follower) watchChangeLogs() {
+	f.mirror.ByShards = f.peers.large
+	f.changeLogs.prefix = f.mirror.Watched()
+	from := f.changeLogs.cursor
+	f.watch(&f.changeLogs, func(entries []kv.Entry) {
 		// A restore need not take a heartbeat back. A watch that advances may just trail the reads.
-		advanced := from != 0 && f.journals.cursor > from
+		advanced := from != 0 && f.changeLogs.cursor > from
 		if !advanced && kv.Newest(entries) < f.highest {
 			f.Suspect()
 		}
-		f.sawJournals(entries)
+		f.sawChangeLogs(entries)
 	})
 }
 
@@ -210,7 +210,7 @@ func plausible(live, earlier *view.Live) bool {
 	if live.Identity != nil && live.Identity.Format > spec.BuildLevel {
 		return false
 	}
-	return live.Follows(earlier) && live.Halt == nil && (earlier.Identity != nil || live.Identity == nil)
+	return live.Follows(earlier) && live.SafeMode == nil && (earlier.Identity != nil || live.Identity == nil)
 }
 
 func (f *Follower) takeLive(live view.Live) {
@@ -224,13 +224,13 @@ func (f *Follower) takeLive(live view.Live) {
 	f.Again()
 }
 
-func (f *Follower) sawJournals(entries []kv.Entry) {
+func (f *Follower) sawChangeLogs(entries []kv.Entry) {
 	f.highest = max(f.highest, kv.Newest(entries))
 	if f.reading {
 		f.noticed = append(f.noticed, entries...)
 		return
 	}
-	f.mirror.Notice(entries)
+	f.mirror.Note(entries)
 	f.readAt = 0
 }
 
@@ -250,13 +250,13 @@ func (f *Follower) readState() {
 		}
 		f.reading = false
 		switch {
-		case f.Halted():
+		case f.InSafeMode():
 		case err != nil:
 			f.readAt, f.lagged, f.lastError = f.Now().Add(f.Retry()), 0, err
 		default:
 			f.absorb(prefixes, entries)
 		}
-		mirror.Notice(f.noticed)
+		mirror.Note(f.noticed)
 		f.noticed = nil
 	}))
 }

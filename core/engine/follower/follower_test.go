@@ -56,7 +56,7 @@ func TestTheViewFollowsOtherNodesBatches(t *testing.T) {
 	}
 }
 
-func TestAServerThatLagsNeitherTakesTheViewBackNorHaltsTheNode(t *testing.T) {
+func TestAServerThatLagsNeitherTakesTheViewBackNorCausesSafeMode(t *testing.T) {
 	b := newBench(t, "n2")
 	earlier := b.Consul.Index()
 	b.allow("n2")
@@ -64,19 +64,19 @@ func TestAServerThatLagsNeitherTakesTheViewBackNorHaltsTheNode(t *testing.T) {
 	b.machine.Lag = earlier
 	b.Run(10 * fake.Lease)
 	assert.True(t, b.shows("n2")())
-	assert.False(t, b.Halted())
+	assert.False(t, b.InSafeMode())
 }
 
-func TestConsulOutOfReachIsNoHalt(t *testing.T) {
+func TestConsulOutOfReachIsNoSafeMode(t *testing.T) {
 	b := newBench(t, "n2")
 	b.machine.NoConsul = true
 	b.Handle(b.Suspect)
 	b.Run(10 * fake.Lease)
 	require.ErrorIs(t, b.LastError(), fake.ErrUnreachable)
-	assert.False(t, b.Halted())
+	assert.False(t, b.InSafeMode())
 }
 
-func TestLostRecordsHaltTheNodeAndItKeepsItsView(t *testing.T) {
+func TestLostRecordsCauseSafeModeAndTheNodeKeepsItsView(t *testing.T) {
 	for cause, refill := range map[string]func(*bench){
 		"wiped":    func(*bench) {},
 		"restored": func(b *bench) { b.Found("n1") },
@@ -87,19 +87,19 @@ func TestLostRecordsHaltTheNodeAndItKeepsItsView(t *testing.T) {
 			b.Until("the view shows it", b.shows("n2"))
 			b.Consul = sim.NewKV()
 			refill(b)
-			b.Until("the node halts", b.Halted)
-			assert.Contains(t, b.HaltMessage(), cause)
+			b.Until("the node is in safe mode", b.InSafeMode)
+			assert.Contains(t, b.SafeModeMessage(), cause)
 			assert.True(t, b.shows("n2")())
-			b.Until("the other agents can learn of it", func() bool { return b.Consul.Get(kv.HaltKey).Record != nil })
+			b.Until("the other agents can learn of it", func() bool { return b.Consul.Get(kv.SafeModeKey).Record != nil })
 		})
 	}
 }
 
-func TestABatchThatAPeerHasSeenAndConsulLacksHaltsTheNode(t *testing.T) {
+func TestABatchThatAPeerHasSeenAndConsulLacksCausesSafeMode(t *testing.T) {
 	b := newBench(t, "n2")
 	b.Handle(func() { b.Hear("n3", port.Seen{{Cluster: "cluster", Node: "n2", Sequence: 7, Index: 1000}}) })
-	b.Until("the node halts", b.Halted)
-	assert.Contains(t, b.HaltMessage(), "than n3 knows of")
+	b.Until("the node is in safe mode", b.InSafeMode)
+	assert.Contains(t, b.SafeModeMessage(), "than n3 knows of")
 }
 
 func TestABatchThatAPeerHasSeenFirstIsOnlyWaitedFor(t *testing.T) {
@@ -111,7 +111,7 @@ func TestABatchThatAPeerHasSeenFirstIsOnlyWaitedFor(t *testing.T) {
 	})
 	require.NotEqual(t, loop.Never, b.AwaitedSince())
 	b.Until("a verification has found it", func() bool { return b.AwaitedSince() == loop.Never })
-	assert.False(t, b.Halted())
+	assert.False(t, b.InSafeMode())
 }
 
 func TestAFeatureLevelAboveTheBuildsKeepsTheNodeOutAndLeavesTheOthersAlone(t *testing.T) {
@@ -122,8 +122,8 @@ func TestAFeatureLevelAboveTheBuildsKeepsTheNodeOutAndLeavesTheOthersAlone(t *te
 	identity.Format = spec.BuildLevel + 1
 	_, _, err := b.Consul.Txn([]kv.Op{kv.Put(kv.IdentityKey, &identity)})
 	require.NoError(t, err)
-	b.Until("the node halts", b.Halted)
-	assert.Contains(t, b.HaltMessage(), "upgrade holdfast on this node")
+	b.Until("the node is in safe mode", b.InSafeMode)
+	assert.Contains(t, b.SafeModeMessage(), "upgrade holdfast on this node")
 	b.Run(fake.Lease)
-	assert.Nil(t, b.Consul.Get(kv.HaltKey).Record)
+	assert.Nil(t, b.Consul.Get(kv.SafeModeKey).Record)
 }

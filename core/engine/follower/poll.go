@@ -17,11 +17,10 @@ const maxWatched = 7
 
 // polling follows the membership of a larger cluster. After each heartbeat of its
 // own the node reads those that it has to judge. Of the other members it learns
-// only what their notices announce.
+// only what their member changes announce.
 type polling struct {
-	notices watch
-	// groups are by the prefix of their notices.
-	groups map[kv.Key]noticeGroup
+	changes watch
+	shards  kv.Shards
 	// announced holds, by member, the index that the view has yet to reach.
 	announced map[string]uint64
 	sentAt    boottime.Time
@@ -29,45 +28,29 @@ type polling struct {
 	wanted  bool
 	pending int
 
-	// noticed is the index of the newest notice. The watches should reach awaited soon after awaitedAt.
+	// noticed is the index of the newest member change. The watches should reach awaited soon after awaitedAt.
 	noticed, awaited uint64
 	awaitedAt        boottime.Time
 }
 
-// noticeGroup holds the indexes of a group's mark, and of the newest notice in a read of the whole group.
-type noticeGroup struct{ marked, listed uint64 }
-
-// sawNotices takes marks, or whole groups. A mark may have covered other notices, so its group is read too.
-func (f *Follower) sawNotices(entries []kv.Entry) {
+// sawMemberChanges takes shard versions, or whole shards. A shard version may have covered other member changes, so its shard is read too.
+func (f *Follower) sawMemberChanges(entries []kv.Entry) {
 	g := &f.polling
 	for _, entry := range entries {
-		notice, ok := entry.Record.(*cluster.Notice)
+		change, ok := entry.Record.(*cluster.MemberChange)
 		if !ok {
 			continue
 		}
-		prefix := kv.NoticesBeside(notice.Node)
-		group := g.groups[prefix]
+		prefix := kv.MemberChangesBeside(change.Node)
 		switch {
 		case entry.Key.Under(prefix):
-			group.listed = max(group.listed, entry.Index)
-		case entry.Index > group.marked:
-			group.marked, g.noticed = entry.Index, max(g.noticed, entry.Index)
-			g.wanted = g.wanted || group.marked > group.listed
+			g.shards.SawListed(prefix, entry.Index)
+		case g.shards.SawVersion(prefix, entry.Index):
+			g.noticed, g.wanted = max(g.noticed, entry.Index), g.wanted || g.shards.Behind(prefix)
 			f.Again()
 		}
-		g.groups[prefix] = group
-		f.expect(notice.Node, entry.Index)
+		f.expect(change.Node, entry.Index)
 	}
-}
-
-func (g *polling) unlisted() (prefixes []kv.Key) {
-	for prefix, group := range g.groups {
-		if group.marked > group.listed {
-			prefixes = append(prefixes, prefix)
-		}
-	}
-	slices.Sort(prefixes)
-	return prefixes
 }
 
 // checkWatches makes up for watches that hang on a dead server or a lagging one.
@@ -79,7 +62,7 @@ func (f *Follower) checkWatches(latest uint64) {
 		g.awaited, g.awaitedAt = latest, f.Now()
 	case f.Now().Sub(g.awaitedAt) >= f.Retry():
 		g.noticed = g.awaited // the verification brings all that they would have
-		f.journals.pending, g.notices.pending = nil, nil
+		f.changeLogs.pending, g.changes.pending = nil, nil
 		f.Suspect()
 	}
 }
@@ -100,7 +83,7 @@ func (f *Follower) expect(node string, index uint64) {
 
 func (f *Follower) followLarge() {
 	g := &f.polling
-	f.watch(&g.notices, f.sawNotices)
+	f.watch(&g.changes, f.sawMemberChanges)
 	// Heartbeats set the pace as long as they are confirmed.
 	pause := f.Interval() + f.Retry()
 	if g.wanted {
@@ -127,12 +110,12 @@ func (f *Follower) ofInterest() []string {
 func (f *Follower) poll() {
 	g := &f.polling
 	names := f.ofInterest()
-	prefixes := append(g.unlisted(), kv.IdentityKey, kv.HaltKey, kv.Votes, kv.LatestKey)
+	prefixes := append(g.shards.Unlisted(), kv.IdentityKey, kv.SafeModeKey, kv.Votes, kv.LatestKey)
 	for _, name := range names {
 		prefixes = append(prefixes, kv.MemberKey(name))
 	}
 	if len(prefixes) > kv.MaxOps {
-		prefixes = append(g.unlisted(), kv.Live, kv.LatestKey)
+		prefixes = append(g.shards.Unlisted(), kv.Live, kv.LatestKey)
 	}
 	viewed, before := f.view, f.view.Live.Only(names)
 	g.sentAt, g.wanted = f.Now(), false
@@ -141,7 +124,7 @@ func (f *Follower) poll() {
 		if viewed != f.view {
 			return
 		}
-		if g.pending--; err != nil || f.Halted() {
+		if g.pending--; err != nil || f.InSafeMode() {
 			return
 		}
 		seen := view.ReadLive(entries)
@@ -151,7 +134,7 @@ func (f *Follower) poll() {
 		}
 		f.takeLive(f.view.Live.With(seen))
 		maps.DeleteFunc(g.announced, f.reached) // a busy leader may not have applied the rest yet
-		f.sawNotices(entries)
+		f.sawMemberChanges(entries)
 		if i := slices.IndexFunc(entries, func(entry kv.Entry) bool { return entry.Key == kv.LatestKey }); i >= 0 {
 			f.checkWatches(entries[i].Index)
 		}

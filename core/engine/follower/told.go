@@ -27,12 +27,14 @@ type told struct {
 }
 
 func (f *Follower) lastTransactionOf(node string) port.Transaction {
-	entry, identity := f.view.Entry(kv.JournalKey(node)), f.view.Live.Identity
-	journal, written := entry.Record.(*cluster.Journal)
+	entry, identity := f.view.Entry(kv.ChangeLogKey(node)), f.view.Live.Identity
+	changeLog, written := entry.Record.(*cluster.ChangeLog)
 	if !written || identity == nil {
 		return port.Transaction{}
 	}
-	return port.Transaction{Cluster: identity.ID, Generation: identity.Generation, Node: node, Sequence: journal.Sequence, Index: entry.Index}
+	return port.Transaction{
+		Cluster: identity.ID, Generation: identity.Generation, Node: node, Sequence: changeLog.Sequence, Index: entry.Index,
+	}
 }
 
 // Seen is what the node tells its peers of the batches that it knows.
@@ -57,7 +59,7 @@ func (f *Follower) Seen() port.Seen {
 }
 
 func (f *Follower) viewLacks(t port.Transaction) bool {
-	return t.LackedBy(f.view.Live.Identity, f.view.Entry(kv.JournalKey(t.Node)))
+	return t.LackedBy(f.view.Live.Identity, f.view.Entry(kv.ChangeLogKey(t.Node)))
 }
 
 // Hear notes what a peer has seen.

@@ -29,7 +29,7 @@ func (f *Follower) verify() {
 	f.verifyPause = min(max(2*f.verifyPause, f.Retry()), f.Interval())
 	f.verifyAt = f.Now().Add(f.verifyPause)
 	f.Due(f.verifyAt)
-	prefixes := []kv.Key{kv.Live, kv.Journals, kv.Marks}
+	prefixes := []kv.Key{kv.Live, kv.ChangeLogs, kv.ShardVersions}
 	f.Ports.Consul.Read(prefixes, kv.Logged, f.Timeout(), loop.Then(f.Loop, func(entries []kv.Entry, err error) {
 		if number <= f.answered {
 			return
@@ -64,7 +64,7 @@ func (f *Follower) takeVerified(live view.Live, entries []kv.Entry, arm bool) {
 	} else if f.peers.large {
 		f.takeLive(f.view.Live.With(live)) // a poll has overtaken it, for some members
 	}
-	f.sawJournals(entries)
+	f.sawChangeLogs(entries)
 	if arm {
 		f.listener.ArmVoter(live)
 	}

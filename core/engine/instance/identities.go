@@ -97,7 +97,7 @@ func (s *Services) destroyers(own spec.Path, identities []sdk.Claim) (rivals []r
 // settleDevices grants or refuses the devices that the runner waits for.
 func (in *instance) settleDevices(service *view.Service) {
 	s := in.set
-	if !s.state.informed || s.state.halted {
+	if !s.state.informed || s.state.inSafeMode {
 		return
 	}
 	for _, claim := range in.runner.AwaitedDevices() {

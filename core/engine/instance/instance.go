@@ -31,8 +31,8 @@ type instance struct {
 
 	// token is that of the slot under which the runner runs, or last ran.
 	token cluster.Token
-	// rollCall is the number of the one that the first start under that slot waits for.
-	rollCall uint64
+	// quorumCheck is the number of the one that the first start under that slot waits for.
+	quorumCheck uint64
 	// release is why that slot is being given up. Once it is set, nothing starts under it.
 	release cluster.ReleaseCause
 	// stayUntil puts off the next unasked move, after one that had to be called off.
@@ -96,7 +96,7 @@ func (in *instance) advance() {
 		in.evaluate(service)
 		in.carryOut(service)
 	}
-	in.reconcileTenure(slot)
+	in.reconcileOwnership(slot)
 	phase, changing := in.runner.Phase(), in.runner.Changing()
 	want := in.want(service, slot)
 	in.wakeAt = min(in.wakeAt, in.runner.Advance(s.Now(), want))
@@ -118,23 +118,23 @@ func (in *instance) advance() {
 	in.compose(service)
 }
 
-// reconcileTenure follows the slot: a new one, and the decision to give it up.
-func (in *instance) reconcileTenure(slot *cluster.Slot) {
+// reconcileOwnership follows the slot: a new one, and the decision to give it up.
+func (in *instance) reconcileOwnership(slot *cluster.Slot) {
 	s := in.set
 	switch {
 	case !s.state.informed:
 		return
 	case slot == nil && in.idle():
 		in.release = ""
-		in.runner.Pardon()
+		in.runner.ForgetVerdict()
 		return
 	case slot == nil:
 		return
 	case slot.Token != in.token && in.idle():
 		in.token, in.release, in.freshBoot = slot.Token, "", false
-		in.rollCall = s.member.CallRollForStart()
+		in.quorumCheck = s.member.CheckQuorumForStart()
 		in.adopting = in.report != nil && in.report.Obstacle != "" && in.askedToAdopt()
-		in.runner.Pardon()
+		in.runner.ForgetVerdict()
 		in.runner.ForgetNotes()
 	}
 	if slot.Token != in.token || in.release != "" {
@@ -149,7 +149,7 @@ func (in *instance) reconcileTenure(slot *cluster.Slot) {
 		}
 		return
 	}
-	if decision := s.plan.Of(in.path); decision != nil && !s.state.halted && !s.state.paused {
+	if decision := s.plan.Of(in.path); decision != nil && !s.state.inSafeMode && !s.state.paused {
 		for _, stop := range decision.Stops {
 			if stop.Slot == slot.Number && stop.Node == s.Config.Name && !in.staying(stop) && (in.idle() || in.takeTurn()) {
 				in.release = stop.Cause
@@ -186,7 +186,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		want.Mode = runner.Off
 	}
 	// A node that is about to restart finishes the starts that it has begun.
-	mayStart := service != nil && state.informed && !state.halted && !state.overpromised && s.member.Leased() && want.Mode != runner.Off &&
+	mayStart := service != nil && state.informed && !state.inSafeMode && !state.overpromised && s.member.Leased() && want.Mode != runner.Off &&
 		(!state.paused || in.runner.Phase() == cluster.Starting)
 	decision := s.plan.Of(in.path)
 	in.admitted = mayStart && want.Mode == runner.Active && in.idle() && in.runner.Spec() != nil &&
@@ -194,7 +194,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 	if service != nil && state.informed {
 		in.wantOfCopies(&want, service, slot)
 	}
-	if service != nil && state.informed && !state.halted && s.member.Leased() {
+	if service != nil && state.informed && !state.inSafeMode && s.member.Leased() {
 		in.wantOfJobs(&want, service, slot)
 	}
 	if !mayStart {
@@ -206,7 +206,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		return want
 	}
 	entitled := want.Mode == runner.Active && in.recordedAs(true) && covers(slot, in.runner.Holdings())
-	want.Hold = !in.admitted || !entitled || !s.member.RollCallOver(in.rollCall)
+	want.Hold = !in.admitted || !entitled || !s.member.QuorumCheckOver(in.quorumCheck)
 	if in.idle() && (!want.Hold || !want.Frozen) || entitled && !in.idle() {
 		want.Grant = in.grant(slot)
 	}
@@ -263,7 +263,7 @@ func (in *instance) reconcileFailedStop(slot *cluster.Slot) {
 		in.runner.Retry(s.Now())
 		in.touch()
 	}
-	s.member.Doom(in.path, in.stuck && slot != nil && in.runner.Spec().OnStopFailure != spec.StopFailureBlock)
+	s.member.NoteFailedStop(in.path, in.stuck && slot != nil && in.runner.Spec().OnStopFailure != spec.StopFailureBlock)
 }
 
 // spent reports whether nothing is left of the instance, here or in Consul.

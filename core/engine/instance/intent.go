@@ -80,7 +80,7 @@ func (in *instance) meet(service *view.Service) {
 	}
 	for _, slot := range service.Slots {
 		if slot.Held() && slot.Owner == s.Config.Name && slot.Forgotten(s.Config.Boot) {
-			in.runner.RecallTenure(slot.Mounts)
+			in.runner.RecallOwnership(slot.Mounts)
 		}
 	}
 	in.runner.History.Clear(in.cleared)

@@ -40,9 +40,9 @@ func (in *instance) wantOfJobs(want *runner.Want, service *view.Service, slot *c
 	}
 	if slot.Token == in.token {
 		request := in.request(service)
-		want.Tenure = &runner.Tenure{
+		want.Ownership = &runner.Ownership{
 			Grant: *in.grant(slot), Chosen: slot.Copies, Recorded: in.recordedAs(true), Release: in.release,
-			Forced: s.member.Leaving() || s.member.Doomed() || request != nil && request.AcceptDataLoss,
+			Forced: s.member.Leaving() || s.member.AwaitsFencing() || request != nil && request.AcceptDataLoss,
 		}
 	}
 }
@@ -90,7 +90,7 @@ func (in *instance) answerRun(request *cluster.Request, slot *cluster.Slot) {
 // staying reports whether a stop that nobody waits for is being put off.
 func (in *instance) staying(stop placement.Stop) bool {
 	s := in.set
-	return stop.Cause != cluster.ReleaseStopped && !s.member.Leaving() && !s.member.Doomed() && !in.due(in.stayUntil) &&
+	return stop.Cause != cluster.ReleaseStopped && !s.member.Leaving() && !s.member.AwaitsFencing() && !in.due(in.stayUntil) &&
 		in.head().Intent.Request == nil
 }
 

@@ -71,8 +71,8 @@ func (t timer) before(other timer) bool {
 
 // nodeState is all that an instance reads of its node, but for the lease.
 type nodeState struct {
-	current, informed, halted bool
-	frozen, drained           bool
+	current, informed, inSafeMode bool
+	frozen, drained               bool
 	// overpromised is set while the published terms name a watchdog that the guard lacks.
 	overpromised       bool
 	paused, abandoning bool
@@ -146,7 +146,7 @@ func (s *Services) Interrupt() {
 func (s *Services) Run() {
 	intent := s.view().NodeIntent(s.Config.Name)
 	now := nodeState{
-		current: s.follower.Current(), informed: s.member.Informed(), halted: s.follower.Halted(), frozen: intent.Frozen,
+		current: s.follower.Current(), informed: s.member.Informed(), inSafeMode: s.follower.InSafeMode(), frozen: intent.Frozen,
 		drained: intent.Drained || s.member.Leaving(), paused: s.member.Pausing(), abandoning: s.member.Abandoning(),
 		epoch: s.member.Epoch(), overpromised: s.member.Overpromised(),
 	}

@@ -77,7 +77,7 @@ func (s *Services) StopTimeout(path spec.Path) time.Duration {
 	if in := s.instances[path]; in != nil && in.runner.Spec() != nil {
 		return in.runner.Spec().Timeouts.Stop
 	}
-	return lease.Patience
+	return lease.VouchLimit
 }
 
 // Phases says how far each instance is, whatever has been reported.

@@ -24,7 +24,7 @@ func (s *Services) ProposeSlots(b *writer.Batch) {
 			b.Propose(p)
 		}
 	}
-	if !s.member.Leased() || s.member.Leaving() || s.member.Pausing() || s.member.Doomed() {
+	if !s.member.Leased() || s.member.Leaving() || s.member.Pausing() || s.member.AwaitsFencing() {
 		return
 	}
 	// A drain is done once the node holds no slot, so a node that has yet to see its drain must take none. One check covers the batch.
@@ -122,8 +122,8 @@ func towards(held, wanted []sdk.Claim) []sdk.Claim {
 // in a later epoch, and found nothing of the service.
 func (in *instance) cleanedUp(service *view.Service, old *cluster.Slot) bool {
 	s := in.set
-	departure := s.view().Departure(old.Owner, old.Epoch)
-	return departure != nil && departure.Machine == s.Config.Machine && in.idle() && in.checked(service) &&
+	eviction := s.view().Eviction(old.Owner, old.Epoch)
+	return eviction != nil && eviction.Machine == s.Config.Machine && in.idle() && in.checked(service) &&
 		in.report.Obstacle == "" && !in.runner.Forgotten()
 }
 

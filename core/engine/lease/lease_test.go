@@ -231,7 +231,7 @@ func TestRule8VotesEvictExactlyWhenTheRestCannotVouch(t *testing.T) {
 	}
 }
 
-func TestPatienceRunsOutOnlyWhileTheVoterReachesConsul(t *testing.T) {
+func TestTimeoutRunsOutOnlyWhileTheVoterReachesConsul(t *testing.T) {
 	require.True(t, vouches(watching(), 60))
 	require.False(t, vouches(watching(), 61))
 	require.True(t, watching().Vouch(at(9000), healthy(at(1)), "n1", 1), "Consul is down for all")

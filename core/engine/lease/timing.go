@@ -17,8 +17,8 @@ const (
 	Longest = 5 * time.Minute
 	// Restart is the lease that an agent publishes before it restarts on purpose.
 	Restart = time.Minute
-	// Patience is how long peers that reach Consul vouch for a node that does not.
-	Patience = time.Minute
+	// VouchLimit is how long peers that reach Consul vouch for a node that does not.
+	VouchLimit = time.Minute
 )
 
 // Check refuses a lease that cannot be safe or useful.

@@ -74,7 +74,7 @@ func (v *Voter) Vouch(now boottime.Time, own Standing, node string, epoch cluste
 	if peer.votedAgainst >= peer.index {
 		return false
 	}
-	if own.InTouch(now) && now.Sub(max(peer.firstSeen, own.InTouchSince)) > Patience {
+	if own.InTouch(now) && now.Sub(max(peer.firstSeen, own.InTouchSince)) > VouchLimit {
 		return false
 	}
 	peer.lastVouch = now

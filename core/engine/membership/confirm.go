@@ -20,7 +20,7 @@ func (m *Member) ConfirmDown(target, by string, done func(error)) {
 	m.Handle(func() {
 		member, known := m.view().Live.Member(target)
 		switch {
-		case m.Trouble() != "" && (m.follower.Halted() || !m.awaitsMembers() || !m.follower.Current()):
+		case m.Trouble() != "" && (m.follower.InSafeMode() || !m.awaitsMembers() || !m.follower.Current()):
 			done(errors.New(m.Trouble()))
 			return
 		case !known:
@@ -28,15 +28,15 @@ func (m *Member) ConfirmDown(target, by string, done func(error)) {
 			return
 		}
 		others := slices.DeleteFunc(m.follower.LivePeers(), func(peer *cluster.Member) bool { return peer.Node == target })
-		m.Inquire(others, target, func(answers map[string]port.Hearsay) {
-			answers[m.Config.Name] = m.hearsay(target)
+		m.Inquire(others, target, func(answers map[string]port.Liveness) {
+			answers[m.Config.Name] = m.liveness(target)
 			hearer := ""
 			for _, name := range slices.Sorted(maps.Keys(answers)) {
 				if answers[name].Heard || answers[name].Leased || name == target {
 					hearer = name
 				}
 			}
-			if c := m.rollCalls.open; m.awaitsMembers() {
+			if c := m.quorumChecks.open; m.awaitsMembers() {
 				switch {
 				case c.answered[target] || hearer != "":
 					hearer = cmp.Or(hearer, m.Config.Name)
@@ -63,9 +63,9 @@ func (m *Member) confirmation(member view.Member, hearer, by string) command.Com
 			hearer = m.Config.Name
 		}
 		// If the name is in use again, the word can only be about an earlier machine.
-		ops := AmendDepartures(v, target, func(departure *cluster.Departure) {
-			if hearer == "" || departure.Machine != present.Machine {
-				departure.Proof, departure.FenceError = spec.ProofOperator, ""
+		ops := AmendEvictions(v, target, func(eviction *cluster.Eviction) {
+			if hearer == "" || eviction.Machine != present.Machine {
+				eviction.Proof, eviction.FenceError = spec.ProofOperator, ""
 			}
 		})
 		switch {
@@ -73,7 +73,7 @@ func (m *Member) confirmation(member view.Member, hearer, by string) command.Com
 			return command.Change{}, fmt.Errorf("%s is not down: %s has heard from it within its lease", target, hearer)
 		case hearer != "":
 		case present.Live():
-			ops = append(ops, m.Eviction(present, "an operator confirmed it down", spec.ProofOperator).Ops...)
+			ops = append(ops, m.Evict(present, "an operator confirmed it down", spec.ProofOperator).Ops...)
 		default:
 			ops = append(ops, present.Entry.Unchanged())
 		}
@@ -81,8 +81,8 @@ func (m *Member) confirmation(member view.Member, hearer, by string) command.Com
 	}
 }
 
-// word is an operator's, that a member is down, given while the node could not record it.
-type word struct {
+// downConfirmation is an operator's, that a member is down, given while the node could not record it.
+type downConfirmation struct {
 	member    view.Member
 	by        string
 	submitted bool
@@ -91,17 +91,17 @@ type word struct {
 // excuse takes an operator's word from a node that waits for the member to answer.
 // It reports whether that lets the node go on, and so record it now.
 func (m *Member) excuse(member view.Member, by string) bool {
-	w := &word{member: member, by: by}
-	m.rollCalls.down[member.Node] = w
-	if c := m.rollCalls.open; c != nil {
+	w := &downConfirmation{member: member, by: by}
+	m.quorumChecks.down[member.Node] = w
+	if c := m.quorumChecks.open; c != nil {
 		answers, silent, _ := m.count(c)
 		w.submitted = answers > len(silent)
 	}
 	return w.submitted
 }
 
-func (m *Member) reconcileWords() {
-	down := m.rollCalls.down
+func (m *Member) recordConfirmations() {
+	down := m.quorumChecks.down
 	if len(down) == 0 {
 		return
 	}

@@ -62,7 +62,7 @@ func (m *Member) standing() lease.Standing {
 }
 
 // InTouch reports whether the node's own heartbeats come back from Consul.
-func (m *Member) InTouch() bool { return !m.follower.Halted() && m.standing().InTouch(m.Now()) }
+func (m *Member) InTouch() bool { return !m.follower.InSafeMode() && m.standing().InTouch(m.Now()) }
 
 func (m *Member) wantedTerms() cluster.Terms {
 	terms := cluster.Terms{Lease: cluster.Duration(m.Config.Lease), Watchdog: cluster.Duration(m.guarding.watchdog), Peers: m.follower.Named()}
@@ -76,7 +76,7 @@ func (m *Member) wantedTerms() cluster.Terms {
 func (m *Member) Renew() {
 	m.askPeers()
 	// Without a guard the node can run nothing, and is better evicted.
-	if m.epoch == 0 || m.follower.Halted() || m.shutdown.silent || m.unanswered() || !m.guardAnswers() || !m.haveSession() {
+	if m.epoch == 0 || m.follower.InSafeMode() || m.shutdown.silent || m.unanswered() || !m.guardAnswers() || !m.haveSession() {
 		return
 	}
 	terms := m.record().Terms
@@ -88,7 +88,7 @@ func (m *Member) Renew() {
 		}
 	}
 	state := cluster.Active
-	if m.shutdown.leaving || len(m.shutdown.doomed) > 0 {
+	if m.shutdown.leaving || len(m.shutdown.failedStops) > 0 {
 		state = cluster.Leaving
 	}
 	if m.Due(m.nextBeat(state, terms)) {
@@ -114,7 +114,7 @@ func (m *Member) nextBeat(state cluster.MemberState, terms cluster.Terms) bootti
 	switch {
 	case last.session != m.session:
 		return 0
-	case last.sent > m.confirmedSent && m.Now().Sub(m.confirmedSent) < lease.Patience, m.holder == nil:
+	case last.sent > m.confirmedSent && m.Now().Sub(m.confirmedSent) < lease.VouchLimit, m.holder == nil:
 		return last.sent.Add(m.Retry())
 	case last.sent <= m.confirmedSent && (last.record.State != state || !last.record.Terms.Equal(terms)):
 		return 0
@@ -133,10 +133,10 @@ func (m *Member) sendBeat(state cluster.MemberState, terms cluster.Terms) {
 	based, viewed := m.entry, m.view()
 	ops := based.Lock(&record, m.session)
 	if !record.SameStanding(m.record()) {
-		ops = slices.Insert(ops, len(ops)-1, append(noticeOps(&record), kv.LatestOp(record.Node, m.Ports.Clock.Random()))...)
+		ops = slices.Insert(ops, len(ops)-1, append(memberChangeOps(&record), kv.LatestOp(record.Node, m.Ports.Clock.Random()))...)
 	}
 	m.Ports.Consul.Txn(ops, m.Timeout(), loop.Then(m.Loop, func(result kv.Result, err error) {
-		if m.epoch != record.Epoch || viewed != m.view() || m.entry.Index != based.Index || m.follower.Halted() {
+		if m.epoch != record.Epoch || viewed != m.view() || m.entry.Index != based.Index || m.follower.InSafeMode() {
 			return
 		}
 		switch m.follower.NoteAnswer(err); {
@@ -159,7 +159,7 @@ func (m *Member) confirm(b beat) {
 	m.beats = slices.DeleteFunc(m.beats, func(other beat) bool { return other.record.Heartbeat > b.record.Heartbeat })
 	m.writer.HeartbeatConfirmed(b.sent)
 	if !m.guarding.leased && (m.holder == nil || m.holder.Deadline(m.Now()) <= m.Now()) {
-		m.CallRoll() // it may have been evicted in what Consul has lost
+		m.CheckQuorum() // it may have been evicted in what Consul has lost
 	}
 	if m.holder == nil {
 		m.holder = lease.NewHolder(b.record.Terms, b.sent)
@@ -219,8 +219,8 @@ func (m *Member) observeSelf() {
 	}
 }
 
-// noticeOps go into each transaction that changes more of a member than its heartbeat.
-func noticeOps(member *cluster.Member) []kv.Op {
-	notice := &cluster.Notice{Node: member.Node, State: member.State, Epoch: member.Epoch, Heartbeat: member.Heartbeat}
-	return []kv.Op{kv.Put(kv.NoticeKey(member.Node), notice), kv.Put(kv.NoticeMarkKey(member.Node), notice)}
+// memberChangeOps go into each transaction that changes more of a member than its heartbeat.
+func memberChangeOps(member *cluster.Member) []kv.Op {
+	change := &cluster.MemberChange{Node: member.Node, State: member.State, Epoch: member.Epoch, Heartbeat: member.Heartbeat}
+	return []kv.Op{kv.Put(kv.MemberChangeKey(member.Node), change), kv.Put(kv.MemberShardVersionKey(member.Node), change)}
 }

@@ -41,7 +41,7 @@ type joining struct {
 
 // Join takes the next step into an epoch, if the node is in none.
 func (m *Member) Join() {
-	if m.epoch != 0 || !m.follower.Current() || m.follower.Halted() || m.shutdown.leaving {
+	if m.epoch != 0 || !m.follower.Current() || m.follower.InSafeMode() || m.shutdown.leaving {
 		return
 	}
 	own, known := m.view().Live.Member(m.Config.Name)
@@ -60,9 +60,9 @@ func (m *Member) Join() {
 		m.guarding.inherited = 0
 		switch {
 		case !m.mayJoin(own, known):
-		case m.rollCallObstacle() != "":
-			m.wait(m.rollCallObstacle())
-		case m.rollCalls.open == nil && !m.follower.DoubtsConsul():
+		case m.quorumCheckObstacle() != "":
+			m.wait(m.quorumCheckObstacle())
+		case m.quorumChecks.open == nil && !m.follower.DoubtsConsul():
 			m.tryJoin(own, m.follower.LivePeers())
 		}
 	}
@@ -128,7 +128,7 @@ func (m *Member) abandoned(lock *cluster.FenceLock) bool {
 	if holder.Entry.Index != j.fencerIndex {
 		j.fencerIndex, j.fencerSeen = holder.Entry.Index, m.Now()
 	}
-	return !known || m.Due(j.fencerSeen.Add(lease.Patience+time.Duration(holder.Terms.Lease)))
+	return !known || m.Due(j.fencerSeen.Add(lease.VouchLimit+time.Duration(holder.Terms.Lease)))
 }
 
 func (m *Member) tryJoin(own view.Member, peers []*cluster.Member) {
@@ -138,19 +138,19 @@ func (m *Member) tryJoin(own view.Member, peers []*cluster.Member) {
 	}
 	j.busy = true
 	ops, viewed := m.joinOps(own), m.view()
-	m.Inquire(peers, m.Config.Name, func(answers map[string]port.Hearsay) {
+	m.Inquire(peers, m.Config.Name, func(answers map[string]port.Liveness) {
 		j.busy, j.nextAt = false, m.Now().Add(m.Interval())
 		for _, peer := range peers {
-			switch hearsay := answers[peer.Node]; {
-			case hearsay.Halted:
+			switch liveness := answers[peer.Node]; {
+			case liveness.InSafeMode:
 				m.wait(peer.Node + " has found Consul wiped or restored")
 				return
-			case hearsay.Leased && own.Member != nil && own.Live():
+			case liveness.Leased && own.Member != nil && own.Live():
 				m.wait(peer.Node + " has heard from another holder of this name within its lease")
 				return
 			}
 		}
-		if viewed == m.view() && !m.follower.Halted() {
+		if viewed == m.view() && !m.follower.InSafeMode() {
 			m.sendJoin(ops)
 		}
 	})
@@ -195,11 +195,11 @@ func (m *Member) joinOps(own view.Member) []kv.Op {
 			record.Since, proof, reason = record.Epoch, "", "another machine has taken its name"
 		}
 		if own.Live() {
-			ops = append(ops, departureOps(own.Member, reason, proof)...)
+			ops = append(ops, evictionOps(own.Member, reason, proof)...)
 		}
 	}
-	ops = append(append(ops, kv.Entry{Key: kv.HaltKey}.Unchanged()), noticeOps(record)...)
-	ops = append(ops, kv.JournalOps(m.view().Entry(kv.JournalKey(m.Config.Name)), m.Ports.Clock.Random(), ops)...)
+	ops = append(append(ops, kv.Entry{Key: kv.SafeModeKey}.Unchanged()), memberChangeOps(record)...)
+	ops = append(ops, kv.ChangeLogOps(m.view().Entry(kv.ChangeLogKey(m.Config.Name)), m.Ports.Clock.Random(), ops)...)
 	return append(ops, own.Entry.Lock(record, m.session)...)
 }
 
@@ -218,6 +218,6 @@ func (m *Member) endEpoch(why string) {
 	m.guarding.inherited = 0
 	m.writer.Drop()
 	m.epochEnded()
-	m.CallRoll()
+	m.CheckQuorum()
 	m.services.ReviewAll()
 }

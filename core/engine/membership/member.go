@@ -37,7 +37,7 @@ type Services interface {
 
 	// Interrupt stops everything, as the lease has ended.
 	Interrupt()
-	// ReviewAll follows a change of the lease or the epoch, and ReviewStarts the end of a roll call.
+	// ReviewAll follows a change of the lease or the epoch, and ReviewStarts the end of a quorum check.
 	ReviewAll()
 	ReviewStarts()
 }
@@ -51,17 +51,17 @@ type Member struct {
 	epochEnded func()
 
 	epochState
-	joining   joining
-	rollCalls rollCalls
-	guarding  guarding
-	shutdown  shutdown
+	joining      joining
+	quorumChecks quorumChecks
+	guarding     guarding
+	shutdown     shutdown
 	// heard holds each peer's latest request.
 	heard map[string]call
 }
 
 // New returns a member that has the lease which an earlier run left with the guard, if any.
 func New(l *loop.Loop, f *follower.Follower, w *writer.Writer) *Member {
-	m := &Member{Loop: l, follower: f, writer: w, rollCalls: rollCalls{down: map[string]*word{}}, heard: map[string]call{}}
+	m := &Member{Loop: l, follower: f, writer: w, quorumChecks: quorumChecks{down: map[string]*downConfirmation{}}, heard: map[string]call{}}
 	m.guarding.inherit(l.Now(), l.Config.Deadline)
 	return m
 }
@@ -78,7 +78,7 @@ func (m *Member) Epoch() cluster.Epoch { return m.epoch }
 
 // MayWrite implements [writer.Member].
 func (m *Member) MayWrite() bool {
-	return m.Informed() && !m.follower.Halted() && m.session != "" && m.entry.Session == m.session && m.mayTrustConsul()
+	return m.Informed() && !m.follower.InSafeMode() && m.session != "" && m.entry.Session == m.session && m.mayTrustConsul()
 }
 
 // Excluded implements [writer.Member].
@@ -97,9 +97,9 @@ func (m *Member) StartOver() {
 // Condition is how a node itself is doing.
 type Condition struct {
 	// Trouble says why it is no member in touch with Consul, if it is not.
-	Trouble string
-	Halted  bool
-	Leased  bool
+	Trouble    string
+	InSafeMode bool
+	Leased     bool
 	// FreshAt is when the view was last known to be current; 0 if not in this run.
 	FreshAt boottime.Time
 	// Member is nil between epochs.
@@ -110,7 +110,7 @@ type Condition struct {
 func (m *Member) Condition() Condition {
 	m.ReadClock()
 	condition := Condition{
-		Trouble: m.Trouble(), Halted: m.follower.Halted(), Leased: m.guarding.leased && m.Now() < m.guarding.end(),
+		Trouble: m.Trouble(), InSafeMode: m.follower.InSafeMode(), Leased: m.guarding.leased && m.Now() < m.guarding.end(),
 		FreshAt: max(m.follower.FreshAt(), m.seenSent),
 	}
 	if m.epoch != 0 {
@@ -126,10 +126,10 @@ func (m *Member) Condition() Condition {
 // Trouble says why the node is no member in touch with Consul, if it is not.
 func (m *Member) Trouble() string {
 	switch {
-	case m.follower.Halted():
-		return m.follower.HaltMessage()
-	case m.epoch != 0 && m.follower.LastError() == nil && m.rollCallObstacle() != "":
-		return m.rollCallObstacle()
+	case m.follower.InSafeMode():
+		return m.follower.SafeModeMessage()
+	case m.epoch != 0 && m.follower.LastError() == nil && m.quorumCheckObstacle() != "":
+		return m.quorumCheckObstacle()
 	case m.Informed() && m.InTouch():
 		return ""
 	case m.shutdown.silent:

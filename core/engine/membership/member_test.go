@@ -43,7 +43,7 @@ type node struct {
 func (n *node) SawMembers()                      { n.member.Observe() }
 func (n *node) SawState()                        { n.writer.Resolve() }
 func (n *node) Changed(view.Changes, bool)       { n.writer.Review() }
-func (n *node) Began()                           { n.member.CallRoll() }
+func (n *node) Began()                           { n.member.CheckQuorum() }
 func (n *node) Verifying() func() bool           { return n.member.Verifying() }
 func (n *node) ArmVoter(read view.Live)          { n.member.ArmVoter(read) }
 func (n *node) SessionChanged()                  {}
@@ -59,7 +59,7 @@ func start(w *fake.World, name string) *node {
 	var f *follower.Follower
 	l := loop.New(n.Config, n.Ports(), loop.Steps{Enter: func() { n.member.NoticeLapse() }, Exit: func() {}, Round: func() {
 		f.Follow()
-		n.member.ReconcileRollCall()
+		n.member.ReconcileQuorumCheck()
 		n.member.Join()
 		n.member.Renew()
 		n.member.ReconcileGuard()
@@ -109,7 +109,7 @@ func TestANodeThatIsCutOffHasStoppedBeforeItIsEvicted(t *testing.T) {
 func TestPeersKeepEveryLeaseWhileConsulIsDown(t *testing.T) {
 	w, n1, n2, n3 := three(t)
 	n1.NoConsul, n2.NoConsul, n3.NoConsul = true, true, true
-	w.Run(2 * lease.Patience)
+	w.Run(2 * lease.VouchLimit)
 	for _, n := range []*node{n1, n2, n3} {
 		assert.False(t, n.services.interrupted)
 		assert.Contains(t, n.member.Trouble(), "Consul does not answer")
@@ -119,7 +119,7 @@ func TestPeersKeepEveryLeaseWhileConsulIsDown(t *testing.T) {
 func TestPeersVouchForANodeThatAloneLacksConsulOnlyForAWhile(t *testing.T) {
 	w, n1, _, _ := three(t)
 	n1.NoConsul = true
-	w.Run(lease.Patience - fake.Lease)
+	w.Run(lease.VouchLimit - fake.Lease)
 	require.False(t, n1.services.interrupted)
 	untilEvicted(w, "n1")
 	assert.True(t, n1.services.interrupted)

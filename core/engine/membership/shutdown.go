@@ -30,8 +30,8 @@ type shutdown struct {
 	paused    func(error)
 	pauseEnds boottime.Time
 
-	// doomed are the services whose failed stops call for this node's fencing.
-	doomed map[spec.Path]bool
+	// failedStops are the services whose failed stops call for this node's fencing.
+	failedStops map[spec.Path]bool
 	// silent nodes renew nothing, so as to be evicted.
 	silent bool
 }
@@ -45,8 +45,8 @@ func (m *Member) Abandoning() bool { return m.shutdown.abandoning }
 // Pausing reports whether the agent is about to restart.
 func (m *Member) Pausing() bool { return m.shutdown.paused != nil }
 
-// Doomed reports whether a failed stop calls for this node to be fenced.
-func (m *Member) Doomed() bool { return len(m.shutdown.doomed) > 0 }
+// AwaitsFencing reports whether a failed stop calls for this node to be fenced.
+func (m *Member) AwaitsFencing() bool { return len(m.shutdown.failedStops) > 0 }
 
 // Leave hands the node's services over and ends its epoch. [port.Observer.Ended] follows.
 func (m *Member) Leave() {
@@ -88,8 +88,8 @@ func (m *Member) ReconcileShutdown() {
 	if p.paused != nil {
 		m.reconcilePause()
 	}
-	if len(p.doomed) > 0 || p.silent {
-		m.reconcileDoom()
+	if len(p.failedStops) > 0 || p.silent {
+		m.reconcileFailedStops()
 	}
 	if p.leaving {
 		m.reconcileLeaving()
@@ -112,31 +112,31 @@ func (m *Member) reconcilePause() {
 	}
 }
 
-// Doom notes whether a service's failed stop asks for this node to be fenced.
-func (m *Member) Doom(path spec.Path, asked bool) {
+// NoteFailedStop notes whether a service's failed stop asks for this node to be fenced.
+func (m *Member) NoteFailedStop(path spec.Path, asked bool) {
 	p := &m.shutdown
 	hasDevice := m.view().Settings().Nodes[m.Config.Name].FenceProof() == spec.ProofDevice
 	possible := m.guarding.watchdog > 0 || hasDevice && len(m.follower.LivePeers()) > 0
-	switch doomed := asked && possible; {
-	case doomed == p.doomed[path]:
-	case doomed:
-		if p.doomed == nil {
-			p.doomed = map[spec.Path]bool{}
+	switch failedStops := asked && possible; {
+	case failedStops == p.failedStops[path]:
+	case failedStops:
+		if p.failedStops == nil {
+			p.failedStops = map[spec.Path]bool{}
 		}
-		p.doomed[path] = true
+		p.failedStops[path] = true
 		m.Again()
 		m.writer.Event(cluster.Event{
 			Kind: cluster.EventFence, Service: string(path),
 			Message: "its stop has failed: handing the other services over, for this node to be fenced",
 		})
 	default:
-		delete(p.doomed, path)
+		delete(p.failedStops, path)
 		m.Again()
 	}
 }
 
-// reconcileDoom goes silent once the rest has moved, and the slots ask for a strong proof.
-func (m *Member) reconcileDoom() {
+// reconcileFailedStops goes silent once the rest has moved, and the slots ask for a strong proof.
+func (m *Member) reconcileFailedStops() {
 	p := &m.shutdown
 	if p.silent {
 		if p.silent = m.services.Stuck(); !p.silent {
@@ -155,7 +155,7 @@ func (m *Member) reconcileLeaving() {
 	if m.Informed() && m.InTouch() {
 		p.touchAt = m.Now()
 	}
-	if !p.abandoning && (m.epoch == 0 || m.follower.Halted() || m.Due(p.touchAt.Add(max(m.Config.Lease, 5*time.Second)))) {
+	if !p.abandoning && (m.epoch == 0 || m.follower.InSafeMode() || m.Due(p.touchAt.Add(max(m.Config.Lease, 5*time.Second)))) {
 		p.abandoning = true
 		m.Again()
 		return
@@ -180,7 +180,7 @@ func (m *Member) ProposeLeaving(b *writer.Batch) {
 	left.State = cluster.Left
 	b.Propose(&writer.Proposal{
 		Subject: "leave",
-		Ops:     append(noticeOps(&left), kv.Op{Verb: kv.VerbUnlock, Key: m.entry.Key, Record: &left, Session: m.session}),
+		Ops:     append(memberChangeOps(&left), kv.Op{Verb: kv.VerbUnlock, Key: m.entry.Key, Record: &left, Session: m.session}),
 		Events:  []cluster.Event{{Kind: cluster.EventMember, Message: "left the cluster"}},
 		Landed:  m.left,
 	})

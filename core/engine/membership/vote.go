@@ -63,7 +63,7 @@ func (m *Member) observePeers() {
 
 // Vote writes this node's votes against the peers that have gone silent (rule 5).
 func (m *Member) Vote() {
-	if m.voter == nil || m.follower.Halted() || m.session == "" {
+	if m.voter == nil || m.follower.InSafeMode() || m.session == "" {
 		return
 	}
 	self := m.record().Peer()
@@ -92,38 +92,38 @@ func (m *Member) Vote() {
 func (m *Member) ProposeEvictions(b *writer.Batch) {
 	for _, peer := range m.view().Live.Members {
 		if peer.Node != m.Config.Name && lease.VotedOut(peer.Member, peer.Entry.Index, m.view().Live.Votes) {
-			b.Propose(m.Eviction(peer, fmt.Sprintf("its peers heard nothing from it for its lease of %s", peer.Terms.Lease), spec.ProofLease))
+			b.Propose(m.Evict(peer, fmt.Sprintf("its peers heard nothing from it for its lease of %s", peer.Terms.Lease), spec.ProofLease))
 		}
 	}
 }
 
-// Eviction is the change that ends a member's epoch.
-func (m *Member) Eviction(member view.Member, reason string, proof spec.Proof) *writer.Proposal {
+// Evict is the change that ends a member's epoch.
+func (m *Member) Evict(member view.Member, reason string, proof spec.Proof) *writer.Proposal {
 	evicted := *member.Member
 	evicted.State = cluster.Evicted
 	return &writer.Proposal{
 		Subject: "evict " + member.Node,
-		Ops:     slices.Concat(member.Entry.Unlock(&evicted), noticeOps(&evicted), departureOps(member.Member, reason, proof)),
+		Ops:     slices.Concat(member.Entry.Unlock(&evicted), memberChangeOps(&evicted), evictionOps(member.Member, reason, proof)),
 		Events:  []cluster.Event{{Kind: cluster.EventMember, Message: fmt.Sprintf("evicted %s: %s", member.Node, reason)}},
 		Landed:  func() { m.retire(member.Entry.Session) },
 	}
 }
 
-func departureOps(member *cluster.Member, reason string, proof spec.Proof) []kv.Op {
-	departure := &cluster.Departure{
+func evictionOps(member *cluster.Member, reason string, proof spec.Proof) []kv.Op {
+	eviction := &cluster.Eviction{
 		Node: member.Node, Epoch: member.Epoch, Machine: member.Machine,
 		Reason: reason, Watchdog: member.Terms.Watchdog, Proof: proof,
 	}
-	return []kv.Op{kv.Put(kv.DepartureKey(member.Node, member.Epoch), departure), kv.DeleteTree(kv.VotesAgainst(member.Node))}
+	return []kv.Op{kv.Put(kv.EvictionKey(member.Node, member.Epoch), eviction), kv.DeleteTree(kv.VotesAgainst(member.Node))}
 }
 
-// AmendDepartures writes those of a node's departures that amend changes.
-func AmendDepartures(v *view.View, node string, amend func(*cluster.Departure)) []kv.Op {
+// AmendEvictions writes those of a node's eviction records that amend changes.
+func AmendEvictions(v *view.View, node string, amend func(*cluster.Eviction)) []kv.Op {
 	var ops []kv.Op
-	for _, departure := range v.Departures() {
-		if amended := *departure; departure.Node == node && len(ops) < writer.MaxOps/2 {
-			if amend(&amended); amended != *departure {
-				ops = append(ops, v.Entry(kv.DepartureKey(node, departure.Epoch)).Replace(&amended))
+	for _, eviction := range v.Evictions() {
+		if amended := *eviction; eviction.Node == node && len(ops) < writer.MaxOps/2 {
+			if amend(&amended); amended != *eviction {
+				ops = append(ops, v.Entry(kv.EvictionKey(node, eviction.Epoch)).Replace(&amended))
 			}
 		}
 	}

@@ -24,10 +24,10 @@ func (m *Member) askPeers() {
 			pause = m.Retry()
 		}
 	}
-	roll := m.rollCalls.open
-	if roll != nil && m.guarding.leased {
+	check := m.quorumChecks.open
+	if check != nil && m.guarding.leased {
 		pause = m.Retry()
-	} else if roll != nil {
+	} else if check != nil {
 		pause = min(pause, m.Timeout()/3)
 	}
 	next := m.askedAt.Add(pause)
@@ -36,8 +36,8 @@ func (m *Member) askPeers() {
 		// that fell between heartbeats would only put a takeover off.
 		next = min(next, m.confirmedSent.Add(m.Interval()/5))
 	}
-	if roll != nil && !roll.sent && m.follower.Current() {
-		roll.sent = true
+	if check != nil && !check.sent && m.follower.Current() {
+		check.sent = true
 	} else if !m.Due(next) {
 		return
 	}
@@ -50,7 +50,7 @@ func (m *Member) askPeers() {
 	for _, peer := range m.audience(holder != nil && m.guarding.leased) {
 		m.Ports.Peers.Vouch(peer, request, m.Timeout(), loop.Then(m.Loop, func(answer port.VouchAnswer, err error) {
 			m.follower.Hear(peer.Node, answer.Seen)
-			roll.note(peer.Node, err == nil)
+			check.note(peer.Node, err == nil)
 			if err == nil && answer.Granted && holder != nil {
 				holder.Vouched(cluster.Peer{Node: peer.Node, Since: answer.Since}, asked)
 			}
@@ -81,8 +81,8 @@ func (m *Member) Vouch(from string, request port.VouchRequest) (answer port.Vouc
 		}
 		if m.voter != nil && request.Epoch != 0 {
 			standing := m.standing()
-			// Patience with a node is counted from its last heartbeat, which only those that it names follow.
-			if m.follower.Halted() || !slices.Contains(m.follower.Naming(), from) {
+			// The vouch limit is counted from its last heartbeat, which only those that it names follow.
+			if m.follower.InSafeMode() || !slices.Contains(m.follower.Naming(), from) {
 				standing.HeartbeatSent = 0
 			}
 			answer = port.VouchAnswer{Granted: m.voter.Vouch(m.Now(), standing, from, request.Epoch), Since: m.record().Since}
@@ -93,23 +93,23 @@ func (m *Member) Vouch(from string, request port.VouchRequest) (answer port.Vouc
 	return answer
 }
 
-// Hearsay answers a peer's inquiry.
-func (m *Member) Hearsay(about string) (hearsay port.Hearsay) {
-	m.Handle(func() { hearsay = m.hearsay(about) })
-	return hearsay
+// Liveness answers a peer's inquiry.
+func (m *Member) Liveness(about string) (liveness port.Liveness) {
+	m.Handle(func() { liveness = m.liveness(about) })
+	return liveness
 }
 
-func (m *Member) hearsay(about string) port.Hearsay {
-	hearsay := port.Hearsay{Halted: m.follower.Halted()}
+func (m *Member) liveness(about string) port.Liveness {
+	liveness := port.Liveness{InSafeMode: m.follower.InSafeMode()}
 	if member, known := m.view().Live.Member(about); known {
 		call, heard := m.heard[about]
-		hearsay.Heard = heard && m.Now().Sub(call.at) < min(time.Duration(member.Terms.Lease), lease.Default)
+		liveness.Heard = heard && m.Now().Sub(call.at) < min(time.Duration(member.Terms.Lease), lease.Default)
 	}
 	if voter := m.voter; voter != nil {
 		due, live := voter.Due(about)
-		hearsay.Leased = live && m.Now() < due
+		liveness.Leased = live && m.Now() < due
 	}
-	return hearsay
+	return liveness
 }
 
 // call is a peer's latest request.
@@ -124,15 +124,15 @@ func (m *Member) Returning(peer string) (at boottime.Time, returning bool) {
 }
 
 // Inquire asks members about a node. Those that do not answer are left out.
-func (m *Member) Inquire(members []*cluster.Member, about string, done func(map[string]port.Hearsay)) {
-	answers, left := map[string]port.Hearsay{}, len(members)
+func (m *Member) Inquire(members []*cluster.Member, about string, done func(map[string]port.Liveness)) {
+	answers, left := map[string]port.Liveness{}, len(members)
 	if left == 0 {
 		done(answers)
 	}
 	for _, member := range members {
-		m.Ports.Peers.Inquire(member, about, m.Timeout()/3, loop.Then(m.Loop, func(hearsay port.Hearsay, err error) {
+		m.Ports.Peers.Inquire(member, about, m.Timeout()/3, loop.Then(m.Loop, func(liveness port.Liveness, err error) {
 			if err == nil {
-				answers[member.Node] = hearsay
+				answers[member.Node] = liveness
 			}
 			if left--; left == 0 {
 				done(answers)

@@ -53,8 +53,8 @@ func (n *Node) Vouch(from string, request port.VouchRequest) port.VouchAnswer {
 	return n.member.Vouch(from, request)
 }
 
-// Hearsay answers a peer's inquiry.
-func (n *Node) Hearsay(about string) port.Hearsay { return n.member.Hearsay(about) }
+// Liveness answers a peer's inquiry.
+func (n *Node) Liveness(about string) port.Liveness { return n.member.Liveness(about) }
 
 // Leave is [membership.Member.Leave].
 func (n *Node) Leave() { n.member.Leave() }

@@ -54,7 +54,7 @@ func (n *Node) enter() { n.member.NoticeLapse() }
 // round goes from what the node learns, through what it may do, to what it tells.
 func (n *Node) round() {
 	n.follower.Follow()
-	n.member.ReconcileRollCall()
+	n.member.ReconcileQuorumCheck()
 	n.member.Join()
 	n.member.Renew()
 	n.member.ReconcileGuard()

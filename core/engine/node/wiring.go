@@ -11,7 +11,7 @@ type listener struct{ *Node }
 func (n listener) Event(event cluster.Event) { n.writer.Event(event) }
 func (n listener) SawMembers()               { n.member.Observe() }
 func (n listener) SawState()                 { n.writer.Resolve() }
-func (n listener) Began()                    { n.member.CallRoll() }
+func (n listener) Began()                    { n.member.CheckQuorum() }
 func (n listener) Review()                   { n.services.ReviewAll() }
 func (n listener) Verifying() func() bool    { return n.member.Verifying() }
 func (n listener) ArmVoter(read view.Live)   { n.member.ArmVoter(read) }
@@ -25,7 +25,7 @@ func (n listener) Changed(changes view.Changes, factsChanged bool) {
 	n.services.NoteChanges(changes, factsChanged)
 }
 
-func (n listener) Halted() {
+func (n listener) InSafeMode() {
 	n.writer.Drop()
 	n.services.ReviewAll()
 }

@@ -4,8 +4,8 @@ import (
 	"slices"
 )
 
-// crowded applies the rules that depend on where other services are.
-func (p *planner) crowded(svc *Service, node *Node) ruling {
+// byAffinity applies the rules that depend on where other services are.
+func (p *planner) byAffinity(svc *Service, node *Node) ruling {
 	if request := p.head(svc).placing(); request != nil && request.ForceAffinity {
 		return ruling{}
 	}
@@ -55,11 +55,11 @@ func (p *planner) unaccompanied(svc *Service, node *Node) ruling {
 		r.passing = p.onItsWay(other)
 		if !p.hasOwner(other) {
 			r.other = p.head(other)
-			if circle := p.circle(svc); slices.Contains(circle, other) {
-				if p.goesAhead(svc, other, circle, node) {
+			if cycle := p.cycle(svc); slices.Contains(cycle, other) {
+				if p.goesAhead(svc, other, cycle, node) {
 					continue
 				}
-				if first := circle[0]; !r.passing && first != svc && !p.hasOwner(first) {
+				if first := cycle[0]; !r.passing && first != svc && !p.hasOwner(first) {
 					r.passing, r.other = true, first
 					if !p.onItsWay(first) {
 						r.needsStart = first.Path
@@ -78,14 +78,14 @@ func (p *planner) unaccompanied(svc *Service, node *Node) ruling {
 }
 
 // goesAhead reports whether svc may start without other, which is down and names
-// it in turn. The first of such a circle starts anywhere while all are down; the
+// it in turn. The first of such a cycle starts anywhere while all are down; the
 // rest join a member that is up, in order.
-func (p *planner) goesAhead(svc, other *Service, circle []*Service, node *Node) bool {
+func (p *planner) goesAhead(svc, other *Service, cycle []*Service, node *Node) bool {
 	if byPrecedence(svc, other) > 0 {
 		return false
 	}
 	allDown := true
-	for _, member := range circle {
+	for _, member := range cycle {
 		if member == svc {
 			continue
 		}
@@ -94,30 +94,30 @@ func (p *planner) goesAhead(svc, other *Service, circle []*Service, node *Node) 
 		}
 		allDown = allDown && !p.hasOwner(member) && len(p.promises(member)) == 0
 	}
-	return allDown && circle[0] == svc
+	return allDown && cycle[0] == svc
 }
 
-// circle lists, by precedence, the services whose hard affinities lead from svc
+// cycle lists, by precedence, the services whose hard affinities lead from svc
 // and back to it.
-func (p *planner) circle(svc *Service) []*Service {
-	circle, known := p.circles[svc]
+func (p *planner) cycle(svc *Service) []*Service {
+	cycle, known := p.cycles[svc]
 	if known {
-		return circle
+		return cycle
 	}
 	for _, other := range p.reached(svc) {
 		if slices.Contains(p.reached(other), svc) {
-			circle = append(circle, other)
+			cycle = append(cycle, other)
 		}
 	}
-	slices.SortFunc(circle, byPrecedence)
-	if p.circles == nil {
-		p.circles = map[*Service][]*Service{}
+	slices.SortFunc(cycle, byPrecedence)
+	if p.cycles == nil {
+		p.cycles = map[*Service][]*Service{}
 	}
-	p.circles[svc] = circle
-	for _, member := range circle {
-		p.circles[member] = circle
+	p.cycles[svc] = cycle
+	for _, member := range cycle {
+		p.cycles[member] = cycle
 	}
-	return circle
+	return cycle
 }
 
 // reached lists svc and all that its hard affinities lead to.

@@ -31,9 +31,9 @@ func (s *scenario) arrange(command string, args []string) {
 	case "evict":
 		s.evict(s.node(args[0]), spec.ProofLease)
 	case "prove":
-		s.prove(s.departure(args[0], 1), spec.Proof(args[1]))
+		s.prove(s.eviction(args[0], 1), spec.Proof(args[1]))
 	case "fence-error":
-		s.departure(args[0], 1).FenceError = strings.Join(args[1:], " ")
+		s.eviction(args[0], 1).FenceError = strings.Join(args[1:], " ")
 	case "rejoin":
 		s.rejoin(s.node(args[0]))
 	case "clean-up":

@@ -166,7 +166,7 @@ func (p *planner) awaitedCopies(svc *Service) (names []string) {
 // Ended is the token of a failover service's last owner once that has stopped or been evicted, and 0 until then.
 func (s *Input) Ended(svc *Service) cluster.Token {
 	last := svc.lastSlot()
-	if last == nil || svc.flex() || last.Held() && s.departure(last.Owner, last.Epoch) == nil {
+	if last == nil || svc.flex() || last.Held() && s.eviction(last.Owner, last.Epoch) == nil {
 		return 0
 	}
 	return last.Token

@@ -15,9 +15,9 @@ type Input struct {
 	// Nodes are in installation order.
 	Nodes []Node `json:"nodes"`
 	// Services are sorted by path.
-	Services   []*Service             `json:"services"`
-	Domains    map[string]spec.Domain `json:"domains,omitempty"`
-	Departures []*cluster.Departure   `json:"departures,omitempty"`
+	Services  []*Service             `json:"services"`
+	Domains   map[string]spec.Domain `json:"domains,omitempty"`
+	Evictions []*cluster.Eviction    `json:"departures,omitempty"`
 
 	// positions indexes Nodes by name, in a planner's own copy of a large input.
 	positions map[string]int

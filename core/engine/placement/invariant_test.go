@@ -34,14 +34,14 @@ func (r referee) headOf(svc *Service) *Service {
 
 // dangerous slots may have a running instance behind them.
 func (r referee) dangerous(slot *cluster.Slot) bool {
-	return slot.Released == "" && !slices.ContainsFunc(r.Departures, func(d *cluster.Departure) bool {
+	return slot.Released == "" && !slices.ContainsFunc(r.Evictions, func(d *cluster.Eviction) bool {
 		return d.Node == slot.Owner && d.Epoch == slot.Epoch && d.Proof.Covers(slot.Proof)
 	})
 }
 
 func (r referee) alive(node Node) bool {
 	return (node.State == cluster.Active || node.State == cluster.Leaving) &&
-		!slices.ContainsFunc(r.Departures, func(d *cluster.Departure) bool { return d.Node == node.Name && d.Epoch == node.Epoch })
+		!slices.ContainsFunc(r.Evictions, func(d *cluster.Eviction) bool { return d.Node == node.Name && d.Epoch == node.Epoch })
 }
 
 func (r referee) holders(svc *Service) (nodes []string) {

@@ -272,7 +272,7 @@ func (h *hindrance) about(member, svc *Service) *hindrance {
 func (j *job) awaitProofs() {
 	needed := j.wanted || j.svc.Intent.Stopped || j.svc.Intent.Deleting
 	for _, slot := range j.inDoubt {
-		if needed && j.departure(slot.Owner, slot.Epoch) != nil {
+		if needed && j.eviction(slot.Owner, slot.Epoch) != nil {
 			j.out.Unproved = append(j.out.Unproved, Unproved{Node: slot.Owner, Epoch: slot.Epoch, Need: slot.Proof})
 		}
 		j.wait(j.doubt(slot, needed))
@@ -283,22 +283,22 @@ func (j *job) awaitProofs() {
 // only for a slot that is needed.
 func (p *planner) doubt(slot *cluster.Slot, needed bool) *hindrance {
 	name := slot.Owner
-	departure, node := p.departure(name, slot.Epoch), p.node(name)
-	if departure == nil {
+	eviction, node := p.eviction(name, slot.Epoch), p.node(name)
+	if eviction == nil {
 		return passing("%s still holds it, and nothing shows yet that it has stopped there", name)
 	}
 	device := node != nil && node.CanBeFenced(slot.Proof)
 	h := lasting("holdfast node confirm-down "+name, "%s is lost and may still be running it: ", name)
 	switch {
-	case node != nil && node.Machine != departure.Machine:
+	case node != nil && node.Machine != eviction.Machine:
 		h.Reason += "another machine now bears its name, and proves nothing about the first"
-	case p.live(node) && node.Epoch > slot.Epoch && departure.Proof != "":
+	case p.live(node) && node.Epoch > slot.Epoch && eviction.Proof != "":
 		// confirm-down is refused for a node that is heard.
 		h.Reason, h.Remedy, h.Stuck = name+" is back, and has yet to clean up what it ran", "", false
-	case departure.Watchdog > 0 && departure.Proof != "" && spec.ProofWatchdog.Covers(slot.Proof):
-		h.Reason, h.Stuck = h.Reason+"its watchdog resets it within "+departure.Watchdog.String(), false
-	case device && departure.FenceError != "":
-		h.Reason += "fencing failed: " + departure.FenceError
+	case eviction.Watchdog > 0 && eviction.Proof != "" && spec.ProofWatchdog.Covers(slot.Proof):
+		h.Reason, h.Stuck = h.Reason+"its watchdog resets it within "+eviction.Watchdog.String(), false
+	case device && eviction.FenceError != "":
+		h.Reason += "fencing failed: " + eviction.FenceError
 	case device && needed:
 		h.Reason, h.Remedy, h.Stuck = h.Reason+"it is being fenced", "holdfast node fence "+name, false
 	case device:

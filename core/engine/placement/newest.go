@@ -157,9 +157,9 @@ func (p *planner) findNewest(svc *Service, resource string) newest {
 func (p *planner) recencyOn(svc *Service, node *Node, resource string, c *cluster.Copy) (has, binding recency) {
 	last := svc.lastSlot()
 	wasOwner := last != nil && last.Owner == node.Name && !svc.flex()
-	var tenure recency
+	var ownership recency
 	if wasOwner {
-		tenure = recency{thisCluster, uint64(last.Token), unsent}
+		ownership = recency{thisCluster, uint64(last.Token), unsent}
 	}
 	switch {
 	case c != nil && c.State == sdk.CopyBlank:
@@ -167,7 +167,7 @@ func (p *planner) recencyOn(svc *Service, node *Node, resource string, c *cluste
 	case c != nil && c.State == sdk.CopyPartial:
 		return recency{}, p.recencyOf(c.Version)
 	case wasOwner && last.Copies.Of(resource) == nil:
-		return tenure, tenure // it ran the service without keeping the copy's history
+		return ownership, ownership // it ran the service without keeping the copy's history
 	case c == nil:
 		return recency{}, recency{}
 	}
@@ -181,7 +181,7 @@ func (p *planner) recencyOn(svc *Service, node *Node, resource string, c *cluste
 		has.position = unsent
 	}
 	if c.Shared && wasOwner && lost(last) {
-		has = tenure
+		has = ownership
 	}
 	reachable := p.live(node) && (c.State == sdk.CopyWhole || !wasOwner || last.Released != cluster.ReleaseFailed)
 	switch {

@@ -23,7 +23,7 @@ type planner struct {
 	// leaders maps each subgroup to the service that names it.
 	leaders map[spec.Path]*Service
 	jobs    map[*Service]*job
-	circles map[*Service][]*Service
+	cycles  map[*Service][]*Service
 	data    map[*Service][]newest
 
 	// held is what slots occupy, and promised what this plan adds. reserved lists the nodes that it has promised to a service.

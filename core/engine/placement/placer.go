@@ -110,7 +110,7 @@ func sameButForLoad(a, b *Input) bool {
 		a.Load, b.Load = cluster.Load{}, cluster.Load{}
 		return reflect.DeepEqual(a, b)
 	}
-	return a == b || a.Cluster == b.Cluster && slices.Equal(a.Departures, b.Departures) &&
+	return a == b || a.Cluster == b.Cluster && slices.Equal(a.Evictions, b.Evictions) &&
 		reflect.DeepEqual(a.Domains, b.Domains) && slices.EqualFunc(a.Nodes, b.Nodes, sameNode)
 }
 

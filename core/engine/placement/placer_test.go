@@ -39,7 +39,7 @@ func (f *follower) update(input *Input) (*Decisions, []spec.Path) {
 	}
 	f.services = present
 	nodes := *input
-	nodes.Nodes, nodes.Departures, nodes.Services = slices.Clone(nodes.Nodes), slices.Clone(nodes.Departures), nil
+	nodes.Nodes, nodes.Evictions, nodes.Services = slices.Clone(nodes.Nodes), slices.Clone(nodes.Evictions), nil
 	nodes.Domains = maps.Clone(nodes.Domains)
 	return f.placer.Update(&nodes, changed)
 }

@@ -106,15 +106,15 @@ func (g *game) disturb() {
 	case 0, 1, 2:
 		if g.live(node) {
 			g.evict(node, spec.ProofLease)
-			// The member record may lag the departure.
+			// The member record may lag the eviction record.
 			node.State = oneOf(g, cluster.Evicted, cluster.Active)
 		} else {
 			g.rejoin(node)
 			svc.edit(node.Name).FreshBoot = true
 		}
 	case 3:
-		if len(g.Departures) > 0 {
-			g.prove(oneOf(g, g.Departures...), spec.ProofOperator)
+		if len(g.Evictions) > 0 {
+			g.prove(oneOf(g, g.Evictions...), spec.ProofOperator)
 		}
 	case 4:
 		node.Frozen, node.Drained = g.oneIn(3), g.oneIn(3)
@@ -273,7 +273,7 @@ func TestAtRestNothingHangsWithoutSayingWhy(t *testing.T) {
 				require.Subset(g, referee{g.Input}.holders(g.service(e.Leader)), e.RunningOn, "%s runs without its leader", svc.Path)
 				continue
 			}
-			short := !svc.halted() && !svc.Intent.Frozen && svc.Policy.Orchestrate == spec.OrchestrateHA &&
+			short := !svc.keptDown() && !svc.Intent.Frozen && svc.Policy.Orchestrate == spec.OrchestrateHA &&
 				svc.Policy.Placement != spec.PlaceNone && len(e.RunningOn) < newPlanner(g.Input).target(svc)
 			if short || svc.Intent.Request != nil || svc.Intent.Deleting {
 				require.NotNil(g, e.Decision.Wait, "%s hangs without a reason", svc.Path)

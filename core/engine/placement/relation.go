@@ -96,13 +96,13 @@ func (p *planner) onItsWay(svc *Service) bool {
 		}
 		switch svc.phase(slot) {
 		case cluster.Idle, cluster.Starting:
-			return !head.halted()
+			return !head.keptDown()
 		case cluster.Stopping:
 		default:
 			running++
 		}
 	}
-	return running < p.target(head) && (p.mayBeWanted(head) || head != svc && p.hasOwner(head) && !head.halted())
+	return running < p.target(head) && (p.mayBeWanted(head) || head != svc && p.hasOwner(head) && !head.keptDown())
 }
 
 // awaitChildren says which child of the service or of a subgroup must stop first.

@@ -130,7 +130,7 @@ func (p *planner) contestedAlone(svc *Service, node *Node) ruling {
 			return r
 		}
 	}
-	return p.crowded(svc, node)
+	return p.byAffinity(svc, node)
 }
 
 // ruleOutGroup checks that every subgroup can follow, and passes the test if one is given.

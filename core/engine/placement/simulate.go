@@ -293,18 +293,18 @@ func (s *simulation) bringProofs() bool {
 	changed := false
 	for _, decision := range s.last.Decisions {
 		for _, unproved := range decision.Unproved {
-			departure, node := s.departure(unproved.Node, unproved.Epoch), s.node(unproved.Node)
+			eviction, node := s.eviction(unproved.Node, unproved.Epoch), s.node(unproved.Node)
 			switch {
-			case departure.Proof.Covers(unproved.Need):
+			case eviction.Proof.Covers(unproved.Need):
 				continue
-			case departure.Watchdog > 0 && departure.Proof != "" && spec.ProofWatchdog.Covers(unproved.Need):
-				s.prove(departure, spec.ProofWatchdog)
-				s.step(StepProve, "", unproved.Node, "its watchdog resets it within "+departure.Watchdog.String())
-			case node != nil && node.HasFenceDevice && !s.live(node) && departure.FenceError == "" && spec.ProofDevice.Covers(unproved.Need):
-				s.prove(departure, spec.ProofDevice)
+			case eviction.Watchdog > 0 && eviction.Proof != "" && spec.ProofWatchdog.Covers(unproved.Need):
+				s.prove(eviction, spec.ProofWatchdog)
+				s.step(StepProve, "", unproved.Node, "its watchdog resets it within "+eviction.Watchdog.String())
+			case node != nil && node.HasFenceDevice && !s.live(node) && eviction.FenceError == "" && spec.ProofDevice.Covers(unproved.Need):
+				s.prove(eviction, spec.ProofDevice)
 				s.step(StepProve, "", unproved.Node, "its fence device switches it off")
-			case node != nil && node.HasFabricDevice && !s.live(node) && departure.FenceError == "" && spec.ProofFabric.Covers(unproved.Need):
-				s.prove(departure, spec.ProofFabric)
+			case node != nil && node.HasFabricDevice && !s.live(node) && eviction.FenceError == "" && spec.ProofFabric.Covers(unproved.Need):
+				s.prove(eviction, spec.ProofFabric)
 				s.step(StepProve, "", unproved.Node, "its fabric device cuts off its storage")
 			default:
 				continue

@@ -20,7 +20,7 @@ type aim struct {
 // mayBeWanted is a cheap bound on whether anything would start the service.
 func (p *planner) mayBeWanted(svc *Service) bool {
 	switch {
-	case svc.Policy == nil || svc.halted():
+	case svc.Policy == nil || svc.keptDown():
 		return false
 	case svc.placing() != nil:
 		return true

@@ -55,19 +55,19 @@ func (s *Input) node(name string) *Node {
 	return nil
 }
 
-func (s *Input) departure(node string, epoch cluster.Epoch) *cluster.Departure {
-	for _, departure := range s.Departures {
-		if departure.Epoch == epoch && departure.Node == node {
-			return departure
+func (s *Input) eviction(node string, epoch cluster.Epoch) *cluster.Eviction {
+	for _, eviction := range s.Evictions {
+		if eviction.Epoch == epoch && eviction.Node == node {
+			return eviction
 		}
 	}
 	return nil
 }
 
-// live also asks the departures, which may be newer than the node's state.
+// live also asks the eviction records, which may be newer than the node's state.
 func (s *Input) live(node *Node) bool {
 	return node != nil && (node.State == cluster.Active || node.State == cluster.Leaving) &&
-		s.departure(node.Name, node.Epoch) == nil
+		s.eviction(node.Name, node.Epoch) == nil
 }
 
 // takeable is the one test of whether a slot may be given to a node.
@@ -75,8 +75,8 @@ func (s *Input) takeable(slot *cluster.Slot) bool {
 	if !slot.Held() {
 		return true
 	}
-	departure := s.departure(slot.Owner, slot.Epoch)
-	return departure != nil && departure.Proof.Covers(slot.Proof)
+	eviction := s.eviction(slot.Owner, slot.Epoch)
+	return eviction != nil && eviction.Proof.Covers(slot.Proof)
 }
 
 // owner is the live node that holds the slot in its current epoch, or nil.
@@ -231,8 +231,8 @@ func (s *Service) disabledOn(node string) bool {
 	return s.Policy != nil && slices.Contains(s.Policy.DisabledOn, node)
 }
 
-// halted services are kept down by an operator or by their failures.
-func (s *Service) halted() bool {
+// keptDown services are kept down by an operator or by their failures.
+func (s *Service) keptDown() bool {
 	return s.Intent.Stopped || s.Intent.Deleting || s.Intent.Failed != ""
 }
 

@@ -147,7 +147,7 @@ func (j *job) leaveWith(lead *job, slot *cluster.Slot) {
 		own := j.slotOn(leader, node)
 		if node.State == cluster.Leaving && (own == nil || leader.phase(own) == cluster.StopFailed) {
 			j.stop(slot, cluster.ReleaseDrained, node.Name+emptyingWords(node))
-		} else if (j.svc.Intent.Stopped || j.svc.Intent.Deleting) && !leader.halted() {
+		} else if (j.svc.Intent.Stopped || j.svc.Intent.Deleting) && !leader.keptDown() {
 			j.wait(lasting(leader.command("stop"), "it is a subgroup of %s, and stops only with it", name))
 		}
 		return

@@ -17,10 +17,10 @@ type world struct {
 
 func newWorld(input *Input) *world {
 	w := &world{Input: &Input{
-		Cluster:    input.Cluster,
-		Nodes:      slices.Clone(input.Nodes),
-		Domains:    input.Domains,
-		Departures: slices.Clone(input.Departures),
+		Cluster:   input.Cluster,
+		Nodes:     slices.Clone(input.Nodes),
+		Domains:   input.Domains,
+		Evictions: slices.Clone(input.Evictions),
 	}}
 	for _, original := range input.Services {
 		svc := *original
@@ -135,13 +135,13 @@ func (w *world) catchUp(svc *Service, node *Node) {
 // evict ends a node's epoch with the given proof.
 func (w *world) evict(node *Node, proof spec.Proof) {
 	node.State = cluster.Evicted
-	w.Departures = append(w.Departures, &cluster.Departure{
+	w.Evictions = append(w.Evictions, &cluster.Eviction{
 		Node: node.Name, Epoch: node.Epoch, Machine: node.Machine, Proof: proof, Watchdog: node.Watchdog,
 	})
 }
 
-func (w *world) prove(departure *cluster.Departure, proof spec.Proof) {
-	proved := *departure
+func (w *world) prove(eviction *cluster.Eviction, proof spec.Proof) {
+	proved := *eviction
 	proved.Proof = proof
-	w.Departures[slices.Index(w.Departures, departure)] = &proved
+	w.Evictions[slices.Index(w.Evictions, eviction)] = &proved
 }

@@ -12,18 +12,18 @@ import (
 
 // diverged lists the nodes whose copies have transactions that the newest lacks. There
 // are some only if an agent wrote to the restored Consul before anyone had noticed.
-func (t Testimonies) diverged() []string {
+func (t Views) diverged() []string {
 	_, newest := t.newest()
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(t)), func(name string) bool {
 		return !t[name].Live.Identity.SameGeneration(newest.Live.Identity) || !slices.ContainsFunc(t[name].Entries(), func(entry kv.Entry) bool {
-			journal, ok := entry.Record.(*cluster.Journal)
-			return ok && !kv.Includes(newest.Entry(entry.Key), journal.Sequence, entry.Index)
+			changeLog, ok := entry.Record.(*cluster.ChangeLog)
+			return ok && !kv.Includes(newest.Entry(entry.Key), changeLog.Sequence, entry.Index)
 		})
 	})
 }
 
 // merged is the newest copy with the changes of those that have diverged from it.
-func (t Testimonies) merged() *view.View {
+func (t Views) merged() *view.View {
 	source, newest := t.newest()
 	diverged := t.diverged()
 	if len(diverged) == 0 {
@@ -35,7 +35,7 @@ func (t Testimonies) merged() *view.View {
 			switch record := entry.Record.(type) {
 			case *cluster.ClaimHolder:
 				continue
-			case *cluster.Departure:
+			case *cluster.Eviction:
 				if t.isMember(record.Node, record.Epoch) {
 					continue
 				}
@@ -61,7 +61,7 @@ func (t Testimonies) merged() *view.View {
 }
 
 // isMember reports whether a node has testified that it is a member in an epoch.
-func (t Testimonies) isMember(name string, epoch cluster.Epoch) bool {
+func (t Views) isMember(name string, epoch cluster.Epoch) bool {
 	if t[name] == nil {
 		return false
 	}
@@ -71,7 +71,7 @@ func (t Testimonies) isMember(name string, epoch cluster.Epoch) bool {
 
 // settle chooses among versions of a slot. It stays with a node that runs the service. If two
 // do, neither keeps it: both stop, and nothing starts until all have reported it down.
-func (t Testimonies) settle(key kv.Key, versions []*cluster.Slot) *cluster.Slot {
+func (t Views) settle(key kv.Key, versions []*cluster.Slot) *cluster.Slot {
 	path, _ := key.Service()
 	var running []*cluster.Slot
 	for _, name := range slices.Sorted(maps.Keys(t)) {
@@ -87,7 +87,7 @@ func (t Testimonies) settle(key kv.Key, versions []*cluster.Slot) *cluster.Slot 
 				cmp.Compare(len(a.Claims), len(b.Claims)))
 		})
 	}
-	// Only a proof frees what is held by a node that has not testified.
+	// Only a proof frees what is held by a node that has not given its view.
 	unproved := slices.DeleteFunc(slices.Clone(versions), func(slot *cluster.Slot) bool { return !slot.Held() || t[slot.Owner] != nil })
 	switch {
 	case len(running) == 0 && len(unproved) > 0:

@@ -16,7 +16,7 @@ import (
 
 // writtenOn is the snapshot, as of index 10, after one transaction of a node.
 func writtenOn(node string, index uint64, changes records) *view.View {
-	changes[kv.JournalKey(node)] = &cluster.Journal{Sequence: 11}
+	changes[kv.ChangeLogKey(node)] = &cluster.ChangeLog{Sequence: 11}
 	entries := slices.DeleteFunc(copyAt(10, nil).Entries(), func(entry kv.Entry) bool { return changes[entry.Key] != nil })
 	for key, record := range changes {
 		entries = append(entries, kv.Entry{Key: key, Index: index, Record: record})
@@ -30,22 +30,22 @@ func TestWritesToTheRestoredConsulDoNotDisplaceWhatItLost(t *testing.T) {
 	taken := &cluster.Slot{Owner: "n1", Epoch: 1, Token: 19, Claims: []sdk.Claim{claim}}
 	lost := writtenOn("n1", 20, records{webSlot: taken, kv.FileKey("web"): edited, kv.InstanceKey("web", "n1"): running})
 	onRestored := records{
-		webSlot:                  &cluster.Slot{Owner: "n2", Epoch: 1, Token: 29},
-		kv.NodeIntentKey("n2"):   &cluster.NodeIntent{Frozen: true},
-		kv.MemberKey("n1"):       member("n1", cluster.Evicted, 1),
-		kv.DepartureKey("n1", 1): &cluster.Departure{Node: "n1", Epoch: 1, Proof: spec.ProofLease},
+		webSlot:                 &cluster.Slot{Owner: "n2", Epoch: 1, Token: 29},
+		kv.NodeIntentKey("n2"):  &cluster.NodeIntent{Frozen: true},
+		kv.MemberKey("n1"):      member("n1", cluster.Evicted, 1),
+		kv.EvictionKey("n1", 1): &cluster.Eviction{Node: "n1", Epoch: 1, Proof: spec.ProofLease},
 	}
-	plan := planOf(t, rebuild.Testimonies{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
+	plan := planOf(t, rebuild.Views{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
 	require.Equal(t, taken, plan.Records[webSlot])
 	require.Equal(t, &cluster.ClaimHolder{Service: "web"}, plan.Records[kv.ClaimKey(claim)])
 	require.Equal(t, edited, plan.Records[kv.FileKey("web")])
 	require.Equal(t, &cluster.NodeIntent{Frozen: true}, plan.Records[kv.NodeIntentKey("n2")])
 	require.Equal(t, member("n1", cluster.Active, 1), plan.Records[kv.MemberKey("n1")])
-	require.NotContains(t, plan.Records, kv.DepartureKey("n1", 1))
+	require.NotContains(t, plan.Records, kv.EvictionKey("n1", 1))
 
 	t.Log("if both run the service, both must stop")
 	onRestored[kv.InstanceKey("web", "n2")] = running
-	plan = planOf(t, rebuild.Testimonies{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
+	plan = planOf(t, rebuild.Views{"n1": lost, "n2": writtenOn("n2", 30, onRestored)})
 	require.False(t, plan.Records[webSlot].(*cluster.Slot).Held())
 	require.NotContains(t, plan.Records, kv.ClaimKey(claim))
 }

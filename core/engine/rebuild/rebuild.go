@@ -17,18 +17,18 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// Testimonies are the agents' views, by node. Each has its own member record as
+// Views are the agents' views, by node. Each has its own member record as
 // its agent holds it.
-type Testimonies map[string]*view.View
+type Views map[string]*view.View
 
 // newest shows every slot on which any of the agents has acted.
-func (t Testimonies) newest() (string, *view.View) {
+func (t Views) newest() (string, *view.View) {
 	name := slices.MaxFunc(slices.Sorted(maps.Keys(t)), func(a, b string) int { return cmp.Compare(t[a].Token(), t[b].Token()) })
 	return name, t[name]
 }
 
 // members holds the latest record of each node.
-func (t Testimonies) members() map[string]view.Member {
+func (t Views) members() map[string]view.Member {
 	_, newest := t.newest()
 	members := map[string]view.Member{}
 	for _, v := range t {
@@ -52,9 +52,9 @@ func (t Testimonies) members() map[string]view.Member {
 	return members
 }
 
-// Missing lists the members that have not testified. One whose epoch has ended may have
+// Missing lists the members that have not given their views. One whose epoch has ended may have
 // joined again in what these copies lack, so it is listed while it has a key.
-func (t Testimonies) Missing() []*cluster.Member {
+func (t Views) Missing() []*cluster.Member {
 	var missing []*cluster.Member
 	members := t.members()
 	_, newest := t.newest()
@@ -74,8 +74,8 @@ type Plan struct {
 	Summary  string
 }
 
-// Plan needs a testimony, or an operator's word that it is down, for every live member.
-func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
+// Plan needs a view, or an operator's word that it is down, for every live member.
+func (t Views) Plan(confirmedDown []string) (Plan, error) {
 	source, _ := t.newest()
 	newest := t.merged()
 	plan := Plan{Identity: *newest.Live.Identity, Records: map[kv.Key]cluster.Record{}}
@@ -85,7 +85,7 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 	}
 	for _, entry := range newest.Entries() {
 		switch record := entry.Record.(type) {
-		case *cluster.Identity, *cluster.Member, *cluster.Journal, *cluster.Mark, *cluster.FenceLock:
+		case *cluster.Identity, *cluster.Member, *cluster.ChangeLog, *cluster.ShardVersion, *cluster.FenceLock:
 		case *cluster.Instance:
 			// Every node reports again before the service starts, but other services do not wait for that,
 			// and one that is down may have the newest data.
@@ -117,19 +117,19 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 	var silent []string
 	for name, member := range members {
 		record := *member.Member
-		departure := cluster.Departure{Node: name, Epoch: record.Epoch, Machine: record.Machine, Watchdog: record.Terms.Watchdog}
-		switch known := newest.Departure(name, record.Epoch); {
+		eviction := cluster.Eviction{Node: name, Epoch: record.Epoch, Machine: record.Machine, Watchdog: record.Terms.Watchdog}
+		switch known := newest.Eviction(name, record.Epoch); {
 		case slices.Contains(confirmedDown, name) && record.State != cluster.Left:
-			record.State, departure.Proof, departure.Reason = cluster.Evicted, spec.ProofOperator, "an operator confirmed it down"
+			record.State, eviction.Proof, eviction.Reason = cluster.Evicted, spec.ProofOperator, "an operator confirmed it down"
 		case known != nil:
 			record.State = cluster.Evicted
 		case record.State == cluster.Evicted:
-			departure.Proof, departure.Reason = spec.ProofLease, "it was evicted just before Consul lost its records"
+			eviction.Proof, eviction.Reason = spec.ProofLease, "it was evicted just before Consul lost its records"
 		case record.Live() && t[name] == nil:
 			silent = append(silent, name)
 		}
-		if departure.Proof != "" {
-			plan.Records[kv.DepartureKey(name, record.Epoch)] = &departure
+		if eviction.Proof != "" {
+			plan.Records[kv.EvictionKey(name, record.Epoch)] = &eviction
 		}
 		plan.Records[kv.MemberKey(name)] = &record
 	}
@@ -138,29 +138,29 @@ func (t Testimonies) Plan(confirmedDown []string) (Plan, error) {
 			"or make sure that it is off and add --confirm-down %s",
 			strings.Join(silent, ", "), strings.Join(silent, " --confirm-down "))
 	}
-	plan.addMissingDepartures(newest, members)
+	plan.addMissingEvictions(newest, members)
 	plan.Summary = fmt.Sprintf("rebuilt the records of %d services and %d nodes from the copy on %s",
 		len(newest.Paths()), len(newest.Allowed()), source)
 	return plan, nil
 }
 
-// addMissingDepartures is for a node that had just joined again when Consul lost its
-// records. Without a departure, no proof could ever free the slots of its earlier epoch.
-func (p Plan) addMissingDepartures(newest *view.View, members map[string]view.Member) {
+// addMissingEvictions is for a node that had just joined again when Consul lost its
+// records. Without an eviction record, no proof could ever free the slots of its earlier epoch.
+func (p Plan) addMissingEvictions(newest *view.View, members map[string]view.Member) {
 	for _, entry := range newest.Entries() {
 		slot, ok := entry.Record.(*cluster.Slot)
 		if !ok || !slot.Held() {
 			continue
 		}
-		key, owner := kv.DepartureKey(slot.Owner, slot.Epoch), members[slot.Owner].Member
+		key, owner := kv.EvictionKey(slot.Owner, slot.Epoch), members[slot.Owner].Member
 		if p.Records[key] != nil || owner == nil || owner.Epoch <= slot.Epoch {
 			continue
 		}
-		departure := &cluster.Departure{Node: slot.Owner, Epoch: slot.Epoch, Reason: "its epoch ended just before Consul lost its records"}
+		eviction := &cluster.Eviction{Node: slot.Owner, Epoch: slot.Epoch, Reason: "its epoch ended just before Consul lost its records"}
 		if owner.Since <= slot.Epoch {
-			departure.Machine, departure.Proof = owner.Machine, spec.ProofLease
+			eviction.Machine, eviction.Proof = owner.Machine, spec.ProofLease
 		}
-		p.Records[key] = departure
+		p.Records[key] = eviction
 	}
 }
 
@@ -170,21 +170,21 @@ type Consul interface {
 	Txn(ctx context.Context, ops []kv.Op) (kv.Result, error)
 }
 
-// Write replaces what Consul holds. The halt stays until the last transaction, so
+// Write replaces what Consul holds. Safe mode stays until the last transaction, so
 // a rebuild that is cut short can simply be run again.
 func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint64) error {
 	entries, err := consul.Read(ctx, []kv.Key{kv.Live, kv.Services}, kv.Consistent)
 	if err != nil {
 		return err
 	}
-	found := map[kv.Key]kv.Entry{kv.IdentityKey: {Key: kv.IdentityKey}, kv.HaltKey: {Key: kv.HaltKey}}
+	found := map[kv.Key]kv.Entry{kv.IdentityKey: {Key: kv.IdentityKey}, kv.SafeModeKey: {Key: kv.SafeModeKey}}
 	for _, entry := range entries {
 		found[entry.Key] = entry
 	}
 	if identity, ok := found[kv.IdentityKey].Record.(*cluster.Identity); ok {
-		halt, halted := found[kv.HaltKey].Record.(*cluster.Halt)
+		safeMode, inSafeMode := found[kv.SafeModeKey].Record.(*cluster.SafeMode)
 		switch {
-		case identity.ID != p.Identity.ID && halted && halt.Cluster == p.Identity.ID && !slices.ContainsFunc(entries, ofService):
+		case identity.ID != p.Identity.ID && inSafeMode && safeMode.Cluster == p.Identity.ID && !slices.ContainsFunc(entries, ofService):
 			// One of this cluster's nodes founded it on the wiped Consul, and nothing in it is worth keeping.
 		case identity.ID != p.Identity.ID:
 			return fmt.Errorf("another cluster, %s, is in Consul: point the agents at the right Consul, "+
@@ -195,16 +195,17 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 			return errors.New("the records have been rebuilt already")
 		}
 	}
-	halt := &cluster.Halt{Node: node, Reason: fmt.Sprintf("Consul lost records, and rebuild %x is unfinished", nonce), Cluster: p.Identity.ID}
+	reason := fmt.Sprintf("Consul lost records, and rebuild %x is unfinished", nonce)
+	safeMode := &cluster.SafeMode{Node: node, Reason: reason, Cluster: p.Identity.ID}
 	begun, err := apply(ctx, consul, []kv.Op{
-		found[kv.IdentityKey].Unchanged(), found[kv.HaltKey].Replace(halt),
+		found[kv.IdentityKey].Unchanged(), found[kv.SafeModeKey].Replace(safeMode),
 		kv.DeleteTree(kv.State), kv.DeleteTree(kv.Changes),
-		kv.DeleteTree(kv.Members), kv.DeleteTree(kv.Votes), kv.DeleteTree(kv.Notices),
+		kv.DeleteTree(kv.Members), kv.DeleteTree(kv.Votes), kv.DeleteTree(kv.MemberChanges),
 	})
 	if err != nil {
 		return err
 	}
-	ours := kv.Entry{Key: kv.HaltKey, Index: begun}
+	ours := kv.Entry{Key: kv.SafeModeKey, Index: begun}
 	ops := []kv.Op{ours.Unchanged()}
 	for _, key := range slices.Sorted(maps.Keys(p.Records)) {
 		put := kv.Put(key, p.Records[key])
@@ -219,8 +220,8 @@ func (p Plan) Write(ctx context.Context, consul Consul, node string, nonce uint6
 	if _, err := apply(ctx, consul, ops); err != nil {
 		return err
 	}
-	journal := kv.JournalOps(kv.Entry{Key: kv.JournalKey(node)}, nonce, nil)
-	_, err = apply(ctx, consul, slices.Concat(ours.Remove(), []kv.Op{kv.Put(kv.IdentityKey, &p.Identity)}, journal))
+	changeLog := kv.ChangeLogOps(kv.Entry{Key: kv.ChangeLogKey(node)}, nonce, nil)
+	_, err = apply(ctx, consul, slices.Concat(ours.Remove(), []kv.Op{kv.Put(kv.IdentityKey, &p.Identity)}, changeLog))
 	return err
 }
 

@@ -36,13 +36,13 @@ func member(name string, state cluster.MemberState, epoch cluster.Epoch) *cluste
 // copyAt is a view as of an index of a cluster in which n2 runs web, but for changes.
 func copyAt(index uint64, changes records) *view.View {
 	all := records{
-		kv.IdentityKey:      &cluster.Identity{Format: cluster.Format, ID: "ours"},
-		kv.MemberKey("n1"):  member("n1", cluster.Active, 1),
-		n2:                  member("n2", cluster.Active, 1),
-		kv.JournalKey("n2"): &cluster.Journal{Sequence: index},
-		kv.FileKey("web"):   cluster.Text("[DEFAULT]\n"),
-		kv.IntentKey("web"): &cluster.Intent{Probe: 1},
-		webSlot:             &cluster.Slot{Owner: "n2", Epoch: 1, Proof: spec.ProofWatchdog},
+		kv.IdentityKey:        &cluster.Identity{Format: cluster.Format, ID: "ours"},
+		kv.MemberKey("n1"):    member("n1", cluster.Active, 1),
+		n2:                    member("n2", cluster.Active, 1),
+		kv.ChangeLogKey("n2"): &cluster.ChangeLog{Sequence: index},
+		kv.FileKey("web"):     cluster.Text("[DEFAULT]\n"),
+		kv.IntentKey("web"):   &cluster.Intent{Probe: 1},
+		webSlot:               &cluster.Slot{Owner: "n2", Epoch: 1, Proof: spec.ProofWatchdog},
 	}
 	maps.Copy(all, changes)
 	var entries []kv.Entry
@@ -52,15 +52,15 @@ func copyAt(index uint64, changes records) *view.View {
 	return view.Restore("", entries)
 }
 
-func planOf(t *testing.T, testimonies rebuild.Testimonies, confirmedDown ...string) rebuild.Plan {
+func planOf(t *testing.T, views rebuild.Views, confirmedDown ...string) rebuild.Plan {
 	t.Helper()
-	plan, err := testimonies.Plan(confirmedDown)
+	plan, err := views.Plan(confirmedDown)
 	require.NoError(t, err)
 	return plan
 }
 
-func departure(plan rebuild.Plan) *cluster.Departure {
-	found, _ := plan.Records[kv.DepartureKey("n2", 1)].(*cluster.Departure)
+func eviction(plan rebuild.Plan) *cluster.Eviction {
+	found, _ := plan.Records[kv.EvictionKey("n2", 1)].(*cluster.Eviction)
 	return found
 }
 
@@ -69,7 +69,7 @@ func TestNewestCopyWinsAndEveryNodeMustLookAgain(t *testing.T) {
 	newest := copyAt(20, records{
 		webSlot: moved, kv.InstanceKey("web", "n1"): &cluster.Instance{}, kv.FenceLockKey("n2"): &cluster.FenceLock{},
 	})
-	plan := planOf(t, rebuild.Testimonies{"n1": newest, "n2": copyAt(10, nil)})
+	plan := planOf(t, rebuild.Views{"n1": newest, "n2": copyAt(10, nil)})
 	require.Equal(t, records{
 		kv.MemberKey("n1"): member("n1", cluster.Active, 1), n2: member("n2", cluster.Active, 1),
 		kv.FileKey("web"): cluster.Text("[DEFAULT]\n"), kv.IntentKey("web"): &cluster.Intent{Probe: 2}, webSlot: moved,
@@ -79,13 +79,13 @@ func TestNewestCopyWinsAndEveryNodeMustLookAgain(t *testing.T) {
 
 func TestLaterGenerationWinsOverAHigherIndex(t *testing.T) {
 	rebuilt := copyAt(5, records{kv.IdentityKey: &cluster.Identity{ID: "ours", Generation: 1}})
-	plan := planOf(t, rebuild.Testimonies{"n1": copyAt(9000, nil), "n2": rebuilt})
+	plan := planOf(t, rebuild.Views{"n1": copyAt(9000, nil), "n2": rebuilt})
 	require.Contains(t, plan.Summary, "the copy on n2")
 	require.EqualValues(t, 2, plan.Identity.Generation)
 }
 
 func TestSilentMemberMustBeConfirmedDown(t *testing.T) {
-	alone := rebuild.Testimonies{"n1": copyAt(10, nil)}
+	alone := rebuild.Views{"n1": copyAt(10, nil)}
 	require.Equal(t, []*cluster.Member{member("n2", cluster.Active, 1)}, alone.Missing())
 	for confirmed, refusal := range map[string]string{"n1": "n1 is not down", "n7": "n7 has never been a member"} {
 		_, err := alone.Plan([]string{"n2", confirmed})
@@ -96,36 +96,36 @@ func TestSilentMemberMustBeConfirmedDown(t *testing.T) {
 
 	plan := planOf(t, alone, "n2")
 	require.Equal(t, member("n2", cluster.Evicted, 1), plan.Records[n2])
-	require.Equal(t, spec.ProofOperator, departure(plan).Proof)
+	require.Equal(t, spec.ProofOperator, eviction(plan).Proof)
 }
 
-func TestEvictionSurvivesItsVictimsTestimony(t *testing.T) {
-	fenced := &cluster.Departure{Node: "n2", Epoch: 1, Proof: spec.ProofDevice}
+func TestAnEvictionOutweighsTheEvictedNodesOwnView(t *testing.T) {
+	fenced := &cluster.Eviction{Node: "n2", Epoch: 1, Proof: spec.ProofDevice}
 	for proof, changes := range map[spec.Proof]records{
 		spec.ProofLease:  {n2: member("n2", cluster.Evicted, 1)},
-		spec.ProofDevice: {kv.DepartureKey("n2", 1): fenced},
+		spec.ProofDevice: {kv.EvictionKey("n2", 1): fenced},
 	} {
-		plan := planOf(t, rebuild.Testimonies{"n1": copyAt(20, changes), "n2": copyAt(10, nil)})
+		plan := planOf(t, rebuild.Views{"n1": copyAt(20, changes), "n2": copyAt(10, nil)})
 		require.Equal(t, member("n2", cluster.Evicted, 1), plan.Records[n2])
-		require.Equal(t, proof, departure(plan).Proof)
+		require.Equal(t, proof, eviction(plan).Proof)
 	}
 }
 
 func TestTermsAreThoseOfTheLatestHeartbeat(t *testing.T) {
 	paused := member("n2", cluster.Active, 1)
 	paused.Heartbeat, paused.Terms.Lease = 9, cluster.Duration(time.Minute)
-	for name, testimonies := range map[string]rebuild.Testimonies{
+	for name, views := range map[string]rebuild.Views{
 		"only the node has seen it":  {"n1": copyAt(20, nil), "n2": copyAt(10, records{n2: paused})},
 		"the node's disk is too old": {"n1": copyAt(20, records{n2: paused}), "n2": copyAt(10, nil)},
 	} {
-		require.Equal(t, paused, planOf(t, testimonies).Records[n2], name)
+		require.Equal(t, paused, planOf(t, views).Records[n2], name)
 	}
 }
 
-func TestSlotOfAnEarlierEpochGetsItsDeparture(t *testing.T) {
+func TestSlotOfAnEarlierEpochGetsItsEviction(t *testing.T) {
 	back := member("n2", cluster.Active, 2)
-	found := func() *cluster.Departure {
-		return departure(planOf(t, rebuild.Testimonies{"n1": copyAt(10, nil), "n2": copyAt(11, records{n2: back})}))
+	found := func() *cluster.Eviction {
+		return eviction(planOf(t, rebuild.Views{"n1": copyAt(10, nil), "n2": copyAt(11, records{n2: back})}))
 	}
 	require.Equal(t, spec.ProofLease, found().Proof)
 	require.Equal(t, back.Machine, found().Machine)
@@ -165,40 +165,40 @@ func holding(t *testing.T, content records) *consul {
 	return c
 }
 
-func TestWriteThatIsCutShortLeavesTheHaltAndCanBeRepeated(t *testing.T) {
+func TestWriteThatIsCutShortLeavesTheSafeModeAndCanBeRepeated(t *testing.T) {
 	many := records{}
 	for i := range 2 * kv.MaxOps {
 		many[kv.IntentKey(spec.Path(fmt.Sprint("s", i)))] = &cluster.Intent{}
 	}
-	plan := planOf(t, rebuild.Testimonies{"n1": copyAt(10, many)}, "n2")
+	plan := planOf(t, rebuild.Views{"n1": copyAt(10, many)}, "n2")
 	wanted := maps.Clone(plan.Records)
 	wanted[kv.IdentityKey] = &plan.Identity
 	for taken := range 5 {
 		c := holding(t, records{
-			kv.IdentityKey: &cluster.Identity{ID: "ours"}, kv.HaltKey: &cluster.Halt{},
+			kv.IdentityKey: &cluster.Identity{ID: "ours"}, kv.SafeModeKey: &cluster.SafeMode{},
 			kv.SlotKey("deleted", 0): &cluster.Slot{}, kv.MemberKey("n9"): &cluster.Member{}, kv.VoteKey("n1", "n2"): &cluster.Vote{},
 		})
 		c.left = taken
 		require.ErrorIs(t, plan.Write(t.Context(), c, "n1", 1), errGone)
-		require.NotNil(t, c.Get(kv.HaltKey).Record)
+		require.NotNil(t, c.Get(kv.SafeModeKey).Record)
 
 		c.left = -1
 		require.NoError(t, plan.Write(t.Context(), c, "n1", 2))
-		require.Equal(t, c.Index(), c.Get(kv.JournalKey("n1")).Index)
+		require.Equal(t, c.Index(), c.Get(kv.ChangeLogKey("n1")).Index)
 		found := records{}
 		for _, entry := range c.List("", c.Index()).Entries {
 			found[entry.Key] = entry.Record
 		}
-		delete(found, kv.JournalKey("n1"))
+		delete(found, kv.ChangeLogKey("n1"))
 		delete(found, kv.LatestKey)
-		delete(found, kv.MarkKey("n1"))
+		delete(found, kv.ShardVersionKey("n1"))
 		delete(found, kv.ChangesKey("n1", 1))
 		require.Equal(t, wanted, found)
 	}
 }
 
 func TestWriteLeavesOtherAndRebuiltClustersAlone(t *testing.T) {
-	plan := planOf(t, rebuild.Testimonies{"n1": copyAt(10, nil)}, "n2")
+	plan := planOf(t, rebuild.Views{"n1": copyAt(10, nil)}, "n2")
 	for refusal, identity := range map[string]*cluster.Identity{"another cluster, theirs": {ID: "theirs"}, "rebuilt already": &plan.Identity} {
 		c := holding(t, records{kv.IdentityKey: identity})
 		before := c.Index()
@@ -210,6 +210,6 @@ func TestWriteLeavesOtherAndRebuiltClustersAlone(t *testing.T) {
 func TestTheCopiesOfANodeThatIsDownAreRemembered(t *testing.T) {
 	key := kv.InstanceKey("web", "n2")
 	report := &cluster.Instance{Epoch: 1, Probe: 1, Copies: cluster.Copies{{Resource: "sync#1"}}}
-	plan := planOf(t, rebuild.Testimonies{"n1": copyAt(10, records{key: report})}, "n2")
+	plan := planOf(t, rebuild.Views{"n1": copyAt(10, records{key: report})}, "n2")
 	require.Equal(t, report, plan.Records[key])
 }

@@ -120,12 +120,12 @@ func (r *Runner) Copies() (copies cluster.Copies, after cluster.Token) {
 
 // owesPromotion is true of a copy that this node is to write to, and that does not say so yet.
 func (r *Runner) owesPromotion(u *unit, c *localCopy) bool {
-	tenure := r.want.Tenure
-	if !r.active() || tenure == nil {
+	ownership := r.want.Ownership
+	if !r.active() || ownership == nil {
 		return r.phase == cluster.Starting
 	}
-	token := tenure.Grant.FencingToken
-	promoted := c.Ahead.Token == token && c.Ahead.Cluster == tenure.Grant.Cluster && c.seen != 0
+	token := ownership.Grant.FencingToken
+	promoted := c.Ahead.Token == token && c.Ahead.Cluster == ownership.Grant.Cluster && c.seen != 0
 	return r.mayRun(u) && c.unpromoted != token && (!promoted || c.unconfirmed && r.phase == cluster.Starting)
 }
 
@@ -139,8 +139,8 @@ func (r *Runner) awaitsPromotion(next *unit) bool {
 
 func (c *localCopy) unsynced() bool { return c.State == sdk.CopyWhole && c.Version.IsZero() }
 
-// tendCopies reads and promotes the copies.
-func (r *Runner) tendCopies(now boottime.Time) {
+// reconcileCopies reads and promotes the copies.
+func (r *Runner) reconcileCopies(now boottime.Time) {
 	if !slices.ContainsFunc(r.units, (*unit).keepsCopy) {
 		return
 	}
@@ -164,7 +164,8 @@ func (r *Runner) tendCopies(now boottime.Time) {
 			c.changes++
 			c.probe, c.footprint, c.storage = c.changes, r.footprint, storage
 		}
-		promotable := r.owesPromotion(u, c) && r.want.Grant != nil && r.want.Tenure != nil && r.sentence == nil && r.phase != cluster.StartFailed
+		promotable := r.owesPromotion(u, c) && r.want.Grant != nil && r.want.Ownership != nil &&
+			r.sentence == nil && r.phase != cluster.StartFailed
 		switch {
 		case c.call != nil && c.call.kind == port.CallReadCopy && r.due(now, c.overdueAt):
 			c.State, c.Detail = sdk.CopyUnreadable, fmt.Sprintf("it has not been read after %s", copyOverdue)
@@ -201,7 +202,7 @@ func (r *Runner) readCopy(now boottime.Time, u *unit, c *localCopy) {
 func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 	changes := c.changes
 	call := port.Call{Kind: port.CallPromote, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
-	if chosen := r.want.Tenure.Chosen.Of(u.ID); c.State == sdk.CopyPartial && c.Mirror && chosen != nil && chosen.State != sdk.CopyPartial {
+	if chosen := r.want.Ownership.Chosen.Of(u.ID); c.State == sdk.CopyPartial && c.Mirror && chosen != nil && chosen.State != sdk.CopyPartial {
 		r.promotionFailed(now, u, c, call, errors.New(c.Detail))
 		r.wake(now)
 		return
@@ -222,7 +223,7 @@ func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 func (r *Runner) promotionFailed(now boottime.Time, u *unit, c *localCopy, call port.Call, err error) {
 	detail := cluster.Shorten("its copy cannot be put to use: " + err.Error())
 	switch {
-	case errors.Is(err, sdk.ErrLeaseEnded) || r.want.Tenure == nil || !r.active():
+	case errors.Is(err, sdk.ErrLeaseEnded) || r.want.Ownership == nil || !r.active():
 		c.promoteAt = now.Add(staleGrantDelay)
 	case r.phase == cluster.Starting && r.sentence == nil && (c.Mirror || c.seen == 0):
 		u.status, u.detail, u.counted = spec.Down, detail, false

@@ -17,12 +17,12 @@ func mirroring() *bench {
 	b := newBench(in)
 	b.copy = sdk.Copy{State: sdk.CopyWhole, Mirror: true, Version: sdk.Version{Token: 1, Position: 1}}
 	b.want.Grant = &sdk.Grant{FencingToken: 2}
-	b.want.Tenure = &Tenure{Grant: *b.want.Grant, Recorded: true}
+	b.want.Ownership = &Ownership{Grant: *b.want.Grant, Recorded: true}
 	return b
 }
 
 func (b *bench) giveUp(cause cluster.ReleaseCause) string {
-	b.want.Mode, b.want.Grant, b.want.Tenure.Release = Passive, nil, cause
+	b.want.Mode, b.want.Grant, b.want.Ownership.Release = Passive, nil, cause
 	return b.pass(0)
 }
 
@@ -57,11 +57,11 @@ func TestEveryWayOfGivingUpMakesALastSync(t *testing.T) {
 func TestAStopThatTheLeaseCutShortSyncsBeforeItsRelease(t *testing.T) {
 	b := mirroring()
 	b.pass(0)
-	tenure := b.want.Tenure
-	b.want.Tenure, b.want.Grant = nil, nil
+	ownership := b.want.Ownership
+	b.want.Ownership, b.want.Grant = nil, nil
 	b.Interrupt(b.now)
 	assert.NotContains(t, b.pass(0), "run")
-	b.want.Tenure = tenure
+	b.want.Ownership = ownership
 	assert.Equal(t, "run sync#1, stop sync#1", b.giveUp(cluster.ReleaseDrained))
 	assert.Equal(t, cluster.Idle, b.Phase())
 }
@@ -104,7 +104,7 @@ func TestADiskThatHangsHoldsTheOthersUpOnlyBriefly(t *testing.T) {
 
 func TestACopyThatHasLostItsFilesIsNeitherStartedOnNorSent(t *testing.T) {
 	b := mirroring()
-	b.want.Tenure.Chosen = cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
+	b.want.Ownership.Chosen = cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
 	b.copy.State = sdk.CopyPartial
 	assert.Equal(t, "start ip#1, start fs#1, stop fs#1, stop ip#1", b.pass(0))
 
@@ -125,7 +125,7 @@ func TestAPromotionDoesNotWaitForWhatStartsAfterAProgram(t *testing.T) {
 
 func TestARestartInPlaceLooksAtTheCopyAgain(t *testing.T) {
 	b := mirroring()
-	b.want.Tenure.Chosen = cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
+	b.want.Ownership.Chosen = cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
 	b.pass(0)
 	b.copy.State = sdk.CopyPartial
 	b.Interrupt(b.now)

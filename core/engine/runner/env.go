@@ -68,16 +68,16 @@ type Want struct {
 	Audit    *cluster.AuditRequest
 	// Provisioning has id 0 if there is none.
 	Provisioning Provisioning
-	// Tenure is set while the node has the slot and the lease.
-	Tenure *Tenure
+	// Ownership is set while the node has the slot and the lease.
+	Ownership *Ownership
 	// Ended is the token of the last owner once that can send no more. The copies are then read again.
 	Ended cluster.Token
 	// Lacking lists, by resource, the nodes that are owed a first copy from this owner.
 	Lacking map[string][]cluster.Peer
 }
 
-// Tenure is a node's hold on a service.
-type Tenure struct {
+// Ownership is a node's hold on a service.
+type Ownership struct {
 	Grant sdk.Grant
 	// Chosen are the copies as they were when the node took the slot.
 	Chosen cluster.Copies
@@ -89,7 +89,7 @@ type Tenure struct {
 	Forced bool
 }
 
-func (t *Tenure) planned() bool {
+func (t *Ownership) planned() bool {
 	return t != nil && t.Release != "" && t.Release != cluster.ReleaseFailed
 }
-func (t *Tenure) moving() bool { return t.planned() && t.Release != cluster.ReleaseStopped }
+func (t *Ownership) moving() bool { return t.planned() && t.Release != cluster.ReleaseStopped }

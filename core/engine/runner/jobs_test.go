@@ -45,7 +45,7 @@ func TestAStepOfTheClockMovesATimeOfDayButNoInterval(t *testing.T) {
 
 func moving(b *bench, forced bool) {
 	b.want.Mode, b.want.Grant = Passive, nil
-	b.want.Tenure = &Tenure{Grant: sdk.Grant{FencingToken: 1}, Recorded: true, Release: cluster.ReleaseMoved, Forced: forced}
+	b.want.Ownership = &Ownership{Grant: sdk.Grant{FencingToken: 1}, Recorded: true, Release: cluster.ReleaseMoved, Forced: forced}
 }
 
 func TestAMoveSyncsAfterTheProgramsAndBeforeTheStorage(t *testing.T) {
@@ -79,7 +79,7 @@ func TestAPlannedStopWaitsForASyncButTheEndOfTheLeaseDoesNot(t *testing.T) {
 	assert.Contains(t, b.Refusal(), "wait_syncs_timeout")
 	assert.Equal(t, cluster.Running, b.Phase())
 
-	b.want.Tenure = nil
+	b.want.Ownership = nil
 	b.Interrupt(b.now)
 	assert.Equal(t, "stop sync#1, stop app#1", b.pass(0))
 }

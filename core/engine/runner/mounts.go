@@ -38,7 +38,7 @@ func (r *Runner) outgrowsProof() bool {
 	return len(r.mounts.devices) > 0 && r.spec.Proof == spec.ProofLease && !r.spec.ProofChosen
 }
 
-func (r *Runner) tendMounts() {
+func (r *Runner) reconcileMounts() {
 	m := &r.mounts
 	switch {
 	case r.active() && m.watch == nil:

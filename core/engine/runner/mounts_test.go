@@ -46,7 +46,7 @@ func TestTheStopsTriggersAreRunForAServiceWhoseRecordsWereLost(t *testing.T) {
 	in.Resources[1].Hooks = map[spec.Action]spec.Hooks{spec.ActionStop: {Post: []string{"undo"}}}
 	b := newBench(in)
 	b.want.Mode = Passive
-	b.RecallTenure([]string{"/dev/sdb"})
+	b.RecallOwnership([]string{"/dev/sdb"})
 	assert.Equal(t, "stop app#1, unmount", b.pass(0))
 	assert.Equal(t, cluster.Idle, b.Phase())
 }

@@ -35,7 +35,7 @@ type Verdict struct {
 }
 
 // GaveUp returns the verdict once the instance is stopping, or has stopped, for a
-// failure. It will not start again before [Runner.Pardon].
+// failure. It will not start again before [Runner.ForgetVerdict].
 func (r *Runner) GaveUp() (Verdict, bool) {
 	if r.sentence == nil || !r.sentence.stopBegun {
 		return Verdict{}, false
@@ -43,8 +43,8 @@ func (r *Runner) GaveUp() (Verdict, bool) {
 	return Verdict{Action: r.sentence.actions[0], Reason: r.sentence.reason, AtStart: r.sentence.atStart}, true
 }
 
-// Pardon forgets the verdict and the devices, once the slot that they were about is gone.
-func (r *Runner) Pardon() {
+// ForgetVerdict forgets the verdict and the devices, once the slot that they were about is gone.
+func (r *Runner) ForgetVerdict() {
 	r.sentence = nil
 	clear(r.devices)
 }

@@ -38,7 +38,7 @@ type Runner struct {
 	mounts ownMounts
 	// notes are the latest [sdk.Status.Note] of each resource.
 	notes map[string]string
-	// forgotten is set from [Runner.RecallTenure] until the stop begins.
+	// forgotten is set from [Runner.RecallOwnership] until the stop begins.
 	forgotten bool
 
 	provisioning *provisioning
@@ -76,7 +76,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	if r.spec == nil {
 		return r.wakeAt
 	}
-	if !want.Tenure.planned() {
+	if !want.Ownership.planned() {
 		r.refusal = ""
 	}
 	for r.transition(now) {
@@ -85,15 +85,15 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	r.runSnapshot(now)
 	r.runAudit(now)
 	if r.phase == cluster.StopFailed {
-		r.tendCopies(now)
+		r.reconcileCopies(now)
 		return r.wakeAt
 	}
 	if !r.lastSync(now) && !r.stopNext(now) && r.incoming == nil {
 		r.startNext(now)
 	}
 	r.runJobs(now)
-	r.tendCopies(now)
-	r.tendMounts()
+	r.reconcileCopies(now)
+	r.reconcileMounts()
 	r.runProvisioning()
 	r.look(now)
 	return r.wakeAt

@@ -77,9 +77,9 @@ func (r *Runner) Adopt(now boottime.Time, saved port.Saved, owner bool) {
 	}
 }
 
-// RecallTenure says that the node has held the service in this boot, and has lost its records of that.
+// RecallOwnership says that the node has held the service in this boot, and has lost its records of that.
 // A check finds a resource that is left, but not what its triggers did, so those of the stop are run.
-func (r *Runner) RecallTenure(mounts []string) {
+func (r *Runner) RecallOwnership(mounts []string) {
 	r.forgotten = true
 	r.mounts.add(mounts)
 }

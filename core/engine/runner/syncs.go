@@ -79,8 +79,8 @@ func (r *Runner) syncing() bool {
 
 // awaitSyncs reports whether a planned stop has to wait, or has been refused.
 func (r *Runner) awaitSyncs(now boottime.Time) bool {
-	tenure := r.want.Tenure
-	if !tenure.planned() || r.phase != cluster.Running || !r.syncing() && r.refusal == "" {
+	ownership := r.want.Ownership
+	if !ownership.planned() || r.phase != cluster.Running || !r.syncing() && r.refusal == "" {
 		r.waitingSince = 0
 		return false
 	}
@@ -91,10 +91,10 @@ func (r *Runner) awaitSyncs(now boottime.Time) bool {
 	if !r.due(now, r.waitingSince.Add(r.spec.Timeouts.WaitSyncs)) {
 		return true
 	}
-	if !tenure.Forced {
+	if !ownership.Forced {
 		r.refusal = fmt.Sprintf("a sync is still running after wait_syncs_timeout, %s", r.spec.Timeouts.WaitSyncs)
 	}
-	return !tenure.Forced
+	return !ownership.Forced
 }
 
 // lastSyncs is how far a stop has got with them.
@@ -107,8 +107,8 @@ type lastSyncs struct {
 
 // owesLateSync is true of an instance that stopped while it could make no last sync, and is now to be given up.
 func (r *Runner) owesLateSync() bool {
-	tenure := r.want.Tenure
-	return tenure != nil && tenure.Release != "" && r.syncedUnder != tenure.Grant.FencingToken &&
+	ownership := r.want.Ownership
+	return ownership != nil && ownership.Release != "" && r.syncedUnder != ownership.Grant.FencingToken &&
 		r.anyCopy(func(u *unit, c *localCopy) bool { return r.mayRun(u) && c.Mirror && !c.Ahead.IsZero() })
 }
 
@@ -119,10 +119,10 @@ func (r *Runner) hasNews(u *unit) bool {
 	}
 	switch c := r.copyOf(u.ID); c.State {
 	case sdk.CopyBlank:
-		return r.last.ran && r.want.Tenure.moving()
+		return r.last.ran && r.want.Ownership.moving()
 	case sdk.CopyPartial:
 		// Under a healthy service it may be an emptied spool. Otherwise its loss may be what failed.
-		return r.last.ran && r.want.Tenure.planned()
+		return r.last.ran && r.want.Ownership.planned()
 	default:
 		return r.last.ran || !c.Ahead.IsZero()
 	}
@@ -131,7 +131,7 @@ func (r *Runner) hasNews(u *unit) bool {
 // lastSync runs the syncs of an instance that is being given up, once its programs have
 // stopped and before its storage does. It reports whether the stop has to wait.
 func (r *Runner) lastSync(now boottime.Time) bool {
-	tenure, last := r.want.Tenure, &r.last
+	ownership, last := r.want.Ownership, &r.last
 	if r.phase != cluster.Stopping || !last.owed {
 		return false
 	}
@@ -142,7 +142,7 @@ func (r *Runner) lastSync(now boottime.Time) bool {
 		r.wake(now)
 		return false
 	}
-	if tenure == nil || r.want.Mode == Active && r.sentence == nil {
+	if ownership == nil || r.want.Mode == Active && r.sentence == nil {
 		return done() // the lease has ended, or the instance is to start again here
 	}
 	if !last.read {
@@ -153,11 +153,11 @@ func (r *Runner) lastSync(now boottime.Time) bool {
 		r.rereadCopies()
 	}
 	unread := func(_ *unit, c *localCopy) bool { return !c.current() }
-	if !tenure.Recorded || r.anyCopy(unread) {
+	if !ownership.Recorded || r.anyCopy(unread) {
 		return true
 	}
-	grant := tenure.Grant
-	if grant.Last = sdk.BeforeMove; tenure.Release == cluster.ReleaseStopped {
+	grant := ownership.Grant
+	if grant.Last = sdk.BeforeMove; ownership.Release == cluster.ReleaseStopped {
 		grant.Last = sdk.BeforeStop
 	}
 	for _, u := range r.units {
@@ -172,7 +172,7 @@ func (r *Runner) lastSync(now boottime.Time) bool {
 	for _, u := range last.begun {
 		// Data that moves with the service needs no sync to get there.
 		shared := u.keepsCopy() && r.copyOf(u.ID).Shared
-		if failure := r.lastRun(u.ID).Error; failure != "" && tenure.moving() && !tenure.Forced && !shared {
+		if failure := r.lastRun(u.ID).Error; failure != "" && ownership.moving() && !ownership.Forced && !shared {
 			r.refusal = fmt.Sprintf("the last sync, %s, failed: %s", u.ID, failure)
 		}
 	}
@@ -183,7 +183,7 @@ func (r *Runner) lastSync(now boottime.Time) bool {
 // Refusal says why a planned stop must be called off, so as not to leave the
 // next owner an old copy. It lasts until the instance is wanted again, or the stop is forced.
 func (r *Runner) Refusal() string {
-	if tenure := r.want.Tenure; tenure != nil && tenure.Forced {
+	if ownership := r.want.Ownership; ownership != nil && ownership.Forced {
 		return ""
 	}
 	return r.refusal

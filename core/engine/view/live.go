@@ -12,7 +12,7 @@ import (
 type Live struct {
 	// Identity is nil on an empty prefix.
 	Identity *cluster.Identity
-	Halt     *cluster.Halt
+	SafeMode *cluster.SafeMode
 	// Members are sorted by name.
 	Members []Member
 	Votes   []*cluster.Vote
@@ -33,8 +33,8 @@ func ReadLive(entries []kv.Entry) Live {
 		switch record := entry.Record.(type) {
 		case *cluster.Identity:
 			live.Identity, live.identityIndex = record, entry.Index
-		case *cluster.Halt:
-			live.Halt = record
+		case *cluster.SafeMode:
+			live.SafeMode = record
 		case *cluster.Member:
 			live.Members = append(live.Members, Member{Member: record, Entry: entry})
 		case *cluster.Vote:

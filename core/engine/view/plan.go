@@ -94,7 +94,7 @@ func (v *View) InputOf(paths ...spec.Path) *placement.Input {
 }
 
 func (v *View) describeNodes() *placement.Input {
-	nodes := &placement.Input{Nodes: make([]placement.Node, len(v.allowed)), Domains: v.settings.Domains, Departures: v.departures}
+	nodes := &placement.Input{Nodes: make([]placement.Node, len(v.allowed)), Domains: v.settings.Domains, Evictions: v.evictions}
 	if v.Live.Identity != nil {
 		nodes.Cluster = v.Live.Identity.ID
 	}

@@ -49,7 +49,7 @@ func TestSinceListsTheChangedKeysOrSaysThatItCannot(t *testing.T) {
 	v := view.New(t.TempDir())
 	first := v.Freeze()
 	for i := range 10000 {
-		earlier, entry := v.Freeze(), kv.Entry{Key: kv.JournalKey(fmt.Sprint("n", i%3)), Index: uint64(i + 1), Record: &cluster.Journal{}}
+		earlier, entry := v.Freeze(), kv.Entry{Key: kv.ChangeLogKey(fmt.Sprint("n", i%3)), Index: uint64(i + 1), Record: &cluster.ChangeLog{}}
 		v.Apply(kv.Update{Entries: []kv.Entry{entry}})
 		keys, known := v.Freeze().Since(earlier)
 		require.True(t, known)

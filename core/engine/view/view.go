@@ -26,7 +26,7 @@ type View struct {
 	index    uint64
 
 	allowed    []*cluster.Allowed
-	departures []*cluster.Departure
+	evictions  []*cluster.Eviction
 	fenceLocks []*cluster.FenceLock
 	services   *btree.Map[spec.Path, *Service]
 	operations operationIndex
@@ -147,8 +147,8 @@ func (v *View) takeNodeRecord(entry, previous kv.Entry) {
 		v.allowed = swap(v.allowed, previous, entry, func(a, b *cluster.Allowed) int {
 			return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.Node, b.Node))
 		})
-	case entry.Key.Under(kv.Departures):
-		v.departures = swap(v.departures, previous, entry, func(a, b *cluster.Departure) int {
+	case entry.Key.Under(kv.Evictions):
+		v.evictions = swap(v.evictions, previous, entry, func(a, b *cluster.Eviction) int {
 			return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Epoch, b.Epoch))
 		})
 	case entry.Key.Under(kv.FenceLocks):
@@ -192,14 +192,14 @@ func (v *View) Token() cluster.Token {
 // Allowed is the allow list, in installation order.
 func (v *View) Allowed() []*cluster.Allowed { return v.allowed }
 
-// Departures are sorted by node and epoch.
-func (v *View) Departures() []*cluster.Departure { return v.departures }
+// Evictions are sorted by node and epoch.
+func (v *View) Evictions() []*cluster.Eviction { return v.evictions }
 
-// Departure returns the record of an ended epoch, or nil.
-func (v *View) Departure(node string, epoch cluster.Epoch) *cluster.Departure {
-	for _, departure := range v.departures {
-		if departure.Node == node && departure.Epoch == epoch {
-			return departure
+// Eviction returns the record of an ended epoch, or nil.
+func (v *View) Eviction(node string, epoch cluster.Epoch) *cluster.Eviction {
+	for _, eviction := range v.evictions {
+		if eviction.Node == node && eviction.Epoch == epoch {
+			return eviction
 		}
 	}
 	return nil

@@ -23,7 +23,7 @@ type Proposal struct {
 // Batch is the proposals of one transaction.
 type Batch struct {
 	writer    *Writer
-	journal   kv.Entry
+	changeLog kv.Entry
 	nonce     uint64
 	ops       []kv.Op
 	size      int

@@ -67,7 +67,7 @@ func (w *Writer) ProposeUpgrade(b *Batch) {
 
 func (w *Writer) expireCommands(member Member) {
 	w.commands = slices.DeleteFunc(w.commands, func(s *submission) bool {
-		hopeless := w.follower.Halted() || member.Excluded()
+		hopeless := w.follower.InSafeMode() || member.Excluded()
 		if !s.finished && (hopeless || w.Due(s.deadline)) {
 			s.finish(command.Change{}, s.failure(errors.New(cmp.Or(member.Trouble(), "Consul keeps refusing the change"))))
 		}

@@ -1,7 +1,7 @@
 // Package writer sends a node's changes to Consul, a batch at a time.
 //
 // Invariant: a batch lands once or not at all, and never after the node's eviction or after a later
-// batch. Each checks the node's session, and replaces its journal by compare-and-set.
+// batch. Each checks the node's session, and replaces its change log by compare-and-set.
 package writer
 
 import (
@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// frameOps are a batch's own: the session check, the events, and four for the journal.
+	// frameOps are a batch's own: the session check, the events, and four for the change log.
 	frameOps = 6
 	// MaxOps is how many operations one change may have.
 	MaxOps = kv.MaxOps - frameOps
@@ -53,7 +53,7 @@ type Proposer interface {
 }
 
 // Writer has each batch worked out afresh from the view, so nothing is queued that
-// could go stale. A batch is over when the view shows the journal moved on.
+// could go stale. A batch is over when the view shows the change log moved on.
 type Writer struct {
 	*loop.Loop
 	follower *follower.Follower
@@ -133,7 +133,7 @@ func (w *Writer) Write(member Member, proposer Proposer) {
 
 func (w *Writer) gather(session kv.Session, proposer Proposer) *Batch {
 	b := &Batch{
-		writer: w, journal: w.view().Entry(kv.JournalKey(w.Config.Name)),
+		writer: w, changeLog: w.view().Entry(kv.ChangeLogKey(w.Config.Name)),
 		ops: []kv.Op{kv.HeldBy(kv.MemberKey(w.Config.Name), session)}, subjects: []string{""},
 		written: map[kv.Key]bool{}, shared: map[string]boottime.Time{},
 	}
@@ -165,12 +165,12 @@ func (w *Writer) seal(b *Batch) {
 	command.Stamp(b.ops, w.Ports.Clock.Wall().UTC())
 	b.nonce = w.Ports.Clock.Random()
 	if len(events) > 0 {
-		b.ops = append(b.ops, kv.Put(kv.EventsKey(w.Config.Name, kv.NextSequence(b.journal)), &cluster.Events{Events: events}))
+		b.ops = append(b.ops, kv.Put(kv.EventsKey(w.Config.Name, kv.NextSequence(b.changeLog)), &cluster.Events{Events: events}))
 	}
-	b.ops = append(b.ops, kv.JournalOps(b.journal, b.nonce, b.ops)...)
+	b.ops = append(b.ops, kv.ChangeLogOps(b.changeLog, b.nonce, b.ops)...)
 }
 
-// send sends a copy of the batch. The journal's compare-and-set lets only one land.
+// send sends a copy of the batch. The change log's compare-and-set lets only one land.
 func (w *Writer) send(b *Batch) {
 	b.sentAt, b.pause = w.Now(), min(max(2*b.pause, 2*w.Retry()), longestPause)
 	if b.applied {
@@ -188,7 +188,7 @@ func (w *Writer) send(b *Batch) {
 		case b != w.current:
 		case result.Applied(), slices.Contains(result.Failed, len(b.ops)-1):
 			b.applied = true // or another batch was; the view will tell
-			w.follower.Reread(b.journal.Key)
+			w.follower.Reread(b.changeLog.Key)
 		default:
 			w.refused(b, result)
 		}
@@ -223,25 +223,25 @@ func (w *Writer) refused(b *Batch, result kv.Result) {
 		}
 	}
 	w.follower.Doubt(b.ops, result)
-	w.follower.Reread(b.journal.Key)
+	w.follower.Reread(b.changeLog.Key)
 	w.awaitView = true
 }
 
 // Resolve follows each update of the view.
 func (w *Writer) Resolve() {
 	w.awaitView = false
-	entry := w.view().Entry(kv.JournalKey(w.Config.Name))
-	journal, written := entry.Record.(*cluster.Journal)
+	entry := w.view().Entry(kv.ChangeLogKey(w.Config.Name))
+	changeLog, written := entry.Record.(*cluster.ChangeLog)
 	batches := w.abandoned
 	if w.current != nil {
 		batches = append(batches, w.current)
 	}
-	if !written || len(batches) == 0 || batches[0].journal.Index == entry.Index {
+	if !written || len(batches) == 0 || batches[0].changeLog.Index == entry.Index {
 		return
 	}
 	w.current, w.abandoned = nil, nil
 	for _, b := range batches {
-		if b.nonce == journal.Nonce {
+		if b.nonce == changeLog.Nonce {
 			w.landed(b)
 		}
 	}

@@ -61,7 +61,7 @@ func TestStartThatTheGuardCutIsNotRepeated(t *testing.T) {
 	start.Grant.LeaseDeadline = boottime.Now().Add(2 * time.Second)
 	ended := r.begin(t.Context(), start, nil)
 	r.awaitCall()
-	require.Eventually(t, func() bool { return boottime.Now() > start.Grant.LeaseDeadline }, patience, tick)
+	require.Eventually(t, func() bool { return boottime.Now() > start.Grant.LeaseDeadline }, timeout, tick)
 	require.NoError(t, syscall.Kill(-process.Pid, syscall.SIGKILL))
 	assert.ErrorIs(t, receive(t, ended), sdk.ErrLeaseEnded)
 	assert.Equal(t, []string{"start"}, r.journal())
@@ -104,7 +104,7 @@ func TestFrozenDriverIsReplacedAndHoldsUpNoOther(t *testing.T) {
 	require.Eventually(t, func() bool {
 		var info unix.Siginfo
 		return unix.Waitid(unix.P_PID, frozen.Pid, &info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && info.Signo != 0
-	}, patience, tick)
+	}, timeout, tick)
 	stopped := r.begin(t.Context(), callOf(port.CallStop, r.puppet(nil)), nil)
 	require.NoError(t, r.do(port.CallStatus, other))
 	assert.True(t, alive(stuck), "a launch that hangs was waited for")
@@ -157,7 +157,7 @@ func TestStopWaitsForAKilledDriverThatIsStuckInItsStart(t *testing.T) {
 	require.Eventually(t, func() bool {
 		state, _ := os.ReadFile(freezer + "/freezer.state")
 		return string(state) == "FROZEN\n"
-	}, patience, tick)
+	}, timeout, tick)
 	cancel()
 	require.ErrorIs(t, receive(t, started), context.Canceled)
 
@@ -233,11 +233,11 @@ func TestBusyResourcesSeeNeitherKillsNorUpgrades(t *testing.T) {
 		_, process := r.serving()
 		require.NoError(t, process.Signal(syscall.SIGKILL))
 		r.install("bin/holdfast-driver-puppet", "puppet", strconv.Itoa(round))
-		assert.Eventually(t, func() bool { version, _ := r.serving(); return version == strconv.Itoa(round) }, patience, tick)
+		assert.Eventually(t, func() bool { version, _ := r.serving(); return version == strconv.Itoa(round) }, timeout, tick)
 	}
 	cancel()
 	callers.Wait()
-	assert.Eventually(t, func() bool { return len(r.running()) == 1 }, patience, tick)
+	assert.Eventually(t, func() bool { return len(r.running()) == 1 }, timeout, tick)
 }
 
 // doomedHost is in the middle of a start when it is killed.
@@ -263,7 +263,7 @@ func TestKilledHostLeavesNoDriverCommandOrSocket(t *testing.T) {
 		assert.False(t, alive(earlier))
 		require.NoError(t, host.Process.Kill())
 		require.Error(t, host.Wait())
-		require.Eventually(t, func() bool { return len(r.running()) == 0 }, patience, tick)
+		require.Eventually(t, func() bool { return len(r.running()) == 0 }, timeout, tick)
 	}
 	h, err := NewHost(configIn(r.dir))
 	require.NoError(t, err)

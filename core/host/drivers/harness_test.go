@@ -26,9 +26,9 @@ import (
 )
 
 const (
-	built    = "/run/built/"
-	patience = 30 * time.Second
-	tick     = 5 * time.Millisecond
+	built   = "/run/built/"
+	timeout = 30 * time.Second
+	tick    = 5 * time.Millisecond
 	// doomedVariable makes the test binary a host that waits to be killed.
 	doomedVariable = "HOLDFAST_DOOMED_HOST"
 )
@@ -129,7 +129,7 @@ func grant() sdk.Grant {
 }
 
 func callOf(kind port.CallKind, resource *spec.Resource) port.Call {
-	return port.Call{Kind: kind, Resource: resource, Grant: grant(), Timeout: patience}
+	return port.Call{Kind: kind, Resource: resource, Grant: grant(), Timeout: timeout}
 }
 
 func (r *rig) do(kind port.CallKind, resource *spec.Resource) error {
@@ -154,7 +154,7 @@ func receive[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		require.FailNow(t, "nothing came")
 	}
 	return value
@@ -183,7 +183,7 @@ func (r *rig) processIn(name string) procgroup.Process {
 	require.Eventually(r.t, func() bool {
 		pid, _ = os.ReadFile(filepath.Join(r.dir, name))
 		return len(pid) > 0
-	}, patience, tick)
+	}, timeout, tick)
 	return identify(r.t, string(pid))
 }
 
@@ -194,7 +194,7 @@ func (r *rig) journal() []string {
 
 func (r *rig) awaitCall() {
 	r.t.Helper()
-	require.Eventually(r.t, func() bool { return len(r.journal()) > 0 }, patience, tick)
+	require.Eventually(r.t, func() bool { return len(r.journal()) > 0 }, timeout, tick)
 }
 
 // running lists the processes of the rig's drivers.
@@ -216,5 +216,5 @@ func alive(process procgroup.Process) bool {
 
 func awaitDeath(t testing.TB, process procgroup.Process) {
 	t.Helper()
-	require.Eventually(t, func() bool { return !alive(process) }, patience, tick)
+	require.Eventually(t, func() bool { return !alive(process) }, timeout, tick)
 }

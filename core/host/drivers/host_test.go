@@ -132,7 +132,7 @@ func TestOnlyDriversThatTheNodeNeedsStayUp(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, r.Manifests(), 3)
 	onlyPuppet := func() bool { return slices.Equal(r.running(), []string{"holdfast-driver-puppet"}) }
-	require.Eventually(t, onlyPuppet, patience, tick)
+	require.Eventually(t, onlyPuppet, timeout, tick)
 	require.Len(t, r.Manifests(), 3)
 	assert.True(t, onlyPuppet(), "manifests are remembered")
 	assert.NotRegexp(t, `WARN|ERROR`, r.log.String())
@@ -140,11 +140,11 @@ func TestOnlyDriversThatTheNodeNeedsStayUp(t *testing.T) {
 	_, first := r.serving()
 	require.NoError(t, first.Signal(syscall.SIGKILL))
 	awaitDeath(t, first)
-	require.Eventually(t, onlyPuppet, patience, tick, "it is launched again before it is called")
+	require.Eventually(t, onlyPuppet, timeout, tick, "it is launched again before it is called")
 
 	r.idleLimit = tick
 	require.NoError(t, r.Forget("web"))
-	require.Eventually(t, func() bool { return len(r.running()) == 0 }, patience, tick)
+	require.Eventually(t, func() bool { return len(r.running()) == 0 }, timeout, tick)
 }
 
 func TestNextAgentKnowsTheDriversWithoutLaunchingThem(t *testing.T) {
@@ -155,7 +155,7 @@ func TestNextAgentKnowsTheDriversWithoutLaunchingThem(t *testing.T) {
 	require.Len(t, manifests, 2)
 	restart := func() {
 		r.Close()
-		require.Eventually(t, func() bool { return len(r.running()) == 0 }, patience, tick)
+		require.Eventually(t, func() bool { return len(r.running()) == 0 }, timeout, tick)
 		var err error
 		r.Host, err = NewHost(configIn(r.dir))
 		require.NoError(t, err)
@@ -208,7 +208,7 @@ func TestCallsCarryPlacesAndSiblings(t *testing.T) {
 	require.NoError(t, r.Do(t.Context(), instance, reload, nil).Err)
 	assert.Equal(t, []string{"blue to red", "reload"}, r.journal())
 	logged := regexp.MustCompile(`obeying.*(resource="x#1".*service=test/svc/web|service=test/svc/web.*resource="x#1")`)
-	assert.Eventually(t, func() bool { return logged.MatchString(r.log.String()) }, patience, tick)
+	assert.Eventually(t, func() bool { return logged.MatchString(r.log.String()) }, timeout, tick)
 	assert.ErrorContains(t, r.do(port.CallReset, resource), "no driver makes a reset call")
 }
 

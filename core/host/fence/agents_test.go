@@ -42,7 +42,7 @@ func (b *bench) awaitUDP(port int) {
 	require.Eventually(b.t, func() bool {
 		sockets, _ := os.ReadFile("/proc/net/udp")
 		return strings.Contains(string(sockets), fmt.Sprintf(":%04X", port))
-	}, patience, tick)
+	}, timeout, tick)
 }
 
 // startController runs a simulated BMC on the sandbox's loopback. The file "power" is its chassis.
@@ -79,7 +79,7 @@ func TestIPMI(t *testing.T) {
 	b := newBench(t)
 	controller := b.startController()
 	device := spec.FenceDevice{
-		Name: "fence#ipmi", Agent: "fence_ipmilan", Timeout: patience,
+		Name: "fence#ipmi", Agent: "fence_ipmilan", Timeout: timeout,
 		Options: values{
 			"ip": "127.0.0.1", "ipport": "9623", "username": "admin", "lanplus": "1", "cipher": "3", "power_wait": "0", "verbose": "1",
 			"ipmitool_path": b.spy("ipmitool"),

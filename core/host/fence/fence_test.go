@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	patience = 30 * time.Second
-	tick     = 5 * time.Millisecond
+	timeout = 30 * time.Second
+	tick    = 5 * time.Millisecond
 	// doomedVariable makes the test binary run the agent that it names, until it is killed.
 	doomedVariable = "HOLDFAST_DOOMED_FENCER"
 )
@@ -75,7 +75,7 @@ func (b *bench) check(device spec.FenceDevice) error {
 
 func (b *bench) await(name, text string) {
 	b.t.Helper()
-	require.Eventually(b.t, func() bool { return strings.Contains(b.read(name), text) }, patience, tick)
+	require.Eventually(b.t, func() bool { return strings.Contains(b.read(name), text) }, timeout, tick)
 }
 
 // device is an agent that saves its input, signs the journal, and goes through cases by action.
@@ -87,7 +87,7 @@ action=$(sed -n 's/^action=//p' input)
 [ $action = metadata ] || echo "%s $action" >>journal
 case $action in %s esac
 `, b.dir, name, cases)
-	return spec.FenceDevice{Name: "fence#" + name, Agent: b.write(name, script), Timeout: patience}
+	return spec.FenceDevice{Name: "fence#" + name, Agent: b.write(name, script), Timeout: timeout}
 }
 
 func (b *bench) process() procgroup.Process {
@@ -99,7 +99,7 @@ func (b *bench) process() procgroup.Process {
 }
 
 func (b *bench) awaitDeath(process procgroup.Process) {
-	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(b.t.Context(), timeout)
 	defer cancel()
 	require.NoError(b.t, process.Wait(ctx))
 }

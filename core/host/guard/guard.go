@@ -185,7 +185,7 @@ func (g *guard) obey(r *request) reply {
 		}
 	}
 	g.agent.goodbye = r.Goodbye
-	if err = errors.Join(err, g.tendWatchdog()); err != nil {
+	if err = errors.Join(err, g.reconcileWatchdog()); err != nil {
 		answer.Error = oneLine(err)
 	}
 	if g.watchdog != nil {
@@ -211,7 +211,7 @@ func (g *guard) enforce() time.Duration {
 		g.cutSince, g.recutAt, g.cutFailed = 0, 0, false
 		g.note(nil)
 	}
-	if err := g.tendWatchdog(); err != nil && g.watchdog != nil {
+	if err := g.reconcileWatchdog(); err != nil && g.watchdog != nil {
 		g.log.Error("cannot feed the watchdog", "error", err)
 	}
 	if now := boottime.Now(); now >= g.sweepAt {
@@ -261,8 +261,8 @@ func (g *guard) prolong() {
 	}
 }
 
-// tendWatchdog feeds the watchdog, or opens it, which feeds it too, only while that is safe.
-func (g *guard) tendWatchdog() (err error) {
+// reconcileWatchdog feeds the watchdog, or opens it, which feeds it too, only while that is safe.
+func (g *guard) reconcileWatchdog() (err error) {
 	switch {
 	case g.wanted.Device == "" || !g.safe():
 		return nil

@@ -68,7 +68,7 @@ func TestOnlyArmedServicesAreCut(t *testing.T) {
 
 func TestLateRenewalDoesNotUndoTheCut(t *testing.T) {
 	h := newHost(t)
-	h.config.Lease = time.Minute // the client's patience
+	h.config.Lease = time.Minute // the client's timeout
 	client := h.leased()
 	web, guard := h.run(client, "web"), h.guard()
 	deadline := h.extend(client, moment)
@@ -196,7 +196,7 @@ func TestGuardEndsWithAnAgentThatLeavesNothing(t *testing.T) {
 	require.Zero(t, inherited.Deadline)
 }
 
-func TestPartingAgentLeavesAGuardEvenIfItsOwnHasJustDied(t *testing.T) {
+func TestExitingAgentLeavesAGuardEvenIfItsOwnHasJustDied(t *testing.T) {
 	for _, goodbye := range []Goodbye{Restarting, Leaving} {
 		h := newHost(t)
 		client := h.leased()

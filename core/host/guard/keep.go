@@ -18,8 +18,8 @@ const BootFile = "boot.json"
 const (
 	// mendRounds outlast a removal that is still going on.
 	mendRounds = 3
-	// copyPatience keeps a stalled disk from holding up the agent's end.
-	copyPatience = time.Second
+	// copyTimeout keeps a stalled disk from holding up the agent's end.
+	copyTimeout = time.Second
 )
 
 // CopyDir is where the state directory has a copy of what an agent needs of the run
@@ -139,7 +139,7 @@ func (k *keeper) awaitCopy() {
 	if copied != nil {
 		select {
 		case <-copied:
-		case <-time.After(copyPatience):
+		case <-time.After(copyTimeout):
 		}
 	}
 }

@@ -69,9 +69,9 @@ func TestArmedWatchdogOutlastsAgentsThatDoNotAskForIt(t *testing.T) {
 func TestRestartedGuardDoesNotOpenTheWatchdogWithoutALease(t *testing.T) {
 	g, _ := withWatchdog(t)
 	g.watchdog = nil
-	require.NoError(t, g.tendWatchdog())
+	require.NoError(t, g.reconcileWatchdog())
 	g.deadline = boottime.Now().Add(time.Hour)
-	require.ErrorContains(t, g.tendWatchdog(), "is not a watchdog device")
+	require.ErrorContains(t, g.reconcileWatchdog(), "is not a watchdog device")
 }
 
 func TestMistypedWatchdogCanBeCorrectedWhileServicesRun(t *testing.T) {

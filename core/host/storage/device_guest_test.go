@@ -68,7 +68,7 @@ func TestDisksAndWhatIsBuiltOnThem(t *testing.T) {
 		require.Eventually(t, func() bool {
 			disks, _ = filepath.Glob("/sys/bus/pseudo/drivers/scsi_debug/adapter*/host*/target*/*/block/*")
 			return len(disks) == 4
-		}, guest.Patience, guest.Patience/1000)
+		}, guest.WaitLimit, guest.WaitLimit/1000)
 		path, neighbour, otherPath := "/dev/"+filepath.Base(disks[0]), "/dev/"+filepath.Base(disks[1]), "/dev/"+filepath.Base(disks[2])
 		requireSame(t, path, otherPath)
 		requireApart(t, path, neighbour)

@@ -33,8 +33,8 @@ type Upgrade struct {
 
 func (*Upgrade) record() {}
 
-// Halt tells all agents that one of them found Consul wiped or restored.
-type Halt struct {
+// SafeMode tells all agents that one of them found Consul wiped or restored.
+type SafeMode struct {
 	Node   string `json:"node"`
 	Reason string `json:"reason"`
 	// Cluster is the id of that agent's cluster, which need not be the one in Consul.
@@ -99,9 +99,9 @@ func (m *Member) SameStanding(other *Member) bool {
 		m.Address == other.Address && m.Witness == other.Witness && m.Level == other.Level && m.Terms.Equal(other.Terms)
 }
 
-// Notice is written together with each change of a member's standing. Its index
+// MemberChange is written together with each change of a member's standing. Its index
 // tells agents that do not follow that member to read it again.
-type Notice struct {
+type MemberChange struct {
 	Node      string      `json:"node"`
 	State     MemberState `json:"state"`
 	Epoch     Epoch       `json:"epoch"`
@@ -137,9 +137,9 @@ type Vote struct {
 	Heartbeat uint64 `json:"heartbeat_index"`
 }
 
-// Departure records an epoch that ended without a clean leave. It is kept while
+// Eviction records an epoch that ended without a clean leave. It is kept while
 // a slot still names that epoch.
-type Departure struct {
+type Eviction struct {
 	Node    string `json:"node"`
 	Epoch   Epoch  `json:"epoch"`
 	Machine string `json:"machine"`

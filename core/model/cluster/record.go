@@ -5,10 +5,10 @@ import "strings"
 // Record is any value that holdfast keeps under a key.
 type Record interface{ record() }
 
-// Journal lists the keys that a node's latest transactions changed, so that other
+// ChangeLog lists the keys that a node's latest transactions changed, so that other
 // agents fetch just those. Each of the node's transactions replaces it by
 // compare-and-set, which also keeps a delayed one from landing after a later one.
-type Journal struct {
+type ChangeLog struct {
 	// Sequence counts the node's transactions.
 	Sequence uint64 `json:"sequence"`
 	// Nonce tells the writer which of its attempts landed.
@@ -23,14 +23,14 @@ type Changes struct {
 	Keys     []string `json:"keys"`
 }
 
-// Mark names the last transaction of a group of nodes. Only its index matters, which
+// ShardVersion names the last transaction of a shard of the nodes. Only its index matters, which
 // Consul raises only if the value changes.
-type Mark struct {
+type ShardVersion struct {
 	Node     string `json:"node"`
 	Sequence uint64 `json:"sequence"`
 }
 
-// Latest is written with every journal and notice. Only its index matters: it
+// Latest is written with every change log and member change. Only its index matters: it
 // tells an agent that its watches have fallen behind.
 type Latest struct {
 	Node  string `json:"node"`
@@ -43,29 +43,29 @@ type Edits struct {
 	Count uint64 `json:"count"`
 }
 
-func (*Operations) record()  {}
-func (*Edits) record()       {}
-func (*Latest) record()      {}
-func (*Mark) record()        {}
-func (*Identity) record()    {}
-func (*Halt) record()        {}
-func (*Member) record()      {}
-func (*Vote) record()        {}
-func (*Notice) record()      {}
-func (*Journal) record()     {}
-func (*Changes) record()     {}
-func (*Allowed) record()     {}
-func (*NodeIntent) record()  {}
-func (*NodeReport) record()  {}
-func (*Departure) record()   {}
-func (*FenceLock) record()   {}
-func (*ClaimHolder) record() {}
-func (Text) record()         {}
-func (*Intent) record()      {}
-func (*Slot) record()        {}
-func (*Instance) record()    {}
-func (*Revision) record()    {}
-func (*Events) record()      {}
+func (*Operations) record()   {}
+func (*Edits) record()        {}
+func (*Latest) record()       {}
+func (*ShardVersion) record() {}
+func (*Identity) record()     {}
+func (*SafeMode) record()     {}
+func (*Member) record()       {}
+func (*Vote) record()         {}
+func (*MemberChange) record() {}
+func (*ChangeLog) record()    {}
+func (*Changes) record()      {}
+func (*Allowed) record()      {}
+func (*NodeIntent) record()   {}
+func (*NodeReport) record()   {}
+func (*Eviction) record()     {}
+func (*FenceLock) record()    {}
+func (*ClaimHolder) record()  {}
+func (Text) record()          {}
+func (*Intent) record()       {}
+func (*Slot) record()         {}
+func (*Instance) record()     {}
+func (*Revision) record()     {}
+func (*Events) record()       {}
 
 // MaxMessage bounds, in bytes, the free text that a record quotes from a driver.
 const MaxMessage = 512

@@ -38,26 +38,26 @@ func blankRecord(key Key) cluster.Record {
 		return nil
 	case key == IdentityKey:
 		return &cluster.Identity{}
-	case key == HaltKey:
-		return &cluster.Halt{}
+	case key == SafeModeKey:
+		return &cluster.SafeMode{}
 	case key == LatestKey:
 		return &cluster.Latest{}
 	case key == UpgradeKey:
 		return &cluster.Upgrade{}
 	case key == EditsKey:
 		return &cluster.Edits{}
-	case key.Under(Marks):
-		return &cluster.Mark{}
+	case key.Under(ShardVersions):
+		return &cluster.ShardVersion{}
 	case key == SettingsKey:
 		return cluster.Text("")
 	case key.Under(Members):
 		return &cluster.Member{}
 	case key.Under(Votes):
 		return &cluster.Vote{}
-	case key.Under(Notices):
-		return &cluster.Notice{}
-	case key.Under(Journals):
-		return &cluster.Journal{}
+	case key.Under(MemberChanges):
+		return &cluster.MemberChange{}
+	case key.Under(ChangeLogs):
+		return &cluster.ChangeLog{}
 	case key.Under(Changes):
 		return &cluster.Changes{}
 	case key.Under(AllowList):
@@ -66,8 +66,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.NodeIntent{}
 	case key.Under(NodeReports):
 		return &cluster.NodeReport{}
-	case key.Under(Departures):
-		return &cluster.Departure{}
+	case key.Under(Evictions):
+		return &cluster.Eviction{}
 	case key.Under(FenceLocks):
 		return &cluster.FenceLock{}
 	case key.Under(Operations):

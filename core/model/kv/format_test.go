@@ -51,9 +51,10 @@ func TestKeysAreWhereTheyWereStored(t *testing.T) {
 	var slot cluster.Slot
 	require.NoError(t, json.Unmarshal(stored[kv.SlotKey(db, 0)], &slot))
 	for _, key := range []kv.Key{
-		kv.IdentityKey, kv.HaltKey, kv.SettingsKey, kv.MemberKey("n1"), kv.VoteKey("n2", "n1"), kv.JournalKey("n1"), kv.NoticeKey("n1"),
-		kv.ChangesKey("n1", 270), kv.LatestKey, kv.MarkKey("n1"), kv.NoticeMarkKey("n1"),
-		kv.AllowedKey("n1"), kv.NodeIntentKey("n1"), kv.NodeReportKey("n1"), kv.DepartureKey("n2", 2), kv.FenceLockKey("n2"),
+		kv.IdentityKey, kv.SafeModeKey, kv.SettingsKey, kv.MemberKey("n1"), kv.VoteKey("n2", "n1"),
+		kv.ChangeLogKey("n1"), kv.MemberChangeKey("n1"),
+		kv.ChangesKey("n1", 270), kv.LatestKey, kv.ShardVersionKey("n1"), kv.MemberShardVersionKey("n1"),
+		kv.AllowedKey("n1"), kv.NodeIntentKey("n1"), kv.NodeReportKey("n1"), kv.EvictionKey("n2", 2), kv.FenceLockKey("n2"),
 		kv.ClaimKey(slot.Claims[0]), kv.FileKey(db), kv.IntentKey(db), kv.InstanceKey(db, "n1"), kv.EventsKey("n1", kv.EventBatches+14),
 	} {
 		require.Contains(t, stored, key)

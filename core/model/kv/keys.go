@@ -18,20 +18,20 @@ import (
 type Key string
 
 // The parts of the layout. Live changes with every heartbeat; a small cluster watches
-// it whole, and a large one the marks of its notices. State is followed through the
-// journals, or their marks. The rest is read when somebody asks.
+// it whole, and a large one the shard versions of its member changes. State is followed through the
+// change logs, or their shard versions. The rest is read when somebody asks.
 const (
-	Live        Key = "live/"
-	IdentityKey Key = Live + "cluster"
-	HaltKey     Key = Live + "halt"
-	Members     Key = Live + "members/"
-	Votes       Key = Live + "votes/"
-	Notices     Key = "notices/"
-	NoticeMarks Key = Notices + "marks/"
+	Live                Key = "live/"
+	IdentityKey         Key = Live + "cluster"
+	SafeModeKey         Key = Live + "halt"
+	Members             Key = Live + "members/"
+	Votes               Key = Live + "votes/"
+	MemberChanges       Key = "notices/"
+	MemberShardVersions Key = MemberChanges + "marks/"
 
 	State               Key = "state/"
-	Journals            Key = State + "journals/"
-	Marks               Key = State + "marks/"
+	ChangeLogs          Key = State + "journals/"
+	ShardVersions       Key = State + "marks/"
 	SettingsKey         Key = State + "cluster.conf"
 	SettingsRevisionKey Key = State + "cluster.revision"
 	EditsKey            Key = State + "edits"
@@ -39,7 +39,7 @@ const (
 	AllowList           Key = State + "allowed/"
 	NodeIntents         Key = State + "nodes/"
 	NodeReports         Key = State + "reports/"
-	Departures          Key = State + "departures/"
+	Evictions           Key = State + "departures/"
 	FenceLocks          Key = State + "fencing/"
 	Claims              Key = State + "claims/"
 	Services            Key = State + "services/"
@@ -104,9 +104,9 @@ func NodeIntentKey(node string) Key { return NodeIntents + Key(node) }
 // NodeReportKey holds a [cluster.NodeReport].
 func NodeReportKey(node string) Key { return NodeReports + Key(node) }
 
-// DepartureKey holds a [cluster.Departure].
-func DepartureKey(node string, epoch cluster.Epoch) Key {
-	return Departures + Key(node+"/"+strconv.FormatUint(uint64(epoch), 10))
+// EvictionKey holds a [cluster.Eviction].
+func EvictionKey(node string, epoch cluster.Epoch) Key {
+	return Evictions + Key(node+"/"+strconv.FormatUint(uint64(epoch), 10))
 }
 
 // FenceLockKey holds a [cluster.FenceLock].

@@ -14,24 +14,23 @@ const (
 	minKeys   = 256
 )
 
-// A chase goes by groups only while it is short and small, as any new transaction
+// A chase goes by shards only while it is short and small, as any new transaction
 // then has it read its keys again.
 const (
-	groupRounds = 8
-	groupKeys   = MaxOps / 2
+	shardRounds = 8
+	shardKeys   = MaxOps / 2
 )
 
-// Mirror follows [State] by way of the journals. It does no I/O: it says what to
+// Mirror follows [State] by way of the change logs. It does no I/O: it says what to
 // read, and turns the answers into updates. After each update the copy is the
 // state as it was at one moment, never part of one transaction without the rest.
 type Mirror struct {
-	// ByGroups spares a large cluster most of its journals, at the price of a further read.
-	ByGroups bool
+	// ByShards spares a large cluster most of its change logs, at the price of a further read.
+	ByShards bool
 
-	// seen are the newest journals and marks. The keys that they tell of are wanted, staged or published.
-	seen map[Key]Entry
-	// listed is the index up to which each group's journals have been seen.
-	listed map[group]uint64
+	// seen are the newest change logs and shard versions. The keys that they tell of are wanted, staged or published.
+	seen   map[Key]Entry
+	shards Shards
 	wanted map[Key]bool
 	// owed are the lists of changes still to be read, with the sequence that each must have.
 	owed   map[Key]uint64
@@ -52,60 +51,51 @@ type Update struct {
 // NewMirror returns a mirror that has yet to read everything.
 func NewMirror() *Mirror {
 	return &Mirror{
-		seen: map[Key]Entry{}, listed: map[group]uint64{}, wanted: map[Key]bool{}, owed: map[Key]uint64{},
+		seen: map[Key]Entry{}, shards: Shards{}, wanted: map[Key]bool{}, owed: map[Key]uint64{},
 		staged: map[Key]Entry{}, readAll: true,
 	}
 }
 
-// Watched is the prefix whose listings [Mirror.Notice] needs. Its index is the same either way.
+// Watched is the prefix whose listings [Mirror.Note] needs. Its index is the same either way.
 func (m *Mirror) Watched() Key {
-	if m.ByGroups {
-		return Marks
+	if m.ByShards {
+		return ShardVersions
 	}
-	return Journals
+	return ChangeLogs
 }
 
-// Notice takes the marks and journals among entries, and notes the keys that they
-// tell of. Journals must come in whole groups.
-func (m *Mirror) Notice(entries []Entry) {
+// Note takes the shard versions and change logs among entries, and notes the keys that they
+// tell of. Change logs must come in whole shards.
+func (m *Mirror) Note(entries []Entry) {
 	for _, entry := range entries {
 		known := m.seen[entry.Key]
 		if !entry.Key.Dates() || entry.Index <= known.Index {
 			continue
 		}
 		m.seen[entry.Key], m.staged[entry.Key] = entry, entry
-		if journal, ok := entry.Record.(*cluster.Journal); ok {
-			m.listed[entry.Key.group()] = max(m.listed[entry.Key.group()], entry.Index)
-			m.followJournal(entry.Key.Leaf(), NextSequence(known), journal)
+		if changeLog, ok := entry.Record.(*cluster.ChangeLog); ok {
+			m.shards.SawListed(entry.Key.shard().changeLogs(), entry.Index)
+			m.followChangeLog(entry.Key.Leaf(), NextSequence(known), changeLog)
+		} else {
+			m.shards.SawVersion(entry.Key.shard().changeLogs(), entry.Index)
 		}
 	}
 }
 
-func (m *Mirror) followJournal(node string, first uint64, journal *cluster.Journal) {
-	if journal.Sequence-first >= KeptChanges {
+func (m *Mirror) followChangeLog(node string, first uint64, changeLog *cluster.ChangeLog) {
+	if changeLog.Sequence-first >= KeptChanges {
 		m.readAll = true
 		return
 	}
-	for sequence := first; sequence <= journal.Sequence; sequence++ {
-		if i := len(journal.Changed) - 1 - int(journal.Sequence-sequence); i >= 0 {
-			m.want(journal.Changed[i])
+	for sequence := first; sequence <= changeLog.Sequence; sequence++ {
+		if i := len(changeLog.Changed) - 1 - int(changeLog.Sequence-sequence); i >= 0 {
+			m.want(changeLog.Changed[i])
 			continue
 		}
 		key := ChangesKey(node, sequence)
 		m.readAll = m.readAll || m.owed[key] != 0 // the ring has come round
 		m.owed[key] = sequence
 	}
-}
-
-// unlisted returns the prefixes of the groups whose marks are ahead of their journals.
-func (m *Mirror) unlisted() (prefixes []Key) {
-	for key, entry := range m.staged {
-		if key.Under(Marks) && entry.Index > m.listed[key.group()] {
-			prefixes = append(prefixes, key.group().journals())
-		}
-	}
-	slices.Sort(prefixes)
-	return prefixes
 }
 
 func (m *Mirror) want(keys []string) {
@@ -126,10 +116,10 @@ func (m *Mirror) settle(prefixes []Key, entries []Entry) {
 	m.readAll = m.readAll || slices.ContainsFunc(prefixes, overwritten)
 }
 
-// Doubt asks for a key again. The end of a session changes keys behind the journals' back.
+// Doubt asks for a key again. The end of a session changes keys behind the change logs' back.
 func (m *Mirror) Doubt(key Key) {
-	if key.Under(Journals) {
-		key = key.group().journals()
+	if key.Under(ChangeLogs) {
+		key = key.shard().changeLogs()
 	}
 	m.wanted[key] = true
 }
@@ -142,16 +132,16 @@ func (m *Mirror) NextRead() []Key {
 	if m.readAll || m.rounds >= max(minRounds, m.size/MaxOps) || len(m.wanted)+len(m.owed) > max(minKeys, m.size/4) {
 		return []Key{State}
 	}
-	journals := []Key{Journals}
-	if m.ByGroups && m.rounds < groupRounds && len(m.wanted) < groupKeys {
-		journals = m.unlisted()
+	changeLogs := []Key{ChangeLogs}
+	if m.ByShards && m.rounds < shardRounds && len(m.wanted) < shardKeys {
+		changeLogs = m.shards.Unlisted()
 	}
-	keys := slices.Concat(journals, slices.Sorted(maps.Keys(m.owed)), slices.Sorted(maps.Keys(m.wanted)))
-	return append(keys[:min(len(keys), MaxOps-1)], Marks)
+	keys := slices.Concat(changeLogs, slices.Sorted(maps.Keys(m.owed)), slices.Sorted(maps.Keys(m.wanted)))
+	return append(keys[:min(len(keys), MaxOps-1)], ShardVersions)
 }
 
-// lists reports whether a read brings a group's journals.
-func lists(prefixes []Key, g group) bool { return slices.ContainsFunc(prefixes, g.journals().Under) }
+// lists reports whether a read brings a shard's change logs.
+func lists(prefixes []Key, g shard) bool { return slices.ContainsFunc(prefixes, g.changeLogs().Under) }
 
 // older reports whether an answer lacks something that has been seen.
 func (m *Mirror) older(prefixes []Key, found map[Key]Entry) bool {
@@ -159,9 +149,9 @@ func (m *Mirror) older(prefixes []Key, found map[Key]Entry) bool {
 		if found[key].Index >= known.Index {
 			continue
 		}
-		// A published journal is vouched for by the mark that was read with it.
+		// A published change log is vouched for by the shard version that was read with it.
 		_, staged := m.staged[key]
-		if g := key.group(); key == g.mark() || lists(prefixes, g) || staged && found[g.mark()].Index < known.Index {
+		if g := key.shard(); key == g.version() || lists(prefixes, g) || staged && found[g.version()].Index < known.Index {
 			return true
 		}
 	}
@@ -181,14 +171,14 @@ func (m *Mirror) Absorb(prefixes []Key, entries []Entry) (update *Update, fresh 
 		return nil, false
 	}
 	m.settle(prefixes, entries)
-	m.Notice(entries)
+	m.Note(entries)
 	for key, entry := range found {
-		if key.Under(Marks) && lists(prefixes, key.group()) {
-			m.listed[key.group()] = max(m.listed[key.group()], entry.Index) // even if somebody has written the mark alone
+		if key.Under(ShardVersions) && lists(prefixes, key.shard()) {
+			m.shards.SawListed(key.shard().changeLogs(), entry.Index) // even if somebody has written the shard version alone
 		}
 	}
-	if len(m.unlisted()) > 0 {
-		// The keys may show a transaction whose journal is unseen, and whose loss in a restore would be too.
+	if len(m.shards.Unlisted()) > 0 {
+		// The keys may show a transaction whose change log is unseen, and whose loss in a restore would be too.
 		m.rounds++
 		return nil, true
 	}

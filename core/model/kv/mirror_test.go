@@ -19,7 +19,7 @@ type follower struct {
 	keys   *sim.KV
 	mirror *kv.Mirror
 	copied map[kv.Key]kv.Entry
-	// index is that of the newest journal in the copy.
+	// index is that of the newest change log in the copy.
 	index uint64
 }
 
@@ -28,13 +28,13 @@ func newFollower(t *testing.T) *follower {
 }
 
 func (f *follower) write(node string, ops ...kv.Op) {
-	result, _, err := f.keys.Txn(append(ops, kv.JournalOps(f.keys.Get(kv.JournalKey(node)), f.keys.Index(), ops)...))
+	result, _, err := f.keys.Txn(append(ops, kv.ChangeLogOps(f.keys.Get(kv.ChangeLogKey(node)), f.keys.Index(), ops)...))
 	require.NoError(f, err)
 	require.True(f, result.Applied())
 }
 
-func (f *follower) notice(index uint64) {
-	f.mirror.Notice(f.keys.List(f.mirror.Watched(), index).Entries)
+func (f *follower) change(index uint64) {
+	f.mirror.Note(f.keys.List(f.mirror.Watched(), index).Entries)
 }
 
 // read answers the mirror's next read as of an index, and holds any update to be
@@ -65,7 +65,7 @@ func (f *follower) read(index uint64) (fresh bool) {
 }
 
 func (f *follower) catchUp() {
-	f.notice(f.keys.Index())
+	f.change(f.keys.Index())
 	for reads := 0; f.mirror.Behind(); reads++ {
 		require.Less(f, reads, 10)
 		require.True(f, f.read(f.keys.Index()))
@@ -81,12 +81,12 @@ func TestMirrorOnlyEverShowsWholeStatesInOrder(t *testing.T) {
 			f, random := newFollower(t), rand.New(rand.NewPCG(seed, 0))
 			keys, batch, eagerness := 5<<random.IntN(7), 1+random.IntN(kv.MaxOps-4), 1+random.IntN(6)
 			nodes := 3 << random.IntN(5)
-			f.mirror.ByGroups = seed%2 == 0
+			f.mirror.ByShards = seed%2 == 0
 			lagging := func() uint64 { return f.keys.Index() - random.Uint64N(min(f.keys.Index(), 4)) }
 			for step := range 150 {
 				switch {
 				case random.IntN(100) == 0:
-					f.mirror.ByGroups = !f.mirror.ByGroups
+					f.mirror.ByShards = !f.mirror.ByShards
 				case random.IntN(7) >= eagerness:
 					var ops []kv.Op
 					for _, n := range random.Perm(keys)[:random.IntN(min(batch, keys)+1)] {
@@ -98,7 +98,7 @@ func TestMirrorOnlyEverShowsWholeStatesInOrder(t *testing.T) {
 					}
 					f.write(fmt.Sprint("n", random.IntN(nodes)), ops...)
 				case random.IntN(2) == 0:
-					f.notice(lagging())
+					f.change(lagging())
 				case f.mirror.Behind():
 					f.read(lagging())
 				}
@@ -114,8 +114,8 @@ func TestMirrorReadsOnlyWhatChangedUnlessItFellFarBehind(t *testing.T) {
 	f.write("n1", kv.Put(slotKey(0), &cluster.Slot{}))
 	f.catchUp()
 	f.write("n1", kv.Put(slotKey(1), &cluster.Slot{}))
-	f.notice(f.keys.Index())
-	require.Equal(t, []kv.Key{kv.Journals, slotKey(1), kv.Marks}, f.mirror.NextRead())
+	f.change(f.keys.Index())
+	require.Equal(t, []kv.Key{kv.ChangeLogs, slotKey(1), kv.ShardVersions}, f.mirror.NextRead())
 	require.False(t, f.read(f.keys.Index()-1), "a lagging server's answer")
 
 	f.catchUp()
@@ -124,7 +124,7 @@ func TestMirrorReadsOnlyWhatChangedUnlessItFellFarBehind(t *testing.T) {
 		for n := range transactions {
 			f.write("n1", kv.Put(slotKey(n), &cluster.Slot{Token: cluster.Token(f.keys.Index())}))
 		}
-		f.notice(f.keys.Index())
+		f.change(f.keys.Index())
 	}
 	fallBehind(20)
 	for f.mirror.Behind() {
@@ -135,7 +135,7 @@ func TestMirrorReadsOnlyWhatChangedUnlessItFellFarBehind(t *testing.T) {
 	require.Equal(t, []kv.Key{kv.State}, f.mirror.NextRead())
 	f.catchUp()
 
-	t.Log("the ring comes round between the journal and the read")
+	t.Log("the ring comes round between the change log and the read")
 	fallBehind(20)
 	for range kv.KeptChanges - 10 {
 		f.write("n1")
@@ -143,10 +143,10 @@ func TestMirrorReadsOnlyWhatChangedUnlessItFellFarBehind(t *testing.T) {
 	f.catchUp()
 }
 
-// crowd returns a mirror that goes by groups, and has followed a write of each of many nodes.
-func crowd(t *testing.T) *follower {
+// largeCluster returns a mirror that goes by shards, and has followed a write of each of many nodes.
+func largeCluster(t *testing.T) *follower {
 	f := newFollower(t)
-	f.mirror.ByGroups = true
+	f.mirror.ByShards = true
 	for n := range 250 {
 		f.write(fmt.Sprint("n", n+1))
 	}
@@ -154,14 +154,14 @@ func crowd(t *testing.T) *follower {
 	return f
 }
 
-func TestMirrorOfALargeClusterReadsOneGroupOfJournals(t *testing.T) {
-	f := crowd(t)
+func TestMirrorOfALargeClusterReadsOneGroupOfChangeLogs(t *testing.T) {
+	f := largeCluster(t)
 	f.write("n1", kv.Put(slotKey(1), &cluster.Slot{}))
 	f.write("n7", kv.Put(slotKey(2), &cluster.Slot{}))
-	f.notice(f.keys.Index())
-	require.Equal(t, []kv.Key{"state/journals/6/", kv.Marks}, f.mirror.NextRead())
+	f.change(f.keys.Index())
+	require.Equal(t, []kv.Key{"state/journals/6/", kv.ShardVersions}, f.mirror.NextRead())
 	require.True(t, f.read(f.keys.Index()))
-	require.Equal(t, []kv.Key{slotKey(1), slotKey(2), kv.Marks}, f.mirror.NextRead())
+	require.Equal(t, []kv.Key{slotKey(1), slotKey(2), kv.ShardVersions}, f.mirror.NextRead())
 	require.False(t, f.read(f.keys.Index()-1), "a lagging server's answer")
 	require.True(t, f.read(f.keys.Index()))
 	require.False(t, f.mirror.Behind())
@@ -170,37 +170,37 @@ func TestMirrorOfALargeClusterReadsOneGroupOfJournals(t *testing.T) {
 func TestMirrorOfALargeClusterRefusesARestoredState(t *testing.T) {
 	for name, writer := range map[string]string{"another group": "n2", "the same group": "n7"} {
 		t.Run("a later write in "+name, func(t *testing.T) {
-			f, restored := crowd(t), crowd(t)
+			f, restored := largeCluster(t), largeCluster(t)
 			f.write("n1", kv.Put(slotKey(1), &cluster.Slot{}))
 			f.catchUp()
 			f.keys = restored.keys
 			f.write(writer)
 			f.write(writer)
-			f.notice(f.keys.Index())
+			f.change(f.keys.Index())
 			require.False(t, f.read(f.keys.Index()))
 		})
 	}
 }
 
-func TestMirrorKeepsNoValueThatARestoreTookBeforeItsJournalWasSeen(t *testing.T) {
-	f, restored := crowd(t), crowd(t)
+func TestMirrorKeepsNoValueThatARestoreTookBeforeItsChangeLogWasSeen(t *testing.T) {
+	f, restored := largeCluster(t), largeCluster(t)
 	f.write("n2", kv.Put(slotKey(1), &cluster.Slot{Token: 1}))
 	restored.write("n2", kv.Put(slotKey(1), &cluster.Slot{Token: 1}))
-	f.notice(f.keys.Index())
+	f.change(f.keys.Index())
 	f.read(f.keys.Index())
 	f.write("n1", kv.Put(slotKey(1), &cluster.Slot{Token: 2}))
 	f.read(f.keys.Index())
 
 	f.keys = restored.keys
-	f.write("n7") // of n1's group
+	f.write("n7") // of n1's shard
 	f.write("n7")
 	f.catchUp()
 	require.Equal(t, &cluster.Slot{Token: 1}, f.copied[slotKey(1)].Record)
 }
 
-func TestMirrorGetsPastAMarkWithoutAJournal(t *testing.T) {
-	f := crowd(t)
-	_, _, err := f.keys.Txn([]kv.Op{kv.Put(kv.MarkKey("n1"), &cluster.Mark{})})
+func TestMirrorGetsPastAMarkWithoutAChangeLog(t *testing.T) {
+	f := largeCluster(t)
+	_, _, err := f.keys.Txn([]kv.Op{kv.Put(kv.ShardVersionKey("n1"), &cluster.ShardVersion{})})
 	require.NoError(t, err)
 	f.catchUp()
 }

@@ -68,7 +68,7 @@ func Put(key Key, record cluster.Record) Op { return Op{Verb: VerbSet, Key: key,
 // Delete removes a key whatever it holds.
 func Delete(key Key) Op { return Op{Verb: VerbDelete, Key: key} }
 
-// DeleteTree removes all keys with a prefix. The journals cannot tell of it.
+// DeleteTree removes all keys with a prefix. The change logs cannot tell of it.
 func DeleteTree(prefix Key) Op { return Op{Verb: VerbDeleteTree, Key: prefix} }
 
 // HeldBy requires that a session holds a key's lock.

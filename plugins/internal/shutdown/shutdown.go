@@ -25,8 +25,8 @@ import (
 const (
 	// atOnce is the mode of a job that does not wait for the jobs of other units.
 	atOnce = "ignore-dependencies"
-	// patience keeps a busy systemd from holding up a start or a stop.
-	patience = 5 * time.Second
+	// timeout keeps a busy systemd from holding up a start or a stop.
+	timeout = 5 * time.Second
 )
 
 // Applies reports whether systemd runs this machine.
@@ -44,7 +44,7 @@ func withSystemd(ctx context.Context, failure string, act func(context.Context, 
 	if !Applies() {
 		return
 	}
-	limited, cancel := context.WithTimeout(ctx, patience)
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := dbus.NewWithContext(limited)
 	if err == nil {

@@ -26,8 +26,8 @@ import (
 const (
 	// SocketVariable names the tether's socket for the agent and its drivers. Without it nothing is tethered.
 	SocketVariable = "HOLDFAST_TETHER"
-	// patience covers the replacement of a tether or of its socket.
-	patience = 5 * time.Second
+	// timeout covers the replacement of a tether or of its socket.
+	timeout = 5 * time.Second
 )
 
 // request is one line of JSON. A tether outlives an upgrade, so fields are only ever added.
@@ -85,7 +85,7 @@ func ask(r request) (*net.UnixConn, reply, error) {
 	if socket == "" {
 		return nil, reply{}, nil
 	}
-	for limit := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
+	for limit := time.Now().Add(timeout); ; time.Sleep(2 * time.Millisecond) {
 		conn, err := dial(socket)
 		if errors.Is(err, unix.ECONNREFUSED) && !r.Start {
 			return nil, reply{}, nil

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	patience = 30 * time.Second
+	timeout = 30 * time.Second
 	// starterVariable makes the test binary start an attached program in a group, and wait.
 	starterVariable = "TETHER_TEST_STARTER"
 	// scatter leaves four processes, no two in one process group, of which one has shed parent, session and environment.
@@ -70,7 +70,7 @@ func newNode(t *testing.T, root string) *node {
 
 func (n *node) connect(expected bool) {
 	var err error
-	n.agent, err = tether.Connect(n.socket, expected, patience)
+	n.agent, err = tether.Connect(n.socket, expected, timeout)
 	require.NoError(n, err)
 	n.tether, err = procgroup.Identify(n.agent.Pid)
 	require.NoError(n, err)
@@ -103,7 +103,7 @@ func (n *node) members(group procgroup.Group, count int) (members []procgroup.Pr
 			}
 		}
 		return len(members) == count && len(pids) == count
-	}, patience, 5*time.Millisecond)
+	}, timeout, 5*time.Millisecond)
 	return members
 }
 
@@ -113,7 +113,7 @@ func (n *node) kill(process procgroup.Process) {
 }
 
 func (n *node) awaitEnd(processes ...procgroup.Process) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience) // also for cleanups
+	ctx, cancel := context.WithTimeout(context.Background(), timeout) // also for cleanups
 	defer cancel()
 	for _, process := range processes {
 		require.NoError(n, process.Wait(ctx))
@@ -190,9 +190,9 @@ func TestProgramsThatKeepMakingSessionsDoNotOutrunTheEnd(t *testing.T) {
 	require.Eventually(t, func() bool {
 		pids, _ := n.group.Pids()
 		return len(pids) > 50
-	}, patience, 5*time.Millisecond)
+	}, timeout, 5*time.Millisecond)
 	n.kill(n.tether)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
 	require.NoError(t, n.group.WaitEmpty(ctx))
 }

@@ -64,7 +64,7 @@ func cutCrowdsPower(t *trial) figures {
 	t.awaitPhase(beat)
 	cut, found := time.Now(), figures{}
 	owner.PowerOff()
-	require.NoError(t.t, conn.SetReadDeadline(cut.Add(lab.Patience)))
+	require.NoError(t.t, conn.SetReadDeadline(cut.Add(lab.WaitLimit)))
 	listening := map[string]bool{}
 	for buffer := make([]byte, 256); len(listening) < int(t.workload); {
 		size, err := conn.Read(buffer)

@@ -21,8 +21,8 @@ const (
 	// candidates is how many nodes each service may run on.
 	candidates     = 3
 	metricsAddress = "127.0.0.1:7421"
-	// patience allows for a thousand starts on two cores.
-	patience = 10 * time.Minute
+	// timeout allows for a thousand starts on two cores.
+	timeout = 10 * time.Minute
 	// filesPerApply keeps each command within the lab's time limit.
 	filesPerApply = 100
 )
@@ -132,7 +132,7 @@ func (c *cluster) applyServices(count int) {
 
 // awaitPrograms asks the kernel, which costs the agents nothing.
 func (c *cluster) awaitPrograms(count int) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(50 * time.Millisecond) {
 		began, running := time.Now(), 0
 		for _, n := range c.agents {
 			running += len(n.Processes("sleep"))

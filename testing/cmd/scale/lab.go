@@ -72,7 +72,7 @@ func measureLab(t lab.T, s size, lease time.Duration) []figure {
 // awaitQuiet returns once the state has not changed for a while.
 func (c *cluster) awaitQuiet() {
 	for last := uint64(0); ; time.Sleep(quietWindow) {
-		_, meta, err := c.consul.Consul().KV().Keys(consul.DefaultPrefix+string(kv.Journals), "", nil)
+		_, meta, err := c.consul.Consul().KV().Keys(consul.DefaultPrefix+string(kv.ChangeLogs), "", nil)
 		if c.must(err); meta.LastIndex == last {
 			return
 		}

@@ -83,7 +83,7 @@ func (h host) waitFor(script, want string) {
 	require.EventuallyWithT(h, func(c *assert.CollectT) {
 		result := h.run("sh", "-c", script)
 		assert.Equal(c, want, strings.TrimSpace(result.Stdout), "%s\n%s", script, result.Stderr)
-	}, lab.Patience, pollInterval)
+	}, lab.WaitLimit, pollInterval)
 }
 
 // pids waits for both puppets.
@@ -129,7 +129,7 @@ func (h host) waitStatus(status int) {
 	require.Eventually(h, func() bool {
 		text, _ = os.ReadFile(h.statusFile())
 		return len(text) > 0
-	}, lab.Patience, pollInterval, "the puppet does not answer")
+	}, lab.WaitLimit, pollInterval, "the puppet does not answer")
 	require.Equal(h, fmt.Sprintln(status), string(text))
 	require.NoError(h, os.Remove(h.statusFile()))
 }

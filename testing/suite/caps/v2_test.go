@@ -59,8 +59,8 @@ func (n *bareNode) install(text string) {
 func (n *bareNode) do(kind port.CallKind) {
 	for i := range n.instance.Resources {
 		call := port.Call{
-			Kind: kind, Resource: &n.instance.Resources[i], Timeout: guest.Patience,
-			Grant: sdk.Grant{LeaseDeadline: boottime.Now().Add(guest.Patience)},
+			Kind: kind, Resource: &n.instance.Resources[i], Timeout: guest.WaitLimit,
+			Grant: sdk.Grant{LeaseDeadline: boottime.Now().Add(guest.WaitLimit)},
 		}
 		require.NoError(n, n.drivers.Do(n.Context(), n.instance, call, nil).Err)
 	}

@@ -136,7 +136,7 @@ func TestAWipedOrRestoredConsulStartsNothingTwice(t *testing.T) {
 	n1.Holdfast("clear", "db")
 	undisturbed()
 
-	for _, key := range []kv.Key{kv.JournalKey("n3"), kv.MarkKey("n2")} {
+	for _, key := range []kv.Key{kv.ChangeLogKey("n3"), kv.ShardVersionKey("n2")} {
 		_, err := n1.Consul().KV().Delete(consul.DefaultPrefix+string(key), nil)
 		require.NoError(t, err)
 		n1.CLI("freeze", "db", "--no-wait")

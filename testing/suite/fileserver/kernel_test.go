@@ -47,7 +47,7 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 			status, _ := witness.TryStatus() // an empty one is not up
 			home := status.Service("home")
 			return home.Status == "up" && strings.Join(home.RunningOn, " ") == vm.Name
-		}, 4*guest.Patience, 500*time.Millisecond, "home is to run on %s", vm)
+		}, 4*guest.WaitLimit, 500*time.Millisecond, "home is to run on %s", vm)
 	}
 	l.Apply("cluster", cluster)
 	l.WriteFile("home.conf", g.file("home.conf"))

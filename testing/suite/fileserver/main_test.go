@@ -103,7 +103,7 @@ func (w writer) waitFor(what string, condition func(output string) bool) {
 	require.Eventually(w.t, func() bool {
 		output := w.output()
 		return condition(output) || strings.Contains(output, "failed")
-	}, guest.Patience, 20*time.Millisecond, "the %s client is to %s", w.name, what)
+	}, guest.WaitLimit, 20*time.Millisecond, "the %s client is to %s", w.name, what)
 	require.Empty(w.t, regexp.MustCompile("failed.*").FindString(w.output()), "the %s client", w.name)
 }
 

@@ -44,7 +44,7 @@ func carry(t *testing.T, from, to *lab.Node, request port.SyncRequest) error {
 			_, _ = io.Copy(near, far)
 		}
 	}()
-	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), lab.WaitLimit)
 	defer cancel()
 	stream, err := peer.NewClient(own, &allowed).Carry(ctx, &cluster.Member{Node: to.Name, Address: listener.Addr().String()}, request)
 	require.NoError(t, err)

@@ -253,7 +253,7 @@ func (s *story) failOver() {
 	s.WaitMembers(s.members...)
 }
 
-func (s *story) charterOf(n *lab.Node) (charter managed.Charter) {
+func (s *story) charterOf(n *lab.Node) (charter managed.Membership) {
 	require.NoError(s.t, json.Unmarshal([]byte(read(s.t, consulFile(n, "charter.json"))), &charter))
 	return charter
 }
@@ -279,7 +279,7 @@ func (s *story) revoke() {
 	consul := rest[1].ConsulProcess()
 	target.Agent().Freeze()
 	require.Contains(t, rest[0].Holdfast("node", "revoke", target.Name), "may still be running [batch web]")
-	require.NoError(t, open.SetReadDeadline(time.Now().Add(lab.Patience)))
+	require.NoError(t, open.SetReadDeadline(time.Now().Add(lab.WaitLimit)))
 	_, err = open.Read(make([]byte, 1))
 	require.ErrorIs(t, err, io.EOF)
 	require.True(t, consul.Alive(), "the connection is to end before any restart")

@@ -100,7 +100,7 @@ func witnessClient(t *testing.T, l *lab.Lab, n *lab.Node) (requireAllAnswered fu
 }
 
 func ask(conn *net.UDPConn, n *lab.Node) error {
-	if err := conn.SetDeadline(time.Now().Add(lab.Patience)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(lab.WaitLimit)); err != nil {
 		return err
 	}
 	if _, err := conn.WriteToUDPAddrPort([]byte("?"), netip.MustParseAddrPort(endpoint)); err != nil {

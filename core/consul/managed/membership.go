@@ -1,8 +1,8 @@
 // Package managed configures and supervises a Consul that belongs to holdfast.
 //
 // No authority is shared: each node's own key signs its Consul certificate, and
-// each Consul trusts the keys that the charter lists. So a node that is struck
-// from the charter has nothing left that opens a connection.
+// each Consul trusts the keys that the Consul membership lists. So a node that is struck
+// from the Consul membership has nothing left that opens a connection.
 package managed
 
 import (
@@ -22,8 +22,8 @@ import (
 
 // The files of the directory, which is in the state directory.
 const (
-	dirName     = "consul"
-	charterFile = "charter.json"
+	dirName        = "consul"
+	membershipFile = "charter.json"
 	// foundingFile lets Consul elect itself. It goes once that has happened.
 	foundingFile = "founding"
 	dataDir      = "data"
@@ -38,9 +38,9 @@ const (
 	socketFile   = "api.sock"
 )
 
-// Charter says who is in the managed Consul, and holds its secrets. Consul has the
+// Membership says who is in the managed Consul, and holds its secrets. Consul has the
 // original and every node a copy; of two versions, the higher serial wins.
-type Charter struct {
+type Membership struct {
 	Serial uint64  `json:"serial"`
 	Nodes  []Party `json:"nodes"`
 	Gossip string  `json:"gossip_key"`
@@ -62,51 +62,51 @@ type Party struct {
 // id is Consul's id of the node, so that another machine under its name is another node.
 func (p Party) id() string { return uuid.NewSHA1(uuid.Nil, []byte(p.Key)).String() }
 
-func (c Charter) party(key string) (Party, bool) {
+func (c Membership) party(key string) (Party, bool) {
 	if i := slices.IndexFunc(c.Nodes, func(p Party) bool { return p.Key == key }); i >= 0 {
 		return c.Nodes[i], true
 	}
 	return Party{}, false
 }
 
-func (c Charter) servers() []Party {
+func (c Membership) servers() []Party {
 	return slices.DeleteFunc(slices.Clone(c.Nodes), func(p Party) bool { return !p.Server })
 }
 
 // next returns a copy to amend.
-func (c Charter) next() Charter {
+func (c Membership) next() Membership {
 	c.Serial, c.Nodes = c.Serial+1, slices.Clone(c.Nodes)
 	return c
 }
 
-func (c *Charter) strike(off func(Party) bool) {
+func (c *Membership) strike(off func(Party) bool) {
 	before := len(c.Nodes)
 	c.Nodes = slices.DeleteFunc(c.Nodes, off)
 	c.Exposed = c.Exposed || len(c.Nodes) < before
 }
 
-func (c *Charter) newSecrets() {
+func (c *Membership) newSecrets() {
 	var key [32]byte
 	_, _ = rand.Read(key[:]) // it never fails
 	c.Gossip, c.Token = base64.StdEncoding.EncodeToString(key[:]), uuid.NewString()
 }
 
 // localToken lets the agent reload its Consul while no server answers.
-func (c Charter) localToken() string { return uuid.NewSHA1(uuid.Nil, []byte(c.Token)).String() }
+func (c Membership) localToken() string { return uuid.NewSHA1(uuid.Nil, []byte(c.Token)).String() }
 
 // Found prepares a state directory for the first node of a new cluster.
 func Found(stateDir string, founder Party) error {
 	founder.Server = true
-	charter := Charter{Serial: 1, Nodes: []Party{founder}}
-	charter.newSecrets()
-	if err := charter.save(stateDir); err != nil {
+	membership := Membership{Serial: 1, Nodes: []Party{founder}}
+	membership.newSecrets()
+	if err := membership.save(stateDir); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(stateDir, dirName, foundingFile), nil, 0o600)
 }
 
-// Join prepares a state directory for a node that a member has given the charter.
-func Join(stateDir string, charter Charter) error {
+// Join prepares a state directory for a node that a member has given the Consul membership.
+func Join(stateDir string, membership Membership) error {
 	dir := filepath.Join(stateDir, dirName)
 	if _, err := os.Stat(filepath.Join(dir, foundingFile)); err == nil {
 		if _, err := os.Stat(filepath.Join(dir, dataDir)); err == nil {
@@ -116,26 +116,26 @@ func Join(stateDir string, charter Charter) error {
 			return err
 		}
 	}
-	return charter.save(stateDir)
+	return membership.save(stateDir)
 }
 
-func (c Charter) save(stateDir string) error {
+func (c Membership) save(stateDir string) error {
 	dir := filepath.Join(stateDir, dirName)
 	text, err := json.MarshalIndent(c, "", "  ")
 	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
-	return renameio.WriteFile(filepath.Join(dir, charterFile), text, 0o600)
+	return renameio.WriteFile(filepath.Join(dir, membershipFile), text, 0o600)
 }
 
-func loadCharter(dir string) (charter Charter, err error) {
-	path := filepath.Join(dir, charterFile)
+func loadMembership(dir string) (membership Membership, err error) {
+	path := filepath.Join(dir, membershipFile)
 	text, err := os.ReadFile(path)
 	if err == nil {
-		err = json.Unmarshal(text, &charter)
+		err = json.Unmarshal(text, &membership)
 	}
 	if err != nil {
-		return charter, fmt.Errorf("%s cannot be read: %w; `holdfast cluster join` fetches it again", path, err)
+		return membership, fmt.Errorf("%s cannot be read: %w; `holdfast cluster join` fetches it again", path, err)
 	}
-	return charter, nil
+	return membership, nil
 }

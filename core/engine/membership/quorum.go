@@ -9,19 +9,19 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
-// rollCalls keep a node from acting on a restored Consul whose later state it never saw.
-// A roll call is a round of requests for vouches. It is over when enough members have
+// quorumChecks keep a node from acting on a restored Consul whose later state it never saw.
+// A quorum check is a round of requests for vouches. It is over when enough members have
 // answered, and Consul has all that they have seen. One comes before the node joins,
 // before a heartbeat alone gives it a lease, and before it starts under a new slot.
-type rollCalls struct {
-	open *rollCall
-	// wanted, begun and over are the numbers of the latest roll calls.
+type quorumChecks struct {
+	open *quorumCheck
+	// wanted, begun and over are the numbers of the latest quorum checks.
 	wanted, begun, over uint64
 	// down are the members that need not answer, on an operator's word.
-	down map[string]*word
+	down map[string]*downConfirmation
 }
 
-type rollCall struct {
+type quorumCheck struct {
 	began boottime.Time
 	// forStart is set if only starts wait for it, while the node has its lease.
 	forStart bool
@@ -32,39 +32,39 @@ type rollCall struct {
 	enoughAt boottime.Time
 }
 
-// CallRoll begins a roll call in place of any that is open.
-func (m *Member) CallRoll() {
-	r := &m.rollCalls
+// CheckQuorum begins a quorum check in place of any that is open.
+func (m *Member) CheckQuorum() {
+	r := &m.quorumChecks
 	r.begun++
-	r.open = &rollCall{began: m.Now(), answered: map[string]bool{}}
+	r.open = &quorumCheck{began: m.Now(), answered: map[string]bool{}}
 	m.Again()
 }
 
-// CallRollForStart returns the number of a roll call whose requests have yet to be sent.
-func (m *Member) CallRollForStart() uint64 {
-	m.rollCalls.wanted = m.rollCalls.begun + 1
+// CheckQuorumForStart returns the number of a quorum check whose requests have yet to be sent.
+func (m *Member) CheckQuorumForStart() uint64 {
+	m.quorumChecks.wanted = m.quorumChecks.begun + 1
 	m.Again()
-	return m.rollCalls.wanted
+	return m.quorumChecks.wanted
 }
 
-func (c *rollCall) note(member string, answered bool) {
+func (c *quorumCheck) note(member string, answered bool) {
 	if c != nil {
 		c.answered[member] = c.answered[member] || answered
 	}
 }
 
-// awaitsMembers reports whether the node has no lease, and is to get none before a roll call is over.
-func (m *Member) awaitsMembers() bool { return m.rollCalls.open != nil && !m.guarding.leased }
+// awaitsMembers reports whether the node has no lease, and is to get none before a quorum check is over.
+func (m *Member) awaitsMembers() bool { return m.quorumChecks.open != nil && !m.guarding.leased }
 
 // mayTrustConsul reports whether the node may write.
 func (m *Member) mayTrustConsul() bool {
-	c := m.rollCalls.open
+	c := m.quorumChecks.open
 	return (c == nil || c.forStart && m.guarding.leased) && !m.follower.DoubtsConsul()
 }
 
 // unanswered reports whether the node has waited for so long that it had better be evicted.
 func (m *Member) unanswered() bool {
-	return m.awaitsMembers() && m.Now().Sub(m.rollCalls.open.began) >= m.Config.Lease
+	return m.awaitsMembers() && m.Now().Sub(m.quorumChecks.open.began) >= m.Config.Lease
 }
 
 // audience is whom the node asks for vouches.
@@ -89,14 +89,14 @@ func (m *Member) audience(leased bool) []*cluster.Member {
 }
 
 // count says how many have answered, this node included, and which live members have not.
-func (m *Member) count(c *rollCall) (answers int, silent []string, allTried bool) {
+func (m *Member) count(c *quorumCheck) (answers int, silent []string, allTried bool) {
 	answers, allTried = 1, true
 	for _, member := range m.audience(m.guarding.leased && m.holder != nil) {
 		answered, tried := c.answered[member.Node]
 		switch {
 		case answered:
 			answers++
-		case m.rollCalls.down[member.Node] != nil:
+		case m.quorumChecks.down[member.Node] != nil:
 			continue
 		case member.Live():
 			silent = append(silent, member.Node)
@@ -106,7 +106,7 @@ func (m *Member) count(c *rollCall) (answers int, silent []string, allTried bool
 	return answers, silent, allTried
 }
 
-func (m *Member) enoughAnswers(c *rollCall) bool {
+func (m *Member) enoughAnswers(c *quorumCheck) bool {
 	answers, silent, allTried := m.count(c)
 	majority := answers > len(silent)
 	if majority && (m.epoch != 0 || m.guarding.leased) {
@@ -116,23 +116,23 @@ func (m *Member) enoughAnswers(c *rollCall) bool {
 		return false
 	}
 	// A node that has its lease has not been evicted. One that was a member in this run needs as many as could evict.
-	return majority || m.guarding.leased || m.holder != nil && m.rollCalls.over > 0 && answers == len(silent)
+	return majority || m.guarding.leased || m.holder != nil && m.quorumChecks.over > 0 && answers == len(silent)
 }
 
-// RollCallOver reports whether the roll call with a number, or a later one, is over.
-func (m *Member) RollCallOver(number uint64) bool { return m.rollCalls.over >= number }
+// QuorumCheckOver reports whether the quorum check with a number, or a later one, is over.
+func (m *Member) QuorumCheckOver(number uint64) bool { return m.quorumChecks.over >= number }
 
-// ReconcileRollCall begins a roll call that is wanted, and ends one that has answers enough.
-func (m *Member) ReconcileRollCall() {
+// ReconcileQuorumCheck begins a quorum check that is wanted, and ends one that has answers enough.
+func (m *Member) ReconcileQuorumCheck() {
 	m.follower.CheckTold()
-	m.reconcileWords()
-	r := &m.rollCalls
+	m.recordConfirmations()
+	r := &m.quorumChecks
 	if r.open == nil && r.wanted > r.begun {
-		m.CallRoll()
+		m.CheckQuorum()
 		r.open.forStart = true
 	}
 	c := r.open
-	if c == nil || m.follower.Halted() || !m.follower.Current() {
+	if c == nil || m.follower.InSafeMode() || !m.follower.Current() {
 		return
 	}
 	if c.enoughAt == 0 {
@@ -149,9 +149,9 @@ func (m *Member) ReconcileRollCall() {
 	m.services.ReviewStarts()
 }
 
-// rollCallObstacle says for whom the node waits, once that is more than a moment.
-func (m *Member) rollCallObstacle() string {
-	c := m.rollCalls.open
+// quorumCheckObstacle says for whom the node waits, once that is more than a moment.
+func (m *Member) quorumCheckObstacle() string {
+	c := m.quorumChecks.open
 	if !m.awaitsMembers() || !m.follower.Current() || c.enoughAt != 0 || m.Now() < c.began.Add(m.Timeout()/3) {
 		return ""
 	}

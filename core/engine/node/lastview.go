@@ -20,12 +20,12 @@ type Testimony struct {
 	phases map[spec.Path]cluster.Phase
 }
 
-// Testify is for a node that has found Consul wiped or restored.
-func (n *Node) Testify() (*Testimony, error) {
+// LastView is for a node that has found Consul wiped or restored.
+func (n *Node) LastView() (*Testimony, error) {
 	switch {
-	case !n.follower.Halted() && n.follower.LastError() != nil:
+	case !n.follower.InSafeMode() && n.follower.LastError() != nil:
 		return nil, errors.New("this node does not reach Consul; put that right first, or it would be evicted after a recovery")
-	case !n.follower.Halted():
+	case !n.follower.InSafeMode():
 		return nil, errors.New("this node has not found Consul wiped or restored, so there is nothing to recover")
 	case n.View().Live.Identity == nil || n.View().Index() == 0:
 		return nil, errors.New("this node has no copy of the cluster's records; run this on another")
