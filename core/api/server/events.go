@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -71,10 +72,7 @@ func (h *history) follow(ctx context.Context, emit func([]report.Event) error) e
 	for cursor := uint64(0); ctx.Err() == nil; {
 		entries, next, err := h.next(ctx, cursor)
 		if cursor = next; err != nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(retryPause):
-			}
+			_ = sleep.For(ctx, retryPause) // the loop's condition sees the end
 		} else if err := emit(h.take(entries)); err != nil {
 			return err
 		}

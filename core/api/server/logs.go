@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -14,6 +13,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/host/logs"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // logReader sends one service's lines from several sources.
@@ -68,10 +68,8 @@ func (r *logReader) follow(ctx context.Context, node string, lines int) error {
 				return err
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(retryPause):
+		if err := sleep.For(ctx, retryPause); err != nil {
+			return err
 		}
 	}
 }

@@ -43,7 +43,7 @@ func (r *Runner) stopNext(now boottime.Time) bool {
 
 // startNext starts the first step that has anything to start.
 func (r *Runner) startNext(now boottime.Time) {
-	if r.want.Grant == nil || r.phase == cluster.StartFailed || r.sentence != nil && r.phase != cluster.Idle {
+	if r.want.Grant == nil || r.phase == cluster.StartFailed || r.givingUp != nil && r.phase != cluster.Idle {
 		return
 	}
 	var first *unit

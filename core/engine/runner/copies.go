@@ -165,7 +165,7 @@ func (r *Runner) reconcileCopies(now boottime.Time) {
 			c.probe, c.footprint, c.storage = c.changes, r.footprint, storage
 		}
 		promotable := r.owesPromotion(u, c) && r.want.Grant != nil && r.want.Ownership != nil &&
-			r.sentence == nil && r.phase != cluster.StartFailed
+			r.givingUp == nil && r.phase != cluster.StartFailed
 		switch {
 		case c.call != nil && c.call.kind == port.CallReadCopy && r.due(now, c.overdueAt):
 			c.State, c.Detail = sdk.CopyUnreadable, fmt.Sprintf("it has not been read after %s", copyOverdue)
@@ -225,7 +225,7 @@ func (r *Runner) promotionFailed(now boottime.Time, u *unit, c *localCopy, call 
 	switch {
 	case errors.Is(err, sdk.ErrLeaseEnded) || r.want.Ownership == nil || !r.active():
 		c.promoteAt = now.Add(staleGrantDelay)
-	case r.phase == cluster.Starting && r.sentence == nil && (c.Mirror || c.seen == 0):
+	case r.phase == cluster.Starting && r.givingUp == nil && (c.Mirror || c.seen == 0):
 		u.status, u.detail, u.counted = spec.Down, detail, false
 		r.count(now, u)
 		r.rollBack(u) // even with rollback = false, as no program has started

@@ -50,7 +50,7 @@ func (h *History) Clear(cleared uint64) {
 // RuleOut records the failure for which the node was reset before this boot.
 func (h *History) RuleOut(now boottime.Time, wall time.Time, resource, reason string, lasts time.Duration) {
 	h.add(now, wall, resource, reason, lasts)
-	h.condemn(now, resource, reason, false)
+	h.ruleOutHere(now, resource, reason, false)
 }
 
 func (h *History) drop(void func(cluster.Failure) bool) {
@@ -88,8 +88,8 @@ func (h *History) add(now boottime.Time, wall time.Time, resource, reason string
 	})
 }
 
-// condemn makes a resource's last failure rule this node out.
-func (h *History) condemn(now boottime.Time, resource, reason string, forever bool) {
+// ruleOutHere makes a resource's last failure rule this node out.
+func (h *History) ruleOutHere(now boottime.Time, resource, reason string, forever bool) {
 	h.failures = slices.Clone(h.failures)
 	for i, failure := range slices.Backward(h.failures) {
 		if failure.Resource == resource {

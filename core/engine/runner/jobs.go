@@ -125,7 +125,7 @@ func (r *Runner) reportRuns() []cluster.Run {
 
 // runJobs begins the jobs that were asked for or are due. A job never overlaps itself.
 func (r *Runner) runJobs(now boottime.Time) {
-	if r.phase != cluster.Running || r.want.Grant == nil || r.sentence != nil || r.incoming != nil {
+	if r.phase != cluster.Running || r.want.Grant == nil || r.givingUp != nil || r.incoming != nil {
 		return
 	}
 	for _, u := range r.units {

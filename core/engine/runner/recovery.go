@@ -11,15 +11,15 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
-// sentence is the node's decision to give a service up, and how far it has got.
-type sentence struct {
-	culprit *unit
-	reason  string
+// givingUp is the node's decision to give a service up, and how far it has got.
+type givingUp struct {
+	failed *unit
+	reason string
 	// actions are those left to try, the current one first.
 	actions []spec.MonitorAction
-	// callout is the pre_monitor_action, until it has been run.
-	callout []string
-	// calling is set while the callout or a reset is under way.
+	// preAction is the pre_monitor_action, until it has been run.
+	preAction []string
+	// calling is set while the pre_monitor_action or a reset is under way.
 	calling bool
 	// stopBegun is set once the current action has begun its stop.
 	stopBegun bool
@@ -37,21 +37,21 @@ type Verdict struct {
 // GaveUp returns the verdict once the instance is stopping, or has stopped, for a
 // failure. It will not start again before [Runner.ForgetVerdict].
 func (r *Runner) GaveUp() (Verdict, bool) {
-	if r.sentence == nil || !r.sentence.stopBegun {
+	if r.givingUp == nil || !r.givingUp.stopBegun {
 		return Verdict{}, false
 	}
-	return Verdict{Action: r.sentence.actions[0], Reason: r.sentence.reason, AtStart: r.sentence.atStart}, true
+	return Verdict{Action: r.givingUp.actions[0], Reason: r.givingUp.reason, AtStart: r.givingUp.atStart}, true
 }
 
 // ForgetVerdict forgets the verdict and the devices, once the slot that they were about is gone.
 func (r *Runner) ForgetVerdict() {
-	r.sentence = nil
+	r.givingUp = nil
 	clear(r.devices)
 }
 
 // recoverNext deals with one failed resource, and reports whether anything changed.
 func (r *Runner) recoverNext(now boottime.Time) bool {
-	if r.sentence != nil && r.phase != cluster.Idle || r.phase != cluster.Running && r.phase != cluster.Idle {
+	if r.givingUp != nil && r.phase != cluster.Idle || r.phase != cluster.Running && r.phase != cluster.Idle {
 		return false
 	}
 	for _, u := range r.units {
@@ -70,9 +70,9 @@ func (r *Runner) recoverNext(now boottime.Time) bool {
 			return true
 		}
 		if u.Monitor && r.phase == cluster.Running && len(r.spec.MonitorActions) > 0 {
-			r.sentence = &sentence{
-				culprit: u, reason: cluster.Shorten(fmt.Sprintf("%s: %s; %s", u.ID, u.fault(), exhausted)),
-				actions: r.spec.MonitorActions, callout: r.spec.PreMonitorAction,
+			r.givingUp = &givingUp{
+				failed: u, reason: cluster.Shorten(fmt.Sprintf("%s: %s; %s", u.ID, u.fault(), exhausted)),
+				actions: r.spec.MonitorActions, preAction: r.spec.PreMonitorAction,
 			}
 			return true
 		}
@@ -141,12 +141,12 @@ func (r *Runner) giveUpStart(now boottime.Time, u *unit) {
 
 func (r *Runner) rollBack(u *unit) {
 	reason := cluster.Shorten(u.ID + ": " + u.fault())
-	r.sentence = &sentence{culprit: u, reason: reason, actions: []spec.MonitorAction{spec.MonitorSwitch}, atStart: true}
+	r.givingUp = &givingUp{failed: u, reason: reason, actions: []spec.MonitorAction{spec.MonitorSwitch}, atStart: true}
 }
 
-// carryOutSentence takes the next step of a monitor action, and reports whether it took one.
-func (r *Runner) carryOutSentence(now boottime.Time) bool {
-	s := r.sentence
+// advanceGivingUp takes the next step of a monitor action, and reports whether it took one.
+func (r *Runner) advanceGivingUp(now boottime.Time) bool {
+	s := r.givingUp
 	switch {
 	case s == nil || s.calling:
 		return false
@@ -155,9 +155,9 @@ func (r *Runner) carryOutSentence(now boottime.Time) bool {
 			return false
 		}
 		s.actions, s.stopBegun = s.actions[1:], false
-	case s.callout != nil:
-		call := port.Call{Kind: port.CallCommand, Resource: s.culprit.Resource, Command: s.callout, Timeout: r.spec.Timeouts.Status}
-		s.callout = nil
+	case s.preAction != nil:
+		call := port.Call{Kind: port.CallCommand, Resource: s.failed.Resource, Command: s.preAction, Timeout: r.spec.Timeouts.Status}
+		s.preAction = nil
 		r.callFor(s, call, "pre_monitor_action")
 	case s.actions[0] == spec.MonitorReboot || s.actions[0] == spec.MonitorCrash:
 		reset := s.actions[0]
@@ -166,17 +166,17 @@ func (r *Runner) carryOutSentence(now boottime.Time) bool {
 		if s.actions = s.actions[1:]; len(s.actions) == 0 {
 			s.actions = []spec.MonitorAction{spec.MonitorSwitch}
 		}
-		r.callFor(s, port.Call{Kind: port.CallReset, Resource: s.culprit.Resource, Reset: reset, Reason: s.reason}, string(reset))
+		r.callFor(s, port.Call{Kind: port.CallReset, Resource: s.failed.Resource, Reset: reset, Reason: s.reason}, string(reset))
 	default:
 		s.stopBegun = true
-		r.History.condemn(now, s.culprit.ID, s.reason, s.actions[0] == spec.MonitorFreezeStop)
+		r.History.ruleOutHere(now, s.failed.ID, s.reason, s.actions[0] == spec.MonitorFreezeStop)
 		r.env.Event(cluster.Event{Kind: cluster.EventFailure, Message: "giving up here: " + s.reason})
 		r.Interrupt(now)
 	}
 	return true
 }
 
-func (r *Runner) callFor(s *sentence, call port.Call, what string) {
+func (r *Runner) callFor(s *givingUp, call port.Call, what string) {
 	s.calling = true
 	r.env.Call(call, func(_ boottime.Time, result port.Result) {
 		s.calling = false

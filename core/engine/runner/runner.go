@@ -28,7 +28,7 @@ type Runner struct {
 	phaseEnds  boottime.Time
 	// failure is the cause of the phases StartFailed and StopFailed.
 	failure  string
-	sentence *sentence
+	givingUp *givingUp
 	wakeAt   boottime.Time
 
 	// devices are by resource. awaitedAt is when a start was last found waiting for some.
@@ -103,12 +103,12 @@ func (r *Runner) wake(at boottime.Time) { r.wakeAt = min(r.wakeAt, at) }
 
 // transition makes one change of state that needs no call, and reports whether it did.
 func (r *Runner) transition(now boottime.Time) bool {
-	if r.takeIncoming() || r.stopForgotten(now) || r.carryOutSentence(now) || r.recoverNext(now) {
+	if r.takeIncoming() || r.stopForgotten(now) || r.advanceGivingUp(now) || r.recoverNext(now) {
 		return true
 	}
 	switch r.phase {
 	case cluster.Idle:
-		if r.want.Mode == Active && !r.want.Hold && r.want.Grant != nil && r.sentence == nil && r.incoming == nil && !r.provisions() {
+		if r.want.Mode == Active && !r.want.Hold && r.want.Grant != nil && r.givingUp == nil && r.incoming == nil && !r.provisions() {
 			r.enter(now, cluster.Starting)
 			return true
 		}

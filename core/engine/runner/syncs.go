@@ -142,7 +142,7 @@ func (r *Runner) lastSync(now boottime.Time) bool {
 		r.wake(now)
 		return false
 	}
-	if ownership == nil || r.want.Mode == Active && r.sentence == nil {
+	if ownership == nil || r.want.Mode == Active && r.givingUp == nil {
 		return done() // the lease has ended, or the instance is to start again here
 	}
 	if !last.read {
