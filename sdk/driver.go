@@ -32,6 +32,7 @@ type Driver interface {
 type Watcher interface {
 	// Watch runs while the resource should be up, until ctx ends. It calls
 	// changed once when it is watching, then whenever the status may differ.
+	// For a resource with nothing to watch, it returns nil at once.
 	Watch(ctx context.Context, r Resource, changed func()) error
 }
 

@@ -99,7 +99,7 @@ func (g group) checkCurrent(ctx context.Context, described row, note string) err
 // Watch follows the device mapper's events, so that the cluster learns at once of a leg that fails.
 func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 	if r.Type == typeLoop {
-		return sdk.ErrUnsupported
+		return nil
 	}
 	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
 	if err != nil {
@@ -122,9 +122,8 @@ func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 		first = false
 		return errno != 0
 	})
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		sdk.Logger(ctx).Warn("a leg that fails is noticed only by the regular checks", "error", err)
 	}
-	sdk.Logger(ctx).Warn("a leg that fails is noticed only by the regular checks", "error", err)
-	return sdk.ErrUnsupported
+	return nil
 }
