@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/testing/sim"
 )
 
 type consul struct{ *Machine }
@@ -40,7 +41,7 @@ func (c consul) Txn(ops []kv.Op, _ time.Duration, done func(kv.Result, error)) {
 func (c consul) Read(prefixes []kv.Key, consistency kv.Consistency, _ time.Duration, done func([]kv.Entry, error)) {
 	request(c.Machine, func() ([]kv.Entry, error) {
 		if consistency == kv.Stale {
-			return c.world.Consul.Read(prefixes, c.visible()), nil
+			return c.server().Read(prefixes, c.visible()), nil
 		}
 		return c.world.Consul.Read(prefixes, c.world.Consul.Index()), nil
 	}, done)
@@ -50,14 +51,15 @@ func (c consul) Watch(prefix kv.Key, cursor uint64, done func(kv.Listing, error)
 	c.watches = append(c.watches, &watch{prefix: prefix, cursor: cursor, expires: c.world.now.Add(Lease), done: done})
 }
 
-func (m *Machine) visible() uint64 { return cmp.Or(m.Lag, m.world.Consul.Index()) }
+func (m *Machine) server() *sim.KV { return cmp.Or(m.OwnServer, m.world.Consul) }
+func (m *Machine) visible() uint64 { return cmp.Or(m.Lag, m.server().Index()) }
 
 func (m *Machine) answerWatch(w *watch) (answered bool) {
 	if m.NoConsul {
 		m.deliver(func() { w.done(kv.Listing{}, ErrUnreachable) })
 		return true
 	}
-	listing := m.world.Consul.List(w.prefix, m.visible())
+	listing := m.server().List(w.prefix, m.visible())
 	if listing.Cursor == w.cursor && m.world.now < w.expires {
 		return false
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/testing/sim"
 )
 
 // ErrUnreachable is the answer of whatever a test has cut off or broken.
@@ -37,6 +38,8 @@ type Machine struct {
 	NoConsul, NoPeers bool
 	// Lag has stale reads and watches see the state as of this index, unless it is 0.
 	Lag uint64
+	// OwnServer answers stale reads and watches, unless it is nil.
+	OwnServer *sim.KV
 	// LoseAnswers has transactions take effect, and fail.
 	LoseAnswers bool
 

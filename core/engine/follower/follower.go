@@ -192,6 +192,11 @@ func (f *Follower) watchChangeLogs() {
 		if !advanced && kv.Newest(entries) < f.highest {
 			f.Suspect()
 		}
+		// The verification has brought all that an older listing can rightly hold. A server that was down during
+		// a restore may list what Consul has lost, and the mirror would wait for that for ever.
+		if kv.Newest(entries) < f.floor {
+			entries = nil
+		}
 		f.sawChangeLogs(entries)
 	})
 }

@@ -29,10 +29,14 @@ func newBench(t *testing.T, members ...string) *bench {
 		b.Write(kv.Put(kv.MemberKey(name), &cluster.Member{Node: name, State: cluster.Active, Epoch: 1}))
 	}
 	b.machine = b.Add("n1")
+	b.start()
+	return b
+}
+
+func (b *bench) start() {
 	l := loop.New(b.machine.Config, b.machine.Ports(), loop.Steps{Enter: func() {}, Round: func() { b.Follow(); b.CheckTold() }})
 	b.Follower, b.machine.Wake = follower.New(l, fake.Deaf()), func() { l.Handle(func() {}) }
 	b.Until("the view is current", b.Current)
-	return b
 }
 
 func (b *bench) allow(name string) {
@@ -126,4 +130,18 @@ func TestAFeatureLevelAboveTheBuildsKeepsTheNodeOutAndLeavesTheOthersAlone(t *te
 	assert.Contains(t, b.SafeModeMessage(), "upgrade holdfast on this node")
 	b.Run(fake.Lease)
 	assert.Nil(t, b.Consul.Get(kv.SafeModeKey).Record)
+}
+
+func TestAServerThatStillHasWhatARestoreTookDoesNotKeepANodeFromReading(t *testing.T) {
+	b := &bench{World: fake.NewWorld(t)}
+	b.Found("n1")
+	b.allow("lost")
+	b.machine = b.Add("n1")
+	b.machine.OwnServer, b.Consul = b.Consul, sim.NewKV()
+	for range 10 { // a restored Consul counts on from where it was
+		b.Found("n1")
+	}
+	b.start()
+	assert.False(t, b.shows("lost")())
+	assert.False(t, b.InSafeMode())
 }
