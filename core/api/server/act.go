@@ -77,24 +77,31 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 		return err
 	}
 	operations, results := make([]begun, len(s.selected)), make([]report.Result, len(s.selected))
-	var submissions errgroup.Group
-	submissions.SetLimit(submitWindow)
+	positions := make(map[spec.Path]int, len(s.selected))
 	for i, path := range s.selected {
-		submissions.Go(func() error {
-			operation, err := a.beginAction(ctx, s.view, request, path)
-			switch name := string(path); {
-			case err != nil:
-				results[i] = report.Result{Name: name, State: report.Failed, Message: strings.TrimPrefix(err.Error(), name+": ")}
-			case request.GetNoWait():
-				results[i] = operation.accepted()
-			default:
-				operations[i], results[i] = operation, report.Result{Name: name, State: report.Waiting, Operation: operation.operation.ID}
-			}
-			return ctx.Err()
-		})
+		positions[path] = i
 	}
-	if err := submissions.Wait(); err != nil {
-		return err
+	submit := func(path spec.Path) error {
+		operation, err := a.beginAction(ctx, s.view, request, path)
+		switch i, name := positions[path], string(path); {
+		case err != nil:
+			results[i] = report.Result{Name: name, State: report.Failed, Message: strings.TrimPrefix(err.Error(), name+": ")}
+		case request.GetNoWait():
+			results[i] = operation.accepted()
+		default:
+			operations[i], results[i] = operation, report.Result{Name: name, State: report.Waiting, Operation: operation.operation.ID}
+		}
+		return ctx.Err()
+	}
+	for _, wave := range actionOf(request, "").Verb.Waves(s.view, s.selected) {
+		var submissions errgroup.Group
+		submissions.SetLimit(submitWindow)
+		for _, path := range wave {
+			submissions.Go(func() error { return submit(path) })
+		}
+		if err := submissions.Wait(); err != nil {
+			return err
+		}
 	}
 	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActResponse{Documents: documents}) })
 	if err := progress.tell(results...); err != nil {
