@@ -1,6 +1,5 @@
 version: "2"
 run:
-  timeout: 15m
   allow-parallel-runners: true
 linters:
   default: standard

@@ -12,11 +12,11 @@ import (
 	"github.com/holdfast-ha/holdfast/core/port"
 )
 
-// What a node's owner needs of the parts.
-type (
-	Condition = membership.Condition
-	Routine   = instance.Routine
-)
+// Condition is how a node itself is doing.
+type Condition = membership.Condition
+
+// Routine is one line of a service's timetable on this node.
+type Routine = instance.Routine
 
 // MaxOps is how many operations one command's change may have.
 const MaxOps = writer.MaxOps
