@@ -169,8 +169,12 @@ func (r *Runner) reconcileCopies(now boottime.Time) {
 		switch {
 		case c.call != nil && c.call.kind == port.CallReadCopy && r.due(now, c.overdueAt):
 			c.State, c.Detail = sdk.CopyUnreadable, fmt.Sprintf("it has not been read after %s", copyOverdue)
+			if !c.current() {
+				r.wake(now) // a stop may be waiting for the read
+			}
 			c.seen, c.after = c.changes, max(c.after, r.want.Ended)
-			if promotable {
+			// A start that depends on the read gives it as long as it would give a resource.
+			if promotable && (!r.mayHaveLostFiles(u, c) || r.due(now, c.overdueAt.Add(r.spec.Timeouts.Start))) {
 				c.call.abort()
 			}
 		case c.call != nil:
@@ -199,10 +203,18 @@ func (r *Runner) readCopy(now boottime.Time, u *unit, c *localCopy) {
 	})
 }
 
+// mayHaveLostFiles reports whether a copy has not been seen to be still what it was chosen as. A promotion
+// takes whatever it finds, so only a read can tell that files have gone since.
+func (r *Runner) mayHaveLostFiles(u *unit, c *localCopy) bool {
+	chosen := r.want.Ownership.Chosen.Of(u.ID)
+	return c.Mirror && chosen != nil &&
+		(c.State == sdk.CopyPartial && chosen.State != sdk.CopyPartial || c.State == sdk.CopyUnreadable && chosen.State == sdk.CopyWhole)
+}
+
 func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 	changes := c.changes
 	call := port.Call{Kind: port.CallPromote, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
-	if chosen := r.want.Ownership.Chosen.Of(u.ID); c.State == sdk.CopyPartial && c.Mirror && chosen != nil && chosen.State != sdk.CopyPartial {
+	if r.mayHaveLostFiles(u, c) {
 		r.promotionFailed(now, u, c, call, errors.New(c.Detail))
 		r.wake(now)
 		return

@@ -115,6 +115,35 @@ func TestACopyThatHasLostItsFilesIsNeitherStartedOnNorSent(t *testing.T) {
 	assert.NotContains(t, b.pass(0), "run")
 }
 
+func TestACopyIsNotStartedOnUntilItHasBeenReadAgain(t *testing.T) {
+	chosen := func() *bench {
+		b := mirroring()
+		b.want.Ownership.Chosen = cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
+		mode := b.want.Mode
+		b.want.Mode = Passive
+		b.pass(0)
+		b.want.Mode = mode
+		return b
+	}
+	t.Run("a read that fails ends the start", func(t *testing.T) {
+		b := chosen()
+		b.fails["read copy sync#1"] = true
+		assert.Equal(t, "start ip#1, start fs#1, stop fs#1, stop ip#1", b.pass(0))
+	})
+	t.Run("a slow read is waited for", func(t *testing.T) {
+		b := chosen()
+		b.hangs["read copy sync#1"] = true
+		assert.Equal(t, "start ip#1, start fs#1", b.pass(2*copyOverdue))
+		b.release()
+		assert.Equal(t, "promote sync#1, start app#1, run sync#1", b.pass(0))
+	})
+	t.Run("a read that hangs ends the start", func(t *testing.T) {
+		b := chosen()
+		b.hangs["read copy sync#1"] = true
+		assert.Equal(t, "start ip#1, start fs#1, stop fs#1, stop ip#1", b.pass(2*time.Minute))
+	})
+}
+
 func TestAPromotionDoesNotWaitForWhatStartsAfterAProgram(t *testing.T) {
 	b := mirroring()
 	in := instanceOf("fs#1 app#1 ip#1 app#2 sync#1")
