@@ -240,7 +240,7 @@ func (s *Services) failuresElsewhere(service *view.Service) int {
 		if len(report.Failures) == 0 || name == s.Config.Name {
 			continue
 		}
-		if member, known := s.view().Live.Member(name); known && member.Live() {
+		if s.follower.IsLive(name) {
 			for _, failure := range report.Failures {
 				if failure.Cleared >= service.Intent.Cleared {
 					count++
