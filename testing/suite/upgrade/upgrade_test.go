@@ -208,7 +208,7 @@ func (s *story) keepDataOffTheOld() {
 
 	n1.PowerOn()
 	s.WaitMembers(n1, s.n2, n3)
-	require.Contains(t, n3.Holdfast("events"), "frozen until holdfast is upgraded on n1")
+	s.Wait("the freeze", func() bool { return strings.Contains(n3.Holdfast("events"), "frozen until holdfast is upgraded on n1") })
 	s.refuses(n3, "n1 runs a holdfast that cannot sync with this one", "sync", "data")
 	n3.Holdfast("stop", "data")
 	s.refuses(n3, "a start on n1, whose copy of the data may be old", "start", "data", "--to", "n1")
