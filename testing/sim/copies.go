@@ -210,4 +210,8 @@ func wipeCopy(w *world, m *machine) {
 	// A start that finds it gone fails there.
 	c.data, c.wiped, w.setup.copiesWiped, w.setup.failuresExpected = nil, true, true, true
 	w.owedOf(s.path).handedOver = nil
+	if w.chance(0.3) {
+		w.tell(m.name, "FAULT loses that copy's history too")
+		c.version, c.ahead, c.wiped = sdk.Version{}, sdk.Version{}, false
+	}
 }

@@ -1,8 +1,10 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -42,11 +44,22 @@ type localCopy struct {
 	unpromoted uint64
 	// unconfirmed is set from the beginning of a start until its promotion. A restart in place has one too, as files may have gone.
 	unconfirmed bool
+	// hadFiles is set if it had or lacked files when it was last readable, and foundAs is the resource as which it last did.
+	hadFiles bool
+	foundAs  *spec.Resource
 
 	first firstSync
 }
 
 func (c *localCopy) current() bool { return c.seen == c.changes }
+
+func hasHistory(c sdk.Copy) bool { return !c.Version.IsZero() || !c.Ahead.IsZero() }
+
+// vanished reports whether a read has found neither files nor a history, as on a new disk, though the paths are the same.
+func (c *localCopy) vanished(u *unit, found sdk.Copy) bool {
+	return found.State == sdk.CopyBlank && !hasHistory(found) && found.Mirror && !found.Shared &&
+		(c.foundAs == nil || maps.Equal(c.foundAs.Keywords, u.Keywords))
+}
 
 func (u *unit) keepsCopy() bool { return u.Copies && u.runnable() }
 
@@ -72,6 +85,7 @@ func (r *Runner) anyCopy(test func(*unit, *localCopy) bool) bool {
 func (r *Runner) RecallCopies(copies cluster.Copies) {
 	for _, earlier := range copies {
 		if c := r.copyOf(earlier.Resource); c.seen == 0 {
+			c.hadFiles = earlier.State != sdk.CopyBlank
 			earlier.State, earlier.Detail = c.State, c.Detail
 			c.Copy = earlier.Copy
 		}
@@ -207,15 +221,18 @@ func (r *Runner) readCopy(now boottime.Time, u *unit, c *localCopy) {
 // takes whatever it finds, so only a read can tell that files have gone since.
 func (r *Runner) mayHaveLostFiles(u *unit, c *localCopy) bool {
 	chosen := r.want.Ownership.Chosen.Of(u.ID)
-	return c.Mirror && chosen != nil &&
-		(c.State == sdk.CopyPartial && chosen.State != sdk.CopyPartial || c.State == sdk.CopyUnreadable && chosen.State == sdk.CopyWhole)
+	if !c.Mirror || chosen == nil {
+		return false
+	}
+	gone := c.State == sdk.CopyUnreadable || c.vanished(u, c.Copy) && r.phase == cluster.Starting
+	return c.State == sdk.CopyPartial && chosen.State != sdk.CopyPartial || gone && chosen.State == sdk.CopyWhole
 }
 
 func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 	changes := c.changes
 	call := port.Call{Kind: port.CallPromote, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
 	if r.mayHaveLostFiles(u, c) {
-		r.promotionFailed(now, u, c, call, errors.New(c.Detail))
+		r.promotionFailed(now, u, c, call, errors.New(cmp.Or(c.Detail, "its files are gone")))
 		r.wake(now)
 		return
 	}
@@ -255,6 +272,15 @@ func (r *Runner) takeCopy(now boottime.Time, u *unit, c *localCopy, found sdk.Co
 		}
 	}
 	found.Detail = cluster.Shorten(found.Detail)
+	if c.hadFiles && hasHistory(c.Copy) && c.vanished(u, found) { // the driver cannot know
+		found.State, found.Detail, found.Version, found.Ahead = sdk.CopyPartial, "its files and its history are gone", c.Version, c.Ahead
+	}
+	if found.State != sdk.CopyUnreadable {
+		c.hadFiles = found.State != sdk.CopyBlank
+	}
+	if found.State == sdk.CopyWhole || found.State == sdk.CopyPartial {
+		c.foundAs = u.Resource
+	}
 	c.Copy, c.readAt = found, r.nextCheck(now, u)
 	if found.State == sdk.CopyUnreadable || found.State == sdk.CopyBlank && r.active() {
 		c.readAt = now.Add(copyInterval)

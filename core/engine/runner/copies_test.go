@@ -130,6 +130,21 @@ func TestACopyIsNotStartedOnUntilItHasBeenReadAgain(t *testing.T) {
 		b.fails["read copy sync#1"] = true
 		assert.Equal(t, "start ip#1, start fs#1, stop fs#1, stop ip#1", b.pass(0))
 	})
+	t.Run("a copy that has vanished with its history ends the start", func(t *testing.T) {
+		b := chosen()
+		b.copy = sdk.Copy{State: sdk.CopyBlank, Mirror: true}
+		assert.Equal(t, "start ip#1, start fs#1, stop fs#1, stop ip#1", b.pass(0))
+		verdict, _ := b.GaveUp()
+		assert.Equal(t, "sync#1: its copy cannot be put to use: its files and its history are gone", verdict.Reason)
+	})
+	t.Run("new paths may be blank", func(t *testing.T) {
+		b := chosen()
+		in := instanceOf("ip#1 fs#1 app#1 sync#1")
+		find(in, "sync#1").Copies, find(in, "sync#1").Keywords = true, map[string]string{"src": "/new"}
+		b.Configure(in)
+		b.copy = sdk.Copy{State: sdk.CopyBlank, Mirror: true}
+		assert.Contains(t, b.pass(0), "promote sync#1, start app#1")
+	})
 	t.Run("a slow read is waited for", func(t *testing.T) {
 		b := chosen()
 		b.hangs["read copy sync#1"] = true
@@ -142,6 +157,16 @@ func TestACopyIsNotStartedOnUntilItHasBeenReadAgain(t *testing.T) {
 		b.hangs["read copy sync#1"] = true
 		assert.Equal(t, "start ip#1, start fs#1, stop fs#1, stop ip#1", b.pass(2*time.Minute))
 	})
+}
+
+func TestACopyThatVanishesWithItsHistoryIsPartialEvenAfterARestart(t *testing.T) {
+	b := mirroring()
+	earlier := cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
+	b.RecallCopies(earlier)
+	b.want.Mode, b.want.Ownership, b.copy = Passive, nil, sdk.Copy{State: sdk.CopyBlank, Mirror: true}
+	b.pass(0)
+	earlier[0].State, earlier[0].Detail = sdk.CopyPartial, "its files and its history are gone"
+	assert.Equal(t, earlier, b.report().Copies)
 }
 
 func TestAPromotionDoesNotWaitForWhatStartsAfterAProgram(t *testing.T) {
