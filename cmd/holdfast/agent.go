@@ -225,7 +225,7 @@ func locate(c *cli.Context, config *agent.Config) error {
 	config.Self = guard.Command{Path: self, Args: os.Args, Env: os.Environ(), Dir: dir}
 	config.Guard = func(dirs guard.Dirs) guard.Command {
 		// Through /proc, the guard is of this very build even after an upgrade.
-		return guard.Command{Path: "/proc/self/exe", Env: []string{"GOMAXPROCS=2"}, Args: []string{
+		return guard.Command{Path: "/proc/self/exe", Env: []string{"GOMAXPROCS=2", "GOGC=25"}, Args: []string{
 			self, "guard", "--run-dir", dirs.Run, "--shared-run-dir", dirs.SharedRun, "--state-dir", dirs.State,
 			"--log-level", c.String("log-level"), fmt.Sprint("--log-json=", c.Bool("log-json")),
 		}}

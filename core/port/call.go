@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
 // CallKind is what a call asks for.
@@ -38,7 +39,7 @@ const (
 	CallTargets CallKind = "targets"
 	CallSurvey  CallKind = "survey"
 	// CallAwaitMounts ends once the disks that the service's commands have mounted are
-	// no longer those of Mounts, and CallUnmount unmounts those. Neither names a resource.
+	// no longer those of Mounts, or another mount waits. CallUnmount unmounts those. Neither names a resource.
 	CallAwaitMounts CallKind = "await mounts"
 	CallUnmount     CallKind = "unmount"
 	// CallReset reboots or crashes the node, and so returns only if it fails.
@@ -59,6 +60,8 @@ type Call struct {
 	// Forgotten, for a stop, says that the records of what was started here are lost.
 	Forgotten bool
 	Mounts    []string
+	// MountWaitingSince is the latest known [Result.MountWaitingSince]. The mounts that waited by MountsPermittedUntil may go on.
+	MountWaitingSince, MountsPermittedUntil boottime.Time
 	// Detach has the service's receives ended before a copy is read.
 	Detach bool
 	// Urgent is set for a stop without the lease.
@@ -95,6 +98,8 @@ type Result struct {
 	Kills, Warnings []string
 	// Mounts are the disks that the service's commands have mounted, after a stop or CallAwaitMounts.
 	Mounts []string
+	// MountWaitingSince is when the last of those that wait for permission began to.
+	MountWaitingSince boottime.Time
 	// Restored is set by a start that has filled the resource from a snapshot.
 	Restored bool
 	Modules  []cluster.ModuleResult

@@ -96,7 +96,11 @@ func (*driver) Info(ctx context.Context, r sdk.Resource) (map[string]string, err
 			}
 		}
 	}
-	facts["processes"] = strconv.Itoa(len(s.pids))
+	pids, err := s.group.Pids()
+	if err != nil {
+		return nil, err
+	}
+	facts["processes"] = strconv.Itoa(len(pids))
 	if s.mainAlive {
 		facts["pid"] = strconv.Itoa(s.Main.Pid)
 	}

@@ -66,6 +66,7 @@ type sighting struct {
 
 func (s sighting) ours() bool { return s.Phase != phaseNone }
 
+// look lists no more than the main process of a simple app that runs, since that alone decides.
 func look(r sdk.Resource) (sighting, error) {
 	s := sighting{group: procgroup.Open(r.Places.ProcessGroup)}
 	content, err := os.ReadFile(recordPath(r))
@@ -74,6 +75,10 @@ func look(r sdk.Resource) (sighting, error) {
 	}
 	if err == nil && json.Unmarshal(content, &s.record) != nil {
 		s.record = record{Phase: phaseStarting} // torn, but proof of a start all the same
+	}
+	if alive, _ := s.Main.Alive(); alive && r.Type == typeSimple {
+		s.pids, s.mainAlive = []int{s.Main.Pid}, true
+		return s, nil
 	}
 	if s.pids, err = s.group.Pids(); err != nil {
 		return s, fmt.Errorf("listing the app's processes: %w", err)

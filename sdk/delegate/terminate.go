@@ -21,6 +21,7 @@ func Terminate(ctx context.Context, group procgroup.Group, grace time.Duration) 
 	if err != nil {
 		return err
 	}
+	group = group.Settled()
 	began := time.Now()
 	timeout, cancel := MostOf(ctx, max(grace, 1))
 	defer cancel()
@@ -39,6 +40,7 @@ func SinceTerm(sent time.Time) string {
 
 // Kill is [program.Clear], and reports the processes that it finds.
 func Kill(ctx context.Context, group procgroup.Group, reason string) error {
+	group = group.Settled()
 	if pids, _ := group.Pids(); len(pids) > 0 { // Clear meets the same error
 		sdk.ReportKill(ctx, "killed %s: %s", nameProcesses(pids), reason)
 	}

@@ -118,7 +118,7 @@ func (unified) waitEmpty(ctx context.Context, path string) error {
 		return unlessGone(err)
 	}
 	defer events.Close()
-	return unlessGone(await(ctx, events, func(fd int) (bool, error) {
+	return unlessGone(await(ctx, events, recheckInterval, func(fd int) (bool, error) {
 		var buffer [256]byte
 		n, err := unix.Pread(fd, buffer[:], 0)
 		return err == nil && bytes.Contains(buffer[:n], []byte("populated 0")), err

@@ -29,6 +29,8 @@ type Group struct {
 	kind kind
 
 	untethered bool
+	// deserted is set by Settled.
+	deserted bool
 	// leaders are the start times, by their ids, of the POSIX process groups that WithDescendants found.
 	leaders *map[int]uint64
 }

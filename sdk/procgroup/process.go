@@ -77,7 +77,7 @@ func (p Process) Wait(ctx context.Context) error {
 		_ = unix.SetNonblock(fd, true) // await fails if this did
 		handle := os.NewFile(uintptr(fd), "pidfd")
 		defer handle.Close()
-		return await(ctx, handle, ended)
+		return await(ctx, handle, 0, ended)
 	}
 	for {
 		if done, err := ended(0); done {
@@ -89,16 +89,18 @@ func (p Process) Wait(ctx context.Context) error {
 	}
 }
 
-// await tests a condition at every event on a file. It holds no thread meanwhile.
-func await(ctx context.Context, file *os.File, condition func(fd int) (bool, error)) error {
+// await tests a condition at every event on a file, and at an interval unless that is 0. It holds no thread meanwhile.
+func await(ctx context.Context, file *os.File, interval time.Duration, condition func(fd int) (bool, error)) error {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = file.SetReadDeadline(time.Now()) })()
 	for {
-		if err := file.SetReadDeadline(time.Now().Add(recheckInterval)); err != nil {
-			return err
+		if interval > 0 {
+			if err := file.SetReadDeadline(time.Now().Add(interval)); err != nil {
+				return err
+			}
 		}
 		var met bool
 		var failure error

@@ -29,6 +29,14 @@ func (g Group) startTethered(cmd *exec.Cmd, attached bool) (bool, error) {
 	defer channel.Close()
 	// The tether kills whole process groups, so even an attached child must leave its parent's.
 	cmd.SysProcAttr.Setsid = true
+	// A parent-death signal would come with the end of the thread that tether.Start uses.
+	if !attached && cmd.SysProcAttr.Pdeathsig == 0 {
+		if err = tether.Start(channel, func() error { return g.kind.start(g.path, cmd) }); err != nil && cmd.Process != nil {
+			_ = cmd.Process.Kill()
+			go cmd.Process.Wait() //nolint:errcheck // only reaps
+		}
+		return true, err
+	}
 	steps := prelude.Steps{Tether: 3 + len(cmd.ExtraFiles)}
 	cmd.ExtraFiles = append(cmd.ExtraFiles, channel)
 	return true, prelude.Start(context.Background(), cmd, steps, func() error { return g.kind.start(g.path, cmd) })
@@ -55,7 +63,10 @@ func (g Group) WithDescendants(processes ...Process) (Group, error) {
 	if _, whole, err := tether.ProcessGroups(g.path); whole || err != nil {
 		return g, err
 	}
-	processes = slices.DeleteFunc(slices.Clone(processes), func(p Process) bool { return p == Process{} })
+	processes = slices.DeleteFunc(slices.Clone(processes), func(p Process) bool {
+		alive, err := p.Alive()
+		return !alive && err == nil // what it left has another parent now
+	})
 	pids, err := g.Pids()
 	if err != nil || len(pids) == 0 && len(processes) == 0 {
 		return g, err
@@ -117,6 +128,9 @@ func (g Group) foundGroups() []int {
 
 // followed lists the living processes that are members wherever they are.
 func (g Group) followed() (pids []int, err error) {
+	if g.deserted {
+		return nil, nil
+	}
 	// A scan misses a process that forks and exits just then.
 	for range 3 {
 		ids, _, err := tether.ProcessGroups(g.path)
@@ -152,7 +166,20 @@ func inProcessGroups(ids []int) (pids []int, err error) {
 	return pids, err
 }
 
+// Settled returns the group for a caller that starts nothing in it meanwhile. If no process
+// group is followed, then none can come of one, and the tether need not be asked again.
+func (g Group) Settled() Group {
+	if !g.deserted {
+		ids, _, err := tether.ProcessGroups(g.path)
+		g.deserted = err == nil && len(ids) == 0 && len(g.foundGroups()) == 0
+	}
+	return g
+}
+
 func (g Group) killFollowed() error {
+	if g.deserted {
+		return nil
+	}
 	for _, id := range g.foundGroups() {
 		_ = unix.Kill(-id, unix.SIGKILL) // it may be empty
 	}

@@ -107,6 +107,7 @@ func (c Command) run(ctx context.Context, purpose string, output *os.File) (Exit
 
 // Clear kills a group, waits until it is empty and removes it.
 func Clear(ctx context.Context, group procgroup.Group) error {
+	group = group.Settled()
 	if err := group.Kill(); err != nil {
 		return err
 	}

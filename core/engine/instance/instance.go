@@ -172,7 +172,7 @@ func (in *instance) takeTurn() bool {
 func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want {
 	s := in.set
 	state := s.state
-	want := runner.Want{Mode: runner.Passive, Hold: true, Frozen: true, Except: in.except, Urgent: !s.member.Leased()}
+	want := runner.Want{Mode: runner.Passive, Hold: true, Frozen: true, Except: in.except, Urgent: !s.member.Leased(), Busy: s.busy}
 	switch {
 	case state.abandoning:
 		want.Mode = runner.Off

@@ -84,6 +84,17 @@ func (in *instance) reportOps() []kv.Op {
 	return []kv.Op{kv.Put(key, in.report)}
 }
 
+// reportIsInterim is true while a start or a stop goes on that does not wait for what the report says.
+func (in *instance) reportIsInterim() bool {
+	published := in.set.publishedReport(in.path)
+	if in.report == nil || published == nil {
+		return false
+	}
+	oneOfMany := in.set.busy && in.report.Token != published.Token
+	return (in.admitted || in.runner.Acting() || oneOfMany) &&
+		reflect.DeepEqual(in.report.Devices, published.Devices) && in.report.Provisioning == published.Provisioning
+}
+
 // ProposeReports writes the reports that Consul lacks. It is false if the batch filled up first.
 func (s *Services) ProposeReports(b *writer.Batch) bool {
 	for _, path := range slices.Sorted(maps.Keys(s.unwritten)) {
@@ -92,7 +103,7 @@ func (s *Services) ProposeReports(b *writer.Batch) bool {
 		}
 		in := s.instances[path]
 		if ops := in.reportOps(); ops != nil {
-			b.Propose(&writer.Proposal{Subject: "report " + string(path), Ops: ops})
+			b.Propose(&writer.Proposal{Subject: "report " + string(path), Ops: ops, Interim: in.reportIsInterim()})
 		} else if !in.slotPending() {
 			delete(s.unwritten, path)
 		}

@@ -45,6 +45,8 @@ type Services struct {
 
 	// working instances are starting or stopping; queued ones wait for max_parallel.
 	working, queued map[spec.Path]bool
+	// busy is set if no turn was free as the round began.
+	busy bool
 	// unwritten instances have a slot or a report that Consul may lack.
 	unwritten map[spec.Path]bool
 
@@ -162,6 +164,7 @@ func (s *Services) Run() {
 	if s.Now() >= s.wakeAt {
 		s.markDue()
 	}
+	s.busy = len(s.queued) > 0 || len(s.working) >= s.maxParallel()
 	for len(s.dirty) > 0 {
 		paths := s.byPriority(s.dirty)
 		s.dirty = map[spec.Path]bool{} // a map that was once large stays slow to go through

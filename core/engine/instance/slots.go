@@ -90,12 +90,21 @@ func (in *instance) slotChange() *writer.Proposal {
 			amended.Claims = slot.Claims
 		}
 	}
-	if entry.Session == s.member.Session() && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) &&
+	// A mount waits for a write even if the slot seems to cover it, as a batch on its way may take that back.
+	permit := in.runner.WaitingMount()
+	if permit == nil && entry.Session == s.member.Session() && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) &&
 		amended.Copies.SameResources(slot.Copies) && amended.Boot == slot.Boot &&
 		slices.Equal(amended.Mounts, slot.Mounts) && maps.Equal(amended.Notes, slot.Notes) {
 		return nil
 	}
-	return &writer.Proposal{Subject: "slot " + string(in.path), Ops: append(entry.Lock(&amended, s.member.Session()), claims...)}
+	p := &writer.Proposal{Subject: "slot " + string(in.path), Ops: append(entry.Lock(&amended, s.member.Session()), claims...)}
+	if permit != nil {
+		p.Landed = func() {
+			permit()
+			in.touch()
+		}
+	}
+	return p
 }
 
 // towards returns the claims that one transaction gets to, on the way from those held to those wanted.

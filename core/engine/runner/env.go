@@ -46,6 +46,8 @@ type Want struct {
 	Hold bool
 	// Frozen turns off restarts and monitor actions.
 	Frozen bool
+	// Busy is set while other services wait for their turn to start or stop. What can wait then does.
+	Busy bool
 	// Urgent is set while the node has no lease. Stops then wait only briefly for programs.
 	Urgent bool
 	// Grant is nil while nothing may be started, standby resources included.

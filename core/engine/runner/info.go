@@ -17,6 +17,11 @@ func (r *Runner) gatherInfo(now boottime.Time, u *unit) {
 	if r.phase != cluster.Running || !u.started || r.spec.InfoSchedule == "" || !r.due(now, u.infoAt) {
 		return
 	}
+	if r.want.Busy && u.infoAt == 0 {
+		u.infoAt = now.Add(time.Second)
+		r.wake(u.infoAt)
+		return
+	}
 	wait, ever := r.env.UntilNext(r.spec.InfoSchedule)
 	if u.infoAt = never; !ever {
 		return

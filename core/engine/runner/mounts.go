@@ -5,13 +5,13 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
 // The rule that this file keeps: a disk that the service's own commands have mounted is held like any
 // other. The lease alone proves nothing while it is mounted, and the service has not stopped until it is not.
+// A mount that makes the service need a stronger proof waits until the slot says so.
 
 // ownMounts are those disks.
 type ownMounts struct {
@@ -19,6 +19,8 @@ type ownMounts struct {
 	devices           []string
 	watch, unmounting *pending
 	warned            bool
+	// waitingSince is when the latest mount began to wait. Those up to permittedUntil may go on.
+	waitingSince, permittedUntil boottime.Time
 }
 
 func (m *ownMounts) add(devices []string) {
@@ -34,17 +36,27 @@ func (m *ownMounts) endWatch() {
 }
 
 // outgrowsProof reports whether the mounts need more than the file's proof, which `fencing` has not chosen.
-func (r *Runner) outgrowsProof() bool {
-	return len(r.mounts.devices) > 0 && r.spec.Proof == spec.ProofLease && !r.spec.ProofChosen
+func (r *Runner) outgrowsProof() bool { return len(r.mounts.devices) > 0 && r.spec.AssumesNoMounts() }
+
+// WaitingMount returns nil, or what lets a mount go on once the slot has been written with the present [Runner.Holdings].
+func (r *Runner) WaitingMount() (permit func()) {
+	m, since := &r.mounts, r.mounts.waitingSince
+	if since <= m.permittedUntil || len(m.devices) == 0 {
+		return nil
+	}
+	return func() {
+		m.permittedUntil = since
+		m.endWatch() // the next one passes that on
+	}
 }
 
 func (r *Runner) reconcileMounts() {
 	m := &r.mounts
 	switch {
-	case r.active() && m.watch == nil:
-		r.watchMounts()
-	case !r.active():
+	case !r.active() && (r.phase != cluster.Stopping || r.unitsStopped()):
 		m.endWatch()
+	case m.watch == nil:
+		r.watchMounts()
 	}
 	if r.phase != cluster.Stopping || len(m.devices) == 0 || m.unmounting != nil || !r.unitsStopped() {
 		return
@@ -66,10 +78,12 @@ func (r *Runner) reconcileMounts() {
 func (r *Runner) watchMounts() {
 	m, watch := &r.mounts, &pending{kind: port.CallAwaitMounts}
 	m.watch = watch
-	watch.cancel = r.env.Call(port.Call{Kind: watch.kind, Mounts: m.devices}, func(_ boottime.Time, result port.Result) {
-		if m.watch != watch || result.Err != nil || slices.Equal(m.devices, result.Mounts) {
+	call := port.Call{Kind: watch.kind, Mounts: m.devices, MountWaitingSince: m.waitingSince, MountsPermittedUntil: m.permittedUntil}
+	watch.cancel = r.env.Call(call, func(_ boottime.Time, result port.Result) {
+		if m.watch != watch || result.Err != nil || slices.Equal(m.devices, result.Mounts) && result.MountWaitingSince <= m.waitingSince {
 			return
 		}
+		m.waitingSince = max(m.waitingSince, result.MountWaitingSince)
 		if m.watch, m.devices = nil, result.Mounts; r.outgrowsProof() && !m.warned {
 			m.warned = true
 			r.env.Event(cluster.Event{Kind: cluster.EventWarning, Message: "its commands have mounted " + strings.Join(m.devices, ", ") +

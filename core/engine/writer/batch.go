@@ -16,6 +16,8 @@ type Proposal struct {
 	Ops     []kv.Op
 	// Events are written with it.
 	Events []cluster.Event
+	// Interim changes tell of work under way, and nobody waits for them. By themselves they are held back for a moment.
+	Interim bool
 	// Landed is called once the view shows the change.
 	Landed func()
 }

@@ -5,6 +5,7 @@
 package writer
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -27,6 +28,8 @@ const (
 	maxEvents      = 2048
 	firstCooldown  = 2 * time.Millisecond
 	longestPause   = time.Second
+	// interimDelay outlasts most starts and stops, whose next write then need not wait for a report that it outdates.
+	interimDelay = 100 * time.Millisecond
 	// A large batch on a busy server may take this long.
 	batchTimeout = 10 * time.Second
 )
@@ -62,6 +65,8 @@ type Writer struct {
 	stale    bool
 	gatherAt boottime.Time
 	current  *Batch
+	// interimSince is when there was first nothing to write but interim changes, or 0.
+	interimSince boottime.Time
 	// abandoned batches were refused once, but a copy may yet land.
 	abandoned []*Batch
 	// awaitView holds writing back until the keys in doubt have been read again.
@@ -147,11 +152,21 @@ func (w *Writer) gather(session kv.Session, proposer Proposer) *Batch {
 		w.shared = b.shared
 	}
 	b.loose = min(len(w.events), eventsPerBatch)
-	if len(b.proposals) == 0 && b.loose == 0 {
+	if w.holdsBack(b) || b.Empty() && b.loose == 0 {
 		return nil
 	}
 	w.seal(b)
 	return b
+}
+
+func (w *Writer) holdsBack(b *Batch) bool {
+	if !b.Empty() && !slices.ContainsFunc(b.proposals, func(p *Proposal) bool { return !p.Interim }) {
+		if w.interimSince = cmp.Or(w.interimSince, w.Now()); w.Later(w.interimSince.Add(interimDelay)) {
+			return true
+		}
+	}
+	w.interimSince = 0
+	return false
 }
 
 func (w *Writer) seal(b *Batch) {

@@ -25,6 +25,7 @@ type bench struct {
 	follower *follower.Follower
 	writer   *writer.Writer
 	session  kv.Session
+	interim  *writer.Proposal
 }
 
 func (b *bench) SawState()                      { b.writer.Resolve() }
@@ -36,7 +37,12 @@ func (b *bench) Excluded() bool                 { return false }
 func (b *bench) Trouble() string                { return "" }
 func (b *bench) SessionChanged()                {}
 func (b *bench) ProposeEvictions(*writer.Batch) {}
-func (b *bench) Propose(batch *writer.Batch)    { b.writer.ProposeCommands(batch) }
+
+func (b *bench) Propose(batch *writer.Batch) {
+	if b.writer.ProposeCommands(batch); b.interim != nil {
+		batch.Propose(b.interim)
+	}
+}
 
 func newBench(t *testing.T) *bench {
 	b := &bench{Listener: fake.Deaf(), world: fake.NewWorld(t)}
@@ -130,4 +136,21 @@ func TestACommandThatTimesOutAfterItWasSentMayStillTakeEffect(t *testing.T) {
 	b.machine.NoConsul = false
 	b.world.Run(10 * fake.Lease)
 	assert.Equal(t, 1, b.count("a"))
+}
+
+func TestAnInterimChangeWaitsForCompanyButNotForLong(t *testing.T) {
+	b := newBench(t)
+	tell := func(name string) {
+		b.writer.Handle(func() {
+			ops := []kv.Op{kv.Put(kv.AllowedKey(name), &cluster.Allowed{Node: name, Order: 1})}
+			b.interim = &writer.Proposal{Subject: name, Ops: ops, Interim: true, Landed: func() { b.interim = nil }}
+			b.writer.Review()
+		})
+		require.False(t, b.writer.Sending())
+	}
+	tell("a")
+	require.NoError(t, b.do(increment("b"))[0])
+	assert.Equal(t, b.world.Consul.Get(kv.AllowedKey("b")).Index, b.world.Consul.Get(kv.AllowedKey("a")).Index)
+	tell("c")
+	b.world.Until("it lands by itself", func() bool { return b.count("c") == 1 })
 }

@@ -104,8 +104,8 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 	case port.CallStop:
 		result.Kills, result.Err = s.stop(ctx, call)
 		if len(call.Resource.Hooks) > 0 || slices.ContainsFunc(call.Resource.Cuts, func(c sdk.Cut) bool { return c.ProcessGroup != "" }) {
-			groups, _ := tether.Mounted() // a tether that does not answer has failed the stop
-			result.Mounts = h.mountsOf(instance, groups)
+			mounts, _ := tether.Mounts() // a tether that does not answer has failed the stop
+			result.Mounts = disksOf(h.mountsOf(instance, mounts))
 		}
 	case port.CallStatus:
 		result.Err = s.call(ctx, reading, func(ctx context.Context, c sdk.Client) (err error) {
@@ -154,7 +154,7 @@ func (h *Host) doForService(ctx context.Context, instance *spec.Instance, call p
 	case port.CallSurvey:
 		result.Err = h.consent(ctx, call.Survey)
 	case port.CallAwaitMounts:
-		result.Mounts, result.Err = h.awaitMounts(ctx, instance, call.Mounts)
+		result = h.awaitMounts(ctx, instance, call)
 	case port.CallUnmount:
 		result.Err = unmount(ctx, call.Mounts)
 	default:

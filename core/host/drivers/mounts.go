@@ -6,51 +6,70 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
 // mountPause is how long the follower of the mount table waits at most, and so how late it sees that the host is closed.
 const mountPause = 5 * time.Second
 
-// mountState is the answer of [tether.Mounted] after one change of the mount table.
+// mountState is the answer of [tether.Mounts] at one time.
 type mountState struct {
-	groups   map[string]string
+	mounts   []tether.Mount
 	outdated chan struct{}
 }
 
-// followMounts asks the tether after each change of the mount table, once for all services.
+// followMounts asks the tether, once for all services, after each change of the mount table and when a mount begins to wait.
 func (h *Host) followMounts() {
-	// Not os.Open: Go's own poller would take the events. Without a descriptor, each wait times out.
-	table, err := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	defer unix.Close(table)
-	for changed := true; h.open.Err() == nil; {
-		if changed || err != nil {
-			var groups map[string]string
-			groups, err = tether.Mounted()
-			close(h.mounts.Swap(&mountState{groups, make(chan struct{})}).outdated)
+	var asking sync.Mutex
+	ask := func(tableChanged bool) {
+		asking.Lock()
+		defer asking.Unlock()
+		mounts, err := tether.Mounts()
+		if err != nil { // the next turn tries again
+			mounts = h.mounts.Load().mounts
 		}
-		ready, interrupted := unix.Poll([]unix.PollFd{{Fd: int32(table), Events: unix.POLLPRI}}, int(mountPause.Milliseconds()))
-		changed = ready > 0 && interrupted == nil || table < 0
+		if tableChanged || len(mounts)+len(h.mounts.Load().mounts) > 0 {
+			close(h.mounts.Swap(&mountState{mounts, make(chan struct{})}).outdated)
+		}
+	}
+	go func() {
+		for ; h.open.Err() == nil; tether.AwaitWaiting() {
+			ask(false)
+		}
+	}()
+	// Not os.Open: Go's own poller would take the events. Without a descriptor, each wait times out.
+	table, _ := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	defer unix.Close(table)
+	for h.open.Err() == nil {
+		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(table), Events: unix.POLLPRI}}, int(mountPause.Milliseconds())); ready > 0 {
+			ask(true)
+		}
 	}
 }
 
-// mountsOf picks the devices that a service's programs and triggers have mounted, but for those of its standby resources.
-func (h *Host) mountsOf(instance *spec.Instance, groups map[string]string) (devices []string) {
-	for device, group := range groups {
-		if instance != nil && slices.ContainsFunc(instance.Resources, func(r spec.Resource) bool {
-			return !r.Standby && strings.HasPrefix(group, h.ServiceGroup(spec.Path(r.Service))+"/") &&
-				(strings.Contains(group+"/", "/"+r.ID+"/") || strings.Contains(group, "/"+r.ID+"@"))
-		}) {
-			devices = append(devices, device)
-		}
+// mountsOf picks the mounts of a service's programs and triggers, but for those of its standby resources.
+func (h *Host) mountsOf(instance *spec.Instance, mounts []tether.Mount) []tether.Mount {
+	return slices.DeleteFunc(slices.Clone(mounts), func(m tether.Mount) bool {
+		return instance == nil || !slices.ContainsFunc(instance.Resources, func(r spec.Resource) bool {
+			return !r.Standby && strings.HasPrefix(m.Group, h.ServiceGroup(spec.Path(r.Service))+"/") &&
+				(m.Pending || strings.Contains(m.Group+"/", "/"+r.ID+"/") || strings.Contains(m.Group, "/"+r.ID+"@"))
+		})
+	})
+}
+
+func disksOf(mounts []tether.Mount) (disks []string) {
+	for _, mount := range mounts {
+		disks = append(disks, mount.Disk)
 	}
-	return devices
+	return disks
 }
 
 // mountsOn lists the mounts of some devices, the last made first.
@@ -63,27 +82,36 @@ func mountsOn(devices []string) ([]*mountinfo.Info, error) {
 	return mounts, err
 }
 
-// awaitMounts returns the devices that a service has mounted, once they differ from those known.
-// The tether forgets them when it ends with the lease, so a known one counts for as long as it is mounted.
-func (h *Host) awaitMounts(ctx context.Context, instance *spec.Instance, known []string) ([]string, error) {
+// awaitMounts returns the disks that a service has mounted or is about to, once they differ from those known or another
+// mount waits. The tether forgets them when it ends with the lease, so a known one counts for as long as it is mounted.
+func (h *Host) awaitMounts(ctx context.Context, instance *spec.Instance, call port.Call) (result port.Result) {
 	h.following.Do(func() {
 		h.mounts.Store(&mountState{outdated: make(chan struct{})})
 		go h.followMounts()
 	})
 	for {
 		state := h.mounts.Load()
-		mounts, err := mountsOn(append(h.mountsOf(instance, state.groups), known...))
-		var devices []string
-		for _, mount := range mounts {
-			devices = append(devices, mount.Source)
+		own, found := h.mountsOf(instance, state.mounts), port.Result{}
+		for _, mount := range own {
+			if mount.Pending {
+				found.Mounts, found.MountWaitingSince = append(found.Mounts, mount.Disk), max(found.MountWaitingSince, mount.WaitingSince)
+			}
+			if mount.WaitingSince != 0 && mount.WaitingSince <= call.MountsPermittedUntil {
+				_ = tether.Permit(mount.Group, mount.WaitingSince) // while it waits, the next state tries again
+			}
 		}
-		if devices = slices.Compact(slices.Sorted(slices.Values(devices))); err == nil && !slices.Equal(devices, known) {
-			return devices, nil
+		mounts, err := mountsOn(append(disksOf(own), call.Mounts...))
+		for _, mount := range mounts {
+			found.Mounts = append(found.Mounts, mount.Source)
+		}
+		found.Mounts = slices.Compact(slices.Sorted(slices.Values(found.Mounts)))
+		if err == nil && (!slices.Equal(found.Mounts, call.Mounts) || found.MountWaitingSince > call.MountWaitingSince) {
+			return found
 		}
 		select {
 		case <-state.outdated:
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			return port.Result{Err: context.Cause(ctx)}
 		}
 	}
 }

@@ -84,7 +84,7 @@ func Connect(config Config) (*Client, Inheritance, error) {
 	}
 	defer file.Close()
 	inherited := Inheritance{Records: records, Deadline: file.read()}
-	if c.kernel, err = newKernel(config, armedItems(records), inherited.Deadline); err != nil {
+	if c.kernel, err = newKernel(config, records, inherited.Deadline); err != nil {
 		c.Part(Leaving)
 		return nil, Inheritance{}, err
 	}
@@ -119,8 +119,10 @@ func (c *Client) Record(service spec.Path, record *port.Record) error {
 	c.mu.Lock()
 	c.targets.set(change)
 	c.mu.Unlock()
+	told := make(chan error)
+	go func() { told <- c.kernel.set(service, record) }()
 	_, err := c.ask(request{Item: &change})
-	return errors.Join(err, c.kernel.set(change))
+	return errors.Join(err, <-told)
 }
 
 // Mend puts back the agent's files, and reports whether they have lately been removed from the run directory.

@@ -16,7 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
-	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/address"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
@@ -40,22 +40,24 @@ type kernel struct {
 	mu        sync.Mutex
 	deadline  boottime.Time
 	groups    map[string][]string
+	gated     map[string]bool
 	addresses map[spec.Path][]netip.Addr
 	filter    address.Filter
 	// unfilterable is set, until the addresses change, on a node without nftables.
 	unfilterable bool
+	filterFailed bool
 	tether       *tether.Connection
 }
 
-func newKernel(config Config, items map[spec.Path][]sdk.Cut, deadline boottime.Time) (*kernel, error) {
+func newKernel(config Config, records map[spec.Path]*port.Record, deadline boottime.Time) (*kernel, error) {
 	k := &kernel{
 		socket: TetherSocket(config.Dirs.Run), timeout: max(config.Lease/2, time.Second), log: config.Log,
-		groups: map[string][]string{}, addresses: map[spec.Path][]netip.Addr{},
+		groups: map[string][]string{}, gated: map[string]bool{}, addresses: map[spec.Path][]netip.Addr{},
 		filter: address.Filter{Table: "holdfast-" + filepath.Base(config.Dirs.Run)},
 	}
 	k.ctx, k.stop = context.WithCancel(context.Background())
-	for service, cuts := range items {
-		k.note(service, cuts)
+	for service, record := range records {
+		k.note(service, record)
 	}
 	if err := k.extend(deadline); err != nil {
 		k.close()
@@ -65,10 +67,15 @@ func newKernel(config Config, items map[spec.Path][]sdk.Cut, deadline boottime.T
 	return k, nil
 }
 
-func (k *kernel) note(service spec.Path, cuts []sdk.Cut) {
+func (k *kernel) note(service spec.Path, record *port.Record) {
 	delete(k.groups, string(service))
+	delete(k.gated, string(service))
 	delete(k.addresses, service)
-	for _, cut := range cuts {
+	if record == nil || !record.Armed {
+		return
+	}
+	k.gated[string(service)] = record.Saved.Spec.AssumesNoMounts()
+	for _, cut := range record.Cuts {
 		if cut.Address.IsValid() {
 			k.addresses[service] = append(k.addresses[service], cut.Address.Unmap())
 		} else if cut.ProcessGroup != "" {
@@ -84,16 +91,16 @@ func (k *kernel) extend(deadline boottime.Time) error {
 	return errors.Join(k.tell(tether.Lease{Deadline: &deadline}), k.setFilter())
 }
 
-func (k *kernel) set(change item) error {
+func (k *kernel) set(service spec.Path, record *port.Record) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	before := k.addresses[change.Service]
-	if k.note(change.Service, nil); change.Armed {
-		k.note(change.Service, change.Cuts)
-	}
-	err := k.tell(tether.Lease{Covers: map[string][]string{string(change.Service): k.groups[string(change.Service)]}})
-	if !slices.Equal(before, k.addresses[change.Service]) {
+	name, before := string(service), k.addresses[service]
+	k.note(service, record)
+	err := k.tell(tether.Lease{Covers: map[string][]string{name: k.groups[name]}, Gated: map[string]bool{name: k.gated[name]}})
+	if !slices.Equal(before, k.addresses[service]) {
 		k.unfilterable = false
+	} else if !k.filterFailed {
+		return err
 	}
 	return errors.Join(err, k.setFilter())
 }
@@ -107,6 +114,7 @@ func (k *kernel) setFilter() error {
 	if k.unfilterable = err != nil && address.CanFilter() != nil; k.unfilterable {
 		err = nil
 	}
+	k.filterFailed = err != nil
 	return err
 }
 
@@ -120,7 +128,7 @@ func (k *kernel) tell(change tether.Lease) (err error) {
 			if k.tether, err = tether.Connect(k.socket, len(k.groups) > 0, k.timeout); err != nil {
 				continue
 			}
-			change = tether.Lease{Deadline: &k.deadline, Covers: k.groups, Whole: true}
+			change = tether.Lease{Deadline: &k.deadline, Covers: k.groups, Gated: k.gated, Whole: true}
 		}
 		process, _ := procgroup.Identify(k.tether.Pid) // if it has ended, so does the request
 		if err = k.tether.Tell(change); err == nil {

@@ -191,3 +191,6 @@ const (
 	// MonitorDisable stops the service and leaves it failed until `clear`.
 	MonitorDisable MonitorAction = "disable"
 )
+
+// AssumesNoMounts reports whether the lease is the proof only for as long as the service's commands mount no disk.
+func (in *Instance) AssumesNoMounts() bool { return in.Proof == ProofLease && !in.ProofChosen }

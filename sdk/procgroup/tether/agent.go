@@ -44,7 +44,7 @@ func Connect(socket string, expected bool, timeout time.Duration) (*Connection, 
 		return nil, err
 	}
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{name, socket}, Env: []string{"GOMAXPROCS=2", "GOGC=25"}, Dir: "/",
+		Path: "/proc/self/exe", Args: []string{name, socket}, Env: []string{"GOMAXPROCS=1", "GOGC=25"}, Dir: "/",
 		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := cmd.Start(); err != nil {

@@ -76,19 +76,60 @@ func installFilter() (listener int, err error) {
 // program from this thread. It closes fd, which is from [Prepare].
 func Tie(fd int) error {
 	defer unix.Close(fd)
+	if err := sendFilter(fd, os.Getpid()); err != nil {
+		return err
+	}
+	return awaitHold(fd)
+}
+
+// Start tethers what start starts, which must begin a new session. That spares the milliseconds of a
+// child that calls [Tie], but the child's parent thread ends at once. channel is from [Prepare].
+// A child that was started is left to the caller to kill, should there be an error.
+func Start(channel *os.File, start func() error) error {
+	fd := int(channel.Fd())
+	return onSpareThread(func() error {
+		// The child inherits the filter, which shows the tether its setsid.
+		if err := sendFilter(fd, 0); err != nil {
+			return err
+		}
+		if err := start(); err != nil {
+			return err
+		}
+		_ = unix.Shutdown(fd, unix.SHUT_WR) // if the tether has ended, the read tells
+		return awaitHold(fd)
+	})
+}
+
+// sendFilter filters the calling thread, and names the leader of its session, or 0 for a child to come.
+func sendFilter(fd, leader int) error {
 	listener, err := installFilter()
 	if err != nil {
 		return err
 	}
 	defer unix.Close(listener)
-	pid := fmt.Append(nil, os.Getpid())
-	if err := errors.Join(unix.SetNonblock(fd, false), unix.Sendmsg(fd, pid, unix.UnixRights(listener), nil, 0)); err != nil {
-		return err
-	}
+	return errors.Join(unix.SetNonblock(fd, false), unix.Sendmsg(fd, fmt.Append(nil, leader), unix.UnixRights(listener), nil, unix.MSG_NOSIGNAL))
+}
+
+func awaitHold(fd int) error {
 	if n, _ := unix.Read(fd, make([]byte, 1)); n != 1 {
-		return errors.New("the lease has ended")
+		return errLeaseEnded
 	}
 	return nil
+}
+
+// onSpareThread runs f on a thread that ends with it, as a filter cannot be taken off.
+func onSpareThread(f func() error) error {
+	outcome := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() != os.Getpid() {
+			outcome <- f()
+			return
+		}
+		defer runtime.UnlockOSThread() // the first thread would stay
+		outcome <- onSpareThread(f)
+	}()
+	return <-outcome
 }
 
 // notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
@@ -173,31 +214,18 @@ var available = sync.OnceValue(func() error {
 			return errors.New("in this user namespace the kernel would not kill other users' programs")
 		}
 	}
-	outcome := make(chan error)
-	go tryFilter(outcome)
-	return <-outcome
+	return onSpareThread(tryFilter)
 })
 
-// tryFilter spoils a thread, which ends with the goroutine.
-func tryFilter(outcome chan<- error) {
-	runtime.LockOSThread()
-	if unix.Gettid() == os.Getpid() { // the first thread would stay
-		defer runtime.UnlockOSThread()
-		inner := make(chan error)
-		go tryFilter(inner)
-		outcome <- <-inner
-		return
-	}
+func tryFilter() error {
 	listener, err := installFilter()
 	if err != nil {
-		outcome <- err
-		return
+		return err
 	}
 	defer unix.Close(listener)
 	// A kernel that knows the flag goes on to look for the notification.
 	if err = respond(listener, notification{}, true); errors.Is(err, unix.ENOENT) {
-		outcome <- nil
-		return
+		return nil
 	}
-	outcome <- fmt.Errorf("seccomp cannot let a call go on, as it can from Linux 5.5: %w", err)
+	return fmt.Errorf("seccomp cannot let a call go on, as it can from Linux 5.5: %w", err)
 }

@@ -38,19 +38,38 @@ func (t deathTimer) set(at boottime.Time) error {
 	return nil
 }
 
-// killPipe kills a POSIX process group when it is closed. Both ends are set up,
+// killPipe kills a process or a POSIX process group when it is closed. Both ends are set up,
 // since the kernel signals for the one that is closed last.
 type killPipe [2]int
 
-// newKillPipe takes the id of a group that exists, or of a process that may come to lead one.
+// newKillPipes takes the id of a group that exists, or of a process that may come to lead one. Such a process
+// could slip from a group that has yet to be killed into one that has been. So the group's pipe stands between two
+// for the process itself, and one of those comes first in whichever order the kernel closes them.
+func newKillPipes(id int) (pipes []killPipe, err error) {
+	targets := []int{-id}
+	if !exists(-id) {
+		targets = []int{id, -id, id}
+	}
+	for _, target := range targets {
+		pipe, err := newKillPipe(target)
+		if err != nil {
+			discard(pipes...)
+			return nil, err
+		}
+		pipes = append(pipes, pipe)
+	}
+	return pipes, nil
+}
+
+// newKillPipe takes a process, or a POSIX process group by its negative id.
 func newKillPipe(id int) (pipe killPipe, err error) {
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 		return pipe, err
 	}
 	for _, fd := range pipe {
-		for _, setting := range [][2]int{{unix.F_SETOWN, -id}, {unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETFL, unix.O_ASYNC}} {
+		for _, setting := range [][2]int{{unix.F_SETOWN, id}, {unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETFL, unix.O_ASYNC}} {
 			if _, err := unix.FcntlInt(uintptr(fd), setting[0], setting[1]); err != nil {
-				pipe.discard()
+				discard(pipe)
 				return pipe, err
 			}
 		}
@@ -58,13 +77,15 @@ func newKillPipe(id int) (pipe killPipe, err error) {
 	return pipe, nil
 }
 
-// discard closes the pipe and kills nothing.
-func (p killPipe) discard() {
-	for _, fd := range p {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0)
-	}
-	for _, fd := range p {
-		_ = unix.Close(fd)
+// discard closes pipes and kills nothing.
+func discard(pipes ...killPipe) {
+	for _, pipe := range pipes {
+		for _, fd := range pipe {
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0)
+		}
+		for _, fd := range pipe {
+			_ = unix.Close(fd)
+		}
 	}
 }
 

@@ -7,24 +7,32 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
 // A mount outlives the program that made it, and the kernel does not say whose it is. So the filter
 // also shows each call that may mount something, and the tether looks at what has come of it.
+// A call of a gated service that would mount a disk first waits, until the cluster knows of that.
 
 // mounting is such a call.
 type mounting struct {
-	group, point string
-	call         notification
+	of    *program
+	point string
+	call  notification
+	// disk is set for a call that is or was gated, and waitingSince until it is permitted.
+	disk         string
+	waitingSince boottime.Time
 	// before is the mount table as the call began.
 	before []*mountinfo.Info
 }
 
 // mountingOf is nil for a call that concerns another mount namespace, or that is bound to fail.
-func mountingOf(call notification, group string) *mounting {
+func mountingOf(call notification, of *program) *mounting {
 	thread := fmt.Sprint("/proc/", call.thread)
 	theirs, _ := os.Readlink(thread + "/ns/mnt")
 	if ours, _ := os.Readlink("/proc/self/ns/mnt"); ours != theirs {
@@ -36,18 +44,92 @@ func mountingOf(call notification, group string) *mounting {
 			base = fmt.Sprintf("%s/fd/%d/", thread, int32(call.third))
 		}
 	}
+	point, unresolved := resolve(thread, base, address)
+	before, err := mountinfo.GetMounts(nil)
+	if unresolved != nil || err != nil {
+		return nil
+	}
+	return &mounting{of: of, point: point, call: call, before: before}
+}
+
+// resolve finds the file that a thread names by the text at an address.
+func resolve(thread, base string, address uint64) (string, error) {
 	path := readText(thread, address)
 	if rest, own := strings.CutPrefix(path, "/proc/self/"); own {
 		base, path = thread+"/", rest
 	} else if filepath.IsAbs(path) {
 		base = thread + "/root"
 	}
-	point, unresolved := filepath.EvalSymlinks(base + path)
-	before, err := mountinfo.GetMounts(nil)
-	if unresolved != nil || err != nil {
-		return nil
+	return filepath.EvalSymlinks(base + path)
+}
+
+// source is the disk that the call is about to mount, if there is one that is not mounted already.
+func (m *mounting) source() (disk string) {
+	thread := fmt.Sprint("/proc/", m.call.thread)
+	var stat unix.Stat_t
+	number := &stat.Rdev
+	if m.call.number&^x32 == moveMount {
+		var system unix.Statfs_t
+		mount := fmt.Sprintf("%s/fd/%d", thread, int32(m.call.first))
+		if number = &stat.Dev; unix.Stat(mount, &stat) != nil || unix.Statfs(mount, &system) != nil {
+			return ""
+		}
+		if name, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))); err == nil {
+			disk = "/dev/" + filepath.Base(name)
+		} else if unix.Major(stat.Dev) != 0 || uint32(system.Type) == unix.BTRFS_SUPER_MAGIC { // which hides its devices
+			disk = "the disk for " + m.point
+		}
+	} else if path, err := resolve(thread, thread+"/cwd/", m.call.first); err == nil && m.call.fourth&unix.MS_BIND == 0 &&
+		unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {
+		disk = path
 	}
-	return &mounting{group, point, call, before}
+	if slices.ContainsFunc(m.before, func(old *mountinfo.Info) bool { return unix.Mkdev(uint32(old.Major), uint32(old.Minor)) == *number }) {
+		return ""
+	}
+	return disk
+}
+
+// noteMounting reports whether the call has to wait.
+func (t *tether) noteMounting(m *mounting) bool {
+	disk := m.source() // a dead file system must not keep the lock
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.mountings = append(t.mountings, m)
+	for service := range t.gated {
+		if disk != "" && slices.ContainsFunc(t.covers[service], func(group string) bool { return within(group, m.of.group) }) {
+			m.disk, m.waitingSince = disk, boottime.Now()
+			select {
+			case t.waiting <- struct{}{}:
+			default:
+			}
+			return true
+		}
+	}
+	return false
+}
+
+func (t *tether) permit(group string, until boottime.Time) {
+	for _, m := range t.mountings {
+		if m.waitingSince == 0 || m.waitingSince > until || !within(group, m.of.group) {
+			continue
+		}
+		m.waitingSince = 0
+		if listener, err := m.of.files[0].SyscallConn(); err == nil {
+			_ = listener.Control(func(fd uintptr) { _ = respond(int(fd), m.call, true) }) // it may have ended
+		}
+	}
+}
+
+func (t *tether) listMounts() (mounts []Mount) {
+	for disk, group := range t.mounted {
+		mounts = append(mounts, Mount{Disk: disk, Group: group})
+	}
+	for _, m := range t.mountings {
+		if m.disk != "" {
+			mounts = append(mounts, Mount{Disk: m.disk, Group: m.of.group, Pending: true, WaitingSince: m.waitingSince})
+		}
+	}
+	return mounts
 }
 
 func readText(thread string, address uint64) string {
@@ -97,7 +179,7 @@ func (t *tether) settleMounts() error {
 	t.mountings = slices.DeleteFunc(t.mountings, func(m *mounting) bool {
 		device := m.device(table)
 		if device != "" {
-			t.mounted[device] = m.group
+			t.mounted[device] = m.of.group
 		}
 		return device != "" || over[m]
 	})
@@ -109,8 +191,32 @@ func (t *tether) settleMounts() error {
 	return nil
 }
 
-// Mounted gives the block devices that tethered programs have mounted and that still are, each with the program's group.
-func Mounted() (map[string]string, error) {
+// Mount is a block device that a tethered program of a group has mounted, or is about to.
+type Mount struct {
+	Disk  string `json:"disk"`
+	Group string `json:"group"`
+	// Pending mounts are not in the mount table yet. WaitingSince is set while one waits for [Permit].
+	Pending      bool          `json:"pending,omitempty"`
+	WaitingSince boottime.Time `json:"waiting_since,omitempty"`
+}
+
+// Mounts lists them.
+func Mounts() ([]Mount, error) {
 	answer, err := askOnce(request{ListMounted: true})
-	return answer.Mounted, err
+	return answer.Mounts, err
+}
+
+// AwaitWaiting returns when a mount has begun to wait, or else after some seconds.
+func AwaitWaiting() {
+	if conn, _, _ := ask(request{AwaitWaiting: true}); conn != nil {
+		_ = conn.Close()
+	} else {
+		time.Sleep(sweepPeriod)
+	}
+}
+
+// Permit lets the mounts of a group go on that had begun to wait by a time.
+func Permit(group string, until boottime.Time) error {
+	_, err := askOnce(request{Group: group, PermitUntil: until})
+	return err
 }

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -42,20 +44,47 @@ func TestTheTetherKnowsWhichDisksAProgramHasMounted(t *testing.T) {
 		defer loop.Close()
 		disks = append(disks, loop.Path())
 	}
-	requireMounted := func(want map[string]string) {
+	requireMounted := func(want ...tether.Mount) {
 		t.Helper()
-		mounted, err := tether.Mounted()
+		mounts, err := tether.Mounts()
 		require.NoError(t, err)
-		require.Equal(t, want, mounted)
+		require.ElementsMatch(t, want, mounts)
 	}
 	require.NoError(t, shell("mount $3 c", disks...).Run())
 	defer shell("umount d d c").Run() //nolint:errcheck // the directory's removal tells
 
-	program := shell("mount $1 a; "+moverVariable+"=$2 $4; mount -o remount,ro c; mount --bind c d; mount -t tmpfs none d",
-		append(disks, fmt.Sprintf("/proc/%d/exe", os.Getpid()))...)
-	require.NoError(t, n.group.Start(program))
+	mountAll := func() *exec.Cmd {
+		program := shell("mount $1 a; "+moverVariable+"=$2 $4; mount -o remount,ro c; mount --bind c d; mount -t tmpfs none d",
+			append(disks, fmt.Sprintf("/proc/%d/exe", os.Getpid()))...)
+		require.NoError(t, n.group.Start(program))
+		return program
+	}
+	both := []tether.Mount{{Disk: disks[0], Group: n.group.Path()}, {Disk: disks[1], Group: n.group.Path()}}
+	require.NoError(t, mountAll().Wait())
+	requireMounted(both...)
+	require.NoError(t, shell("umount a b d d").Run())
+	requireMounted()
+
+	t.Log("a gated service mounts each disk only when permitted, and the rest at once")
+	require.NoError(t, n.agent.Tell(tether.Lease{Gated: map[string]bool{"web": true}}))
+	program := mountAll()
+	for i, point := range []string{"a", "b"} {
+		var waiting tether.Mount
+		require.Eventually(t, func() bool {
+			mounts, _ := tether.Mounts()
+			at := slices.IndexFunc(mounts, func(m tether.Mount) bool { return m.WaitingSince != 0 })
+			if at >= 0 {
+				waiting = mounts[at]
+			}
+			return at >= 0
+		}, timeout, time.Millisecond)
+		require.Equal(t, disks[i], waiting.Disk)
+		require.NoError(t, tether.Permit(n.group.Path(), waiting.WaitingSince-1))
+		requireMounted(append(both[:i:i], waiting)...)
+		require.Error(t, shell("mountpoint -q "+point).Run())
+		require.NoError(t, tether.Permit(n.group.Path(), waiting.WaitingSince))
+	}
 	require.NoError(t, program.Wait())
-	requireMounted(map[string]string{disks[0]: n.group.Path(), disks[1]: n.group.Path()})
+	requireMounted(both...)
 	require.NoError(t, shell("umount a b").Run())
-	requireMounted(nil)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"os"
@@ -51,6 +52,10 @@ type tether struct {
 	agent    *net.UnixConn
 	deadline boottime.Time
 	covers   map[string][]string
+	// gated has the services whose programs mount a disk only when permitted.
+	gated map[string]bool
+	// waiting has a value if a mount has begun to wait, and the agent has yet to hear of that.
+	waiting chan struct{}
 	// held is by the id of a POSIX process group.
 	held map[int]hold
 	// mountings may be under way. mounted has the group that each device was mounted from.
@@ -59,8 +64,8 @@ type tether struct {
 }
 
 type hold struct {
-	pipe killPipe
-	of   *program
+	pipes []killPipe
+	of    *program
 }
 
 // program is what descends from one start, or was adopted at one time.
@@ -70,12 +75,17 @@ type program struct {
 	// files are closed when nothing of it is left.
 	files []*os.File
 	holds int
+	// begun is set from its first hold on.
+	begun bool
 }
 
 func run(socket string) (err error) {
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGUSR2)
 	shield()
-	t := &tether{socket: socket, covers: map[string][]string{}, held: map[int]hold{}, mounted: map[string]string{}}
+	t := &tether{
+		socket: socket, covers: map[string][]string{}, gated: map[string]bool{}, waiting: make(chan struct{}, 1),
+		held: map[int]hold{}, mounted: map[string]string{},
+	}
 	if t.timer, err = newDeathTimer(); err != nil {
 		return err
 	}
@@ -118,7 +128,10 @@ func connOf(file *os.File) (*net.UnixConn, error) {
 	return conn.(*net.UnixConn), nil
 }
 
-var errReplaced = errors.New("another tether has taken over: ending the programs of this one")
+var (
+	errReplaced   = errors.New("another tether has taken over: ending the programs of this one")
+	errLeaseEnded = errors.New("the lease has ended")
+)
 
 // keepSocket listens, also anew if the run directory has been removed.
 func (t *tether) keepSocket() error {
@@ -169,6 +182,12 @@ func (t *tether) serve(conn *net.UnixConn) {
 		if decoder.Decode(&r) != nil {
 			break
 		}
+		if r.AwaitWaiting {
+			select {
+			case <-t.waiting:
+			case <-time.After(timeout * 4 / 5):
+			}
+		}
 		t.mu.Lock()
 		answer, err := t.obey(conn, r)
 		t.mu.Unlock()
@@ -198,10 +217,13 @@ func (t *tether) obey(conn *net.UnixConn, r request) (answer reply, err error) {
 		answer.Unfiltered = t.unfiltered()
 	case r.ListMounted:
 		err = t.settleMounts()
-		answer.Mounted = maps.Clone(t.mounted)
+		answer.Mounts = t.listMounts()
+	case r.PermitUntil != 0:
+		t.permit(r.Group, r.PermitUntil)
+	case r.AwaitWaiting: // serve has waited
 	case r.Start:
 		if answer.Covered = t.covered(r.Group); answer.Covered && boottime.Now() >= t.deadline {
-			err = errors.New("the lease has ended")
+			err = errLeaseEnded
 		}
 	case r.Adopt != nil:
 		if !t.covered(r.Group) || boottime.Now() >= t.deadline {
@@ -237,6 +259,8 @@ func (t *tether) follow(conn *net.UnixConn, lease Lease) error {
 	}
 	maps.Copy(t.covers, lease.Covers)
 	maps.DeleteFunc(t.covers, func(_ string, groups []string) bool { return len(groups) == 0 })
+	maps.Copy(t.gated, lease.Gated)
+	maps.DeleteFunc(t.gated, func(service string, gated bool) bool { return !gated || t.covers[service] == nil })
 	if lease.Deadline != nil {
 		t.deadline = *lease.Deadline
 	}
@@ -297,16 +321,19 @@ func (t *tether) tie(conn *net.UnixConn, r request) {
 			}
 		}
 	}
+	if err == nil && pid == 0 {
+		go t.admitAll(started)
+		_, err = io.Copy(io.Discard, conn) // until the child has been started
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err != nil || boottime.Now() >= t.deadline || t.hold(pid, started) != nil {
-		started.close()
+	if err == nil && pid != 0 && boottime.Now() < t.deadline && t.hold(pid, started) == nil {
+		go t.admitAll(started)
+	}
+	if !started.begun {
+		go started.close()
 		return
 	}
-	go whenReadable(started.files[0], func(listener int) bool {
-		t.admit(listener, started)
-		return true
-	})
 	if r.Attached {
 		go whenReadable(started.files[1], func(int) bool {
 			t.mu.Lock()
@@ -316,6 +343,13 @@ func (t *tether) tie(conn *net.UnixConn, r request) {
 		})
 	}
 	_, _ = conn.Write([]byte{0}) // a child that has ended is swept
+}
+
+func (t *tether) admitAll(of *program) {
+	whenReadable(of.files[0], func(listener int) bool {
+		t.admit(listener, of)
+		return true
+	})
 }
 
 func peerOf(conn *net.UnixConn) (pid int, err error) {
@@ -338,17 +372,17 @@ func (t *tether) admit(listener int, of *program) {
 		return // it was interrupted
 	}
 	if call.mounts() {
-		if m := mountingOf(call, of.group); m != nil {
-			t.mu.Lock()
-			t.mountings = append(t.mountings, m)
-			t.mu.Unlock()
+		if m := mountingOf(call, of); m == nil || !t.noteMounting(m) {
+			_ = respond(listener, call, true) // it may have ended
 		}
-		_ = respond(listener, call, true) // it may have ended
 		return
 	}
 	leaders, err := call.leaders()
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if boottime.Now() >= t.deadline {
+		leaders, err = nil, errLeaseEnded
+	}
 	for _, id := range leaders {
 		if failure := t.hold(id, of); !errors.Is(failure, unix.ESRCH) {
 			err = errors.Join(err, failure)
@@ -361,17 +395,17 @@ func (t *tether) hold(id int, of *program) error {
 	if id <= 1 {
 		return fmt.Errorf("%d is no process group", id)
 	}
-	pipe, err := newKillPipe(id)
+	pipes, err := newKillPipes(id)
 	if errors.Is(err, unix.EMFILE) {
 		t.sweep()
-		pipe, err = newKillPipe(id)
+		pipes, err = newKillPipes(id)
 	}
 	if err != nil {
 		return err
 	}
-	of.holds++
+	of.holds, of.begun = of.holds+1, true
 	t.release(id)
-	t.held[id] = hold{pipe, of}
+	t.held[id] = hold{pipes, of}
 	return t.setTimer()
 }
 
@@ -381,7 +415,7 @@ func (t *tether) release(id int) {
 		return
 	}
 	delete(t.held, id)
-	h.pipe.discard()
+	discard(h.pipes...)
 	if h.of.holds--; h.of.holds == 0 {
 		go h.of.close() // which waits for the files' readers, who may be waiting for the lock
 	}
@@ -406,9 +440,13 @@ func (t *tether) kill(chosen func(*program) bool) {
 
 // sweep forgets the process groups that are gone for good.
 func (t *tether) sweep() {
-	for id := range t.held {
-		if !exists(id) && !exists(-id) {
+	for id, h := range t.held {
+		switch {
+		case !exists(id) && !exists(-id):
 			t.release(id)
+		case len(h.pipes) > 1 && exists(-id):
+			discard(h.pipes[0], h.pipes[2])
+			t.held[id] = hold{h.pipes[1:2], h.of}
 		}
 	}
 	if len(t.mountings) > 0 {

@@ -45,6 +45,10 @@ type request struct {
 
 	ListUnfiltered bool `json:"list_unfiltered,omitempty"`
 	ListMounted    bool `json:"list_mounted,omitempty"`
+	// AwaitWaiting is answered when a mount begins to wait, or else after some seconds.
+	AwaitWaiting bool `json:"await_waiting,omitempty"`
+	// PermitUntil lets the mounts of Group go on that had begun to wait by then.
+	PermitUntil boottime.Time `json:"permit_until,omitempty"`
 }
 
 // Lease is what the agent tells the tether.
@@ -52,6 +56,8 @@ type Lease struct {
 	Deadline *boottime.Time `json:"deadline,omitempty"`
 	// Covers changes, by service, the groups that end at the deadline.
 	Covers map[string][]string `json:"covers,omitempty"`
+	// Gated changes, by service, whether the mount of a disk waits for [Permit].
+	Gated map[string]bool `json:"gated,omitempty"`
 	// Whole says that Covers leaves no service out.
 	Whole bool `json:"whole,omitempty"`
 }
@@ -62,9 +68,9 @@ type reply struct {
 	// ProcessGroups are the POSIX process groups that are held for the request's group.
 	ProcessGroups []int `json:"process_groups,omitempty"`
 	// Filtered says that there are some, and that none was adopted.
-	Filtered   bool              `json:"filtered,omitempty"`
-	Unfiltered []string          `json:"unfiltered,omitempty"`
-	Mounted    map[string]string `json:"mounted,omitempty"`
+	Filtered   bool     `json:"filtered,omitempty"`
+	Unfiltered []string `json:"unfiltered,omitempty"`
+	Mounts     []Mount  `json:"mounts,omitempty"`
 }
 
 func dial(socket string) (*net.UnixConn, error) {
@@ -132,7 +138,7 @@ func Adopt(group string, ids []int) error {
 	return err
 }
 
-// Prepare returns the file with which a child calls [Tie], or nil if the lease does not cover the group.
+// Prepare returns the file for [Start], or with which a child calls [Tie], or nil if the lease does not cover the group.
 func Prepare(group string, attached bool) (*os.File, error) {
 	if Available() != nil {
 		return nil, nil // validation has then asked for a stronger proof
