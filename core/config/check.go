@@ -136,11 +136,18 @@ func (fc *fileContext) checkFailover(p *spec.Policy, instances []outline) {
 	if f.sets("recovery") {
 		return
 	}
+	if fc.on(fc.home).impliesRestart() {
+		return
+	}
+	why := "is not set"
+	if p.Orchestrate == spec.OrchestrateHA {
+		why = "is none where a file sets monitor or restart"
+	}
 	for _, in := range instances {
 		switch {
 		case !in.enabled:
 		case !f.sets("monitor_action"):
-			fc.found.warnf(f.placeOf("recovery"), "is not set, so a failed resource causes no failover; set recovery = restart or relocate")
+			fc.found.warnf(f.placeOf("recovery"), "%s, so a failed resource causes no failover; set recovery = restart or relocate", why)
 		case in.hasMonitorAction && !in.monitored:
 			fc.found.warnf(f.placeOf("monitor_action"), "is never taken, because no resource has monitor = true")
 		}

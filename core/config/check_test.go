@@ -119,10 +119,11 @@ func TestDefaultsThatLeaveNoFailoverWarn(t *testing.T) {
 		"": {
 			"warning: [DEFAULT] nodes: is not set", "warning: [DEFAULT] orchestrate: is not set", "warning: [DEFAULT] recovery: is not set",
 		},
-		pair:                             {"warning: ... a failed resource causes no failover"},
-		pair + "recovery = none":         nil,
-		pair + "monitor_action = switch": {"web.conf:3: warning: ... no resource has monitor = true"},
-		ha + "rollback = false":          {"web.conf:4: warning: ... fails halfway"},
+		pair:                     nil,
+		pair + "restart = 1":     {"warning: ... a failed resource causes no failover"},
+		pair + "recovery = none": nil,
+		pair + "monitor_action = switch\nrestart = 1": {"web.conf:3: warning: ... no resource has monitor = true"},
+		ha + "rollback = false":                       {"web.conf:4: warning: ... fails halfway"},
 	} {
 		assertProblems(t, check(t, text+"\n[app#1]"), want...)
 	}

@@ -171,7 +171,9 @@ func (e *evaluator) lookup(s *section, name string) value {
 	if d == nil {
 		return v
 	}
-	if v.text = d.Default; !isLiteral(v.text) {
+	if d.Name == "recovery" && e.file != nil && s == e.file.defaults && e.impliesRestart() {
+		v.text = "restart"
+	} else if v.text = d.Default; !isLiteral(v.text) {
 		v = e.expand(link{s, d.Name, ""}, d.Default, v.at)
 		v.set = false
 	}

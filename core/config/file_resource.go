@@ -22,6 +22,17 @@ var recoveries = map[string]recoveryDefaults{
 	"disable":  {monitor: true, actions: []spec.MonitorAction{spec.MonitorDisable}},
 }
 
+// impliesRestart reports whether `recovery` is restart where it is not set: the service is to be
+// kept running, and nothing in its file or its templates says what follows a failure.
+func (e *evaluator) impliesRestart() bool {
+	if e.read(e.file.defaults, "orchestrate").text != string(spec.OrchestrateHA) {
+		return false
+	}
+	chooses := func(s *section) bool { return s != nil && (s.keys["monitor"] != nil || s.keys["restart"] != nil) }
+	return !chooses(e.file.defaults) &&
+		!slices.ContainsFunc(e.file.resources, func(s *section) bool { return chooses(s) || chooses(e.template(s)) })
+}
+
 const (
 	leastStandbyRestarts = 2
 	// Tags go into each report.

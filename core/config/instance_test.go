@@ -93,16 +93,22 @@ func TestRecoveryChangesOnlyDefaults(t *testing.T) {
 	}
 	move := []spec.MonitorAction{spec.MonitorSwitch}
 	for text, want := range map[string]outcome{
-		"[app#1]":                                      {},
-		"recovery = restart\n[app#1]":                  {true, 3, 10, move},
-		"recovery = relocate\n[app#1]":                 {true, 0, 0, move},
-		"recovery = disable\n[app#1]":                  {true, 0, 0, []spec.MonitorAction{spec.MonitorDisable}},
-		"recovery = restart\n[app#1]\noptional = true": {false, 0, 10, move},
-		"recovery = restart\n[app#1]\ntags = noaction": {false, 0, 10, move},
-		"recovery = restart\n[task#1]":                 {false, 0, 10, move},
-		"[app#1]\nstandby = true":                      {restart: 2},
-		"monitor_action = freezestop reboot\n[app#1]":  {actions: []spec.MonitorAction{spec.MonitorFreezeStop, spec.MonitorReboot}},
-		"failure_limit = 100\n[app#1]\nrestart = 100":  {restart: 100, limit: 100},
+		"[app#1]":                                                {},
+		"recovery = restart\n[app#1]":                            {true, 3, 10, move},
+		"recovery = relocate\n[app#1]":                           {true, 0, 0, move},
+		"recovery = disable\n[app#1]":                            {true, 0, 0, []spec.MonitorAction{spec.MonitorDisable}},
+		"recovery = restart\n[app#1]\noptional = true":           {false, 0, 10, move},
+		"recovery = restart\n[app#1]\ntags = noaction":           {false, 0, 10, move},
+		"recovery = restart\n[task#1]":                           {false, 0, 10, move},
+		"orchestrate = ha\n[app#1]":                              {true, 3, 10, move},
+		"orchestrate = start\n[app#1]":                           {},
+		"orchestrate = ha\nrecovery = none\n[app#1]":             {},
+		"orchestrate = ha\nmonitor = false\n[app#1]":             {},
+		"orchestrate = ha\n[app#1]\n[app#2]\nrestart@n2 = 1":     {},
+		"orchestrate = ha\nmonitor_action = freezestop\n[app#1]": {true, 3, 10, []spec.MonitorAction{spec.MonitorFreezeStop}},
+		"[app#1]\nstandby = true":                                {restart: 2},
+		"monitor_action = freezestop reboot\n[app#1]":            {actions: []spec.MonitorAction{spec.MonitorFreezeStop, spec.MonitorReboot}},
+		"failure_limit = 100\n[app#1]\nrestart = 100":            {restart: 100, limit: 100},
 		"recovery = restart\nmonitor_action = none\nfailure_limit = 0\n[app#1]\nmonitor = false\nrestart = 0": {},
 	} {
 		in := instanceOf(t, text)

@@ -64,7 +64,8 @@ var behaviourKeywords = []Declaration{
 		"file systems and NFS exports. By default storage-first if there is an NFS export, else sets.").oneOf(orderSets, orderStorageFirst),
 	declare("rollback", keyword.Bool, "true", "After a failed start, stop what it had started."),
 	declare("recovery", keyword.String, "none", "Changes the defaults of monitor, restart, monitor_action and failure_limit, "+
-		"so that a failed resource is restarted, moves the service, or stops it.").oneOf("none", "restart", "relocate", "disable"),
+		"so that a failed resource is restarted, moves the service, or stops it. "+
+		"With orchestrate = ha the default is restart, unless the file sets monitor or restart.").oneOf("none", "restart", "relocate", "disable"),
 	declare("monitor_action", keyword.List, "none", "What to do when a monitored resource is past restarting, "+
 		"and perhaps what to do if that fails.").oneOf("none", "switch", "freezestop", "reboot", "crash"),
 	declare("pre_monitor_action", keyword.Command, "", "A command to run before monitor_action."),

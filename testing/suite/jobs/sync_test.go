@@ -98,7 +98,7 @@ func TestSyncsCopyDataToTheOtherNodes(t *testing.T) {
 	})
 
 	t.Run("an unmounted source leaves the targets as they were", func(t *testing.T) {
-		apply(l, "vault", "fencing = lease", idleApp, "[fs#1]\ntype = tmpfs\nmnt = "+lab.Local+"/vault",
+		apply(l, "vault", "fencing = lease\nrecovery = none", idleApp, "[fs#1]\ntype = tmpfs\nmnt = "+lab.Local+"/vault",
 			"[sync#1]\nsrc = "+lab.Local+"/vault/\ndst = "+lab.Local+"/vault-copy")
 		l.WaitUp("vault", n1)
 		n1.Sh("echo gold > " + lab.Local + "/vault/bar")

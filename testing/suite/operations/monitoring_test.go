@@ -83,7 +83,7 @@ func TestCatalogMetricsAndHookFollowAFailover(t *testing.T) {
 	waitCatalog(l, third, "web", "holdfast-"+first.Name+" "+webIP+" passing")
 	waitDNS(l, third, "web", webIP)
 	waitDNS(l, third, first.Name+".web", webIP)
-	l.Apply("plain", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\n"+lab.LeaseSuffices()+
+	l.Apply("plain", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\nrecovery = none\n"+lab.LeaseSuffices()+
 		"[app#1]\ntype = simple\nstart = sleep 2000\n", first, second))
 	waitDNS(l, third, "plain", first.IP)
 	waitMetrics(l, third, `holdfast_service_running{node="`+first.Name+`",service="web"} 1`, `holdfast_agent_healthy 1`)
