@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/urfave/cli/v2"
 )
 
@@ -79,17 +78,6 @@ func commandNames(commands []*cli.Command) []string {
 		}
 	}
 	return names
-}
-
-func unknownCommand(commands []*cli.Command, name string) error {
-	const maxTypos = 2
-	message := fmt.Sprintf("%q is not a command", name)
-	distance := func(other string) int { return levenshtein.ComputeDistance(strings.ToLower(name), other) }
-	nearest := slices.MinFunc(commandNames(commands), func(a, b string) int { return distance(a) - distance(b) })
-	if distance(nearest) <= maxTypos {
-		message += "; did you mean " + nearest + "?"
-	}
-	return usageError(message)
 }
 
 // arity is how many arguments a command takes.

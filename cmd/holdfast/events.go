@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
 func historyFlags(what string, own ...cli.Flag) []cli.Flag {
@@ -25,20 +26,56 @@ func (c *call) lines() uint32 { return uint32(min(c.Uint("lines"), math.MaxInt32
 func eventsCommand() *cli.Command {
 	return &cli.Command{
 		Name: "events", Usage: "show the cluster's history",
-		Flags:  historyFlags("events", &cli.StringFlag{Name: "service", Usage: "only the events of this `SERVICE`"}),
-		Action: online(exactly(0), showEvents),
+		Flags: historyFlags("events", &cli.StringFlag{Name: "service", Usage: "only the events of this `SERVICE`"},
+			&cli.StringFlag{Name: "since", Usage: "all events since `WHEN`: a duration such as 2h, or a time such as 03:00 or '2026-03-02 03:00'"}),
+		Action: offline(exactly(0), showEvents),
 	}
 }
 
-func showEvents(c *call) error {
-	stream, err := c.agent.Events(c.ctx, &agentv1.EventsRequest{Service: c.String("service"), Last: c.lines(), Follow: c.Bool("follow")})
+// parseSince reads a time as local, unless it has a zone. A time of day is the last one that has passed.
+func parseSince(text string, now time.Time) (time.Time, error) {
+	if ago, err := keyword.ParseDuration(text); err == nil && ago >= 0 {
+		return now.Add(-ago), nil
+	}
+	for _, layout := range []string{time.DateOnly + " 15:04:05Z07:00", time.DateTime, time.DateOnly + " 15:04", time.DateOnly} {
+		if since, err := time.ParseInLocation(layout, strings.Replace(text, "T", " ", 1), now.Location()); err == nil {
+			return since, nil
+		}
+	}
+	for _, layout := range []string{time.DateTime, time.DateOnly + " 15:04"} {
+		if since, err := time.ParseInLocation(layout, now.Format(time.DateOnly)+" "+text, now.Location()); err == nil {
+			if since.After(now) {
+				since = since.AddDate(0, 0, -1)
+			}
+			return since, nil
+		}
+	}
+	return time.Time{}, usageError(fmt.Sprintf("--since takes a duration such as 2h, or a time such as 03:00 or '2026-03-02 03:00', not %q",
+		text))
+}
+
+func showEvents(c *call) (err error) {
+	request := &agentv1.EventsRequest{Service: c.String("service"), Last: c.lines(), Follow: c.Bool("follow")}
+	var since time.Time
+	if c.IsSet("since") {
+		if since, err = parseSince(c.String("since"), time.Now()); err != nil {
+			return err
+		}
+		if !c.IsSet("lines") {
+			request.Last = math.MaxInt32
+		}
+	}
+	if err := c.connect(); err != nil {
+		return err
+	}
+	stream, err := c.agent.Events(c.ctx, request)
 	if err != nil {
 		return err
 	}
 	return c.untilInterrupted(receive(stream, func(answer *agentv1.EventsResponse) error {
 		for _, document := range answer.GetDocuments() {
 			event, err := decode[report.Event](document)
-			if err == nil {
+			if err == nil && !event.Time.Before(since) {
 				err = showItem(c, event, renderEvent)
 			}
 			if err != nil {

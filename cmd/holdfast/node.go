@@ -38,8 +38,13 @@ func nodeCommand() *cli.Command {
 			Action: online(exactly(1), fenceNode),
 		},
 		{
-			Name: "drain", Usage: "move all services off a node, and keep them off until it is thawed", ArgsUsage: "NAME",
-			Flags: waitFlags(), Action: online(exactly(1), acting(agentv1.NodeVerb_NODE_VERB_DRAIN)),
+			Name: "drain", Usage: "move all services off a node, and keep them off until `node undrain`", ArgsUsage: "NAME",
+			Flags:  waitFlags(&cli.BoolFlag{Name: "force", Usage: "drain it even if a service would then run nowhere"}),
+			Action: online(exactly(1), acting(agentv1.NodeVerb_NODE_VERB_DRAIN)),
+		},
+		{
+			Name: "undrain", Usage: "let a drained node take services again", ArgsUsage: "[NAME]",
+			Flags: commonFlags(), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_UNDRAIN)),
 		},
 		{
 			Name: "freeze", Usage: "have a node keep what it runs, but take and recover nothing", ArgsUsage: "[NAME]",
@@ -101,10 +106,12 @@ func renderNodes(t *text, list report.Nodes) {
 }
 
 func actOnNode(c *call, verb agentv1.NodeVerb) error {
-	t := &tracker{call: c, undo: "node thaw " + c.Args().First()} // only a drain has results before its end
+	t := &tracker{call: c, undo: "node undrain " + c.Args().First()} // only a drain has results before its end
 	ctx, cancel := c.untilTimeout()
 	defer cancel()
-	stream, err := c.agent.ActOnNode(ctx, &agentv1.ActOnNodeRequest{Verb: verb, Node: c.Args().First(), NoWait: c.Bool("no-wait")})
+	stream, err := c.agent.ActOnNode(ctx, &agentv1.ActOnNodeRequest{
+		Verb: verb, Node: c.Args().First(), NoWait: c.Bool("no-wait"), Force: c.Bool("force"),
+	})
 	return t.conclude(track(ctx, t, stream, err))
 }
 

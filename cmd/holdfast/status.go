@@ -2,18 +2,23 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name: "status", Usage: "show nodes and services, and the resources of selected services",
-		ArgsUsage: "[SELECTOR...]", Flags: commonFlags(appFlag()),
+		ArgsUsage: "[SELECTOR...]",
+		Flags:     commonFlags(appFlag(), &cli.BoolFlag{Name: "check", Usage: "exit with 1 unless every selected service is known to be up"}),
 		Action: online(atLeast(0), func(c *call) error {
 			ctx, cancel := context.WithTimeout(c.ctx, answerTimeout)
 			defer cancel()
@@ -21,9 +26,35 @@ func statusCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			return show(c, status, renderStatus)
+			if err := show(c, status, renderStatus); err != nil || !c.Bool("check") {
+				return err
+			}
+			return checkUp(status)
 		}),
 	}
+}
+
+func checkUp(status report.Status) error {
+	switch {
+	case status.Agent.Trouble != "":
+		return fmt.Errorf("%s is out of touch with the cluster, and cannot tell what is up; ask another node", status.Agent.Node)
+	case len(status.Services) == 0:
+		return errors.New("there is no service to check")
+	}
+	var faults []string
+	for _, service := range status.Services {
+		switch {
+		case service.Status == spec.Up, service.Status == spec.NotApplicable && len(service.RunningOn) > 0: // it has nothing to test
+		case service.Status == spec.NotApplicable:
+			faults = append(faults, string(service.Path)+" (not running)")
+		default:
+			faults = append(faults, fmt.Sprintf("%s (%s)", service.Path, service.Status))
+		}
+	}
+	if len(faults) > 0 {
+		return errors.New("not up: " + strings.Join(faults, ", ") + "; `holdfast explain SERVICE` says why")
+	}
+	return nil
 }
 
 // answerTimeout is how long status waits for an agent that is frozen.

@@ -43,6 +43,7 @@ var (
 	}
 	operatorNodeVerbs = map[agentv1.NodeVerb]bool{
 		agentv1.NodeVerb_NODE_VERB_FREEZE: true, agentv1.NodeVerb_NODE_VERB_THAW: true, agentv1.NodeVerb_NODE_VERB_DRAIN: true,
+		agentv1.NodeVerb_NODE_VERB_UNDRAIN: true,
 	}
 )
 

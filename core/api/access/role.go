@@ -87,8 +87,8 @@ func (c Caller) Check(need Need) error {
 	case c.Role >= need.Role:
 		return nil
 	case c.groups[need.Role] == "" || need.Role == Root:
-		return fmt.Errorf("permission denied: %s needs root, and the role of %s is %s", need.For, c.Name, c.Role)
+		return fmt.Errorf("permission denied: %s needs root; run it with sudo", need.For)
 	}
-	return fmt.Errorf("permission denied: %s needs the %s role, and that of %s is %s; the group %s gives it",
-		need.For, need.Role, c.Name, c.Role, c.groups[need.Role])
+	return fmt.Errorf("permission denied: %s needs the %s role, which %s lacks; the group %s gives it, so join that or use sudo",
+		need.For, need.Role, c.Name, c.groups[need.Role])
 }

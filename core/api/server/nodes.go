@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -38,15 +39,15 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 	ctx := stream.Context()
 	name, by := a.nodeOrOwn(request.GetNode()), callerName(ctx)
 	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActOnNodeResponse{Documents: documents}) })
-	operate := func(verb command.NodeVerb) error {
+	operate := func(c command.Command) error {
 		kills, err := a.newKillLog(ctx)
 		if err != nil {
 			return err
 		}
-		switch operation, err := a.begin(ctx, cluster.Subject{Node: name}, verb.On(name, by)); {
+		switch operation, err := a.begin(ctx, cluster.Subject{Node: name}, c); {
 		case err != nil:
 			return err
-		case request.GetNoWait() && verb == command.NodeDrain:
+		case request.GetNoWait() && request.GetVerb() == agentv1.NodeVerb_NODE_VERB_DRAIN:
 			return progress.tell(operation.accepted())
 		default:
 			return a.follow(ctx, []begun{operation}, progress, kills)
@@ -55,11 +56,17 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 	result := report.Result{Name: name, State: report.Done}
 	switch request.GetVerb() {
 	case agentv1.NodeVerb_NODE_VERB_FREEZE:
-		return operate(command.NodeFreeze)
+		return operate(command.NodeFreeze.On(name, by))
 	case agentv1.NodeVerb_NODE_VERB_THAW:
-		return operate(command.NodeThaw)
+		return operate(command.NodeThaw.On(name, by))
 	case agentv1.NodeVerb_NODE_VERB_DRAIN:
-		return operate(command.NodeDrain)
+		drain, err := a.planDrain(ctx, name, request.GetForce())
+		if err != nil {
+			return err
+		}
+		return operate(drain)
+	case agentv1.NodeVerb_NODE_VERB_UNDRAIN:
+		return operate(command.NodeUndrain.On(name, by))
 	case agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN:
 		result.Message, err = "confirmed down", a.prove(ctx, (*node.Node).ConfirmDown, name)
 	case agentv1.NodeVerb_NODE_VERB_FENCE:
@@ -71,6 +78,21 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 		return err
 	}
 	return progress.tell(result)
+}
+
+// planDrain waits out an election in Consul, as any command does: a forecast from an old view would prove nothing.
+func (a *api) planDrain(ctx context.Context, name string, force bool) (drain command.Command, err error) {
+	deadline := time.Now().Add(consulTimeout)
+	err = a.watch(ctx, command.Selector{}, func(s moment) (over bool, err error) {
+		switch {
+		case s.agent.Trouble == "":
+			drain, err = compute(ctx, func() (command.Command, error) { return command.Drain(s.view, name, callerName(ctx), force) })
+		case s.agent.InSafeMode || time.Now().After(deadline):
+			err = errors.New(s.agent.Trouble + "; nothing was changed")
+		}
+		return drain != nil, err
+	})
+	return drain, err
 }
 
 func (a *api) prove(ctx context.Context, how func(n *node.Node, target, by string, done func(error)), target string) error {

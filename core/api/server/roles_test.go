@@ -75,6 +75,7 @@ var rows = []row{
 	{operator, actOnNode(agentv1.NodeVerb_NODE_VERB_FREEZE)},
 	{operator, actOnNode(agentv1.NodeVerb_NODE_VERB_THAW)},
 	{operator, actOnNode(agentv1.NodeVerb_NODE_VERB_DRAIN)},
+	{operator, actOnNode(agentv1.NodeVerb_NODE_VERB_UNDRAIN)},
 	{root, actOnNode(agentv1.NodeVerb_NODE_VERB_UNSPECIFIED)},
 	{root, actOnNode(agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN)},
 	{root, actOnNode(agentv1.NodeVerb_NODE_VERB_FENCE)},

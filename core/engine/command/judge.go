@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,7 +45,7 @@ func Progress(v *view.View, subject cluster.Subject, operation cluster.Operation
 	case goal == nil:
 		return operation.Progress
 	case subject.Service == "":
-		return judge{v.Input(), v.Plan()}.drain(subject.Node)
+		return judge{v.Input(), v.Plan()}.drain(subject.Node, cmp.Or(goal.Drain, &cluster.Drain{}))
 	}
 	group := []spec.Path{subject.Service}
 	if leader := v.Service(subject.Service); leader != nil && leader.Policy != nil {

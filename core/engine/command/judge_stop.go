@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -63,36 +62,4 @@ func (j judge) stuckOn(service *placement.Service, node placement.Node) (failure
 		return failed(node.Name+" is gone, and may still run it", "holdfast node confirm-down "+node.Name), true
 	}
 	return failure, false
-}
-
-// drain fails once all that the node still holds is stuck.
-func (j judge) drain(name string) cluster.Progress {
-	const listed = 5
-	node := j.FindNode(name)
-	if !node.Drained {
-		return takenBack
-	}
-	var moving []string
-	outcome := done("drained")
-	for _, service := range j.Services {
-		if service.HeldBy(node.Name) == nil {
-			continue
-		}
-		failure, stuck := j.stuckOn(service, node)
-		if service.Policy == nil && !stuck {
-			failure, stuck = failed("its file cannot be read", "holdfast config edit "+string(service.Path)), true
-		}
-		if !stuck {
-			moving = append(moving, string(service.Path))
-		} else if outcome.State == cluster.Done {
-			outcome = failed(fmt.Sprintf("it still holds %s: %s", service.Path, failure.Message), failure.Remedy)
-		}
-	}
-	switch {
-	case len(moving) > listed:
-		return waiting(fmt.Sprintf("giving up %d services", len(moving)))
-	case len(moving) > 0:
-		return waiting("giving up " + strings.Join(moving, ", "))
-	}
-	return outcome
 }

@@ -233,25 +233,3 @@ func TestEachOperationEndsInItsOwnOutcome(t *testing.T) {
 		})
 	}
 }
-
-func TestADrainEndsWhenTheNodeHoldsNothingThatCanMove(t *testing.T) {
-	n1 := cluster.Subject{Node: "n1"}
-	for says, c := range map[string]struct {
-		then  step
-		state cluster.OperationState
-	}{
-		"giving up web":         {func(*bench) {}, cluster.Waiting},
-		"drained":               {(*bench).release, cluster.Done},
-		"its stop failed":       {(*bench).failToStop, cluster.Failed},
-		"the service is frozen": {gives(Freeze), cluster.Failed},
-		"cannot be read":        {func(b *bench) { b.write(kv.Put(kv.FileKey("web"), cluster.Text("["))) }, cluster.Failed},
-		"`node thaw` from bob":  {func(b *bench) { b.do(NodeThaw.On("n1", "bob")); b.do(NodeDrain.On("n1", "eve")) }, cluster.Superseded},
-	} {
-		t.Run(says, func(t *testing.T) {
-			b := newScene(t)
-			id := b.do(NodeDrain.On("n1", "ann")).Operations[n1].ID
-			c.then(b)
-			b.requireProgress(n1, id, c.state, says)
-		})
-	}
-}

@@ -59,20 +59,28 @@ type NodeVerb string
 const (
 	NodeFreeze NodeVerb = "freeze"
 	// NodeThaw undoes a drain too.
-	NodeThaw  NodeVerb = "thaw"
-	NodeDrain NodeVerb = "drain"
+	NodeThaw    NodeVerb = "thaw"
+	NodeDrain   NodeVerb = "drain"
+	NodeUndrain NodeVerb = "undrain"
 )
 
 // On returns the command that applies the verb to a node.
-func (verb NodeVerb) On(name, by string) Command {
+func (verb NodeVerb) On(name, by string) Command { return verb.on(name, by, nil) }
+
+func (verb NodeVerb) on(name, by string, stranded []spec.Path) Command {
 	return func(v *view.View) (Change, error) {
 		operation := cluster.Operation{Verb: string(verb), Command: "node " + string(verb), By: by}
+		if len(stranded) > 0 {
+			operation.Command += " --force"
+		}
 		change, err := changeNode(name, by, operation.Command+" %s", func(intent *cluster.NodeIntent) error {
 			switch verb {
 			case NodeFreeze:
 				intent.Frozen, operation.Progress = true, done("frozen")
 			case NodeDrain:
-				intent.Drained, operation.Progress, operation.Goal = true, waiting(""), &cluster.Goal{}
+				intent.Drained, operation.Progress, operation.Goal = true, waiting(""), drainGoal(v, name, operation.Command, stranded)
+			case NodeUndrain:
+				intent.Drained, operation.Progress = false, undrained(name, intent.Frozen)
 			case NodeThaw:
 				intent.Frozen, intent.Drained, operation.Progress = false, false, done("thawed")
 			default:
@@ -86,7 +94,7 @@ func (verb NodeVerb) On(name, by string) Command {
 		if len(change.Ops) == 0 {
 			change.Ops = []kv.Op{v.Entry(kv.NodeIntentKey(name)).Unchanged()} // it may look so only because the view lags
 		}
-		change.begin(v, cluster.Subject{Node: name}, operation, func(cluster.Operation) bool { return verb == NodeThaw })
+		change.begin(v, cluster.Subject{Node: name}, operation, func(cluster.Operation) bool { return verb == NodeThaw || verb == NodeUndrain })
 		return change, nil
 	}
 }

@@ -56,3 +56,6 @@ func (s *Service) HeldBy(node string) *cluster.Slot {
 func (s *Service) Lists(node Node) bool {
 	return s.Policy != nil && !node.Witness && (slices.Contains(s.Policy.Nodes, node.Name) || slices.Contains(s.Policy.DRPNodes, node.Name))
 }
+
+// Available reports whether an instance that runs counts as up.
+func Available(report *cluster.Instance) bool { return available(report) }

@@ -70,7 +70,9 @@ func (r ruling) reason(node *Node) string {
 
 func (r ruling) remedy(svc *Service, node *Node) string {
 	switch {
-	case r.rule == RuleFreeze || r.rule == RuleDrain:
+	case r.rule == RuleDrain:
+		return "holdfast node undrain " + node.Name
+	case r.rule == RuleFreeze:
 		return "holdfast node thaw " + node.Name
 	case r.rule == RuleFailure:
 		return r.other.command("clear")

@@ -61,6 +61,16 @@ type Goal struct {
 	Provisioning *Provisioning    `json:"provisioning,omitempty"`
 	Snapshot     *SnapshotRequest `json:"snapshot,omitempty"`
 	Audit        *AuditRequest    `json:"compliance,omitempty"`
+	Drain        *Drain           `json:"drain,omitempty"`
+}
+
+// Drain says which services a drain waits for, once they have left its node.
+type Drain struct {
+	// Moving are to come up elsewhere. If they are too many to store, Many is set, and all that may run on the node count.
+	Moving []spec.Path `json:"moving,omitempty"`
+	Many   bool        `json:"many,omitempty"`
+	// Stranded have nowhere to go, which the operator has accepted.
+	Stranded []spec.Path `json:"stranded,omitempty"`
 }
 
 // Progress is how far an operation has got. Any state but [Waiting] is its outcome, and never changes.

@@ -31,8 +31,19 @@ func TestACommandReportsItsOwnOutcomeAndThatIsKept(t *testing.T) {
 	a.isRefused("switch web --to n1", "web: n1 is down")
 	l.WaitUp("web", n2)
 
-	a.does("node drain n2", "n2: drained")
-	a.does("operations --node n2", `node drain .* done +drained`)
+	a.does("node freeze n3")
+	a.isRefused("node drain n2", "would leave web running nowhere", "n3 is frozen", "node drain n2 --force")
+	a.does("status --check web")
+	a.does("node drain n2 --force", "n2: drained, which leaves web running nowhere")
+	a.isRefused("status --check", `not up: web \(down\)`)
+	a.does("node undrain n2", "n2: undrained")
+	a.does("node thaw n3")
+	owner := l.WaitUp("web", n2, n3).Name
+	a.does("node drain "+owner, owner+": drained; .*node undrain "+owner)
+	a.does("status --check web")
+	a.does("operations --node "+owner, `node drain .* done +drained`)
+	a.does("events --since 1h", "joined", "node undrain n2")
+	require.Empty(t, a.does("events --since 2999-01-01"))
 	a.does("delete web", "deleted")
 	var states []string
 	for _, operation := range documentOf[report.Operations](a, "operations web").Operations {
@@ -43,4 +54,5 @@ func TestACommandReportsItsOwnOutcomeAndThatIsKept(t *testing.T) {
 		"switch --to n2: failed", "restart: done", "switch --to n1: done", "switch --to n1: failed", "delete: done",
 	}, states)
 	a.isRefused("operations web --id 1", "no operation 1")
+	a.isRefused("status --check", "no service to check")
 }

@@ -9,11 +9,12 @@
 package agentv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -129,6 +130,7 @@ const (
 	NodeVerb_NODE_VERB_DRAIN        NodeVerb = 3
 	NodeVerb_NODE_VERB_CONFIRM_DOWN NodeVerb = 4
 	NodeVerb_NODE_VERB_FENCE        NodeVerb = 5
+	NodeVerb_NODE_VERB_UNDRAIN      NodeVerb = 6
 )
 
 // Enum value maps for NodeVerb.
@@ -140,6 +142,7 @@ var (
 		3: "NODE_VERB_DRAIN",
 		4: "NODE_VERB_CONFIRM_DOWN",
 		5: "NODE_VERB_FENCE",
+		6: "NODE_VERB_UNDRAIN",
 	}
 	NodeVerb_value = map[string]int32{
 		"NODE_VERB_UNSPECIFIED":  0,
@@ -148,6 +151,7 @@ var (
 		"NODE_VERB_DRAIN":        3,
 		"NODE_VERB_CONFIRM_DOWN": 4,
 		"NODE_VERB_FENCE":        5,
+		"NODE_VERB_UNDRAIN":      6,
 	}
 )
 
@@ -1672,8 +1676,10 @@ type ActOnNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Verb  NodeVerb               `protobuf:"varint,1,opt,name=verb,proto3,enum=holdfast.agent.v1.NodeVerb" json:"verb,omitempty"`
 	// Empty is the agent's own.
-	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	NoWait        bool   `protobuf:"varint,3,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	Node   string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	NoWait bool   `protobuf:"varint,3,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	// Drain even if a service would then run nowhere.
+	Force         bool `protobuf:"varint,4,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1725,6 +1731,13 @@ func (x *ActOnNodeRequest) GetNode() string {
 func (x *ActOnNodeRequest) GetNoWait() bool {
 	if x != nil {
 		return x.NoWait
+	}
+	return false
+}
+
+func (x *ActOnNodeRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
 	}
 	return false
 }
@@ -2883,11 +2896,12 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\"'\n" +
 	"\x11LabelNodeResponse\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\"p\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"\x86\x01\n" +
 	"\x10ActOnNodeRequest\x12/\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x1b.holdfast.agent.v1.NodeVerbR\x04verb\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x17\n" +
-	"\ano_wait\x18\x03 \x01(\bR\x06noWait\"1\n" +
+	"\ano_wait\x18\x03 \x01(\bR\x06noWait\x12\x14\n" +
+	"\x05force\x18\x04 \x01(\bR\x05force\"1\n" +
 	"\x11ActOnNodeResponse\x12\x1c\n" +
 	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"&\n" +
 	"\x10TestFenceRequest\x12\x12\n" +
@@ -2964,14 +2978,15 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\tVERB_SYNC\x10\x0f\x12\x11\n" +
 	"\rVERB_SNAPSHOT\x10\x10\x12\x19\n" +
 	"\x15VERB_COMPLIANCE_CHECK\x10\x11\x12\x17\n" +
-	"\x13VERB_COMPLIANCE_FIX\x10\x12*\x95\x01\n" +
+	"\x13VERB_COMPLIANCE_FIX\x10\x12*\xac\x01\n" +
 	"\bNodeVerb\x12\x19\n" +
 	"\x15NODE_VERB_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_VERB_FREEZE\x10\x01\x12\x12\n" +
 	"\x0eNODE_VERB_THAW\x10\x02\x12\x13\n" +
 	"\x0fNODE_VERB_DRAIN\x10\x03\x12\x1a\n" +
 	"\x16NODE_VERB_CONFIRM_DOWN\x10\x04\x12\x13\n" +
-	"\x0fNODE_VERB_FENCE\x10\x052\xd1\x10\n" +
+	"\x0fNODE_VERB_FENCE\x10\x05\x12\x15\n" +
+	"\x11NODE_VERB_UNDRAIN\x10\x062\xd1\x10\n" +
 	"\fAgentService\x12O\n" +
 	"\x06Status\x12 .holdfast.agent.v1.StatusRequest\x1a!.holdfast.agent.v1.StatusResponse0\x01\x12P\n" +
 	"\aExplain\x12!.holdfast.agent.v1.ExplainRequest\x1a\".holdfast.agent.v1.ExplainResponse\x12S\n" +
