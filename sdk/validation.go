@@ -67,9 +67,25 @@ func (v *Validation) Failed() bool {
 // that mean the same thing must spell it alike.
 type Claim string
 
-// AddressClaim claims an IP address. An IPv4-mapped one is its IPv4 address.
+// AddressClaim claims an IP address on every link. An IPv4-mapped one is its IPv4 address.
 func AddressClaim(addr netip.Addr) Claim {
 	return Claim("address:" + addr.Unmap().WithZone("").String())
+}
+
+// AddressClaimOn is [AddressClaim], but claims an IPv6 link-local address only on the interface, if one is named.
+func AddressClaimOn(addr netip.Addr, link string) Claim {
+	if addr = addr.Unmap(); !addr.IsLinkLocalUnicast() {
+		return AddressClaim(addr)
+	}
+	return Claim("address:" + addr.WithZone(link).String())
+}
+
+// OnAllLinks returns the claim that covers a link-local address on every link, and any other claim as it is.
+func (c Claim) OnAllLinks() Claim {
+	if plain, _, zoned := strings.Cut(string(c), "%"); zoned && strings.HasPrefix(plain, "address:") {
+		return Claim(plain)
+	}
+	return c
 }
 
 // Address returns the address of an [AddressClaim].

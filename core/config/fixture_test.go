@@ -55,7 +55,7 @@ func (fakeDrivers) Validate(_ context.Context, _ string, r sdk.Resource, onNode 
 		if address, err := netip.ParseAddr(r.String("name")); err != nil {
 			v.Errorf("name", "is not an address")
 		} else {
-			v.Claims = []sdk.Claim{sdk.AddressClaim(address)}
+			v.Claims = []sdk.Claim{sdk.AddressClaimOn(address, address.Zone())}
 		}
 	}
 	return v, nil

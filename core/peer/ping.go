@@ -7,8 +7,10 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
@@ -20,6 +22,10 @@ func Ping(ctx context.Context, addrs []netip.Addr) []netip.Addr {
 	own, _ := net.InterfaceAddrs() // at worst this node answers itself
 	var v4, v6 []netip.Addr
 	for _, addr := range addrs {
+		own := own
+		if addr.Zone() != "" {
+			own, _ = (&net.Interface{Index: linkOf(addr.Zone())}).Addrs()
+		}
 		switch {
 		case addr.IsLoopback(), slices.ContainsFunc(own, func(a net.Addr) bool {
 			network, ok := a.(*net.IPNet)
@@ -53,7 +59,12 @@ func echo(ctx context.Context, network string, request, reply icmp.Type, addrs [
 	packet, _ := (&icmp.Message{Type: request, Body: &icmp.Echo{ID: int(nonce[0])<<8 | int(nonce[1]), Data: nonce}}).Marshal(nil)
 	go func() {
 		for _, addr := range addrs {
-			_, _ = conn.WriteTo(packet, &net.IPAddr{IP: addr.AsSlice()})
+			// Without its link, a link-local address would be asked for on any.
+			if link := linkOf(addr.Zone()); link != 0 {
+				_, _ = conn.WriteTo(packet, &net.IPAddr{IP: addr.AsSlice(), Zone: strconv.Itoa(link)})
+			} else if addr.Zone() == "" {
+				_, _ = conn.WriteTo(packet, &net.IPAddr{IP: addr.AsSlice()})
+			}
 		}
 	}()
 	for buffer := make([]byte, 256); len(answered) < len(addrs); {
@@ -65,11 +76,26 @@ func echo(ctx context.Context, network string, request, reply icmp.Type, addrs [
 		if err != nil || message.Type != reply {
 			continue
 		}
-		addr, _ := netip.AddrFromSlice(from.(*net.IPAddr).IP)
-		body, ok := message.Body.(*icmp.Echo)
-		if addr = addr.Unmap(); ok && bytes.Equal(body.Data, nonce) && slices.Contains(addrs, addr) && !slices.Contains(answered, addr) {
-			answered = append(answered, addr)
+		if body, ok := message.Body.(*icmp.Echo); !ok || !bytes.Equal(body.Data, nonce) {
+			continue
+		}
+		sender := from.(*net.IPAddr)
+		for _, addr := range addrs {
+			if sender.IP.Equal(addr.AsSlice()) && !slices.Contains(answered, addr) &&
+				(addr.Zone() == "" || linkOf(addr.Zone()) == linkOf(sender.Zone)) {
+				answered = append(answered, addr)
+			}
 		}
 	}
 	return answered
+}
+
+// linkOf returns the index of the interface that a zone names, or 0.
+func linkOf(zone string) int {
+	if zone != "" {
+		if link, err := netlink.LinkByName(zone); err == nil {
+			return link.Attrs().Index
+		}
+	}
+	return 0
 }

@@ -29,6 +29,9 @@ func (*driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error
 	if err != nil {
 		return err
 	}
+	if marker.Metric != 0 {
+		marker.Metric = nextMetric(grant.Note)
+	}
 	link, err := netlink.LinkByIndex(marker.LinkIndex)
 	if err != nil {
 		return err
@@ -112,7 +115,7 @@ type sighting struct {
 }
 
 func isFor(addr netip.Addr) func(address.Entry) bool {
-	return func(e address.Entry) bool { return e.Prefix.Addr() == addr }
+	return func(e address.Entry) bool { return e.Prefix.Addr() == addr.WithZone("") }
 }
 
 func look(r sdk.Resource, addr netip.Addr) (sighting, error) {
@@ -137,7 +140,9 @@ func look(r sdk.Resource, addr netip.Addr) (sighting, error) {
 	ours, present := slices.IndexFunc(entries, marker.Covers), slices.IndexFunc(entries, isFor(addr))
 	switch {
 	case ours >= 0 && marker.Owner == ownerOf(r):
-		return judge(r, entries[ours])
+		found, err = judge(r, entries[ours])
+		found.Note = metricNote(marker.Metric)
+		return found, err
 	case ours >= 0:
 		found.Detail = fmt.Sprintf("%s is in use by %s", addr, marker.Owner)
 	case present >= 0:

@@ -44,7 +44,7 @@ func (k *kernelEvents) listen(addr netip.Addr) (*listener, error) {
 	if k.listeners == nil {
 		k.listeners = map[*listener]struct{}{}
 	}
-	l := &listener{addr: addr, addressEvent: make(chan struct{}, 1), linkEvent: make(chan struct{}, 1)}
+	l := &listener{addr: addr.WithZone(""), addressEvent: make(chan struct{}, 1), linkEvent: make(chan struct{}, 1)}
 	k.listeners[l] = struct{}{}
 	return l, k.subscribeLocked()
 }

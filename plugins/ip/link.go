@@ -13,9 +13,11 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk/address"
 )
 
+const linkLocalBits = 64
+
 // locate decides where on this node an address goes.
 func locate(r sdk.Resource, addr netip.Addr, entries []address.Entry) (address.Marker, error) {
-	marker := address.Marker{Owner: ownerOf(r), Name: r.String("name")}
+	marker := address.Marker{Owner: ownerOf(r), Name: r.String("name"), Zone: addr.Zone()}
 	bits, err := parseNetmask(r.String("netmask"), addr)
 	if err != nil {
 		return marker, err
@@ -32,12 +34,20 @@ func locate(r sdk.Resource, addr netip.Addr, entries []address.Entry) (address.M
 	marker.Link, marker.LinkIndex = link.Attrs().Name, link.Attrs().Index
 	if bits == 0 {
 		i := slices.IndexFunc(subnets, func(e address.Entry) bool { return e.LinkIndex == marker.LinkIndex })
-		if i < 0 {
+		switch {
+		case i >= 0:
+			bits = subnets[i].Prefix.Bits()
+		case isRouted(link, addr):
+			bits = addr.BitLen()
+		case addr.Zone() != "":
+			bits = linkLocalBits // the link gets its own only with a carrier
+		default:
 			return marker, faultIn("netmask", "%s is on no subnet that holds %s: set netmask", marker.Link, addr)
 		}
-		bits = subnets[i].Prefix.Bits()
 	}
-	marker.Prefix = netip.PrefixFrom(addr, bits)
+	if marker.Prefix = netip.PrefixFrom(addr, bits); isRouted(link, addr) && marker.Prefix.IsSingleIP() {
+		marker.Metric = firstMetric
+	}
 	if addr.Is4() {
 		if marker.Label = label; label == "" && r.Bool("alias") {
 			marker.Label = freeLabel(marker.Link, entries)
@@ -46,9 +56,17 @@ func locate(r sdk.Resource, addr netip.Addr, entries []address.Entry) (address.M
 	return marker, checkHostPart(marker.Prefix)
 }
 
+// onLink gives a link-local address the zone that tells it from the same on other links.
+func onLink(r sdk.Resource, addr netip.Addr) netip.Addr {
+	if link, _, _ := parseDev(r.String("dev")); addr.IsLinkLocalUnicast() {
+		return addr.WithZone(link)
+	}
+	return addr
+}
+
 // subnetsHolding returns the narrowest first.
 func subnetsHolding(addr netip.Addr, entries []address.Entry) []address.Entry {
-	subnets := slices.DeleteFunc(slices.Clone(entries), func(e address.Entry) bool { return !e.Prefix.Contains(addr) })
+	subnets := slices.DeleteFunc(slices.Clone(entries), func(e address.Entry) bool { return !e.Prefix.Contains(addr.WithZone("")) })
 	slices.SortStableFunc(subnets, func(a, b address.Entry) int { return b.Prefix.Bits() - a.Prefix.Bits() })
 	return subnets
 }
@@ -62,7 +80,7 @@ func chooseLink(name string, addr netip.Addr, subnets []address.Entry) (netlink.
 		return link, err
 	}
 	if len(subnets) == 0 {
-		return nil, faultIn("dev", "no interface is on a subnet that holds %s: set dev and netmask", addr)
+		return nil, faultIn("dev", "no interface is on a subnet that holds %s: set dev and netmask, or dev = lo in a routed network", addr)
 	}
 	best := subnets[0]
 	for _, e := range subnets {

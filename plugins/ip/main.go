@@ -33,11 +33,13 @@ var keywords = []keyword.Keyword{
 	},
 	{
 		Name: "dev", Aliases: []string{"ipdev"}, Example: "eth0",
-		Help: "The interface. By default, the one that is on the address's subnet. `eth0:web` also labels an IPv4 address.",
+		Help: "The interface. By default, the one that is on the address's subnet. `eth0:web` also labels an IPv4 address. " +
+			"On `lo` or a dummy interface the address gets a host route, for a routing daemon to announce.",
 	},
 	{
 		Name: "netmask", Example: "24",
-		Help: "The prefix length, or a dotted IPv4 mask. By default, that of the interface's subnet which holds the address.",
+		Help: "The prefix length, or a dotted IPv4 mask. By default, that of the interface's subnet which holds the address, " +
+			"or a single address on `lo` or a dummy interface.",
 	},
 	{
 		Name: "alias", Kind: keyword.Bool, Default: "true",

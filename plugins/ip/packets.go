@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/mdlayher/arp"
@@ -29,11 +31,13 @@ type dialect interface {
 	claimFields() []field
 }
 
-func dialectOf(addr netip.Addr) dialect {
+func dialectOf(addr netip.Addr, link string) dialect {
 	if addr.Is4() {
 		return arpFor{addr}
 	}
-	return ndpFor{addr}
+	// An advertisement must agree with the kernel's own: hosts drop a gateway that says it is no router.
+	forwarding, _ := os.ReadFile(filepath.Join("/proc/sys/net/ipv6/conf", link, "forwarding"))
+	return ndpFor{addr: addr.WithZone(""), router: len(forwarding) > 0 && forwarding[0] != '0'}
 }
 
 type arpFor struct{ addr netip.Addr }
@@ -70,7 +74,10 @@ func (a arpFor) claimFields() []field {
 
 // ndpFor writes whole IPv6 packets, because an ICMPv6 socket cannot send from the
 // unspecified address, and needs a usable address on the link.
-type ndpFor struct{ addr netip.Addr }
+type ndpFor struct {
+	addr   netip.Addr
+	router bool
+}
 
 func (ndpFor) etherType() int { return unix.ETH_P_IPV6 }
 
@@ -94,7 +101,7 @@ func (n ndpFor) question(net.HardwareAddr) (datagram, error) {
 
 func (n ndpFor) claims(from net.HardwareAddr) ([]datagram, error) {
 	claim, err := multicast(&ndp.NeighborAdvertisement{
-		Override: true, TargetAddress: n.addr,
+		Router: n.router, Override: true, TargetAddress: n.addr,
 		Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: from}},
 	}, n.addr, netip.IPv6LinkLocalAllNodes())
 	return []datagram{claim}, err

@@ -34,12 +34,12 @@ func ownerOf(r sdk.Resource) address.Owner {
 // heldAddress returns the address that r may hold, or zero if it can hold none.
 func heldAddress(r sdk.Resource) (netip.Addr, error) {
 	if addr, err := parseName(r.String("name")); err != nil || addr.IsValid() {
-		return addr, err
+		return onLink(r, addr), err
 	}
 	markers, err := address.Markers(r.Places.SharedRunDir)
 	for _, marker := range markers {
 		if marker.Owner == ownerOf(r) && marker.Name == r.String("name") {
-			return marker.Prefix.Addr(), nil
+			return onLink(r, marker.Prefix.Addr()), nil
 		}
 	}
 	return netip.Addr{}, err
@@ -84,7 +84,8 @@ func lastAnswer(r sdk.Resource) (netip.Addr, error) {
 	} else if err != nil {
 		return netip.Addr{}, err
 	}
-	return netip.ParseAddr(string(text))
+	addr, err := netip.ParseAddr(string(text))
+	return onLink(r, addr), err
 }
 
 // lookupError is a name that DNS gave no one address for.
@@ -108,7 +109,7 @@ func lookUp(ctx context.Context, r sdk.Resource, timeout time.Duration) (netip.A
 	if err := os.MkdirAll(filepath.Dir(answerPath(r)), 0o755); err != nil {
 		return netip.Addr{}, err
 	}
-	return addr, renameio.WriteFile(answerPath(r), []byte(addr.String()), 0o644, renameio.WithTempDir(r.Places.RunDir))
+	return onLink(r, addr), renameio.WriteFile(answerPath(r), []byte(addr.String()), 0o644, renameio.WithTempDir(r.Places.RunDir))
 }
 
 // choose prefers IPv4, and refuses a choice that could differ between nodes.

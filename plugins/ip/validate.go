@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -45,27 +46,35 @@ func (*driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Va
 			report(&v, err)
 		}
 	}
-	if addr.IsValid() {
-		v.Claims = append(v.Claims, sdk.AddressClaim(addr))
+	if addr = onLink(r, addr); addr.IsValid() {
+		v.Claims = append(v.Claims, sdk.AddressClaimOn(addr, addr.Zone()))
 		v.Cuts = []sdk.Cut{{Address: addr}}
 	}
 	if addr.IsLoopback() {
 		v.Warnf("name", "%s is a loopback address, which no other host can reach", addr)
 	}
-	_, err = parseNetmask(r.String("netmask"), addr)
+	bits, err := parseNetmask(r.String("netmask"), addr)
 	report(&v, err)
-	_, label, err := parseDev(r.String("dev"))
+	dev, label, err := parseDev(r.String("dev"))
 	report(&v, err)
+	if dev == "lo" && addr.IsGlobalUnicast() && bits != 0 && bits != addr.BitLen() {
+		v.Warnf("netmask", "on lo this takes the whole subnet for the node, and gives the address no route to announce: leave it out")
+	}
 	if label != "" && addr.Is6() {
 		v.Warnf("dev", "the label %s has no effect: only IPv4 addresses have labels", label)
 	}
 	warnOfIdleKeywords(&v, r)
 	if onNode && !v.Failed() {
 		entries, err := address.List(addr)
+		var marker address.Marker
 		if err == nil {
-			_, err = locate(r, addr, entries)
+			marker, err = locate(r, addr, entries)
 		}
 		report(&v, err)
+		// Without dev it is claimed on all links, which a service that holds it on one would not notice.
+		if claim := sdk.AddressClaimOn(addr, marker.Link); !slices.Contains(v.Claims, claim) && addr.Zone() == "" {
+			v.Claims = append(v.Claims, claim)
+		}
 		if err := address.CanFilter(); err != nil {
 			v.Contained = false
 			v.Warnf("name", "a failover needs a watchdog or a fence device, as the kernel cannot end this address with the lease: %v", err)

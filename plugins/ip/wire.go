@@ -44,7 +44,7 @@ func hasNeighbours(link *netlink.LinkAttrs) bool {
 }
 
 func openWire(link *netlink.LinkAttrs, addr netip.Addr) (wire, error) {
-	w := wire{dialect: dialectOf(addr), link: link}
+	w := wire{dialect: dialectOf(addr, link.Name), link: link}
 	filter, err := filterFor(w.claimFields())
 	if err != nil {
 		return w, err

@@ -4,9 +4,12 @@
 // It knows its addresses by a [Marker], a file that is written before the
 // address is added and removed after it. Every address gets a kernel lifetime,
 // so that it goes even if all of holdfast dies.
+//
+// An IPv6 link-local address is a different one on each link. Its zone names the interface.
 package address
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +46,7 @@ func Raise(ctx context.Context, sharedRunDir string, want Marker, deadline boott
 	if err := os.MkdirAll(markerDir(sharedRunDir), 0o755); err != nil {
 		return err
 	}
-	addr := want.Prefix.Addr()
+	addr := want.Addr()
 	file, err := lock(ctx, markerPath(sharedRunDir, addr), true)
 	if err != nil {
 		return err
@@ -73,10 +76,13 @@ func Raise(ctx context.Context, sharedRunDir string, want Marker, deadline boott
 		return file.apply(sharedRunDir, held, entries, until)
 	}
 	if want, err = placed(want, entries, adopt); err == nil {
+		want.removeRoutes() // an IPv6 route may have outlived its address
 		err = errors.Join(file.write(want), want.promoteSecondaries())
 	}
 	if err == nil {
-		err = file.apply(sharedRunDir, want, entries, until)
+		if err = file.apply(sharedRunDir, want, entries, until); err != nil && want.Metric != 0 && !adopt {
+			err = errors.Join(err, want.remove()) // only the route may have failed
+		}
 	}
 	if err != nil {
 		return errors.Join(err, os.Remove(file.Name()))
@@ -97,6 +103,9 @@ func placed(want Marker, entries []Entry, adopt bool) (Marker, error) {
 		return want, fmt.Errorf("%s can be adopted only as a plain address of %s alone", addr, want.Link)
 	}
 	want.Prefix, want.Label = foreign[0].Prefix, foreign[0].Label
+	if !want.Prefix.IsSingleIP() {
+		want.Metric = 0
+	}
 	return want, nil
 }
 
@@ -120,7 +129,16 @@ func (f lockedMarker) apply(sharedRunDir string, m Marker, entries []Entry, unti
 			request.Flags |= unix.IFA_F_NOPREFIXROUTE
 		}
 	}
-	if err := send(m.device(), request); err != nil {
+	var err error
+	switch {
+	case m.Metric != 0:
+		err = m.setRouted(lifetime)
+	case m.outranksNode(sharedRunDir, entries):
+		err = m.moveBack(request)
+	default:
+		err = send(m.device(), request)
+	}
+	if err != nil {
 		return fmt.Errorf("setting %s on %s: %w", m.Prefix, m.Link, err)
 	}
 	// Without the note, the next Prolong merely renews early.
@@ -131,12 +149,14 @@ func (f lockedMarker) apply(sharedRunDir string, m Marker, entries []Entry, unti
 // nodeHasSubnet reports whether an address that is not holdfast's routes m's subnet.
 func nodeHasSubnet(sharedRunDir string, m Marker, entries []Entry) bool {
 	return slices.ContainsFunc(entries, func(e Entry) bool {
-		if e.LinkIndex != m.LinkIndex || e.Prefix.Masked() != m.Prefix.Masked() {
-			return false
-		}
-		_, marked, _ := Marked(sharedRunDir, e.Prefix.Addr())
-		return !marked
+		return e.LinkIndex == m.LinkIndex && e.Prefix.Masked() == m.Prefix.Masked() && !m.isFloating(sharedRunDir, e)
 	})
+}
+
+// isFloating reports whether an address on m's link is holdfast's.
+func (m Marker) isFloating(sharedRunDir string, e Entry) bool {
+	_, marked, _ := Marked(sharedRunDir, e.Prefix.Addr().WithZone(cmp.Or(m.Zone, m.Link)))
+	return marked
 }
 
 // Lower removes an address and then its marker, if the marker is owner's.
@@ -164,7 +184,14 @@ func Lower(ctx context.Context, sharedRunDir string, addr netip.Addr, owner Owne
 // may have been lost, it also removes one that is about to expire. It takes no lock, so
 // a frozen driver cannot hold it up; for the same reason it must not run at the same
 // time as a [Prolong] of that address.
-func Cut(sharedRunDir string, addr netip.Addr) error {
+func Cut(sharedRunDir string, addr netip.Addr) (failures error) {
+	for _, addr := range onEachLink(sharedRunDir, addr) {
+		failures = errors.Join(failures, cut(sharedRunDir, addr))
+	}
+	return failures
+}
+
+func cut(sharedRunDir string, addr netip.Addr) error {
 	held, found, err := Marked(sharedRunDir, addr)
 	if !found {
 		held, found, err = expiring(addr, true)
@@ -177,9 +204,10 @@ func Cut(sharedRunDir string, addr netip.Addr) error {
 
 // Prolong makes a marked address that is up expire in the first whole second after
 // deadline. That may also shorten its life. It never waits: an address that a driver
-// is changing just now is skipped.
+// is changing just now is skipped. One that has become the source of the node's own
+// connections is put behind the node's address again.
 func Prolong(sharedRunDir string, addr netip.Addr, deadline boottime.Time) error {
-	return prolong(sharedRunDir, addr, deadline, List)
+	return ProlongAll(sharedRunDir, []netip.Addr{addr}, deadline)
 }
 
 // ProlongAll is [Prolong] for many addresses, with one listing of the node's.
@@ -192,7 +220,9 @@ func ProlongAll(sharedRunDir string, addrs []netip.Addr, deadline boottime.Time)
 		return listed[like.BitLen()], err
 	}
 	for _, addr := range addrs {
-		failures = errors.Join(failures, prolong(sharedRunDir, addr, deadline, list))
+		for _, addr := range onEachLink(sharedRunDir, addr) {
+			failures = errors.Join(failures, prolong(sharedRunDir, addr, deadline, list))
+		}
 	}
 	return failures
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -155,14 +156,38 @@ func (f *Filter) addressSets() (v4, v6, senders *nftables.Set) {
 		&nftables.Set{Table: arp, Name: "ipv4", KeyType: nftables.TypeIPAddr}
 }
 
+// zonedSet has the addresses that are holdfast's on one link only.
+func (f *Filter) zonedSet() *nftables.Set {
+	inet, _ := f.tables()
+	return &nftables.Set{Table: inet, Name: "link-local", KeyType: nftables.MustConcatSetType(nftables.TypeIFName, nftables.TypeIP6Addr)}
+}
+
+// keyOf is an address as a set has it: after its link's name, if it has a zone.
+func keyOf(addr netip.Addr) []byte {
+	if addr.Zone() == "" || !isPerLink(addr) {
+		return addr.AsSlice()
+	}
+	name := make([]byte, unix.IFNAMSIZ)
+	if link, err := netlink.LinkByName(addr.Zone()); err == nil {
+		copy(name, link.Attrs().Name) // the zone may be an alternative name
+	} else {
+		copy(name, addr.Zone())
+	}
+	return append(name, addr.AsSlice()...)
+}
+
 func (f *Filter) name(addrs []netip.Addr) (err error) {
 	v4, v6, senders := f.addressSets()
-	for _, set := range []*nftables.Set{v4, v6, senders} {
+	var keys [][]byte
+	for _, addr := range addrs {
+		keys = append(keys, keyOf(addr))
+	}
+	for _, set := range []*nftables.Set{v4, v6, senders, f.zonedSet()} {
 		f.conn.FlushSet(set)
 		var elements []nftables.SetElement
-		for _, addr := range addrs {
-			if addr.BitLen() == 8*int(set.KeyType.Bytes) {
-				elements = append(elements, nftables.SetElement{Key: addr.AsSlice()})
+		for _, key := range keys {
+			if len(key) == int(set.KeyType.Bytes) {
+				elements = append(elements, nftables.SetElement{Key: key})
 			}
 		}
 		for some := range slices.Chunk(elements, 1000) { // an attribute holds 64 KiB
@@ -175,7 +200,7 @@ func (f *Filter) name(addrs []netip.Addr) (err error) {
 func (f *Filter) create(addrs []netip.Addr, deadline boottime.Time) error {
 	inet, arp := f.tables()
 	v4, v6, senders := f.addressSets()
-	sets := []*nftables.Set{v4, v6, senders}
+	sets := []*nftables.Set{v4, v6, senders, f.zonedSet()}
 	for _, table := range []*nftables.Table{inet, arp} {
 		leased, lingering := timedSets(f.conn.AddTable(table))
 		sets = append(sets, leased, lingering)
@@ -191,10 +216,12 @@ func (f *Filter) create(addrs []netip.Addr, deadline boottime.Time) error {
 	f.passPing(incoming, 8, 128)
 	f.drop(incoming, family(unix.NFPROTO_IPV4), 16, v4)
 	f.drop(incoming, family(unix.NFPROTO_IPV6), 24, v6)
+	f.dropZoned(incoming, expr.MetaKeyIIFNAME, 24)
 	outgoing := f.chain(inet, "output", nftables.ChainHookOutput)
 	f.passPing(outgoing, 0, 129)
 	f.drop(outgoing, family(unix.NFPROTO_IPV4), 12, v4)
 	f.drop(outgoing, family(unix.NFPROTO_IPV6), 8, v6)
+	f.dropZoned(outgoing, expr.MetaKeyOIFNAME, 8)
 	const arpOutput = 1
 	f.drop(f.chain(arp, "output", nftables.ChainHookRef(arpOutput)), nil, 14, senders)
 	return errors.Join(f.name(addrs), f.renew(deadline))
@@ -234,4 +261,11 @@ func (f *Filter) drop(chain *nftables.Chain, match []expr.Any, offset uint32, se
 	f.rule(chain, expr.VerdictDrop, append(match,
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: set.KeyType.Bytes},
 		&expr.Lookup{SourceRegister: 1, SetName: set.Name})...)
+}
+
+func (f *Filter) dropZoned(chain *nftables.Chain, link expr.MetaKey, offset uint32) {
+	f.rule(chain, expr.VerdictDrop, append(family(unix.NFPROTO_IPV6),
+		&expr.Meta{Key: link, Register: 1},
+		&expr.Payload{DestRegister: 2, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: nftables.TypeIP6Addr.Bytes},
+		&expr.Lookup{SourceRegister: 1, SetName: f.zonedSet().Name})...)
 }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -28,7 +29,8 @@ type Entry struct {
 	brief bool
 }
 
-// List returns the node's addresses of the same family as like.
+// List returns the node's addresses of the same family as like. If that has a zone,
+// the same address on other links is left out.
 func List(like netip.Addr) ([]Entry, error) {
 	family := netlink.FAMILY_V6
 	if like.Is4() {
@@ -51,7 +53,19 @@ func List(like netip.Addr) ([]Entry, error) {
 			Label: a.Label, Flags: a.Flags, pointToPoint: a.Peer != nil, brief: a.ValidLft >= 0 && a.ValidLft <= briefSeconds,
 		}
 	}
+	if like.Zone() != "" && isPerLink(like) {
+		link := linkIndex(like.Zone())
+		entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.Prefix.Addr() == like.WithZone("") && e.LinkIndex != link })
+	}
 	return entries, nil
+}
+
+// linkIndex returns 0 if there is no such link.
+func linkIndex(name string) int {
+	if link, err := netlink.LinkByName(name); err == nil {
+		return link.Attrs().Index
+	}
+	return 0
 }
 
 func (m Marker) device() netlink.Link {
@@ -67,7 +81,11 @@ func (m Marker) request() *netlink.Addr {
 // two holders of one address are the greater harm.
 func (m Marker) remove() error {
 	_ = m.promoteSecondaries()
+	m.removeRoutes() // first, as the kernel tells no routing daemon of those that go with an address
 	err := netlink.AddrDel(m.device(), m.request())
+	if m.Prefix.Addr().Is4() {
+		_ = netlink.AddrDel(m.device(), m.standInRequest()) // only a guard that died at the wrong moment leaves one
+	}
 	if err == nil || errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO) {
 		return nil
 	}

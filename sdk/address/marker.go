@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -35,15 +36,48 @@ type Marker struct {
 	Link      string       `json:"link"`
 	LinkIndex int          `json:"link_index"`
 	Label     string       `json:"label,omitempty"`
+	// Zone is the link of a link-local address, as the service file names it.
+	Zone string `json:"zone,omitempty"`
+	// Metric, unless 0, gives the address a host route of [RouteProtocol].
+	Metric uint32 `json:"metric,omitempty"`
 }
 
+// Addr is the address, with its zone.
+func (m Marker) Addr() netip.Addr { return m.Prefix.Addr().WithZone(m.Zone) }
+
 // Covers reports whether e is the very address that was marked.
-func (m Marker) Covers(e Entry) bool { return e.LinkIndex == m.LinkIndex && e.Prefix == m.Prefix }
+func (m Marker) Covers(e Entry) bool {
+	return e.LinkIndex == m.LinkIndex && (e.Prefix == m.Prefix || e.Label == standInLabel && e.Prefix == m.standIn().Prefix)
+}
 
 func markerDir(sharedRunDir string) string { return filepath.Join(sharedRunDir, "addresses") }
 
 func markerPath(sharedRunDir string, addr netip.Addr) string {
-	return filepath.Join(markerDir(sharedRunDir), addr.Unmap().WithZone("").String())
+	plain := filepath.Join(markerDir(sharedRunDir), addr.Unmap().WithZone("").String())
+	if addr.Zone() == "" || !isPerLink(addr) {
+		return plain
+	}
+	// It may have been raised without a zone, as 0.1.0 raised all.
+	if m, found, _ := readMarker(plain); found && (m.Link == addr.Zone() || m.LinkIndex == linkIndex(addr.Zone())) {
+		return plain
+	}
+	return plain + "%" + url.PathEscape(addr.Zone())
+}
+
+func isPerLink(addr netip.Addr) bool { return addr.Unmap().Is6() && addr.IsLinkLocalUnicast() }
+
+// onEachLink takes a link-local address without a zone to mean all that are marked.
+func onEachLink(sharedRunDir string, addr netip.Addr) []netip.Addr {
+	addrs := []netip.Addr{addr}
+	if isPerLink(addr) && addr.Zone() == "" {
+		markers, _ := Markers(sharedRunDir) // what cannot be read expires
+		for _, m := range markers {
+			if m.Zone != "" && m.Prefix.Addr() == addr {
+				addrs = append(addrs, m.Addr())
+			}
+		}
+	}
+	return addrs
 }
 
 // Marked returns the marker of an address, if it has one. It takes no lock.

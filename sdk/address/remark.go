@@ -15,7 +15,7 @@ import (
 func expiring(addr netip.Addr, soon bool) (Marker, bool, error) {
 	entries, err := List(addr)
 	i := slices.IndexFunc(entries, func(e Entry) bool {
-		return e.Prefix.Addr() == addr && e.Flags&unix.IFA_F_PERMANENT == 0 && (e.brief || !soon)
+		return e.Prefix.Addr() == addr.WithZone("") && e.Flags&unix.IFA_F_PERMANENT == 0 && (e.brief || !soon)
 	})
 	if i < 0 {
 		return Marker{}, false, err
@@ -25,7 +25,7 @@ func expiring(addr netip.Addr, soon bool) (Marker, bool, error) {
 	if err != nil {
 		return Marker{}, false, err
 	}
-	return Marker{Prefix: e.Prefix, Link: link.Name, LinkIndex: e.LinkIndex, Label: e.Label}, true, nil
+	return Marker{Prefix: e.Prefix, Link: link.Name, LinkIndex: e.LinkIndex, Label: e.Label, Zone: addr.Zone()}, true, nil
 }
 
 // Remark writes a lost marker anew, from what the kernel lists. It is only for an
@@ -49,6 +49,6 @@ func Remark(ctx context.Context, sharedRunDir string, addr netip.Addr, owner Own
 	if !found {
 		return errors.Join(err, os.Remove(file.Name()))
 	}
-	marker.Owner, marker.Name = owner, name
+	marker.Owner, marker.Name, marker.Metric = owner, name, metricOf(marker.Prefix)
 	return errors.Join(file.write(marker), file.setExpiry(0))
 }

@@ -53,7 +53,7 @@ func entriesOf(input *placement.Input, member *cluster.Member) map[string]entry 
 		e := entry{path: service.Path}
 		e.health, e.output = healthOf(report)
 		for _, claim := range report.Claims {
-			if address, found := strings.CutPrefix(string(claim), "address:"); found {
+			if address, found := strings.CutPrefix(string(claim.OnAllLinks()), "address:"); found {
 				e.address = address
 				entries[service.Path.Flat()+"@"+address] = e
 			}

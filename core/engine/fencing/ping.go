@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
@@ -53,16 +55,33 @@ func (f *Fencer) pingsOf(owner string) *pinging {
 	return f.pings[owner]
 }
 
-func leasedAddresses(slot *cluster.Slot) (addrs []netip.Addr) {
+func (f *Fencer) leasedAddresses(service *view.Service, slot *cluster.Slot) (addrs []netip.Addr) {
 	if !slot.Held() || !spec.ProofLease.Covers(slot.Proof) {
 		return nil
 	}
 	for _, claim := range slot.Claims {
-		if addr, ok := claim.Address(); ok {
-			addrs = append(addrs, addr)
+		for _, claim := range f.asNamedHere(service, claim) {
+			if addr, ok := claim.Address(); ok && !slices.Contains(addrs, addr) {
+				addrs = append(addrs, addr)
+			}
 		}
 	}
 	return addrs
+}
+
+// asNamedHere puts a link-local address on this node's interfaces for it, which the owner may call otherwise.
+func (f *Fencer) asNamedHere(service *view.Service, claim sdk.Claim) (claims []sdk.Claim) {
+	if service != nil && service.Instances[f.Config.Name] != nil {
+		for _, own := range service.Instances[f.Config.Name].Claims {
+			if wide := own.OnAllLinks(); wide != own && wide == claim.OnAllLinks() {
+				claims = append(claims, own)
+			}
+		}
+	}
+	if claims == nil {
+		return []sdk.Claim{claim}
+	}
+	return claims
 }
 
 func (f *Fencer) ping(owner string, p *pinging) {
@@ -70,7 +89,7 @@ func (f *Fencer) ping(owner string, p *pinging) {
 	for service := range f.view().Services {
 		for _, slot := range service.Slots {
 			if slot.Owner == owner {
-				addrs = append(addrs, leasedAddresses(slot)...)
+				addrs = append(addrs, f.leasedAddresses(service, slot)...)
 			}
 		}
 	}
@@ -102,7 +121,7 @@ func (f *Fencer) MayStillHold(path spec.Path, slot *cluster.Slot) bool {
 	if eviction == nil || eviction.Proof != spec.ProofLease || slot.Owner == f.Config.Name {
 		return false
 	}
-	for _, addr := range leasedAddresses(slot) {
+	for _, addr := range f.leasedAddresses(f.view().Service(path), slot) {
 		p := f.pingsOf(slot.Owner)
 		rounds, asked := p.rounds[addr]
 		if asked && rounds == 0 && f.Now().Sub(p.endedAt) <= f.Config.Lease {

@@ -183,6 +183,9 @@ func (s *Services) claimOps(path spec.Path, slot *cluster.Slot, claims []sdk.Cla
 		entry := s.view().Entry(kv.ClaimKey(claim))
 		switch held, ok := entry.Record.(*cluster.ClaimHolder); {
 		case !ok:
+			if wide, ok := s.view().Entry(kv.ClaimKey(claim.OnAllLinks())).Record.(*cluster.ClaimHolder); ok && *wide != holder {
+				return nil, false
+			}
 			ops = append(ops, entry.Replace(&holder))
 		case *held != holder:
 			return nil, false

@@ -168,7 +168,13 @@ func (p *planner) claimed(svc *Service, node *Node, claims []sdk.Claim) ruling {
 	if p.contend(); p.freeFor == svc && slices.Equal(p.free, claims) {
 		return ruling{}
 	}
+	needed := slices.Clip(claims)
 	for _, claim := range claims {
+		if wide := claim.OnAllLinks(); wide != claim {
+			needed = append(needed, wide)
+		}
+	}
+	for _, claim := range needed {
 		for holder := range p.occupants(topic{rule: RuleClaim, name: string(claim)}) {
 			// A failover service's own slot is free by the time that it starts again.
 			if holder.svc != svc || svc.flex() && holder.node != node.Name && !holder.leaving {

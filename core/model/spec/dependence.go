@@ -61,7 +61,7 @@ const (
 // agent reads take effect without touching the resource.
 func (r *Resource) ChangeTo(next *Resource) Change {
 	if r.Driver != next.Driver || r.Type != next.Type || r.Standby != next.Standby || r.Container != next.Container ||
-		!slices.Equal(r.Cuts, next.Cuts) || r.LosesUndo(next) {
+		!slices.EqualFunc(r.Cuts, next.Cuts, sameCut) || r.LosesUndo(next) {
 		return NeedsRestart
 	}
 	// A program stays in the process group that it was started in.
@@ -79,6 +79,11 @@ func (r *Resource) ChangeTo(next *Resource) Change {
 		change = NeedsReload
 	}
 	return change
+}
+
+// sameCut leaves zones aside: 0.1.0 recorded none, and another interface shows in the keywords.
+func sameCut(a, b sdk.Cut) bool {
+	return a.ProcessGroup == b.ProcessGroup && a.Address.WithZone("") == b.Address.WithZone("")
 }
 
 // LosesUndo reports whether the next version's triggers may not undo what this one's have done,
