@@ -64,6 +64,8 @@ func callError(err error) error {
 		return ErrUnsupported
 	case codes.FailedPrecondition:
 		return ErrLeaseEnded
+	case codes.Aborted:
+		return Condition(errors.New(s.Message()))
 	case codes.Unavailable:
 		return ErrDriverGone
 	case codes.DeadlineExceeded:
@@ -125,7 +127,10 @@ func (c Client) Status(ctx context.Context, r Resource) (Status, error) {
 	if !slices.Contains([]State{Up, Down, Warn, NotApplicable}, state) {
 		return Status{}, fmt.Errorf("the driver reported the unknown state %q", state)
 	}
-	return Status{State: state, Detail: response.GetDetail(), Foreign: response.GetForeign(), Note: response.GetNote()}, nil
+	return Status{
+		State: state, Detail: response.GetDetail(), Foreign: response.GetForeign(), Note: response.GetNote(),
+		Condition: response.GetCondition(), Doubtful: response.GetDoubtful(),
+	}, nil
 }
 
 // Watch calls [Watcher.Watch], and returns when ctx or the watch ends.

@@ -102,6 +102,12 @@ type Status struct {
 	Detail string
 	// Foreign marks a resource that is present though holdfast did not start it.
 	Foreign bool
+	// Condition says what the node lacks for the resource to work, such as "eth0 has no carrier". With
+	// it, Down or Warn is no failure. Where the resource does not run, it rules the node out while it lasts.
+	Condition string
+	// Doubtful marks a Warn that cannot tell whether the resource runs here at all. If that holds
+	// a start up, the agent settles it by a Stop with [Resource.Started] set.
+	Doubtful bool
 	// Note is for the cluster to keep, and to give to the next start: what only the owner can know.
 	// It should seldom change, and is ignored if it is empty or longer than [MaxNote].
 	Note string

@@ -72,7 +72,15 @@ func (s *server) Validate(ctx context.Context, request *driverv1.ValidateRequest
 
 func (s *server) Start(ctx context.Context, request *driverv1.StartRequest) (*driverv1.StartResponse, error) {
 	ctx, r := s.open(ctx, request.GetResource())
-	return &driverv1.StartResponse{}, s.granted(ctx, r, request.GetGrant(), s.driver.Start)
+	return &driverv1.StartResponse{}, wireCondition(s.granted(ctx, r, request.GetGrant(), s.driver.Start))
+}
+
+// wireCondition gives a condition a code that gRPC itself never uses.
+func wireCondition(err error) error {
+	if IsCondition(err) {
+		return status.Error(codes.Aborted, err.Error())
+	}
+	return err
 }
 
 func (s *server) Stop(ctx context.Context, request *driverv1.StopRequest) (*driverv1.StopResponse, error) {
@@ -98,7 +106,8 @@ func (s *server) Status(ctx context.Context, request *driverv1.StatusRequest) (*
 	found, err := s.driver.Status(s.open(ctx, request.GetResource()))
 	return &driverv1.StatusResponse{
 		State: string(found.State), Detail: wireText(found.Detail), Foreign: found.Foreign, Note: wireText(found.Note),
-	}, err
+		Condition: wireText(found.Condition), Doubtful: found.Doubtful,
+	}, wireCondition(err)
 }
 
 func (s *server) Watch(request *driverv1.WatchRequest, stream grpc.ServerStreamingServer[driverv1.WatchResponse]) error {

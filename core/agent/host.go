@@ -97,13 +97,12 @@ func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call port.Ca
 
 // reset returns only if the machine could not be reset.
 func (p *hostPort) reset(service spec.Path, call port.Call) error {
+	note := port.Reset{Reason: "monitor_action " + string(call.Reset) + " of " + string(service) + ": " + call.Reason}
+	if !call.Blameless {
+		note.Service, note.Resource = service, call.Resource.ID
+	}
 	noted := make(chan error, 1)
-	go func() {
-		noted <- machine.NoteReset(p.config.StateDir, port.Reset{
-			Service: service, Resource: call.Resource.ID,
-			Reason: "monitor_action " + string(call.Reset) + " of " + string(service) + ": " + call.Reason,
-		})
-	}()
+	go func() { noted <- machine.NoteReset(p.config.StateDir, note) }()
 	select {
 	case <-noted:
 	case <-time.After(noteTimeout):

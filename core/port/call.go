@@ -59,7 +59,9 @@ type Call struct {
 	Started bool
 	// Forgotten, for a stop, says that the records of what was started here are lost.
 	Forgotten bool
-	Mounts    []string
+	// Settling, for a stop, says that holdfast has not started the resource, and that its check cannot tell.
+	Settling bool
+	Mounts   []string
 	// MountWaitingSince is the latest known [Result.MountWaitingSince]. The mounts that waited by MountsPermittedUntil may go on.
 	MountWaitingSince, MountsPermittedUntil boottime.Time
 	// Detach has the service's receives ended before a copy is read.
@@ -77,9 +79,10 @@ type Call struct {
 	Snapshot  *cluster.SnapshotRequest
 	// Fix and Active belong to CallAudit. Active says that the service runs here.
 	Fix, Active bool
-	// Reset and Reason belong to CallReset.
-	Reset  spec.MonitorAction
-	Reason string
+	// Reset, Reason and Blameless belong to CallReset. A blameless one counts as no failure of the service.
+	Reset     spec.MonitorAction
+	Reason    string
+	Blameless bool
 }
 
 // ErrUnrestored fails a start whose resource may be up, but lacks its data.

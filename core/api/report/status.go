@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -143,7 +144,7 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 		report := s.CurrentReport(node)
 		if report != nil {
 			instance.Status, instance.Phase, instance.Runs = report.Avail, report.Phase, each(report.Runs, runOf)
-			instance.Error, instance.Unfit, instance.Obstacle = report.Error, report.Unfit, report.Obstacle
+			instance.Error, instance.Unfit, instance.Obstacle = report.Error, cmp.Or(report.Unfit, report.Condition), report.Obstacle
 			instance.Compliance = complianceOf(report.Audit)
 			if detailed {
 				instance.Resources, instance.LastFailure = each(report.Resources, resourceOf), lastFailure(report, intent.Cleared)

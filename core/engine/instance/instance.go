@@ -149,6 +149,11 @@ func (in *instance) reconcileOwnership(slot *cluster.Slot) {
 		}
 		return
 	}
+	if in.unrecordable != "" && in.idle() && in.admitted && in.uncertain {
+		in.release = cluster.ReleaseFailed
+		in.Event(cluster.Event{Kind: cluster.EventWarning, Message: "it cannot run here for now: " + in.unrecordable})
+		return
+	}
 	if decision := s.plan.Of(in.path); decision != nil && !s.state.inSafeMode && !s.state.paused {
 		for _, stop := range decision.Stops {
 			if stop.Slot == slot.Number && stop.Node == s.Config.Name && !in.staying(stop) && (in.idle() || in.takeTurn()) {
@@ -193,6 +198,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		(decision == nil || !decision.Hold) && in.takeTurn()
 	if service != nil && state.informed {
 		in.wantOfCopies(&want, service, slot)
+		in.wantOfConditions(&want, service)
 	}
 	if service != nil && state.informed && !state.inSafeMode && s.member.Leased() {
 		in.wantOfJobs(&want, service, slot)

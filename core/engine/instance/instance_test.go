@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/testing/fake"
@@ -29,11 +30,15 @@ func slot(c *fake.Cluster) *cluster.Slot {
 
 func TestNothingStartsUntilTheGuardHasItsRecord(t *testing.T) {
 	c := fake.NewCluster(t)
-	c.N1.NoRecords = true
+	c.N1.NoRecords, c.N2.NoRecords = true, true
 	c.Apply("web", file)
 	c.Run(10 * fake.Lease)
-	require.Equal(t, "n1", slot(c).Owner)
+	require.False(t, slot(c).Held(), "a node that cannot start does not sit on the slot")
 	require.Empty(t, c.Owners("web"))
+	require.Contains(t, placement.Explain(c.N3.Engine.View().Input(), "web").Why, "n1 cannot run it for now: its record for the guard")
+	written := c.Consul.Get(kv.InstanceKey("web", "n1")).Index
+	c.Run(10 * fake.Lease)
+	require.Equal(t, written, c.Consul.Get(kv.InstanceKey("web", "n1")).Index, "nothing is written while it lasts")
 	c.N1.NoRecords = false
 	c.UntilOn("web", "n1")
 	assert.True(t, c.N1.Records["web"].Armed)

@@ -45,6 +45,7 @@ func (in *instance) carryOut(service *view.Service) {
 	if intent.Cleared != in.cleared {
 		in.cleared = intent.Cleared
 		in.runner.History.Clear(intent.Cleared)
+		in.runner.TryAgain(s.Now())
 		if intent.AssumeStopped {
 			in.runner.Abandon(s.Now())
 		}
@@ -54,7 +55,9 @@ func (in *instance) carryOut(service *view.Service) {
 	}
 	if wanted := (probe{intent.Probe, s.member.Epoch()}); wanted != in.asked {
 		in.asked = wanted
-		in.runner.Probe()
+		if in.runner.Probe(); intent.Request != nil {
+			in.runner.TryAgain(s.Now())
+		}
 	}
 	in.reconcileReset()
 	in.followRestore(service)

@@ -2,11 +2,13 @@ package instance
 
 import (
 	"slices"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/runner"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
@@ -18,7 +20,13 @@ type recordKeeping struct {
 	// uncertain is set if the last attempt failed, and may or may not have had effect.
 	uncertain bool
 	recordAt  boottime.Time
+	// failingSince is set until a record has been written again, and unrecordable says why once that has lasted.
+	failingSince boottime.Time
+	unrecordable string
 }
+
+// recordTrial is how often a node that could not write a record tries whether it can again.
+const recordTrial = time.Second
 
 type recordState struct {
 	exists, armed bool
@@ -53,7 +61,8 @@ func (in *instance) record(want runner.Want) {
 	}
 	wanted := recordState{armed: in.admitted || !in.idle()}
 	standby := want.Mode != runner.Off && slices.ContainsFunc(in.runner.Spec().Resources, func(r spec.Resource) bool { return r.Standby })
-	if wanted.armed || standby || !in.runner.Empty() {
+	trial := in.failingSince != 0 && !in.uncertain && want.Mode != runner.Off && !in.recorded.exists
+	if wanted.armed || standby || trial || !in.runner.Empty() {
 		wanted.exists, wanted.token, wanted.progress = true, in.token, in.runner.Progress()
 	}
 	if wanted == in.recorded && !in.uncertain || !in.due(in.recordAt) {
@@ -69,15 +78,33 @@ func (in *instance) record(want runner.Want) {
 	in.recording = &wanted
 	s.Ports.Guard.Record(in.path, record, func(err error) {
 		s.Handle(func() {
-			if err != nil && !in.uncertain {
-				s.Log.Error("cannot record a service with the guard", "service", in.path, "error", err)
-			}
 			if in.recording, in.uncertain = nil, err != nil; err == nil {
 				in.recorded = wanted
-			} else {
-				in.recordAt = s.Now().Add(s.Retry())
+			}
+			switch {
+			case err != nil:
+				in.recordFailed(err, trial && !wanted.armed && !standby)
+			case wanted.exists:
+				in.failingSince, in.unrecordable = 0, ""
+			case in.unrecordable != "":
+				in.recordAt = s.Now().Add(recordTrial)
 			}
 			in.touch()
 		})
 	})
+}
+
+// recordFailed has a record tried again. What a mere trial may have left is removed at once.
+func (in *instance) recordFailed(err error, trial bool) {
+	s := in.set
+	if in.failingSince == 0 {
+		in.failingSince = s.Now()
+		s.Log.Error("cannot record a service with the guard", "service", in.path, "error", err)
+	}
+	if in.unrecordable == "" && (sdk.IsCondition(err) || s.Now().Sub(in.failingSince) >= s.Config.Lease) {
+		in.unrecordable = cluster.Shorten("its record for the guard cannot be written: " + err.Error())
+	}
+	if !trial || in.unrecordable == "" {
+		in.recordAt = s.Now().Add(s.Retry())
+	}
 }

@@ -49,6 +49,7 @@ func (in *instance) compose(service *view.Service) {
 	}
 	if in.runner.Spec() != nil {
 		in.runner.Report(report)
+		report.Condition = in.condition()
 		holdings := in.runner.Holdings()
 		report.Claims, report.Proof = holdings.Claims, holdings.Proof
 	} else if earlier := s.publishedReport(in.path); earlier != nil {
@@ -67,7 +68,7 @@ func (in *instance) compose(service *view.Service) {
 		len(published.Failures) >= len(report.Failures) && reflect.DeepEqual(published.Devices, report.Devices):
 		report = published // checks under way would only make it flicker
 	case report.Obstacle == "" && report.Phase == cluster.Idle:
-		report.Obstacle = published.Obstacle
+		report.Obstacle, report.Doubtful = published.Obstacle, published.Doubtful
 	}
 	in.report = report
 }
@@ -81,7 +82,7 @@ func (in *instance) reportOps() []kv.Op {
 	case in.report == nil:
 		return []kv.Op{kv.Delete(key)}
 	}
-	return []kv.Op{kv.Put(key, in.report)}
+	return append([]kv.Op{kv.Put(key, in.report)}, in.probeOps(published)...)
 }
 
 // reportIsInterim is true while a start or a stop goes on that does not wait for what the report says.

@@ -67,6 +67,9 @@ func (p *planner) misfit(svc *Service, node *Node) ruling {
 	if r := p.disallowed(svc, node); r.applies() {
 		return r
 	}
+	if r := p.hampered(svc, node); r.applies() {
+		return r
+	}
 	for member := range p.group(svc) {
 		if member == svc {
 			continue

@@ -22,6 +22,8 @@ type Decision struct {
 	Stops []Stop
 	// Hold tells owners to begin no start. What has begun or runs carries on.
 	Hold bool
+	// Settle tells the nodes that cannot check a resource to stop it. The service runs nowhere, and a start waits for that.
+	Settle bool
 	// Lost are slots of ended epochs that are proved harmless and not to be
 	// taken now. Anyone may release them.
 	Lost []int

@@ -56,8 +56,9 @@ func (p *planner) survey(svc *Service) (found []string, h *hindrance) {
 			return nil, brokenOn(svc, node.Name)
 		case active(report):
 			h = passing("%s still reports it %s", node.Name, report.Phase)
-		case report.Obstacle != "" && p.adopting(svc), report.Obstacle == "" && report.Avail == spec.Warn && !svc.flex():
+		case report.Obstacle != "" && p.adopting(svc), report.Obstacle+report.Condition == "" && report.Avail == spec.Warn && !svc.flex():
 			found = append(found, node.Name)
+		case report.Doubtful && maySettle(svc, node): // see settleDoubts
 		case report.Obstacle != "" && !svc.flex() && h == nil:
 			h = fatal(p.head(svc).command("start")+" --adopt", "%s is in the way: %s", node.Name, report.Obstacle)
 		}

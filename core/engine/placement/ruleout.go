@@ -25,6 +25,7 @@ const (
 	RuleEnv              Rule = "env"
 	RuleDisable          Rule = "disable"
 	RuleUnfit            Rule = "unfit"
+	RuleCondition        Rule = "condition"
 	RuleObstacle         Rule = "obstacle"
 	RuleFailure          Rule = "failure"
 	RuleCopy             Rule = "copy"
@@ -222,6 +223,10 @@ func (p *planner) unable(svc *Service, node *Node, index int) ruling {
 		return ruling{rule: RuleUnfit, passing: report.Revision < svc.Intent.Revision, words: words{" cannot run it: ", report.Unfit}}
 	case report.Obstacle != "" && svc.flex() && !p.adopting(svc):
 		return ruling{rule: RuleObstacle, words: words{" is in the way: ", report.Obstacle}}
+	default:
+		if r := p.ruleOutCondition(svc, node, report); r.applies() {
+			return r
+		}
 	}
 	return p.ruleOutCopy(svc, node)
 }

@@ -79,7 +79,15 @@ func (j *job) startAtBoot() {
 			return
 		}
 	}
-	for _, node := range j.naturalLeaders() {
+	leaders := j.naturalLeaders()
+	if len(leaders) == 0 && j.vacancies() > 0 {
+		// A carrier or a disk often comes a moment after the agent.
+		ranking := j.rank(j.svc)
+		if slices.ContainsFunc(ranking, func(c candidate) bool { return c.out.rule == RuleCondition }) {
+			j.wait(j.nowhere(ranking, ""))
+		}
+	}
+	for _, node := range leaders {
 		if report := j.svc.report(node); report != nil && report.FreshBoot && j.slotOn(j.svc, node) == nil {
 			j.wanted = true
 			if !j.mayRunOn(j.svc, node.Name) {
@@ -134,6 +142,9 @@ func (j *job) fill(limit int, goal aim, occasion string) *hindrance {
 		}
 	}
 	only, h := j.readiness()
+	if h == nil {
+		h = j.settleDoubts()
+	}
 	if h != nil {
 		if h.unreported {
 			j.keepTurn()
@@ -280,7 +291,7 @@ func (j *job) nowhere(candidates []candidate, avoid string) *hindrance {
 	if avoid != "" || len(j.owned)+len(j.out.Starts) > 0 {
 		h.Reason = "no other node can take it"
 	}
-	omitted := 0
+	omitted, lifts := 0, false
 	var stale *candidate
 	for i := range candidates {
 		c := &candidates[i]
@@ -290,6 +301,10 @@ func (j *job) nowhere(candidates []candidate, avoid string) *hindrance {
 		if c.out.passing {
 			h.fatal, h.exhausted, h.Stuck = false, false, h.Stuck && c.out.needsStart != ""
 		}
+		if c.out.rule == RuleCondition || c.out.rule == RuleUnfit { // the node tries again by itself
+			h.exhausted = false
+		}
+		lifts = lifts || c.out.rule == RuleCondition
 		if c.out.rule != RuleCopy {
 			h.Remedy = cmp.Or(h.Remedy, c.out.remedy(j.svc, c.node))
 		} else if h.exhausted = false; stale == nil || c.out.recency.compare(stale.out.recency) > 0 {
@@ -313,5 +328,6 @@ func (j *job) nowhere(candidates []candidate, avoid string) *hindrance {
 	if !h.Stuck {
 		h.Remedy = ""
 	}
+	h.Stuck = h.Stuck && (!lifts || h.Remedy != "")
 	return h
 }

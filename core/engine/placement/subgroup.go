@@ -175,6 +175,9 @@ func (j *job) join(node *Node) *hindrance {
 		return passing("it follows %s to %s once it has stopped elsewhere", j.leader.Path, node.Name)
 	}
 	found, h := j.survey(j.svc)
+	if h == nil {
+		h = j.settleDoubts()
+	}
 	if h != nil {
 		return h
 	}

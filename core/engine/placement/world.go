@@ -86,6 +86,7 @@ func (s *Service) run(slot *cluster.Slot) {
 	report := s.edit(slot.Owner)
 	report.Epoch, report.Token, report.Phase, report.Avail = slot.Epoch, slot.Token, cluster.Running, spec.Up
 	report.Obstacle, report.FreshBoot, report.Resources = "", false, nil
+	report.Condition, report.Doubtful = "", false
 }
 
 // rest reports that a node runs nothing of the service.

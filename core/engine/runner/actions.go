@@ -43,7 +43,7 @@ func (r *Runner) stopNext(now boottime.Time) bool {
 
 // startNext starts the first step that has anything to start.
 func (r *Runner) startNext(now boottime.Time) {
-	if r.want.Grant == nil || r.phase == cluster.StartFailed || r.givingUp != nil && r.phase != cluster.Idle {
+	if r.want.Grant == nil || r.phase == cluster.StartFailed || r.judging() || r.givingUp != nil && r.phase != cluster.Idle {
 		return
 	}
 	var first *unit
@@ -87,7 +87,7 @@ func (r *Runner) blocker(u *unit) *unit {
 // waits for its result, so that the two never overlap.
 func (r *Runner) act(u *unit, call port.Call, done func(now boottime.Time, result port.Result, aborted bool)) {
 	u.stopLooking()
-	call.Started = u.own
+	call.Started = u.own || call.Settling
 	action := &pending{kind: call.Kind, urgent: call.Urgent}
 	u.action = action
 	action.cancel = r.call(call, func(now boottime.Time, result port.Result) {
@@ -133,7 +133,7 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 		if u.unrestored = errors.Is(result.Err, port.ErrUnrestored); result.Restored {
 			r.restored(now, u, now.Sub(began))
 		}
-		switch err := result.Err; {
+		switch err := u.stale.judge(now, result.Err); {
 		case !aborted && claim.ask(now, err):
 			u.present = wasPresent || claim.triggered
 		case aborted, err != nil && r.owesProvision(u): // what it lacked may be about to be made
@@ -146,6 +146,7 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 		default:
 			u.started, u.counted, u.status, u.detail = true, false, spec.Up, ""
 			u.own, u.unchecked, u.checkAt, u.watchAt = true, true, now, now
+			u.lack, u.setback.reason = lack{}, ""
 		}
 	})
 }
@@ -153,10 +154,11 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 func (r *Runner) startFailed(now boottime.Time, u *unit, err error) {
 	u.started, u.counted, u.unchecked = true, false, false
 	u.status, u.detail = spec.Down, cluster.Shorten("start failed: "+err.Error())
-	u.checkAt = r.nextCheck(now, u)
-	if r.phase == cluster.Starting && u.required() {
-		r.giveUpStart(now, u)
+	u.checkedAt, u.checkAt, u.excused = now, r.nextCheck(now, u), false
+	if u.setback.reason = ""; sdk.IsCondition(err) {
+		u.setback.begin(now, err.Error(), now.Sub(u.lastStart))
 	}
+	u.unjudged = r.phase == cluster.Starting && u.required()
 }
 
 func (r *Runner) reload(u *unit) {
@@ -187,6 +189,7 @@ func (r *Runner) stop(now boottime.Time, u *unit) {
 		switch {
 		case result.Err == nil:
 			u.stopped(r.nextCheck(now, u))
+			u.leaveCondition(now)
 		case aborted: // an urgent stop follows
 			u.bounce = true
 		default:

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -28,6 +29,9 @@ func (r *Runner) Probe() {
 	for _, u := range r.units {
 		u.check.abort()
 		u.check, u.unchecked, u.checkAt = nil, true, 0
+		if !u.lack.lasts() {
+			u.lack = lack{}
+		}
 	}
 }
 
@@ -80,6 +84,7 @@ func (r *Runner) beginCheck(now boottime.Time, u *unit) {
 			case base.unchecked:
 				return
 			case base.status == spec.Down:
+				u.lack, u.doubt = lack{}, noDoubt
 				r.checked(now, u, spec.Down, "")
 				r.wake(now)
 				return
@@ -95,15 +100,33 @@ func (r *Runner) beginCheck(now boottime.Time, u *unit) {
 		}
 		u.check = nil
 		again := u.checkAt // a watch may have fired meanwhile
-		if result.Err != nil {
-			r.checked(now, u, spec.Warn, "check failed: "+describe(call, result.Err).Error())
-		} else {
-			u.own = u.own || u.started && u.present && result.Status.State == sdk.Up && !result.Status.Foreign
-			r.keepNote(u, result.Status.Note)
-			r.checked(now, u, spec.Status(result.Status.State), result.Status.Detail)
-		}
+		r.takeCheck(now, u, result.Status, describe(call, result.Err))
 		u.checkAt = min(u.checkAt, again)
 	})
+}
+
+func (r *Runner) takeCheck(now boottime.Time, u *unit, found sdk.Status, err error) {
+	patience := leaveDelay
+	if err != nil {
+		// The resource may be working, and what keeps it from being checked would fail its stop too.
+		found, patience = sdk.Status{State: sdk.Warn, Detail: "check failed: " + err.Error()}, r.spec.Timeouts.Status
+		if sdk.IsCondition(err) {
+			found.Condition = err.Error()
+		}
+	}
+	u.own = u.own || u.started && u.present && found.State == sdk.Up && !found.Foreign
+	r.keepNote(u, found.Note)
+	if !u.present && !u.Standby && u.managed() {
+		found = u.weighDoubt(found, err != nil || found.Doubtful && found.State == sdk.Warn)
+	}
+	if found.State != sdk.Down && found.State != sdk.Warn || u.counted { // a failure that came first stays one
+		found.Condition = ""
+	}
+	if found.Condition != "" && u.lack.lasts() && spec.Status(found.State) == u.status {
+		found.Detail = u.detail
+	}
+	r.noteLack(now, u, found.Condition, patience)
+	r.checked(now, u, spec.Status(found.State), cmp.Or(found.Detail, found.Condition))
 }
 
 func (r *Runner) keepNote(u *unit, note string) {
@@ -133,6 +156,7 @@ func (r *Runner) checked(now boottime.Time, u *unit, status spec.Status, detail 
 	}
 	u.unchecked, u.checkedAt, u.checkAt = false, now, r.nextCheck(now, u)
 	u.counted = u.counted && u.faulty()
+	r.noteRecovery(now, u)
 }
 
 func (r *Runner) nextCheck(now boottime.Time, u *unit) boottime.Time {
@@ -143,7 +167,7 @@ func (r *Runner) nextCheck(now boottime.Time, u *unit) boottime.Time {
 	if u.monitored() {
 		schedules = append(schedules, r.spec.MonitorSchedule)
 	}
-	next := never
+	next := r.nextPoll(now, u)
 	for _, schedule := range schedules {
 		if wait, ever := r.env.UntilNext(schedule); ever {
 			next = min(next, now.Add(wait))

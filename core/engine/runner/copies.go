@@ -48,6 +48,7 @@ type localCopy struct {
 	hadFiles bool
 	foundAs  *spec.Resource
 
+	stale staleGrants
 	first firstSync
 }
 
@@ -238,7 +239,7 @@ func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 	}
 	c.call = &pending{kind: port.CallPromote}
 	c.call.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
-		if c.call = nil; result.Err == nil {
+		if c.call, result.Err = nil, c.stale.judge(now, result.Err); result.Err == nil {
 			c.seen, c.first, c.unconfirmed = max(c.seen, changes), firstSync{owed: true}, false
 			c.promoteAt = now.Add(staleGrantDelay) // should a driver answer with a copy that is not promoted
 			r.takeCopy(now, u, c, result.Copy)
@@ -254,6 +255,9 @@ func (r *Runner) promotionFailed(now boottime.Time, u *unit, c *localCopy, call 
 	switch {
 	case errors.Is(err, sdk.ErrLeaseEnded) || r.want.Ownership == nil || !r.active():
 		c.promoteAt = now.Add(staleGrantDelay)
+	case r.phase == cluster.Starting && (c.Mirror || c.seen == 0) && sdk.IsCondition(err):
+		u.setback.begin(now, detail, 0)
+		r.giveWay(u, detail)
 	case r.phase == cluster.Starting && r.givingUp == nil && (c.Mirror || c.seen == 0):
 		u.status, u.detail, u.counted = spec.Down, detail, false
 		r.count(now, u)

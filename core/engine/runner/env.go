@@ -46,6 +46,10 @@ type Want struct {
 	Hold bool
 	// Frozen turns off restarts and monitor actions.
 	Frozen bool
+	// Elsewhere is set while another node holds the service, and Related if other services may provide what it needs.
+	Elsewhere, Related bool
+	// Settle allows a stop of what a check cannot tell about.
+	Settle bool
 	// Busy is set while other services wait for their turn to start or stop. What can wait then does.
 	Busy bool
 	// Urgent is set while the node has no lease. Stops then wait only briefly for programs.

@@ -56,6 +56,8 @@ type bench struct {
 	// note is what each check says, given what the last start was told, and warnings what each call adds.
 	note, given string
 	warnings    []string
+	// says replaces what a resource's check would say.
+	says map[string]sdk.Status
 	// copy is the machine's, of every resource that keeps one.
 	copy sdk.Copy
 	// due is what the schedule says after a run that began at last.
@@ -163,6 +165,9 @@ func (b *bench) outcome(call port.Call, err error) port.Result {
 		}
 	}
 	status := sdk.Status{State: map[bool]sdk.State{true: sdk.Up, false: sdk.Down}[b.up[id]], Note: b.note}
+	if said, replaced := b.says[id]; replaced {
+		status = said
+	}
 	return port.Result{Err: err, Copy: b.copy, Status: status, Warnings: b.warnings}
 }
 

@@ -24,6 +24,8 @@ type givingUp struct {
 	// stopBegun is set once the current action has begun its stop.
 	stopBegun bool
 	atStart   bool
+	// blameless is set if the cause is the node's condition.
+	blameless bool
 }
 
 // Verdict says why a node gave a service up, and by which action.
@@ -32,6 +34,8 @@ type Verdict struct {
 	Reason string
 	// AtStart is set if the instance never came up.
 	AtStart bool
+	// Blameless is set if the cause is the node's condition, and no failure.
+	Blameless bool
 }
 
 // GaveUp returns the verdict once the instance is stopping, or has stopped, for a
@@ -40,7 +44,8 @@ func (r *Runner) GaveUp() (Verdict, bool) {
 	if r.givingUp == nil || !r.givingUp.stopBegun {
 		return Verdict{}, false
 	}
-	return Verdict{Action: r.givingUp.actions[0], Reason: r.givingUp.reason, AtStart: r.givingUp.atStart}, true
+	s := r.givingUp
+	return Verdict{Action: s.actions[0], Reason: s.reason, AtStart: s.atStart, Blameless: s.blameless}, true
 }
 
 // ForgetVerdict forgets the verdict and the devices, once the slot that they were about is gone.
@@ -55,7 +60,16 @@ func (r *Runner) recoverNext(now boottime.Time) bool {
 		return false
 	}
 	for _, u := range r.units {
-		if !u.faulty() || u.bounce || u.action != nil || !r.wanted(u) || r.blocker(u) != nil || r.awaitContainer(u) {
+		if !u.faulty() || u.bounce || u.action != nil || !r.wanted(u) || r.blocker(u) != nil || r.awaitsRecovery(u) {
+			continue
+		}
+		if u.conditioned() || u.excused {
+			if r.restartBlameless(now, u) {
+				return true
+			}
+			continue
+		}
+		if r.awaitBases(u) {
 			continue
 		}
 		if !u.counted {
@@ -78,21 +92,6 @@ func (r *Runner) recoverNext(now boottime.Time) bool {
 		}
 	}
 	return false
-}
-
-// awaitContainer has a container checked before what runs in it is blamed for a failure.
-func (r *Runner) awaitContainer(u *unit) bool {
-	if u.Container == "" || u.counted {
-		return false
-	}
-	container := r.unit(u.Container)
-	if container == nil || !container.checkable() || !container.started || container.checkedAt >= u.checkedAt {
-		return false
-	}
-	if container.check == nil {
-		container.checkAt = 0
-	}
-	return true
 }
 
 func (u *unit) fault() string { return cmp.Or(u.detail, "found "+string(u.status)) }
@@ -166,7 +165,11 @@ func (r *Runner) advanceGivingUp(now boottime.Time) bool {
 		if s.actions = s.actions[1:]; len(s.actions) == 0 {
 			s.actions = []spec.MonitorAction{spec.MonitorSwitch}
 		}
-		r.callFor(s, port.Call{Kind: port.CallReset, Resource: s.failed.Resource, Reset: reset, Reason: s.reason}, string(reset))
+		r.callFor(s, port.Call{Kind: port.CallReset, Resource: s.failed.Resource, Reset: reset, Reason: s.reason, Blameless: s.blameless}, string(reset))
+	case s.blameless:
+		s.stopBegun = true
+		r.env.Event(cluster.Event{Kind: cluster.EventWarning, Message: "it cannot run here for now: " + s.reason})
+		r.Interrupt(now)
 	default:
 		s.stopBegun = true
 		r.History.ruleOutHere(now, s.failed.ID, s.reason, s.actions[0] == spec.MonitorFreezeStop)

@@ -30,6 +30,8 @@ type Runner struct {
 	failure  string
 	givingUp *givingUp
 	wakeAt   boottime.Time
+	// condition is as of the last Advance.
+	condition string
 
 	// devices are by resource. awaitedAt is when a start was last found waiting for some.
 	devices   map[string]*DeviceClaim
@@ -95,7 +97,9 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	r.reconcileCopies(now)
 	r.reconcileMounts()
 	r.runProvisioning()
+	r.settleDoubts()
 	r.look(now)
+	r.noteCondition(now)
 	return r.wakeAt
 }
 
@@ -103,7 +107,7 @@ func (r *Runner) wake(at boottime.Time) { r.wakeAt = min(r.wakeAt, at) }
 
 // transition makes one change of state that needs no call, and reports whether it did.
 func (r *Runner) transition(now boottime.Time) bool {
-	if r.takeIncoming() || r.stopForgotten(now) || r.advanceGivingUp(now) || r.recoverNext(now) {
+	if r.takeIncoming() || r.stopForgotten(now) || r.judgeStarts(now) || r.advanceGivingUp(now) || r.recoverNext(now) {
 		return true
 	}
 	switch r.phase {
@@ -118,6 +122,9 @@ func (r *Runner) transition(now boottime.Time) bool {
 		}
 	case cluster.Starting, cluster.Running, cluster.StartFailed:
 		if r.want.Mode != Active {
+			if r.resetsForMove() {
+				return true
+			}
 			if r.awaitSyncs(now) {
 				return false
 			}
@@ -125,7 +132,7 @@ func (r *Runner) transition(now boottime.Time) bool {
 			return true
 		}
 		r.waitingSince = 0
-		if r.phase == cluster.Starting && r.Settled() && !r.anyCopy(r.owesPromotion) {
+		if r.phase == cluster.Starting && !r.judging() && r.Settled() && !r.anyCopy(r.owesPromotion) {
 			r.env.Event(cluster.Event{Kind: cluster.EventStart, Message: "started", Took: cluster.Duration(now.Sub(r.phaseBegan))})
 			r.enter(now, cluster.Running)
 			return true
@@ -150,6 +157,12 @@ func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
 	r.phase, r.phaseBegan, r.phaseEnds, r.failure = phase, now, 0, ""
 	r.last, r.waitingSince = lastSyncs{}, 0
 	r.awaitedAt = 0
+	for _, u := range r.units {
+		u.unjudged = u.unjudged && phase == cluster.StartFailed
+		if phase == cluster.Starting && !u.started {
+			u.lack, u.setback.reason, u.ailingSince = lack{}, "", 0
+		}
+	}
 	switch phase {
 	case cluster.Starting:
 		r.phaseEnds, r.syncedUnder = now.Add(r.spec.Timeouts.Start), 0

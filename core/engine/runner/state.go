@@ -164,11 +164,15 @@ func (r *Runner) Report(report *cluster.Instance) {
 		}
 	}
 	report.Avail, report.Obstacle = spec.Merge(required...), cluster.Shorten(strings.Join(obstacles, "; "))
+	report.Doubtful = r.doubtful()
 }
 
 func obstacle(u *unit) string {
 	if u.status == spec.Up {
 		return u.ID + " is up, though holdfast did not start it"
+	}
+	if u.doubt == unsettled {
+		return fmt.Sprintf("%s may be running, and could not be stopped: %s", u.ID, u.fault())
 	}
 	return fmt.Sprintf("%s may be running: %s", u.ID, u.fault())
 }

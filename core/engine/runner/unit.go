@@ -44,6 +44,16 @@ type unit struct {
 	detail string
 	// counted is set once the present fault is in the history.
 	counted bool
+	// unjudged is set from a failed start until it is known whose fault that was.
+	unjudged bool
+	// excused units have a fault that began while they, or what they rest on, could not work.
+	excused bool
+	// ailingSince is set from the check that found it faulty until one finds that it works, whatever restarts come between.
+	ailingSince boottime.Time
+	lack        lack
+	setback     setback
+	stale       staleGrants
+	doubt       doubt
 	// unchecked units owe a check before the runner counts as probed.
 	unchecked bool
 	checkAt   boottime.Time
@@ -112,7 +122,7 @@ func (u *unit) shown() spec.Status {
 func (u *unit) stopped(nextCheck boottime.Time) {
 	u.present, u.started, u.bounce, u.stopFailed, u.counted, u.unchecked = false, false, false, false, false, false
 	u.info, u.infoAt, u.job, u.unrestored, u.own = nil, 0, job{}, false, false
-	u.identified, u.forgotten = false, false
+	u.identified, u.forgotten, u.excused, u.doubt = false, false, false, noDoubt
 	if u.Stage != sdk.StageJob { // whose status tells of its last run
 		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
 	}

@@ -60,7 +60,9 @@ func (d *driver) call(ctx context.Context, r request) error {
 
 func (d *driver) attempt(ctx context.Context, r request) error {
 	p, err := d.acquire(ctx, r)
-	if err != nil {
+	if err != nil && ctx.Err() == nil {
+		return sdk.Condition(err) // the driver cannot be launched
+	} else if err != nil {
 		return err
 	}
 	answered := false

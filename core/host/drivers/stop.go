@@ -29,7 +29,7 @@ func (s subject) stop(ctx context.Context, call port.Call) (kills []string, err 
 	ctx, killed := sdk.WithStop(ctx, call.Urgent)
 	file, job := s.startFile(), call.Resource.Stage == sdk.StageJob
 	err = s.actThen(ctx, spec.ActionStop, nil, func(ctx context.Context, c sdk.Client) error {
-		if err := c.Stop(ctx, s.resource); err != nil || job || file == "" {
+		if err := c.Stop(ctx, s.resource); err != nil || job || file == "" || call.Settling {
 			return err
 		}
 		if _, err := os.Lstat(file); err == nil {

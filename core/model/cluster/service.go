@@ -230,9 +230,14 @@ type Instance struct {
 
 	// Unfit says why the service cannot run here, such as a missing driver.
 	Unfit string `json:"unfit,omitempty"`
+	// Condition says what the node lacks for now, such as a carrier. It rules the node out while it
+	// lasts, and counts as no failure. From an owner, it asks for a move to a node that has none.
+	Condition string `json:"condition,omitempty"`
 	// Obstacle says what an idle node found present or could not check. It keeps
 	// the service from starting anywhere, unless it is adopted.
 	Obstacle string `json:"obstacle,omitempty"`
+	// Doubtful is set if the obstacle is only what could not be checked, and a stop may settle it.
+	Doubtful bool `json:"doubtful,omitempty"`
 	// Claims and Proof are what a slot would record if it were taken here.
 	Claims []sdk.Claim `json:"claims,omitempty"`
 	Proof  spec.Proof  `json:"proof_needed,omitempty"`

@@ -9,11 +9,12 @@
 package driverv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -1278,7 +1279,11 @@ type StatusResponse struct {
 	// What runs was not started by holdfast.
 	Foreign bool `protobuf:"varint,3,opt,name=foreign,proto3" json:"foreign,omitempty"`
 	// For the cluster to keep until the next start. An empty one leaves the last in force.
-	Note          string `protobuf:"bytes,4,opt,name=note,proto3" json:"note,omitempty"`
+	Note string `protobuf:"bytes,4,opt,name=note,proto3" json:"note,omitempty"`
+	// What the node lacks for the resource to work. Start and Status fail with ABORTED for the same.
+	Condition string `protobuf:"bytes,5,opt,name=condition,proto3" json:"condition,omitempty"`
+	// A warn that cannot tell whether the resource runs here. A stop would settle that.
+	Doubtful      bool `protobuf:"varint,6,opt,name=doubtful,proto3" json:"doubtful,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1339,6 +1344,20 @@ func (x *StatusResponse) GetNote() string {
 		return x.Note
 	}
 	return ""
+}
+
+func (x *StatusResponse) GetCondition() string {
+	if x != nil {
+		return x.Condition
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetDoubtful() bool {
+	if x != nil {
+		return x.Doubtful
+	}
+	return false
 }
 
 type WatchRequest struct {
@@ -2736,12 +2755,14 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\fStopResponse\x12\x14\n" +
 	"\x05kills\x18\x01 \x03(\tR\x05kills\"I\n" +
 	"\rStatusRequest\x128\n" +
-	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"l\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\xa6\x01\n" +
 	"\x0eStatusResponse\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x18\n" +
 	"\aforeign\x18\x03 \x01(\bR\aforeign\x12\x12\n" +
-	"\x04note\x18\x04 \x01(\tR\x04note\"H\n" +
+	"\x04note\x18\x04 \x01(\tR\x04note\x12\x1c\n" +
+	"\tcondition\x18\x05 \x01(\tR\tcondition\x12\x1a\n" +
+	"\bdoubtful\x18\x06 \x01(\bR\bdoubtful\"H\n" +
 	"\fWatchRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x0f\n" +
 	"\rWatchResponse\"\xb4\x01\n" +

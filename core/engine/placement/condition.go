@@ -1,0 +1,52 @@
+package placement
+
+import (
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+)
+
+// ruleOutCondition keeps a service off a node for as long as that lacks something, or cannot tell what it runs.
+func (p *planner) ruleOutCondition(svc *Service, node *Node, report *cluster.Instance) ruling {
+	if report.Doubtful && !p.adopting(svc) {
+		settles := p.head(svc) == svc && svc.heldSlots() == 0 && maySettle(svc, node)
+		return ruling{rule: RuleCondition, passing: settles, words: words{" cannot run it for now: ", report.Obstacle}}
+	}
+	if report.Condition == "" {
+		return ruling{}
+	}
+	// A node has one try at what may give it what it lacks.
+	if request := p.head(svc).placing(); request != nil && (request.Adopt || request.Provision) && report.Token <= request.Before {
+		return ruling{}
+	}
+	return ruling{rule: RuleCondition, passing: report.Probe < svc.Intent.Probe, words: words{" cannot run it for now: ", report.Condition}}
+}
+
+// hampered says why an owner asks for its service, or a subgroup, to be moved.
+func (p *planner) hampered(svc *Service, node *Node) ruling {
+	for member := range p.group(svc) {
+		if report := member.report(node); report != nil && report.Condition != "" && p.runsOn(member, node) {
+			r := ruling{rule: RuleCondition, words: words{" cannot run it for now: ", report.Condition}}
+			if member != svc {
+				r.subgroup = member.Path
+			}
+			return r
+		}
+	}
+	return ruling{}
+}
+
+// maySettle reports whether a node may stop what it cannot check.
+func maySettle(svc *Service, node *Node) bool {
+	return !svc.flex() && !svc.Intent.Frozen && !node.Frozen
+}
+
+// settleDoubts comes before each start, and has the nodes that cannot tell whether they run the service stop it.
+func (j *job) settleDoubts() *hindrance {
+	for i := range j.Nodes {
+		node := &j.Nodes[i]
+		if report := j.svc.report(node); report != nil && report.Doubtful && j.live(node) && !j.svc.flex() && !j.adopting(j.svc) {
+			j.out.Settle = true
+			return passing("%s is stopping what it cannot check: %s", node.Name, report.Obstacle)
+		}
+	}
+	return nil
+}
