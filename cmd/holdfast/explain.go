@@ -34,6 +34,9 @@ func renderExplanation(t *text, e report.Explanation) {
 	for _, failures := range e.Failures {
 		t.paint(yellow, "%s", describeFailures(failures))
 	}
+	if len(e.Nodes) == 0 {
+		return
+	}
 	t.gap()
 	rows := [][]cell{cells(bold, "NODE", "RANK", "RULE", "REASON")}
 	for _, verdict := range e.Nodes {

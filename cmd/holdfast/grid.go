@@ -22,7 +22,7 @@ func renderStatus(t *text, status report.Status) {
 	for _, service := range status.Services {
 		row := []cell{{text: string(service.Path)}, serviceCell(service)}
 		for _, node := range status.Nodes {
-			row = append(row, instanceCell(service, node.Name))
+			row = append(row, instanceCell(service, node))
 		}
 		rows = append(rows, row)
 	}
@@ -63,7 +63,7 @@ func nodeCell(node report.Node) cell {
 	switch node.State {
 	case report.NodeUp:
 		c.colour = green
-	case report.NodeDown:
+	case report.NodeDown, report.NodeIsolated:
 		c.colour = red
 	}
 	c.flag(node.Frozen, "frozen", yellow)
@@ -86,7 +86,7 @@ func statusCell(status spec.Status) cell {
 	switch status {
 	case spec.Up, spec.StandbyUp:
 		return cell{string(status), green}
-	case spec.Warn, spec.StandbyDown:
+	case spec.Warn, spec.StandbyDown, report.Unknown:
 		return cell{string(status), yellow}
 	}
 	return cell{string(status), faint}
@@ -104,13 +104,13 @@ func serviceCell(service report.Service) cell {
 	return c
 }
 
-func instanceCell(service report.Service, node string) cell {
-	i := slices.IndexFunc(service.Instances, func(in report.Instance) bool { return in.Node == node })
+func instanceCell(service report.Service, node report.Node) cell {
+	i := slices.IndexFunc(service.Instances, func(in report.Instance) bool { return in.Node == node.Name })
 	if i < 0 {
 		return cell{"-", faint}
 	}
 	switch in := service.Instances[i]; {
-	case in.Phase == "" && in.Holds:
+	case in.Phase == "" && in.Holds && node.State != report.NodeUnknown:
 		return cell{"held", red}
 	case in.Phase == "":
 		return cell{"?", faint}
@@ -125,13 +125,22 @@ func instanceCell(service report.Service, node string) cell {
 	}
 }
 
+// proofWords end the sentence on an eviction.
+var proofWords = map[spec.Proof]string{
+	"":                 "; nothing shows that it has stopped its services",
+	spec.ProofLease:    "; its addresses and programs have ended, but it may still be switched on",
+	spec.ProofWatchdog: "; its watchdog has reset it since",
+	spec.ProofFabric:   "; it is cut off from its storage",
+	spec.ProofDevice:   "; its fence device has switched it off",
+	spec.ProofOperator: "; an operator has said that it is off",
+}
+
 func renderNodeNotes(t *text, node report.Node) {
+	if node.Drained {
+		t.line("%s: drained, so it takes no services until `holdfast node undrain %[1]s`", node.Name)
+	}
 	if d := node.Eviction; d != nil {
-		note := fmt.Sprintf("%s: epoch %d was evicted: %s", node.Name, d.Epoch, d.Reason)
-		if d.Proof != "" {
-			note += "; proof so far: " + string(d.Proof)
-		}
-		t.paint(yellow, "%s", note)
+		t.paint(yellow, "%s: was evicted from the cluster, as %s%s", node.Name, d.Reason, proofWords[d.Proof])
 		if d.FenceError != "" {
 			t.paint(red, "%s: fencing failed: %s", node.Name, d.FenceError)
 		}
@@ -187,12 +196,26 @@ func renderServiceNotes(t *text, service report.Service) {
 	for _, failures := range service.Failures {
 		t.paint(yellow, "%s: %s", name, describeFailures(failures))
 	}
+	renderInstanceNotes(t, service)
+}
+
+// renderInstanceNotes says each cause once, however many nodes have it.
+func renderInstanceNotes(t *text, service report.Service) {
+	var notes []string
+	nodes := map[string][]string{}
 	for _, in := range service.Instances {
 		for _, note := range []string{in.Error, in.Unfit, in.Obstacle} {
-			if note != "" && (service.Wait == nil || !strings.Contains(service.Wait.Reason, note)) {
-				t.paint(yellow, "%s on %s: %s", name, in.Node, note)
+			if note == "" || service.Wait != nil && strings.Contains(service.Wait.Reason, note) {
+				continue
 			}
+			if nodes[note] == nil {
+				notes = append(notes, note)
+			}
+			nodes[note] = append(nodes[note], in.Node)
 		}
+	}
+	for _, note := range notes {
+		t.paint(yellow, "%s on %s: %s", service.Path, strings.Join(nodes[note], ", "), note)
 	}
 }
 

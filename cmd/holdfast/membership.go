@@ -47,7 +47,7 @@ func loadCommand() *cli.Command {
 func consulCommand() *cli.Command {
 	return &cli.Command{
 		Name: "consul", Usage: "show the servers and clients of the managed Consul",
-		Flags:  commonFlags(&cli.BoolFlag{Name: "wait", Usage: "first wait until no change to it is pending"}, timeoutFlag(2*time.Minute)),
+		Flags:  commonFlags(&cli.BoolFlag{Name: "wait", Usage: "first wait until no change to it is pending, and new nodes are up"}, timeoutFlag(2*time.Minute)),
 		Action: offline(exactly(0), describeConsul),
 	}
 }
@@ -205,11 +205,16 @@ func (c *call) askConsul() (report.Consul, error) {
 }
 
 func renderConsul(t *text, description report.Consul) {
+	if description.Trouble != "" {
+		renderConsulTrouble(t, description)
+		return
+	}
 	rows := [][]cell{cells(bold, "NODE", "ROLE", "CONSUL")}
+	var down []string
 	for _, node := range description.Nodes {
-		state := cell{"down", red}
-		if node.Alive {
-			state = cell{"up", green}
+		state := cell{"up", green}
+		if !node.Alive {
+			state, down = cell{"down", red}, append(down, node.Name)
 		}
 		rows = append(rows, append(cells(plain, node.Name, string(node.Role)), state))
 	}
@@ -219,7 +224,36 @@ func renderConsul(t *text, description report.Consul) {
 	}
 	if description.Pending != "" {
 		t.paint(yellow, "Pending: %s", description.Pending)
+	} else if len(down) > 0 {
+		t.paint(yellow, "To see why it is down on %s, run `holdfast cluster consul` there.", strings.Join(down, ", "))
 	}
+}
+
+func renderConsulTrouble(t *text, description report.Consul) {
+	t.paint(red, "Consul does not answer: %s", description.Trouble)
+	if len(description.LastLines) > 0 {
+		t.line("The last lines of %s:", description.Log)
+	} else if description.Log != "" {
+		t.line("Its log is %s.", description.Log)
+	}
+	for _, line := range description.LastLines {
+		t.paint(faint, "  %s", line)
+	}
+	if description.Remedy != "" {
+		t.paint(yellow, "Remedy: %s", description.Remedy)
+	}
+}
+
+func repairConsul(c *call) error {
+	answer, err := c.membership().RepairConsul(c.ctx, &membershipv1.RepairConsulRequest{})
+	if err != nil {
+		return err
+	}
+	var notes []string
+	if aside := answer.GetSetAside(); aside != "" {
+		notes = []string{"Its old data is kept in " + aside + "; remove that when you no longer need it."}
+	}
+	return c.doneWithNotes(answer.GetNode(), "Consul is repaired, and up to date", notes)
 }
 
 func backUp(c *call) error {

@@ -59,6 +59,10 @@ func nodeCommand() *cli.Command {
 			Flags: commonFlags(), Action: offline(atLeast(1), labelNode),
 		},
 		{
+			Name: "repair-consul", Usage: "have this node's managed Consul fetch its data anew from the other servers",
+			Flags: commonFlags(), Action: online(exactly(0), repairConsul),
+		},
+		{
 			Name: "restart-agent", Usage: "restart this node's agent from its binary, while its services run on",
 			Flags: commonFlags(timeoutFlag(2 * time.Minute)), Action: online(exactly(0), restartAgent),
 		},

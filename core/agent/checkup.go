@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/doctor"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/core/peer"
 )
 
 const checkupTimeout = time.Minute
@@ -30,7 +32,7 @@ func (a *Agent) Checkup(ctx context.Context, member *cluster.Member) (checkup do
 		err = json.Unmarshal(text, &checkup)
 	}
 	if err != nil {
-		checkup.Error = err.Error()
+		checkup.Error = peer.Plain(member, err).Error()
 	}
 	return checkup
 }
@@ -53,7 +55,13 @@ func (a *Agent) examine() ([]byte, error) {
 		return nil, err
 	}
 	host := doctor.Host{Node: a.config.Node, Facts: state.View.Facts(), Drivers: a.drivers, StateDir: a.config.StateDir, Consul: a.consul}
+	host.Directories = []doctor.Directory{{Path: filepath.Dir(a.drivers.SharedRunDir()), Holds: "the run directory"}}
+	if a.keeper != nil {
+		host.Directories = append(host.Directories, doctor.Directory{Path: a.keeper.DataDir(), Holds: "Consul's data"})
+	}
+	host.Held = map[spec.Path]bool{}
 	for _, path := range state.View.Paths() {
+		host.Held[path] = state.View.Service(path).HeldBy(a.config.Node) != nil
 		if service := state.View.Service(path); service.Policy != nil && service.File != nil && mayOwn(service.Policy, a.config.Node) {
 			host.Files = append(host.Files, service.File)
 		}

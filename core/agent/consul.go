@@ -29,7 +29,11 @@ func (a *Agent) connectConsul(key *peer.Key) (*consul.Client, error) {
 	config := a.config.Consul
 	config.Transport.MaxIdleConnsPerHost = idleConnections
 	config.Transport.DisableCompression = true // it costs more CPU than it saves time
-	return consul.New(config, a.config.Prefix)
+	client, err := consul.New(config, a.config.Prefix)
+	if err == nil && a.config.Managed {
+		client.Advice = "see `holdfast cluster consul`"
+	}
+	return client, err
 }
 
 type consulPort struct{ *Agent }

@@ -73,5 +73,5 @@ func (a *Agent) Logs(ctx context.Context, nodeName string, service spec.Path, op
 	if !known {
 		return fmt.Errorf("%s has never been a member", nodeName)
 	}
-	return a.peers.Logs(ctx, to.Member, service, options, emit)
+	return peer.Plain(to.Member, a.peers.Logs(ctx, to.Member, service, options, emit))
 }

@@ -22,6 +22,9 @@ const DefaultPrefix = "holdfast/"
 // Client is a cluster's keys in a real Consul. It uses only calls that every
 // release since 1.7 has. No call has a time limit but its context's.
 type Client struct {
+	// Advice, if set, ends each [Error] with what to do next.
+	Advice string
+
 	client *api.Client
 	prefix string
 
@@ -59,7 +62,7 @@ func (c *Client) Txn(ctx context.Context, ops []kv.Op) (kv.Result, error) {
 	}
 	applied, response, _, err := c.client.Txn().Txn(request, (&api.QueryOptions{}).WithContext(ctx))
 	if err != nil {
-		return kv.Result{}, err
+		return kv.Result{}, c.explain(err)
 	}
 	var result kv.Result
 	if !applied {
@@ -98,7 +101,7 @@ func (c *Client) Read(ctx context.Context, prefixes []kv.Key, consistency kv.Con
 	options := &api.QueryOptions{AllowStale: consistency == kv.Stale, RequireConsistent: consistency == kv.Consistent}
 	ok, response, _, err := c.client.Txn().Txn(request, options.WithContext(ctx))
 	if err != nil {
-		return nil, err
+		return nil, c.explain(err)
 	}
 	if !ok {
 		if len(response.Errors) == 0 {
@@ -129,7 +132,7 @@ func (c *Client) list(ctx context.Context, prefix kv.Key, cursor uint64, wait ti
 	options := &api.QueryOptions{AllowStale: true, WaitIndex: cursor, WaitTime: wait}
 	pairs, meta, err := c.client.KV().List(c.prefix+string(prefix), options.WithContext(ctx))
 	if err != nil {
-		return kv.Listing{}, err
+		return kv.Listing{}, c.explain(err)
 	}
 	entries, err := c.decodeAll(pairs)
 	return kv.Listing{Entries: entries, Cursor: max(meta.LastIndex, 1)}, err // a cursor of 0 would never block
@@ -176,7 +179,7 @@ func (c *Client) sessionName(node string) string { return c.prefix + " agent on 
 func (c *Client) CreateSession(ctx context.Context, node string) (kv.Session, error) {
 	entry := &api.SessionEntry{Name: c.sessionName(node), LockDelay: time.Millisecond} // 0 would mean 15 s
 	id, _, err := c.client.Session().CreateNoChecks(entry, (&api.WriteOptions{}).WithContext(ctx))
-	return kv.Session(id), err
+	return kv.Session(id), c.explain(err)
 }
 
 // DestroySession ends a session, which frees its keys and raises their indexes.
@@ -194,7 +197,7 @@ func (c *Client) Sessions(ctx context.Context, node string) ([]kv.Session, error
 			sessions = append(sessions, kv.Session(entry.ID))
 		}
 	}
-	return sessions, err
+	return sessions, c.explain(err)
 }
 
 // API is for what lies outside the keys, such as the catalog.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -57,7 +56,7 @@ func NewClient(key *Key, allowed *AllowList) *Client {
 func (c *Client) dial(to *cluster.Member) (*grpc.ClientConn, error) {
 	config, err := c.key.tlsConfig(func(key string) error {
 		if key == "" || key != c.allowed.keyOf(to.Node) {
-			return fmt.Errorf("what answers at %s does not have the key of %s", to.Address, to.Node)
+			return wrongKey(to)
 		}
 		return nil
 	})

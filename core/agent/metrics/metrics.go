@@ -138,20 +138,26 @@ func (look viewCollector) Collect(out chan<- prometheus.Metric) {
 	if age := status.Agent.ViewAge; age != nil {
 		number(viewAge, *age)
 	}
+	unknown := map[string]bool{}
 	for _, node := range status.Nodes {
-		flag(nodeUp, node.State == report.NodeUp || node.State == report.NodeLeaving, node.Name)
+		if unknown[node.Name] = node.State == report.NodeUnknown; !unknown[node.Name] {
+			flag(nodeUp, node.State == report.NodeUp || node.State == report.NodeLeaving, node.Name)
+		}
 		flag(nodeFrozen, node.Frozen || node.Drained, node.Name)
 		number(fenceFailing, float64(len(node.FailingFenceChecks)), node.Name)
 	}
 	for _, service := range status.Services {
 		name := string(service.Path)
-		for _, s := range []spec.Status{spec.Up, spec.Down, spec.Warn, spec.NotApplicable} {
+		for _, s := range []spec.Status{spec.Up, spec.Down, spec.Warn, spec.NotApplicable, report.Unknown} {
 			flag(serviceStatus, service.Status == s, name, string(s))
 		}
 		flag(serviceWanted, !service.Stopped && !service.Deleting, name)
 		flag(serviceFrozen, service.Frozen, name)
 		flag(serviceStuck, service.Failed != "" || service.Wait != nil && service.Wait.Stuck, name)
 		for _, instance := range service.Instances {
+			if unknown[instance.Node] {
+				continue
+			}
 			flag(running, slices.Contains(service.RunningOn, instance.Node), name, instance.Node)
 			flag(unfit, instance.Unfit != "", name, instance.Node)
 		}

@@ -36,6 +36,8 @@ type Checkup struct {
 	// Flaws says why apply would refuse the file of a service that can start all the same.
 	Flaws map[spec.Path]string `json:"flaws,omitempty"`
 
+	// Spaces begin with that of the state directory.
+	Spaces []Space `json:"spaces,omitempty"`
 	// DiskSync and ConsulWrite are medians.
 	DiskSync    time.Duration `json:"disk_sync"`
 	DiskError   string        `json:"disk_error,omitempty"`
@@ -57,6 +59,9 @@ type Host struct {
 	Drivers  config.Drivers
 	StateDir string
 	Consul   *consul.Client
+	// Directories are the agent's others, and Held the services whose file systems are mounted here.
+	Directories []Directory
+	Held        map[spec.Path]bool
 }
 
 // Examine changes nothing that lasts.
@@ -67,14 +72,18 @@ func (h Host) Examine(ctx context.Context) Checkup {
 		checkup.DiskError = err.Error()
 	}
 	if err := h.examineConsul(ctx, &checkup); err != nil {
-		checkup.ConsulError = err.Error()
+		checkup.ConsulError = consul.Plain(err).Error()
 	}
+	directories := append([]Directory{{Path: h.StateDir, Holds: "the state directory"}}, h.Directories...)
 	for _, file := range h.Files {
 		instance, problems := file.Instance(ctx, h.Facts, h.Node, h.Drivers, true)
 		if i := slices.IndexFunc(problems, config.Problem.Excused); i >= 0 {
 			flaw := problems[i]
 			flaw.Warning = false
 			checkup.Flaws[file.Path()] = flaw.String()
+		}
+		if instance != nil && h.Held[file.Path()] {
+			directories = append(directories, dataDirectories(file.Path(), instance)...)
 		}
 		err := problems.Err()
 		if err == nil {
@@ -84,6 +93,7 @@ func (h Host) Examine(ctx context.Context) Checkup {
 			checkup.Lacks[file.Path()], _, _ = strings.Cut(err.Error(), "\n")
 		}
 	}
+	checkup.Spaces = measure(ctx, directories)
 	return checkup
 }
 

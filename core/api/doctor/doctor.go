@@ -96,29 +96,42 @@ type loss struct {
 // Diagnose does no I/O.
 func Diagnose(c Case) Diagnosis {
 	e := &examination{Case: c, Diagnosis: Diagnosis{Findings: []Finding{}}, unprovable: map[loss]bool{}}
-	if c.Agent.Trouble != "" {
+	if c.Agent.Trouble == "" {
+		e.cluster()
+	} else { // an old view shows nothing, but each node that answers has looked at itself just now
 		e.add(Finding{
-			Problem, CheckAgent, c.Agent.Node, "", c.Agent.Node + " sees the cluster as it was: " + c.Agent.Trouble,
-			"see its log, and run doctor on another node",
+			Problem, CheckAgent, c.Agent.Node, "", c.Agent.Node + " is out of touch with the cluster: " + c.Agent.Trouble,
+			"put that right first, or run `holdfast doctor` on another node; until then, failovers are not checked here",
 		})
+		for _, node := range c.Nodes {
+			if checkup, examined := c.Checkups[node.Name]; examined {
+				e.machine(node, checkup)
+			}
+		}
 	}
+	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	return e.Diagnosis
+}
+
+func (e *examination) cluster() {
 	e.members()
 	e.settings()
 	e.levels()
 	e.versions()
 	e.consulServers()
 	for _, node := range e.live {
-		e.machine(node, c.Checkups[node.Name])
+		e.machine(node, e.Checkups[node.Name])
 	}
-	for _, service := range c.Input.Services {
+	for _, service := range e.Input.Services {
 		e.fencing(service)
 	}
 	e.failovers()
-	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
-	return e.Diagnosis
 }
 
 func (e *examination) add(finding Finding) { e.Findings = append(e.Findings, finding) }
+
+// causeTold keeps an outage of Consul from being a finding of every node.
+func (e *examination) causeTold(cause string) bool { return strings.HasSuffix(e.Agent.Trouble, cause) }
 
 func (e *examination) settings() {
 	for _, problem := range e.Settings {
@@ -134,7 +147,8 @@ func (e *examination) members() {
 		if node.State == report.NodeUp || node.State == report.NodeLeaving {
 			e.live = append(e.live, node)
 		} else {
-			e.add(Finding{Warning, CheckMembers, name, "", fmt.Sprintf("%s is no member (%s)", name, node.State), "start its agent"})
+			e.add(Finding{Warning, CheckMembers, name, "", fmt.Sprintf("%s is not in the cluster (%s)", name, node.State),
+				"start its agent or, if that runs, see `holdfast status` there"})
 		}
 		for _, check := range node.FailingFenceChecks {
 			e.add(Finding{
@@ -223,11 +237,13 @@ func (e *examination) machine(node report.Node, c Checkup) {
 		e.add(Finding{severity, check, node.Name, "", node.Name + ": " + fmt.Sprintf(format, args...), fix})
 	}
 	if c.Error != "" {
-		found(Warning, CheckAgent, "check that its --listen port can be reached, and run doctor there", "it could not be examined: %s", c.Error)
+		found(Warning, CheckAgent, "check that it is on and can be reached, and run `holdfast doctor` there", "it could not be examined: %s", c.Error)
 		return
 	}
 	if c.ConsulError != "" {
-		found(Problem, CheckConsul, "see Consul's log there", "Consul takes no writes: %s", c.ConsulError)
+		if !e.causeTold(c.ConsulError) {
+			found(Problem, CheckConsul, "see Consul's log there", "Consul takes no writes: %s", c.ConsulError)
+		}
 	} else if c.ConsulWrite > time.Duration(node.Lease)/slowShare {
 		found(Warning, CheckConsul, "give Consul's servers faster disks, or raise --lease",
 			"a write to Consul takes %s, of a lease of %s", c.ConsulWrite.Round(time.Millisecond), node.Lease)
@@ -236,7 +252,7 @@ func (e *examination) machine(node report.Node, c Checkup) {
 		found(Warning, CheckConsul, "set performance.raft_multiplier = 1 on every Consul server",
 			"Consul's election timeout is %s, which makes a failover that much slower when its leader is lost too", c.ElectionTimeout)
 	}
-	if c.DiskError != "" {
+	if explained := e.space(node.Name, c.Spaces, c.DiskError != ""); c.DiskError != "" && !explained {
 		found(Warning, CheckDisk, "make room there, or repair the disk", "the state directory takes no writes: %s", c.DiskError)
 	} else if c.DiskSync > slowDisk {
 		found(Warning, CheckDisk, "move it, and Consul's data, to a faster or quieter disk",
@@ -291,7 +307,7 @@ func (e *examination) fencing(service *placement.Service) {
 	if nodes != nil {
 		e.add(Finding{
 			Problem, CheckFencing, "", service.Path, fmt.Sprintf("%s would wait for an operator after the loss of %s, "+
-				"as nothing could prove that node harmless", service.Path, strings.Join(nodes, " or ")), fix,
+				"as nothing could make sure that the node has stopped it", service.Path, strings.Join(nodes, " or ")), fix,
 		})
 	}
 }

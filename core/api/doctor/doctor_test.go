@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
@@ -37,4 +38,26 @@ func TestSlowAndUnequalNodes(t *testing.T) {
 		"n2: a synced write to the state directory takes 1s",
 		"n3: it could not be examined: no route",
 	}, messages)
+}
+
+func TestAFullDiskIsToldOnceWithAllThatItHolds(t *testing.T) {
+	dir := t.TempDir()
+	spaces := measure(t.Context(), []Directory{{Path: dir, Holds: "the state"}, {Path: dir + "/absent"}, {Path: dir, Holds: "Consul's data"}})
+	require.Len(t, spaces, 1)
+	for want, bytes := range map[string][]Room{
+		"is full (0 of 1024 MiB free)":         {{0, 1 << 30}},
+		"is nearly full (20 of 1024 MiB free)": {{20 << 20, 1 << 30}},
+		"":                                     {{1 << 20, 1 << 20}, {10 << 30, 10 << 40}, {0, 0}},
+	} {
+		for _, spaces[0].Bytes = range bytes {
+			spaces[0].Inodes = Room{}
+			var e examination
+			e.space("n1", spaces, false)
+			if want == "" {
+				assert.Empty(t, e.Findings)
+			} else if assert.Len(t, e.Findings, 1) {
+				assert.Equal(t, "n1: the file system of "+dir+" "+want+"; it holds the state, Consul's data", e.Findings[0].Message)
+			}
+		}
+	}
 }

@@ -11,6 +11,11 @@ type Consul struct {
 	Tolerates int `json:"tolerates"`
 	// Pending is what holdfast is still doing to it.
 	Pending string `json:"pending,omitempty"`
+	// Trouble says why Consul does not answer on this node, and Remedy what to do. LastLines are from Log.
+	Trouble   string   `json:"trouble,omitempty"`
+	Remedy    string   `json:"remedy,omitempty"`
+	Log       string   `json:"log,omitempty"`
+	LastLines []string `json:"last_lines,omitempty"`
 }
 
 // ConsulNode is the managed Consul on one node.
@@ -23,5 +28,7 @@ type ConsulNode struct {
 // DescribeConsul is the keeper's report as a document.
 func DescribeConsul(r managed.Report) Consul {
 	nodes := each(r.Nodes, func(n managed.NodeReport) ConsulNode { return ConsulNode(n) })
-	return Consul{Nodes: nodes, Tolerates: r.Tolerates, Pending: r.Pending}
+	return Consul{
+		Nodes: nodes, Tolerates: r.Tolerates, Pending: r.Pending, Trouble: r.Trouble, Remedy: r.Remedy, Log: r.Log, LastLines: r.LastLines,
+	}
 }

@@ -49,7 +49,7 @@ func (h *history) past(ctx context.Context, last uint32) ([]report.Event, error)
 	defer cancel()
 	entries, err := h.consul.Read(ctx, []kv.Key{kv.Events, kv.ChangeLogs}, kv.Stale)
 	if err != nil {
-		return nil, fmt.Errorf("the events are in Consul, which does not answer; each agent's log has its own: %w", err)
+		return nil, fmt.Errorf("the events are in Consul, which does not answer: %w\nEach agent's log has those of its own node", err)
 	}
 	events := h.take(entries)
 	return events[max(0, len(events)-int(last)):], nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -13,8 +14,8 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
-	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -22,6 +23,9 @@ import (
 
 // conditionInterval is how soon a follower learns of the agent's trouble, which changes no view.
 const conditionInterval = time.Second
+
+// reportsAtOnce is of how many services the node is asked at a time.
+const reportsAtOnce = 128
 
 // moment is the cluster and the agent as one published state has them.
 type moment struct {
@@ -60,6 +64,29 @@ func (a *api) describe(condition node.Condition) report.Agent {
 	return agent
 }
 
+// capture is the cluster as the agent knows it. Only one that is out of touch has to ask its node.
+func (a *api) capture(ctx context.Context, v *view.View, agent report.Agent) (report.Known, error) {
+	c := report.Capture(v)
+	if agent.Trouble == "" {
+		return c.SeenBy(agent), nil
+	}
+	var contact node.Contact
+	if err := a.Agent.OnLoop(ctx, func(n *node.Node) { contact = n.Contact() }); err != nil {
+		return report.Known{}, err
+	}
+	known := report.Firsthand{Isolated: contact.Isolated, Heard: contact.Heard, Reports: map[spec.Path]*cluster.Instance{}}
+	for few := range slices.Chunk(v.Paths(), reportsAtOnce) {
+		if err := a.Agent.OnLoop(ctx, func(n *node.Node) {
+			for _, path := range few {
+				known.Reports[path] = n.Present(path)
+			}
+		}); err != nil {
+			return report.Known{}, err
+		}
+	}
+	return c.Corrected(agent, known), nil
+}
+
 // watch calls see now and after each change, until it reports the end.
 func (a *api) watch(ctx context.Context, selector command.Selector, see func(moment) (over bool, err error)) error {
 	for {
@@ -88,7 +115,11 @@ func (a *api) Status(request *agentv1.StatusRequest, stream grpc.ServerStreaming
 	var sent report.Status
 	return a.watch(stream.Context(), selectorOf(request.GetSelector()), func(s moment) (bool, error) {
 		document, err := compute(stream.Context(), func() ([]byte, error) {
-			status := report.Capture(s.view).Status(s.agent, s.selected)
+			c, err := a.capture(stream.Context(), s.view, s.agent)
+			if err != nil {
+				return nil, err
+			}
+			status := c.Status(s.selected)
 			steady := status
 			if steady.Agent.Trouble == "" {
 				steady.Agent.ViewAge = nil // every heartbeat changes it
@@ -108,7 +139,11 @@ func (a *api) Status(request *agentv1.StatusRequest, stream grpc.ServerStreaming
 
 func (a *api) ListNodes(ctx context.Context, _ *agentv1.ListNodesRequest) (*agentv1.ListNodesResponse, error) {
 	document, err := read(ctx, a, func(state State) ([]byte, error) {
-		return json.Marshal(report.Nodes{Nodes: report.Capture(state.View).ListNodes(a.describe(state.Condition))})
+		c, err := a.capture(ctx, state.View, a.describe(state.Condition))
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(report.Nodes{Nodes: c.Nodes()})
 	})
 	return &agentv1.ListNodesResponse{Document: document}, err
 }
@@ -129,7 +164,11 @@ func (a *api) Explain(ctx context.Context, request *agentv1.ExplainRequest) (*ag
 		return nil, err
 	}
 	document, err := compute(ctx, func() ([]byte, error) {
-		return json.Marshal(report.NewExplanation(placement.Explain(s.view.Input(), path), s.agent))
+		c, err := a.capture(ctx, s.view, s.agent)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(c.Explain(path))
 	})
 	return &agentv1.ExplainResponse{Document: document}, err
 }
@@ -137,6 +176,10 @@ func (a *api) Explain(ctx context.Context, request *agentv1.ExplainRequest) (*ag
 // Status is what the command of that name prints, for the metrics.
 func (s *Server) Status(ctx context.Context) (report.Status, error) {
 	return read(context.WithValue(ctx, ticketKey{}, ticket{quota: s.scrapes}), s.api, func(state State) (report.Status, error) {
-		return report.Capture(state.View).Status(s.api.describe(state.Condition), nil), nil
+		c, err := s.api.capture(ctx, state.View, s.api.describe(state.Condition))
+		if err != nil {
+			return report.Status{}, err
+		}
+		return c.Status(nil), nil
 	})
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/backup"
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -19,6 +18,8 @@ import (
 
 // consulTimeout outlasts an election in the managed Consul.
 const consulTimeout = 15 * time.Second
+
+var errUnmanaged = errors.New("holdfast does not manage this cluster's Consul; use Consul's own tools, such as `consul members`")
 
 // membershipAPI implements the calls on who belongs to the cluster, and on backups.
 type membershipAPI struct {
@@ -126,16 +127,24 @@ func (m membershipAPI) LoadAllowList(
 func (m membershipAPI) DescribeConsul(
 	ctx context.Context, _ *membershipv1.DescribeConsulRequest,
 ) (*membershipv1.DescribeConsulResponse, error) {
-	const timeout = 3 * time.Second
 	if m.agent.Keeper == nil {
-		return nil, errors.New("holdfast does not manage this cluster's Consul")
+		return nil, errUnmanaged
+	}
+	document, err := json.Marshal(report.DescribeConsul(m.agent.Keeper.Report(ctx)))
+	return &membershipv1.DescribeConsulResponse{Document: document}, err
+}
+
+func (m membershipAPI) RepairConsul(ctx context.Context, _ *membershipv1.RepairConsulRequest) (*membershipv1.RepairConsulResponse, error) {
+	const timeout = 2 * time.Minute
+	if m.agent.Keeper == nil {
+		return nil, errUnmanaged
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	description, err := m.agent.Keeper.Report(ctx)
-	if err != nil {
-		description = managed.Report{Nodes: []managed.NodeReport{}, Pending: "waiting for Consul to answer: " + err.Error()}
+	m.agent.Log.Info("a repair of Consul is asked for", "by", callerName(ctx))
+	aside, err := m.agent.Keeper.Repair(ctx)
+	if err != nil && aside != "" {
+		err = fmt.Errorf("%w\nIts old data is kept in %s", err, aside)
 	}
-	document, err := json.Marshal(report.DescribeConsul(description))
-	return &membershipv1.DescribeConsulResponse{Document: document}, err
+	return &membershipv1.RepairConsulResponse{Node: m.agent.Node, SetAside: aside}, err
 }

@@ -94,6 +94,7 @@ var rows = []row{
 	{root, &membershipv1.ExportAllowListRequest{}},
 	{root, &membershipv1.LoadAllowListRequest{}},
 	{root, &membershipv1.DescribeConsulRequest{}},
+	{root, &membershipv1.RepairConsulRequest{}},
 	{root, &membershipv1.BackupRequest{}},
 	{root, &membershipv1.RestoreRequest{}},
 }

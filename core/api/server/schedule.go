@@ -13,7 +13,7 @@ import (
 // routinesAtOnce is of how many services the node is asked at a time.
 const routinesAtOnce = 16
 
-// GetSchedule is the one read that asks the node, since the times of its checks are in no record.
+// GetSchedule asks the node, since the times of its checks are in no record.
 func (a *api) GetSchedule(ctx context.Context, request *agentv1.GetScheduleRequest) (*agentv1.GetScheduleResponse, error) {
 	document, err := read(ctx, a, func(state State) ([]byte, error) {
 		paths, err := selectorOf(request.GetSelector()).Resolve(state.View)

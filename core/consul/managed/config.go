@@ -16,7 +16,7 @@ func (p Party) gossipAddress() string {
 }
 
 // consulConfig has paths relative to the directory, since a socket's may have only 107 bytes.
-func consulConfig(membership Membership, self Party, founding bool) ([]byte, error) {
+func consulConfig(membership Membership, self Party, data string, founding bool) ([]byte, error) {
 	type object = map[string]any
 	others := []string{}
 	for _, server := range membership.servers() {
@@ -25,7 +25,7 @@ func consulConfig(membership Membership, self Party, founding bool) ([]byte, err
 		}
 	}
 	return json.MarshalIndent(object{
-		"node_name": self.Name, "node_id": self.id(), "datacenter": datacenter, "primary_datacenter": datacenter, "data_dir": dataDir,
+		"node_name": self.Name, "node_id": self.id(), "datacenter": datacenter, "primary_datacenter": datacenter, "data_dir": data,
 		"server": self.Server, "bootstrap": founding && self.Server && len(others) == 0, "pid_file": "consul.pid",
 
 		"bind_addr": self.Address.Addr(), "client_addr": "127.0.0.1", "ui": true,

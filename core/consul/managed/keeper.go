@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -60,11 +61,14 @@ type Keeper struct {
 	// applied is the serial of the Consul membership that the running Consul has.
 	applied    atomic.Uint64
 	complaints sync.Map
+	// failure is set while Consul ends as soon as it is started.
+	failure atomic.Pointer[failure]
+	repairs chan repair
 }
 
 // Open reads the node's copy of the Consul membership.
 func Open(config Config) (*Keeper, error) {
-	k := &Keeper{Config: config, dir: filepath.Join(config.StateDir, dirName), amended: make(chan struct{}, 1)}
+	k := &Keeper{Config: config, dir: filepath.Join(config.StateDir, dirName), amended: make(chan struct{}, 1), repairs: make(chan repair)}
 	membership, err := loadMembership(k.dir)
 	if err != nil {
 		return nil, err
@@ -82,8 +86,8 @@ func Open(config Config) (*Keeper, error) {
 	// Unlike the port on loopback, the socket cannot be taken by another user while Consul is down.
 	k.transport = &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/%s", k.handle.Fd(), socketFile))
-		if failure, ok := errors.AsType[*net.OpError](err); ok {
-			failure.Addr = &net.UnixAddr{Name: k.path(socketFile)}
+		if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED) {
+			err = k.absence()
 		}
 		return conn, err
 	}}
@@ -100,6 +104,9 @@ func (k *Keeper) Start(ctx context.Context) {
 
 // Membership is the newest that this node has seen.
 func (k *Keeper) Membership() Membership { return *k.membership.Load() }
+
+// DataDir is where Consul keeps its data.
+func (k *Keeper) DataDir() string { return k.path(dataDir) }
 
 // ClientConfig is for a client of this Consul, which always has the current token.
 func (k *Keeper) ClientConfig() *api.Config {
@@ -241,7 +248,7 @@ func (k *Keeper) Enrol(ctx context.Context, caller Party) (Membership, error) {
 func (k *Keeper) enrol(ctx context.Context, caller Party) error {
 	was, err := k.read(ctx)
 	if err != nil {
-		return fmt.Errorf("this member's Consul does not answer: %w", err)
+		return fmt.Errorf("this member's Consul does not answer: %w", consul.Plain(err))
 	}
 	if _, listed := was.party(k.Key.Public()); !listed || was.allowed[caller.Key] == nil {
 		return errors.New("the key is not on the allow list")
@@ -270,7 +277,7 @@ func (k *Keeper) Expel(ctx context.Context) error {
 		}
 		was, err := k.read(ctx)
 		if err != nil {
-			return err
+			return consul.Plain(err)
 		}
 		// The view may lag behind an allow, and Consul may have been restored: both must agree.
 		membership := was.next()

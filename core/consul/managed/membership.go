@@ -27,6 +27,9 @@ const (
 	// foundingFile lets Consul elect itself. It goes once that has happened.
 	foundingFile = "founding"
 	dataDir      = "data"
+	// trialDir is the data of the client that a repair runs.
+	trialDir = "trial"
+	logFiles = "consul*.log"
 	// From 1.15.3 Consul notes here when it last ran, and will not start a week later, or if power loss has emptied it.
 	lastSeenFile = dataDir + "/server_metadata.json"
 	configFile   = "config.json"

@@ -94,3 +94,13 @@ func TestNoLockOutCostsTheQuorum(t *testing.T) {
 		assert.Equal(t, c.refused, situationOf(c.letters).checkLoss(c.lost) != nil, "%v", c)
 	}
 }
+
+func TestANodeIsAwaitedOnlyOnItsWayUp(t *testing.T) {
+	s := situationOf("LSsn")
+	s.InTouch = true
+	assert.Contains(t, s.awaited(), "waiting for n4 to come up")
+	s.Joined["n4"], s.Live["n4"] = true, true
+	assert.Contains(t, s.awaited(), "waiting for Consul to come up on n4")
+	s.gossiping["n4"] = true
+	assert.Empty(t, s.awaited())
+}

@@ -13,14 +13,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
 
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
-	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 const (
@@ -68,41 +66,53 @@ func (k *Keeper) supervise(ctx context.Context) {
 	}
 	for pause := shortestPause; ctx.Err() == nil; {
 		began, membership := time.Now(), k.Membership()
-		err := k.converge(ctx, &current, membership)
+		err := k.converge(ctx, &current, membership, dataDir)
 		if err == nil {
 			k.applied.Store(membership.Serial)
-			err = k.awaitChange(ctx, current.Process)
+			err = k.awaitChange(ctx, &current)
 		}
 		if k.complain("cannot keep Consul running", err); err == nil || time.Since(began) > longestPause {
 			pause = shortestPause
 		}
-		if err != nil {
-			_ = sleep.For(ctx, pause)
+		if err == nil {
+			continue
+		}
+		if pause > shortestPause { // one that has ended just once may have been killed
+			k.failure.Store(failureOf(err))
+		}
+		select {
+		case <-time.After(pause):
 			pause = min(2*pause, longestPause)
+		case request := <-k.repairs:
+			k.serveRepair(ctx, &current, request)
+			pause = shortestPause
+		case <-ctx.Done():
 		}
 	}
 }
 
 // awaitChange returns an error if Consul ends.
-func (k *Keeper) awaitChange(ctx context.Context, process procgroup.Process) error {
-	ctx, cancel := context.WithTimeout(ctx, reviewInterval)
+func (k *Keeper) awaitChange(ctx context.Context, current *running) error {
+	waiting, cancel := context.WithTimeout(ctx, reviewInterval)
 	defer cancel()
-	ended := make(chan error, 1)
-	go func() { ended <- process.Wait(ctx) }()
+	defer time.AfterFunc(longestPause, func() { k.failure.Store(nil) }).Stop()
+	ended, process := make(chan error, 1), current.Process
+	go func() { ended <- process.Wait(waiting) }()
 	select {
 	case <-k.amended:
+	case request := <-k.repairs:
+		k.serveRepair(ctx, current, request)
 	case err := <-ended:
-		if ctx.Err() == nil {
-			text, _ := os.ReadFile(k.path(errorsFile))
-			said := strings.Join(strings.Fields(string(text[:min(len(text), 1<<10)])), " ")
-			return cmp.Or(err, fmt.Errorf("it has ended: %s", cmp.Or(said, "its log is in "+k.dir)))
+		if waiting.Err() == nil {
+			return cmp.Or[error](err, k.lastWords())
 		}
 	}
 	return nil
 }
 
-func (k *Keeper) converge(ctx context.Context, current *running, membership Membership) error {
-	wanted, err := k.writeFiles(membership)
+// converge runs Consul on a data directory. On any but its own it is a client.
+func (k *Keeper) converge(ctx context.Context, current *running, membership Membership, data string) error {
+	wanted, err := k.writeFiles(membership, data)
 	if err != nil {
 		return err
 	}
@@ -140,11 +150,11 @@ func (k *Keeper) displaced(process procgroup.Process) bool {
 }
 
 // writeFiles touches only what differs, so that a full disk does not keep Consul from being adopted.
-func (k *Keeper) writeFiles(membership Membership) (wanted running, err error) {
+func (k *Keeper) writeFiles(membership Membership, data string) (wanted running, err error) {
 	self, _ := membership.party(k.Key.Public())
-	self.Address = k.Listen
+	self.Address, self.Server = k.Listen, self.Server && data == dataDir
 	_, err = os.Stat(k.path(foundingFile))
-	config, configErr := consulConfig(membership, self, err == nil)
+	config, configErr := consulConfig(membership, self, data, err == nil)
 	roots, rootsErr := trust(k.Key, membership.Nodes)
 	pair, _ := os.ReadFile(k.path(identityFile))
 	pair, pairErr := identity(k.Key, pair, time.Now())
@@ -160,6 +170,9 @@ func (k *Keeper) writeFiles(membership Membership) (wanted running, err error) {
 		}
 	}
 	wanted.Fixed = digest(fmt.Append(nil, self.Server, self.Address.Addr(), membership.Gossip, membership.Token))
+	if data != dataDir {
+		wanted.Fixed += data
+	}
 	wanted.Loaded = digest(roots, pair)
 	for _, party := range membership.Nodes {
 		wanted.Trusted = append(wanted.Trusted, party.Key)
@@ -197,7 +210,7 @@ func (k *Keeper) stop(ctx context.Context, process procgroup.Process, alive bool
 	if !alive {
 		return nil
 	}
-	k.Log.Info("restarting Consul, as its role, address, secrets or directory have changed")
+	k.Log.Info("restarting Consul, for a repair or as its role, address, secrets or directory have changed")
 	defer time.AfterFunc(stopTimeout, func() { _ = process.Signal(syscall.SIGKILL) }).Stop()
 	if err := errors.Join(process.Signal(syscall.SIGTERM), process.Wait(ctx)); err != nil {
 		return err

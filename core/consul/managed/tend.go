@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/holdfast-ha/holdfast/core/consul"
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
@@ -113,19 +115,16 @@ func (k *Keeper) survey(ctx context.Context) (was original, s situation, err err
 	if err != nil {
 		return was, s, err
 	}
-	var members []api.AgentMember
-	if _, err = k.client.Raw().Query("/v1/agent/members", &members, options); err != nil {
+	gossiping, err := gossipOf(ctx, k.client)
+	if err != nil {
 		return was, s, err
 	}
 	if was, err = k.read(ctx); err != nil {
 		return was, s, err
 	}
-	s = situation{membership: was.Membership, seats: map[string]seat{}, gossiping: map[string]bool{}}
+	s = situation{membership: was.Membership, seats: map[string]seat{}, gossiping: gossiping}
 	for _, server := range raft.Servers {
 		s.seats[server.ID] = seat{voter: server.Voter, leader: server.Leader}
-	}
-	for _, member := range members {
-		s.gossiping[member.Name] = member.Status == serfAlive
 	}
 	s.Standing, err = k.Standing(ctx)
 	return was, s, err
@@ -197,66 +196,7 @@ func (k *Keeper) openCatalog(ctx context.Context) error {
 func (k *Keeper) CheckLoss(ctx context.Context, nodes []string) error {
 	_, s, err := k.survey(ctx)
 	if err != nil {
-		return err
+		return fmt.Errorf("Consul does not answer: %w", consul.Plain(err))
 	}
 	return s.checkLoss(nodes)
-}
-
-// Role is what a node is in Consul.
-type Role string
-
-// The roles.
-const (
-	Leader Role = "leader"
-	Server Role = "server"
-	// Nonvoter is a server that is not in the quorum at present.
-	Nonvoter Role = "server without a vote"
-	Client   Role = "client"
-)
-
-// Report describes the managed Consul.
-type Report struct {
-	Nodes []NodeReport
-	// Tolerates is how many more servers may fail.
-	Tolerates int
-	// Pending is what holdfast is still doing to it.
-	Pending string
-}
-
-// NodeReport is one node of a [Report].
-type NodeReport struct {
-	Name  string
-	Role  Role
-	Alive bool
-}
-
-// Report asks Consul.
-func (k *Keeper) Report(ctx context.Context) (Report, error) {
-	_, s, err := k.survey(ctx)
-	if err != nil {
-		return Report{}, err
-	}
-	report, voters, alive := Report{Pending: s.next().what}, 0, 0
-	for _, p := range s.membership.Nodes {
-		node, seat := NodeReport{Name: p.Name, Role: Client, Alive: s.gossiping[p.Name]}, s.seats[p.id()]
-		switch {
-		case seat.leader:
-			node.Role = Leader
-		case seat.voter:
-			node.Role = Server
-		case p.Server:
-			node.Role = Nonvoter
-		}
-		if seat.voter {
-			if voters++; node.Alive {
-				alive++
-			}
-		}
-		report.Nodes = append(report.Nodes, node)
-	}
-	report.Tolerates = max(0, alive-voters/2-1)
-	if !s.InTouch {
-		report.Pending = cmp.Or(report.Pending, "waiting for this node to join")
-	}
-	return report, nil
 }

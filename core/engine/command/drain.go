@@ -169,7 +169,7 @@ func (j judge) departure(service *placement.Service, node placement.Node) cluste
 func (j judge) arrival(service *placement.Service) cluster.Progress {
 	path := string(service.Path)
 	decision := cmp.Or(j.plan.Of(service.Path), &placement.Decision{})
-	stuck, up, sick := decision.Wait != nil && decision.Wait.Stuck, false, ""
+	stuck, up, sick := decision.Wait != nil && (decision.Wait.Stuck || awaitsCondition(service, decision.Wait)), false, ""
 	for _, owner := range j.Owners(service.Path) {
 		report := service.CurrentReport(j.FindNode(owner))
 		switch {
@@ -194,6 +194,16 @@ func (j judge) arrival(service *placement.Service) cluster.Progress {
 		return failed(path+" has not come up elsewhere: "+decision.Wait.Reason, decision.Wait.Remedy)
 	}
 	return failed(path+" runs nowhere, and nothing starts it by itself", "holdfast start "+path)
+}
+
+// awaitsCondition reports whether a wait is for what a node lacks. That ends by itself, but nobody knows when.
+func awaitsCondition(service *placement.Service, wait *placement.Wait) bool {
+	for _, report := range service.Instances {
+		if report.Condition != "" && report.Probe >= service.Intent.Probe && strings.Contains(wait.Reason, report.Condition) {
+			return true
+		}
+	}
+	return false
 }
 
 func named(paths []spec.Path) string {

@@ -36,11 +36,15 @@ func TestADrainEndsWhenWhatTheNodeHeldIsUpElsewhere(t *testing.T) {
 		"its status there is warn": {moved(func(r *cluster.Instance) { r.Avail = spec.Warn }), cluster.Failed},
 		"elsewhere: its start":     {moved(func(r *cluster.Instance) { r.Phase = cluster.StartFailed }), cluster.Failed},
 		"n2 is frozen":             {func(b *bench) { b.release(); b.do(NodeFreeze.On("n2", "bob")) }, cluster.Failed},
-		"its stop failed":          {(*bench).failToStop, cluster.Failed},
-		"the service is frozen":    {gives(Freeze), cluster.Failed},
-		"cannot be read":           {func(b *bench) { b.write(kv.Put(kv.FileKey("web"), cluster.Text("["))) }, cluster.Failed},
-		"`node undrain` from bob":  {func(b *bench) { b.do(NodeUndrain.On("n1", "bob")) }, cluster.Superseded},
-		"`node thaw` from bob":     {func(b *bench) { b.do(NodeThaw.On("n1", "bob")); b.do(NodeDrain.On("n1", "eve")) }, cluster.Superseded},
+		"no carrier": {func(b *bench) {
+			b.release()
+			b.report("n2", func(r *cluster.Instance) { r.Condition = "no carrier" })
+		}, cluster.Failed},
+		"its stop failed":         {(*bench).failToStop, cluster.Failed},
+		"the service is frozen":   {gives(Freeze), cluster.Failed},
+		"cannot be read":          {func(b *bench) { b.write(kv.Put(kv.FileKey("web"), cluster.Text("["))) }, cluster.Failed},
+		"`node undrain` from bob": {func(b *bench) { b.do(NodeUndrain.On("n1", "bob")) }, cluster.Superseded},
+		"`node thaw` from bob":    {func(b *bench) { b.do(NodeThaw.On("n1", "bob")); b.do(NodeDrain.On("n1", "eve")) }, cluster.Superseded},
 	} {
 		t.Run(says, func(t *testing.T) {
 			b := newScene(t)

@@ -174,7 +174,11 @@ func (j judge) underWay(service *placement.Service) cluster.Progress {
 	var parts []string
 	for _, node := range j.Nodes {
 		if report := service.CurrentReport(node); report != nil && report.Phase != cluster.Idle && report.Phase != cluster.Running {
-			parts = append(parts, fmt.Sprintf("%s on %s", report.Phase, node.Name))
+			part := fmt.Sprintf("%s on %s", report.Phase, node.Name)
+			if note := placement.StartingNote(report); note != "" {
+				part += ", where " + note
+			}
+			parts = append(parts, part)
 		}
 	}
 	progress := waiting("")

@@ -83,14 +83,14 @@ func (m *Member) wait(obstacle string) {
 // NoteAnswer keeps how a request to Consul ended, and logs an error that holds up joining.
 func (m *Member) NoteAnswer(err error) {
 	if m.follower.NoteAnswer(err); err != nil && m.epoch == 0 {
-		m.wait("a request to Consul failed: " + cluster.Shorten(err.Error()))
+		m.wait("Consul does not answer: " + cluster.Shorten(err.Error()))
 	}
 }
 
 func (m *Member) mayJoin(own view.Member, known bool) bool {
 	// A new lease would feed the watchdog, which has yet to prove the old epoch harmless.
 	if m.services.Armed() {
-		m.wait("this node's epoch has ended, and it is stopping what it ran")
+		m.wait("this node was evicted from the cluster, and rejoins once it has stopped what it ran")
 		return false
 	}
 	if lock := m.follower.FenceLock(m.Config.Name); lock != nil && !m.abandoned(lock) {
@@ -116,7 +116,7 @@ func (m *Member) mayJoin(own view.Member, known bool) bool {
 	if m.Due(j.rivalSeen.Add(length + lease.Margin(length))) {
 		return true
 	}
-	m.wait("an earlier boot, or another machine, may still hold a lease under this name")
+	m.wait("this node joins once the lease from before its reboot has run out, unless another machine has its name")
 	return false
 }
 

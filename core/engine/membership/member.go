@@ -18,7 +18,7 @@ import (
 )
 
 // ErrEpochEnded fails what was begun in an epoch that has ended.
-var ErrEpochEnded = errors.New("this node's epoch has ended")
+var ErrEpochEnded = errors.New("this node has been evicted from the cluster meanwhile; run the command on another")
 
 // Services are what runs on the node.
 type Services interface {
@@ -139,7 +139,7 @@ func (m *Member) Trouble() string {
 	case m.epoch == 0 && m.joining.obstacle != "":
 		return m.joining.obstacle
 	case m.Informed():
-		return "Consul takes no writes"
+		return "Consul takes no writes: it may have no quorum"
 	}
 	return "this node is joining the cluster"
 }

@@ -15,6 +15,9 @@ import (
 // Condition is how a node itself is doing.
 type Condition = membership.Condition
 
+// Contact is whom a node reaches.
+type Contact = membership.Contact
+
 // Routine is one line of a service's timetable on this node.
 type Routine = instance.Routine
 
@@ -32,6 +35,12 @@ func (n *Node) NewID() string { return n.loop.NewID() }
 
 // Condition describes the node as of now.
 func (n *Node) Condition() Condition { return n.member.Condition() }
+
+// Contact is [membership.Member.Contact].
+func (n *Node) Contact() Contact { return n.member.Contact() }
+
+// Present is [instance.Services.Present].
+func (n *Node) Present(path spec.Path) *cluster.Instance { return n.services.Present(path) }
 
 // Note adds an event of the agent's to the cluster's history.
 func (n *Node) Note(event cluster.Event) { n.loop.Handle(func() { n.writer.Event(event) }) }

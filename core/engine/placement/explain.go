@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -180,22 +181,58 @@ func (p *planner) whyIdle(svc *Service) (reason, remedy string) {
 	return "with orchestrate = no nothing starts it by itself", svc.command("start")
 }
 
+// ownersAtWork says what each owner is doing.
+func (j *job) ownersAtWork() string {
+	parts := make([]string, len(j.owned))
+	for i, slot := range j.owned {
+		switch phase := j.svc.phase(slot); phase {
+		case cluster.Running:
+			parts[i] = "it runs on " + slot.Owner
+		case cluster.Starting:
+			if parts[i] = "it is starting on " + slot.Owner; StartingNote(j.svc.Instances[slot.Owner]) != "" {
+				parts[i] += ", where " + StartingNote(j.svc.Instances[slot.Owner])
+			}
+		case cluster.Stopping:
+			parts[i] = "it is stopping on " + slot.Owner
+		case cluster.Idle:
+			parts[i] = "it has yet to start on " + slot.Owner
+		default:
+			parts[i] = "it is held by " + slot.Owner
+		}
+	}
+	return strings.Join(parts, "; ")
+}
+
+// StartingNote says what a start under way waits for, if the report shows that.
+func StartingNote(report *cluster.Instance) string {
+	i := slices.IndexFunc(report.Resources, func(r cluster.ResourceStatus) bool {
+		return !r.Job && r.Detail == "" && (r.Status == spec.Down || r.Status == spec.StandbyDown)
+	})
+	switch {
+	case report.Phase != cluster.Starting || i < 0:
+		return ""
+	case report.Resources[i].Type == "forking":
+		return report.Resources[i].ID + " is not up yet; if its start command stays in the foreground, it needs `type = simple`"
+	}
+	return report.Resources[i].ID + " is not up yet"
+}
+
 // whyThere explains a service that has owners and is staying with them.
 func (j *job) whyThere(e *Explanation) string {
 	svc := j.svc
 	where := "it runs on " + j.owners()
 	if !j.allRunning() {
-		where = "it is held by " + j.owners()
+		where = j.ownersAtWork()
 	}
 	switch {
 	case e.Decision.Wait != nil:
 		return where + ": " + e.Decision.Wait.Reason
+	case !j.allRunning():
+		return where
 	case e.Leader != "":
 		return where + ", with its leader " + string(e.Leader)
 	case svc.Policy.Placement == spec.PlaceNone:
 		return where + ", where it was told to"
-	case svc.phase(j.owned[0]) == cluster.Stopping:
-		return where + ", which is stopping it"
 	}
 	var better []string
 	for _, verdict := range e.Nodes[:min(len(j.owned), len(e.Nodes))] {

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"slices"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -37,7 +38,7 @@ func Summarize(input *Input) []Summary {
 
 func (s *Input) summarize(svc *Service) Summary {
 	summary := Summary{Path: svc.Path, RunningOn: []string{}}
-	up, warn, testable := 0, false, false
+	up, warn, testable, partly := 0, false, false, false
 	for i := range s.Nodes {
 		node := &s.Nodes[i]
 		if failures := svc.failureCount(node.Name); failures.Count > 0 {
@@ -53,6 +54,7 @@ func (s *Input) summarize(svc *Service) Summary {
 			continue
 		}
 		warn = warn || report.Avail == spec.Warn || failedPhase(report.Phase)
+		partly = partly || slices.ContainsFunc(report.Resources, func(r cluster.ResourceStatus) bool { return r.Status == spec.Up && !r.Optional })
 		if s.runsOn(svc, node) {
 			summary.RunningOn = append(summary.RunningOn, node.Name)
 			if available(report) {
@@ -65,7 +67,7 @@ func (s *Input) summarize(svc *Service) Summary {
 	}
 	policy := svc.Policy
 	switch {
-	case warn:
+	case warn, partly && up == 0: // as in a start or a stop that hangs
 		summary.Status = spec.Warn
 	case !testable:
 		summary.Status = spec.NotApplicable

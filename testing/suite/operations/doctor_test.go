@@ -21,8 +21,8 @@ func diagnose(t *testing.T, n *lab.Node) (findings []finding, status int) {
 	result := n.CLI("doctor", "-o", "json")
 	var diagnosis struct{ Findings []finding }
 	require.NoError(t, json.Unmarshal([]byte(result.Stdout), &diagnosis), result.Stderr)
-	// A busy machine may really be slow.
-	aboutSpeed := func(f finding) bool { return regexp.MustCompile(` takes \d`).MatchString(f.Message) }
+	// A busy machine may really be slow, or short of room.
+	aboutSpeed := func(f finding) bool { return regexp.MustCompile(` takes \d|is nearly`).MatchString(f.Message) }
 	return slices.DeleteFunc(diagnosis.Findings, aboutSpeed), result.Status
 }
 
@@ -54,6 +54,17 @@ func TestDoctorNamesEachFaultAndItsFix(t *testing.T) {
 			return fmt.Errorf("it finds %q", findings)
 		})
 	}
+
+	t.Log("A service's file system runs out of space, and then of inodes.")
+	data := lab.Local + "/data"
+	l.Apply("cache", fmt.Sprintf("[DEFAULT]\nnodes = %s\norchestrate = ha\n[fs#1]\ntype = tmpfs\ndev = none\nmnt = %s\n"+
+		"mnt_opt = size=4m,nr_inodes=20\n", second, data))
+	l.WaitUp("cache", second)
+	second.Sh("head -c 8M /dev/zero > " + data + "/big || true")
+	waitFor(finding{Severity: "problem", Check: "disk", Node: second.Name, Service: "cache", Message: data + " is full"})
+	second.Sh("cd " + data + " && rm big && touch $(seq 30) || true")
+	waitFor(finding{Severity: "problem", Check: "disk", Node: second.Name, Service: "cache", Message: "is out of inodes"})
+	first.Holdfast("delete", "cache")
 
 	t.Log("A program vanishes from the standby, long after the file was checked there.")
 	require.NoError(t, os.Remove(second.LocalPath("server")))

@@ -9,11 +9,12 @@
 package membershipv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -652,6 +653,95 @@ func (x *DescribeConsulResponse) GetDocument() []byte {
 	return nil
 }
 
+type RepairConsulRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RepairConsulRequest) Reset() {
+	*x = RepairConsulRequest{}
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RepairConsulRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RepairConsulRequest) ProtoMessage() {}
+
+func (x *RepairConsulRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RepairConsulRequest.ProtoReflect.Descriptor instead.
+func (*RepairConsulRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{14}
+}
+
+type RepairConsulResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// The directory with the old data, if there was any.
+	SetAside      string `protobuf:"bytes,2,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RepairConsulResponse) Reset() {
+	*x = RepairConsulResponse{}
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RepairConsulResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RepairConsulResponse) ProtoMessage() {}
+
+func (x *RepairConsulResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RepairConsulResponse.ProtoReflect.Descriptor instead.
+func (*RepairConsulResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RepairConsulResponse) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *RepairConsulResponse) GetSetAside() string {
+	if x != nil {
+		return x.SetAside
+	}
+	return ""
+}
+
 type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -660,7 +750,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[14]
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +762,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[14]
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +775,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{14}
+	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{16}
 }
 
 type BackupResponse struct {
@@ -698,7 +788,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[15]
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +800,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[15]
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +813,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{15}
+	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *BackupResponse) GetArchive() []byte {
@@ -753,7 +843,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[16]
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +855,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[16]
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +868,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{16}
+	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RestoreRequest) GetArchive() []byte {
@@ -813,7 +903,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[17]
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +915,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[17]
+	mi := &file_holdfast_membership_v1_membership_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +928,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{17}
+	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RestoreResponse) GetDocument() []byte {
@@ -888,7 +978,11 @@ const file_holdfast_membership_v1_membership_proto_rawDesc = "" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\"\x17\n" +
 	"\x15DescribeConsulRequest\"4\n" +
 	"\x16DescribeConsulResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x0f\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x15\n" +
+	"\x13RepairConsulRequest\"G\n" +
+	"\x14RepairConsulResponse\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
+	"\tset_aside\x18\x02 \x01(\tR\bsetAside\"\x0f\n" +
 	"\rBackupRequest\"D\n" +
 	"\x0eBackupResponse\x12\x18\n" +
 	"\aarchive\x18\x01 \x01(\fR\aarchive\x12\x18\n" +
@@ -901,7 +995,7 @@ const file_holdfast_membership_v1_membership_proto_rawDesc = "" +
 	"\bdocument\x18\x01 \x01(\fR\bdocument\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes2h\n" +
 	"\x10EnrolmentService\x12T\n" +
-	"\x05Enrol\x12$.holdfast.membership.v1.EnrolRequest\x1a%.holdfast.membership.v1.EnrolResponse2\xc7\x06\n" +
+	"\x05Enrol\x12$.holdfast.membership.v1.EnrolRequest\x1a%.holdfast.membership.v1.EnrolResponse2\xb2\a\n" +
 	"\x11MembershipService\x12`\n" +
 	"\tIntroduce\x12(.holdfast.membership.v1.IntroduceRequest\x1a).holdfast.membership.v1.IntroduceResponse\x12c\n" +
 	"\n" +
@@ -910,7 +1004,8 @@ const file_holdfast_membership_v1_membership_proto_rawDesc = "" +
 	"RemoveNode\x12).holdfast.membership.v1.RemoveNodeRequest\x1a*.holdfast.membership.v1.RemoveNodeResponse\x12r\n" +
 	"\x0fExportAllowList\x12..holdfast.membership.v1.ExportAllowListRequest\x1a/.holdfast.membership.v1.ExportAllowListResponse\x12l\n" +
 	"\rLoadAllowList\x12,.holdfast.membership.v1.LoadAllowListRequest\x1a-.holdfast.membership.v1.LoadAllowListResponse\x12o\n" +
-	"\x0eDescribeConsul\x12-.holdfast.membership.v1.DescribeConsulRequest\x1a..holdfast.membership.v1.DescribeConsulResponse\x12W\n" +
+	"\x0eDescribeConsul\x12-.holdfast.membership.v1.DescribeConsulRequest\x1a..holdfast.membership.v1.DescribeConsulResponse\x12i\n" +
+	"\fRepairConsul\x12+.holdfast.membership.v1.RepairConsulRequest\x1a,.holdfast.membership.v1.RepairConsulResponse\x12W\n" +
 	"\x06Backup\x12%.holdfast.membership.v1.BackupRequest\x1a&.holdfast.membership.v1.BackupResponse\x12Z\n" +
 	"\aRestore\x12&.holdfast.membership.v1.RestoreRequest\x1a'.holdfast.membership.v1.RestoreResponseBKZIgithub.com/holdfast-ha/holdfast/proto/holdfast/membership/v1;membershipv1b\x06proto3"
 
@@ -926,7 +1021,7 @@ func file_holdfast_membership_v1_membership_proto_rawDescGZIP() []byte {
 	return file_holdfast_membership_v1_membership_proto_rawDescData
 }
 
-var file_holdfast_membership_v1_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_holdfast_membership_v1_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_holdfast_membership_v1_membership_proto_goTypes = []any{
 	(*EnrolRequest)(nil),            // 0: holdfast.membership.v1.EnrolRequest
 	(*EnrolResponse)(nil),           // 1: holdfast.membership.v1.EnrolResponse
@@ -942,10 +1037,12 @@ var file_holdfast_membership_v1_membership_proto_goTypes = []any{
 	(*LoadAllowListResponse)(nil),   // 11: holdfast.membership.v1.LoadAllowListResponse
 	(*DescribeConsulRequest)(nil),   // 12: holdfast.membership.v1.DescribeConsulRequest
 	(*DescribeConsulResponse)(nil),  // 13: holdfast.membership.v1.DescribeConsulResponse
-	(*BackupRequest)(nil),           // 14: holdfast.membership.v1.BackupRequest
-	(*BackupResponse)(nil),          // 15: holdfast.membership.v1.BackupResponse
-	(*RestoreRequest)(nil),          // 16: holdfast.membership.v1.RestoreRequest
-	(*RestoreResponse)(nil),         // 17: holdfast.membership.v1.RestoreResponse
+	(*RepairConsulRequest)(nil),     // 14: holdfast.membership.v1.RepairConsulRequest
+	(*RepairConsulResponse)(nil),    // 15: holdfast.membership.v1.RepairConsulResponse
+	(*BackupRequest)(nil),           // 16: holdfast.membership.v1.BackupRequest
+	(*BackupResponse)(nil),          // 17: holdfast.membership.v1.BackupResponse
+	(*RestoreRequest)(nil),          // 18: holdfast.membership.v1.RestoreRequest
+	(*RestoreResponse)(nil),         // 19: holdfast.membership.v1.RestoreResponse
 }
 var file_holdfast_membership_v1_membership_proto_depIdxs = []int32{
 	0,  // 0: holdfast.membership.v1.EnrolmentService.Enrol:input_type -> holdfast.membership.v1.EnrolRequest
@@ -955,19 +1052,21 @@ var file_holdfast_membership_v1_membership_proto_depIdxs = []int32{
 	8,  // 4: holdfast.membership.v1.MembershipService.ExportAllowList:input_type -> holdfast.membership.v1.ExportAllowListRequest
 	10, // 5: holdfast.membership.v1.MembershipService.LoadAllowList:input_type -> holdfast.membership.v1.LoadAllowListRequest
 	12, // 6: holdfast.membership.v1.MembershipService.DescribeConsul:input_type -> holdfast.membership.v1.DescribeConsulRequest
-	14, // 7: holdfast.membership.v1.MembershipService.Backup:input_type -> holdfast.membership.v1.BackupRequest
-	16, // 8: holdfast.membership.v1.MembershipService.Restore:input_type -> holdfast.membership.v1.RestoreRequest
-	1,  // 9: holdfast.membership.v1.EnrolmentService.Enrol:output_type -> holdfast.membership.v1.EnrolResponse
-	3,  // 10: holdfast.membership.v1.MembershipService.Introduce:output_type -> holdfast.membership.v1.IntroduceResponse
-	5,  // 11: holdfast.membership.v1.MembershipService.RevokeNode:output_type -> holdfast.membership.v1.RevokeNodeResponse
-	7,  // 12: holdfast.membership.v1.MembershipService.RemoveNode:output_type -> holdfast.membership.v1.RemoveNodeResponse
-	9,  // 13: holdfast.membership.v1.MembershipService.ExportAllowList:output_type -> holdfast.membership.v1.ExportAllowListResponse
-	11, // 14: holdfast.membership.v1.MembershipService.LoadAllowList:output_type -> holdfast.membership.v1.LoadAllowListResponse
-	13, // 15: holdfast.membership.v1.MembershipService.DescribeConsul:output_type -> holdfast.membership.v1.DescribeConsulResponse
-	15, // 16: holdfast.membership.v1.MembershipService.Backup:output_type -> holdfast.membership.v1.BackupResponse
-	17, // 17: holdfast.membership.v1.MembershipService.Restore:output_type -> holdfast.membership.v1.RestoreResponse
-	9,  // [9:18] is the sub-list for method output_type
-	0,  // [0:9] is the sub-list for method input_type
+	14, // 7: holdfast.membership.v1.MembershipService.RepairConsul:input_type -> holdfast.membership.v1.RepairConsulRequest
+	16, // 8: holdfast.membership.v1.MembershipService.Backup:input_type -> holdfast.membership.v1.BackupRequest
+	18, // 9: holdfast.membership.v1.MembershipService.Restore:input_type -> holdfast.membership.v1.RestoreRequest
+	1,  // 10: holdfast.membership.v1.EnrolmentService.Enrol:output_type -> holdfast.membership.v1.EnrolResponse
+	3,  // 11: holdfast.membership.v1.MembershipService.Introduce:output_type -> holdfast.membership.v1.IntroduceResponse
+	5,  // 12: holdfast.membership.v1.MembershipService.RevokeNode:output_type -> holdfast.membership.v1.RevokeNodeResponse
+	7,  // 13: holdfast.membership.v1.MembershipService.RemoveNode:output_type -> holdfast.membership.v1.RemoveNodeResponse
+	9,  // 14: holdfast.membership.v1.MembershipService.ExportAllowList:output_type -> holdfast.membership.v1.ExportAllowListResponse
+	11, // 15: holdfast.membership.v1.MembershipService.LoadAllowList:output_type -> holdfast.membership.v1.LoadAllowListResponse
+	13, // 16: holdfast.membership.v1.MembershipService.DescribeConsul:output_type -> holdfast.membership.v1.DescribeConsulResponse
+	15, // 17: holdfast.membership.v1.MembershipService.RepairConsul:output_type -> holdfast.membership.v1.RepairConsulResponse
+	17, // 18: holdfast.membership.v1.MembershipService.Backup:output_type -> holdfast.membership.v1.BackupResponse
+	19, // 19: holdfast.membership.v1.MembershipService.Restore:output_type -> holdfast.membership.v1.RestoreResponse
+	10, // [10:20] is the sub-list for method output_type
+	0,  // [0:10] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -984,7 +1083,7 @@ func file_holdfast_membership_v1_membership_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_membership_v1_membership_proto_rawDesc), len(file_holdfast_membership_v1_membership_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -10,6 +10,7 @@ package membershipv1
 
 import (
 	context "context"
+
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -135,6 +136,7 @@ const (
 	MembershipService_ExportAllowList_FullMethodName = "/holdfast.membership.v1.MembershipService/ExportAllowList"
 	MembershipService_LoadAllowList_FullMethodName   = "/holdfast.membership.v1.MembershipService/LoadAllowList"
 	MembershipService_DescribeConsul_FullMethodName  = "/holdfast.membership.v1.MembershipService/DescribeConsul"
+	MembershipService_RepairConsul_FullMethodName    = "/holdfast.membership.v1.MembershipService/RepairConsul"
 	MembershipService_Backup_FullMethodName          = "/holdfast.membership.v1.MembershipService/Backup"
 	MembershipService_Restore_FullMethodName         = "/holdfast.membership.v1.MembershipService/Restore"
 )
@@ -153,6 +155,8 @@ type MembershipServiceClient interface {
 	LoadAllowList(ctx context.Context, in *LoadAllowListRequest, opts ...grpc.CallOption) (*LoadAllowListResponse, error)
 	// DescribeConsul reports on the managed Consul.
 	DescribeConsul(ctx context.Context, in *DescribeConsulRequest, opts ...grpc.CallOption) (*DescribeConsulResponse, error)
+	// RepairConsul has this node's managed Consul fetch its data anew from the other servers.
+	RepairConsul(ctx context.Context, in *RepairConsulRequest, opts ...grpc.CallOption) (*RepairConsulResponse, error)
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (*BackupResponse, error)
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error)
 }
@@ -225,6 +229,16 @@ func (c *membershipServiceClient) DescribeConsul(ctx context.Context, in *Descri
 	return out, nil
 }
 
+func (c *membershipServiceClient) RepairConsul(ctx context.Context, in *RepairConsulRequest, opts ...grpc.CallOption) (*RepairConsulResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RepairConsulResponse)
+	err := c.cc.Invoke(ctx, MembershipService_RepairConsul_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *membershipServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (*BackupResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(BackupResponse)
@@ -259,6 +273,8 @@ type MembershipServiceServer interface {
 	LoadAllowList(context.Context, *LoadAllowListRequest) (*LoadAllowListResponse, error)
 	// DescribeConsul reports on the managed Consul.
 	DescribeConsul(context.Context, *DescribeConsulRequest) (*DescribeConsulResponse, error)
+	// RepairConsul has this node's managed Consul fetch its data anew from the other servers.
+	RepairConsul(context.Context, *RepairConsulRequest) (*RepairConsulResponse, error)
 	Backup(context.Context, *BackupRequest) (*BackupResponse, error)
 	Restore(context.Context, *RestoreRequest) (*RestoreResponse, error)
 	mustEmbedUnimplementedMembershipServiceServer()
@@ -288,6 +304,9 @@ func (UnimplementedMembershipServiceServer) LoadAllowList(context.Context, *Load
 }
 func (UnimplementedMembershipServiceServer) DescribeConsul(context.Context, *DescribeConsulRequest) (*DescribeConsulResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribeConsul not implemented")
+}
+func (UnimplementedMembershipServiceServer) RepairConsul(context.Context, *RepairConsulRequest) (*RepairConsulResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RepairConsul not implemented")
 }
 func (UnimplementedMembershipServiceServer) Backup(context.Context, *BackupRequest) (*BackupResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -424,6 +443,24 @@ func _MembershipService_DescribeConsul_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MembershipService_RepairConsul_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RepairConsulRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MembershipServiceServer).RepairConsul(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MembershipService_RepairConsul_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MembershipServiceServer).RepairConsul(ctx, req.(*RepairConsulRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MembershipService_Backup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(BackupRequest)
 	if err := dec(in); err != nil {
@@ -490,6 +527,10 @@ var MembershipService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DescribeConsul",
 			Handler:    _MembershipService_DescribeConsul_Handler,
+		},
+		{
+			MethodName: "RepairConsul",
+			Handler:    _MembershipService_RepairConsul_Handler,
 		},
 		{
 			MethodName: "Backup",
