@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/holdfast-ha/holdfast/core/host/fence"
+	"github.com/holdfast-ha/holdfast/core/host/probe"
 )
 
 // version is set by the linker.
@@ -34,6 +35,7 @@ var errShown = errors.New("failed")
 
 func main() {
 	fence.Relay()
+	probe.Child()
 	os.Exit(run(os.Args))
 }
 

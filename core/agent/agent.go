@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,6 +29,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/host/guard"
 	"github.com/holdfast-ha/holdfast/core/host/machine"
+	"github.com/holdfast-ha/holdfast/core/host/probe"
 	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -93,6 +95,7 @@ type Agent struct {
 	guard   *guard.Client
 	drivers *drivers.Host
 	caps    *caps.Keeper
+	probes  *probe.Runner
 	// deadline is the one that the guard was last given.
 	deadline atomic.Int64
 
@@ -214,6 +217,8 @@ func (a *Agent) startHelpers(run runDir, nodeConfig *node.Config) (err error) {
 	}
 	a.closers = append(a.closers, a.drivers.Close)
 	a.caps = a.newCapKeeper(run)
+	a.probes = probe.NewRunner(config.Node, filepath.Join(run.GroupRoot, "@probes"), a.drivers.SharedRunDir())
+	a.closers = append(a.closers, a.probes.Close)
 	dirs := guard.Dirs{Run: run.path, SharedRun: a.drivers.SharedRunDir(), State: config.StateDir}
 	client, inherited, err := guard.Connect(guard.Config{
 		Dirs: dirs, Guard: config.Guard(dirs), Agent: config.Self, Lease: config.Lease, Watchdog: config.Watchdog, Log: a.log,

@@ -48,6 +48,7 @@ func Check(ctx context.Context, facts Facts, changed, others []*File, drivers Dr
 		b.checkWrittenSchedules(f.sections)
 		b.checkSubsets(instances)
 		b.checkPlacement(policy)
+		b.checkProbes(policy)
 		b.checkFailover(policy, instances)
 		if settings != nil && len(instances) > 1 {
 			b.checkProofs(settings, instances)

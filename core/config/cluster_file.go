@@ -20,7 +20,7 @@ type ClusterFile struct {
 var (
 	plainClusterKinds   = map[string]*SectionKind{"cluster": clusterKind, "node": nodeKind, "labels": nodeLabelsKind}
 	indexedClusterKinds = map[string]*SectionKind{"domain": domainKind, "fence": fenceKind,
-		"stonith": stonithKind, "client": clientKind, "store": storeKind}
+		"stonith": stonithKind, "client": clientKind, "store": storeKind, "probe": probeKind}
 	// foreignClusterGroups configure parts of OpenSVC that holdfast has no use for.
 	foreignClusterGroups = []string{"arbitrator", "array", "hb", "hook", "listener", "network", "pool", "syslog"}
 
@@ -97,14 +97,14 @@ func (c *ClusterFile) Settings(facts Facts) (*spec.Settings, Problems) {
 	for _, s := range fc.ofKind(domainKind) {
 		settings.Domains[s.index] = fc.domain(s)
 	}
-	fences, size := fc.fences(), 0
+	fences, probes, size := fc.fences(), fc.probeSections(), 0
 	for _, node := range fc.facts.Nodes {
 		e := fc.turnTo(node.Name)
 		nodeSettings := e.nodeSettings(node)
-		nodeSettings.FenceLevels = e.fenceLevels(fences)
+		nodeSettings.FenceLevels, nodeSettings.Probes = e.fenceLevels(fences), e.probes(probes)
 		if size += e.settingsBytes(nodeSettings); size > maxSettingsBytes {
 			fc.found.refusef(runnable, place{file: fc.fileName},
-				"labels and fence devices come to more than the limit of %d MiB for all nodes together; shorten them", maxSettingsBytes>>20)
+				"labels, fence devices and probes come to more than the limit of %d MiB for all nodes together; shorten them", maxSettingsBytes>>20)
 			if fc.offline {
 				break // in a cluster, a stored file must still give every node its fence devices
 			}

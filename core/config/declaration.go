@@ -50,7 +50,7 @@ type SectionKind struct {
 func SectionKinds() []SectionKind {
 	return []SectionKind{
 		*defaultKind, *resourceKind, *subsetKind, *envKind, *labelsKind,
-		*clusterKind, *nodeKind, *nodeLabelsKind, *domainKind, *fenceKind, *stonithKind, *clientKind, *storeKind,
+		*clusterKind, *nodeKind, *nodeLabelsKind, *domainKind, *probeKind, *fenceKind, *stonithKind, *clientKind, *storeKind,
 	}
 }
 

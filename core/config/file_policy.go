@@ -28,6 +28,7 @@ func (fc *fileContext) policy() *spec.Policy {
 		Domain:              get("domain").lowered().text,
 		Failback:            get("failback").bool(),
 		Exclusive:           get("exclusive").bool(),
+		Probes:              unique(get("probes").lowered().list()),
 		AntiAffinityClasses: unique(get("anti_affinity_classes").lowered().list()),
 		HardAffinity:        e.services("hard_affinity"),
 		HardAntiAffinity:    e.services("hard_anti_affinity"),

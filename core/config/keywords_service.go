@@ -36,6 +36,8 @@ var placementKeywords = []Declaration{
 	declare("preferred_owners", keyword.List, "", "Selects the nodes to try first, the best first.").unscopable(),
 	declare("domain", keyword.String, "", "A failover domain of cluster.conf.").unscopable(),
 	declare("failback", keyword.Bool, "false", "Move back by itself when a better node returns.").unscopable(),
+	declare("probes", keyword.List, "",
+		"Probes of cluster.conf. The service leaves a node that fails one, and keeps off it, unless no node passes.").unscopable(),
 	declare("exclusive", keyword.Bool, "false", "Share a node with no other service.").unscopable(),
 	declare("anti_affinity_classes", keyword.List, "",
 		"Words of your choice. Services that share one are kept apart where possible.").unscopable(),

@@ -14,11 +14,20 @@ type addition struct {
 	keyword, value string
 }
 
-var additions = []addition{
+var additions = append(allKeywords(spec.Level2, probeKind), []addition{
+	{spec.Level2, defaultKind, "probes", ""},
 	{spec.Level2, defaultKind, "fencing", "fabric"},
 	{spec.Level2, defaultKind, "snapshot_exclude", ""},
 	{spec.Level2, defaultKind, "snapshot_pause", ""},
 	{spec.Level2, fenceKind, "fabric", ""},
+}...)
+
+// allKeywords is for a kind of section that is new as a whole.
+func allKeywords(level spec.Level, kind *SectionKind) (all []addition) {
+	for _, d := range kind.Keywords {
+		all = append(all, addition{level, kind, d.Name, ""})
+	}
+	return all
 }
 
 // Require refuses a feature if the cluster is below its level.

@@ -77,5 +77,8 @@ func (e *evaluator) settingsBytes(settings spec.NodeSettings) int {
 			entries += 4 + len(device.Options) + len(device.SecretFiles) + len(device.Command)
 		}
 	}
+	for _, probe := range settings.Probes {
+		entries += 4 + len(probe.Command) + len(probe.Targets)
+	}
 	return e.produced + perEntry*entries
 }

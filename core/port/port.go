@@ -59,6 +59,8 @@ type Host interface {
 	UntilNext(service spec.Path, schedule string) (time.Duration, bool)
 	NextRun(service spec.Path, schedule string, last time.Time) Due
 	Load() cluster.Load
+	// Probe makes one run, and ends it at the probe's timeout. The error says why it has failed.
+	Probe(probe spec.Probe, done func(error)) (cancel func())
 	// Fence returns once the target is known to be off, and says by what.
 	Fence(target string, levels [][]spec.FenceDevice, done func(how string, err error))
 	CheckFence(target string, device spec.FenceDevice, done func(error))

@@ -99,6 +99,7 @@ func (d *driver) Command(ctx context.Context, r sdk.Resource, action delegate.Ac
 		described, _ := d.catalog.describe(ctx, r, a)
 		command.Timeout = described.advisedTimeout(actionName(action))
 	}
+	command.Env = append(command.Env, updaterEnvironment(r)...)
 	for _, word := range r.Words("params") {
 		command.Env = append(command.Env, parameterPrefix+word)
 	}

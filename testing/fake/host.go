@@ -24,6 +24,9 @@ type Host struct {
 	FenceError, CheckError error
 	// Fenced lists the targets of all attempts.
 	Fenced []string
+	// ProbeError is the outcome of each run of a probe, and ProbeRuns counts those.
+	ProbeError error
+	ProbeRuns  int
 
 	machine *Machine
 }
@@ -78,6 +81,14 @@ func (*Host) NextRun(spec.Path, string, time.Time) port.Due { return port.Due{} 
 
 // Load implements [port.Host].
 func (*Host) Load() cluster.Load { return cluster.Load{} }
+
+// Probe implements [port.Host].
+func (h *Host) Probe(_ spec.Probe, done func(error)) func() {
+	err := h.ProbeError
+	h.ProbeRuns++
+	h.machine.deliver(func() { done(err) })
+	return func() {}
+}
 
 // Fence implements [port.Host]. It switches nothing off: the test does that, or leaves it.
 func (h *Host) Fence(target string, levels [][]spec.FenceDevice, done func(string, error)) {

@@ -38,6 +38,7 @@ type machine struct {
 	votesTake, actionsTake time.Duration
 	// miswired is set while its fence device controls a machine that is off.
 	miswired bool
+	uplink   uplink
 
 	// The state directory.
 	remembered []kv.Entry

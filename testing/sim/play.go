@@ -32,6 +32,8 @@ func (w *world) play() {
 	case kind <= 3:
 		w.restored = true
 		w.restoreConsul()
+	case kind <= 5 && w.setup.probe.interval > 0:
+		w.rideOutSharedFault()
 	default:
 		w.trouble()
 	}
@@ -57,7 +59,7 @@ func (w *world) found() {
 // trouble strikes with a few kinds of fault, so that each kind meets each other often.
 func (w *world) trouble() {
 	kinds := slices.DeleteFunc(slices.Clone(faults), func(fault) bool { return w.chance(0.6) })
-	kinds = append(kinds, oneOf(w, faults...))
+	kinds = append(append(kinds, oneOf(w, faults...)), w.probeFaults()...)
 	length, favourite := troubledLeases*w.setup.lease, oneOf(w, w.machines...)
 	w.troubled = true
 	for range 2 + w.random.IntN(12) {

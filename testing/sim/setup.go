@@ -35,6 +35,7 @@ type setup struct {
 	// promptGuards are started again at once after a crash, where otherwise that may take a lease.
 	promptGuards bool
 	services     []*service
+	probe        probing
 	// failuresExpected is set once a resource has been made to fail.
 	failuresExpected bool
 	// syncsFailed and copiesWiped are set once that has happened.
@@ -109,6 +110,7 @@ func (w *world) build() {
 	for i := range 1 + w.random.IntN(3) {
 		s.services = append(s.services, w.newService(i))
 	}
+	w.addProbe()
 	w.tell("setup", "%d nodes, lease %s, at most %d peers, fence devices %t, strict %t", count, s.lease, s.maxPeers, s.devices, s.strict)
 	for _, m := range w.machines {
 		w.tell("setup", "%s: clock rate %.2f, watchdog %s, witness %t", m.name, m.rate, m.watchdog, m.witness)
@@ -175,7 +177,7 @@ func (w *world) newService(i int) *service {
 
 func (s *setup) settings() string {
 	if s.devices {
-		return "[fence#sim]\nagent = fence_sim\n"
+		return "[fence#sim]\nagent = fence_sim\n" + s.probe.section()
 	}
-	return "[node]\nmax_parallel = 1\n"
+	return "[node]\nmax_parallel = 1\n" + s.probe.section()
 }

@@ -36,6 +36,10 @@ var steps = map[string]step{
 	"mend":  onLinks(func(t *teller, a, b int, _ []string) { t.cut[a][b], t.cut[b][a] = 0, 0 }),
 	"delay": onLinks(func(t *teller, from, to int, rest []string) { t.delays[[2]int{from, to}] = t.duration(rest[0]) }),
 
+	"probe": (*teller).addStoryProbe, "flap-probe": (*teller).flap,
+	"fail-probe": onNodes(func(m *machine) { m.uplink.faults = 1 }),
+	"pass-probe": onNodes(func(m *machine) { m.uplink.faults = 0 }),
+
 	"lose-leader":    func(t *teller, _ []string) { t.consul.elections = 1 },
 	"elect-leader":   func(t *teller, _ []string) { t.consul.elections = 0 },
 	"busy-leader":    func(t *teller, _ []string) { t.consul.busy = true },
@@ -193,6 +197,7 @@ func (t *teller) heal([]string) {
 	t.consul.elections, t.consul.busy = 0, false
 	for _, m := range t.machines {
 		m.votesTake, m.actionsTake, m.miswired = 0, 0, false
+		m.uplink = uplink{}
 		if a := m.agent; a != nil {
 			a.slowGuard = false
 			a.thaw()

@@ -19,7 +19,7 @@ import (
 var (
 	operatorsAnywhere  = strings.Fields(`comment monitor restart restart_delay restart_window`)
 	operatorsInDefault = strings.Fields(`
-		app nodes drpnodes orchestrate placement preferred_owners domain failback exclusive
+		app nodes drpnodes orchestrate placement preferred_owners domain failback exclusive probes
 		anti_affinity_classes hard_affinity hard_anti_affinity soft_affinity soft_anti_affinity parents children
 		flex_min flex_max flex_target recovery monitor_action failure_limit failure_window status_schedule monitor_schedule`)
 	harmlessMonitorActions = []string{"switch", "freezestop", "none"}

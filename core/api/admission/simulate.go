@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"reflect"
@@ -34,8 +35,8 @@ func (s Stored) simulate(
 	ctx context.Context, input *placement.Input, request *agentv1.SimulateRequest, drivers config.Drivers,
 ) (response *agentv1.SimulateResponse, err error) {
 	change := placement.Change{Fail: request.GetFail(), Drain: request.GetDrain()}
-	if err := change.Check(input); err != nil {
-		return nil, err
+	for _, failure := range request.GetFailProbes() {
+		change.FailProbes = append(change.FailProbes, placement.ParseProbeFailure(failure))
 	}
 	response = &agentv1.SimulateResponse{}
 	if request.GetSave() {
@@ -55,6 +56,9 @@ func (s Stored) simulate(
 		}
 	}
 	if simulation.Valid {
+		if err := change.Check(input); err != nil { // a probe may come with the files
+			return nil, err
+		}
 		simulation.Forecast = report.NewForecast(placement.Simulate(input, change))
 	}
 	response.Document, err = json.Marshal(simulation)
@@ -102,6 +106,11 @@ func withSettings(input *placement.Input, p *proposal) *placement.Input {
 		own := settings.Nodes[node.Name]
 		node.Env, node.AllowEnvs = own.Env, own.AllowEnvs
 		node.HasFenceDevice, node.HasFabricDevice = own.FenceProof() == spec.ProofDevice, own.FenceProof() == spec.ProofFabric
+		node.Probes = nil
+		for _, defined := range own.Probes {
+			probe := cmp.Or(input.Nodes[i].Probe(defined.Name), &placement.Probe{Name: defined.Name})
+			node.Probes = append(node.Probes, *probe)
+		}
 	}
 	return &changed
 }

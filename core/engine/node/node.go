@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
 	"github.com/holdfast-ha/holdfast/core/engine/membership"
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
+	"github.com/holdfast-ha/holdfast/core/engine/probing"
 	"github.com/holdfast-ha/holdfast/core/engine/writer"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/port"
@@ -26,6 +27,7 @@ type Node struct {
 	member   *membership.Member
 	fencer   *fencing.Fencer
 	services *instance.Services
+	prober   *probing.Prober
 
 	// plan is the last that the node has acted on. It lags the view's while the node cannot trust that.
 	plan *placement.Decisions
@@ -41,6 +43,7 @@ func New(config Config, ports port.Ports) *Node {
 	n.member = membership.New(n.loop, n.follower, n.writer)
 	n.fencer = fencing.New(n.loop, n.follower, n.writer, n.member)
 	n.services = instance.New(n.loop, n.follower, n.writer, n.member, n.fencer)
+	n.prober = probing.New(n.loop, n.follower, n.writer, n.member)
 	n.member.Connect(n.services, func() { n.fencer.Forget(membership.ErrEpochEnded) })
 	if reset := config.LastReset; reset != nil {
 		n.writer.Event(cluster.Event{Kind: cluster.EventFence, Service: string(reset.Service), Message: "this node was reset: " + reset.Reason})
@@ -63,6 +66,7 @@ func (n *Node) round() {
 	n.replan()
 	n.services.Run()
 	n.fencer.Run(n.plan)
+	n.prober.Run()
 	n.sampleLoad()
 	n.member.ReconcileShutdown()
 	n.writer.Write(n.member, proposer{n})

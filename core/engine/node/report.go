@@ -35,7 +35,7 @@ func (n *Node) sampleLoad() {
 func (n *Node) proposeReport(b *writer.Batch) {
 	config := &n.loop.Config
 	report := &cluster.NodeReport{
-		Version: config.Version, Drivers: n.services.Drivers(), Load: n.load.sample,
+		Version: config.Version, Drivers: n.services.Drivers(), Load: n.load.sample, Probes: n.prober.Results(),
 		FenceChecks: n.fencer.Checks(), FenceReadings: n.fencer.Readings(), Consents: n.services.Consents(),
 	}
 	if reset := config.LastReset; reset != nil {

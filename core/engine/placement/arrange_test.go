@@ -28,6 +28,12 @@ func (s *scenario) arrange(command string, args []string) {
 		for key, value := range options(args[1:]) {
 			s.setNode(s.node(args[0]), key, value)
 		}
+	case "probe":
+		for _, node := range list(args[1]) {
+			*s.node(node).Probe(args[0]) = Probe{Name: args[0], State: cluster.ProbeState(args[2]), Reason: "no carrier"}
+		}
+	case "compare-probes":
+		s.settleProbes(nil)
 	case "evict":
 		s.evict(s.node(args[0]), spec.ProofLease)
 	case "prove":

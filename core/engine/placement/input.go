@@ -42,6 +42,8 @@ type Node struct {
 	Env       string       `json:"env,omitempty"`
 	AllowEnvs []string     `json:"allow_envs,omitempty"`
 	Load      cluster.Load `json:"load,omitzero"`
+	// Probes are those that it runs, sorted by name.
+	Probes []Probe `json:"probes,omitempty"`
 
 	// HasFabricDevice, HasFenceDevice and Watchdog say which proofs its loss would bring.
 	HasFabricDevice bool             `json:"has_fabric_device,omitempty"`

@@ -10,6 +10,15 @@ import (
 // destination finds the node for an instance that is about to be stopped for a
 // move, provided that its start there could follow at once.
 func (j *job) destination(to string) (candidate, *hindrance) {
+	best, h := j.nextNode(to)
+	if h != nil {
+		return candidate{}, h
+	}
+	return best, j.awaitChildren(j.svc, nil)
+}
+
+// nextNode is [job.destination] for a stop that does not wait for the children.
+func (j *job) nextNode(to string) (candidate, *hindrance) {
 	if h := j.broken(); h != nil {
 		return candidate{}, h
 	}
@@ -25,11 +34,7 @@ func (j *job) destination(to string) (candidate, *hindrance) {
 	if h != nil {
 		return candidate{}, h
 	}
-	best, h := j.pick(aim{to: to, only: only})
-	if h != nil {
-		return candidate{}, h
-	}
-	return best, j.awaitChildren(j.svc, nil)
+	return j.pick(aim{to: to, only: only})
 }
 
 func (j *job) move(slot *cluster.Slot, to *Node, reason string) {
@@ -105,7 +110,7 @@ func (j *job) failBack() {
 		return
 	}
 	to, h := j.destination("")
-	if h != nil {
+	if h != nil || j.failingProbes(svc, to.node) > 0 {
 		return
 	}
 	for _, slot := range j.worstFirst() {

@@ -190,7 +190,7 @@ func (p *planner) atEase(svc *Service, node *Node) bool {
 	intent, policy := &svc.Intent, svc.Policy
 	if intent.Stopped || intent.Frozen || intent.Deleting || intent.Failed != "" ||
 		node.Frozen || node.emptying() || svc.disabledOn(node.Name) ||
-		p.disallowed(svc, node).applies() || p.missingParent(svc) != nil {
+		p.disallowed(svc, node).applies() || p.missingParent(svc) != nil || p.failingProbes(svc, node) > 0 {
 		return false
 	}
 	for _, path := range policy.Subgroups {

@@ -41,6 +41,9 @@ func (f *follower) update(input *Input) (*Decisions, []spec.Path) {
 	nodes := *input
 	nodes.Nodes, nodes.Evictions, nodes.Services = slices.Clone(nodes.Nodes), slices.Clone(nodes.Evictions), nil
 	nodes.Domains = maps.Clone(nodes.Domains)
+	for i := range nodes.Nodes {
+		nodes.Nodes[i].Probes = slices.Clone(nodes.Nodes[i].Probes)
+	}
 	return f.placer.Update(&nodes, changed)
 }
 

@@ -75,7 +75,7 @@ func (g *game) policy(names []string, others, earlier []spec.Path) *spec.Policy 
 			spec.PlaceScore, spec.PlaceLastStart, spec.PlaceInstallOrder, spec.PlaceNone),
 		Failback: g.oneIn(2), Exclusive: g.oneIn(10), DisabledOn: someOf(g, 20, names), PreferredOwners: someOf(g, 5, names),
 		AntiAffinityClasses: someOf(g, 3, []string{"sql"}), HardAffinity: someOf(g, 12, others), HardAntiAffinity: someOf(g, 8, others),
-		SoftAffinity: someOf(g, 5, others), SoftAntiAffinity: someOf(g, 5, others),
+		SoftAffinity: someOf(g, 5, others), SoftAntiAffinity: someOf(g, 5, others), Probes: someOf(g, 2, []string{"disk", "link"}),
 	}
 	if g.oneIn(5) {
 		policy.Nodes, policy.DRPNodes = policy.Nodes[1:], policy.Nodes[:g.below(2)]
@@ -102,7 +102,9 @@ func (g *game) disturb() {
 	}
 	svc, node := oneOf(g, g.Services...), &g.Nodes[g.below(len(g.Nodes))]
 	intent := &svc.Intent
-	switch g.below(16) {
+	switch g.below(20) {
+	default:
+		g.changeProbes(node)
 	case 0, 1, 2:
 		if g.live(node) {
 			g.evict(node, spec.ProofLease)
@@ -149,6 +151,17 @@ func (g *game) disturb() {
 		if g.live(node) {
 			node.State = cluster.Leaving
 		}
+	}
+}
+
+func (g *game) changeProbes(node *Node) {
+	node.Probes = nil
+	for _, name := range []string{"disk", "link"} {
+		state := oneOf(g, cluster.ProbePassing, cluster.ProbePassing, cluster.ProbeFailing, cluster.ProbeFailing, cluster.ProbePending)
+		node.Probes = append(node.Probes, Probe{Name: name, State: state})
+	}
+	if !g.oneIn(3) {
+		g.settleProbes(nil)
 	}
 }
 

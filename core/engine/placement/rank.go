@@ -103,6 +103,9 @@ func (p *planner) judge(svc *Service, index int) {
 	if c.suited = !c.out.applies(); c.suited {
 		c.out = p.contested(svc, c.node)
 	}
+	if !c.out.applies() {
+		c.out = p.byProbes(svc, c.node)
+	}
 }
 
 // bestTwo finds the two best nodes that are open. It judges only those whose

@@ -116,6 +116,13 @@ func (s *scenario) policy(path spec.Path, section string) *spec.Policy {
 	settings, problems := clusterFile.Settings(facts)
 	require.NoError(s.t, problems.Err())
 	s.Domains = settings.Domains
+	for i := range s.Nodes {
+		for _, probe := range settings.Nodes[s.Nodes[i].Name].Probes {
+			if node := &s.Nodes[i]; node.Probe(probe.Name) == nil {
+				node.Probes = append(node.Probes, Probe{Name: probe.Name, State: cluster.ProbePassing})
+			}
+		}
+	}
 	file, problems := config.Parse(config.Source{Path: path, FileName: section, Text: s.files[section], Home: s.Nodes[0].Name})
 	require.NoError(s.t, problems.Err())
 	policy, problems := file.Policy(facts)
@@ -243,6 +250,9 @@ func (s *scenario) status() {
 
 func (s *scenario) simulate(given map[string]string) {
 	change := Change{Fail: list(given["fail"]), Drain: list(given["drain"]), Apply: map[spec.Path]*spec.Policy{}}
+	for _, failure := range list(given["fail-probe"]) {
+		change.FailProbes = append(change.FailProbes, ParseProbeFailure(failure))
+	}
 	for _, section := range list(given["apply"]) {
 		change.Apply[pathOf(section)] = s.policy(pathOf(section), section)
 		if proof := given["proof"]; proof != "" {

@@ -16,6 +16,8 @@ import (
 type Change struct {
 	Fail  []string
 	Drain []string
+	// FailProbes begin to fail together with those.
+	FailProbes []ProbeFailure
 	// Apply adds or replaces services. A nil policy deletes one.
 	Apply map[spec.Path]*spec.Policy
 	// Needs tells what the drivers say of an applied file, where that is known.
@@ -29,11 +31,16 @@ type Needs struct {
 	Claims map[string][]sdk.Claim
 }
 
-// Check refuses a change that names a node which the cluster does not have.
+// Check refuses a change that names a node or a probe which the cluster does not have.
 func (c Change) Check(input *Input) error {
 	for _, name := range slices.Concat(c.Fail, c.Drain) {
 		if input.node(name) == nil {
 			return fmt.Errorf("%s is not a node of this cluster: `holdfast node list` names them", name)
+		}
+	}
+	for _, failure := range c.FailProbes {
+		if err := failure.check(input); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -100,6 +107,7 @@ func Simulate(input *Input, change Change) Forecast {
 	if err := change.Check(input); err != nil {
 		s.Notes = append(s.Notes, err.Error())
 	}
+	s.settleProbes(nil)
 	if len(change.Apply) > 0 {
 		for _, path := range slices.Sorted(maps.Keys(change.Apply)) {
 			s.apply(path, change.Apply[path], change.Needs[path])
@@ -115,6 +123,7 @@ func Simulate(input *Input, change Change) Forecast {
 			node.Drained = true
 		}
 	}
+	s.settleProbes(change.FailProbes)
 	s.fail(change.Fail)
 	s.settle()
 	s.Services = Summarize(s.Input)

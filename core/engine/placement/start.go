@@ -68,6 +68,7 @@ func (j *job) orchestrate() {
 		j.startAtBoot()
 	}
 	j.rehome()
+	j.leaveFailingNodes()
 }
 
 func (j *job) startAtBoot() {
@@ -236,8 +237,8 @@ func (j *job) pick(goal aim) (candidate, *hindrance) {
 	case goal.to != "" && found != "" && !slices.Contains(goal.only, goal.to):
 		return candidate{}, fatal(svc.command("clear"), "some of its resources are up on %s, so it cannot start on %s", found, goal.to)
 	case goal.to != "":
-		return j.pickNamed(goal.to)
-	case found != "":
+		return j.pickAsked(goal.to)
+	case found != "": // it has to be taken over where it is, whatever the probes say
 		best, h := j.pickNamed(found)
 		best.why = "some of its resources are up on " + found
 		if h != nil {
@@ -256,7 +257,18 @@ func (j *job) pick(goal aim) (candidate, *hindrance) {
 	default:
 		best.why = best.node.Name + " " + advantage(svc.Policy, best, next)
 	}
-	return *best, nil
+	return *best, j.awaitProbes(svc, best.node)
+}
+
+func (j *job) pickAsked(name string) (candidate, *hindrance) {
+	c, h := j.pickNamed(name)
+	if h != nil {
+		return c, h
+	}
+	if r := j.byProbes(j.svc, c.node); r.applies() {
+		return candidate{}, j.hindranceOf(r, c.node)
+	}
+	return c, j.awaitProbes(j.svc, c.node)
 }
 
 func (j *job) pickNamed(name string) (candidate, *hindrance) {

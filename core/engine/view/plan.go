@@ -109,7 +109,7 @@ func (v *View) placementNode(name string, loners []string, members int) placemen
 	intent, settings := v.NodeIntent(name), v.settings.Nodes[name]
 	node := placement.Node{
 		Name: name, Frozen: intent.Frozen, Drained: intent.Drained,
-		Env: settings.Env, AllowEnvs: settings.AllowEnvs, Load: v.NodeReport(name).Load,
+		Env: settings.Env, AllowEnvs: settings.AllowEnvs, Load: v.NodeReport(name).Load, Probes: v.placementProbes(name),
 		HasFenceDevice: settings.FenceProof() == spec.ProofDevice, HasFabricDevice: settings.FenceProof() == spec.ProofFabric,
 	}
 	if member, joined := v.Live.Member(name); joined {

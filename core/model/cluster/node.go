@@ -25,6 +25,8 @@ type NodeReport struct {
 	Consents []Consent `json:"consents,omitempty"`
 	// LastReset says why the node was reset before this boot, if holdfast did it.
 	LastReset string `json:"last_reset,omitempty"`
+	// Probes are sorted by name.
+	Probes []ProbeResult `json:"probes,omitempty"`
 }
 
 // DriverVersion is one driver binary on a node.
@@ -100,6 +102,7 @@ const (
 	EventKill    EventKind = "kill"
 	EventFailure EventKind = "failure"
 	EventWarning EventKind = "warning"
+	EventProbe   EventKind = "probe"
 )
 
 // Events are those that a node wrote in one transaction.

@@ -23,6 +23,8 @@ type NodeSettings struct {
 	Labels map[string]string
 	// FenceLevels are tried in order. Every device of a level must succeed.
 	FenceLevels [][]FenceDevice
+	// Probes are sorted by name.
+	Probes []Probe
 }
 
 // Domain is a named failover domain.

@@ -18,6 +18,8 @@ type Policy struct {
 	Domain    string `json:"domain,omitempty"`
 	Failback  bool   `json:"failback,omitempty"`
 	Exclusive bool   `json:"exclusive,omitempty"`
+	// Probes are names of the cluster's configuration.
+	Probes []string `json:"probes,omitempty"`
 
 	AntiAffinityClasses []string `json:"anti_affinity_classes,omitempty"`
 	HardAffinity        []Path   `json:"hard_affinity,omitempty"`

@@ -498,7 +498,9 @@ type SimulateRequest struct {
 	Drain []string               `protobuf:"bytes,2,rep,name=drain,proto3" json:"drain,omitempty"`
 	Apply []*File                `protobuf:"bytes,3,rep,name=apply,proto3" json:"apply,omitempty"`
 	// Return the state that the simulation starts from.
-	Save          bool `protobuf:"varint,4,opt,name=save,proto3" json:"save,omitempty"`
+	Save bool `protobuf:"varint,4,opt,name=save,proto3" json:"save,omitempty"`
+	// PROBE@NODE, or PROBE for all nodes.
+	FailProbes    []string `protobuf:"bytes,5,rep,name=fail_probes,json=failProbes,proto3" json:"fail_probes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -559,6 +561,13 @@ func (x *SimulateRequest) GetSave() bool {
 		return x.Save
 	}
 	return false
+}
+
+func (x *SimulateRequest) GetFailProbes() []string {
+	if x != nil {
+		return x.FailProbes
+	}
+	return nil
 }
 
 type SimulateResponse struct {
@@ -2820,12 +2829,14 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x0eExplainRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\"-\n" +
 	"\x0fExplainResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"~\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x9f\x01\n" +
 	"\x0fSimulateRequest\x12\x12\n" +
 	"\x04fail\x18\x01 \x03(\tR\x04fail\x12\x14\n" +
 	"\x05drain\x18\x02 \x03(\tR\x05drain\x12-\n" +
 	"\x05apply\x18\x03 \x03(\v2\x17.holdfast.agent.v1.FileR\x05apply\x12\x12\n" +
-	"\x04save\x18\x04 \x01(\bR\x04save\"J\n" +
+	"\x04save\x18\x04 \x01(\bR\x04save\x12\x1f\n" +
+	"\vfail_probes\x18\x05 \x03(\tR\n" +
+	"failProbes\"J\n" +
 	"\x10SimulateResponse\x12\x1a\n" +
 	"\bdocument\x18\x01 \x01(\fR\bdocument\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\fR\bsnapshot\"U\n" +

@@ -1,0 +1,61 @@
+package sdk
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"github.com/google/renameio/v2"
+)
+
+var attributeName = regexp.MustCompile(`^\w[\w.:@-]{0,127}$`)
+
+// CheckAttributeName refuses a name that no node attribute can have.
+func CheckAttributeName(name string) error {
+	if !attributeName.MatchString(name) {
+		return fmt.Errorf("%q is not the name of an attribute, which has letters, digits and any of _ . : @ -", name)
+	}
+	return nil
+}
+
+func (p Places) attributeFile(name string) (string, error) {
+	if p.SharedRunDir == "" {
+		return "", errors.New("a node has attributes only under an agent")
+	}
+	return filepath.Join(p.SharedRunDir, "attributes", name), CheckAttributeName(name)
+}
+
+// SetAttribute publishes a fact about the node, until the next reboot. An empty value removes it.
+// A probe of type attribute passes while the value is true or a number above 0.
+func (p Places) SetAttribute(name, value string) error {
+	file, err := p.attributeFile(name)
+	if err != nil {
+		return err
+	}
+	if value == "" {
+		if err := os.Remove(file); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+		return err
+	}
+	return renameio.Symlink(value, file)
+}
+
+// Attribute is empty for one that is not set.
+func (p Places) Attribute(name string) (string, error) {
+	file, err := p.attributeFile(name)
+	if err != nil {
+		return "", err
+	}
+	value, err := os.Readlink(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return value, err
+}
