@@ -79,6 +79,13 @@ func (w *world) restoreConsul() {
 			undo()
 		}
 	}
+	// To a node that remembers nothing later, half of the members being off looks like their power loss.
+	if len(w.machines) == 2 {
+		other := w.machines[1-slices.Index(w.machines, absent)]
+		for other.powerOn(); other.agent == nil; other.powerOn() {
+			w.runFor(w.setup.lease)
+		}
+	}
 	newServers := w.chance(0.5)
 	w.faults++
 	w.tell("consul", "FAULT is restored, on new servers: %t", newServers)

@@ -15,6 +15,8 @@ type peerSet struct {
 	// named are the peers for the node's terms, and naming are the members whose terms name it.
 	named  []cluster.Peer
 	naming []string
+	// endedAt is the index at which a member's epoch last ended.
+	endedAt uint64
 }
 
 func (f *Follower) choosePeers() {
@@ -23,6 +25,11 @@ func (f *Follower) choosePeers() {
 		others = append(others, member.Peer())
 		if slices.ContainsFunc(member.Terms.Peers, func(peer cluster.Peer) bool { return peer.Node == f.Config.Name }) {
 			c.naming = append(c.naming, member.Node)
+		}
+	}
+	for _, member := range f.view.Live.Members {
+		if !member.Live() {
+			c.endedAt = max(c.endedAt, member.Entry.Index)
 		}
 	}
 	c.named = lease.Choose(f.Config.Name, others, f.Config.MaxPeers)
@@ -41,8 +48,20 @@ func (f *Follower) LivePeers() []*cluster.Member {
 	return peers
 }
 
-// Named are the peers for the node's terms.
-func (f *Follower) Named() []cluster.Peer { return f.peers.named }
+// Named are the peers for the node's terms. One whose epoch has ended stays among them until the view has the batch
+// that ended it. Only then can this node tell that peer of the batch, should a restore bring its epoch back.
+func (f *Follower) Named() []cluster.Peer {
+	if f.peers.endedAt <= f.view.Index() {
+		return f.peers.named
+	}
+	var others []cluster.Peer
+	for _, member := range f.view.Live.Members {
+		if member.Node != f.Config.Name && (member.Live() || member.Entry.Index > f.view.Index()) {
+			others = append(others, member.Peer())
+		}
+	}
+	return lease.Choose(f.Config.Name, others, f.Config.MaxPeers)
+}
 
 // Naming are the members whose terms name this node.
 func (f *Follower) Naming() []string { return f.peers.naming }
