@@ -36,7 +36,7 @@ const (
 )
 
 // errNoEngine means that no container of this engine's can have been started.
-var errNoEngine = errors.New("the engine is not available")
+var errNoEngine = sdk.Condition(errors.New("the engine is not available"))
 
 // container is a resource with the means to reach it.
 type container struct {

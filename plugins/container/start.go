@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -134,6 +135,10 @@ func (c container) outlastAgent(ctx context.Context, s sighting) {
 	shutdown.KeepProcesses(ctx, c.Resource, s.State.Pid, monitor)
 }
 
+// registryAway tells a pull that did not get through from one that the registry has refused.
+var registryAway = regexp.MustCompile(`(?i)dial tcp|connection re(fused|set)|time(d )?out|deadline exceeded|unexpected EOF|` +
+	`too ?many ?requests|bad gateway|service unavailable|internal server error|no space left`)
+
 // fetchImage returns the image's id.
 func (c container) fetchImage(ctx context.Context) (string, error) {
 	if c.Has("rootfs") {
@@ -152,7 +157,9 @@ func (c container) fetchImage(ctx context.Context) (string, error) {
 	if dir := credentialsDir(c.Resource); c.Has("registry_creds") {
 		pull.Env = []string{"DOCKER_CONFIG=" + dir, "REGISTRY_AUTH_FILE=" + filepath.Join(dir, "config.json")}
 	}
-	if _, err := capture(ctx, changing, "pull", pull); err != nil {
+	if _, err := capture(ctx, changing, "pull", pull); err != nil && registryAway.MatchString(err.Error()) {
+		return "", sdk.Condition(err)
+	} else if err != nil {
 		return "", err
 	}
 	return identify()

@@ -191,7 +191,7 @@ func (g group) status(ctx context.Context) (sdk.Status, error) {
 		}
 	}
 	if _, err := g.describe(ctx); errors.Is(err, errNoGroup) {
-		return sdk.Status{State: sdk.Warn, Detail: err.Error()}, nil
+		return sdk.Status{State: sdk.Warn, Detail: err.Error(), Condition: err.Error()}, nil
 	}
 	return sdk.Status{State: sdk.Up}, nil
 }

@@ -156,7 +156,7 @@ func (l loop) start(ctx context.Context, grant sdk.Grant) error {
 func (l loop) attach(ctx context.Context) (device string, err error) {
 	image, err := os.OpenFile(l.file, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("%s does not exist: `holdfast provision` makes it", l.file)
+		return "", sdk.Condition(fmt.Errorf("%s does not exist: `holdfast provision` makes it", l.file)) // or its share is away
 	} else if err != nil {
 		return "", err
 	}

@@ -43,6 +43,9 @@ func (g group) activate(ctx context.Context, described row, command, name string
 		config += fmt.Sprintf(` global/system_id_source="lvmlocal" local/system_id="%s"`, described.SystemID)
 	}
 	_, err := tool.Output(ctx, command, "--config", config, "--activate", "ey", name)
+	if described.Partial != "" {
+		return sdk.Condition(err) // a disk is away
+	}
 	return err
 }
 

@@ -4,7 +4,10 @@ package disk
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
@@ -68,7 +71,11 @@ func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Val
 }
 
 func (driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
-	return handlerOf(r).start(ctx, grant)
+	err := handlerOf(r).start(ctx, grant)
+	if errors.Is(err, errNoGroup) || errors.Is(err, unix.EIO) || errors.Is(err, unix.ESTALE) {
+		return sdk.Condition(err)
+	}
+	return err
 }
 
 func (driver) Stop(ctx context.Context, r sdk.Resource) error { return handlerOf(r).stop(ctx) }

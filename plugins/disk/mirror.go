@@ -89,8 +89,8 @@ func (g group) checkCurrent(ctx context.Context, described row, note string) err
 	for volume, legs := range legs {
 		current := func(leg row) bool { return !missing(leg) && !strings.Contains(note, legID(leg.UUID)) }
 		if slices.ContainsFunc(legs, missing) && !slices.ContainsFunc(legs, current) {
-			return fmt.Errorf("the disks that are left of %s/%s had failed earlier, and hold old data; bring the missing ones back, "+
-				"or give their data up: vgreduce --removemissing --force %[1]s", g.name, volume)
+			return sdk.Condition(fmt.Errorf("the disks that are left of %s/%s had failed earlier, and hold old data; "+
+				"bring the missing ones back, or give their data up: vgreduce --removemissing --force %[1]s", g.name, volume))
 		}
 	}
 	return err

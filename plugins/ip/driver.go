@@ -18,7 +18,9 @@ import (
 
 func (*driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
 	addr, err := currentAddress(ctx, r)
-	if err != nil {
+	if errors.As(err, &lookupError{}) {
+		return sdk.Condition(err)
+	} else if err != nil {
 		return err
 	}
 	entries, err := address.List(addr)
@@ -27,7 +29,7 @@ func (*driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error
 	}
 	marker, err := locate(r, addr, entries)
 	if err != nil {
-		return err
+		return sdk.Condition(err) // validation has found its interface and subnet here before
 	}
 	if marker.Metric != 0 {
 		marker.Metric = nextMetric(grant.Note)
@@ -37,7 +39,7 @@ func (*driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error
 		return err
 	}
 	if fault := linkFault(r, link.Attrs()); fault != "" {
-		return errors.New(fault)
+		return sdk.Condition(errors.New(fault))
 	}
 	present := slices.IndexFunc(entries, isFor(addr))
 	if present >= 0 && entries[present].Flags&unix.IFA_F_DADFAILED != 0 {
@@ -69,6 +71,8 @@ func awaitUsable(ctx context.Context, r sdk.Resource, addr netip.Addr) (sighting
 		switch {
 		case err != nil || found.State == sdk.Up:
 			return found, err
+		case found.Condition != "":
+			return found, sdk.Condition(errors.New(found.Condition))
 		case found.State == sdk.Down:
 			return found, fmt.Errorf("%s went as soon as it was added", addr)
 		case !found.tentative:
@@ -103,6 +107,9 @@ func (*driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
 		return sdk.Status{}, err
 	}
 	found, err := look(r, addr)
+	if err == nil && found.State == sdk.Down {
+		found.Condition = linkCondition(r, addr)
+	}
 	return found.Status, err
 }
 
@@ -166,6 +173,7 @@ func judge(r sdk.Resource, e address.Entry) (sighting, error) {
 	}
 	found := sighting{Status: sdk.Status{State: sdk.Warn}, link: link.Attrs()}
 	if found.Detail = linkFault(r, link.Attrs()); found.Detail != "" {
+		found.Condition = found.Detail
 		return found, nil
 	}
 	if found.Detail = flagFault(e); found.Detail == "" {

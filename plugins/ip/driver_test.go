@@ -146,7 +146,7 @@ func TestALossOfCarrierIsReported(t *testing.T) {
 		changes := l.watch(r)
 		l.ip("-n peer link set eth0 down")
 		l.awaitChanges(changes, 2)
-		assert.Equal(l, sdk.Status{State: sdk.Warn, Detail: "eth0 has no carrier"}, l.status(r))
+		assert.Equal(l, sdk.Status{State: sdk.Warn, Detail: "eth0 has no carrier", Condition: "eth0 has no carrier"}, l.status(r))
 
 		require.NoError(l, testDriver.Stop(l.Context(), r))
 		require.EqualError(l, testDriver.Start(l.Context(), r, firstStart()), "eth0 has no carrier")

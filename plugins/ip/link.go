@@ -104,6 +104,25 @@ func freeLabel(link string, entries []address.Entry) string {
 	}
 }
 
+// linkCondition says why the node has no link for an address that it does not hold, if it has none.
+func linkCondition(r sdk.Resource, addr netip.Addr) string {
+	name, _, _ := parseDev(r.String("dev")) // validated
+	var entries []address.Entry
+	if name == "" {
+		var err error
+		if entries, err = address.List(addr); err != nil {
+			return ""
+		}
+	}
+	switch link, err := chooseLink(name, addr, subnetsHolding(addr, entries)); {
+	case err == nil:
+		return linkFault(r, link.Attrs())
+	case errors.As(err, &keywordError{}):
+		return err.Error()
+	}
+	return ""
+}
+
 // linkFault says why a link cannot serve r, if it cannot.
 func linkFault(r sdk.Resource, link *netlink.LinkAttrs) string {
 	switch {

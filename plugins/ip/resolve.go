@@ -99,6 +99,10 @@ func lookUp(ctx context.Context, r sdk.Resource, timeout time.Duration) (netip.A
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	answers, err := net.DefaultResolver.LookupNetIP(ctx, "ip", r.String("name"))
+	if dns := (*net.DNSError)(nil); errors.As(err, &dns) && !dns.IsNotFound {
+		// The resolver's words name a port that differs each time, and each change of a report is a write to Consul.
+		err = &net.DNSError{Name: dns.Name, Err: "no name server answers"}
+	}
 	if err != nil {
 		return netip.Addr{}, lookupError{err}
 	}

@@ -141,7 +141,11 @@ func (*driver) Failure(r sdk.Resource, action delegate.Action, exit program.Exit
 	if code := exit.Code(); code == exitSuccess || code == exitDegraded || code == exitNotRunning && action == delegate.ActionStop {
 		return nil
 	}
-	return errors.New(explain(r, string(action), exit, output))
+	err := errors.New(explain(r, string(action), exit, output))
+	if exit.Code() == exitNotInstalled {
+		return sdk.Condition(err)
+	}
+	return err
 }
 
 func (*driver) Verdict(r sdk.Resource, action delegate.Action, exit program.Exit, output string) sdk.Status {
@@ -155,6 +159,11 @@ func (*driver) Verdict(r sdk.Resource, action delegate.Action, exit program.Exit
 		status.State = sdk.Up
 	case code == exitNotRunning, probe && code >= exitArguments && code <= exitNotConfigured:
 		status.State = sdk.Down
+	case probe && code != exitPromoted && code != exitPromotedFailed && code != exitDegradedPromoted: // those say that it runs
+		status.Doubtful = true
+	}
+	if exit.Code() == exitNotInstalled {
+		status.Condition = status.Detail
 	}
 	return status
 }

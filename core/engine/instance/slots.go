@@ -148,9 +148,9 @@ func (in *instance) giveUp(service *view.Service, slot *cluster.Slot) *writer.Pr
 	last := *slot
 	copies, _ := in.runner.Copies()
 	last.Copies, last.Notes, last.Mounts = copies.Brief(), in.runner.Notes(slot.Notes), nil
-	p := in.set.release(service, &last, in.release, "")
+	p := in.set.release(service, &last, in.releaseCause(service), "")
 	p.Ops = append(p.Ops, in.reportOps()...)
-	if verdict, gaveUp := in.runner.GaveUp(); gaveUp && verdict.Action == spec.MonitorDisable {
+	if verdict, gaveUp := in.runner.GaveUp(); gaveUp && verdict.Action == spec.MonitorDisable && !verdict.Blameless {
 		intent := service.Intent
 		intent.Failed = verdict.Reason
 		p.Ops = append(p.Ops, in.set.view().Entry(kv.IntentKey(in.path)).Replace(&intent))
@@ -212,7 +212,8 @@ func (in *instance) take(start *placement.Start) *writer.Proposal {
 	}
 	copies, _ := in.runner.Copies()
 	sameState := func(a, b cluster.Copy) bool { return a.State == b.State }
-	if told := s.publishedReport(in.path); told != nil && !slices.EqualFunc(copies, told.Copies, sameState) {
+	if told := s.publishedReport(in.path); told != nil &&
+		(!slices.EqualFunc(copies, told.Copies, sameState) || told.Condition == "" && in.report.Condition != "") {
 		return nil // the plan rests on a report that this node knows to be out of date
 	}
 	slot.Copies = copies.Brief()
