@@ -30,10 +30,13 @@ func (a *Agent) connectConsul(key *peer.Key) (*consul.Client, error) {
 	config.Transport.MaxIdleConnsPerHost = idleConnections
 	config.Transport.DisableCompression = true // it costs more CPU than it saves time
 	client, err := consul.New(config, a.config.Prefix)
-	if err == nil && a.config.Managed {
+	if err != nil {
+		return nil, err
+	}
+	if client.Advice = "see `consul members`, and Consul's log"; a.config.Managed {
 		client.Advice = "see `holdfast cluster consul`"
 	}
-	return client, err
+	return client, nil
 }
 
 type consulPort struct{ *Agent }

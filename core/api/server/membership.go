@@ -76,7 +76,7 @@ func (m membershipAPI) lockOut(ctx context.Context, names []string, c command.Co
 			if held := command.HeldBy(state.View, name); len(held) > 0 {
 				notes = append(notes, fmt.Sprintf(
 					"%s may still be running %v. "+
-						"That moves once it is released, or the node is proved harmless, as after any failure.", name, held))
+						"That moves once the node is known to have stopped it; `holdfast status` says what it waits for.", name, held))
 			}
 		}
 		return notes, nil

@@ -63,7 +63,7 @@ func (k *Keeper) Repair(ctx context.Context) (aside string, err error) {
 func (k *Keeper) mayRepair(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
-	if _, err := k.read(ctx); err == nil {
+	if _, err := k.read(ctx); err == nil && k.failure.Load() == nil {
 		return errors.New("Consul works on this node, so nothing was changed; run this on the node where it does not")
 	}
 	if k.onlyServer() {

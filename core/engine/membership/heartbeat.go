@@ -191,7 +191,7 @@ func (m *Member) observeSelf() {
 		m.endEpoch(fmt.Sprintf("the machine at %s has taken this node's name", own.Address))
 		return
 	case !own.Live():
-		m.endEpoch("this node was evicted")
+		m.endEpoch("this node was evicted from the cluster")
 		return
 	default:
 		if m.entry.Session == m.session && own.Entry.Session != m.session {

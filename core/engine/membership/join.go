@@ -211,7 +211,7 @@ func (m *Member) resume(own view.Member) {
 
 // endEpoch is for a node that has found itself evicted or replaced.
 func (m *Member) endEpoch(why string) {
-	m.writer.Event(cluster.Event{Kind: cluster.EventMember, Message: fmt.Sprintf("epoch %d has ended: %s", m.epoch, why)})
+	m.writer.Event(cluster.Event{Kind: cluster.EventMember, Message: why + "; it stops its services before it joins again"})
 	m.joining.lastEpoch = m.epoch
 	m.epochState = epochState{retired: append(m.retired, retiredSession{m.session, m.Now()})}
 	m.shutdown.silent = false

@@ -159,7 +159,10 @@ func (m *Member) quorumCheckObstacle() string {
 	if len(silent) == 0 {
 		return ""
 	}
-	return cluster.Shorten(fmt.Sprintf("too few members answer to show that Consul has not been restored to an earlier state: "+
-		"start their agents, or run `holdfast node confirm-down NODE` here for each that is off; no answer from %s",
-		strings.Join(silent, ", ")))
+	const named = 10
+	if len(silent) > named {
+		silent = append(silent[:named], "and others")
+	}
+	return cluster.Shorten(fmt.Sprintf("no answer from %s, and this node runs nothing until most members answer; "+
+		"start their agents, or run `holdfast node confirm-down NODE` here for each that is off", strings.Join(silent, ", ")))
 }

@@ -108,7 +108,7 @@ func (m *Member) reconcilePause() {
 	case busy:
 		m.resumeFromPause(errors.New("a start or a stop is still under way; try again when it has ended"))
 	default:
-		m.resumeFromPause(errors.New("the long lease could not be published: " + cmp.Or(m.Trouble(), "Consul does not confirm it")))
+		m.resumeFromPause(errors.New("the other nodes could not be told of the restart: " + cmp.Or(m.Trouble(), "Consul does not confirm it")))
 	}
 }
 
