@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"runtime"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
+	"github.com/holdfast-ha/holdfast/sdk/inherit"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
@@ -29,7 +29,7 @@ const (
 )
 
 // Process is a running driver. It leads a process group of its own, and dies
-// with the process that launched it.
+// with the process that launched it. It inherits none of its priorities or limits.
 type Process struct {
 	Client
 	plugin    *plugin.Client
@@ -73,7 +73,7 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 		return err
 	}
 	p.channelDir, p.packs = socketDir, new(atomic.Bool)
-	cmd := exec.Command(binary) //nolint:noctx // it outlives any one call
+	cmd := inherit.Command(binary)
 	cmd.Env = []string{"PATH=" + SystemPath, plugin.EnvUnixSocketDir + "=" + socketDir}
 	if socket := os.Getenv(tether.SocketVariable); socket != "" {
 		cmd.Env = append(cmd.Env, tether.SocketVariable+"="+socket)
@@ -123,6 +123,8 @@ func handshakeError(err error) error {
 	switch printed, unrecognized := strings.CutPrefix(line, "Unrecognized remote plugin message: "); {
 	case unrecognized && printed == "":
 		return errors.New("it ended before its handshake; run it by hand to see why")
+	case strings.HasPrefix(printed, inherit.FailurePrefix):
+		return errors.New(strings.TrimPrefix(printed, inherit.FailurePrefix))
 	case unrecognized:
 		return fmt.Errorf("it printed %.80q in place of a driver's handshake", printed)
 	case strings.Contains(line, "API version"):

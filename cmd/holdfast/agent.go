@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/host/guard"
 	"github.com/holdfast-ha/holdfast/core/host/logs"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/inherit"
 )
 
 const (
@@ -79,6 +80,7 @@ func runAgent(c *cli.Context) error {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR2)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
+	inherit.Contain()
 	config, err := agentConfig(c)
 	if err != nil {
 		return err
@@ -89,7 +91,7 @@ func runAgent(c *cli.Context) error {
 	}
 	defer flush()
 	if config.Log = log; config.Revived {
-		_ = os.WriteFile("/proc/self/oom_score_adj", []byte("0"), 0) // services must not inherit the guard's
+		_ = os.WriteFile("/proc/self/oom_score_adj", []byte("0"), 0) // only the guard is to be spared
 	}
 	running, err := agent.Start(config)
 	if err != nil {

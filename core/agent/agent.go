@@ -195,6 +195,7 @@ func (a *Agent) start() error {
 	a.allowed.Set(a.node.View().Allowed())
 	go a.loop.run(a.node.Wake, func() server.State { return server.State{View: a.node.View().Freeze(), Condition: a.node.Condition()} })
 	go a.remember()
+	go a.dropOrphanedLogs()
 	go a.keepVetting()
 	go a.watchMembership(key.Public())
 	go a.noteDrivers()

@@ -47,7 +47,7 @@ func TestAnExitIsPushedThoughChildrenLinger(t *testing.T) {
 		for round := 1; round <= 2; round++ { // the same watch follows a restart
 			s.awaitLog(strings.Repeat("up\n", round))
 			require.NoError(t, syscall.Kill(s.mainPid(), syscall.SIGUSR1))
-			assert.Equal(t, "exited with status 3", pushed(sdk.Down).Detail)
+			assert.Equal(t, `exited with status 3; last output: "up"`, pushed(sdk.Down).Detail)
 			s.await(func() bool { return len(s.pids()) == 1 })
 			require.NoError(t, s.start())
 			pushed(sdk.Up)
@@ -127,7 +127,7 @@ func TestAKilledDriverCostsNoProcessAndNoOutput(t *testing.T) {
 		}
 		pushed := s.watch()
 		require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
-		assert.Equal(t, "has exited", pushed(sdk.Down).Detail)
+		assert.Regexp(t, `^has exited; last output: "\d+`, pushed(sdk.Down).Detail)
 		for i, line := range strings.Fields(s.read("log")) {
 			require.Equal(t, strconv.Itoa(i+1), line)
 		}

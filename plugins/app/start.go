@@ -118,7 +118,7 @@ func (a *app) launch(ctx context.Context, r sdk.Resource) error {
 		return err
 	}
 	if err := outcome(actionStart, exit, err); err != nil {
-		return errors.Join(err, record{Phase: phaseFailed}.save(r))
+		return errors.Join(fmt.Errorf("%w%s", err, program.LastOutput(r)), record{Phase: phaseFailed}.save(r))
 	}
 	s, err := look(r)
 	if err != nil {

@@ -50,17 +50,21 @@ func (d *driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error)
 func (a *app) presence(ctx context.Context, r sdk.Resource, s sighting) sdk.Status {
 	switch {
 	case r.Type == typeSimple && !s.mainAlive:
-		return sdk.Status{State: sdk.Down, Detail: a.exitOf(ctx, s.Main)}
+		return sdk.Status{State: sdk.Down, Detail: a.exitOf(ctx, s.Main) + program.LastOutput(r)}
 	case r.Type == typeForking && s.mainAlive:
 		return sdk.Status{State: sdk.Warn, Detail: "the start command is still running"}
 	case actionCheck.set(r):
-		return check(ctx, r).Status
+		status := check(ctx, r).Status
+		if status.State == sdk.Down && s.Daemon && len(s.pids) == 0 {
+			status.Detail += program.LastOutput(r)
+		}
+		return status
 	case s.Phase == phaseFailed && len(s.pids) > 0:
 		return sdk.Status{State: sdk.Warn, Detail: "the start command failed and left processes"}
 	case s.mainAlive || len(s.pids) > 0:
 		return sdk.Status{State: sdk.Up}
 	case s.Daemon:
-		return sdk.Status{State: sdk.Down, Detail: "the daemon has exited"}
+		return sdk.Status{State: sdk.Down, Detail: "the daemon has exited" + program.LastOutput(r)}
 	case s.Phase != phaseStarted:
 		return sdk.Status{State: sdk.Down, Detail: "the start did not succeed"}
 	default:
@@ -112,7 +116,10 @@ func check(ctx context.Context, r sdk.Resource) checkResult {
 	if result.State != sdk.Up {
 		result.Detail = "check command " + exit.String()
 	}
-	if output = oneLine(output); r.Bool("status_log") && output != "" {
+	if !r.Bool("status_log") {
+		return result
+	}
+	if output = oneLine(program.Mask(r, output)); output != "" {
 		result.Detail = strings.TrimPrefix(result.Detail+": "+output, ": ")
 	}
 	return result

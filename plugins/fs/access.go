@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/nss"
 )
 
 // unset is a user, group or mode that is left as it is.
@@ -27,6 +27,8 @@ func parsePerm(perm string) (int, error) {
 	return int(mode), nil
 }
 
+var accounts = nss.Finder{Remembers: true}
+
 // lookUpID reads the keyword user or group.
 func lookUpID(r sdk.Resource, keyword string) (int, error) {
 	name := r.String(keyword)
@@ -37,13 +39,10 @@ func lookUpID(r sdk.Resource, keyword string) (int, error) {
 		return int(id), nil
 	}
 	if keyword == "group" {
-		found, err := user.LookupGroup(name)
-		if err != nil {
-			return unset, err
-		}
-		return strconv.Atoi(found.Gid)
+		gid, err := accounts.GroupID(name)
+		return int(gid), err
 	}
-	found, err := user.Lookup(name)
+	found, err := accounts.User(name)
 	if err != nil {
 		return unset, err
 	}

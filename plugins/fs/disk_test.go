@@ -121,13 +121,6 @@ func TestDiskMountedElsewhereIsNeitherDownNorMountedAgain(t *testing.T) {
 	assert.True(t, status.Foreign)
 	require.ErrorContains(t, n.tryStart(r), "unmount it first")
 	n.stop(r)
-	n.run("umount", n.path("elsewhere"))
-
-	n.start(r)
-	n.run("mount", "--bind", n.path("mnt"), n.path("elsewhere"))
-	require.ErrorContains(t, n.failedStop(r), "the disk is still in use")
-	n.run("umount", n.path("elsewhere"))
-	n.stop(r)
 }
 
 func TestOneServiceMayMountTwoSubvolumes(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 func TestTmpfsWithOptionsAndMode(t *testing.T) {
@@ -85,18 +86,24 @@ func TestMountThatTookOursPlaceIsNotUnmounted(t *testing.T) {
 	assert.True(t, n.mounted("mnt"))
 }
 
-func TestStopFailsRatherThanRemoveAMountOnOrInOurs(t *testing.T) {
-	for _, obstacle := range []string{"a/mnt", "a/mnt/sub", "a"} {
-		n := newNode(t)
-		r := n.start(n.resource("tmpfs", "mnt="+n.path("a/mnt")))
-		user := n.shell(n.path("a/mnt"), ":")
-		n.run("mount", "-t", "tmpfs", "obstacle", n.mkdir(obstacle))
-		assert.Equal(t, obstacle == "a/mnt/sub", n.status(r).State == sdk.Up, obstacle)
-		require.ErrorContains(t, n.tryStop(r), "while obstacle (tmpfs) is mounted")
-		assert.Equal(t, "let go", user.fate())
-		n.run("umount", n.path(obstacle))
-		n.stop(r)
-	}
+func TestStopFailsRatherThanRemoveAMountThatHidesOurs(t *testing.T) {
+	n := newNode(t)
+	r := n.start(n.resource("tmpfs", "mnt="+n.path("a/mnt")))
+	user := n.shell(n.path("a/mnt"), ":")
+	n.run("mount", "-t", "tmpfs", "obstacle", n.path("a"))
+	assert.Equal(t, sdk.Warn, n.status(r).State)
+	require.ErrorContains(t, n.tryStop(r), "while obstacle (tmpfs) is mounted")
+	assert.Equal(t, "let go", user.fate())
+	n.run("umount", n.path("a"))
+	n.stop(r)
+}
+
+func TestAMountMayBelongToAUserOfTheNameService(t *testing.T) {
+	sandbox.NeedRoot(t, "changing a file's owner")
+	sandbox.ExtraUsers(t, "ann:x:7001:7000::/:/bin/sh\n", "dba:x:7005:\n")
+	n := newNode(t)
+	n.start(n.resource("tmpfs", "user=ann", "group=dba"))
+	assert.Equal(t, "7001 7005\n", n.run("stat", "-c", "%u %g", n.path("mnt")))
 }
 
 func TestUnshareableMountBelongsToOneService(t *testing.T) {

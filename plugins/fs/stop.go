@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,21 +47,11 @@ func (m mount) release(ctx context.Context) error {
 		if len(holders) > 0 {
 			return os.Remove(k.file)
 		}
-		if err := m.unmount(ctx, k); err == nil && k.Kind != kindDisk {
-			return os.Remove(k.file)
-		} else if err != nil && !errors.Is(err, errVanished) {
-			return err
-		}
 	}
-	for giveUp := time.Now().Add(busyTimeout); ; {
-		err := m.checkReleased(k)
-		if err == nil {
-			return os.Remove(k.file)
-		}
-		if time.Now().After(giveUp) || sleep.For(ctx, 20*time.Millisecond) != nil {
-			return err
-		}
+	if err := m.unmount(ctx, k, t); err != nil {
+		return err
 	}
+	return os.Remove(k.file)
 }
 
 // checkReleased fails if a mount that is no longer listed lives on.
@@ -85,59 +76,96 @@ func (m mount) checkReleased(k *marker) error {
 	return checkIdle(k.Source)
 }
 
-var errVanished = errors.New("something else unmounted it")
-
-// unmount returns nil once it has unmounted the marked mount and the kernel no longer lists it.
-func (m mount) unmount(ctx context.Context, k *marker) error {
+// unmount returns nil once the kernel has let go of the marked mount, and of what hung on it.
+func (m mount) unmount(ctx context.Context, k *marker, t table) error {
+	d, err := m.dependentsOf(k, t)
+	if err != nil {
+		return err
+	}
+	u := unmounting{dependents: d}
 	force := m.r.Bool("force_unmount") && k.Kind != kindNetwork && !k.WasShared
 	ending := newEviction(ctx, k.Point)
 	giveUp := time.Now().Add(busyTimeout)
-	for wait, outcome := 5*time.Millisecond, errVanished; ; {
-		t, err := readTable()
+	for wait, thorough := time.Millisecond, false; ; wait, thorough = min(4*wait, 200*time.Millisecond), true {
+		if t, err = readTable(); err != nil {
+			return err
+		}
+		if err := checkUncovered(t, k.in(t)); err != nil {
+			return err
+		}
+		places, err := d.find(ctx, t, thorough)
 		if err != nil {
 			return err
 		}
-		ours := k.in(t)
-		if ours == nil {
-			return outcome
+		users, obstacle := u.try(ctx, places)
+		if obstacle == nil {
+			return nil
 		}
-		if err := checkUnobstructed(t, ours); err != nil {
-			return err
-		}
-		if err := unix.Unmount(k.Point, unix.UMOUNT_NOFOLLOW); err == nil {
-			outcome = nil
-			continue
-		} else if !errors.Is(err, unix.EBUSY) {
-			return fmt.Errorf("unmounting %s: %w", k.Point, err)
-		}
-		if force && ending.signal(ctx, usersOf(ours)) {
+		if !force {
+			users.release()
+		} else if ending.signal(ctx, users) {
 			giveUp = time.Now().Add(busyTimeout)
 		}
-		if time.Now().After(giveUp) || sleep.For(ctx, wait) != nil {
-			return busyError(ours)
+		if thorough && time.Now().After(giveUp) || sleep.For(ctx, wait) != nil {
+			return obstacle
 		}
-		wait = min(2*wait, 200*time.Millisecond)
 	}
 }
 
-// checkUnobstructed keeps a stop from removing another's mount, or ending processes in vain.
-func checkUnobstructed(t table, ours *mountinfo.Info) error {
-	obstacle := t.holding(ours.Mountpoint)
-	if obstacle == ours {
-		obstacle = t.childOf(ours)
+// unmounting is the state of one stop.
+type unmounting struct {
+	*dependents
+	// unmounted is set if this stop has unmounted it, which a lazy unmount cannot have done then.
+	unmounted bool
+}
+
+// try returns what is still in the way, and the processes that cause it. The caller releases them.
+func (u *unmounting) try(ctx context.Context, places []hanging) (users processes, obstacle error) {
+	users, obstacle = u.remove(ctx, places)
+	t, err := readTable()
+	if err != nil {
+		return users, err
 	}
-	if obstacle != nil {
-		return fmt.Errorf("cannot unmount %s while %s", ours.Mountpoint, describe(obstacle))
+	// While the mount stands, what hangs on it can still be found by its paths.
+	if ours := u.marked.in(t); ours != nil {
+		if other := cmp.Or(t.childOf(ours), t.holding(ours.Mountpoint)); obstacle == nil && other != ours {
+			obstacle = fmt.Errorf("cannot unmount %s while %s", ours.Mountpoint, describe(other))
+		}
+		if obstacle != nil {
+			return users, obstacle
+		}
+		if err := unix.Unmount(ours.Mountpoint, unix.UMOUNT_NOFOLLOW); errors.Is(err, unix.EBUSY) {
+			users = usersOf(ours)
+			return users, fmt.Errorf("%s is %s", ours.Mountpoint, busyBecause(users))
+		} else if err != nil {
+			return nil, fmt.Errorf("unmounting %s: %w", ours.Mountpoint, err)
+		}
+		u.unmounted = true
+	}
+	if u.unmounted && u.marked.Kind != kindDisk {
+		return users, nil
+	}
+	if err := u.checkReleased(u.marked); err != nil {
+		return users, cmp.Or(obstacle, err)
+	}
+	users.release()
+	return nil, nil
+}
+
+// checkUncovered keeps a stop from ending processes in vain, when no path leads to the mount.
+func checkUncovered(t table, ours *mountinfo.Info) error {
+	if ours == nil {
+		return nil
+	}
+	if top := t.holding(ours.Mountpoint); top.Mountpoint != ours.Mountpoint {
+		return fmt.Errorf("cannot unmount %s while %s", ours.Mountpoint, describe(top))
 	}
 	return nil
 }
 
-func busyError(ours *mountinfo.Info) error {
-	users := usersOf(ours)
-	defer users.release()
+func busyBecause(users processes) string {
 	if len(users) == 0 {
-		return fmt.Errorf("%s is busy, though no process has files open in it: look for an NFS export, a loop device, swap or a socket",
-			ours.Mountpoint)
+		return "busy, though no process has files open in it: look for an NFS export, swap or a socket"
 	}
-	return fmt.Errorf("%s is busy: in use by %s", ours.Mountpoint, users)
+	return fmt.Sprint("busy: in use by ", users)
 }

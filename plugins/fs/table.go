@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -101,4 +102,11 @@ func (t table) resolve(ctx context.Context, path string) (string, error) {
 		}
 		return resolved, nil
 	})
+}
+
+// resolveBriefly is for a path that is not the resource's, and so may be on any dead server.
+func (t table) resolveBriefly(ctx context.Context, path string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	return t.resolve(ctx, path)
 }

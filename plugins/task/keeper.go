@@ -73,6 +73,9 @@ func execute(stopped context.Context, command program.Command) result {
 	case <-child.Done:
 		states, _ := program.Retcodes(r) // Validate has checked them
 		outcome.State, outcome.Outcome, outcome.zero = cmp.Or(states[child.Exit.Code()], sdk.Warn), child.Exit.String(), child.Exit.Code() == 0
+		if !outcome.succeeded() {
+			outcome.Outcome += program.LastOutput(r)
+		}
 	case <-overrun:
 		outcome.Outcome = program.TimeoutError(limit).Error()
 	case <-stopped.Done():

@@ -2,12 +2,15 @@ package program
 
 import (
 	"os"
-	"os/user"
 	"strconv"
 	"syscall"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/nss"
 )
+
+// accounts remembers, so that a program can be checked, stopped and started again while LDAP is away.
+var accounts = nss.Finder{Remembers: true}
 
 // account is who a command runs as.
 type account struct {
@@ -30,24 +33,15 @@ func findAccount(r sdk.Resource, found *faults) account {
 	if name == "" {
 		name = strconv.Itoa(os.Geteuid())
 	}
-	lookup := user.Lookup
 	uid, numeric := parseID(name)
-	if numeric {
-		lookup = user.LookupId
-	}
-	entry, err := lookup(name)
+	entry, err := accounts.User(name)
 	result := account{name: name, home: "/"}
 	switch {
 	case err == nil && r.Has("user"):
 		wanted.Uid, _ = parseID(entry.Uid)
 		wanted.Gid, _ = parseID(entry.Gid)
-		groups, err := entry.GroupIds()
-		if err != nil {
+		if wanted.Groups, err = accounts.Groups(entry); err != nil {
 			found.addf("user", "listing the groups of %s: %w", name, err)
-		}
-		for _, group := range groups {
-			gid, _ := parseID(group)
-			wanted.Groups = append(wanted.Groups, gid)
 		}
 		fallthrough
 	case err == nil:
@@ -55,28 +49,17 @@ func findAccount(r sdk.Resource, found *faults) account {
 	case !numeric:
 		found.addf("user", "%w", err)
 	case r.Has("user") && !r.Has("group"):
-		found.addf("user", "%s is not in /etc/passwd, so set group too", name)
+		found.addf("user", "this node knows no user %s, so set group too", name)
 	default:
 		wanted.Uid = uid
 	}
 	if r.Has("group") {
-		wanted.Gid = findGroup(r.String("group"), found)
+		if wanted.Gid, err = accounts.GroupID(r.String("group")); err != nil {
+			found.addf("group", "%w", err)
+		}
 	}
 	if wanted.Uid != self.Uid || wanted.Gid != self.Gid {
 		result.credential = &wanted
 	}
 	return result
-}
-
-func findGroup(name string, found *faults) uint32 {
-	if gid, numeric := parseID(name); numeric {
-		return gid
-	}
-	entry, err := user.LookupGroup(name)
-	if err != nil {
-		found.addf("group", "%w", err)
-		return 0
-	}
-	gid, _ := parseID(entry.Gid)
-	return gid
 }

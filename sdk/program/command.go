@@ -157,6 +157,7 @@ func (c Command) Spawn(ctx context.Context) (*Child, error) {
 		return nil, err
 	}
 	defer log.Close()
+	markOutput(c.Resource)
 	cmd.Stdout, cmd.Stderr = log, log
 	group := procgroup.Open(c.Resource.Places.ProcessGroup)
 	if c.Untethered {

@@ -56,6 +56,24 @@ func ShowEntrance(container sdk.Resource, entrance Entrance) error {
 	return renameio.WriteFile(file, text, 0o600, renameio.WithTempDir(filepath.Dir(file)))
 }
 
+// Containers returns the services of the node's running containers, by the process of each one's entrance.
+func Containers(places sdk.Places) map[int]string {
+	dir, services := filepath.Join(places.SharedRunDir, "entrances"), map[int]string{}
+	files, _ := os.ReadDir(dir) // there may be none
+	for _, file := range files {
+		var entrance Entrance
+		text, _ := os.ReadFile(filepath.Join(dir, file.Name()))
+		name, _ := url.PathUnescape(file.Name())
+		if json.Unmarshal(text, &entrance) != nil {
+			continue
+		}
+		if alive, _ := entrance.Process.Alive(); alive {
+			services[entrance.Process.Pid] = filepath.Dir(name)
+		}
+	}
+	return services
+}
+
 type goneError string
 
 func (e goneError) Error() string { return "its container, " + string(e) + ", is not running" }

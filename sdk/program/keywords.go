@@ -37,11 +37,11 @@ func Keywords() []keyword.Keyword {
 	keywords := []keyword.Keyword{
 		{
 			Name: "user", Example: "www-data",
-			Help: "The user that commands run as, with that user's groups: a name in /etc/passwd, or a number. By default, the agent's.",
+			Help: "The user that commands run as, with that user's groups: a name or a number. By default, the agent's.",
 		},
-		{Name: "group", Example: "www-data", Help: "The primary group of commands: a name in /etc/group, or a number. By default, the user's."},
+		{Name: "group", Example: "www-data", Help: "The primary group of commands: a name or a number. By default, the user's."},
 		{Name: "cwd", Example: "/srv/web", Help: "The directory that commands start in. By default, /."},
-		{Name: "umask", Example: "027", Help: "The file mode mask of commands, in octal. By default, the agent's."},
+		{Name: "umask", Example: "027", Help: "The file mode mask of commands, in octal. By default, 022."},
 		{
 			Name: "environment", Kind: keyword.Words, Example: `PORT=8080 TITLE="My site"`,
 			Help: "Variables for commands, as NAME=value words. Nothing is inherited from the agent.",
@@ -57,6 +57,10 @@ func Keywords() []keyword.Keyword {
 		{
 			Name: "log_size", Kind: keyword.Size, Default: "8m", Live: true,
 			Help: "The size at which the older half of the commands' output is dropped. At least 64k.",
+		},
+		{
+			Name: "hide_output", Kind: keyword.Bool, Live: true,
+			Help: "Keep a failed program's last lines out of `status` and `events`, which any reader may see. They are otherwise shown, masked.",
 		},
 	}
 	for _, limit := range limits {

@@ -1,6 +1,7 @@
 package program
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -12,11 +13,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/logfile"
 )
 
 const (
-	minLogSize   = 64 << 10
-	trimInterval = time.Second
+	minLogSize = 64 << 10
+	// defaultLogSize is for a resource without the keyword, whose triggers log too.
+	defaultLogSize = 8 << 20
 )
 
 // openLog opens the file that commands write to directly, so that their output
@@ -32,12 +35,14 @@ func openLog(ctx context.Context, r sdk.Resource, owner *syscall.Credential) (*o
 	if err == nil && owner != nil {
 		_ = log.Chown(int(owner.Uid), int(owner.Gid)) // only programs that reopen /dev/stdout need it
 	}
+	registerLog(ctx, r)
 	return log, err
 }
 
 // KeepLogBounded holds the resource's log to log_size until ctx ends.
 func KeepLogBounded(ctx context.Context, r sdk.Resource) {
-	ticker := time.NewTicker(trimInterval)
+	registerLog(ctx, r)
+	ticker := time.NewTicker(logfile.Period)
 	defer ticker.Stop()
 	for warned := false; ; {
 		if err := trimLog(r); err != nil && !warned {
@@ -52,11 +57,12 @@ func KeepLogBounded(ctx context.Context, r sdk.Resource) {
 	}
 }
 
-// trimLog drops the front of the log. The kernel orders that with appends, so
-// no writer has to pause.
+func logLimit(r sdk.Resource) int64 {
+	return max(cmp.Or(r.Int("log_size"), defaultLogSize), minLogSize)
+}
+
 func trimLog(r sdk.Resource) error {
-	limit := max(r.Int("log_size"), minLogSize)
-	if info, err := os.Stat(r.Places.LogFile); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() <= limit {
+	if info, err := os.Stat(r.Places.LogFile); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() <= logLimit(r) {
 		return nil
 	}
 	log, err := os.OpenFile(r.Places.LogFile, os.O_WRONLY|unix.O_NOFOLLOW, 0)
@@ -64,23 +70,13 @@ func trimLog(r sdk.Resource) error {
 		return err
 	}
 	defer log.Close()
-	fd := int(log.Fd())
-	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return nil // another trim is under way
+	_, err = logfile.Trim(log, logLimit(r))
+	return err
+}
+
+// registerLog hands the log to the guard, which keeps it while no driver does, and once it has been deleted.
+func registerLog(ctx context.Context, r sdk.Resource) {
+	if err := logfile.Register(r.Places.SharedRunDir, r.Places.LogFile, logLimit(r)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		sdk.Logger(ctx).Warn("the log will not be trimmed while the agent is away", "error", err)
 	}
-	var info unix.Stat_t
-	if err := unix.Fstat(fd, &info); err != nil {
-		return err
-	}
-	first, _ := unix.Seek(fd, 0, unix.SEEK_DATA)
-	block := int64(info.Blksize) //nolint:unconvert // 32 bits on arm64
-	cut := (info.Size - limit/2) / block * block
-	if info.Size-first <= limit || cut <= 0 {
-		return nil
-	}
-	// Only ext4, XFS and F2FS can shorten a file from the front.
-	if unix.Fallocate(fd, unix.FALLOC_FL_COLLAPSE_RANGE, 0, cut) == nil {
-		return nil
-	}
-	return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, cut)
 }

@@ -4,9 +4,10 @@ package access
 import (
 	"fmt"
 	"os"
-	"os/user"
 	"slices"
 	"strconv"
+
+	"github.com/holdfast-ha/holdfast/sdk/nss"
 )
 
 // Role is what a caller may do. Each includes those below it.
@@ -28,13 +29,12 @@ func (r Role) String() string {
 // Groups names the Unix group of each role but root, by name or by number.
 type Groups map[Role]string
 
-// groupID is looked up anew each time, so that changes to /etc/group count at once.
+// accounts remembers nothing, so that a group that is deleted gives no role.
+var accounts nss.Finder
+
 func groupID(name string) (uint32, bool) {
-	if group, err := user.LookupGroup(name); err == nil {
-		name = group.Gid
-	}
-	id, err := strconv.ParseUint(name, 10, 32)
-	return uint32(id), err == nil
+	id, err := accounts.GroupID(name)
+	return id, err == nil
 }
 
 // Exist reports whether anyone but root could have a role.
@@ -59,7 +59,7 @@ type Caller struct {
 func (g Groups) Identify(uid uint32, gids []uint32) Caller {
 	number := strconv.FormatUint(uint64(uid), 10)
 	caller := Caller{Name: "uid " + number, groups: g}
-	if account, err := user.LookupId(number); err == nil {
+	if account, err := accounts.User(number); err == nil {
 		caller.Name = account.Username
 	}
 	if uid == 0 || int(uid) == os.Geteuid() {

@@ -107,7 +107,8 @@ func serve(config Config, identify func(uid uint32, gids []uint32) access.Caller
 	if err != nil {
 		return nil, err
 	}
-	if err := openToGroups(config.StateDir, config.Groups); err != nil {
+	open, err := openToGroups(config.StateDir, config.Groups)
+	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
 	a := &api{Config: config, run: rand.Text(), rootCommands: newCommandQueue(), otherCommands: newCommandQueue()}
@@ -121,6 +122,9 @@ func serve(config Config, identify func(uid uint32, gids []uint32) access.Caller
 		listener := &roleListener{address: socket.Addr(), conns: make(chan net.Conn), closed: make(chan struct{})}
 		listeners[role], s.roles = listener, append(s.roles, server)
 		go func() { _ = server.Serve(listener) }() // it returns only when stopped
+	}
+	if !open {
+		go a.awaitGroups()
 	}
 	go accept(socket, identify, listeners)
 	return s, nil

@@ -9,11 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/core/api/access"
 	"github.com/holdfast-ha/holdfast/core/api/client"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // listen replaces an earlier run's socket. The agent's lock on the state directory
@@ -43,13 +45,22 @@ func restrictToOwner(_, _ string, raw syscall.RawConn) error {
 
 // openToGroups lets everyone reach the socket, once there is a role to be had.
 // Nobody can list the directory, and its other files keep their own modes.
-func openToGroups(stateDir string, groups access.Groups) error {
+func openToGroups(stateDir string, groups access.Groups) (open bool, _ error) {
 	if !groups.Exist() {
-		return nil
+		return false, nil
 	}
 	dir, err := os.Stat(stateDir)
 	if err != nil {
-		return err
+		return false, err
 	}
-	return errors.Join(os.Chmod(stateDir, dir.Mode()|0o011), os.Chmod(filepath.Join(stateDir, client.SocketName), 0o666))
+	return true, errors.Join(os.Chmod(stateDir, dir.Mode()|0o011), os.Chmod(filepath.Join(stateDir, client.SocketName), 0o666))
+}
+
+// awaitGroups is for groups that come later, as from an LDAP server that is away at the boot.
+func (a *api) awaitGroups() {
+	for pause := time.Second; sleep.For(a.serving, pause) == nil; pause = min(2*pause, time.Minute) {
+		if open, err := openToGroups(a.StateDir, a.Groups); open && err == nil {
+			return
+		}
+	}
 }

@@ -49,8 +49,8 @@ func (h *Host) StartTriggerCut(service spec.Path) sdk.Cut {
 	return sdk.Cut{ProcessGroup: beneath(h.ServiceGroup(service), "@triggers")}
 }
 
-// Forget removes the groups and run directories of a deleted service, unless a
-// process of it is left. Its logs and its resources' state directories stay.
+// Forget removes the groups, run directories and logs of a deleted service, unless a
+// process of it is left. Its resources' state directories stay.
 func (h *Host) Forget(service spec.Path) error {
 	if service == "" {
 		return errors.New("no service is named")
@@ -63,7 +63,26 @@ func (h *Host) Forget(service spec.Path) error {
 	for d := range h.drivers.values {
 		d.dropUser(service)
 	}
+	go h.DropLogs(service) // a stalled disk must not hold the caller up
 	return os.RemoveAll(h.serviceRunDir(service))
+}
+
+// LoggedServices lists the services that have logs.
+func (h *Host) LoggedServices() (services []spec.Path) {
+	entries, _ := os.ReadDir(beneath(h.config.StateDir, "logs")) // there may be none
+	for _, entry := range entries {
+		if entry.IsDir() && entry.Name() != "lost+found" {
+			services = append(services, spec.PathFromFlat(entry.Name()))
+		}
+	}
+	return services
+}
+
+// DropLogs removes a service's logs.
+func (h *Host) DropLogs(service spec.Path) {
+	if err := os.RemoveAll(h.LogDir(service)); err != nil {
+		h.config.Log.Warn("cannot remove the logs of a deleted service", "service", service, "error", err)
+	}
 }
 
 // SharedRunDir is common to all resources on the node.

@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/address"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/sdk/logfile"
 )
 
 const (
@@ -84,6 +85,7 @@ func Run(dirs Dirs, log hclog.Logger) error {
 		return err
 	}
 	go g.keepNotes()
+	go keepLogs(dirs.SharedRun, log)
 	return g.serve()
 }
 
@@ -303,6 +305,18 @@ func (g *guard) keepNotes() {
 		if err != nil {
 			g.log.Error("cannot keep the note on the watchdog", "error", err)
 		}
+	}
+}
+
+// keepLogs is the guard's job, since it stays for as long as programs may run.
+func keepLogs(sharedRunDir string, log hclog.Logger) {
+	keeper, failed := logfile.Keeper{SharedRunDir: sharedRunDir}, false
+	for range time.Tick(logfile.Period) {
+		err := keeper.Tend()
+		if err != nil && !failed {
+			log.Warn("cannot keep a program's log", "error", oneLine(err))
+		}
+		failed = err != nil
 	}
 }
 

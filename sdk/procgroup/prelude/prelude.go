@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-ha/holdfast/sdk/inherit"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
@@ -171,6 +172,7 @@ func (o orders) execute(argv []string) error {
 			return fmt.Errorf("tethering the program: %w", err)
 		}
 	}
+	inherit.Reset()
 	for _, write := range o.Writes {
 		_ = write.Do()
 	}
