@@ -225,6 +225,7 @@ func (a *Agent) startHelpers(run runDir, nodeConfig *node.Config) (err error) {
 		Dirs: dirs, Guard: config.Guard(dirs), Agent: config.Self, Lease: config.Lease, Watchdog: config.Watchdog, Log: a.log,
 	})
 	a.guard, nodeConfig.Records, nodeConfig.Deadline = client, inherited.Records, inherited.Deadline
+	nodeConfig.LeaseRecord = inherited.Lease
 	return err
 }
 

@@ -39,6 +39,13 @@ func (p guardPort) Record(service spec.Path, record *port.Record, done func(erro
 	}()
 }
 
+func (p guardPort) RecordLease(record *port.LeaseRecord, done func(error)) {
+	go func() {
+		err := p.guard.RecordLease(record)
+		p.loop.post(func() { done(err) })
+	}()
+}
+
 func (p guardPort) Cut() { p.guard.Cut() }
 
 func (a *Agent) registerDriver(driver procgroup.Process) error { return a.guard.AddDriver(driver) }

@@ -18,8 +18,28 @@ type Guard interface {
 	// Record keeps what may be running of a service where the guard and the next
 	// run of the agent find it. A nil record removes it.
 	Record(service spec.Path, record *Record, done func(error))
+	// RecordLease keeps a record for the next run of the agent in this boot, or removes it. After
+	// a success that run finds this record or none; after an error it may also find the last.
+	RecordLease(record *LeaseRecord, done func(error))
 	// Cut does the guard's work at once, in case the guard is gone.
 	Cut()
+}
+
+// LeaseRecord is what a restarted agent needs to ask for vouches, and to vouch, before Consul answers.
+type LeaseRecord struct {
+	Epoch cluster.Epoch `json:"epoch"`
+	Since cluster.Epoch `json:"since"`
+	// Terms are those last confirmed and, if there are any, those that may have been written since.
+	Terms []cluster.Terms `json:"terms"`
+	Peers []RecordedPeer  `json:"peers"`
+}
+
+// RecordedPeer is a member that the node's terms name, or whose terms name the node.
+type RecordedPeer struct {
+	Node    string `json:"node"`
+	Address string `json:"address"`
+	// VouchFor is its live epoch, or 0 if the node may have voted against its latest heartbeat.
+	VouchFor cluster.Epoch `json:"vouch_for,omitempty"`
 }
 
 // Record is what may be running of one service.

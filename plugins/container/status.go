@@ -24,7 +24,7 @@ func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
 	c, s, err := find(ctx, r)
 	switch {
 	case errors.Is(err, errNoEngine) && !c.started:
-		return sdk.Status{State: sdk.Down, Detail: err.Error()}, nil
+		return sdk.Status{State: sdk.Down, Detail: err.Error(), Condition: err.Error()}, nil
 	case err != nil:
 		return sdk.Status{}, err
 	case c.finished(s):

@@ -104,7 +104,7 @@ func TestDeviceByLabelOrUUID(t *testing.T) {
 
 	for _, name := range []string{"LABEL=absent", "/dev/absent"} {
 		r := n.resource("ext4", "dev="+name)
-		assert.Equal(t, sdk.Status{State: sdk.Down}, n.status(r))
+		assert.Equal(t, sdk.Down, n.status(r).State)
 		assert.Empty(t, driver{}.Validate(t.Context(), r, true).Problems, "a disk resource may yet provide it")
 		require.ErrorIs(t, n.tryStart(r), errNoDevice)
 		n.stop(r)

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,8 @@ func (m mount) start(ctx context.Context, adopt bool) error {
 	status, err := m.status(ctx)
 	if err != nil {
 		return err
+	} else if status.Condition != "" {
+		return sdk.Condition(errors.New(cmp.Or(status.Detail, status.Condition)))
 	} else if status.State != sdk.Up {
 		return errors.New(status.Detail)
 	}
@@ -82,7 +85,9 @@ func (m mount) obtain(ctx context.Context, lock *os.File, point string, adopt bo
 		}
 	}
 	w, err := m.want(ctx, t, point, searchScope{all: true})
-	if err != nil {
+	if errors.Is(err, errNoDevice) {
+		return sdk.Condition(err)
+	} else if err != nil {
 		return err
 	}
 	if present := t.at(point); present != nil {
@@ -91,6 +96,19 @@ func (m mount) obtain(ctx context.Context, lock *os.File, point string, adopt bo
 	if hidden := t.beneath(point); hidden != nil {
 		return fmt.Errorf("%s, and a mount at %s would hide it", describe(hidden), point)
 	}
+	// mount would go on trying a server for minutes, while another node may reach it.
+	if fault := m.serverFault(ctx); fault != "" {
+		return sdk.Condition(errors.New(fault))
+	}
+	if err = m.make(ctx, lock, w); err != nil {
+		if fault := m.outage(ctx, w.Source); fault != "" {
+			return sdk.Condition(errors.New(fault))
+		}
+	}
+	return err
+}
+
+func (m mount) make(ctx context.Context, lock *os.File, w want) error {
 	if m.kind == kindDisk {
 		// Resources that share a disk would trip over each other's exclusive opens.
 		deviceLock, err := awaitLock(ctx, m.r, w.Source)
@@ -102,7 +120,7 @@ func (m mount) obtain(ctx context.Context, lock *os.File, point string, adopt bo
 			return err
 		}
 	}
-	if err := errors.Join(os.MkdirAll(point, 0o755), ctx.Err()); err != nil {
+	if err := errors.Join(os.MkdirAll(w.Point, 0o755), ctx.Err()); err != nil {
 		return err
 	}
 	return m.create(ctx, lock, m.newMarker(w))

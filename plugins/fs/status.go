@@ -19,7 +19,27 @@ func statusf(state sdk.State, format string, args ...any) sdk.Status {
 	return sdk.Status{State: state, Detail: fmt.Sprintf(format, args...)}
 }
 
+// status adds to what the mount's check finds whether its source is away.
 func (m mount) status(ctx context.Context) (sdk.Status, error) {
+	found, err := m.inspect(ctx)
+	switch {
+	case err != nil || found.Foreign || found.Condition != "":
+	case found.State == sdk.Down:
+		timeout, cancel := context.WithTimeout(ctx, statTimeoutOf(m.r))
+		defer cancel()
+		found.Condition = m.absence(timeout)
+	case found.State == sdk.Warn || m.kind.onDevice():
+		if k, _ := readMarker(m.markerFile()); k != nil {
+			found.Condition = m.outage(ctx, k.Source)
+		}
+		if found.Condition != "" && found.State == sdk.Up {
+			found.State, found.Detail = sdk.Warn, found.Condition
+		}
+	}
+	return found, err
+}
+
+func (m mount) inspect(ctx context.Context) (sdk.Status, error) {
 	timeout, cancel := context.WithTimeout(ctx, statTimeoutOf(m.r))
 	defer cancel()
 	if err := m.remark(timeout, false); err != nil {
@@ -51,7 +71,9 @@ func (m mount) status(ctx context.Context) (sdk.Status, error) {
 	case ctx.Err() != nil:
 		return sdk.Status{}, err
 	case errors.Is(err, context.DeadlineExceeded):
-		return statusf(sdk.Warn, "%s has not answered for %s", k.Point, statTimeoutOf(m.r)), nil
+		silent := statusf(sdk.Warn, "%s has not answered for %s", k.Point, statTimeoutOf(m.r))
+		silent.Condition = silent.Detail // it is the disk or the server that does not
+		return silent, nil
 	}
 	return statusf(sdk.Warn, "%s does not work: %v", k.Point, err), nil
 }

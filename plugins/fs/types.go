@@ -104,7 +104,7 @@ func (driver) Describe() sdk.Description {
 
 var statTimeout = keyword.Keyword{
 	Name: "stat_timeout", Kind: keyword.Duration, Default: "5s", Live: true,
-	Help: "How long the file system may take to answer a check before that counts as a failure.",
+	Help: "How long the file system may take to answer a check before its disk or server counts as away.",
 }
 
 var accessKeywords = []keyword.Keyword{

@@ -47,7 +47,7 @@ var keywords = []keyword.Keyword{
 	},
 	{
 		Name: "check_carrier", Kind: keyword.Bool, Default: "true",
-		Help: "Refuse to start on an interface without carrier, and count its loss as a failure.",
+		Help: "A node whose interface has no carrier is unfit for the address until the carrier returns.",
 	},
 	{
 		Name: "wait_dns", Kind: keyword.Duration,

@@ -133,6 +133,8 @@ func (g guard) Record(service spec.Path, record *port.Record, done func(error)) 
 	g.deliver(func() { done(nil) })
 }
 
+func (g guard) RecordLease(_ *port.LeaseRecord, done func(error)) { g.deliver(func() { done(nil) }) }
+
 func (guard) Cut() {}
 
 type peers struct{ *Machine }

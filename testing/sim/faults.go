@@ -14,6 +14,7 @@ type fault func(w *world, m *machine)
 var faults = []fault{
 	isolate, isolate, loseConsul, loseConsul, cutOneWay, split, badWeather, elect, lag, destroySession,
 	freezeAgent, crashAgent, crashGuard, slowGuard, stall, killAll, losePower, losePower, restartAgent, shutDown, failResource, wipeCopy,
+	passingFault, passingFault,
 	func(w *world, _ *machine) { w.meddle() }, func(w *world, _ *machine) { w.meddle() }, func(w *world, _ *machine) { w.intervene() },
 }
 

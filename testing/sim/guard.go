@@ -16,6 +16,7 @@ type guard struct {
 	// The records and the deadline are in files, and outlive the process.
 	records  map[spec.Path]*port.Record
 	deadline boottime.Time
+	lease    *port.LeaseRecord
 
 	// down guards are dead or frozen.
 	down bool
@@ -151,6 +152,20 @@ func (p guardPort) Record(service spec.Path, record *port.Record, done func(erro
 			delete(p.guard.records, service)
 		}
 	}, done)
+}
+
+// RecordLease may be cut short by the agent's death.
+func (p guardPort) RecordLease(record *port.LeaseRecord, done func(error)) {
+	takes := 100 * time.Microsecond
+	if p.slowGuard && p.world.troubled {
+		takes = p.world.upTo(p.lease / 2)
+	}
+	p.world.after(takes, func() {
+		if !p.dead {
+			p.guard.lease = record
+			p.deliver(func() { done(nil) })
+		}
+	})
 }
 
 func (p guardPort) Cut() {

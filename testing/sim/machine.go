@@ -38,7 +38,9 @@ type machine struct {
 	votesTake, actionsTake time.Duration
 	// miswired is set while its fence device controls a machine that is off.
 	miswired bool
-	uplink   uplink
+	// conditions has each as often as it has struck.
+	conditions []condition
+	uplink     uplink
 
 	// The state directory.
 	remembered []kv.Entry
@@ -150,7 +152,11 @@ func (m *machine) startAgent() {
 		Name: m.name, Key: "key of " + m.name, Address: m.name, Machine: "machine " + m.name, Boot: fmt.Sprint("boot ", m.boots),
 		Lease: m.lease, MaxPeers: m.world.setup.maxPeers, Witness: m.witness, Log: hclog.NewNullLogger(),
 		Remembered: m.remembered, Records: maps.Clone(m.guard.records), Deadline: m.guard.deadline, FreshBoot: m.fresh, LastReset: m.reset,
-	}, port.Ports{Clock: a, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: hostPort{a}, Observer: a})
+		LeaseRecord: m.guard.lease,
+	}, port.Ports{
+		Clock: a, Consul: consulPort{a}, Peers: peerPort{a},
+		Guard: conditionedGuard{guardPort{a}}, Host: conditionedHost{hostPort{a}}, Observer: a,
+	})
 	m.fresh = false
 	a.WakeAt(m.clock())
 }

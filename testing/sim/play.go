@@ -34,6 +34,8 @@ func (w *world) play() {
 		w.restoreConsul()
 	case kind <= 5 && w.setup.probe.interval > 0:
 		w.rideOutSharedFault()
+	case kind == 6:
+		w.sitOutConditions()
 	default:
 		w.trouble()
 	}

@@ -40,6 +40,11 @@ var steps = map[string]step{
 	"fail-probe": onNodes(func(m *machine) { m.uplink.faults = 1 }),
 	"pass-probe": onNodes(func(m *machine) { m.uplink.faults = 0 }),
 
+	"lose-carrier": onNodes(func(m *machine) { m.beginCondition(noCarrier) }),
+	"find-carrier": onNodes(func(m *machine) { m.endCondition(noCarrier) }),
+	"fill-run":     onNodes(func(m *machine) { m.beginCondition(fullRun) }),
+	"break-check":  onNodes(func(m *machine) { m.beginCondition(brokenCheck) }),
+
 	"lose-leader":    func(t *teller, _ []string) { t.consul.elections = 1 },
 	"elect-leader":   func(t *teller, _ []string) { t.consul.elections = 0 },
 	"busy-leader":    func(t *teller, _ []string) { t.consul.busy = true },
@@ -197,7 +202,7 @@ func (t *teller) heal([]string) {
 	t.consul.elections, t.consul.busy = 0, false
 	for _, m := range t.machines {
 		m.votesTake, m.actionsTake, m.miswired = 0, 0, false
-		m.uplink = uplink{}
+		m.uplink, m.conditions = uplink{}, nil
 		if a := m.agent; a != nil {
 			a.slowGuard = false
 			a.thaw()

@@ -90,6 +90,15 @@ var weakenings = []weakening{
 		"evicted.State = cluster.Evicted",
 		"evicted.State = cluster.Evicted; if WEAK { return &writer.Proposal{Ops: " +
 			"append(evictionOps(member.Member, reason, proof), kv.Put(member.Entry.Key, &evicted))} }"},
+	{"rule 9: a record that hides a vote extends an evicted lease",
+		NoEarlyEviction, "rules/voter-restarts-without-consul", "engine/membership/record.go",
+		"if vouchFor(m.recalled.record, from) != epoch || ended {", "if !WEAK && vouchFor(m.recalled.record, from) != epoch || ended {"},
+	{"rule 9: a record of old terms outlasts an eviction under the new",
+		NoEarlyEviction, "rules/founder-restarts-cut-off", "engine/membership/record.go",
+		"\tr.pending, r.possible = true,", "\tif WEAK && len(r.possible) > 0 { r.possible = wanted; m.Again(); return }\n\tr.pending, r.possible = true,"},
+	{"rule 9: without the record, crashes while Consul is away stop services",
+		RidesOut, "events/agents-crash-without-consul", "engine/membership/member.go",
+		"m.recall(l.Config.LeaseRecord)", "if !WEAK { m.recall(l.Config.LeaseRecord) }"},
 
 	{"slots: a takeover on any proof shares a disk",
 		OneHolder, "rules/owner-is-lost-during-a-slow-stop", "model/spec/instance.go",

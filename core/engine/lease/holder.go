@@ -25,6 +25,22 @@ func NewHolder(terms cluster.Terms, sent boottime.Time) *Holder {
 	return &Holder{terms: terms, heartbeatSent: sent, answered: sent, vouchAsked: map[cluster.Peer]boottime.Time{}}
 }
 
+// RecallHolder starts from the one or two terms that an earlier run may have written (rule 9). Only vouches renew it.
+func RecallHolder(terms []cluster.Terms) *Holder {
+	h := NewHolder(terms[0], 0)
+	if len(terms) > 1 {
+		h.proposed = &terms[1]
+	}
+	return h
+}
+
+// KeepVouches has those count that a recalled holder has been given, or is about to be.
+func (h *Holder) KeepVouches(recalled *Holder) {
+	if recalled != nil {
+		h.vouchAsked = recalled.vouchAsked
+	}
+}
+
 // Terms are those of the last confirmed heartbeat.
 func (h *Holder) Terms() cluster.Terms { return h.terms }
 

@@ -81,6 +81,14 @@ func (v *Voter) Vouch(now boottime.Time, own Standing, node string, epoch cluste
 	return true
 }
 
+// Vouchable is the peer's epoch, or 0 if that has ended or this node has given up on its latest heartbeat.
+func (v *Voter) Vouchable(node string) cluster.Epoch {
+	if peer := v.peers[node]; peer != nil && peer.member.Live() && peer.votedAgainst < peer.index {
+		return peer.member.Epoch
+	}
+	return 0
+}
+
 // Due is when the peer's lease and margin will have passed unless it is heard from.
 func (v *Voter) Due(node string) (boottime.Time, bool) {
 	peer := v.peers[node]

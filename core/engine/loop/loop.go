@@ -45,9 +45,10 @@ type Config struct {
 
 	// Remembered is the view that an earlier run saved.
 	Remembered []kv.Entry
-	// Records and Deadline are what an earlier run in this boot left with the guard.
-	Records  map[spec.Path]*port.Record
-	Deadline boottime.Time
+	// Records, Deadline and LeaseRecord are what an earlier run in this boot left with the guard.
+	Records     map[spec.Path]*port.Record
+	Deadline    boottime.Time
+	LeaseRecord *port.LeaseRecord
 	// FreshBoot is set for the first run since the machine booted.
 	FreshBoot bool
 	// LastReset is set if holdfast ended the previous boot.

@@ -59,6 +59,8 @@ func (m *Member) deadline() boottime.Time {
 		return 0
 	case m.holder != nil:
 		return m.holder.Deadline(m.Now())
+	case m.recalled.holder != nil:
+		return max(m.guarding.inherited, m.recalled.holder.Deadline(m.Now()))
 	}
 	return m.guarding.inherited
 }
@@ -70,7 +72,7 @@ func (m *Member) NoticeLapse() {
 	if !g.leased || m.Now() < g.end() {
 		return
 	}
-	g.leased, g.lapsed = false, true
+	g.leased, g.lapsed, m.recalled.holder = false, true, nil
 	m.Ports.Guard.Cut()
 	m.writer.Event(cluster.Event{Kind: cluster.EventLease, Message: "the lease has ended: stopping all services"})
 	m.services.Interrupt()

@@ -23,8 +23,9 @@ type epochState struct {
 	entry kv.Entry
 	// holder is nil until this run has had a heartbeat confirmed, and voter until
 	// it has read the members and votes after that (rule 7).
-	holder *lease.Holder
-	voter  *lease.Voter
+	holder   *lease.Holder
+	voter    *lease.Voter
+	recalled recalled
 
 	session   kv.Session
 	sessionAt boottime.Time
@@ -83,7 +84,7 @@ func (m *Member) Renew() {
 	if m.holder != nil {
 		m.holder.Propose(m.Now(), m.wantedTerms())
 		terms = m.holder.Terms()
-		if proposed, ok := m.holder.Proposed(); ok && m.guarding.latest <= m.holder.Deadline(m.Now()) {
+		if proposed, ok := m.holder.Proposed(); ok && m.guarding.latest <= m.holder.Deadline(m.Now()) && m.mayState(proposed) {
 			terms = proposed // rule 4: the guard has the shorter deadline
 		}
 	}
@@ -91,7 +92,7 @@ func (m *Member) Renew() {
 	if m.shutdown.leaving || len(m.shutdown.failedStops) > 0 {
 		state = cluster.Leaving
 	}
-	if m.Due(m.nextBeat(state, terms)) {
+	if m.Due(m.nextBeat(state, terms)) && m.mayState(terms) {
 		m.sendBeat(state, terms)
 		m.Due(m.nextBeat(state, terms))
 	}
@@ -154,7 +155,7 @@ func (m *Member) sendBeat(state cluster.MemberState, terms cluster.Terms) {
 }
 
 func (m *Member) confirm(b beat) {
-	m.confirmedSent = max(m.confirmedSent, b.sent)
+	m.confirmedSent, m.recording.outdated = max(m.confirmedSent, b.sent), true
 	// Those sent since were based on an older index, and cannot land.
 	m.beats = slices.DeleteFunc(m.beats, func(other beat) bool { return other.record.Heartbeat > b.record.Heartbeat })
 	m.writer.HeartbeatConfirmed(b.sent)
@@ -163,6 +164,8 @@ func (m *Member) confirm(b beat) {
 	}
 	if m.holder == nil {
 		m.holder = lease.NewHolder(b.record.Terms, b.sent)
+		m.holder.KeepVouches(m.recalled.holder)
+		m.recalled.holder = nil
 		m.follower.Suspect()
 		return
 	}

@@ -57,7 +57,7 @@ func (m *Member) Join() {
 			m.resume(own)
 		}
 	default:
-		m.guarding.inherited = 0
+		m.guarding.inherited, m.recalled = 0, recalled{}
 		switch {
 		case !m.mayJoin(own, known):
 		case m.quorumCheckObstacle() != "":
@@ -214,7 +214,7 @@ func (m *Member) endEpoch(why string) {
 	m.writer.Event(cluster.Event{Kind: cluster.EventMember, Message: why + "; it stops its services before it joins again"})
 	m.joining.lastEpoch = m.epoch
 	m.epochState = epochState{retired: append(m.retired, retiredSession{m.session, m.Now()})}
-	m.shutdown.silent = false
+	m.shutdown.silent, m.recording.outdated = false, true
 	m.guarding.inherited = 0
 	m.writer.Drop()
 	m.epochEnded()

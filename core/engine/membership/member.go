@@ -54,6 +54,7 @@ type Member struct {
 	joining      joining
 	quorumChecks quorumChecks
 	guarding     guarding
+	recording    recording
 	shutdown     shutdown
 	// heard holds each peer's latest request.
 	heard map[string]call
@@ -63,6 +64,7 @@ type Member struct {
 func New(l *loop.Loop, f *follower.Follower, w *writer.Writer) *Member {
 	m := &Member{Loop: l, follower: f, writer: w, quorumChecks: quorumChecks{down: map[string]*downConfirmation{}}, heard: map[string]call{}}
 	m.guarding.inherit(l.Now(), l.Config.Deadline)
+	m.recall(l.Config.LeaseRecord)
 	return m
 }
 

@@ -36,6 +36,7 @@ func (m *Member) ArmVoter(read view.Live) {
 		return
 	}
 	m.voter, m.voteAt = lease.NewVoter(), map[string]boottime.Time{}
+	m.recalled, m.recording.outdated = recalled{}, true
 	for _, member := range read.Members {
 		m.voter.Observe(m.Now(), member.Member, member.Entry.Index)
 	}
@@ -76,7 +77,7 @@ func (m *Member) Vote() {
 		heartbeat, against := m.voter.Judge(m.Now(), m.standing(), peer.Node)
 		vote := cluster.Vote{Voter: self, Target: peer.Node, Heartbeat: heartbeat}
 		written := slices.ContainsFunc(m.view().Live.Votes, func(v *cluster.Vote) bool { return *v == vote })
-		if !against || written || heartbeat != peer.Entry.Index || !m.Due(m.voteAt[peer.Node]) {
+		if !against || written || heartbeat != peer.Entry.Index || !m.Due(m.voteAt[peer.Node]) || !m.mayVoteAgainst(peer.Node) {
 			continue
 		}
 		m.voteAt[peer.Node] = m.Now().Add(m.Retry())

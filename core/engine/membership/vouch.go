@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -13,13 +14,13 @@ import (
 
 // askPeers asks the members to vouch (rule 2), or only makes the node heard.
 func (m *Member) askPeers() {
-	holder, pause := m.holder, m.Interval()
+	holder, pause := cmp.Or(m.holder, m.recalled.holder), m.Interval()
 	if m.shutdown.silent || !m.guardAnswers() {
 		holder = nil
 	}
 	if holder != nil {
 		// Once a round has renewed nothing, rounds come quickly until the lease is lost.
-		end := holder.Deadline(m.Now())
+		end := max(holder.Deadline(m.Now()), m.deadline())
 		if end < m.askedAt.Add(m.Config.Lease-pause/2) && m.Now() < end {
 			pause = m.Retry()
 		}
@@ -44,10 +45,19 @@ func (m *Member) askPeers() {
 	m.askedAt = m.Now()
 	m.Due(m.Now().Add(m.Retry()))
 	request, asked := port.VouchRequest{Machine: m.Config.Machine, Returning: m.returning(), Seen: m.follower.Seen()}, m.Now()
+	audience := m.audience(holder != nil && holder == m.holder && m.guarding.leased)
 	if holder != nil {
 		request.Epoch = m.epoch
 	}
-	for _, peer := range m.audience(holder != nil && m.guarding.leased) {
+	if holder != nil && holder == m.recalled.holder {
+		request.Epoch = m.recalled.record.Epoch
+		for _, peer := range m.recalledAudience() {
+			if !slices.ContainsFunc(audience, func(other *cluster.Member) bool { return other.Node == peer.Node }) {
+				audience = append(audience, peer)
+			}
+		}
+	}
+	for _, peer := range audience {
 		m.Ports.Peers.Vouch(peer, request, m.Timeout(), loop.Then(m.Loop, func(answer port.VouchAnswer, err error) {
 			m.follower.Hear(peer.Node, answer.Seen)
 			check.note(peer.Node, err == nil)
@@ -86,6 +96,8 @@ func (m *Member) Vouch(from string, request port.VouchRequest) (answer port.Vouc
 				standing.HeartbeatSent = 0
 			}
 			answer = port.VouchAnswer{Granted: m.voter.Vouch(m.Now(), standing, from, request.Epoch), Since: m.record().Since}
+		} else if m.recalled.record != nil && request.Epoch != 0 {
+			answer = m.vouchByRecord(from, request.Epoch)
 		}
 		m.follower.Hear(from, request.Seen)
 		answer.Seen = m.follower.Seen()
@@ -100,7 +112,7 @@ func (m *Member) Liveness(about string) (liveness port.Liveness) {
 }
 
 func (m *Member) liveness(about string) port.Liveness {
-	liveness := port.Liveness{InSafeMode: m.follower.InSafeMode()}
+	liveness := port.Liveness{InSafeMode: m.follower.InSafeMode(), Leased: m.leasedByRecord(about)}
 	if member, known := m.view().Live.Member(about); known {
 		call, heard := m.heard[about]
 		liveness.Heard = heard && m.Now().Sub(call.at) < min(time.Duration(member.Terms.Lease), lease.Default)

@@ -62,6 +62,7 @@ func (n *Node) round() {
 	n.member.Renew()
 	n.member.ReconcileGuard()
 	n.member.Vote()
+	n.member.ReconcileRecord()
 	n.fencer.PingLatePeers()
 	n.replan()
 	n.services.Run()

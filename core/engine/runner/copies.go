@@ -239,9 +239,13 @@ func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 	}
 	c.call = &pending{kind: port.CallPromote}
 	c.call.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
+		owner := sdk.Version{Cluster: call.Grant.Cluster, Token: call.Grant.FencingToken}
+		if result.Err == nil && result.Copy.State != sdk.CopyUnreadable && !result.Copy.Ahead.SameOwner(owner) {
+			result.Err = errors.New("its driver has not recorded this owner")
+		}
 		if c.call, result.Err = nil, c.stale.judge(now, result.Err); result.Err == nil {
 			c.seen, c.first, c.unconfirmed = max(c.seen, changes), firstSync{owed: true}, false
-			c.promoteAt = now.Add(staleGrantDelay) // should a driver answer with a copy that is not promoted
+			c.promoteAt = now.Add(staleGrantDelay) // should a later read not show it
 			r.takeCopy(now, u, c, result.Copy)
 			return
 		}

@@ -43,6 +43,7 @@ type Client struct {
 	files  files
 	keeper *keeper
 	kernel *kernel
+	lease  *leaseFile
 
 	// turn is held for a whole request, so that they reach the guard in order.
 	turn    sync.Mutex
@@ -60,6 +61,7 @@ type Client struct {
 type Inheritance struct {
 	Records  map[spec.Path]*port.Record
 	Deadline boottime.Time
+	Lease    *port.LeaseRecord
 }
 
 // Connect finds the guard or starts it.
@@ -72,6 +74,7 @@ func Connect(config Config) (*Client, Inheritance, error) {
 	if err != nil {
 		return nil, Inheritance{}, err
 	}
+	c.lease = c.files.openLease()
 	c.targets = targets{sharedRunDir: config.Dirs.SharedRun, items: armedItems(records)}
 	if _, err := c.ask(request{}); err != nil {
 		c.Part(Leaving)
@@ -83,7 +86,7 @@ func Connect(config Config) (*Client, Inheritance, error) {
 		return nil, Inheritance{}, err
 	}
 	defer file.Close()
-	inherited := Inheritance{Records: records, Deadline: file.read()}
+	inherited := Inheritance{Records: records, Deadline: file.read(), Lease: c.lease.content.Record}
 	if c.kernel, err = newKernel(config, records, inherited.Deadline); err != nil {
 		c.Part(Leaving)
 		return nil, Inheritance{}, err
@@ -130,6 +133,9 @@ func (c *Client) Mend() bool {
 	removed, err := c.keeper.mend()
 	if err != nil {
 		c.config.Log.Error("cannot put back what was removed from the run directory", "error", oneLine(err))
+	}
+	if removed {
+		_ = c.lease.change(func(*leaseContent) {}) // a restarted agent can do without
 	}
 	return removed
 }

@@ -33,6 +33,7 @@ func (c *Client) noteGuard() {
 	if process, err := procgroup.Identify(c.files.locker()); err == nil {
 		text, _ := json.Marshal(process)
 		_ = c.keeper.write(c.files.process(), text) // a full disk must not cost the guard
+		_ = c.lease.change(func(content *leaseContent) { content.Guard = process })
 	}
 }
 
