@@ -123,7 +123,7 @@ func TestAFailedStartIsCleanedUp(t *testing.T) {
 	assert.Empty(t, s.pids())
 
 	s.r.Keywords["start"], s.r.Keywords["start_timeout"] = "setsid sleep 600 & true; sleep 600", "100ms"
-	require.ErrorContains(t, s.start(), "timed out after 100ms")
+	require.ErrorContains(t, s.start(), "timed out after 100ms; if it stays in the foreground, set `type = simple`")
 	s.await(func() bool { return len(s.pids()) == 0 })
 }
 

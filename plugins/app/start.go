@@ -117,6 +117,9 @@ func (a *app) launch(ctx context.Context, r sdk.Resource) error {
 	if errors.Is(err, context.Canceled) {
 		return err
 	}
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w; if it stays in the foreground, set `type = simple`", err)
+	}
 	if err := outcome(actionStart, exit, err); err != nil {
 		return errors.Join(fmt.Errorf("%w%s", err, program.LastOutput(r)), record{Phase: phaseFailed}.save(r))
 	}
