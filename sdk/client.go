@@ -33,6 +33,8 @@ const (
 	CallProvision Call = "provision"
 	CallRun       Call = "run"
 	CallInfo      Call = "info"
+	CallReread    Call = "reread"
+	CallAdopt     Call = "adopt"
 )
 
 // Manifest is a driver's description with what the SDK adds to it.
@@ -153,6 +155,18 @@ func (c Client) Reload(ctx context.Context, previous, r Resource, grant Grant) e
 		Previous: c.toProto(previous), Resource: c.toProto(r), Grant: grantToProto(grant),
 	})
 	return callError(err)
+}
+
+// Reread calls [Rereader.Reread].
+func (c Client) Reread(ctx context.Context, r Resource, grant Grant) error {
+	_, err := c.rpc.Reread(ctx, &driverv1.RereadRequest{Resource: c.toProto(r), Grant: grantToProto(grant)})
+	return callError(err)
+}
+
+// Adopt calls [Adopter.Adopt].
+func (c Client) Adopt(ctx context.Context, r Resource) (Adoption, error) {
+	response, err := c.rpc.Adopt(ctx, &driverv1.AdoptRequest{Resource: c.toProto(r)})
+	return Adoption(response.GetAdoption()), callError(err)
 }
 
 // Provision calls [Provisioner.Provision].

@@ -42,6 +42,33 @@ type Reloader interface {
 	Reload(ctx context.Context, previous, r Resource, grant Grant) error
 }
 
+// Rereader is a driver that answers `holdfast reload`.
+type Rereader interface {
+	// Reread has a running resource read its own configuration again, without
+	// a restart. It returns [ErrUnsupported] for one that has no way to.
+	Reread(ctx context.Context, r Resource, grant Grant) error
+}
+
+// Adopter is a driver that would not know a resource again which an admin has restarted by hand.
+// Other drivers get a Start with [Grant.Adopt] if a check then says [Status.Foreign].
+type Adopter interface {
+	// Adopt takes over what runs in the place of a started resource, and starts nothing. It follows
+	// a freeze, before the resource is recovered or stopped. An error says that something may
+	// be there which cannot be taken over, and keeps the agent from doing either.
+	Adopt(ctx context.Context, r Resource) (Adoption, error)
+}
+
+// Adoption is the result of [Adopter.Adopt].
+type Adoption string
+
+// The results.
+const (
+	NothingToAdopt Adoption = ""
+	Adopted        Adoption = "adopted"
+	// Unconfined is adopted too, and Stop ends it, but the resource's [Cut] does not.
+	Unconfined Adoption = "unconfined"
+)
+
 // Provisioner is a driver that can create what its resources need. Of the nodes
 // that share a resource, only the leader creates or destroys its data.
 type Provisioner interface {

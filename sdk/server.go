@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	"errors"
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
@@ -57,6 +58,8 @@ func (s *server) Describe(context.Context, *driverv1.DescribeRequest) (*driverv1
 	offer(CallInfo, implements[Informer](s.driver))
 	offer(CallReceive, implements[Receiver](s.driver))
 	offer(CallCopies, implements[Replicator](s.driver))
+	offer(CallReread, implements[Rereader](s.driver))
+	offer(CallAdopt, implements[Adopter](s.driver))
 	return response, nil
 }
 
@@ -150,6 +153,33 @@ func (s *server) Reload(ctx context.Context, request *driverv1.ReloadRequest) (*
 	return &driverv1.ReloadResponse{}, s.granted(ctx, r, request.GetGrant(), func(ctx context.Context, r Resource, grant Grant) error {
 		return reloader.Reload(ctx, resourceFromProto(request.GetPrevious()), r, grant)
 	})
+}
+
+func (s *server) Reread(ctx context.Context, request *driverv1.RereadRequest) (*driverv1.RereadResponse, error) {
+	rereader, ok := s.driver.(Rereader)
+	if !ok {
+		return nil, errUnsupported
+	}
+	ctx, r := s.open(ctx, request.GetResource())
+	err := s.granted(ctx, r, request.GetGrant(), rereader.Reread)
+	if errors.Is(err, ErrUnsupported) {
+		return nil, errUnsupported
+	}
+	return &driverv1.RereadResponse{}, err
+}
+
+func (s *server) Adopt(ctx context.Context, request *driverv1.AdoptRequest) (*driverv1.AdoptResponse, error) {
+	adopter, ok := s.driver.(Adopter)
+	if !ok {
+		return nil, errUnsupported
+	}
+	ctx, r := s.open(ctx, request.GetResource())
+	var adoption Adoption
+	err := s.turns.take(ctx, r, func() (err error) {
+		adoption, err = adopter.Adopt(ctx, r)
+		return err
+	})
+	return &driverv1.AdoptResponse{Adoption: string(adoption)}, err
 }
 
 func (s *server) Provision(ctx context.Context, request *driverv1.ProvisionRequest) (*driverv1.ProvisionResponse, error) {

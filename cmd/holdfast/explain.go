@@ -28,6 +28,7 @@ func renderExplanation(t *text, e report.Explanation) {
 	if wait := e.Decision.Wait; wait != nil && wait.Remedy != "" {
 		t.paint(yellow, "Remedy: %s", wait.Remedy)
 	}
+	renderActions(t, e.Actions)
 	if e.Leader != "" {
 		t.line("It is a subgroup of %s, and runs where that does.", e.Leader)
 	}

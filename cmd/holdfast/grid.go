@@ -32,6 +32,9 @@ func renderStatus(t *text, status report.Status) {
 		t.line("There are no services; `holdfast apply FILE` adds one.")
 	}
 	t.gap()
+	if status.Frozen {
+		t.paint(yellow, "The cluster is frozen: nothing is started, moved or recovered until `holdfast cluster thaw`.")
+	}
 	for _, node := range status.Nodes {
 		renderNodeNotes(t, node)
 	}
@@ -162,6 +165,10 @@ func renderServiceNotes(t *text, service report.Service) {
 		}
 		t.line("%s: a %s%s is under way, asked for by %s", name, request.Kind, to, request.By)
 	}
+	renderActions(t, service.Actions)
+	if service.Refrozen != "" {
+		t.paint(red, "%s: stays frozen, as %s; mend or stop that by hand, then run `holdfast thaw %[1]s`", name, service.Refrozen)
+	}
 	if service.Unreadable != "" {
 		t.paint(red, "%s: its file cannot be read: %s", name, service.Unreadable)
 	}
@@ -216,6 +223,17 @@ func renderInstanceNotes(t *text, service report.Service) {
 	}
 	for _, note := range notes {
 		t.paint(yellow, "%s on %s: %s", service.Path, strings.Join(nodes[note], ", "), note)
+	}
+}
+
+func renderActions(t *text, actions []report.Action) {
+	for _, a := range actions {
+		limit := "it has no limit"
+		if a.Limit != 0 {
+			limit = "its limit is " + time.Duration(a.Limit).Round(time.Second).String()
+		}
+		t.paint(yellow, "%s: %s on %s has taken %s so far, and %s; if it hangs, run `%s`",
+			a.Service, a.What(), a.Node, max(time.Since(a.Began), time.Second).Round(time.Second), limit, a.Remedy)
 	}
 }
 

@@ -52,7 +52,7 @@ func nodeCommand() *cli.Command {
 		},
 		{
 			Name: "thaw", Aliases: []string{"unfreeze"}, Usage: "undo freeze and drain", ArgsUsage: "[NAME]",
-			Flags: commonFlags(), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_THAW)),
+			Flags: waitFlags(), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_THAW)),
 		},
 		{
 			Name: "label", Usage: "set and remove a node's labels", ArgsUsage: "[NAME] KEY=VALUE|KEY-...",
@@ -110,7 +110,10 @@ func renderNodes(t *text, list report.Nodes) {
 }
 
 func actOnNode(c *call, verb agentv1.NodeVerb) error {
-	t := &tracker{call: c, undo: "node undrain " + c.Args().First()} // only a drain has results before its end
+	t := &tracker{call: c}
+	if verb == agentv1.NodeVerb_NODE_VERB_DRAIN {
+		t.undo = "node undrain " + c.Args().First()
+	}
 	ctx, cancel := c.untilTimeout()
 	defer cancel()
 	stream, err := c.agent.ActOnNode(ctx, &agentv1.ActOnNodeRequest{
@@ -195,6 +198,14 @@ func (c *call) askAgent(ctx context.Context) (report.Agent, error) {
 func clusterCommand() *cli.Command {
 	return &cli.Command{Name: "cluster", Usage: "act on the whole cluster", Subcommands: []*cli.Command{
 		initCommand(), joinCommand(), consulCommand(), backupCommand(), restoreCommand(), recoverCommand(),
+		{
+			Name: "freeze", Usage: "freeze every node, those that join later too", Flags: commonFlags(),
+			Action: online(exactly(0), func(c *call) error { return actOnNode(c, agentv1.NodeVerb_NODE_VERB_FREEZE_CLUSTER) }),
+		},
+		{
+			Name: "thaw", Aliases: []string{"unfreeze"}, Usage: "undo `cluster freeze`", Flags: waitFlags(),
+			Action: online(exactly(0), func(c *call) error { return actOnNode(c, agentv1.NodeVerb_NODE_VERB_THAW_CLUSTER) }),
+		},
 	}}
 }
 

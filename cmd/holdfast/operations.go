@@ -54,7 +54,7 @@ func renderOperations(t *text, list report.Operations) {
 		if !o.Ended.IsZero() { // two nodes' clocks may disagree
 			took = max(0, o.Ended.Sub(o.Began)).Round(100 * time.Millisecond).String()
 		}
-		row := cells(plain, strconv.FormatUint(o.ID, 10), o.Service+o.Node, o.Command, cmp.Or(o.By, "-"), localTime(o.Began), took)
+		row := cells(plain, strconv.FormatUint(o.ID, 10), o.Subject(), o.Command, cmp.Or(o.By, "-"), localTime(o.Began), took)
 		rows = append(rows, append(row, cell{string(o.State), stateColours[o.State]}, cell{text: withRemedy(o.Message, o.Remedy)}))
 	}
 	t.table(rows)

@@ -31,20 +31,23 @@ func serviceCommands() []*cli.Command {
 	}
 	adopt := &cli.BoolFlag{Name: "adopt", Usage: "take over resources that already run outside holdfast"}
 	yes := &cli.BoolFlag{Name: "yes", Usage: "destroy the data without asking"}
+	oneNode := &cli.StringFlag{Name: "node", Usage: "only the instance on this `NODE`"}
 	thaw := serviceCommand("thaw", agentv1.Verb_VERB_THAW, "let the agents act on frozen services again")
 	thaw.Aliases = []string{"unfreeze"}
 	return []*cli.Command{
 		serviceCommand("start", agentv1.Verb_VERB_START, "start services", partial(moving(adopt, acceptLoss)...)...),
 		serviceCommand("stop", agentv1.Verb_VERB_STOP, "stop services, and keep them stopped",
 			partial(&cli.BoolFlag{Name: "force", Usage: "stop the standby resources too"})...),
-		serviceCommand("restart", agentv1.Verb_VERB_RESTART, "restart services where they run", partial()...),
+		serviceCommand("restart", agentv1.Verb_VERB_RESTART, "restart services where they run", partial(oneNode)...),
+		serviceCommand("reload", agentv1.Verb_VERB_RELOAD, "have services' programs read their configuration again", partial(oneNode)...),
 		serviceCommand("switch", agentv1.Verb_VERB_SWITCH, "move services to another node", moving(acceptLoss)...),
 		serviceCommand("giveback", agentv1.Verb_VERB_GIVEBACK, "move services to the nodes that placement ranks first"),
 		serviceCommand("freeze", agentv1.Verb_VERB_FREEZE, "keep the agents from starting, moving or recovering services"),
 		thaw,
-		serviceCommand("clear", agentv1.Verb_VERB_CLEAR, "forget failures, and try a failed stop again",
+		serviceCommand("clear", agentv1.Verb_VERB_CLEAR, "forget failures, and try a failed stop again", oneNode,
 			&cli.BoolFlag{Name: "assume-stopped", Usage: "give your word that what failed to stop is harmless"}),
-		serviceCommand("abort", agentv1.Verb_VERB_ABORT, "take back the command that is under way, unless it is a stop"),
+		serviceCommand("abort", agentv1.Verb_VERB_ABORT, "take back the command that is under way, unless it is a stop",
+			&cli.BoolFlag{Name: "force", Usage: "also kill a start or a stop that hangs, with the resource's processes"}),
 		serviceCommand("delete", agentv1.Verb_VERB_DELETE, "stop services and remove their files; their data stays"),
 		serviceCommand("provision", agentv1.Verb_VERB_PROVISION,
 			"create what services need, such as volumes and file systems, and start them", moving()...),
@@ -72,7 +75,8 @@ func act(c *call, verb agentv1.Verb) error {
 	request := &agentv1.ActRequest{
 		Verb: verb, Selector: c.selector(), To: c.String("to"), ForceAffinity: c.Bool("force-affinity"), Adopt: c.Bool("adopt"),
 		Resources: list(c.Context, "rid"), Subsets: list(c.Context, "subset"), Tags: list(c.Context, "tag"),
-		Standby: c.Bool("force"), AssumeStopped: c.Bool("assume-stopped"), NoWait: c.Bool("no-wait"),
+		Node: c.String("node"), Force: c.Bool("force") && verb == agentv1.Verb_VERB_ABORT,
+		Standby: c.Bool("force") && verb == agentv1.Verb_VERB_STOP, AssumeStopped: c.Bool("assume-stopped"), NoWait: c.Bool("no-wait"),
 		Confirmed: c.Bool("yes") || c.Bool("confirm"), Store: c.String("store"), AcceptDataLoss: c.Bool("accept-data-loss"),
 	}
 	partial := len(request.GetResources())+len(request.GetSubsets())+len(request.GetTags()) > 0
@@ -98,7 +102,7 @@ func act(c *call, verb agentv1.Verb) error {
 	}
 	t := &tracker{call: c}
 	switch verb {
-	case agentv1.Verb_VERB_CLEAR, agentv1.Verb_VERB_THAW:
+	case agentv1.Verb_VERB_CLEAR, agentv1.Verb_VERB_THAW, agentv1.Verb_VERB_ABORT:
 	case agentv1.Verb_VERB_STOP: // abort ends requests, and a stop is none
 		t.undo = "start " + shellquote.Join(selector...)
 	default:

@@ -19,6 +19,8 @@ const (
 	CallStop        CallKind = "stop"
 	CallStatus      CallKind = "status"
 	CallReload      CallKind = "reload"
+	CallReread      CallKind = "reread"
+	CallAdopt       CallKind = "adopt"
 	CallRun         CallKind = "run"
 	CallInfo        CallKind = "info"
 	CallProvision   CallKind = "provision"
@@ -29,6 +31,8 @@ const (
 	CallWatch CallKind = "watch"
 	// CallCommand runs Command.
 	CallCommand CallKind = "command"
+	// CallKill sends SIGKILL to a resource's processes, and waits for their end.
+	CallKill CallKind = "kill"
 	// CallSnapshot makes Snapshot, and CallAudit runs the compliance modules. Neither names a resource.
 	CallSnapshot CallKind = "snapshot"
 	CallAudit    CallKind = "compliance"
@@ -94,9 +98,10 @@ type Result struct {
 	Status  sdk.Status
 	Ongoing bool
 	// Created is set if provisioning made anything.
-	Created bool
-	Info    map[string]string
-	Copy    sdk.Copy
+	Created  bool
+	Info     map[string]string
+	Copy     sdk.Copy
+	Adoption sdk.Adoption
 	// Kills say what a stop had to kill, and Warnings which triggers failed without failing the call.
 	Kills, Warnings []string
 	// Mounts are the disks that the service's commands have mounted, after a stop or CallAwaitMounts.

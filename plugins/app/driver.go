@@ -24,6 +24,8 @@ var (
 	_ sdk.Watcher  = (*driver)(nil)
 	_ sdk.Informer = (*driver)(nil)
 	_ sdk.Reloader = (*driver)(nil)
+	_ sdk.Rereader = (*driver)(nil)
+	_ sdk.Adopter  = (*driver)(nil)
 )
 
 // app is what the driver remembers of a resource. None of it is needed to find

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
@@ -51,7 +52,7 @@ func forget(r sdk.Resource) error {
 	if err := os.Remove(recordPath(r)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return nil
+	return delegate.ForgetDaemons(r)
 }
 
 // sighting is what the disk and the kernel say of an app.

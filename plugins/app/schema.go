@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
@@ -32,6 +33,8 @@ const (
 	actionStop  action = "stop"
 	actionCheck action = "check"
 	actionInfo  action = "info"
+	// actionReload may name a signal instead.
+	actionReload action = "reload"
 )
 
 func (*driver) Describe() sdk.Description {
@@ -69,6 +72,11 @@ func keywords(own ...keyword.Keyword) []keyword.Keyword {
 			Help: "A command whose exit status gives the state, by `retcodes`. A start waits for it to say up. `true` runs `script status`.",
 		},
 		{Name: "info", Kind: keyword.Command, Help: "A command that prints facts as `name: value` lines. `true` runs `script info`."},
+		{
+			Name: "reload", Kind: keyword.Command, Example: "HUP",
+			Help: "What `holdfast reload` does: a signal for the main process, such as HUP or USR2, or a command, " +
+				"which gets that process in MAINPID. `true` runs `script reload`.",
+		},
 		{Name: "status_log", Kind: keyword.Bool, Default: "false", Help: "Show the output of `check` in the status."},
 		program.RetcodesKeyword(),
 		{
@@ -108,7 +116,7 @@ func keywords(own ...keyword.Keyword) []keyword.Keyword {
 	}
 	script := keyword.Keyword{
 		Name: "script", Kind: keyword.Words, Example: "/srv/web/control",
-		Help: "The launcher that `start`, `stop`, `check` and `info` run when set to `true`.",
+		Help: "The launcher that `start`, `stop`, `check`, `info` and `reload` run when set to `true`.",
 	}
 	return slices.Concat(own, []keyword.Keyword{script}, live, program.Keywords())
 }
@@ -174,9 +182,10 @@ func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Vali
 
 func validateActions(v *sdk.Validation, r sdk.Resource, onNode bool) {
 	scriptUsed := false
-	for _, a := range []action{actionStart, actionStop, actionCheck, actionInfo} {
+	for _, a := range []action{actionStart, actionStop, actionCheck, actionInfo, actionReload} {
 		scripted, literal := a.form(r)
 		switch argv := a.command(r).Argv; {
+		case a == actionReload && delegate.SignalNamed(r.String(string(a))) != 0:
 		case scripted && !r.Has("script"):
 			v.Errorf(string(a), "%s means to run script, which is not set; for a command, give its path", r.String(string(a)))
 		case literal && (len(argv) == 0 || argv[0] == ""):

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
@@ -38,6 +39,9 @@ func (current *run) watch(ctx context.Context, changed func()) error {
 	defer context.AfterFunc(current.over, cancel)()
 
 	tasks.Go(func() { program.KeepLogBounded(ctx, r) })
+	if len(s.pids) > 0 {
+		tasks.Go(func() { delegate.RememberDaemons(ctx, r) })
+	}
 	if health.set(r) && s.ours() {
 		tasks.Go(func() { current.probeHealth(ctx, changed) })
 	}

@@ -63,7 +63,7 @@ func testEngine(t *testing.T, e engine) {
 			conformance.Test(b, stage.Self, stage.Sample(string(e), "image="+image, "command=sleep 600", "stop_timeout=1"))
 		},
 		"keywords": testKeywords, "restart": testRestart, "foreign": testForeign, "joined": testJoined, "failure": testFailure,
-		"pull": testPull, "variables": testVariables, "kill": testKill,
+		"pull": testPull, "variables": testVariables, "kill": testKill, "reload": testReload,
 		"lost": func(b bench) { stage.StopWithoutRunDir(b.T, b.open("stop_timeout=1").Subject, sdk.Up) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -246,6 +246,15 @@ func testFreeze(b bench) {
 	require.Contains(b, pids, pid)
 	require.NoError(b, group.Freeze(b.Context()))
 	require.NoError(b, group.Thaw())
+	assert.Equal(b, sdk.Up, s.Is().State)
+	require.NoError(b, s.Stop())
+}
+
+func testReload(b bench) {
+	s := b.open("reload=USR1", "stop_timeout=1", `command=sh -c 'trap "echo again" USR1; echo ready; while :; do sleep 600 & wait; done'`)
+	b.start(s)
+	require.NoError(b, s.Reread())
+	require.Eventually(b, func() bool { return strings.Contains(s.Log(), "again") }, timeout, tick)
 	assert.Equal(b, sdk.Up, s.Is().State)
 	require.NoError(b, s.Stop())
 }

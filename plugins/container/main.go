@@ -97,6 +97,7 @@ func keywords() []keyword.Keyword {
 			Name: "registry_creds", Live: true, Example: "registry",
 			Help: "The secret whose key config.json holds the registry's credentials, or the absolute path of a directory with that file.",
 		},
+		{Name: "reload", Live: true, Example: "HUP", Help: "The signal that `holdfast reload` sends to the container."},
 		{Name: "pull_timeout", Kind: keyword.Duration, Default: "2m", Live: true, Help: "The limit for a pull."},
 		{
 			Name: "start_timeout", Kind: keyword.Duration, Live: true,

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
 
@@ -36,6 +37,9 @@ func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) (v sdk.
 	validateWords(&v, r)
 	validateLodgers(&v, r)
 	v.Devices, v.DataPaths = writableDevices(r), writableVolumes(r)
+	if r.Has("reload") && delegate.SignalNamed(r.String("reload")) == 0 {
+		v.Errorf("reload", "%q is not the name of a signal, such as HUP", r.String("reload"))
+	}
 	if r.Has("cwd") && !filepath.IsAbs(r.String("cwd")) {
 		v.Errorf("cwd", "%q is not an absolute path", r.String("cwd"))
 	}

@@ -63,6 +63,11 @@ func (d driver) Reload(ctx context.Context, previous, r sdk.Resource, grant sdk.
 	return d.Start(ctx, r, grant)
 }
 
+// Reread exports the directory again, to the addresses that its clients' names have now.
+func (d driver) Reread(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	return d.Start(ctx, r, grant)
+}
+
 func (driver) Stop(ctx context.Context, r sdk.Resource) error {
 	return handlerOf(exportOf(r)).stop(ctx)
 }

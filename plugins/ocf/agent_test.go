@@ -156,3 +156,12 @@ func TestAFailedStopIsForgivenOnlyForAnAppThatIsGone(t *testing.T) {
 		assert.Equal(t, c.stopped, s.Stop() == nil, c)
 	}
 }
+
+func TestAReloadNeedsAnAgentThatOffersOne(t *testing.T) {
+	assert.ErrorIs(t, newPuppet(t).open("app").Reread(), sdk.ErrUnsupported)
+	needStockAgents(t)
+	s := stage.Open(t, "app.ocf", "agent=Dummy")
+	require.NoError(t, s.Start())
+	assert.NoError(t, s.Reread())
+	require.NoError(t, s.Stop())
+}

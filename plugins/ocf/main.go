@@ -86,3 +86,22 @@ func (*driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error 
 
 // Reload has nothing to do: every call reads the live keywords anew.
 func (*driver) Reload(context.Context, sdk.Resource, sdk.Resource, sdk.Grant) error { return nil }
+
+func (d *driver) Reread(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
+	a, _ := agentOf(r) // validated
+	switch described, err := d.catalog.describe(ctx, r, a); {
+	case err != nil:
+		return err
+	case !described.offers(string(delegate.ActionReload)):
+		return sdk.ErrUnsupported
+	}
+	exit, output, err := delegate.RunReload(ctx, d.Command(ctx, r, delegate.ActionReload))
+	if err != nil {
+		return err
+	}
+	return d.Failure(r, delegate.ActionReload, exit, output)
+}
+
+func (d *driver) Adopt(ctx context.Context, r sdk.Resource) (sdk.Adoption, error) {
+	return delegate.Adopt(ctx, d.manager(r), r)
+}

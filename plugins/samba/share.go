@@ -58,6 +58,11 @@ func (d driver) Reload(ctx context.Context, previous, r sdk.Resource, grant sdk.
 	return shareOf(r).control(ctx, "close-share", shareOf(r).name)
 }
 
+// Reread has smbd read its file again, and those that it includes.
+func (driver) Reread(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
+	return shareOf(r).reload(ctx)
+}
+
 func narrows(previous, r sdk.Resource) bool {
 	shrinks := func(before, now []string) bool {
 		return len(now) > 0 && (len(before) == 0 || slices.ContainsFunc(before, func(name string) bool { return !slices.Contains(now, name) }))

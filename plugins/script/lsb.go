@@ -117,6 +117,18 @@ func (s initScript) Stop(ctx context.Context, r sdk.Resource) error {
 	return s.Script.Stop(ctx, r)
 }
 
+func (s initScript) Reread(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
+	const badArguments, notImplemented = 2, 3
+	exit, output, err := delegate.RunReload(ctx, s.Dialect.Command(ctx, r, delegate.ActionReload))
+	switch {
+	case err != nil:
+		return err
+	case exit.Code() == badArguments || exit.Code() == notImplemented:
+		return sdk.ErrUnsupported
+	}
+	return s.Dialect.Failure(r, delegate.ActionReload, exit, output)
+}
+
 func (initScript) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 	keepUnit(ctx, r) // it may have been adopted
 	return delegate.Watch(ctx, r, changed)

@@ -169,3 +169,38 @@ func TestValidationNamesTheKeywordAtFault(t *testing.T) {
 		assert.Contains(t, stage.Open(t, c[1], c[2:]...).Problems(true), c[0])
 	}
 }
+
+func TestAReloadIsTheScriptsOwn(t *testing.T) {
+	for action, failure := range map[string]string{"touch reloaded": "", "exit 3": sdk.ErrUnsupported.Error(), "exit 6": "not configured"} {
+		script := writeScript(t, "reload) "+action+" ;;")
+		s := stage.Open(t, typeLSB, "script="+script)
+		require.NoError(t, s.Start())
+		if err := s.Reread(); failure == "" {
+			assert.NoError(t, err)
+			assert.FileExists(t, beside(script, "reloaded"))
+		} else {
+			assert.ErrorContains(t, err, failure)
+		}
+		assert.Equal(t, sdk.Up, s.Is().State)
+		require.NoError(t, s.Stop())
+	}
+}
+
+func TestADaemonThatTheScriptHasRestartedByHandIsAdopted(t *testing.T) {
+	script := writeScript(t, "start) sleep 7410 >/dev/null 2>&1 & echo $! >pid ;;")
+	s := stage.Open(t, typeLSB, "script="+script)
+	require.NoError(t, s.Start())
+	s.Pushed(sdk.Down, func() {
+		require.Eventually(t, func() bool {
+			noted, _ := os.ReadFile(s.Resource.Places.RunDir + "/daemons.json")
+			return strings.Contains(string(noted), `["7410"]`)
+		}, timeout, tick)
+		stage.Sh(t, `"$1" stop`, script)
+	})
+	stage.Sh(t, `setsid -w "$1" start; until [ "$(cat /proc/$(cat "$2")/comm)" = sleep ]; do :; done`, script, beside(script, "pid"))
+	adoption, err := s.Driver.Adopt(t.Context(), s.Resource)
+	require.NoError(t, err)
+	assert.Equal(t, map[bool]sdk.Adoption{true: sdk.Adopted, false: sdk.Unconfined}[s.Group().IsCgroup()], adoption)
+	require.NoError(t, s.Stop())
+	assert.Equal(t, sdk.Down, s.Is().State)
+}

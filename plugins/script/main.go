@@ -53,6 +53,7 @@ func (driver) Describe() sdk.Description {
 type kind interface {
 	delegate.Manager
 	sdk.Watcher
+	sdk.Rereader
 	validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation
 }
 
@@ -85,3 +86,12 @@ func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 
 // Reload has nothing to do: every call reads the live keywords anew.
 func (driver) Reload(context.Context, sdk.Resource, sdk.Resource, sdk.Grant) error { return nil }
+
+func (driver) Reread(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	return kindOf(r).Reread(ctx, r, grant)
+}
+
+// Adopt finds nothing for a unit, which is the same whoever restarts it.
+func (driver) Adopt(ctx context.Context, r sdk.Resource) (sdk.Adoption, error) {
+	return delegate.Adopt(ctx, kindOf(r), r)
+}

@@ -89,7 +89,7 @@ func (p properties) String() string {
 	return text
 }
 
-// job queues a start or a stop, and waits for its end.
+// job queues a start, a reload or a stop, and waits for its end.
 func (u unit) job(ctx context.Context, limit time.Duration, queue func(context.Context, string, string, chan<- string) (int, error)) error {
 	ctx, cancel := delegate.MostOf(ctx, limit)
 	defer cancel()
@@ -132,6 +132,24 @@ func (systemd) Start(ctx context.Context, r sdk.Resource) error {
 		return fmt.Errorf("%s right after its start; it has ended, has an unmet condition, or is a oneshot without RemainAfterExit", p)
 	}
 	shutdown.KeepUnit(ctx, r, u.name)
+	return nil
+}
+
+func (systemd) Reread(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
+	u, err := connect(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer u.Close()
+	switch p, err := u.read(ctx); {
+	case err != nil:
+		return err
+	case p["CanReload"] != true:
+		return sdk.ErrUnsupported
+	}
+	if err := u.job(ctx, r.Duration("start_timeout"), u.ReloadUnitContext); err != nil {
+		return fmt.Errorf("%w; see journalctl -u %s", err, u.name)
+	}
 	return nil
 }
 

@@ -18,6 +18,7 @@ import (
 
 var units = map[string]string{
 	"web.service":       "[Service]\nExecStart=/bin/sleep 600",
+	"reloading.service": "[Service]\nExecStart=/bin/sleep 600\nExecReload=/bin/touch /run/units/reloaded",
 	"broken.service":    "[Service]\nType=forking\nExecStart=/bin/false",
 	"unmet.service":     "[Unit]\nConditionPathExists=/no/such\n[Service]\nExecStart=/bin/sleep 600",
 	"crashing.service":  "[Service]\nExecStart=/bin/sh -c 'until [ -f /run/crash ]; do sleep 0.01; done; exit 3'",
@@ -72,6 +73,15 @@ func TestUnitsOfARealSystemd(t *testing.T) {
 
 	t.Run("a stop needs no run directory", func(t *testing.T) {
 		stage.StopWithoutRunDir(t, stage.Open(t, typeSystemd, "unit=web").Subject, sdk.Up)
+	})
+	t.Run("a reload is the unit's own", func(t *testing.T) {
+		for unit, outcome := range map[string]error{"web": sdk.ErrUnsupported, "reloading": nil} {
+			s := stage.Open(t, typeSystemd, "unit="+unit)
+			require.NoError(t, s.Start())
+			assert.ErrorIs(t, s.Reread(), outcome)
+			require.NoError(t, s.Stop())
+		}
+		assert.FileExists(t, "/run/units/reloaded")
 	})
 	t.Run("only kills are reported", func(t *testing.T) {
 		for unit, killed := range map[string]int{"web": 0, "leaky": 0, "impatient": 1} {

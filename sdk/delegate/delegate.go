@@ -118,7 +118,7 @@ func Stop(ctx context.Context, m Manager, r sdk.Resource) error {
 	if err := m.Stop(ctx, r); err != nil {
 		return err
 	}
-	return os.RemoveAll(recordPath(r))
+	return errors.Join(ForgetDaemons(r), os.RemoveAll(recordPath(r)))
 }
 
 // Status is [sdk.Driver.Status].

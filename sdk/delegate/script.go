@@ -198,6 +198,7 @@ func Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 	}
 	changed()
 	if len(pids) > 0 {
+		go RememberDaemons(ctx, r)
 		go func() {
 			if group.WaitEmpty(ctx) == nil {
 				changed()

@@ -111,6 +111,9 @@ func (p hostPort) Call(service spec.Path, _ *spec.Instance, call port.Call, done
 		return p.sync(service, call, done)
 	case port.CallAwaitMounts: // no program mounts anything here
 		return func() {}
+	case port.CallAdopt, port.CallKill: // nothing is started by hand here, and the stop that follows a kill ends the resource
+		p.soon(func() { done(port.Result{}) })
+		return func() {}
 	case port.CallInfo:
 		p.soon(func() { done(port.Result{Err: sdk.ErrUnsupported}) })
 		return func() {}

@@ -4,10 +4,12 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -79,4 +81,9 @@ func (s Subject) Problems(onNode bool) string {
 		lines = append(lines, line)
 	}
 	return strings.Join(lines, "\n")
+}
+
+// Reread is `holdfast reload`.
+func (s Subject) Reread() error {
+	return s.Driver.Reread(s.t.Context(), s.Resource, sdk.Grant{LeaseDeadline: boottime.Now().Add(time.Minute)})
 }

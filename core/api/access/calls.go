@@ -40,10 +40,12 @@ var (
 		agentv1.Verb_VERB_START: true, agentv1.Verb_VERB_STOP: true, agentv1.Verb_VERB_RESTART: true,
 		agentv1.Verb_VERB_SWITCH: true, agentv1.Verb_VERB_GIVEBACK: true, agentv1.Verb_VERB_FREEZE: true,
 		agentv1.Verb_VERB_THAW: true, agentv1.Verb_VERB_CLEAR: true, agentv1.Verb_VERB_ABORT: true,
+		agentv1.Verb_VERB_RELOAD: true,
 	}
 	operatorNodeVerbs = map[agentv1.NodeVerb]bool{
 		agentv1.NodeVerb_NODE_VERB_FREEZE: true, agentv1.NodeVerb_NODE_VERB_THAW: true, agentv1.NodeVerb_NODE_VERB_DRAIN: true,
-		agentv1.NodeVerb_NODE_VERB_UNDRAIN: true,
+		agentv1.NodeVerb_NODE_VERB_UNDRAIN:        true,
+		agentv1.NodeVerb_NODE_VERB_FREEZE_CLUSTER: true, agentv1.NodeVerb_NODE_VERB_THAW_CLUSTER: true,
 	}
 )
 

@@ -99,7 +99,9 @@ func TestEveryStructWithJSONIsInAPinnedDocument(t *testing.T) {
 
 // These are copied field by field, so the compiler does not notice one that is left out.
 func TestADocumentLosesNoFieldOfWhatItIsMadeFrom(t *testing.T) {
-	assert.Equal(t, filled[report.Explanation](), report.NewExplanation(filled[placement.Explanation](), filled[report.Agent]()))
+	explanation := filled[report.Explanation]()
+	explanation.Actions = nil // they are not placement's
+	assert.Equal(t, explanation, report.NewExplanation(filled[placement.Explanation](), filled[report.Agent]()))
 	assert.Equal(t, filled[*report.Forecast](), report.NewForecast(filled[placement.Forecast]()))
 	assert.Equal(t, filled[report.Validation](), report.NewValidation(filled[config.Problems]()).With(nil))
 	assert.Equal(t, filled[report.Snapshots](), report.ListSnapshots("store", filled[[]snapshot.Snapshot]()))

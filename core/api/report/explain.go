@@ -19,6 +19,7 @@ type Explanation struct {
 	Nodes    []Verdict `json:"nodes"`
 	Decision Decision  `json:"decision"`
 	Agent    Agent     `json:"agent"`
+	Actions  []Action  `json:"actions,omitempty"`
 }
 
 // Verdict is how one node stands for one service.
@@ -85,7 +86,7 @@ func NewExplanation(e placement.Explanation, agent Agent) Explanation {
 func decisionOf(d placement.Decision) Decision {
 	decision := Decision{
 		Service: d.Service, Hold: d.Hold, Lost: d.Lost, Fail: d.Fail, Remove: d.Remove, Wait: (*Wait)(d.Wait),
-		Starts:   each(d.Starts, func(s placement.Start) Start { return Start(s) }),
+		Starts:   each(d.Starts, func(s placement.Start) Start { return Start{Slot: s.Slot, Node: s.Node, Reason: s.Reason} }),
 		Stops:    each(d.Stops, func(s placement.Stop) Stop { return Stop(s) }),
 		Unproved: each(d.Unproved, func(u placement.Unproved) Unproved { return Unproved(u) }),
 	}

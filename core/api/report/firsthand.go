@@ -117,6 +117,7 @@ func (k Known) Status(selected []spec.Path) Status {
 // Explain gives placement's reasons, as far as the agent can know them.
 func (k Known) Explain(path spec.Path) Explanation {
 	e, self := NewExplanation(placement.Explain(k.cluster.Input, path), k.agent), k.agent.Node
+	e.Actions = actionsOfGroup(k.cluster.Input, path)
 	if k.inDoubt(e.Summary) {
 		here := " does not run it"
 		if own := k.cluster.FindService(path).Instances[self]; own != nil && own.Phase != cluster.Idle {

@@ -6,6 +6,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // Operations is what `operations` prints, the oldest first.
@@ -20,6 +21,7 @@ type Operation struct {
 	ID      uint64    `json:"id"`
 	Service string    `json:"service,omitempty"`
 	Node    string    `json:"node,omitempty"`
+	Cluster bool      `json:"cluster,omitempty"`
 	Command string    `json:"command"`
 	By      string    `json:"by,omitempty"`
 	Began   time.Time `json:"began,omitzero"`
@@ -30,6 +32,11 @@ type Operation struct {
 	Remedy       string `json:"remedy,omitempty"`
 	SupersededBy uint64 `json:"superseded_by,omitempty"`
 	Snapshot     string `json:"snapshot,omitempty"`
+}
+
+// Subject names what it acts on.
+func (o Operation) Subject() string {
+	return cluster.Subject{Service: spec.Path(o.Service), Node: o.Node, Cluster: o.Cluster}.Name()
 }
 
 // Follow says how an operation stands that the cluster is known to have stored. It tells of no outcome before that is
@@ -44,7 +51,8 @@ func Follow(v *view.View, subject cluster.Subject, operation cluster.Operation) 
 		progress = stored.Progress
 	}
 	return Operation{
-		ID: operation.ID, Service: string(subject.Service), Node: subject.Node, Command: operation.Command, By: operation.By,
+		ID: operation.ID, Service: string(subject.Service), Node: subject.Node, Cluster: subject.Cluster,
+		Command: operation.Command, By: operation.By,
 		Began: operation.Began, Ended: operation.Ended, State: State(progress.State), Message: progress.Message,
 		Remedy: progress.Remedy, SupersededBy: progress.SupersededBy, Snapshot: progress.Snapshot,
 	}

@@ -39,7 +39,7 @@ type Result struct {
 // ResultOf is an operation as the command that began it prints it.
 func ResultOf(operation Operation) Result {
 	result := Result{
-		Name: operation.Service + operation.Node, State: operation.State, Message: operation.Message, Remedy: operation.Remedy,
+		Name: operation.Subject(), State: operation.State, Message: operation.Message, Remedy: operation.Remedy,
 		Operation: operation.ID, SupersededBy: operation.SupersededBy, Snapshot: operation.Snapshot,
 	}
 	if result.State == Superseded {

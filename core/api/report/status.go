@@ -12,7 +12,9 @@ import (
 
 // Status is what `status` and `mon` print.
 type Status struct {
-	Cluster  string    `json:"cluster"`
+	Cluster string `json:"cluster"`
+	// Frozen is set by `cluster freeze`.
+	Frozen   bool      `json:"frozen,omitempty"`
 	Agent    Agent     `json:"agent"`
 	Nodes    []Node    `json:"nodes"`
 	Services []Service `json:"services"`
@@ -43,6 +45,9 @@ type Service struct {
 	Deleting bool   `json:"deleting,omitempty"`
 	// Failed says why it stays down until it is cleared.
 	Failed string `json:"failed,omitempty"`
+	// Refrozen says why a thaw has left it frozen.
+	Refrozen string   `json:"refrozen,omitempty"`
+	Actions  []Action `json:"actions,omitempty"`
 	// Unreadable says what is wrong with its stored file.
 	Unreadable       string        `json:"unreadable,omitempty"`
 	StoppedResources []string      `json:"stopped_resources,omitempty"`
@@ -106,6 +111,7 @@ type Request struct {
 // Status describes the selected services in detail, or with nil all of them in brief.
 func (c Cluster) Status(agent Agent, selected []spec.Path) Status {
 	status := Status{Cluster: c.name, Agent: agent, Nodes: c.ListNodes(agent), Services: []Service{}}
+	status.Frozen = len(c.Nodes) > 0 && c.Nodes[0].FrozenWithCluster
 	for i, summary := range placement.Summarize(c.Input) {
 		_, detailed := slices.BinarySearch(selected, summary.Path)
 		if detailed || selected == nil {
@@ -127,6 +133,9 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 		Failed: intent.Failed, Unreadable: s.Unreadable, StoppedResources: intent.StoppedResources,
 		Provisioning: (*Provisioning)(intent.Provisioning), Instances: []Instance{},
 	}
+	if service.Actions = actionsOf(c.Input, s); intent.Frozen && intent.Refrozen.Reason != "" {
+		service.Refrozen = "on " + intent.Refrozen.Node + " " + intent.Refrozen.Reason
+	}
 	if s.Policy != nil {
 		service.App = s.Policy.App
 	}
@@ -147,7 +156,7 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 			instance.Error, instance.Unfit, instance.Obstacle = report.Error, cmp.Or(report.Unfit, report.Condition), report.Obstacle
 			instance.Compliance = complianceOf(report.Audit)
 			if detailed {
-				instance.Resources, instance.LastFailure = each(report.Resources, resourceOf), lastFailure(report, intent.Cleared)
+				instance.Resources, instance.LastFailure = each(report.Resources, resourceOf), lastFailure(report, intent.ClearedFor(node.Name).Cleared)
 			}
 		}
 		if report != nil || instance.Holds || s.Lists(node) {

@@ -60,6 +60,7 @@ func actionOf(request *agentv1.ActRequest, by string) command.Action {
 		Parts:   command.Parts{IDs: request.GetResources(), Subsets: request.GetSubsets(), Tags: request.GetTags()},
 		Standby: request.GetStandby(), AssumeStopped: request.GetAssumeStopped(), Confirmed: request.GetConfirmed(),
 		Store: strings.ToLower(request.GetStore()), AcceptDataLoss: request.GetAcceptDataLoss(),
+		Node: strings.ToLower(request.GetNode()), Force: request.GetForce(),
 	}
 }
 

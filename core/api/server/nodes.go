@@ -39,15 +39,16 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 	ctx := stream.Context()
 	name, by := a.nodeOrOwn(request.GetNode()), callerName(ctx)
 	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActOnNodeResponse{Documents: documents}) })
+	subject := cluster.Subject{Node: name}
 	operate := func(c command.Command) error {
 		kills, err := a.newKillLog(ctx)
 		if err != nil {
 			return err
 		}
-		switch operation, err := a.begin(ctx, cluster.Subject{Node: name}, c); {
+		switch operation, err := a.begin(ctx, subject, c); {
 		case err != nil:
 			return err
-		case request.GetNoWait() && request.GetVerb() == agentv1.NodeVerb_NODE_VERB_DRAIN:
+		case request.GetNoWait() && operation.operation.State == cluster.Waiting:
 			return progress.tell(operation.accepted())
 		default:
 			return a.follow(ctx, []begun{operation}, progress, kills)
@@ -67,6 +68,12 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 		return operate(drain)
 	case agentv1.NodeVerb_NODE_VERB_UNDRAIN:
 		return operate(command.NodeUndrain.On(name, by))
+	case agentv1.NodeVerb_NODE_VERB_FREEZE_CLUSTER:
+		subject = cluster.Subject{Cluster: true}
+		return operate(command.FreezeCluster(by))
+	case agentv1.NodeVerb_NODE_VERB_THAW_CLUSTER:
+		subject = cluster.Subject{Cluster: true}
+		return operate(command.ThawCluster(by))
 	case agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN:
 		result.Message, err = "confirmed down", a.prove(ctx, (*node.Node).ConfirmDown, name)
 	case agentv1.NodeVerb_NODE_VERB_FENCE:

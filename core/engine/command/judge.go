@@ -44,6 +44,8 @@ func Progress(v *view.View, subject cluster.Subject, operation cluster.Operation
 	switch {
 	case goal == nil:
 		return operation.Progress
+	case subject.Service == "" && verb == Thaw:
+		return judge{v.Input(), v.Plan()}.thawNodes(subject.Node, operation.ID)
 	case subject.Service == "":
 		return judge{v.Input(), v.Plan()}.drain(subject.Node, cmp.Or(goal.Drain, &cluster.Drain{}))
 	}
@@ -66,14 +68,18 @@ func Progress(v *view.View, subject cluster.Subject, operation cluster.Operation
 		return j.snapshot(service, goal.Snapshot)
 	case goal.Audit != nil:
 		return j.audit(service, goal.Audit)
-	case verb == Thaw || verb == Clear:
-		return j.probe(service, verb, goal.Probe)
+	case verb == Abort:
+		return j.escalation(service, goal.Escalation)
+	case verb == Thaw:
+		return j.thaw(service, operation)
+	case verb == Clear:
+		return j.probe(service, verb, goal)
 	}
 	return j.stop(service, operation)
 }
 
 var past = map[Verb]string{
-	Start: "started", Stop: "stopped", Restart: "restarted", Run: "ran", Sync: "ran",
+	Start: "started", Stop: "stopped", Restart: "restarted", Reload: "reloaded", Run: "ran", Sync: "ran",
 	Thaw: "thawed", Clear: "cleared", Delete: "deleted", Purge: "purged",
 }
 
@@ -105,8 +111,12 @@ func (j judge) request(service *placement.Service, verb Verb, goal *cluster.Goal
 	if progress, succeeded := j.answer(service, request.ID); !succeeded {
 		return progress
 	}
-	if len(request.Resources) > 0 {
-		return done(past[verb] + " " + strings.Join(request.Resources, ", "))
+	if len(request.Resources) > 0 || request.Node != "" || verb == Reload {
+		words := []string{past[verb], strings.Join(request.Resources, ", ")}
+		if request.Node != "" || verb == Reload {
+			words = append(words, "on", cmp.Or(request.Node, strings.Join(j.Owners(service.Path), ", ")))
+		}
+		return done(strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " "))
 	}
 	if progress, confirmed := j.confirm(service, goal); !confirmed {
 		return progress
@@ -181,6 +191,11 @@ func (j judge) underWay(service *placement.Service) cluster.Progress {
 			parts = append(parts, part)
 		}
 	}
+	for _, node := range j.Nodes {
+		if report := service.CurrentReport(node); report != nil && report.Action.Kind != "" {
+			parts = append(parts, fmt.Sprintf("waiting for %s on %s", report.Action, node.Name))
+		}
+	}
 	progress := waiting("")
 	if wait := j.wait(service); wait != nil {
 		parts, progress.Remedy = append(parts, "waiting: "+wait.Reason), wait.Remedy
@@ -189,22 +204,28 @@ func (j judge) underWay(service *placement.Service) cluster.Progress {
 	return progress
 }
 
-func (j judge) probe(service *placement.Service, verb Verb, probe uint64) cluster.Progress {
+func (j judge) probe(service *placement.Service, verb Verb, goal *cluster.Goal) cluster.Progress {
 	var silent []string
 	for _, node := range j.Nodes {
 		report := service.CurrentReport(node)
 		switch {
 		case !node.Live() || !service.Lists(node) && service.HeldBy(node.Name) == nil:
-		case report == nil, report.Probe < probe && report.Unfit == "", report.Phase == cluster.Stopping:
+		case goal.Node != "" && goal.Node != node.Name:
+		case report == nil, report.Probe < goal.Probe && report.Unfit == "", report.Phase == cluster.Stopping:
 			silent = append(silent, node.Name)
 		case report.Phase == cluster.StopFailed && verb == Clear:
 			failure := stopFailure(service, node, report)
-			failure.Remedy += " --assume-stopped"
+			if failure.Remedy += " --assume-stopped"; goal.Node != "" {
+				failure.Remedy += " --node " + goal.Node
+			}
 			return failure
 		}
 	}
 	if len(silent) > 0 {
 		return waiting("being checked on " + strings.Join(silent, ", "))
+	}
+	if goal.Node != "" {
+		return done(past[verb] + " on " + goal.Node)
 	}
 	return done(past[verb])
 }

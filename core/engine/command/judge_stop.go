@@ -29,7 +29,7 @@ func (j judge) stop(service *placement.Service, operation cluster.Operation) clu
 	}
 	switch wait := j.wait(service); {
 	case over && service.Intent.StandbyStopped:
-		return j.probe(service, Stop, operation.Goal.Probe)
+		return j.probe(service, Stop, operation.Goal)
 	case over:
 		return done(past[Stop])
 	case wait != nil && wait.Stuck:

@@ -82,7 +82,7 @@ func (verb NodeVerb) on(name, by string, stranded []spec.Path) Command {
 			case NodeUndrain:
 				intent.Drained, operation.Progress = false, undrained(name, intent.Frozen)
 			case NodeThaw:
-				intent.Frozen, intent.Drained, operation.Progress = false, false, done("thawed")
+				intent.Frozen, intent.Drained, operation.Progress, operation.Goal = false, false, waiting(""), &cluster.Goal{}
 			default:
 				return fmt.Errorf("%q is not a command", verb)
 			}
@@ -94,7 +94,12 @@ func (verb NodeVerb) on(name, by string, stranded []spec.Path) Command {
 		if len(change.Ops) == 0 {
 			change.Ops = []kv.Op{v.Entry(kv.NodeIntentKey(name)).Unchanged()} // it may look so only because the view lags
 		}
-		change.begin(v, cluster.Subject{Node: name}, operation, func(cluster.Operation) bool { return verb == NodeThaw || verb == NodeUndrain })
+		change.begin(v, cluster.Subject{Node: name}, operation, func(earlier cluster.Operation) bool {
+			if NodeVerb(earlier.Verb) == NodeThaw {
+				return verb == NodeFreeze
+			}
+			return verb == NodeThaw || verb == NodeUndrain
+		})
 		return change, nil
 	}
 }

@@ -103,7 +103,7 @@ func outdated(v *view.View) []*cluster.Operations {
 	}
 	var gone []*cluster.Operations
 	for record := range v.AllOperations() {
-		if v.Service(record.Service) == nil && v.Entry(kv.AllowedKey(record.Node)).Record == nil {
+		if !record.Cluster && v.Service(record.Service) == nil && v.Entry(kv.AllowedKey(record.Node)).Record == nil {
 			gone = append(gone, record)
 		}
 	}
@@ -139,8 +139,11 @@ func (a Action) operation(intent *cluster.Intent) cluster.Operation {
 	case Freeze:
 		operation.End(done("frozen"))
 	case Abort:
-		operation.End(done("no command is under way now"))
+		if goal.Escalation = intent.Escalated; !a.Force {
+			operation.End(done("no command is under way now"))
+		}
 	case Thaw, Clear:
+		goal.Node = a.Node
 	case Snapshot:
 		goal.Snapshot, operation.Snapshot = intent.Snapshot, intent.Snapshot.Name
 	case ComplianceCheck, ComplianceFix:
@@ -164,6 +167,8 @@ func asks(intent *cluster.Intent, operation cluster.Operation) bool {
 		return intent.Snapshot != nil && intent.Snapshot.ID == goal.Snapshot.ID
 	case goal.Audit != nil:
 		return intent.Audit != nil && intent.Audit.Fix == goal.Audit.Fix // a later check answers an earlier one too
+	case verb == Thaw:
+		return !intent.Frozen
 	case verb == Delete:
 		return intent.Deleting
 	case verb == Stop:

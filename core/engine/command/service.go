@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -22,6 +23,7 @@ const (
 	Start    Verb = "start"
 	Stop     Verb = "stop"
 	Restart  Verb = "restart"
+	Reload   Verb = "reload"
 	Switch   Verb = "switch"
 	Giveback Verb = "giveback"
 	Freeze   Verb = "freeze"
@@ -51,8 +53,12 @@ type Action struct {
 	Adopt         bool
 	// AcceptDataLoss lets To start on a copy of the data that is not fit.
 	AcceptDataLoss bool
-	// Parts narrows start, stop and restart.
+	// Parts narrows start, stop, restart and reload.
 	Parts Parts
+	// Node narrows restart, reload and clear to one instance.
+	Node string
+	// Force has abort end what hangs.
+	Force bool
 	// Standby has stop take the standby resources down too.
 	Standby bool
 	// AssumeStopped has clear give up on what failed to stop.
@@ -121,7 +127,8 @@ func (a Action) String() string {
 	add(a.ForceAffinity, "--force-affinity")
 	add(a.Adopt, "--adopt")
 	add(a.AcceptDataLoss, "--accept-data-loss")
-	add(a.Standby, "--force")
+	add(a.Node != "", "--node "+a.Node)
+	add(a.Standby || a.Force, "--force")
 	add(a.AssumeStopped, "--assume-stopped")
 	add(len(a.Parts.IDs) > 0, "--rid "+strings.Join(a.Parts.IDs, ","))
 	add(len(a.Parts.Subsets) > 0, "--subset "+strings.Join(a.Parts.Subsets, ","))
@@ -147,8 +154,14 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		}
 		intent.Failed = ""
 	}
+	if err := a.checkNode(v, service); err != nil {
+		return err
+	}
 	if a.Verb == Run || a.Verb == Sync {
 		return a.run(v, service, intent)
+	}
+	if a.Verb == Reload {
+		return a.reload(v, service, intent)
 	}
 	if !a.Parts.whole() {
 		return a.changeParts(v, service, intent)
@@ -165,7 +178,9 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 		intent.Stopped, intent.StoppedResources = true, nil
 		intent.StandbyStopped, intent.Deleting = intent.StandbyStopped || a.Standby, a.Verb == Delete
 	case Restart:
-		intent.StoppedResources = nil
+		if a.Node == "" {
+			intent.StoppedResources = nil
+		}
 		return a.request(v, intent, cluster.RequestRestart, nil)
 	case Switch:
 		return a.place(v, service, intent, cluster.RequestSwitch)
@@ -186,17 +201,59 @@ func (a Action) change(v *view.View, service *view.Service, intent *cluster.Inte
 			intent.Cleared, intent.AssumeStopped, intent.Failed = fresh(v), false, ""
 		}
 		if intent.Frozen || intent.Cleared != service.Intent.Cleared {
-			intent.Frozen, intent.Probe = false, fresh(v)
+			intent.Frozen, intent.Refrozen, intent.Probe = false, cluster.Refusal{}, fresh(v)
 		}
 	case Clear:
-		intent.Cleared, intent.Probe, intent.Failed, intent.AssumeStopped = fresh(v), fresh(v), "", a.AssumeStopped
+		a.clear(v, intent)
 	case Abort:
+		if a.Force {
+			intent.Escalated = fresh(v)
+		}
 		cancel(intent, "it was aborted")
 		intent.Deleting, intent.Snapshot, intent.Audit = false, nil, nil
 	default:
 		return fmt.Errorf("%q is not a command", a.Verb)
 	}
 	return nil
+}
+
+func (a Action) checkNode(v *view.View, service *view.Service) error {
+	if a.Node == "" {
+		return nil
+	}
+	if a.Verb != Restart && a.Verb != Reload && a.Verb != Clear {
+		return errors.New("--node is for restart, reload and clear")
+	}
+	if err := CheckNode(v, a.Node); err != nil || service.Instances[a.Node] != nil || service.Lists(placement.Node{Name: a.Node}) {
+		return err
+	}
+	return fmt.Errorf("%s is not one of its nodes", a.Node)
+}
+
+func (a Action) clear(v *view.View, intent *cluster.Intent) {
+	intent.Probe, intent.Failed, intent.Causes = fresh(v), "", nil
+	if a.Node == "" {
+		intent.Cleared, intent.AssumeStopped, intent.ClearedOn = fresh(v), a.AssumeStopped, nil
+		return
+	}
+	cleared := map[string]cluster.Clearance{}
+	maps.Copy(cleared, intent.ClearedOn)
+	cleared[a.Node] = cluster.Clearance{Cleared: fresh(v), AssumeStopped: a.AssumeStopped}
+	intent.ClearedOn = cleared
+}
+
+func (a Action) reload(v *view.View, service *view.Service, intent *cluster.Intent) (err error) {
+	var ids []string
+	if !a.Parts.whole() {
+		if ids, err = a.Parts.resolve(service); err != nil {
+			return err
+		}
+	}
+	// One under way may have read the configuration before its last change.
+	if pending := intent.Request; pending != nil && pending.Kind == cluster.RequestReload {
+		return underWay(string(Reload))
+	}
+	return a.request(v, intent, cluster.RequestReload, ids)
 }
 
 // probeSubgroups has the nodes look afresh at what starts with a service, as its data too may have been changed by hand.
@@ -257,14 +314,15 @@ func (a Action) request(v *view.View, intent *cluster.Intent, kind cluster.Reque
 	}
 	if pending := intent.Request; pending != nil {
 		// Repeating a command that was interrupted goes on waiting for it.
-		if pending.Kind == kind && pending.To == a.To && pending.Adopt == a.Adopt && pending.ForceAffinity == a.ForceAffinity &&
+		if pending.Kind == kind && pending.To == a.To && pending.Node == a.Node &&
+			pending.Adopt == a.Adopt && pending.ForceAffinity == a.ForceAffinity &&
 			pending.AcceptDataLoss == a.AcceptDataLoss && kind != cluster.RequestResume && slices.Equal(pending.Resources, ids) {
 			return nil
 		}
 		return fmt.Errorf("a %s is under way; wait for it, or run `holdfast abort`", pending.Kind)
 	}
 	intent.Request = &cluster.Request{
-		ID: fresh(v), Kind: kind, To: a.To, Before: v.Token(),
+		ID: fresh(v), Kind: kind, To: a.To, Node: a.Node, Before: v.Token(),
 		ForceAffinity: a.ForceAffinity, Adopt: a.Adopt, AcceptDataLoss: a.AcceptDataLoss, Confirmed: a.Confirmed, Resources: ids, By: a.By,
 	}
 	return nil
@@ -283,8 +341,10 @@ func held(service *view.Service) bool {
 
 // frozenStopped reports whether a node has taken `monitor_action = freezestop`.
 func frozenStopped(service *view.Service) bool {
-	lasting := func(f cluster.Failure) bool { return f.Lasts == 0 && f.Cleared >= service.Intent.Cleared }
-	for _, report := range service.Instances {
+	for name, report := range service.Instances {
+		lasting := func(f cluster.Failure) bool {
+			return f.Lasts == 0 && f.Cleared >= service.Intent.ClearedFor(name).Cleared
+		}
 		if slices.ContainsFunc(report.Failures, lasting) {
 			return true
 		}

@@ -123,6 +123,8 @@ func (a Action) atLevel(v *view.View, service *view.Service) (Action, error) {
 	switch _, led := v.Plan().LeaderOf(service.Path); {
 	case a.Verb == Purge || a.Verb == Unprovision: // every node has to consent
 		return a, v.Require(spec.Level2, string(a.Verb))
+	case a.Verb == Reload || a.Node != "" || a.Force:
+		return a, v.Require(spec.Level2, a.String())
 	case led && (a.Verb == Run || a.Verb == Sync):
 		return a, v.Require(spec.Level2, string(a.Verb)+" of a subgroup")
 	case a.AcceptDataLoss || !a.Parts.whole():

@@ -177,7 +177,10 @@ func (in *instance) takeTurn() bool {
 func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want {
 	s := in.set
 	state := s.state
-	want := runner.Want{Mode: runner.Passive, Hold: true, Frozen: true, Except: in.except, Urgent: !s.member.Leased(), Busy: s.busy}
+	want := runner.Want{
+		Mode: runner.Passive, Hold: true, Frozen: true, Manual: in.manual, Except: in.except,
+		Urgent: !s.member.Leased(), Busy: s.busy,
+	}
 	switch {
 	case state.abandoning:
 		want.Mode = runner.Off
@@ -206,7 +209,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 	if !mayStart {
 		return want
 	}
-	want.Frozen = state.frozen || service.Intent.Frozen
+	want.Frozen = in.manual
 	want.FailuresElsewhere = s.failuresElsewhere(service)
 	if in.runner.Spec() == nil || in.runner.Changing() || !in.recordedAs(false) {
 		return want
@@ -248,7 +251,7 @@ func (s *Services) failuresElsewhere(service *view.Service) int {
 		}
 		if s.follower.IsLive(name) {
 			for _, failure := range report.Failures {
-				if failure.Cleared >= service.Intent.Cleared {
+				if failure.Cleared >= service.Intent.ClearedFor(name).Cleared {
 					count++
 				}
 			}
@@ -263,7 +266,7 @@ func (in *instance) reconcileFailedStop(slot *cluster.Slot) {
 	if failed && !in.stuck {
 		in.retryAt = s.Now().Add(stopRetry)
 	}
-	in.stuck = failed || in.stuck && !in.idle()
+	in.stuck = failed && !in.runner.StopRefused() || in.stuck && !in.idle()
 	if failed && !s.member.Leased() && in.due(in.retryAt) {
 		in.retryAt = s.Now().Add(stopRetry)
 		in.runner.Retry(s.Now())

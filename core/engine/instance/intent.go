@@ -11,6 +11,9 @@ type following struct {
 	met     bool
 	cleared uint64
 	except  []string
+	// manual is set while the service, the node or the cluster is frozen.
+	manual     bool
+	escalation cluster.Escalation
 	// asked is the probe under way, and probed the last one finished.
 	asked, probed probe
 	// revision is that of the file behind the last finished probe.
@@ -41,15 +44,16 @@ func (in *instance) carryOut(service *view.Service) {
 	if !in.met {
 		in.meet(service)
 	}
-	in.except = intent.StoppedResources
-	if intent.Cleared != in.cleared {
-		in.cleared = intent.Cleared
-		in.runner.History.Clear(intent.Cleared)
+	in.except, in.manual = intent.StoppedResources, s.state.frozen || intent.Frozen
+	in.followEscalation(intent)
+	if latest := intent.ClearedFor(s.Config.Name); latest.Cleared != in.cleared {
+		in.cleared = latest.Cleared
+		in.runner.History.Clear(latest.Cleared)
 		in.runner.TryAgain(s.Now())
-		if intent.AssumeStopped {
+		if latest.AssumeStopped {
 			in.runner.Abandon(s.Now())
 		}
-		if !intent.AssumeStopped || in.runner.Phase() == cluster.StartFailed {
+		if !latest.AssumeStopped || in.runner.Phase() == cluster.StartFailed {
 			in.runner.Retry(s.Now())
 		}
 	}
@@ -67,7 +71,7 @@ func (in *instance) carryOut(service *view.Service) {
 // meet takes back what an earlier run of the agent reported.
 func (in *instance) meet(service *view.Service) {
 	s := in.set
-	in.met, in.cleared = true, service.Intent.Cleared
+	in.met, in.cleared, in.escalation.ID = true, service.Intent.ClearedFor(s.Config.Name).Cleared, service.Intent.Escalated
 	in.freshBoot = s.Config.FreshBoot && !s.booted
 	if earlier := s.publishedReport(in.path); earlier != nil {
 		in.runner.History.Recall(s.Now(), in.Wall(), earlier.Failures)
@@ -76,6 +80,9 @@ func (in *instance) meet(service *view.Service) {
 		in.runner.RecallCopies(earlier.Copies)
 		in.runner.RecallAnswers(earlier.Snapshot, earlier.Audit)
 		in.restored = earlier.Restored
+		if earlier.Unattended {
+			in.runner.RecallFreeze()
+		}
 		in.handled, in.provisioning, in.runner.Provisioned = earlier.Handled, earlier.Provisioning, earlier.Provisioned
 		if in.token == 0 {
 			in.token = earlier.Token
@@ -121,7 +128,15 @@ func (in *instance) answer(service *view.Service, slot *cluster.Slot, want runne
 		in.runner.AbortRuns(in.running)
 		in.running = nil
 	}
-	if request == nil || request.ID == in.handled.Request || slot == nil || want.Mode != runner.Active {
+	if request == nil || request.ID != in.handling {
+		in.runner.AbortReread()
+	}
+	if request == nil || request.ID == in.handled.Request || slot == nil || want.Mode != runner.Active ||
+		request.Node != "" && request.Node != in.set.Config.Name {
+		return
+	}
+	if request.Kind == cluster.RequestReload {
+		in.answerReload(request, slot)
 		return
 	}
 	if request.Kind == cluster.RequestRun {

@@ -47,6 +47,9 @@ func (in *instance) compose(service *view.Service) {
 	if in.probed.epoch == s.member.Epoch() {
 		report.Probe = in.probed.number
 	}
+	if !in.runner.Escalating() {
+		report.Escalation = in.escalation
+	}
 	if in.runner.Spec() != nil {
 		in.runner.Report(report)
 		report.Condition = in.condition()
@@ -65,6 +68,7 @@ func (in *instance) compose(service *view.Service) {
 		report = s.publishedReport(in.path) // there is nothing to tell yet
 	case published == nil:
 	case published.Phase == report.Phase && published.Token == report.Token && published.Provisioning == report.Provisioning &&
+		published.Action == report.Action && published.Escalation == report.Escalation && (published.Unattended || !report.Unattended) &&
 		len(published.Failures) >= len(report.Failures) && reflect.DeepEqual(published.Devices, report.Devices):
 		report = published // checks under way would only make it flicker
 	case report.Obstacle == "" && report.Phase == cluster.Idle:

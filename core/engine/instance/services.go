@@ -148,7 +148,8 @@ func (s *Services) Interrupt() {
 func (s *Services) Run() {
 	intent := s.view().NodeIntent(s.Config.Name)
 	now := nodeState{
-		current: s.follower.Current(), informed: s.member.Informed(), inSafeMode: s.follower.InSafeMode(), frozen: intent.Frozen,
+		current: s.follower.Current(), informed: s.member.Informed(), inSafeMode: s.follower.InSafeMode(),
+		frozen:  intent.Frozen || s.view().ClusterFreeze() != nil,
 		drained: intent.Drained || s.member.Leaving(), paused: s.member.Pausing(), abandoning: s.member.Abandoning(),
 		epoch: s.member.Epoch(), overpromised: s.member.Overpromised(),
 	}

@@ -61,7 +61,7 @@ func (s *Services) conclusion(service *view.Service, decision *placement.Decisio
 		}
 	}
 	if decision.Fail != "" {
-		intent.Failed = cluster.Shorten(decision.Fail)
+		intent.Failed, intent.Causes = cluster.Shorten(decision.Fail), causesOf(s.view(), service)
 		note(cluster.EventFailure, "failed until it is cleared: "+decision.Fail)
 	}
 	p.Ops = append(command.SlotsUnchanged(s.view(), service), entry.Replace(&intent))

@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -57,6 +58,9 @@ func (in *instance) slotChange() *writer.Proposal {
 	s, service, slot := in.set, in.service(), in.slot()
 	if service == nil {
 		return nil
+	}
+	if p := cmp.Or(in.refreeze(service), in.newTry(service)); p != nil {
+		return p
 	}
 	for _, old := range service.Slots {
 		if old.Held() && old.Owner == s.Config.Name && old.Epoch < s.member.Epoch() && in.cleanedUp(service, old) {
@@ -152,7 +156,7 @@ func (in *instance) giveUp(service *view.Service, slot *cluster.Slot) *writer.Pr
 	p.Ops = append(p.Ops, in.reportOps()...)
 	if verdict, gaveUp := in.runner.GaveUp(); gaveUp && verdict.Action == spec.MonitorDisable && !verdict.Blameless {
 		intent := service.Intent
-		intent.Failed = verdict.Reason
+		intent.Failed, intent.Causes = verdict.Reason, causesIn(in.path, in.set.Config.Name, in.runner.History.Failures())
 		p.Ops = append(p.Ops, in.set.view().Entry(kv.IntentKey(in.path)).Replace(&intent))
 	}
 	return p
@@ -208,7 +212,7 @@ func (in *instance) take(start *placement.Start) *writer.Proposal {
 	holdings := in.runner.Holdings()
 	slot := &cluster.Slot{
 		Number: start.Slot, Owner: s.Config.Name, Epoch: s.member.Epoch(), Token: s.view().Token(),
-		Claims: holdings.Claims, Proof: holdings.Proof, Handover: len(service.Slots) > 0, Boot: s.Config.Boot,
+		Claims: holdings.Claims, Proof: holdings.Proof, Handover: len(service.Slots) > 0, Boot: s.Config.Boot, Forced: start.Forced,
 	}
 	copies, _ := in.runner.Copies()
 	sameState := func(a, b cluster.Copy) bool { return a.State == b.State }

@@ -170,6 +170,8 @@ func (s *scenario) setReport(svc *Service, node, key, value string) {
 		report.Error = value
 	case "unfit":
 		report.Unfit = value
+	case "unrecovered":
+		report.Unrecovered = true
 	case "obstacle":
 		report.Obstacle = value
 	case "claim":

@@ -38,6 +38,8 @@ type Node struct {
 	Witness  bool `json:"witness,omitempty"`
 	Frozen   bool `json:"frozen,omitempty"`
 	Drained  bool `json:"drained,omitempty"`
+	// FrozenWithCluster says why it is Frozen.
+	FrozenWithCluster bool `json:"frozen_with_cluster,omitempty"`
 
 	Env       string       `json:"env,omitempty"`
 	AllowEnvs []string     `json:"allow_envs,omitempty"`

@@ -172,6 +172,8 @@ func (j *job) pause() *hindrance {
 	switch {
 	case svc.Intent.Frozen && unasked:
 		return j.withRemedy(heldFrozen, "thaw", string(svc.Path))
+	case unasked && len(j.owned) > 0 && j.clusterFrozen():
+		return j.withRemedy(heldNodeFrozen, "cluster", "thaw")
 	case unasked && everyOwner(func(node *Node) bool { return node.Frozen }):
 		return j.withRemedy(heldNodeFrozen, "node thaw", j.owned[0].Owner)
 	case everyOwner(func(node *Node) bool { return svc.disabledOn(node.Name) }):
@@ -222,12 +224,16 @@ func (j *job) finish(failure string) {
 }
 
 // target is how many instances the service should have.
-func (p *planner) target(svc *Service) int {
+func (p *planner) target(svc *Service) int { return targetOf(svc, p.service) }
+
+func (s *Input) target(svc *Service) int { return targetOf(svc, s.service) }
+
+func targetOf(svc *Service, find func(spec.Path) *Service) int {
 	if !svc.flex() {
 		return 1
 	}
 	for _, path := range svc.Policy.Subgroups {
-		if sub := p.service(path); sub != nil && !sub.flex() {
+		if sub := find(path); sub != nil && !sub.flex() {
 			return min(1, svc.Policy.FlexTarget)
 		}
 	}
@@ -270,7 +276,7 @@ func (h *hindrance) about(member, svc *Service) *hindrance {
 
 // awaitProofs accounts for the slots that have no live owner and cannot be taken.
 func (j *job) awaitProofs() {
-	needed := j.wanted || j.svc.Intent.Stopped || j.svc.Intent.Deleting
+	needed := j.wanted && !j.clusterFrozen() || j.svc.Intent.Stopped || j.svc.Intent.Deleting
 	for _, slot := range j.inDoubt {
 		if needed && j.eviction(slot.Owner, slot.Epoch) != nil {
 			j.out.Unproved = append(j.out.Unproved, Unproved{Node: slot.Owner, Epoch: slot.Epoch, Need: slot.Proof})

@@ -56,7 +56,11 @@ func (j *job) rehome() {
 		if !misfit.applies() {
 			continue
 		}
-		to, h := j.destination("")
+		find := j.destination
+		if misfit.rule == RuleHardAffinity { // as after a failure
+			find = j.nextNode
+		}
+		to, h := find("")
 		if h == nil {
 			j.move(slot, to.node, misfit.reason(node))
 			return
@@ -66,13 +70,16 @@ func (j *job) rehome() {
 	}
 }
 
-// misfit says why an instance may not stay on its node. Affinities move nothing
+// misfit says why an instance may not stay on its node. Exclusions move nothing
 // that runs, but they do count for a subgroup that has yet to start there.
 func (p *planner) misfit(svc *Service, node *Node) ruling {
 	if r := p.disallowed(svc, node); r.applies() {
 		return r
 	}
 	if r := p.hampered(svc, node); r.applies() {
+		return r
+	}
+	if r := p.forsaken(svc, node); r.applies() {
 		return r
 	}
 	for member := range p.group(svc) {

@@ -199,5 +199,5 @@ func (p *planner) atEase(svc *Service, node *Node) bool {
 			return false
 		}
 	}
-	return !policy.Failback || !p.outranked(svc, node)
+	return !p.forsaken(svc, node).applies() && (!policy.Failback || !p.outranked(svc, node))
 }

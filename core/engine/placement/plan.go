@@ -44,6 +44,8 @@ type Start struct {
 	Slot   int
 	Node   string
 	Reason string
+	// Forced is [cluster.Slot.Forced].
+	Forced bool
 }
 
 // Stop takes a slot from its owner.

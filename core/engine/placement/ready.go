@@ -45,7 +45,7 @@ func (p *planner) survey(svc *Service) (found []string, h *hindrance) {
 			continue
 		}
 		report := svc.report(node)
-		if report == nil || report.Probe != svc.Intent.Probe && report.Unfit == "" {
+		if report == nil || report.Probe != svc.Intent.Probe && report.Unfit == "" || report.Unattended && !node.Frozen && !svc.Intent.Frozen {
 			if !node.Witness && position(svc.Policy, node, i) >= 0 {
 				silent = append(silent, node.Name)
 			}

@@ -199,10 +199,15 @@ func (j *job) awaitOwners() {
 		j.refuse(fatal(j.svc.command("start"), "it is not running"))
 		return
 	}
+	if request.Node != "" && !slices.ContainsFunc(j.owned, ownedBy(request.Node)) {
+		j.refuse(fatal("", "it does not run on %s, but on %s", request.Node, j.owners()))
+		return
+	}
 	var failures []string
 	for _, slot := range j.owned {
 		report := j.svc.report(j.node(slot.Owner))
 		switch {
+		case request.Node != "" && request.Node != slot.Owner:
 		case report == nil:
 			return
 		case report.Handled.Request == request.ID && report.Handled.Error != "":

@@ -73,6 +73,8 @@ func (r ruling) remedy(svc *Service, node *Node) string {
 	switch {
 	case r.rule == RuleDrain:
 		return "holdfast node undrain " + node.Name
+	case r.rule == RuleFreeze && node.FrozenWithCluster:
+		return "holdfast cluster thaw"
 	case r.rule == RuleFreeze:
 		return "holdfast node thaw " + node.Name
 	case r.rule == RuleFailure:

@@ -199,7 +199,7 @@ func (j *job) hasFinalFailure() bool {
 }
 
 func (j *job) start(node *Node, reason string) {
-	j.out.Starts = append(j.out.Starts, Start{Slot: j.freeSlot(), Node: node.Name, Reason: reason})
+	j.out.Starts = append(j.out.Starts, Start{Slot: j.freeSlot(), Node: node.Name, Reason: reason, Forced: j.forcing(node)})
 	j.reserve(j.svc, node)
 }
 

@@ -135,6 +135,8 @@ func available(report *cluster.Instance) bool {
 	return report.Avail == spec.Up || report.Avail == spec.NotApplicable
 }
 
+func (s *Input) clusterFrozen() bool { return len(s.Nodes) > 0 && s.Nodes[0].FrozenWithCluster }
+
 // emptying nodes give up what they run.
 func (n *Node) emptying() bool { return n.Drained || n.State == cluster.Leaving }
 
@@ -194,7 +196,7 @@ func (s *Service) failures(node string) (count int, final *cluster.Failure) {
 	}
 	for i := range report.Failures {
 		// A report may know of a clear that the intent at hand does not show yet.
-		if failure := &report.Failures[i]; failure.Cleared >= s.Intent.Cleared {
+		if failure := &report.Failures[i]; failure.Cleared >= s.Intent.ClearedFor(node).Cleared {
 			count++
 			if failure.Final {
 				final = failure

@@ -119,8 +119,8 @@ func (j *job) follow() {
 	j.wanted = lead.wanted || len(lead.owned) > 0 || leader.Intent.Stopped || leader.Intent.Deleting
 	j.paused = lead.paused || j.svc.Intent.Deleting || j.svc.Intent.Failed != "" || j.missingParent(j.svc) != nil ||
 		!j.svc.flex() && len(j.owned)+len(j.inDoubt) > 1
-	if request := j.svc.Intent.Request; request != nil && request.Kind == cluster.RequestRun {
-		j.awaitOwners() // its tasks and syncs are its own
+	if request := j.svc.Intent.Request; request != nil && (request.Kind == cluster.RequestRun || request.Kind == cluster.RequestReload) {
+		j.awaitOwners() // its tasks, syncs and programs are its own
 	} else if request != nil {
 		j.refuse(fatal(leader.command(string(request.Kind)), "it is a subgroup of %s", leader.Path))
 	}

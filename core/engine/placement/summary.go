@@ -74,7 +74,7 @@ func (s *Input) summarize(svc *Service) Summary {
 	case up == 0:
 		summary.Status = spec.Down
 	case policy != nil && !svc.flex() && up > 1,
-		svc.flex() && (up < policy.FlexMin || policy.FlexMax > 0 && up > policy.FlexMax):
+		svc.flex() && (up < max(policy.FlexMin, s.target(svc)) || policy.FlexMax > 0 && up > policy.FlexMax):
 		summary.Status = spec.Warn
 	default:
 		summary.Status = spec.Up
@@ -87,7 +87,7 @@ func (s *Service) failureCount(node string) FailureCount {
 	result := FailureCount{Node: node, Count: failures, RuledOut: final != nil}
 	if failures > 0 {
 		for _, failure := range s.Instances[node].Failures {
-			if failure.Cleared >= s.Intent.Cleared && failure.Expires.After(result.Expires) {
+			if failure.Cleared >= s.Intent.ClearedFor(node).Cleared && failure.Expires.After(result.Expires) {
 				result.Expires = failure.Expires
 			}
 		}

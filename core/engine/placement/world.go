@@ -68,7 +68,7 @@ func (s *Service) put(slot *cluster.Slot) {
 func (w *world) take(svc *Service, start Start) {
 	node := w.node(start.Node)
 	w.token++
-	slot := &cluster.Slot{Number: start.Slot, Owner: node.Name, Epoch: node.Epoch, Token: w.token, Proof: spec.ProofDevice}
+	slot := &cluster.Slot{Number: start.Slot, Owner: node.Name, Epoch: node.Epoch, Token: w.token, Proof: spec.ProofDevice, Forced: start.Forced}
 	if last := svc.lastSlot(); last != nil {
 		slot.Proof, slot.Handover = last.Proof, true
 	}
@@ -86,6 +86,7 @@ func (s *Service) run(slot *cluster.Slot) {
 	report := s.edit(slot.Owner)
 	report.Epoch, report.Token, report.Phase, report.Avail = slot.Epoch, slot.Token, cluster.Running, spec.Up
 	report.Obstacle, report.FreshBoot, report.Resources = "", false, nil
+	report.Unrecovered = false
 	report.Condition, report.Doubtful = "", false
 }
 
@@ -124,13 +125,13 @@ func (w *world) catchUp(svc *Service, node *Node) {
 	report := svc.report(node)
 	if report == nil || active(report) && !failedPhase(report.Phase) && w.slotOn(svc, node) == nil {
 		svc.rest(node.Name)
-	} else if report.Probe == svc.Intent.Probe && report.Revision == svc.Intent.Revision &&
+	} else if report.Probe == svc.Intent.Probe && report.Revision == svc.Intent.Revision && !report.Unattended &&
 		(len(report.Copies) == 0 || report.CopiesAfter >= w.Ended(svc)) {
 		return
 	}
 	report = svc.edit(node.Name)
 	report.Epoch, report.Probe, report.Revision = node.Epoch, svc.Intent.Probe, svc.Intent.Revision
-	report.CopiesAfter = w.Ended(svc)
+	report.CopiesAfter, report.Unattended = w.Ended(svc), false
 }
 
 // evict ends a node's epoch with the given proof.

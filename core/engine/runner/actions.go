@@ -32,9 +32,12 @@ func (r *Runner) stopNext(now boottime.Time) bool {
 		case u.Storage() && r.snapshot.calling != nil:
 		case u.job.running != nil:
 			u.job.running.abort()
-		case u.action != nil && (u.action.kind != port.CallStop || r.want.Urgent && !u.action.urgent):
+		case u.action != nil && (u.action.kind != port.CallStop && u.action.kind != port.CallAdopt || r.want.Urgent && !u.action.urgent):
 			u.action.abort()
-		case u.action == nil && u.Step == last.Step && r.phase != cluster.StopFailed:
+		case u.action != nil || u.Step != last.Step || r.phase == cluster.StopFailed:
+		case u.custody == unattended:
+			r.reclaimForStop(u)
+		default:
 			r.stop(now, u)
 		}
 	}
@@ -88,9 +91,13 @@ func (r *Runner) blocker(u *unit) *unit {
 func (r *Runner) act(u *unit, call port.Call, done func(now boottime.Time, result port.Result, aborted bool)) {
 	u.stopLooking()
 	call.Started = u.own || call.Settling
-	action := &pending{kind: call.Kind, urgent: call.Urgent}
+	action := r.track(call)
 	u.action = action
 	action.cancel = r.call(call, func(now boottime.Time, result port.Result) {
+		if action.forced && result.Err != nil {
+			r.kill(u, action, done)
+			return
+		}
 		u.action, result.Err = nil, describe(call, result.Err)
 		done(now, result, action.cancelled)
 	})
@@ -117,7 +124,7 @@ func describe(call port.Call, err error) error {
 }
 
 func (r *Runner) start(now boottime.Time, u *unit) {
-	u.lastStart = now
+	u.lastStart, u.forced = now, false
 	call := port.Call{Kind: port.CallStart, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
 	claim, wasPresent := r.claimOf(u), u.present
 	if err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionStart)); err != nil {
@@ -145,7 +152,7 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 			r.startFailed(now, u, err)
 		default:
 			u.started, u.counted, u.status, u.detail = true, false, spec.Up, ""
-			u.own, u.unchecked, u.checkAt, u.watchAt = true, true, now, now
+			u.own, u.unchecked, u.checkAt, u.watchAt, u.forced = true, true, now, now, false
 			u.lack, u.setback.reason = lack{}, ""
 		}
 	})
@@ -183,7 +190,9 @@ func (r *Runner) stop(now boottime.Time, u *unit) {
 		return
 	}
 	call := port.Call{Kind: port.CallStop, Resource: u.Resource, Timeout: r.remaining(now, r.spec.Timeouts.Stop), Urgent: r.want.Urgent}
-	call.Forgotten = u.forgotten
+	if call.Forgotten = u.forgotten; u.forced {
+		call.Timeout, call.Urgent = forcedLimit, true
+	}
 	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
 		r.mounts.add(result.Mounts)
 		switch {
@@ -199,6 +208,7 @@ func (r *Runner) stop(now boottime.Time, u *unit) {
 }
 
 func (r *Runner) stopFailed(now boottime.Time, u *unit, err error) {
+	u.forced = false
 	u.stopFailed, u.status, u.detail = true, spec.Warn, cluster.Shorten("stop failed: "+err.Error())
 	r.env.Event(cluster.Event{Kind: cluster.EventFailure, Resource: u.ID, Message: u.detail})
 	r.enter(now, cluster.StopFailed)

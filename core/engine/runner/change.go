@@ -69,7 +69,7 @@ func (r *Runner) takeIncoming() bool {
 			u.stopLooking()
 		}
 	}
-	r.spec, r.incoming, r.units = r.incoming, nil, units
+	r.spec, r.incoming, r.units, r.definitions = r.incoming, nil, units, nil
 	r.dropRemovedClaims()
 	r.footprint++
 	return true
@@ -86,7 +86,8 @@ func (r *Runner) carryOver(next *spec.Resource) *unit {
 		return u
 	}
 	u.disabled, u.reloadTo, u.checkAt = next.Disabled, nil, 0
-	if next.Disabled || u.ChangeTo(next) == spec.NeedsReload {
+	// A stop that has failed is tried with the mended command or limit.
+	if next.Disabled || u.ChangeTo(next) == spec.NeedsReload && (!u.stopFailed || !slices.Equal(u.Claims, next.Claims)) {
 		old := *u.Resource
 		old.Step, old.Disabled = next.Step, next.Disabled
 		u.Resource = &old

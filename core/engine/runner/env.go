@@ -46,6 +46,8 @@ type Want struct {
 	Hold bool
 	// Frozen turns off restarts and monitor actions.
 	Frozen bool
+	// Manual is set if that is by an operator's freeze, during which resources may be restarted by hand.
+	Manual bool
 	// Elsewhere is set while another node holds the service, and Related if other services may provide what it needs.
 	Elsewhere, Related bool
 	// Settle allows a stop of what a check cannot tell about.

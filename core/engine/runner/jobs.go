@@ -194,7 +194,7 @@ func (r *Runner) run(now boottime.Time, u *unit, grant sdk.Grant) {
 		call.Timeout = r.spec.Timeouts.Sync
 	}
 	r.noteRun(run)
-	running := &pending{kind: port.CallRun}
+	running := r.track(call)
 	u.job.running, u.present = running, true
 	running.cancel = r.call(call, func(at boottime.Time, result port.Result) {
 		u.job.running = nil

@@ -63,7 +63,7 @@ func (r *Runner) reconcileMounts() {
 	}
 	// It comes last, as any resource may use the mount, and any trigger may be meant to undo it.
 	call := port.Call{Kind: port.CallUnmount, Mounts: m.devices, Timeout: r.spec.Timeouts.Stop}
-	m.unmounting = &pending{kind: call.Kind}
+	m.unmounting = r.track(call)
 	m.unmounting.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
 		if m.unmounting = nil; result.Err == nil {
 			m.devices = nil

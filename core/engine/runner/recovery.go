@@ -56,7 +56,7 @@ func (r *Runner) ForgetVerdict() {
 
 // recoverNext deals with one failed resource, and reports whether anything changed.
 func (r *Runner) recoverNext(now boottime.Time) bool {
-	if r.givingUp != nil && r.phase != cluster.Idle || r.phase != cluster.Running && r.phase != cluster.Idle {
+	if r.givingUp != nil && r.phase != cluster.Idle || r.phase != cluster.Running && r.phase != cluster.Idle || r.reclaiming() {
 		return false
 	}
 	for _, u := range r.units {

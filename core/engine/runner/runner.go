@@ -53,6 +53,14 @@ type Runner struct {
 	syncedUnder uint64
 	refusal     string
 
+	// now and slow are as of the last Advance.
+	now  boottime.Time
+	slow cluster.Action
+	thaw thawing
+	// definitions are those of spec so far. failedAs has those of the resources behind a failed phase.
+	definitions, failedAs map[string]string
+	rereading             *rereading
+
 	snapshot snapshot
 	audit    audit
 }
@@ -73,7 +81,7 @@ func (r *Runner) Spec() *spec.Instance { return r.spec }
 // Advance does what can be done now, and returns when it next has to be called
 // if nothing happens before.
 func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
-	r.want, r.wakeAt = want, never
+	r.now, r.want, r.wakeAt = now, want, never
 	r.wake(r.History.expire(now))
 	if r.spec == nil {
 		return r.wakeAt
@@ -81,6 +89,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	if !want.Ownership.planned() {
 		r.refusal = ""
 	}
+	r.followFreeze(now)
 	for r.transition(now) {
 	}
 	r.dropUnwantedClaims()
@@ -88,17 +97,20 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	r.runAudit(now)
 	if r.phase == cluster.StopFailed {
 		r.reconcileCopies(now)
+		r.noteSlowCall(now)
 		return r.wakeAt
 	}
 	if !r.lastSync(now) && !r.stopNext(now) && r.incoming == nil {
 		r.startNext(now)
 	}
+	r.rereadNext()
 	r.runJobs(now)
 	r.reconcileCopies(now)
 	r.reconcileMounts()
 	r.runProvisioning()
 	r.settleDoubts()
 	r.look(now)
+	r.noteSlowCall(now)
 	r.noteCondition(now)
 	return r.wakeAt
 }
@@ -107,7 +119,8 @@ func (r *Runner) wake(at boottime.Time) { r.wakeAt = min(r.wakeAt, at) }
 
 // transition makes one change of state that needs no call, and reports whether it did.
 func (r *Runner) transition(now boottime.Time) bool {
-	if r.takeIncoming() || r.stopForgotten(now) || r.judgeStarts(now) || r.advanceGivingUp(now) || r.recoverNext(now) {
+	r.forgetAmended()
+	if r.takeIncoming() || r.retryAmended(now) || r.stopForgotten(now) || r.judgeStarts(now) || r.advanceGivingUp(now) || r.recoverNext(now) {
 		return true
 	}
 	switch r.phase {
@@ -156,7 +169,7 @@ func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
 	ran := r.phase == cluster.Running
 	r.phase, r.phaseBegan, r.phaseEnds, r.failure = phase, now, 0, ""
 	r.last, r.waitingSince = lastSyncs{}, 0
-	r.awaitedAt = 0
+	r.awaitedAt, r.failedAs, r.thaw.stopRefused = 0, nil, false
 	for _, u := range r.units {
 		u.unjudged = u.unjudged && phase == cluster.StartFailed
 		if phase == cluster.Starting && !u.started {
@@ -168,6 +181,7 @@ func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
 		r.phaseEnds, r.syncedUnder = now.Add(r.spec.Timeouts.Start), 0
 		r.rereadCopies()
 	case cluster.Stopping:
+		r.thaw.refusal = "" // the stop looks again
 		r.phaseEnds = now.Add(r.spec.Timeouts.Stop)
 		r.last = lastSyncs{ran: ran, owed: slices.ContainsFunc(r.units, func(u *unit) bool { return u.Syncs() && u.runnable() })}
 	case cluster.Idle:

@@ -143,7 +143,8 @@ func (r *Runner) Holdings() Holdings {
 func (r *Runner) Report(report *cluster.Instance) {
 	report.Phase, report.Error, report.Failures = r.phase, r.failure, r.History.Failures()
 	report.Runs, report.Snapshot, report.Audit = r.reportRuns(), r.snapshot.answer, r.audit.latest
-	report.Devices = r.reportDevices()
+	report.Devices, report.Action = r.reportDevices(), r.slow
+	report.Unattended = r.thaw.pending && r.phase != cluster.StopFailed
 	report.Copies, report.CopiesAfter = r.Copies()
 	var required []spec.Status
 	var obstacles []string
@@ -158,6 +159,9 @@ func (r *Runner) Report(report *cluster.Instance) {
 		report.Resources = append(report.Resources, status)
 		if !u.Optional && u.Stage != sdk.StageJob {
 			required = append(required, status.Status)
+		}
+		if r.phase == cluster.Running && u.faulty() && u.required() && !u.bounce && r.exhausted(r.now, u) != "" {
+			report.Unrecovered = true
 		}
 		if r.phase == cluster.Idle && r.obstructs(u) {
 			obstacles = append(obstacles, obstacle(u))

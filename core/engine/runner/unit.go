@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -32,6 +33,9 @@ type unit struct {
 	// bounce asks for a stop, after which the unit starts again if it is wanted.
 	bounce     bool
 	stopFailed bool
+	// forced is set from `abort --force` until the stop that follows has ended.
+	forced  bool
+	custody custody
 	// identified is set once its devices have been looked for since its start.
 	identified bool
 	// unrestored units stay failed until they are stopped, whatever a check finds.
@@ -75,6 +79,10 @@ type pending struct {
 	cancel    func()
 	cancelled bool
 	urgent    bool
+	// forced calls were ended by `abort --force`. That fails them, unless they are superseded by a stop anyway.
+	forced, superseded bool
+	began              boottime.Time
+	shown              cluster.Action
 }
 
 func (p *pending) abort() {
@@ -123,6 +131,7 @@ func (u *unit) stopped(nextCheck boottime.Time) {
 	u.present, u.started, u.bounce, u.stopFailed, u.counted, u.unchecked = false, false, false, false, false, false
 	u.info, u.infoAt, u.job, u.unrestored, u.own = nil, 0, job{}, false, false
 	u.identified, u.forgotten, u.excused, u.doubt = false, false, false, noDoubt
+	u.forced, u.custody = false, inCustody
 	if u.Stage != sdk.StageJob { // whose status tells of its last run
 		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
 	}

@@ -108,7 +108,7 @@ func (v *View) describeNodes() *placement.Input {
 func (v *View) placementNode(name string, loners []string, members int) placement.Node {
 	intent, settings := v.NodeIntent(name), v.settings.Nodes[name]
 	node := placement.Node{
-		Name: name, Frozen: intent.Frozen, Drained: intent.Drained,
+		Name: name, Frozen: intent.Frozen || v.ClusterFreeze() != nil, FrozenWithCluster: v.ClusterFreeze() != nil, Drained: intent.Drained,
 		Env: settings.Env, AllowEnvs: settings.AllowEnvs, Load: v.NodeReport(name).Load, Probes: v.placementProbes(name),
 		HasFenceDevice: settings.FenceProof() == spec.ProofDevice, HasFabricDevice: settings.FenceProof() == spec.ProofFabric,
 	}

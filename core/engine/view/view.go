@@ -216,6 +216,12 @@ func (v *View) NodeIntent(node string) cluster.NodeIntent {
 	return cluster.NodeIntent{}
 }
 
+// ClusterFreeze is nil unless the whole cluster is frozen.
+func (v *View) ClusterFreeze() *cluster.Freeze {
+	freeze, _ := v.Entry(kv.FreezeKey).Record.(*cluster.Freeze)
+	return freeze
+}
+
 // NodeReport returns what a node last said of itself.
 func (v *View) NodeReport(node string) cluster.NodeReport {
 	if report, ok := v.Entry(kv.NodeReportKey(node)).Record.(*cluster.NodeReport); ok {

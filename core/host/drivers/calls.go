@@ -119,6 +119,14 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 				return c.Reload(ctx, previous, s.resource, call.Grant)
 			})
 		})
+	case port.CallReread:
+		result.Err = s.inTurn(ctx, func() error {
+			return s.call(ctx, changingLeased, func(ctx context.Context, c sdk.Client) error { return c.Reread(ctx, s.resource, call.Grant) })
+		})
+	case port.CallAdopt:
+		result.Adoption, result.Err = s.adopt(ctx, call.Grant)
+	case port.CallKill:
+		result.Kills, result.Err = s.kill(ctx)
 	case port.CallWatch:
 		result.Err = s.call(ctx, watching, func(ctx context.Context, c sdk.Client) error { return c.Watch(ctx, s.resource, ongoing) })
 	case port.CallRun:

@@ -6,9 +6,13 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/delegate"
+	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 )
 
 // startFile is there from a resource's start to its stop. If it has gone in between,
@@ -43,6 +47,16 @@ func (s subject) stop(ctx context.Context, call port.Call) (kills []string, err 
 	}, func(ctx context.Context) (context.Context, error) { return ctx, s.finishRun(ctx, call.Forgotten) })
 	if err == nil && file != "" {
 		_ = os.Remove(file) // it may be gone
+	}
+	return killed(), err
+}
+
+// kill ends the resource's processes without a word to its driver, which may be what hangs.
+func (s subject) kill(ctx context.Context) (kills []string, err error) {
+	ctx, killed := sdk.WithStop(hclog.WithContext(ctx, hclog.NewNullLogger()), true) // each kill becomes an event
+	group, err := procgroup.Open(s.resource.Places.ProcessGroup).WithDescendants()
+	if err == nil {
+		err = delegate.Kill(ctx, group, "`abort --force` was given")
 	}
 	return killed(), err
 }

@@ -6,14 +6,20 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-// Subject is the service or, if that is empty, the node that an operation acts on.
+// Subject is the service, the node or the whole cluster that an operation acts on.
 type Subject struct {
 	Service spec.Path `json:"service,omitempty"`
 	Node    string    `json:"node,omitempty"`
+	Cluster bool      `json:"cluster,omitempty"`
 }
 
-// Name is that of the service or the node.
-func (s Subject) Name() string { return string(s.Service) + s.Node }
+// Name is that of the service or the node, or "cluster".
+func (s Subject) Name() string {
+	if s.Cluster {
+		return "cluster"
+	}
+	return string(s.Service) + s.Node
+}
 
 // Operations are the latest on one subject, the oldest first. They have a key of their own,
 // so that they outlast a deleted service, and no rewriting of an [Intent] can lose them.
@@ -56,6 +62,9 @@ type Goal struct {
 	ServiceID string `json:"service_id,omitempty"`
 	// Probe is the round of checks whose reports are fresh evidence.
 	Probe uint64 `json:"probe,omitempty"`
+	// Node is that of a `clear` of one instance, and Escalation is [Intent.Escalated].
+	Node       string `json:"node,omitempty"`
+	Escalation uint64 `json:"escalation,omitempty"`
 
 	Request      *Request         `json:"request,omitempty"`
 	Provisioning *Provisioning    `json:"provisioning,omitempty"`

@@ -37,6 +37,10 @@ type Intent struct {
 	Deleting bool `json:"deleting,omitempty"`
 	// Failed says why the service stays down until it is cleared.
 	Failed string `json:"failed,omitempty"`
+	// Causes are the failures behind that. A change to one of their resources gives the service a new try.
+	Causes []Cause `json:"causes,omitempty"`
+	// Refrozen says why the last thaw was taken back, if it was.
+	Refrozen Refusal `json:"refrozen,omitzero"`
 
 	// Probe rises when every candidate must look again at what it runs.
 	Probe uint64 `json:"probe"`
@@ -45,6 +49,10 @@ type Intent struct {
 	// AssumeStopped is the operator's word, given with the latest `clear`, that
 	// what failed to stop is harmless.
 	AssumeStopped bool `json:"assume_stopped,omitempty"`
+	// ClearedOn has the later ones that were for one node.
+	ClearedOn map[string]Clearance `json:"cleared_on,omitempty"`
+	// Escalated rises with each `abort --force`. The nodes answer in [Instance.Escalation].
+	Escalated uint64 `json:"escalated,omitempty"`
 
 	// Request is the command under way; Outcome tells how the last one ended.
 	Request *Request `json:"request,omitempty"`
@@ -101,6 +109,8 @@ const (
 // The requests that each owner carries out in place, and answers in [Instance.Handled].
 const (
 	RequestRestart RequestKind = "restart"
+	// RequestReload has the resources read their own configuration again.
+	RequestReload RequestKind = "reload"
 	// RequestResume starts the resources that have failed, and is answered once
 	// the instance is as the file and the intent say.
 	RequestResume RequestKind = "resume"
@@ -115,6 +125,8 @@ type Request struct {
 	Kind RequestKind `json:"kind"`
 	// To is the node asked for, if one was.
 	To string `json:"to,omitempty"`
+	// Node narrows a request in place to that owner.
+	Node string `json:"node,omitempty"`
 	// Before is at least the token of every slot taken before the request, and
 	// less than that of every slot taken since.
 	Before        Token `json:"before"`
@@ -159,6 +171,8 @@ type Slot struct {
 	Notes map[string]string `json:"notes,omitempty"`
 	// Handover is set if an earlier owner ran the service.
 	Handover bool `json:"handover,omitempty"`
+	// Forced is set if an operator has put the service here against its hard affinity.
+	Forced bool `json:"forced,omitempty"`
 	// Released is set once the owner has verified its stop.
 	Released ReleaseCause `json:"released,omitempty"`
 }
@@ -227,6 +241,12 @@ type Instance struct {
 	Resources []ResourceStatus `json:"resources,omitempty"`
 	// Error is the cause of the phases StartFailed and StopFailed.
 	Error string `json:"error,omitempty"`
+	// Unrecovered is set if a required resource has failed, and is not to be restarted in place.
+	Unrecovered bool `json:"unrecovered,omitempty"`
+	// Unattended is set from a freeze until the node has looked at what was done by hand meanwhile.
+	Unattended bool       `json:"unattended,omitempty"`
+	Action     Action     `json:"action,omitzero"`
+	Escalation Escalation `json:"escalation,omitzero"`
 
 	// Unfit says why the service cannot run here, such as a missing driver.
 	Unfit string `json:"unfit,omitempty"`
@@ -310,6 +330,8 @@ type ResourceStatus struct {
 type Failure struct {
 	Resource string `json:"resource"`
 	Reason   string `json:"reason"`
+	// Definition is a digest of the resource's settings at the time.
+	Definition string `json:"definition,omitempty"`
 	// Final failures made the node give up, and rule it out while they last.
 	Final bool `json:"final,omitempty"`
 	// Cleared is the intent's counter at the time. A lower one voids the failure.

@@ -44,6 +44,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Latest{}
 	case key == UpgradeKey:
 		return &cluster.Upgrade{}
+	case key == FreezeKey:
+		return &cluster.Freeze{}
 	case key == EditsKey:
 		return &cluster.Edits{}
 	case key.Under(ShardVersions):

@@ -36,6 +36,7 @@ const (
 	SettingsRevisionKey Key = State + "cluster.revision"
 	EditsKey            Key = State + "edits"
 	UpgradeKey          Key = State + "upgrade"
+	FreezeKey           Key = State + "freeze"
 	AllowList           Key = State + "allowed/"
 	NodeIntents         Key = State + "nodes/"
 	NodeReports         Key = State + "reports/"
@@ -131,6 +132,9 @@ func InstanceKey(path spec.Path, node string) Key { return serviceKey(path, stat
 
 // OperationsKey holds [cluster.Operations]. Reads go by prefix, and the leaf keeps web2's out of web's.
 func OperationsKey(subject cluster.Subject) Key {
+	if subject.Cluster {
+		return Operations + "cluster/latest"
+	}
 	if subject.Service == "" {
 		return Operations + Key("nodes/"+subject.Node+"/latest")
 	}

@@ -46,6 +46,7 @@ const (
 	Verb_VERB_SNAPSHOT         Verb = 16
 	Verb_VERB_COMPLIANCE_CHECK Verb = 17
 	Verb_VERB_COMPLIANCE_FIX   Verb = 18
+	Verb_VERB_RELOAD           Verb = 19
 )
 
 // Enum value maps for Verb.
@@ -70,6 +71,7 @@ var (
 		16: "VERB_SNAPSHOT",
 		17: "VERB_COMPLIANCE_CHECK",
 		18: "VERB_COMPLIANCE_FIX",
+		19: "VERB_RELOAD",
 	}
 	Verb_value = map[string]int32{
 		"VERB_UNSPECIFIED":      0,
@@ -91,6 +93,7 @@ var (
 		"VERB_SNAPSHOT":         16,
 		"VERB_COMPLIANCE_CHECK": 17,
 		"VERB_COMPLIANCE_FIX":   18,
+		"VERB_RELOAD":           19,
 	}
 )
 
@@ -131,6 +134,9 @@ const (
 	NodeVerb_NODE_VERB_CONFIRM_DOWN NodeVerb = 4
 	NodeVerb_NODE_VERB_FENCE        NodeVerb = 5
 	NodeVerb_NODE_VERB_UNDRAIN      NodeVerb = 6
+	// These two are for all nodes, those that join later too.
+	NodeVerb_NODE_VERB_FREEZE_CLUSTER NodeVerb = 7
+	NodeVerb_NODE_VERB_THAW_CLUSTER   NodeVerb = 8
 )
 
 // Enum value maps for NodeVerb.
@@ -143,15 +149,19 @@ var (
 		4: "NODE_VERB_CONFIRM_DOWN",
 		5: "NODE_VERB_FENCE",
 		6: "NODE_VERB_UNDRAIN",
+		7: "NODE_VERB_FREEZE_CLUSTER",
+		8: "NODE_VERB_THAW_CLUSTER",
 	}
 	NodeVerb_value = map[string]int32{
-		"NODE_VERB_UNSPECIFIED":  0,
-		"NODE_VERB_FREEZE":       1,
-		"NODE_VERB_THAW":         2,
-		"NODE_VERB_DRAIN":        3,
-		"NODE_VERB_CONFIRM_DOWN": 4,
-		"NODE_VERB_FENCE":        5,
-		"NODE_VERB_UNDRAIN":      6,
+		"NODE_VERB_UNSPECIFIED":    0,
+		"NODE_VERB_FREEZE":         1,
+		"NODE_VERB_THAW":           2,
+		"NODE_VERB_DRAIN":          3,
+		"NODE_VERB_CONFIRM_DOWN":   4,
+		"NODE_VERB_FENCE":          5,
+		"NODE_VERB_UNDRAIN":        6,
+		"NODE_VERB_FREEZE_CLUSTER": 7,
+		"NODE_VERB_THAW_CLUSTER":   8,
 	}
 )
 
@@ -1195,8 +1205,12 @@ type ActRequest struct {
 	Tags []string `protobuf:"bytes,14,rep,name=tags,proto3" json:"tags,omitempty"`
 	// Start on the node `to` even if its copy of the data is stale, partial or missing.
 	AcceptDataLoss bool `protobuf:"varint,15,opt,name=accept_data_loss,json=acceptDataLoss,proto3" json:"accept_data_loss,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Restart, reload or clear only this node's instance.
+	Node string `protobuf:"bytes,16,opt,name=node,proto3" json:"node,omitempty"`
+	// Have abort end what hangs.
+	Force         bool `protobuf:"varint,17,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ActRequest) Reset() {
@@ -1330,6 +1344,20 @@ func (x *ActRequest) GetTags() []string {
 func (x *ActRequest) GetAcceptDataLoss() bool {
 	if x != nil {
 		return x.AcceptDataLoss
+	}
+	return false
+}
+
+func (x *ActRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ActRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
 	}
 	return false
 }
@@ -2871,7 +2899,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\arestart\x18\x03 \x01(\bR\arestart\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"+\n" +
 	"\rApplyResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"\xe8\x03\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x92\x04\n" +
 	"\n" +
 	"ActRequest\x12+\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x17.holdfast.agent.v1.VerbR\x04verb\x127\n" +
@@ -2889,7 +2917,9 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\tconfirmed\x18\f \x01(\bR\tconfirmed\x12\x14\n" +
 	"\x05store\x18\r \x01(\tR\x05store\x12\x12\n" +
 	"\x04tags\x18\x0e \x03(\tR\x04tags\x12(\n" +
-	"\x10accept_data_loss\x18\x0f \x01(\bR\x0eacceptDataLoss\"+\n" +
+	"\x10accept_data_loss\x18\x0f \x01(\bR\x0eacceptDataLoss\x12\x12\n" +
+	"\x04node\x18\x10 \x01(\tR\x04node\x12\x14\n" +
+	"\x05force\x18\x11 \x01(\bR\x05force\"+\n" +
 	"\vActResponse\x12\x1c\n" +
 	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"\x88\x01\n" +
 	"\x15ListOperationsRequest\x127\n" +
@@ -2964,7 +2994,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\bverbatim\x18\x03 \x01(\bR\bverbatim\"I\n" +
 	"\x19GetSnapshotConfigResponse\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\fR\x04text*\xe0\x02\n" +
+	"\x04text\x18\x02 \x01(\fR\x04text*\xf1\x02\n" +
 	"\x04Verb\x12\x14\n" +
 	"\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2989,7 +3019,8 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\tVERB_SYNC\x10\x0f\x12\x11\n" +
 	"\rVERB_SNAPSHOT\x10\x10\x12\x19\n" +
 	"\x15VERB_COMPLIANCE_CHECK\x10\x11\x12\x17\n" +
-	"\x13VERB_COMPLIANCE_FIX\x10\x12*\xac\x01\n" +
+	"\x13VERB_COMPLIANCE_FIX\x10\x12\x12\x0f\n" +
+	"\vVERB_RELOAD\x10\x13*\xe6\x01\n" +
 	"\bNodeVerb\x12\x19\n" +
 	"\x15NODE_VERB_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_VERB_FREEZE\x10\x01\x12\x12\n" +
@@ -2997,7 +3028,9 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x0fNODE_VERB_DRAIN\x10\x03\x12\x1a\n" +
 	"\x16NODE_VERB_CONFIRM_DOWN\x10\x04\x12\x13\n" +
 	"\x0fNODE_VERB_FENCE\x10\x05\x12\x15\n" +
-	"\x11NODE_VERB_UNDRAIN\x10\x062\xd1\x10\n" +
+	"\x11NODE_VERB_UNDRAIN\x10\x06\x12\x1c\n" +
+	"\x18NODE_VERB_FREEZE_CLUSTER\x10\a\x12\x1a\n" +
+	"\x16NODE_VERB_THAW_CLUSTER\x10\b2\xd1\x10\n" +
 	"\fAgentService\x12O\n" +
 	"\x06Status\x12 .holdfast.agent.v1.StatusRequest\x1a!.holdfast.agent.v1.StatusResponse0\x01\x12P\n" +
 	"\aExplain\x12!.holdfast.agent.v1.ExplainRequest\x1a\".holdfast.agent.v1.ExplainResponse\x12S\n" +

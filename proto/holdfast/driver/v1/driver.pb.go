@@ -1537,6 +1537,183 @@ func (*ReloadResponse) Descriptor() ([]byte, []int) {
 	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
+type RereadRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Grant         *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RereadRequest) Reset() {
+	*x = RereadRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RereadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RereadRequest) ProtoMessage() {}
+
+func (x *RereadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RereadRequest.ProtoReflect.Descriptor instead.
+func (*RereadRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RereadRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *RereadRequest) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+type RereadResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RereadResponse) Reset() {
+	*x = RereadResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RereadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RereadResponse) ProtoMessage() {}
+
+func (x *RereadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RereadResponse.ProtoReflect.Descriptor instead.
+func (*RereadResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{22}
+}
+
+type AdoptRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptRequest) Reset() {
+	*x = AdoptRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptRequest) ProtoMessage() {}
+
+func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
+func (*AdoptRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *AdoptRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+type AdoptResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if nothing took the resource's place, else: adopted, unconfined.
+	Adoption      string `protobuf:"bytes,1,opt,name=adoption,proto3" json:"adoption,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptResponse) Reset() {
+	*x = AdoptResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptResponse) ProtoMessage() {}
+
+func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
+func (*AdoptResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *AdoptResponse) GetAdoption() string {
+	if x != nil {
+		return x.Adoption
+	}
+	return ""
+}
+
 type ProvisionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
@@ -1547,7 +1724,7 @@ type ProvisionRequest struct {
 
 func (x *ProvisionRequest) Reset() {
 	*x = ProvisionRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[21]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1736,7 @@ func (x *ProvisionRequest) String() string {
 func (*ProvisionRequest) ProtoMessage() {}
 
 func (x *ProvisionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[21]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1749,7 @@ func (x *ProvisionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProvisionRequest.ProtoReflect.Descriptor instead.
 func (*ProvisionRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ProvisionRequest) GetResource() *Resource {
@@ -1599,7 +1776,7 @@ type ProvisionResponse struct {
 
 func (x *ProvisionResponse) Reset() {
 	*x = ProvisionResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[22]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1611,7 +1788,7 @@ func (x *ProvisionResponse) String() string {
 func (*ProvisionResponse) ProtoMessage() {}
 
 func (x *ProvisionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[22]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1624,7 +1801,7 @@ func (x *ProvisionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProvisionResponse.ProtoReflect.Descriptor instead.
 func (*ProvisionResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ProvisionResponse) GetCreated() bool {
@@ -1644,7 +1821,7 @@ type UnprovisionRequest struct {
 
 func (x *UnprovisionRequest) Reset() {
 	*x = UnprovisionRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[23]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1656,7 +1833,7 @@ func (x *UnprovisionRequest) String() string {
 func (*UnprovisionRequest) ProtoMessage() {}
 
 func (x *UnprovisionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[23]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1669,7 +1846,7 @@ func (x *UnprovisionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnprovisionRequest.ProtoReflect.Descriptor instead.
 func (*UnprovisionRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *UnprovisionRequest) GetResource() *Resource {
@@ -1694,7 +1871,7 @@ type UnprovisionResponse struct {
 
 func (x *UnprovisionResponse) Reset() {
 	*x = UnprovisionResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[24]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1706,7 +1883,7 @@ func (x *UnprovisionResponse) String() string {
 func (*UnprovisionResponse) ProtoMessage() {}
 
 func (x *UnprovisionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[24]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1719,7 +1896,7 @@ func (x *UnprovisionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnprovisionResponse.ProtoReflect.Descriptor instead.
 func (*UnprovisionResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{28}
 }
 
 type RunRequest struct {
@@ -1735,7 +1912,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[25]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1924,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[25]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1937,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RunRequest) GetResource() *Resource {
@@ -1799,7 +1976,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[26]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +1988,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[26]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +2001,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 type InfoRequest struct {
@@ -1836,7 +2013,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[27]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1848,7 +2025,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[27]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1861,7 +2038,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *InfoRequest) GetResource() *Resource {
@@ -1880,7 +2057,7 @@ type InfoResponse struct {
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[28]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +2069,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[28]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +2082,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *InfoResponse) GetFacts() map[string]string {
@@ -1929,7 +2106,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[29]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +2118,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[29]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +2131,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{29}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Peer) GetNode() string {
@@ -1996,7 +2173,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[30]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2185,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[30]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2198,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *OpenRequest) GetNode() string {
@@ -2047,7 +2224,7 @@ type OpenResponse struct {
 
 func (x *OpenResponse) Reset() {
 	*x = OpenResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[31]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2236,7 @@ func (x *OpenResponse) String() string {
 func (*OpenResponse) ProtoMessage() {}
 
 func (x *OpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[31]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2249,7 @@ func (x *OpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenResponse.ProtoReflect.Descriptor instead.
 func (*OpenResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{31}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *OpenResponse) GetData() []byte {
@@ -2095,7 +2272,7 @@ type ReceiveRequest struct {
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[32]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2107,7 +2284,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[32]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2120,7 +2297,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{32}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReceiveRequest) GetResource() *Resource {
@@ -2160,7 +2337,7 @@ type ReceiveResponse struct {
 
 func (x *ReceiveResponse) Reset() {
 	*x = ReceiveResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[33]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2172,7 +2349,7 @@ func (x *ReceiveResponse) String() string {
 func (*ReceiveResponse) ProtoMessage() {}
 
 func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[33]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2185,7 +2362,7 @@ func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{33}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReceiveResponse) GetData() []byte {
@@ -2204,7 +2381,7 @@ type SettleRequest struct {
 
 func (x *SettleRequest) Reset() {
 	*x = SettleRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[34]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2216,7 +2393,7 @@ func (x *SettleRequest) String() string {
 func (*SettleRequest) ProtoMessage() {}
 
 func (x *SettleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[34]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2229,7 +2406,7 @@ func (x *SettleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
 func (*SettleRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{34}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SettleRequest) GetResource() *Resource {
@@ -2247,7 +2424,7 @@ type SettleResponse struct {
 
 func (x *SettleResponse) Reset() {
 	*x = SettleResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[35]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2436,7 @@ func (x *SettleResponse) String() string {
 func (*SettleResponse) ProtoMessage() {}
 
 func (x *SettleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[35]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2449,7 @@ func (x *SettleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleResponse.ProtoReflect.Descriptor instead.
 func (*SettleResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{35}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{39}
 }
 
 // Version names one state of a resource's data. Its fencing token is 0 if there is none.
@@ -2290,7 +2467,7 @@ type Version struct {
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[36]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2302,7 +2479,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[36]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2315,7 +2492,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{36}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Version) GetCluster() string {
@@ -2371,7 +2548,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[37]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2383,7 +2560,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[37]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2396,7 +2573,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{37}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Copy) GetState() string {
@@ -2471,7 +2648,7 @@ type ReadCopyRequest struct {
 
 func (x *ReadCopyRequest) Reset() {
 	*x = ReadCopyRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[38]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2483,7 +2660,7 @@ func (x *ReadCopyRequest) String() string {
 func (*ReadCopyRequest) ProtoMessage() {}
 
 func (x *ReadCopyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[38]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2496,7 +2673,7 @@ func (x *ReadCopyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadCopyRequest.ProtoReflect.Descriptor instead.
 func (*ReadCopyRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{38}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ReadCopyRequest) GetResource() *Resource {
@@ -2515,7 +2692,7 @@ type ReadCopyResponse struct {
 
 func (x *ReadCopyResponse) Reset() {
 	*x = ReadCopyResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[39]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2527,7 +2704,7 @@ func (x *ReadCopyResponse) String() string {
 func (*ReadCopyResponse) ProtoMessage() {}
 
 func (x *ReadCopyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[39]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2540,7 +2717,7 @@ func (x *ReadCopyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadCopyResponse.ProtoReflect.Descriptor instead.
 func (*ReadCopyResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{39}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ReadCopyResponse) GetCopy() *Copy {
@@ -2560,7 +2737,7 @@ type PromoteRequest struct {
 
 func (x *PromoteRequest) Reset() {
 	*x = PromoteRequest{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[40]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2749,7 @@ func (x *PromoteRequest) String() string {
 func (*PromoteRequest) ProtoMessage() {}
 
 func (x *PromoteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[40]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2762,7 @@ func (x *PromoteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromoteRequest.ProtoReflect.Descriptor instead.
 func (*PromoteRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{40}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *PromoteRequest) GetResource() *Resource {
@@ -2611,7 +2788,7 @@ type PromoteResponse struct {
 
 func (x *PromoteResponse) Reset() {
 	*x = PromoteResponse{}
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[41]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2623,7 +2800,7 @@ func (x *PromoteResponse) String() string {
 func (*PromoteResponse) ProtoMessage() {}
 
 func (x *PromoteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[41]
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2636,7 +2813,7 @@ func (x *PromoteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromoteResponse.ProtoReflect.Descriptor instead.
 func (*PromoteResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{41}
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PromoteResponse) GetCopy() *Copy {
@@ -2770,7 +2947,15 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\bprevious\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bprevious\x128\n" +
 	"\bresource\x18\x02 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
 	"\x05grant\x18\x03 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"\x10\n" +
-	"\x0eReloadResponse\"d\n" +
+	"\x0eReloadResponse\"z\n" +
+	"\rRereadRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
+	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"\x10\n" +
+	"\x0eRereadResponse\"H\n" +
+	"\fAdoptRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"+\n" +
+	"\rAdoptResponse\x12\x1a\n" +
+	"\badoption\x18\x01 \x01(\tR\badoption\"d\n" +
 	"\x10ProvisionRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\bR\x06leader\"-\n" +
@@ -2839,7 +3024,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
 	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"?\n" +
 	"\x0fPromoteResponse\x12,\n" +
-	"\x04copy\x18\x01 \x01(\v2\x18.holdfast.driver.v1.CopyR\x04copy2\xe9\t\n" +
+	"\x04copy\x18\x01 \x01(\v2\x18.holdfast.driver.v1.CopyR\x04copy2\x88\v\n" +
 	"\rDriverService\x12U\n" +
 	"\bDescribe\x12#.holdfast.driver.v1.DescribeRequest\x1a$.holdfast.driver.v1.DescribeResponse\x12U\n" +
 	"\bValidate\x12#.holdfast.driver.v1.ValidateRequest\x1a$.holdfast.driver.v1.ValidateResponse\x12L\n" +
@@ -2847,7 +3032,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x04Stop\x12\x1f.holdfast.driver.v1.StopRequest\x1a .holdfast.driver.v1.StopResponse\x12O\n" +
 	"\x06Status\x12!.holdfast.driver.v1.StatusRequest\x1a\".holdfast.driver.v1.StatusResponse\x12N\n" +
 	"\x05Watch\x12 .holdfast.driver.v1.WatchRequest\x1a!.holdfast.driver.v1.WatchResponse0\x01\x12O\n" +
-	"\x06Reload\x12!.holdfast.driver.v1.ReloadRequest\x1a\".holdfast.driver.v1.ReloadResponse\x12X\n" +
+	"\x06Reload\x12!.holdfast.driver.v1.ReloadRequest\x1a\".holdfast.driver.v1.ReloadResponse\x12O\n" +
+	"\x06Reread\x12!.holdfast.driver.v1.RereadRequest\x1a\".holdfast.driver.v1.RereadResponse\x12L\n" +
+	"\x05Adopt\x12 .holdfast.driver.v1.AdoptRequest\x1a!.holdfast.driver.v1.AdoptResponse\x12X\n" +
 	"\tProvision\x12$.holdfast.driver.v1.ProvisionRequest\x1a%.holdfast.driver.v1.ProvisionResponse\x12^\n" +
 	"\vUnprovision\x12&.holdfast.driver.v1.UnprovisionRequest\x1a'.holdfast.driver.v1.UnprovisionResponse\x12F\n" +
 	"\x03Run\x12\x1e.holdfast.driver.v1.RunRequest\x1a\x1f.holdfast.driver.v1.RunResponse\x12I\n" +
@@ -2871,7 +3058,7 @@ func file_holdfast_driver_v1_driver_proto_rawDescGZIP() []byte {
 	return file_holdfast_driver_v1_driver_proto_rawDescData
 }
 
-var file_holdfast_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_holdfast_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_holdfast_driver_v1_driver_proto_goTypes = []any{
 	(*DescribeRequest)(nil),     // 0: holdfast.driver.v1.DescribeRequest
 	(*DescribeResponse)(nil),    // 1: holdfast.driver.v1.DescribeResponse
@@ -2894,34 +3081,38 @@ var file_holdfast_driver_v1_driver_proto_goTypes = []any{
 	(*WatchResponse)(nil),       // 18: holdfast.driver.v1.WatchResponse
 	(*ReloadRequest)(nil),       // 19: holdfast.driver.v1.ReloadRequest
 	(*ReloadResponse)(nil),      // 20: holdfast.driver.v1.ReloadResponse
-	(*ProvisionRequest)(nil),    // 21: holdfast.driver.v1.ProvisionRequest
-	(*ProvisionResponse)(nil),   // 22: holdfast.driver.v1.ProvisionResponse
-	(*UnprovisionRequest)(nil),  // 23: holdfast.driver.v1.UnprovisionRequest
-	(*UnprovisionResponse)(nil), // 24: holdfast.driver.v1.UnprovisionResponse
-	(*RunRequest)(nil),          // 25: holdfast.driver.v1.RunRequest
-	(*RunResponse)(nil),         // 26: holdfast.driver.v1.RunResponse
-	(*InfoRequest)(nil),         // 27: holdfast.driver.v1.InfoRequest
-	(*InfoResponse)(nil),        // 28: holdfast.driver.v1.InfoResponse
-	(*Peer)(nil),                // 29: holdfast.driver.v1.Peer
-	(*OpenRequest)(nil),         // 30: holdfast.driver.v1.OpenRequest
-	(*OpenResponse)(nil),        // 31: holdfast.driver.v1.OpenResponse
-	(*ReceiveRequest)(nil),      // 32: holdfast.driver.v1.ReceiveRequest
-	(*ReceiveResponse)(nil),     // 33: holdfast.driver.v1.ReceiveResponse
-	(*SettleRequest)(nil),       // 34: holdfast.driver.v1.SettleRequest
-	(*SettleResponse)(nil),      // 35: holdfast.driver.v1.SettleResponse
-	(*Version)(nil),             // 36: holdfast.driver.v1.Version
-	(*Copy)(nil),                // 37: holdfast.driver.v1.Copy
-	(*ReadCopyRequest)(nil),     // 38: holdfast.driver.v1.ReadCopyRequest
-	(*ReadCopyResponse)(nil),    // 39: holdfast.driver.v1.ReadCopyResponse
-	(*PromoteRequest)(nil),      // 40: holdfast.driver.v1.PromoteRequest
-	(*PromoteResponse)(nil),     // 41: holdfast.driver.v1.PromoteResponse
-	nil,                         // 42: holdfast.driver.v1.Resource.KeywordsEntry
-	nil,                         // 43: holdfast.driver.v1.InfoResponse.FactsEntry
+	(*RereadRequest)(nil),       // 21: holdfast.driver.v1.RereadRequest
+	(*RereadResponse)(nil),      // 22: holdfast.driver.v1.RereadResponse
+	(*AdoptRequest)(nil),        // 23: holdfast.driver.v1.AdoptRequest
+	(*AdoptResponse)(nil),       // 24: holdfast.driver.v1.AdoptResponse
+	(*ProvisionRequest)(nil),    // 25: holdfast.driver.v1.ProvisionRequest
+	(*ProvisionResponse)(nil),   // 26: holdfast.driver.v1.ProvisionResponse
+	(*UnprovisionRequest)(nil),  // 27: holdfast.driver.v1.UnprovisionRequest
+	(*UnprovisionResponse)(nil), // 28: holdfast.driver.v1.UnprovisionResponse
+	(*RunRequest)(nil),          // 29: holdfast.driver.v1.RunRequest
+	(*RunResponse)(nil),         // 30: holdfast.driver.v1.RunResponse
+	(*InfoRequest)(nil),         // 31: holdfast.driver.v1.InfoRequest
+	(*InfoResponse)(nil),        // 32: holdfast.driver.v1.InfoResponse
+	(*Peer)(nil),                // 33: holdfast.driver.v1.Peer
+	(*OpenRequest)(nil),         // 34: holdfast.driver.v1.OpenRequest
+	(*OpenResponse)(nil),        // 35: holdfast.driver.v1.OpenResponse
+	(*ReceiveRequest)(nil),      // 36: holdfast.driver.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),     // 37: holdfast.driver.v1.ReceiveResponse
+	(*SettleRequest)(nil),       // 38: holdfast.driver.v1.SettleRequest
+	(*SettleResponse)(nil),      // 39: holdfast.driver.v1.SettleResponse
+	(*Version)(nil),             // 40: holdfast.driver.v1.Version
+	(*Copy)(nil),                // 41: holdfast.driver.v1.Copy
+	(*ReadCopyRequest)(nil),     // 42: holdfast.driver.v1.ReadCopyRequest
+	(*ReadCopyResponse)(nil),    // 43: holdfast.driver.v1.ReadCopyResponse
+	(*PromoteRequest)(nil),      // 44: holdfast.driver.v1.PromoteRequest
+	(*PromoteResponse)(nil),     // 45: holdfast.driver.v1.PromoteResponse
+	nil,                         // 46: holdfast.driver.v1.Resource.KeywordsEntry
+	nil,                         // 47: holdfast.driver.v1.InfoResponse.FactsEntry
 }
 var file_holdfast_driver_v1_driver_proto_depIdxs = []int32{
 	2,  // 0: holdfast.driver.v1.DescribeResponse.types:type_name -> holdfast.driver.v1.ResourceType
 	3,  // 1: holdfast.driver.v1.ResourceType.keywords:type_name -> holdfast.driver.v1.Keyword
-	42, // 2: holdfast.driver.v1.Resource.keywords:type_name -> holdfast.driver.v1.Resource.KeywordsEntry
+	46, // 2: holdfast.driver.v1.Resource.keywords:type_name -> holdfast.driver.v1.Resource.KeywordsEntry
 	4,  // 3: holdfast.driver.v1.Resource.siblings:type_name -> holdfast.driver.v1.Resource
 	5,  // 4: holdfast.driver.v1.Resource.places:type_name -> holdfast.driver.v1.Places
 	4,  // 5: holdfast.driver.v1.ValidateRequest.resource:type_name -> holdfast.driver.v1.Resource
@@ -2935,59 +3126,66 @@ var file_holdfast_driver_v1_driver_proto_depIdxs = []int32{
 	4,  // 13: holdfast.driver.v1.ReloadRequest.previous:type_name -> holdfast.driver.v1.Resource
 	4,  // 14: holdfast.driver.v1.ReloadRequest.resource:type_name -> holdfast.driver.v1.Resource
 	10, // 15: holdfast.driver.v1.ReloadRequest.grant:type_name -> holdfast.driver.v1.Grant
-	4,  // 16: holdfast.driver.v1.ProvisionRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 17: holdfast.driver.v1.UnprovisionRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 18: holdfast.driver.v1.RunRequest.resource:type_name -> holdfast.driver.v1.Resource
-	10, // 19: holdfast.driver.v1.RunRequest.grant:type_name -> holdfast.driver.v1.Grant
-	29, // 20: holdfast.driver.v1.RunRequest.peers:type_name -> holdfast.driver.v1.Peer
-	4,  // 21: holdfast.driver.v1.InfoRequest.resource:type_name -> holdfast.driver.v1.Resource
-	43, // 22: holdfast.driver.v1.InfoResponse.facts:type_name -> holdfast.driver.v1.InfoResponse.FactsEntry
-	4,  // 23: holdfast.driver.v1.ReceiveRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 24: holdfast.driver.v1.SettleRequest.resource:type_name -> holdfast.driver.v1.Resource
-	36, // 25: holdfast.driver.v1.Copy.version:type_name -> holdfast.driver.v1.Version
-	36, // 26: holdfast.driver.v1.Copy.ahead:type_name -> holdfast.driver.v1.Version
-	4,  // 27: holdfast.driver.v1.ReadCopyRequest.resource:type_name -> holdfast.driver.v1.Resource
-	37, // 28: holdfast.driver.v1.ReadCopyResponse.copy:type_name -> holdfast.driver.v1.Copy
-	4,  // 29: holdfast.driver.v1.PromoteRequest.resource:type_name -> holdfast.driver.v1.Resource
-	10, // 30: holdfast.driver.v1.PromoteRequest.grant:type_name -> holdfast.driver.v1.Grant
-	37, // 31: holdfast.driver.v1.PromoteResponse.copy:type_name -> holdfast.driver.v1.Copy
-	0,  // 32: holdfast.driver.v1.DriverService.Describe:input_type -> holdfast.driver.v1.DescribeRequest
-	6,  // 33: holdfast.driver.v1.DriverService.Validate:input_type -> holdfast.driver.v1.ValidateRequest
-	11, // 34: holdfast.driver.v1.DriverService.Start:input_type -> holdfast.driver.v1.StartRequest
-	13, // 35: holdfast.driver.v1.DriverService.Stop:input_type -> holdfast.driver.v1.StopRequest
-	15, // 36: holdfast.driver.v1.DriverService.Status:input_type -> holdfast.driver.v1.StatusRequest
-	17, // 37: holdfast.driver.v1.DriverService.Watch:input_type -> holdfast.driver.v1.WatchRequest
-	19, // 38: holdfast.driver.v1.DriverService.Reload:input_type -> holdfast.driver.v1.ReloadRequest
-	21, // 39: holdfast.driver.v1.DriverService.Provision:input_type -> holdfast.driver.v1.ProvisionRequest
-	23, // 40: holdfast.driver.v1.DriverService.Unprovision:input_type -> holdfast.driver.v1.UnprovisionRequest
-	25, // 41: holdfast.driver.v1.DriverService.Run:input_type -> holdfast.driver.v1.RunRequest
-	27, // 42: holdfast.driver.v1.DriverService.Info:input_type -> holdfast.driver.v1.InfoRequest
-	32, // 43: holdfast.driver.v1.DriverService.Receive:input_type -> holdfast.driver.v1.ReceiveRequest
-	34, // 44: holdfast.driver.v1.DriverService.Settle:input_type -> holdfast.driver.v1.SettleRequest
-	38, // 45: holdfast.driver.v1.DriverService.ReadCopy:input_type -> holdfast.driver.v1.ReadCopyRequest
-	40, // 46: holdfast.driver.v1.DriverService.Promote:input_type -> holdfast.driver.v1.PromoteRequest
-	30, // 47: holdfast.driver.v1.ChannelService.Open:input_type -> holdfast.driver.v1.OpenRequest
-	1,  // 48: holdfast.driver.v1.DriverService.Describe:output_type -> holdfast.driver.v1.DescribeResponse
-	7,  // 49: holdfast.driver.v1.DriverService.Validate:output_type -> holdfast.driver.v1.ValidateResponse
-	12, // 50: holdfast.driver.v1.DriverService.Start:output_type -> holdfast.driver.v1.StartResponse
-	14, // 51: holdfast.driver.v1.DriverService.Stop:output_type -> holdfast.driver.v1.StopResponse
-	16, // 52: holdfast.driver.v1.DriverService.Status:output_type -> holdfast.driver.v1.StatusResponse
-	18, // 53: holdfast.driver.v1.DriverService.Watch:output_type -> holdfast.driver.v1.WatchResponse
-	20, // 54: holdfast.driver.v1.DriverService.Reload:output_type -> holdfast.driver.v1.ReloadResponse
-	22, // 55: holdfast.driver.v1.DriverService.Provision:output_type -> holdfast.driver.v1.ProvisionResponse
-	24, // 56: holdfast.driver.v1.DriverService.Unprovision:output_type -> holdfast.driver.v1.UnprovisionResponse
-	26, // 57: holdfast.driver.v1.DriverService.Run:output_type -> holdfast.driver.v1.RunResponse
-	28, // 58: holdfast.driver.v1.DriverService.Info:output_type -> holdfast.driver.v1.InfoResponse
-	33, // 59: holdfast.driver.v1.DriverService.Receive:output_type -> holdfast.driver.v1.ReceiveResponse
-	35, // 60: holdfast.driver.v1.DriverService.Settle:output_type -> holdfast.driver.v1.SettleResponse
-	39, // 61: holdfast.driver.v1.DriverService.ReadCopy:output_type -> holdfast.driver.v1.ReadCopyResponse
-	41, // 62: holdfast.driver.v1.DriverService.Promote:output_type -> holdfast.driver.v1.PromoteResponse
-	31, // 63: holdfast.driver.v1.ChannelService.Open:output_type -> holdfast.driver.v1.OpenResponse
-	48, // [48:64] is the sub-list for method output_type
-	32, // [32:48] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	4,  // 16: holdfast.driver.v1.RereadRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 17: holdfast.driver.v1.RereadRequest.grant:type_name -> holdfast.driver.v1.Grant
+	4,  // 18: holdfast.driver.v1.AdoptRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 19: holdfast.driver.v1.ProvisionRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 20: holdfast.driver.v1.UnprovisionRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 21: holdfast.driver.v1.RunRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 22: holdfast.driver.v1.RunRequest.grant:type_name -> holdfast.driver.v1.Grant
+	33, // 23: holdfast.driver.v1.RunRequest.peers:type_name -> holdfast.driver.v1.Peer
+	4,  // 24: holdfast.driver.v1.InfoRequest.resource:type_name -> holdfast.driver.v1.Resource
+	47, // 25: holdfast.driver.v1.InfoResponse.facts:type_name -> holdfast.driver.v1.InfoResponse.FactsEntry
+	4,  // 26: holdfast.driver.v1.ReceiveRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 27: holdfast.driver.v1.SettleRequest.resource:type_name -> holdfast.driver.v1.Resource
+	40, // 28: holdfast.driver.v1.Copy.version:type_name -> holdfast.driver.v1.Version
+	40, // 29: holdfast.driver.v1.Copy.ahead:type_name -> holdfast.driver.v1.Version
+	4,  // 30: holdfast.driver.v1.ReadCopyRequest.resource:type_name -> holdfast.driver.v1.Resource
+	41, // 31: holdfast.driver.v1.ReadCopyResponse.copy:type_name -> holdfast.driver.v1.Copy
+	4,  // 32: holdfast.driver.v1.PromoteRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 33: holdfast.driver.v1.PromoteRequest.grant:type_name -> holdfast.driver.v1.Grant
+	41, // 34: holdfast.driver.v1.PromoteResponse.copy:type_name -> holdfast.driver.v1.Copy
+	0,  // 35: holdfast.driver.v1.DriverService.Describe:input_type -> holdfast.driver.v1.DescribeRequest
+	6,  // 36: holdfast.driver.v1.DriverService.Validate:input_type -> holdfast.driver.v1.ValidateRequest
+	11, // 37: holdfast.driver.v1.DriverService.Start:input_type -> holdfast.driver.v1.StartRequest
+	13, // 38: holdfast.driver.v1.DriverService.Stop:input_type -> holdfast.driver.v1.StopRequest
+	15, // 39: holdfast.driver.v1.DriverService.Status:input_type -> holdfast.driver.v1.StatusRequest
+	17, // 40: holdfast.driver.v1.DriverService.Watch:input_type -> holdfast.driver.v1.WatchRequest
+	19, // 41: holdfast.driver.v1.DriverService.Reload:input_type -> holdfast.driver.v1.ReloadRequest
+	21, // 42: holdfast.driver.v1.DriverService.Reread:input_type -> holdfast.driver.v1.RereadRequest
+	23, // 43: holdfast.driver.v1.DriverService.Adopt:input_type -> holdfast.driver.v1.AdoptRequest
+	25, // 44: holdfast.driver.v1.DriverService.Provision:input_type -> holdfast.driver.v1.ProvisionRequest
+	27, // 45: holdfast.driver.v1.DriverService.Unprovision:input_type -> holdfast.driver.v1.UnprovisionRequest
+	29, // 46: holdfast.driver.v1.DriverService.Run:input_type -> holdfast.driver.v1.RunRequest
+	31, // 47: holdfast.driver.v1.DriverService.Info:input_type -> holdfast.driver.v1.InfoRequest
+	36, // 48: holdfast.driver.v1.DriverService.Receive:input_type -> holdfast.driver.v1.ReceiveRequest
+	38, // 49: holdfast.driver.v1.DriverService.Settle:input_type -> holdfast.driver.v1.SettleRequest
+	42, // 50: holdfast.driver.v1.DriverService.ReadCopy:input_type -> holdfast.driver.v1.ReadCopyRequest
+	44, // 51: holdfast.driver.v1.DriverService.Promote:input_type -> holdfast.driver.v1.PromoteRequest
+	34, // 52: holdfast.driver.v1.ChannelService.Open:input_type -> holdfast.driver.v1.OpenRequest
+	1,  // 53: holdfast.driver.v1.DriverService.Describe:output_type -> holdfast.driver.v1.DescribeResponse
+	7,  // 54: holdfast.driver.v1.DriverService.Validate:output_type -> holdfast.driver.v1.ValidateResponse
+	12, // 55: holdfast.driver.v1.DriverService.Start:output_type -> holdfast.driver.v1.StartResponse
+	14, // 56: holdfast.driver.v1.DriverService.Stop:output_type -> holdfast.driver.v1.StopResponse
+	16, // 57: holdfast.driver.v1.DriverService.Status:output_type -> holdfast.driver.v1.StatusResponse
+	18, // 58: holdfast.driver.v1.DriverService.Watch:output_type -> holdfast.driver.v1.WatchResponse
+	20, // 59: holdfast.driver.v1.DriverService.Reload:output_type -> holdfast.driver.v1.ReloadResponse
+	22, // 60: holdfast.driver.v1.DriverService.Reread:output_type -> holdfast.driver.v1.RereadResponse
+	24, // 61: holdfast.driver.v1.DriverService.Adopt:output_type -> holdfast.driver.v1.AdoptResponse
+	26, // 62: holdfast.driver.v1.DriverService.Provision:output_type -> holdfast.driver.v1.ProvisionResponse
+	28, // 63: holdfast.driver.v1.DriverService.Unprovision:output_type -> holdfast.driver.v1.UnprovisionResponse
+	30, // 64: holdfast.driver.v1.DriverService.Run:output_type -> holdfast.driver.v1.RunResponse
+	32, // 65: holdfast.driver.v1.DriverService.Info:output_type -> holdfast.driver.v1.InfoResponse
+	37, // 66: holdfast.driver.v1.DriverService.Receive:output_type -> holdfast.driver.v1.ReceiveResponse
+	39, // 67: holdfast.driver.v1.DriverService.Settle:output_type -> holdfast.driver.v1.SettleResponse
+	43, // 68: holdfast.driver.v1.DriverService.ReadCopy:output_type -> holdfast.driver.v1.ReadCopyResponse
+	45, // 69: holdfast.driver.v1.DriverService.Promote:output_type -> holdfast.driver.v1.PromoteResponse
+	35, // 70: holdfast.driver.v1.ChannelService.Open:output_type -> holdfast.driver.v1.OpenResponse
+	53, // [53:71] is the sub-list for method output_type
+	35, // [35:53] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_driver_v1_driver_proto_init() }
@@ -3005,7 +3203,7 @@ func file_holdfast_driver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_driver_v1_driver_proto_rawDesc), len(file_holdfast_driver_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   44,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

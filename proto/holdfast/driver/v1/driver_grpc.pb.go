@@ -10,6 +10,7 @@ package driverv1
 
 import (
 	context "context"
+
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -28,6 +29,8 @@ const (
 	DriverService_Status_FullMethodName      = "/holdfast.driver.v1.DriverService/Status"
 	DriverService_Watch_FullMethodName       = "/holdfast.driver.v1.DriverService/Watch"
 	DriverService_Reload_FullMethodName      = "/holdfast.driver.v1.DriverService/Reload"
+	DriverService_Reread_FullMethodName      = "/holdfast.driver.v1.DriverService/Reread"
+	DriverService_Adopt_FullMethodName       = "/holdfast.driver.v1.DriverService/Adopt"
 	DriverService_Provision_FullMethodName   = "/holdfast.driver.v1.DriverService/Provision"
 	DriverService_Unprovision_FullMethodName = "/holdfast.driver.v1.DriverService/Unprovision"
 	DriverService_Run_FullMethodName         = "/holdfast.driver.v1.DriverService/Run"
@@ -53,6 +56,10 @@ type DriverServiceClient interface {
 	// Optional calls.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 	Reload(ctx context.Context, in *ReloadRequest, opts ...grpc.CallOption) (*ReloadResponse, error)
+	// Reread has a running resource read its own configuration again. UNIMPLEMENTED also says that this one has none.
+	Reread(ctx context.Context, in *RereadRequest, opts ...grpc.CallOption) (*RereadResponse, error)
+	// Adopt takes over what an admin has started in the place of a resource. It starts nothing.
+	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
 	Provision(ctx context.Context, in *ProvisionRequest, opts ...grpc.CallOption) (*ProvisionResponse, error)
 	Unprovision(ctx context.Context, in *UnprovisionRequest, opts ...grpc.CallOption) (*UnprovisionResponse, error)
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (*RunResponse, error)
@@ -149,6 +156,26 @@ func (c *driverServiceClient) Reload(ctx context.Context, in *ReloadRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ReloadResponse)
 	err := c.cc.Invoke(ctx, DriverService_Reload_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) Reread(ctx context.Context, in *RereadRequest, opts ...grpc.CallOption) (*RereadResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RereadResponse)
+	err := c.cc.Invoke(ctx, DriverService_Reread_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AdoptResponse)
+	err := c.cc.Invoke(ctx, DriverService_Adopt_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -253,6 +280,10 @@ type DriverServiceServer interface {
 	// Optional calls.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	Reload(context.Context, *ReloadRequest) (*ReloadResponse, error)
+	// Reread has a running resource read its own configuration again. UNIMPLEMENTED also says that this one has none.
+	Reread(context.Context, *RereadRequest) (*RereadResponse, error)
+	// Adopt takes over what an admin has started in the place of a resource. It starts nothing.
+	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
 	Provision(context.Context, *ProvisionRequest) (*ProvisionResponse, error)
 	Unprovision(context.Context, *UnprovisionRequest) (*UnprovisionResponse, error)
 	Run(context.Context, *RunRequest) (*RunResponse, error)
@@ -296,6 +327,12 @@ func (UnimplementedDriverServiceServer) Watch(*WatchRequest, grpc.ServerStreamin
 }
 func (UnimplementedDriverServiceServer) Reload(context.Context, *ReloadRequest) (*ReloadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reload not implemented")
+}
+func (UnimplementedDriverServiceServer) Reread(context.Context, *RereadRequest) (*RereadResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reread not implemented")
+}
+func (UnimplementedDriverServiceServer) Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
 }
 func (UnimplementedDriverServiceServer) Provision(context.Context, *ProvisionRequest) (*ProvisionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Provision not implemented")
@@ -457,6 +494,42 @@ func _DriverService_Reload_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(DriverServiceServer).Reload(ctx, req.(*ReloadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_Reread_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RereadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Reread(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Reread_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Reread(ctx, req.(*RereadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_Adopt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AdoptRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Adopt(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Adopt_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Adopt(ctx, req.(*AdoptRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -624,6 +697,14 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Reload",
 			Handler:    _DriverService_Reload_Handler,
+		},
+		{
+			MethodName: "Reread",
+			Handler:    _DriverService_Reread_Handler,
+		},
+		{
+			MethodName: "Adopt",
+			Handler:    _DriverService_Adopt_Handler,
 		},
 		{
 			MethodName: "Provision",
