@@ -42,6 +42,11 @@ groups:
         expr: max by (job, node) (holdfast_node_failing_fence_devices) > 0
         labels: {severity: warning}
         annotations: {summary: "A device could not fence {{ $labels.node }}"}
+      - alert: HoldfastProbeFailing
+        expr: min by (job, probe, node) (holdfast_probe_passing and on (job, instance) holdfast_agent_healthy == 1) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.node }} fails the probe {{ $labels.probe }}; see holdfast status"}
       - alert: HoldfastStandbyUnfit
         expr: max by (job, service, node) (holdfast_service_unfit) == 1
         for: 15m

@@ -19,6 +19,7 @@ func renderStatus(t *text, status report.Status) {
 		rows[0], rows[1] = append(rows[0], cell{node.Name, bold}), append(rows[1], nodeCell(node))
 	}
 	rows[1][0] = cell{"(node)", faint}
+	rows = append(rows, probeRows(status.Nodes)...)
 	for _, service := range status.Services {
 		row := []cell{{text: string(service.Path)}, serviceCell(service)}
 		for _, node := range status.Nodes {
@@ -151,6 +152,7 @@ func renderNodeNotes(t *text, node report.Node) {
 	for _, check := range node.FailingFenceChecks {
 		t.paint(red, "%s: %s fails its test from %s: %s", node.Name, check.Device, check.From, check.Error)
 	}
+	renderProbeNotes(t, node)
 	if node.LastReset != "" {
 		t.paint(yellow, "%s: was last reset: %s", node.Name, node.LastReset)
 	}

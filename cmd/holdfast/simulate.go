@@ -25,6 +25,7 @@ func simulateCommand() *cli.Command {
 		Flags: commonFlags(
 			&cli.StringSliceFlag{Name: "fail", Usage: "suppose that this `NODE` loses power"},
 			&cli.StringSliceFlag{Name: "drain", Usage: "suppose that this `NODE` is drained"},
+			&cli.StringSliceFlag{Name: "fail-probe", Usage: "suppose that this `PROBE` fails on all nodes or, as PROBE@NODE, on one"},
 			&cli.StringSliceFlag{Name: "apply", Usage: "suppose that this `FILE` is applied first"},
 			&cli.StringFlag{Name: "snapshot", Usage: "start from a saved `FILE`, without an agent"},
 			&cli.StringFlag{Name: "save", Usage: "write the state that it starts from to `FILE`"},
@@ -44,6 +45,7 @@ func simulate(c *call) error {
 	}
 	answer, err := c.forecast(&agentv1.SimulateRequest{
 		Fail: list(c.Context, "fail"), Drain: list(c.Context, "drain"), Apply: files, Save: c.IsSet("save"),
+		FailProbes: list(c.Context, "fail-probe"),
 	})
 	if err != nil {
 		return err

@@ -43,7 +43,7 @@ func New(version string) *Metrics {
 	}
 	// A counter that begins at 1 shows no increase.
 	for _, kind := range []cluster.EventKind{
-		cluster.EventMember, cluster.EventLease, cluster.EventFence, cluster.EventCommand,
+		cluster.EventMember, cluster.EventLease, cluster.EventFence, cluster.EventCommand, cluster.EventProbe,
 		cluster.EventPlace, cluster.EventStart, cluster.EventStop, cluster.EventKill, cluster.EventFailure, cluster.EventWarning,
 	} {
 		m.events.WithLabelValues(string(kind))
@@ -99,6 +99,7 @@ var (
 	nodeUp        = gauge("node_up", "Whether a node is a member.", "node")
 	nodeFrozen    = gauge("node_frozen", "Whether a node is frozen or drained.", "node")
 	fenceFailing  = gauge("node_failing_fence_devices", "How many of a node's fence devices failed their last test.", "node")
+	probePassing  = gauge("probe_passing", "Whether a node passes a probe. It is absent while there is no result.", "probe", "node")
 	serviceStatus = gauge("service_status", "1 for the status that a service has.", "service", "status")
 	serviceWanted = gauge("service_wanted", "Whether a service has not been stopped or deleted.", "service")
 	serviceFrozen = gauge("service_frozen", "Whether a service is frozen.", "service")
@@ -145,6 +146,11 @@ func (look viewCollector) Collect(out chan<- prometheus.Metric) {
 		}
 		flag(nodeFrozen, node.Frozen || node.Drained, node.Name)
 		number(fenceFailing, float64(len(node.FailingFenceChecks)), node.Name)
+		for _, probe := range node.Probes {
+			if probe.State != cluster.ProbePending {
+				flag(probePassing, probe.State == cluster.ProbePassing, probe.Name, node.Name)
+			}
+		}
 	}
 	for _, service := range status.Services {
 		name := string(service.Path)

@@ -125,6 +125,7 @@ func (e *examination) cluster() {
 	for _, service := range e.Input.Services {
 		e.fencing(service)
 	}
+	e.probes()
 	e.failovers()
 }
 
@@ -315,8 +316,9 @@ func (e *examination) fencing(service *placement.Service) {
 // failovers plays the loss of each node through placement, with what the checkups found.
 func (e *examination) failovers() {
 	input := e.withLacks()
-	owners := map[loss]bool{}
+	owners, instances := map[loss]bool{}, map[spec.Path]int{}
 	for _, summary := range placement.Summarize(input) {
+		instances[summary.Path] = len(summary.RunningOn)
 		for _, node := range summary.RunningOn {
 			owners[loss{summary.Path, node}] = true
 		}
@@ -333,13 +335,21 @@ func (e *examination) failovers() {
 		})
 	}
 	for _, node := range e.live {
-		for _, unmet := range placement.Simulate(input, placement.Change{Fail: []string{node.Name}}).Unmet {
+		forecast := placement.Simulate(input, placement.Change{Fail: []string{node.Name}})
+		left := map[spec.Path]int{}
+		for _, summary := range forecast.Services {
+			left[summary.Path] = len(summary.RunningOn)
+		}
+		for _, unmet := range forecast.Unmet {
 			at := loss{unmet.Service, node.Name}
 			if now[unmet.Service] || e.unprovable[at] || !owners[at] {
 				continue
 			}
 			finding := Finding{Warning, CheckFailover, node.Name, unmet.Service, "", fixFor(unmet)}
 			outcome := "be short of an instance"
+			if left[unmet.Service] >= instances[unmet.Service] {
+				outcome = "run, but not as it should,"
+			}
 			if unmet.Down {
 				outcome = "have nowhere to go"
 				if automatic[unmet.Service] {

@@ -54,6 +54,8 @@ type Node struct {
 	// FailingFenceChecks are the devices that would not fence this node.
 	FailingFenceChecks []FenceCheck `json:"failing_fence_checks,omitempty"`
 	LastReset          string       `json:"last_reset,omitempty"`
+	// Probes are those that the node runs. They are pending while it is no member, or the agent is out of touch.
+	Probes []Probe `json:"probes,omitempty"`
 }
 
 // Eviction is an eviction, and how far the node is proved harmless.
@@ -82,6 +84,9 @@ func (c Cluster) ListNodes(agent Agent) []Node {
 	nodes := make([]Node, len(c.Nodes))
 	for i, node := range c.Nodes {
 		nodes[i] = c.describeNode(node)
+		if agent.Trouble != "" { // results reach the view through Consul, the node's own too
+			nodes[i].Probes = each(node.Probes, func(p placement.Probe) Probe { return Probe{Name: p.Name, State: cluster.ProbePending} })
+		}
 		if node.Name == agent.Node && !agent.Member {
 			nodes[i].State = NodeJoining
 		}
@@ -94,7 +99,7 @@ func (c Cluster) describeNode(node placement.Node) Node {
 	described := Node{
 		Name: node.Name, State: stateOf(node), Frozen: node.Frozen, Drained: node.Drained, Witness: node.Witness,
 		Epoch: node.Epoch, Key: details.key, Revoked: details.key == "", Version: details.report.Version, Watchdog: node.Watchdog,
-		Labels: details.labels, LastReset: details.report.LastReset,
+		Labels: details.labels, LastReset: details.report.LastReset, Probes: each(node.Probes, probeOf),
 	}
 	if details.member != nil {
 		described.Address, described.Lease = details.member.Address, details.member.Terms.Lease

@@ -87,6 +87,9 @@ func (p *planner) verdicts(head, svc *Service) []Verdict {
 		default:
 			verdict.Reason = c.node.Name + " is the last choice"
 		}
+		if verdict.Rank > 0 && p.failingProbes(head, c.node) > 0 {
+			verdict.Reason += "; " + ruling{words: p.failureWords(head, c.node, nil)}.reason(c.node) + ", but no node does better"
+		}
 	}
 	return verdicts
 }
@@ -252,6 +255,8 @@ func (j *job) whyThere(e *Explanation) string {
 	switch {
 	case svc.Intent.Frozen:
 		return where + "it is frozen"
+	case len(j.owned) == 1 && j.node(j.owned[0].Owner).Frozen:
+		return where + "its node is frozen"
 	case !svc.Policy.Failback:
 		return where + "failback is off: `" + svc.command("giveback") + "` moves it"
 	}

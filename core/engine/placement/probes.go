@@ -132,8 +132,8 @@ func (j *job) leaveFailingNodes() {
 			j.move(slot, to, why)
 		case j.runsOnHealthier(node):
 			j.stop(slot, cluster.ReleaseMoved, why) // so that it is owed an instance, whatever its orchestrate
-		default:
-			h.Reason = why + ", but it stays: " + h.Reason
+		case j.svc.phase(slot) == cluster.Running: // until then, it may wait for something that matters more
+			h.Reason, h.Stuck = why+", but it stays: "+h.Reason, false
 			j.wait(h)
 		}
 	}
