@@ -20,6 +20,8 @@ const (
 	initDir     = "/etc/init.d"
 	lsbRetcodes = "0:up 1:down 2:down 3:down"
 
+	exitNotInstalled = 5
+
 	// After its start action, a script gets this long to say that it runs.
 	daemonTimeout   = time.Minute
 	noDaemonTimeout = 3 * time.Second
@@ -63,7 +65,11 @@ func (lsb) Failure(r sdk.Resource, action delegate.Action, exit program.Exit, _ 
 	if exit.Code() == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s %s %s", scriptPath(r), action, explain(exit, actionMeanings))
+	err := fmt.Errorf("%s %s %s", scriptPath(r), action, explain(exit, actionMeanings))
+	if exit.Code() == exitNotInstalled {
+		return sdk.Condition(err)
+	}
+	return err
 }
 
 func retcodes(r sdk.Resource) (map[int]sdk.State, error) {
@@ -79,7 +85,10 @@ func (lsb) Verdict(r sdk.Resource, action delegate.Action, exit program.Exit, _ 
 	case action == delegate.ActionProbe && (state == sdk.Down || !listed && slices.Contains(cannotRun, exit.Code())):
 		return sdk.Status{State: sdk.Down}
 	}
-	return sdk.Status{State: cmp.Or(state, sdk.Warn), Detail: "the status action " + explain(exit, statusMeanings)}
+	return sdk.Status{
+		State: cmp.Or(state, sdk.Warn), Detail: "the status action " + explain(exit, statusMeanings),
+		Doubtful: action == delegate.ActionProbe && !listed,
+	}
 }
 
 type initScript struct{ delegate.Script }

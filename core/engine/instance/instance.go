@@ -45,6 +45,9 @@ type instance struct {
 	stuck   bool
 	retryAt boottime.Time
 
+	// waitingSince is when a start here was first found waiting.
+	waitingSince boottime.Time
+
 	report *cluster.Instance
 }
 

@@ -1,6 +1,8 @@
 package instance_test
 
 import (
+	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -142,4 +144,16 @@ func TestARestartedAgentAdoptsWhatRunsWithoutStoppingIt(t *testing.T) {
 	assert.Equal(t, before, slot(c).Token)
 	assert.Equal(t, cluster.Running, restarted.View().Service("web").Instances["n1"].Phase)
 	assert.Empty(t, restarted.Condition().Trouble)
+}
+
+func TestAnAddressThatStillAnswersIsShownAsWhatATakeoverWaitsFor(t *testing.T) {
+	c := webOnN1(t)
+	c.N2.Answering = []netip.Addr{netip.MustParseAddr("192.0.2.1")}
+	c.N1.PowerOff()
+	c.Until("the wait is shown", func() bool {
+		wait := placement.Explain(c.N3.Engine.View().Input(), "web").Decision.Wait
+		return wait != nil && strings.Contains(wait.Reason, "n2 waits, as one of its addresses still answers")
+	})
+	c.N2.Answering = nil
+	c.UntilOn("web", "n2")
 }

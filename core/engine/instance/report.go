@@ -52,7 +52,7 @@ func (in *instance) compose(service *view.Service) {
 	}
 	if in.runner.Spec() != nil {
 		in.runner.Report(report)
-		report.Condition = in.condition()
+		report.Condition, report.Waiting = in.condition(), in.waiting(service)
 		holdings := in.runner.Holdings()
 		report.Claims, report.Proof = holdings.Claims, holdings.Proof
 	} else if earlier := s.publishedReport(in.path); earlier != nil {

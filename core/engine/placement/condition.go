@@ -34,6 +34,16 @@ func (p *planner) hampered(svc *Service, node *Node) ruling {
 	return ruling{}
 }
 
+// tellOfWaits passes on what keeps a node from a start that is its to make.
+func (j *job) tellOfWaits() {
+	for i := range j.Nodes {
+		node := &j.Nodes[i]
+		if report := j.svc.report(node); report != nil && report.Waiting != "" && j.live(node) {
+			j.wait(passing("%s waits, as %s", node.Name, report.Waiting))
+		}
+	}
+}
+
 // maySettle reports whether a node may stop what it cannot check.
 func maySettle(svc *Service, node *Node) bool {
 	return !svc.flex() && !svc.Intent.Frozen && !node.Frozen

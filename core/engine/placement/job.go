@@ -87,6 +87,7 @@ func (j *job) decide() {
 	}
 	j.wait(j.broken())
 	j.awaitProofs()
+	j.tellOfWaits()
 	j.releaseLost()
 	j.out.Hold = (j.out.Hold || j.paused) && len(j.owned)+len(j.out.Starts) > 0
 	j.out.Remove = intent.Deleting && j.gone()

@@ -57,7 +57,7 @@ func (j *job) rehome() {
 			continue
 		}
 		find := j.destination
-		if misfit.rule == RuleHardAffinity { // as after a failure
+		if misfit.rule == RuleHardAffinity || misfit.rule == RuleCondition { // as after a failure
 			find = j.nextNode
 		}
 		to, h := find("")

@@ -193,6 +193,9 @@ func (p *planner) atEase(svc *Service, node *Node) bool {
 		p.disallowed(svc, node).applies() || p.missingParent(svc) != nil || p.failingProbes(svc, node) > 0 {
 		return false
 	}
+	if p.hampered(svc, node).applies() || svc.Instances[node.Name].Waiting != "" {
+		return false
+	}
 	for _, path := range policy.Subgroups {
 		sub := p.subgroup(svc, path)
 		if sub == nil || !p.upOn(sub, node) || p.disallowed(sub, node).applies() || p.missingParent(sub) != nil {

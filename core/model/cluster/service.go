@@ -253,6 +253,8 @@ type Instance struct {
 	// Condition says what the node lacks for now, such as a carrier. It rules the node out while it
 	// lasts, and counts as no failure. From an owner, it asks for a move to a node that has none.
 	Condition string `json:"condition,omitempty"`
+	// Waiting says what has long kept the node from a start that is its to make.
+	Waiting string `json:"waiting,omitempty"`
 	// Obstacle says what an idle node found present or could not check. It keeps
 	// the service from starting anywhere, unless it is adopted.
 	Obstacle string `json:"obstacle,omitempty"`
