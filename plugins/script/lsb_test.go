@@ -189,6 +189,8 @@ func TestAReloadIsTheScriptsOwn(t *testing.T) {
 func TestADaemonThatTheScriptHasRestartedByHandIsAdopted(t *testing.T) {
 	script := writeScript(t, "start) sleep 7410 >/dev/null 2>&1 & echo $! >pid ;;")
 	s := stage.Open(t, typeLSB, "script="+script)
+	// As under an agent, so that the test's own processes belong to no service.
+	s.Resource.Places.ProcessGroup = filepath.Join(s.Resource.Places.ServiceGroup(), "web.svc", s.Resource.ID)
 	require.NoError(t, s.Start())
 	s.Pushed(sdk.Down, func() {
 		require.Eventually(t, func() bool {

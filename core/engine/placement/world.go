@@ -68,7 +68,8 @@ func (s *Service) put(slot *cluster.Slot) {
 func (w *world) take(svc *Service, start Start) {
 	node := w.node(start.Node)
 	w.token++
-	slot := &cluster.Slot{Number: start.Slot, Owner: node.Name, Epoch: node.Epoch, Token: w.token, Proof: spec.ProofDevice, Forced: start.Forced}
+	slot := &cluster.Slot{Number: start.Slot, Owner: node.Name, Epoch: node.Epoch, Token: w.token, Proof: spec.ProofDevice}
+	slot.Forced = start.Forced
 	if last := svc.lastSlot(); last != nil {
 		slot.Proof, slot.Handover = last.Proof, true
 	}

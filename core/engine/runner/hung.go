@@ -22,7 +22,9 @@ var errForced = errors.New("it was ended by `abort --force`")
 // track returns the record of a call that an operator may come to wait for.
 func (r *Runner) track(call port.Call) *pending {
 	p := &pending{kind: call.Kind, urgent: call.Urgent, began: r.now}
-	p.shown = cluster.Action{Kind: string(call.Kind), Began: r.env.Wall().UTC().Truncate(time.Millisecond), Limit: cluster.Duration(call.Timeout)}
+	p.shown = cluster.Action{
+		Kind: string(call.Kind), Began: r.env.Wall().UTC().Truncate(time.Millisecond), Limit: cluster.Duration(call.Timeout),
+	}
 	if call.Resource != nil {
 		p.shown.Resource = call.Resource.ID
 	}
