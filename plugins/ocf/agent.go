@@ -131,7 +131,7 @@ func explain(r sdk.Resource, action string, exit program.Exit, output string) st
 	reason := ""
 	for line := range strings.Lines(output) {
 		if given, found := strings.CutPrefix(line, reasonPrefix); found {
-			reason = fmt.Sprintf(": %.300s", strings.Join(strings.Fields(given), " "))
+			reason = fmt.Sprintf(": %.300s", strings.Join(strings.Fields(program.Mask(r, given)), " "))
 		}
 	}
 	return text + reason

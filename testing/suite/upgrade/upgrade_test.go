@@ -16,7 +16,10 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
-const address = "10.77.0.100"
+const (
+	address = "10.77.0.100"
+	gateway = "fe80::1"
+)
 
 func TestMain(m *testing.M) {
 	// The tests have no network, and the release may need modules that this build does not.
@@ -85,6 +88,11 @@ func (s *story) useNewKeyword(n *lab.Node) error {
 	return n.CLI("apply", s.WriteFile("later.conf", "[DEFAULT]\nsnapshot_pause = 5s")).Err()
 }
 
+// useAnotherLink applies a service that has the gateway's address on another interface of n1.
+func (s *story) useAnotherLink(n *lab.Node) error {
+	return n.CLI("apply", s.WriteFile("other.conf", "[DEFAULT]\nnodes = n1\norchestrate = ha\n[ip#1]\ndev = lo\nname = "+gateway)).Err()
+}
+
 // serves waits until a client gets its answers from the node, and checks the resource of the manual's driver there.
 func (s *story) serves(n *lab.Node) {
 	s.t.Helper()
@@ -145,13 +153,16 @@ func (s *story) startOnTheRelease() {
 		fencing = lease
 		[ip#1]
 		name = %s
+		[ip#2]
+		name = %s
+		dev = eth0
 		[app#1]
 		type = simple
 		start = %s -listen :8080
 		[app#2]
 		type = link
 		path = /run/link
-		target = /etc`, address, s.Binary("labserver")))
+		target = /etc`, address, gateway, s.Binary("labserver")))
 	s.applySynced("data", "600", s.n3)
 	write(s.n3, "data", "unsent")
 	write(s.n2, "data", "diverged")
@@ -159,7 +170,7 @@ func (s *story) startOnTheRelease() {
 	write(s.n2, "resting", "newest")
 	s.n1.Holdfast("stop", "resting")
 	s.probe = s.ProbeHTTP("http://" + address + ":8080/")
-	s.Observe(lab.Address(address))
+	s.Observe(lab.Address(address), lab.Address(gateway))
 	s.Observe(lab.Running("labserver"))
 	s.serves(s.n1)
 }
@@ -176,6 +187,7 @@ func (s *story) upgradeTheFirst() {
 	require.Regexp(t, `n1 .*outdated.*\nn2 +up +\d.*\nn3 .*outdated`, n2.Holdfast("node", "list"))
 	require.Contains(t, n2.CLI("doctor").Stdout, "n3 keeps the cluster at feature level 1")
 	require.ErrorContains(t, s.useNewKeyword(n2), "needs feature level 2, and the cluster is at 1; upgrade holdfast on n1, n3")
+	require.ErrorContains(t, s.useAnotherLink(n2), "both claim address fe80::1,")
 	s.refuses(n2, "upgrade holdfast on n1, n3", "purge", "resting", "--yes")
 	s.refuses(n2, "upgrade holdfast on n1, n3", "switch", "data", "--to", "n2")
 }
@@ -221,13 +233,16 @@ func (s *story) upgradeTheLast() {
 	t, n1 := s.t, s.n1
 	s.n2.Holdfast("switch", "web", "--to", "n1")
 	s.serves(n1)
-	program, holders := n1.Process("labserver"), s.Observe(lab.Address(address))
+	program, holders := n1.Process("labserver"), s.Observe(lab.Address(address), lab.Address(gateway))
 	s.probe.Reset()
 	s.upgrade(n1)
 	s.WaitOK("the new keyword to be taken", func() error { return s.useNewKeyword(s.n2) })
 	s.serves(n1)
 	require.True(t, program.Alive())
-	require.Len(t, holders.History(), 1, "the address has stayed")
+	s.WaitOK("an address on another link to be taken", func() error { return s.useAnotherLink(s.n2) })
+	s.WaitUp("other", n1)
+	n1.Holdfast("delete", "other")
+	require.Len(t, holders.History(), 2, "the addresses have stayed")
 	require.Len(t, s.probe.Turns(), 1)
 	require.NotContains(t, n1.Holdfast("node", "list"), "outdated")
 
