@@ -28,7 +28,8 @@ func TestPingGivesOnlyWhatAnotherHostHas(t *testing.T) {
 		require.NoError(t, err, string(output))
 	}
 	var asked []netip.Addr
-	for text := range strings.FieldsSeq("10.1.0.2 fd01::2 fe80::1%eth0 fe80::1%eth1 fe80::1%eth3 fe80::1%absent 10.1.0.1 fd01::1 127.0.0.2 10.1.0.3 fd01::3") {
+	for text := range strings.FieldsSeq("10.1.0.2 fd01::2 fe80::1%eth0 fe80::1%eth1 fe80::1%eth3 fe80::1%absent " +
+		"10.1.0.1 fd01::1 127.0.0.2 10.1.0.3 fd01::3") {
 		asked = append(asked, netip.MustParseAddr(text))
 	}
 	require.Eventually(t, func() bool {

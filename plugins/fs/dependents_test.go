@@ -16,11 +16,11 @@ import (
 
 func TestWhatHangsOnADiskGoesWithIt(t *testing.T) {
 	const image = "truncate -s 8m mnt/image; mkfs.ext4 -q mnt/image; "
-	const layers = "mkdir mnt/low mnt/up mnt/work; ln -s mnt link; "
+	const layers = "mkdir mnt/low mnt/up mnt/work; ln -s mnt link; L=$PWD/link; "
 	for name, script := range map[string]string{
 		"a bind elsewhere, and a mount in that": "mkdir -p mnt/www/tmp; mount --bind mnt/www there; mount -t tmpfs t there/tmp",
 		"mounts beneath it and on it":           "mkdir mnt/sub; mount -t tmpfs t mnt/sub; mount --bind mnt/sub there; mount -t tmpfs t mnt",
-		"an overlay":                            layers + "mount -t overlay o -o lowerdir=$PWD/link/low,upperdir=$PWD/link/up,workdir=$PWD/link/work there",
+		"an overlay":                            layers + "mount -t overlay o -o lowerdir=$L/low,upperdir=$L/up,workdir=$L/work there",
 		"a mounted image":                       image + "mount -o loop mnt/image there",
 		"an image that was deleted":             image + "mount $(losetup -f --show mnt/image) there; rm mnt/image",
 	} {
@@ -85,7 +85,8 @@ func TestWhatAnotherServiceHoldsOnADiskIsLeftAndNamed(t *testing.T) {
 	container := n.spawn(n.root, "unshare", "--mount", "sh", "-c", "mount --bind mnt/www there"+thenWait)
 	process, err := procgroup.Identify(container.Process.Pid)
 	require.NoError(t, err)
-	require.NoError(t, program.ShowEntrance(sdk.Resource{Service: "db", ID: "container#1", Places: r.Places}, program.Entrance{Process: process}))
+	theirs := sdk.Resource{Service: "db", ID: "container#1", Places: r.Places}
+	require.NoError(t, program.ShowEntrance(theirs, program.Entrance{Process: process}))
 	require.ErrorContains(t, n.tryStop(r), "in the mount namespace of sh (pid "+strconv.Itoa(process.Pid)+"): stop db first")
 	mounts, err := os.ReadFile(procOf(process.Pid).path("mounts"))
 	require.NoError(t, err)

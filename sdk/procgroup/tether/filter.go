@@ -107,7 +107,8 @@ func sendFilter(fd, leader int) error {
 		return err
 	}
 	defer unix.Close(listener)
-	return errors.Join(unix.SetNonblock(fd, false), unix.Sendmsg(fd, fmt.Append(nil, leader), unix.UnixRights(listener), nil, unix.MSG_NOSIGNAL))
+	return errors.Join(unix.SetNonblock(fd, false),
+		unix.Sendmsg(fd, fmt.Append(nil, leader), unix.UnixRights(listener), nil, unix.MSG_NOSIGNAL))
 }
 
 func awaitHold(fd int) error {
