@@ -72,12 +72,13 @@ func AddressClaim(addr netip.Addr) Claim {
 	return Claim("address:" + addr.Unmap().WithZone("").String())
 }
 
-// AddressClaimOn is [AddressClaim], but claims an IPv6 link-local address only on the interface, if one is named.
-func AddressClaimOn(addr netip.Addr, link string) Claim {
-	if addr = addr.Unmap(); !addr.IsLinkLocalUnicast() {
-		return AddressClaim(addr)
+// AddressClaimsOn is [AddressClaim] and, for an IPv6 link-local address, a claim of it on one interface.
+// Where all members know of such claims, the agent keeps only the narrower, and confines the address's [Cut] to that interface.
+func AddressClaimsOn(addr netip.Addr, link string) []Claim {
+	if addr = addr.Unmap(); addr.Is4() || !addr.IsLinkLocalUnicast() || link == "" {
+		return []Claim{AddressClaim(addr)}
 	}
-	return Claim("address:" + addr.WithZone(link).String())
+	return []Claim{AddressClaim(addr), Claim("address:" + addr.WithZone(link).String())}
 }
 
 // OnAllLinks returns the claim that covers a link-local address on every link, and any other claim as it is.

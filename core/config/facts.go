@@ -28,12 +28,22 @@ type NodeFacts struct {
 	Watchdog bool
 }
 
-// widen adds the claims that such a member would make, since it does not see the narrower ones as its rivals.
-func (f Facts) widen(claims []sdk.Claim) []sdk.Claim {
-	for _, claim := range claims {
-		if wide := claim.OnAllLinks(); f.IgnoresLinks && !slices.Contains(claims, wide) {
-			claims = append(slices.Clip(claims), wide)
+// confineToLinks narrows a link-local address's claim and cut to its interface. While a member
+// ignores links the wide claim stays too, since that member sees no other as its rival.
+func (f Facts) confineToLinks(claims []sdk.Claim, cuts []sdk.Cut) ([]sdk.Claim, []sdk.Cut) {
+	for _, narrow := range claims {
+		wide := narrow.OnAllLinks()
+		if wide == narrow {
+			continue
+		}
+		addr, _ := narrow.Address()
+		if i := slices.Index(cuts, sdk.Cut{Address: addr.WithZone("")}); i >= 0 {
+			cuts = slices.Clone(cuts)
+			cuts[i].Address = addr
+		}
+		if !f.IgnoresLinks {
+			claims = slices.DeleteFunc(slices.Clone(claims), func(c sdk.Claim) bool { return c == wide })
 		}
 	}
-	return claims
+	return claims, cuts
 }

@@ -108,7 +108,8 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 			asked := *r
 			asked.Siblings = slices.DeleteFunc(slices.Clone(enabled), func(sibling sdk.Resource) bool { return sibling.ID == r.ID })
 			verdict := b.validate(ctx, e, asked, question, onNode)
-			r.Claims, r.Cuts, r.OrderKey = b.facts.widen(verdict.Claims), verdict.Cuts, verdict.OrderKey
+			r.Claims, r.Cuts = b.facts.confineToLinks(verdict.Claims, verdict.Cuts)
+			r.OrderKey = verdict.OrderKey
 			r.Contained = verdict.Contained && !r.HasTriggers()
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
 			r.DataPaths, r.Devices, r.Overwrites = verdict.DataPaths, verdict.Devices, verdict.Overwrites

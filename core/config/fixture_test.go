@@ -55,7 +55,8 @@ func (fakeDrivers) Validate(_ context.Context, _ string, r sdk.Resource, onNode 
 		if address, err := netip.ParseAddr(r.String("name")); err != nil {
 			v.Errorf("name", "is not an address")
 		} else {
-			v.Claims = []sdk.Claim{sdk.AddressClaimOn(address, address.Zone())}
+			v.Claims = sdk.AddressClaimsOn(address, address.Zone())
+			v.Cuts = []sdk.Cut{{Address: address.WithZone("")}}
 		}
 	}
 	return v, nil

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,12 +18,13 @@ func TestALinkLocalAddressIsClaimedOnAllLinksWhileAMemberKnowsNoBetter(t *testin
 
 	facts.IgnoresLinks = true
 	assertProblems(t, checkIn(t, facts, fileOf("a", gateway("eth0")), fileOf("b", gateway("eth1"))), "both claim address fe80::1,")
-	assert.Equal(t, []sdk.Claim{"address:fe80::1%eth0", "address:fe80::1"}, instanceOn(t, facts, "n1", gateway("eth0")).Claims())
+	assert.Equal(t, []sdk.Claim{"address:fe80::1", "address:fe80::1%eth0"}, instanceOn(t, facts, "n1", gateway("eth0")).Claims())
 }
 
 func TestAnAddressThatGainsAZoneIsNotRestarted(t *testing.T) {
-	recorded, next := instanceOf(t, ha+"[ip#1]\nname = fe80::1").Resources[0], instanceOf(t, ha+"[ip#1]\nname = fe80::1").Resources[0]
-	addr, _ := recorded.Claims[0].Address()
-	recorded.Cuts, next.Cuts = []sdk.Cut{{Address: addr}}, []sdk.Cut{{Address: addr.WithZone("eth0")}}
+	next := instanceOf(t, ha+"[ip#1]\nname = fe80::1%eth0").Resources[0]
+	assert.Equal(t, []sdk.Cut{{Address: netip.MustParseAddr("fe80::1%eth0")}}, next.Cuts)
+	recorded := next
+	recorded.Cuts = []sdk.Cut{{Address: netip.MustParseAddr("fe80::1")}}
 	assert.Equal(t, spec.Unchanged, recorded.ChangeTo(&next))
 }

@@ -35,16 +35,17 @@ func TestALinkLocalAddressIsAnotherOnEachLink(t *testing.T) {
 	l, first, second := twoLinks(t)
 	v := testDriver.Validate(t.Context(), second, true)
 	assert.Empty(t, problems(v))
-	assert.Equal(t, []sdk.Claim{"address:fe80::1%eth1"}, v.Claims)
+	assert.Equal(t, []sdk.Claim{"address:fe80::1", "address:fe80::1%eth1"}, v.Claims)
 
 	l.start(first)
+	require.FileExists(t, l.shared+"/addresses/fe80::1", "where a guard of 0.1.0 looks")
 	assert.Equal(t, sdk.Status{State: sdk.Down}, l.status(second))
 	require.NoError(t, testDriver.Start(t.Context(), second, firstStart()))
 	assert.Equal(t, sdk.Status{State: sdk.Up}, l.status(second))
 	rival := l.resource("dev=eth1")
 	require.ErrorContains(t, testDriver.Start(t.Context(), rival, handover()), "fe80::1%eth1 is in use by ip#1 of db")
 
-	require.NoError(t, address.Cut(l.shared, v.Cuts[0].Address))
+	require.NoError(t, address.Cut(l.shared, netip.MustParseAddr("fe80::1%eth1")))
 	assert.Equal(t, sdk.Down, l.status(second).State)
 	assert.Equal(t, sdk.Status{State: sdk.Up}, l.status(first))
 

@@ -1,13 +1,13 @@
 package ip
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -46,10 +46,8 @@ func (*driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Va
 			report(&v, err)
 		}
 	}
-	if addr = onLink(r, addr); addr.IsValid() {
-		v.Claims = append(v.Claims, sdk.AddressClaimOn(addr, addr.Zone()))
-		v.Cuts = []sdk.Cut{{Address: addr}}
-	}
+	addr = onLink(r, addr)
+	link := addr.Zone()
 	if addr.IsLoopback() {
 		v.Warnf("name", "%s is a loopback address, which no other host can reach", addr)
 	}
@@ -71,14 +69,15 @@ func (*driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Va
 			marker, err = locate(r, addr, entries)
 		}
 		report(&v, err)
-		// Without dev it is claimed on all links, which a service that holds it on one would not notice.
-		if claim := sdk.AddressClaimOn(addr, marker.Link); !slices.Contains(v.Claims, claim) && addr.Zone() == "" {
-			v.Claims = append(v.Claims, claim)
-		}
+		link = cmp.Or(link, marker.Link)
 		if err := address.CanFilter(); err != nil {
 			v.Contained = false
 			v.Warnf("name", "a failover needs a watchdog or a fence device, as the kernel cannot end this address with the lease: %v", err)
 		}
+	}
+	if addr.IsValid() {
+		v.Claims = append(v.Claims, sdk.AddressClaimsOn(addr, link)...)
+		v.Cuts = []sdk.Cut{{Address: addr.WithZone("")}} // an agent of 0.1.0 would restart the address for a zone
 	}
 	return v
 }

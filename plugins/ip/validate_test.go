@@ -2,6 +2,7 @@ package ip
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -73,7 +74,7 @@ func FuzzValidResourceHasOneClaim(f *testing.F) {
 	f.Add("vip.test", "", "eth0")
 	f.Fuzz(func(t *testing.T, name, netmask, dev string) {
 		if v := testDriver.Validate(t.Context(), resource("name="+name, "netmask="+netmask, "dev="+dev), false); !v.Failed() {
-			assert.Len(t, v.Claims, 1)
+			assert.Len(t, slices.DeleteFunc(v.Claims, func(c sdk.Claim) bool { return c != c.OnAllLinks() }), 1)
 			assert.NotContains(t, name, "/", "a DNS name becomes a file name")
 		}
 	})

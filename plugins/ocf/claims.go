@@ -31,7 +31,7 @@ func addClaims(v *sdk.Validation, a agent, given parameters, onNode bool) {
 	if name := addressParameters[a.name]; given[name] != "" {
 		text, _, _ := strings.Cut(given[name], "/")
 		if addr, err := netip.ParseAddr(text); err == nil {
-			v.Claims = append(v.Claims, sdk.AddressClaimOn(addr, given["nic"]))
+			v.Claims = append(v.Claims, sdk.AddressClaimsOn(addr, given["nic"])...)
 		} else {
 			v.Errorf("params", "%s: %.80q is not an IP address", name, text)
 		}

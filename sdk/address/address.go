@@ -47,15 +47,11 @@ func Raise(ctx context.Context, sharedRunDir string, want Marker, deadline boott
 		return err
 	}
 	addr := want.Addr()
-	file, err := lock(ctx, markerPath(sharedRunDir, addr), true)
+	file, held, marked, err := lockMarker(ctx, sharedRunDir, addr, true)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	held, marked, err := readMarker(file.Name())
-	if err != nil {
-		return err
-	}
 	entries, err := List(addr)
 	if err != nil {
 		return err
@@ -161,16 +157,15 @@ func (m Marker) isFloating(sharedRunDir string, e Entry) bool {
 
 // Lower removes an address and then its marker, if the marker is owner's.
 func Lower(ctx context.Context, sharedRunDir string, addr netip.Addr, owner Owner) error {
-	file, err := lock(ctx, markerPath(sharedRunDir, addr), false)
+	file, held, marked, err := lockMarker(ctx, sharedRunDir, addr, false)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer file.Close()
-	held, marked, err := readMarker(file.Name())
-	if err != nil || marked && held.Owner != owner {
-		return err
+	if marked && held.Owner != owner {
+		return nil
 	}
 	if marked {
 		if err := held.remove(); err != nil {
@@ -242,7 +237,7 @@ func prolong(sharedRunDir string, addr netip.Addr, deadline boottime.Time, list 
 		return err
 	}
 	held, marked, err := readMarker(file.Name())
-	if !marked {
+	if !marked || !held.isOnLinkOf(addr) {
 		return err
 	}
 	if over {

@@ -1,6 +1,7 @@
 package address
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -52,16 +53,23 @@ func (m Marker) Covers(e Entry) bool {
 
 func markerDir(sharedRunDir string) string { return filepath.Join(sharedRunDir, "addresses") }
 
+// markerPath names a link-local address's file with its zone only if another link has the plain
+// name. That is the one which 0.1.0 wrote, and which its guard reads until it has been replaced.
 func markerPath(sharedRunDir string, addr netip.Addr) string {
 	plain := filepath.Join(markerDir(sharedRunDir), addr.Unmap().WithZone("").String())
 	if addr.Zone() == "" || !isPerLink(addr) {
 		return plain
 	}
-	// It may have been raised without a zone, as 0.1.0 raised all.
-	if m, found, _ := readMarker(plain); found && (m.Link == addr.Zone() || m.LinkIndex == linkIndex(addr.Zone())) {
+	zoned := plain + "%" + url.PathEscape(addr.Zone())
+	m, taken, _ := readMarker(plain)
+	if _, err := os.Lstat(zoned); taken && m.isOnLinkOf(addr) || !taken && err != nil {
 		return plain
 	}
-	return plain + "%" + url.PathEscape(addr.Zone())
+	return zoned
+}
+
+func (m Marker) isOnLinkOf(addr netip.Addr) bool {
+	return addr.Zone() == "" || !isPerLink(addr) || m.Zone == addr.Zone() || m.Link == addr.Zone() || m.LinkIndex == linkIndex(addr.Zone())
 }
 
 func isPerLink(addr netip.Addr) bool { return addr.Unmap().Is6() && addr.IsLinkLocalUnicast() }
@@ -82,7 +90,11 @@ func onEachLink(sharedRunDir string, addr netip.Addr) []netip.Addr {
 
 // Marked returns the marker of an address, if it has one. It takes no lock.
 func Marked(sharedRunDir string, addr netip.Addr) (Marker, bool, error) {
-	return readMarker(markerPath(sharedRunDir, addr))
+	m, found, err := readMarker(markerPath(sharedRunDir, addr))
+	if found && !m.isOnLinkOf(addr) { // another link has just taken the name
+		return Marker{}, false, nil
+	}
+	return m, found, err
 }
 
 // Markers returns all markers on the node.
@@ -156,6 +168,23 @@ func lock(ctx context.Context, path string, create bool) (lockedMarker, error) {
 		}
 		if sleep.For(ctx, time.Millisecond) != nil {
 			return file, fmt.Errorf("waiting for the lock on %s: %w", path, ctx.Err())
+		}
+	}
+}
+
+// lockMarker locks an address's file, and returns its marker if it has one.
+func lockMarker(ctx context.Context, sharedRunDir string, addr netip.Addr, create bool) (lockedMarker, Marker, bool, error) {
+	for {
+		file, err := lock(ctx, markerPath(sharedRunDir, addr), create)
+		if err != nil {
+			return file, Marker{}, false, err
+		}
+		held, marked, err := readMarker(file.Name())
+		if err == nil && (!marked || held.isOnLinkOf(addr)) {
+			return file, held, marked, nil
+		}
+		if _ = file.Close(); err != nil || ctx.Err() != nil {
+			return file, Marker{}, false, cmp.Or(err, ctx.Err())
 		}
 	}
 }

@@ -37,13 +37,13 @@ func Remark(ctx context.Context, sharedRunDir string, addr netip.Addr, owner Own
 	if err := os.MkdirAll(markerDir(sharedRunDir), 0o755); err != nil {
 		return err
 	}
-	file, err := lock(ctx, markerPath(sharedRunDir, addr), true)
+	file, _, marked, err := lockMarker(ctx, sharedRunDir, addr, true)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if _, marked, err := readMarker(file.Name()); marked || err != nil {
-		return err
+	if marked {
+		return nil
 	}
 	marker, found, err := expiring(addr, false)
 	if !found {
