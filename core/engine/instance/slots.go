@@ -82,7 +82,7 @@ func (in *instance) slotChange() *writer.Proposal {
 		amended.Claims, amended.Proof, amended.Mounts = towards(slot.Claims, holdings.Claims), holdings.Proof, holdings.Mounts
 	}
 	// What a copy holds changes with every sync, and is in the report.
-	if copies, _ := in.runner.Copies(); !copies.SameResources(slot.Copies) {
+	if copies, _ := in.runner.Copies(); !copies.RecordedBy(slot.Copies) {
 		amended.Copies = copies.Brief()
 	}
 	entry := s.view().Entry(kv.SlotKey(in.path, slot.Number))
@@ -97,7 +97,7 @@ func (in *instance) slotChange() *writer.Proposal {
 	// A mount waits for a write even if the slot seems to cover it, as a batch on its way may take that back.
 	permit := in.runner.WaitingMount()
 	if permit == nil && entry.Session == s.member.Session() && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) &&
-		amended.Copies.SameResources(slot.Copies) && amended.Boot == slot.Boot &&
+		amended.Copies.RecordedBy(slot.Copies) && amended.Boot == slot.Boot &&
 		slices.Equal(amended.Mounts, slot.Mounts) && maps.Equal(amended.Notes, slot.Notes) {
 		return nil
 	}

@@ -32,8 +32,8 @@ func (c Copies) Brief() Copies {
 	return brief
 }
 
-// SameResources reports whether a slot's list is of the same resources, whatever their state, and knows
+// RecordedBy reports whether a slot's list is of the same resources, whatever their state, and knows
 // which are mirrors. It does not if it was written before they had been read, as after an upgrade.
-func (c Copies) SameResources(slot Copies) bool {
+func (c Copies) RecordedBy(slot Copies) bool {
 	return slices.EqualFunc(c, slot, func(a, b Copy) bool { return a.Resource == b.Resource && (b.Mirror || !a.Mirror) })
 }
