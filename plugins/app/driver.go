@@ -92,7 +92,7 @@ func (*driver) Info(ctx context.Context, r sdk.Resource) (map[string]string, err
 		if err := outcome(actionInfo, exit, err); err != nil {
 			return nil, err
 		}
-		for line := range strings.Lines(output) {
+		for line := range strings.Lines(program.Mask(r, output)) {
 			if name, value, ok := strings.Cut(line, ":"); ok && oneLine(name) != "" {
 				facts[oneLine(name)] = oneLine(value)
 			}

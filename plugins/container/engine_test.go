@@ -203,6 +203,13 @@ func testFailure(b bench) {
 		assert.NoError(b, s.Stop())
 		assert.Equal(b, sdk.Status{State: sdk.Down}, s.Is())
 	}
+
+	s := b.open("environment=TOKEN=hunter2", "command=sh -c 'echo $TOKEN is refused; exit 3'")
+	_ = s.Start() // it may have ended by then
+	assert.Eventually(b, func() bool {
+		return s.Is().Detail == `the container exited with status 3; last output: "*** is refused"`
+	}, time.Minute, 100*time.Millisecond)
+	assert.NoError(b, s.Stop())
 }
 
 // testPull has a registry of its own, which has no images and notes who asks.

@@ -41,7 +41,7 @@ var variableKeywords = []string{"environment", "configs_environment", "secrets_e
 func keywords() []keyword.Keyword {
 	const joined = " `container#N` joins that of another container of the service."
 	shared := slices.DeleteFunc(program.Keywords(), func(k keyword.Keyword) bool {
-		return k.Name != "log_size" && !slices.Contains(variableKeywords, k.Name)
+		return k.Name != "log_size" && k.Name != "hide_output" && !slices.Contains(variableKeywords, k.Name)
 	})
 	return append([]keyword.Keyword{
 		{

@@ -205,7 +205,9 @@ func (c container) boot(ctx context.Context) error {
 	if err := failure(string(c.engine)+" start", exit, printed(), err); err != nil {
 		return err
 	}
-	_, err = c.command("logs", "--follow", "--since="+began.UTC().Format(time.RFC3339Nano), name).Spawn(ctx)
+	relay := c.command("logs", "--follow", "--since="+began.UTC().Format(time.RFC3339Nano), name)
+	relay.Relays = &c.Resource
+	_, err = relay.Spawn(ctx)
 	return err
 }
 
@@ -219,7 +221,7 @@ func (c container) awaitStep(ctx context.Context, id string) error {
 	}
 	s, err := c.look(ctx)
 	if err == nil && s.State.ExitCode != 0 {
-		return errors.New(s.ending())
+		return errors.New(s.ending() + c.lastOutput(ctx, s))
 	}
 	return err
 }

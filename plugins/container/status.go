@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
@@ -32,7 +33,7 @@ func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
 	case !s.active() && !c.started:
 		return sdk.Status{State: sdk.Down}, nil
 	case !s.active():
-		return sdk.Status{State: sdk.Down, Detail: s.ending()}, nil
+		return sdk.Status{State: sdk.Down, Detail: s.ending() + c.lastOutput(ctx, s)}, nil
 	}
 	// The engine may have restarted it.
 	if err := c.showEntrance(s); err != nil {
@@ -50,6 +51,17 @@ func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
 		status.State = sdk.Up
 	}
 	return status, nil
+}
+
+// lastOutput gives the engine a moment to pass on what a container printed before it ended.
+func (c container) lastOutput(ctx context.Context, s sighting) string {
+	if !s.exists() {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = procgroup.Open(c.Places.ProcessGroup).WaitEmpty(ctx)
+	return program.LastOutput(c.Resource)
 }
 
 func (s sighting) ending() string {

@@ -33,6 +33,9 @@ type Command struct {
 	Timeout time.Duration
 	// Untethered is [procgroup.Group.Untethered] for Spawn.
 	Untethered bool
+	// Relays, if set, is the resource whose output a spawned command passes on, as a container engine does.
+	// [LastOutput] then masks that one's secrets.
+	Relays *sdk.Resource
 }
 
 // TimeoutError is the end of a command that overran its Timeout. It is no
@@ -157,7 +160,7 @@ func (c Command) Spawn(ctx context.Context) (*Child, error) {
 		return nil, err
 	}
 	defer log.Close()
-	markOutput(c.Resource)
+	markOutput(*cmp.Or(c.Relays, &c.Resource))
 	cmd.Stdout, cmd.Stderr = log, log
 	group := procgroup.Open(c.Resource.Places.ProcessGroup)
 	if c.Untethered {

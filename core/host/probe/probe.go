@@ -29,7 +29,8 @@ type Runner struct {
 
 // NewRunner keeps the probes' processes in groups beneath this one, and ends those that an earlier agent left there.
 func NewRunner(node, group, sharedRunDir string) *Runner {
-	_ = procgroup.Open(group).Kill() // a probe's next run tries again, and reports it
+	// Not Kill, which would wait for a tether that has yet to be started.
+	_ = procgroup.Open(group).Cut() // a probe's next run tries again, and reports it
 	return &Runner{node: node, group: group, sharedRunDir: sharedRunDir}
 }
 
