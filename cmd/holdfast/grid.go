@@ -178,7 +178,11 @@ func renderServiceNotes(t *text, service report.Service) {
 		t.paint(red, "%s: failed: %s", name, withRemedy(service.Failed, "holdfast clear "+string(name)))
 	}
 	if wait := service.Wait; wait != nil {
-		t.paint(map[bool]colour{false: yellow, true: red}[wait.Stuck], "%s: waiting: %s", name, withRemedy(wait.Reason, wait.Remedy))
+		reason := "waiting: " + wait.Reason
+		if service.Failed != "" && strings.Contains(reason, service.Failed) {
+			reason = wait.Reason // it says that it has failed
+		}
+		t.paint(map[bool]colour{false: yellow, true: red}[wait.Stuck], "%s: %s", name, withRemedy(reason, wait.Remedy))
 	}
 	if provisioning := service.Provisioning; provisioning != nil {
 		t.line("%s: its %s is under way on %s", name, provisioning.Kind, strings.Join(provisioning.Nodes, ", "))
@@ -236,6 +240,9 @@ func renderActions(t *text, actions []report.Action) {
 		}
 		t.paint(yellow, "%s: %s on %s has taken %s so far, and %s; if it hangs, run `%s`",
 			a.Service, a.What(), a.Node, max(time.Since(a.Began), time.Second).Round(time.Second), limit, a.Remedy)
+		if a.Hint != "" {
+			t.paint(yellow, "%s: %s", a.Service, a.Hint)
+		}
 	}
 }
 

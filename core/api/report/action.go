@@ -19,6 +19,8 @@ type Action struct {
 	// Limit is 0 for none.
 	Limit  cluster.Duration `json:"limit,omitzero"`
 	Remedy string           `json:"remedy"`
+	// Hint names a likely cause.
+	Hint string `json:"hint,omitempty"`
 }
 
 // What is such as "the stop of app#1".
@@ -30,7 +32,7 @@ func actionsOf(input *placement.Input, service *placement.Service) (actions []Ac
 			a := report.Action
 			actions = append(actions, Action{
 				Service: service.Path, Node: node.Name, Kind: a.Kind, Resource: a.Resource, Began: a.Began, Limit: a.Limit,
-				Remedy: "holdfast abort --force " + string(service.Path),
+				Remedy: "holdfast abort --force " + string(service.Path), Hint: placement.ForegroundHint(report),
 			})
 		}
 	}

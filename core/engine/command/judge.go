@@ -185,7 +185,7 @@ func (j judge) underWay(service *placement.Service) cluster.Progress {
 	for _, node := range j.Nodes {
 		if report := service.CurrentReport(node); report != nil && report.Phase != cluster.Idle && report.Phase != cluster.Running {
 			part := fmt.Sprintf("%s on %s", report.Phase, node.Name)
-			if note := placement.StartingNote(report); note != "" {
+			if note := placement.ForegroundHint(report); note != "" {
 				part += ", where " + note
 			}
 			parts = append(parts, part)
@@ -197,7 +197,8 @@ func (j judge) underWay(service *placement.Service) cluster.Progress {
 		}
 	}
 	progress := waiting("")
-	if wait := j.wait(service); wait != nil {
+	// A wait that ends the request is about to be its outcome.
+	if wait := j.wait(service); wait != nil && j.plan.Of(service.Path).Finish == nil {
 		parts, progress.Remedy = append(parts, "waiting: "+wait.Reason), wait.Remedy
 	}
 	progress.Message = strings.Join(parts, "; ")

@@ -32,7 +32,7 @@ func (s *Services) ProposeSharedWork(b *writer.Batch) {
 func (s *Services) conclusion(service *view.Service, decision *placement.Decision) *writer.Proposal {
 	if len(decision.Lost) > 0 {
 		slot := service.Slot(decision.Lost[0])
-		return s.release(service, slot, cluster.ReleaseLost, "released: "+slot.Owner+" is proved to run none of it")
+		return s.release(service, slot, cluster.ReleaseLost, "released: "+slot.Owner+" is known to have stopped it")
 	}
 	p := &writer.Proposal{Subject: "intent " + string(service.Path)}
 	note := func(kind cluster.EventKind, message string) {

@@ -2,7 +2,6 @@ package placement
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -192,8 +191,9 @@ func (j *job) ownersAtWork() string {
 		case cluster.Running:
 			parts[i] = "it runs on " + slot.Owner
 		case cluster.Starting:
-			if parts[i] = "it is starting on " + slot.Owner; StartingNote(j.svc.Instances[slot.Owner]) != "" {
-				parts[i] += ", where " + StartingNote(j.svc.Instances[slot.Owner])
+			parts[i] = "it is starting on " + slot.Owner
+			if hint := ForegroundHint(j.svc.Instances[slot.Owner]); hint != "" {
+				parts[i] += ", where " + hint
 			}
 		case cluster.Stopping:
 			parts[i] = "it is stopping on " + slot.Owner
@@ -206,18 +206,22 @@ func (j *job) ownersAtWork() string {
 	return strings.Join(parts, "; ")
 }
 
-// StartingNote says what a start under way waits for, if the report shows that.
-func StartingNote(report *cluster.Instance) string {
-	i := slices.IndexFunc(report.Resources, func(r cluster.ResourceStatus) bool {
-		return !r.Job && r.Detail == "" && (r.Status == spec.Down || r.Status == spec.StandbyDown)
-	})
-	switch {
-	case report.Phase != cluster.Starting || i < 0:
-		return ""
-	case report.Resources[i].Type == "forking":
-		return report.Resources[i].ID + " is not up yet; if its start command stays in the foreground, it needs `type = simple`"
+// awaited is the first resource that a start under way has yet to bring up, or nil.
+func awaited(report *cluster.Instance) *cluster.ResourceStatus {
+	for i, r := range report.Resources {
+		if report.Phase == cluster.Starting && !r.Job && r.Detail == "" && (r.Status == spec.Down || r.Status == spec.StandbyDown) {
+			return &report.Resources[i]
+		}
 	}
-	return report.Resources[i].ID + " is not up yet"
+	return nil
+}
+
+// ForegroundHint is for a start that waits for an app of the default type, whose command has to return.
+func ForegroundHint(report *cluster.Instance) string {
+	if r := awaited(report); r != nil && r.Type == "forking" {
+		return r.ID + " is not up yet; if its start command stays in the foreground, it needs `type = simple`"
+	}
+	return ""
 }
 
 // whyThere explains a service that has owners and is staying with them.

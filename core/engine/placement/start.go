@@ -3,7 +3,6 @@ package placement
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -293,17 +292,14 @@ func (j *job) hindranceOf(r ruling, node *Node) *hindrance {
 	return fatal(remedy, "%s", r.reason(node))
 }
 
-// maxReasons bounds how many nodes a wait names. Explain has them all.
-const maxReasons = 4
-
 // nowhere says why no node can take the service.
 func (j *job) nowhere(candidates []candidate, avoid string) *hindrance {
-	var reasons []string
+	var out []*candidate
 	h := &hindrance{Wait: Wait{Reason: "no node can take it", Stuck: true}, fatal: true, exhausted: avoid == ""}
 	if avoid != "" || len(j.owned)+len(j.out.Starts) > 0 {
 		h.Reason = "no other node can take it"
 	}
-	omitted, lifts := 0, false
+	lifts := false
 	var stale *candidate
 	for i := range candidates {
 		c := &candidates[i]
@@ -322,20 +318,13 @@ func (j *job) nowhere(candidates []candidate, avoid string) *hindrance {
 		} else if h.exhausted = false; stale == nil || c.out.recency.compare(stale.out.recency) > 0 {
 			stale = c
 		}
-		if len(reasons) < maxReasons {
-			reasons = append(reasons, c.out.reason(c.node))
-		} else {
-			omitted++
-		}
+		out = append(out, c)
 	}
 	if h.Remedy == "" && stale != nil { // giving data up is the last resort
 		h.Remedy = stale.out.remedy(j.svc, stale.node)
 	}
-	if omitted > 0 {
-		reasons = append(reasons, count(omitted, "more node")+" ruled out")
-	}
-	if len(reasons) > 0 {
-		h.Reason += ": " + strings.Join(reasons, "; ")
+	if len(out) > 0 {
+		h.Reason += ": " + sumUp(out)
 	}
 	if !h.Stuck {
 		h.Remedy = ""

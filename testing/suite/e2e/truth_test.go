@@ -21,6 +21,7 @@ func TestStatusTellsWhatANodeKnowsAndNoMore(t *testing.T) {
 	l.Apply("fore", "[DEFAULT]\nnodes = "+owner.Name+"\norchestrate = ha\n[ip#1]\nname = 10.77.0.120\n[app#1]\nstart = /bin/sleep 1000\n")
 	waitSays(l, owner, "type = simple", "explain", "fore")
 	a.does("explain fore", "it is starting on "+owner.Name+", where app#1 is not up yet")
+	waitSays(l, owner, "type = simple", "status")
 	a.does("status fore", "^fore +warn")
 	a.does("delete fore")
 
