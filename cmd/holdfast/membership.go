@@ -47,7 +47,8 @@ func loadCommand() *cli.Command {
 func consulCommand() *cli.Command {
 	return &cli.Command{
 		Name: "consul", Usage: "show the servers and clients of the managed Consul",
-		Flags:  commonFlags(&cli.BoolFlag{Name: "wait", Usage: "first wait until no change to it is pending, and new nodes are up"}, timeoutFlag(2*time.Minute)),
+		Flags: commonFlags(&cli.BoolFlag{Name: "wait", Usage: "first wait until no change to it is pending, and new nodes are up"},
+			timeoutFlag(2*time.Minute)),
 		Action: offline(exactly(0), describeConsul),
 	}
 }

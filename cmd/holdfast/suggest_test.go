@@ -54,7 +54,7 @@ func TestNoTypoIsAnsweredWithAnotherCommandThatActs(t *testing.T) {
 func TestSuggestions(t *testing.T) {
 	app := newApp()
 	for typed, want := range map[string]string{
-		"stauts": "status", "stat": "status", "stats": "status", "state": "status", "strat": "start", "sotp": "stop",
+		"stauts": "status", "stat": "status", "stats": "status", "state": "status", "satrt": "start", "sotp": "stop",
 		"unfreez": "thaw", "nfreeze": "", "nprovision": "", "deprovision": "", "unthaw": "", "unstop": "", "drain": "node drain", "list": "",
 	} {
 		assert.Equal(t, want, suggest(app.Commands, typed), typed)

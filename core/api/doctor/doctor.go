@@ -238,7 +238,8 @@ func (e *examination) machine(node report.Node, c Checkup) {
 		e.add(Finding{severity, check, node.Name, "", node.Name + ": " + fmt.Sprintf(format, args...), fix})
 	}
 	if c.Error != "" {
-		found(Warning, CheckAgent, "check that it is on and can be reached, and run `holdfast doctor` there", "it could not be examined: %s", c.Error)
+		found(Warning, CheckAgent, "check that it is on and can be reached, and run `holdfast doctor` there",
+			"it could not be examined: %s", c.Error)
 		return
 	}
 	if c.ConsulError != "" {

@@ -101,7 +101,8 @@ func (e *examination) space(node string, spaces []Space, stateFails bool) (expla
 	const named = 4
 	for i, s := range spaces {
 		first, mebibytes := s.Directories[0], fmt.Sprintf("%d of %d MiB free", s.Bytes.Free>>20, s.Bytes.Total>>20)
-		finding, state := Finding{Problem, CheckDisk, node, first.Service, "", "make room there, or grow the file system"}, ""
+		finding := Finding{Problem, CheckDisk, node, first.Service, "", "make room there, or grow the file system"}
+		var state string
 		switch {
 		case s.Silent:
 			state, finding.Fix = "does not answer", "check its disk or its server"

@@ -20,8 +20,12 @@ func TestAnAgentOutOfTouchTellsOnlyWhatItKnows(t *testing.T) {
 		nodes  []NodeState
 		status spec.Status
 	}{
-		"an isolated owner":       {Agent{Node: "n1"}, Firsthand{Isolated: true, Reports: own(s.n2)}, []NodeState{NodeIsolated, NodeUnknown}, Unknown},
-		"one without a lease":     {Agent{Node: "n2"}, Firsthand{Heard: map[string]bool{"n1": true}}, []NodeState{NodeUnknown, NodeJoining}, Unknown},
+		"an isolated owner": {
+			Agent{Node: "n1"}, Firsthand{Isolated: true, Reports: own(s.n2)}, []NodeState{NodeIsolated, NodeUnknown}, Unknown,
+		},
+		"one without a lease": {
+			Agent{Node: "n2"}, Firsthand{Heard: map[string]bool{"n1": true}}, []NodeState{NodeUnknown, NodeJoining}, Unknown,
+		},
 		"an owner with its lease": {Agent{Node: "n1", Leased: true}, Firsthand{Reports: own(s.n1)}, []NodeState{NodeUp, NodeUnknown}, spec.Up},
 		"one that hears the owner": {
 			Agent{Node: "n2", Leased: true}, Firsthand{Heard: map[string]bool{"n1": true}}, []NodeState{NodeUp, NodeUp}, spec.Up,

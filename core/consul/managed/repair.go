@@ -54,17 +54,17 @@ func (k *Keeper) Repair(ctx context.Context) (aside string, err error) {
 			return result.aside, nil
 		}
 		if f := k.failure.Load(); f != nil {
-			return result.aside, fmt.Errorf("Consul cannot start without its old data either: %w; see `holdfast cluster consul`", f)
+			return result.aside, fmt.Errorf("this node's Consul cannot start without its old data either: %w; see `holdfast cluster consul`", f)
 		}
 	}
-	return result.aside, errors.New("Consul has yet to catch up with the other servers; see `holdfast cluster consul`")
+	return result.aside, errors.New("this node's Consul has yet to catch up with the other servers; see `holdfast cluster consul`")
 }
 
 func (k *Keeper) mayRepair(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	if _, err := k.read(ctx); err == nil && k.failure.Load() == nil {
-		return errors.New("Consul works on this node, so nothing was changed; run this on the node where it does not")
+		return errors.New("this node's Consul works, so nothing was changed; run this on the node where it does not")
 	}
 	if k.onlyServer() {
 		return errors.New("this node is Consul's only server, and has the only copy of its data, so nothing was changed; " + recoverAdvice)
@@ -101,13 +101,13 @@ func (k *Keeper) serveRepair(ctx context.Context, current *running, request repa
 // Raft commits in order, so a majority of all servers, this one not counted, then holds every committed write.
 func (k *Keeper) writeWithoutThisServer(ctx context.Context, current *running) (index uint64, err error) {
 	if err := k.converge(ctx, current, k.Membership(), trialDir); err != nil {
-		return 0, fmt.Errorf("Consul cannot be started, whatever its data: %w; nothing was changed", err)
+		return 0, fmt.Errorf("this node's Consul cannot be started, whatever its data: %w; nothing was changed", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	for ; ctx.Err() == nil; _ = sleep.For(ctx, retryPause) {
 		if alive, _ := current.Process.Alive(); !alive {
-			return 0, fmt.Errorf("Consul cannot start, whatever its data: %w; nothing was changed", k.lastWords())
+			return 0, fmt.Errorf("this node's Consul cannot start, whatever its data: %w; nothing was changed", k.lastWords())
 		}
 		if index, err = k.rewriteMembership(ctx); err == nil {
 			return index, nil

@@ -196,7 +196,7 @@ func (k *Keeper) openCatalog(ctx context.Context) error {
 func (k *Keeper) CheckLoss(ctx context.Context, nodes []string) error {
 	_, s, err := k.survey(ctx)
 	if err != nil {
-		return fmt.Errorf("Consul does not answer: %w", consul.Plain(err))
+		return fmt.Errorf("this node's Consul does not answer: %w", consul.Plain(err))
 	}
 	return s.checkLoss(nodes)
 }

@@ -54,7 +54,9 @@ func (s *Input) summarize(svc *Service) Summary {
 			continue
 		}
 		warn = warn || report.Avail == spec.Warn || failedPhase(report.Phase)
-		partly = partly || slices.ContainsFunc(report.Resources, func(r cluster.ResourceStatus) bool { return r.Status == spec.Up && !r.Optional })
+		partly = partly || slices.ContainsFunc(report.Resources, func(r cluster.ResourceStatus) bool {
+			return r.Status == spec.Up && !r.Optional
+		})
 		if s.runsOn(svc, node) {
 			summary.RunningOn = append(summary.RunningOn, node.Name)
 			if available(report) {

@@ -43,7 +43,7 @@ func TestADamagedConsulServerIsRepairedOnlyIfTheOthersHaveItsData(t *testing.T) 
 		settled(t, n1)
 	}
 	settled(t, n3)
-	refused(t, n3, "Consul works on this node", "node", "repair-consul")
+	refused(t, n3, "this node's Consul works", "node", "repair-consul")
 
 	bootDamaged(t, l, n3)
 	shown := n3.CLI("cluster", "consul")
