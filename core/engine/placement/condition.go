@@ -34,6 +34,22 @@ func (p *planner) hampered(svc *Service, node *Node) ruling {
 	return ruling{}
 }
 
+// sharedCondition is an owner's condition if the service has other live nodes, and they all report the same.
+func (j *job) sharedCondition(owner *Node) string {
+	own, others := j.svc.report(owner), 0
+	for i := range j.Nodes {
+		if node := &j.Nodes[i]; node != owner && j.live(node) && j.svc.report(node) != nil {
+			if others++; own == nil || j.svc.report(node).Condition != own.Condition {
+				return ""
+			}
+		}
+	}
+	if others == 0 {
+		return ""
+	}
+	return own.Condition
+}
+
 // tellOfWaits passes on what keeps a node from a start that is its to make.
 func (j *job) tellOfWaits() {
 	for i := range j.Nodes {

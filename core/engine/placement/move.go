@@ -66,6 +66,9 @@ func (j *job) rehome() {
 			return
 		}
 		h.Reason = misfit.reason(node) + ", but it cannot move: " + h.Reason
+		if condition := j.sharedCondition(node); condition != "" {
+			h = passing("%s, and the same on every other node, so it stays until that has passed", condition)
+		}
 		j.wait(h)
 	}
 }

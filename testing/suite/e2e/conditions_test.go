@@ -46,7 +46,7 @@ func TestANodesConditionsPassWithNoCommandTyped(t *testing.T) {
 	t.Log("the switch restarts, and nothing is stopped")
 	undisturbed := web.undisturbed(t, n1)
 	port("down", n3, n2, n1)
-	waitSays(l, n3, "n2 cannot run it for now: ip#1: clients0 has no carrier", "explain", "web")
+	waitSays(l, n3, "ip#1: clients0 has no carrier, and the same on every other node", "explain", "web")
 	keepFor(2 * time.Second)
 	port("up", n1, n2, n3)
 	l.WaitUp("web", n1)
