@@ -111,6 +111,9 @@ func (c *Client) Record(service spec.Path, record *port.Record) error {
 		if text, err = json.Marshal(record); err != nil {
 			return err
 		}
+		if err := c.files.checkRoom(service); err != nil {
+			return err
+		}
 	}
 	if err := c.keeper.write(c.files.record(service), text); err != nil {
 		return err

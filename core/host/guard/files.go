@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -31,6 +33,21 @@ func (f files) records() string         { return f.path("records") }
 
 func (f files) record(service spec.Path) string {
 	return filepath.Join(f.records(), service.Flat()+recordSuffix)
+}
+
+// roomForStart is what a start needs of the run directory, for the drivers' records too.
+const roomForStart = 64 << 10
+
+// checkRoom refuses a service's first record if the run directory is all but full.
+func (f files) checkRoom(service spec.Path) error {
+	var room unix.Statfs_t
+	if unix.Statfs(string(f), &room) != nil || room.Blocks == 0 || room.Bfree*uint64(room.Bsize) >= roomForStart {
+		return nil
+	}
+	if _, err := os.Lstat(f.record(service)); err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", filepath.Dir(string(f)), unix.ENOSPC)
 }
 
 func (f files) readRecords() (map[spec.Path]*port.Record, error) {
