@@ -40,6 +40,7 @@ func TestADaysWorkWithHAProxyAndPostgreSQL(t *testing.T) {
 	d.mendAWrongPath(haproxy)
 	d.reloadAndRestartOne()
 	d.loseAProxyForGood()
+	d.redoTheAddressByHand()
 	d.forceAHungStop()
 	d.restartPostgreSQLByHand()
 }
@@ -108,6 +109,16 @@ func (d *day) loseAProxyForGood() {
 	require.Contains(d.t, d.first.Holdfast("explain", "proxy"), "gave up")
 	d.first.Holdfast("clear", "proxy", "--node", d.first.Name)
 	d.first.WaitStatus("both proxies", func(s lab.Status) bool { return s.Service("proxy").Status == "up" })
+}
+
+func (d *day) redoTheAddressByHand() {
+	d.t.Log("a thaw adopts an address, and a stop removes it")
+	d.first.Holdfast("freeze", "vip")
+	d.second.Sh(fmt.Sprintf("ip address del %[1]s/24 dev eth0; ip address add %[1]s/32 dev eth0", floatingIP))
+	d.first.Holdfast("thaw", "vip")
+	d.serves(d.second, "old")
+	d.first.Holdfast("stop", "vip")
+	require.Empty(d.t, d.Holders(lab.Address(floatingIP)))
 }
 
 func (d *day) forceAHungStop() {
