@@ -76,6 +76,7 @@ func TestCatalogMetricsAndHookFollowAFailover(t *testing.T) {
 	nodes := leaderLast(l)
 	first, second, third := nodes[0], nodes[1], nodes[2]
 	l.Observe(lab.Address(webIP))
+	l.Apply("cluster", "[probe#ok]\ntype = exec\ncommand = /bin/true\n")
 	l.Apply("web", web(l.Binary("labserver"), nodes...))
 	l.WaitUp("web", first)
 
@@ -118,7 +119,8 @@ func TestCatalogMetricsAndHookFollowAFailover(t *testing.T) {
 	assert.Empty(t, lookup(l, third, first.Name+".web"))
 	scrape := waitMetrics(l, second,
 		`holdfast_node_up{node="`+first.Name+`"} 0`, `holdfast_service_running{node="`+second.Name+`",service="web"} 1`,
-		`holdfast_service_status{service="web",status="up"} 1`, `holdfast_action_duration_seconds_count{kind="start"} 2`)
+		`holdfast_service_status{service="web",status="up"} 1`, `holdfast_action_duration_seconds_count{kind="start"} 2`,
+		`holdfast_probe_passing{node="`+second.Name+`",probe="ok"} 1`)
 
 	t.Log("With its hook hanging, a node still sees a failure and stops a service.")
 	second.Process("sleep", "1000")
