@@ -44,12 +44,12 @@ func (m mount) start(ctx context.Context, adopt bool) error {
 	if err := act(ctx, m.r, point, func(lock *os.File) error { return m.obtain(ctx, lock, point, adopt) }); err != nil {
 		return err
 	}
-	status, err := m.status(ctx)
-	if err != nil {
+	switch status, err := m.status(ctx); {
+	case err != nil:
 		return err
-	} else if status.Condition != "" {
+	case status.Condition != "":
 		return sdk.Condition(errors.New(cmp.Or(status.Detail, status.Condition)))
-	} else if status.State != sdk.Up {
+	case status.State != sdk.Up:
 		return errors.New(status.Detail)
 	}
 	return applyAccess(ctx, m.r, point)

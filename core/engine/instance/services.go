@@ -125,7 +125,8 @@ func (s *Services) NoteChanges(changes view.Changes, factsChanged bool) {
 func (s *Services) TakePlan(plan *placement.Decisions, decided []spec.Path) {
 	for _, path := range decided {
 		was, now := s.plan.Of(path), plan.Of(path)
-		if (was == nil) != (now == nil) || now != nil && (was.Hold != now.Hold || was.Settle != now.Settle || len(now.Stops)+len(now.Starts) > 0) {
+		if (was == nil) != (now == nil) ||
+			now != nil && (was.Hold != now.Hold || was.Settle != now.Settle || len(now.Stops)+len(now.Starts) > 0) {
 			s.dirty[path] = true
 		}
 	}

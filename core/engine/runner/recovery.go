@@ -165,7 +165,8 @@ func (r *Runner) advanceGivingUp(now boottime.Time) bool {
 		if s.actions = s.actions[1:]; len(s.actions) == 0 {
 			s.actions = []spec.MonitorAction{spec.MonitorSwitch}
 		}
-		r.callFor(s, port.Call{Kind: port.CallReset, Resource: s.failed.Resource, Reset: reset, Reason: s.reason, Blameless: s.blameless}, string(reset))
+		call := port.Call{Kind: port.CallReset, Resource: s.failed.Resource, Reset: reset, Reason: s.reason, Blameless: s.blameless}
+		r.callFor(s, call, string(reset))
 	case s.blameless:
 		s.stopBegun = true
 		r.env.Event(cluster.Event{Kind: cluster.EventWarning, Message: "it cannot run here for now: " + s.reason})

@@ -41,7 +41,8 @@ const roomForStart = 64 << 10
 // checkRoom refuses a service's first record if the run directory is all but full.
 func (f files) checkRoom(service spec.Path) error {
 	var room unix.Statfs_t
-	if unix.Statfs(string(f), &room) != nil || room.Blocks == 0 || room.Bfree*uint64(room.Bsize) >= roomForStart {
+	_ = unix.Statfs(string(f), &room) // without an answer, the write will tell
+	if room.Blocks == 0 || room.Bfree*uint64(room.Bsize) >= roomForStart {
 		return nil
 	}
 	if _, err := os.Lstat(f.record(service)); err == nil {

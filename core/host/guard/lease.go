@@ -27,7 +27,8 @@ type leaseContent struct {
 func (f files) openLease() *leaseFile {
 	l := &leaseFile{path: f.path("lease.json")}
 	text, _ := os.ReadFile(l.path) // there may be none
-	if json.Unmarshal(text, &l.content) != nil || l.content.Guard != f.notedGuard() || l.content.Record != nil && len(l.content.Record.Terms) == 0 {
+	if json.Unmarshal(text, &l.content) != nil || l.content.Guard != f.notedGuard() ||
+		l.content.Record != nil && len(l.content.Record.Terms) == 0 {
 		l.content = leaseContent{}
 	}
 	return l
