@@ -110,7 +110,7 @@ status_schedule = @1s
 name = %s
 dev = clients0
 netmask = 32
-[app#1]
+[fs#1]
 type = ocf
 agent = %s`, floatingIP, l.WriteFile("doubtful", doubtfulAgent)))
 	p.serves(p.a)
