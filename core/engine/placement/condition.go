@@ -6,7 +6,7 @@ import (
 
 // ruleOutCondition keeps a service off a node for as long as that lacks something, or cannot tell what it runs.
 func (p *planner) ruleOutCondition(svc *Service, node *Node, report *cluster.Instance) ruling {
-	if report.Doubtful && !p.adopting(svc) {
+	if report.Doubtful && !p.adopting(svc) && (!p.despiteDoubts || !maySettle(svc, node)) {
 		settles := p.head(svc) == svc && svc.heldSlots() == 0 && maySettle(svc, node)
 		return ruling{rule: RuleCondition, passing: settles, words: words{" cannot run it for now: ", report.Obstacle}}
 	}

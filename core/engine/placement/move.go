@@ -37,6 +37,21 @@ func (j *job) nextNode(to string) (candidate, *hindrance) {
 	return j.pick(aim{to: to, only: only})
 }
 
+// refuge is where an instance goes whose node has let it down. As a last resort that is a node in doubt
+// of what it runs, since no doubt is settled until the service has stopped.
+func (j *job) refuge(to string) (candidate, *hindrance) {
+	best, h := j.nextNode(to)
+	if h == nil {
+		return best, nil
+	}
+	j.despiteDoubts = true
+	defer func() { j.despiteDoubts = false }()
+	if best, still := j.nextNode(to); still == nil {
+		return best, nil
+	}
+	return best, h
+}
+
 func (j *job) move(slot *cluster.Slot, to *Node, reason string) {
 	j.stop(slot, cluster.ReleaseMoved, reason)
 	j.reserve(j.svc, to)
@@ -58,7 +73,7 @@ func (j *job) rehome() {
 		}
 		find := j.destination
 		if misfit.rule == RuleHardAffinity || misfit.rule == RuleCondition { // as after a failure
-			find = j.nextNode
+			find = j.refuge
 		}
 		to, h := find("")
 		if h == nil {

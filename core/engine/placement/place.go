@@ -37,6 +37,8 @@ type planner struct {
 	freeFor *Service
 	// candidates is reused by each ranking.
 	candidates []candidate
+	// despiteDoubts is set while [job.refuge] looks for a last resort.
+	despiteDoubts bool
 	// inMotion is set once the plan starts or stops something.
 	inMotion bool
 	// onTurn, if set, is called just before a service is decided.

@@ -148,7 +148,7 @@ func (j *job) healthierNode(from *Node) (*Node, *hindrance) {
 	if !slices.ContainsFunc(j.Nodes, better) {
 		return nil, passing("no other node passes")
 	}
-	to, h := j.nextNode("")
+	to, h := j.refuge("")
 	switch {
 	case h != nil:
 		return nil, h
