@@ -119,7 +119,9 @@ func (p hostPort) Call(service spec.Path, _ *spec.Instance, call port.Call, done
 		return func() {}
 	case port.CallReset:
 		p.later(time.Millisecond, func() {
-			p.resetNote = &port.Reset{Service: service, Resource: call.Resource.ID, Reason: call.Reason}
+			if p.resetNote = (&port.Reset{Reason: call.Reason}); !call.Blameless {
+				p.resetNote.Service, p.resetNote.Resource = service, call.Resource.ID
+			}
 			p.reboot("monitor_action")
 		})
 		return func() {}
