@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -232,6 +233,9 @@ func (p *planner) unable(svc *Service, node *Node, index int) ruling {
 	}
 	return p.ruleOutCopy(svc, node)
 }
+
+// outUntil matches how describeFailure ends.
+var outUntil = regexp.MustCompile(` and is out until (it is cleared|\S+ \S+ UTC)`)
 
 func describeFailure(failures int, final *cluster.Failure) string {
 	cause := final.Reason

@@ -179,6 +179,7 @@ func (j *job) giveUpOr(h *hindrance) {
 	last := j.svc.lastSlot()
 	if h.exhausted && last != nil && len(j.owned)+len(j.inDoubt)+len(j.out.Starts) == 0 && j.hasFinalFailure() &&
 		(last.Released == cluster.ReleaseFailed || j.svc.flex() && slices.ContainsFunc(j.svc.Slots, releasedFailed)) {
+		h.Reason = outUntil.ReplaceAllString(h.Reason, "") // no wait ends this
 		j.out.Fail, h.Remedy = h.Reason, j.svc.command("clear")
 	}
 	j.wait(h)

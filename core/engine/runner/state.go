@@ -117,7 +117,7 @@ type Holdings struct {
 // Holdings covers all that may be running, now or before the footprint next changes.
 func (r *Runner) Holdings() Holdings {
 	holdings := Holdings{Proof: r.spec.Proof, Mounts: r.mounts.devices}
-	if r.outgrowsProof() {
+	if r.outgrowsProof() || r.mayBeReplaced() {
 		holdings.Proof = spec.ProofWatchdog
 	}
 	for _, u := range r.units {

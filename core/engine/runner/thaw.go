@@ -52,6 +52,14 @@ func (r *Runner) ThawRefusal() string { return r.thaw.refusal }
 // StopRefused reports whether a stop has failed only for such a thing, which is no reason to fence the node.
 func (r *Runner) StopRefused() bool { return r.thaw.stopRefused }
 
+// mayBeReplaced reports whether a program has ended during a freeze. The lease would not end one that was started by hand in its place.
+func (r *Runner) mayBeReplaced() bool {
+	return r.spec.LeaseByDefault() && slices.ContainsFunc(r.units, func(u *unit) bool {
+		program := slices.ContainsFunc(u.Cuts, func(cut sdk.Cut) bool { return cut.ProcessGroup != "" })
+		return u.custody == unattended && u.faulty() && program && !u.Standby
+	})
+}
+
 func (r *Runner) reclaiming() bool {
 	return slices.ContainsFunc(r.units, func(u *unit) bool { return u.custody != inCustody })
 }

@@ -108,3 +108,17 @@ func TestAThawFindsWhatWasStartedByHandOnAnIdleNode(t *testing.T) {
 	b.freeze(false)
 	assert.Contains(t, b.report().Obstacle, "app#1 is up")
 }
+
+func TestTheLeaseIsNoProofWhileAProgramMayHaveBeenReplaced(t *testing.T) {
+	in := instanceOf("ip#1 app#1")
+	in.Proof, in.Resources[1].Cuts = spec.ProofLease, []sdk.Cut{{ProcessGroup: "/web/app#1"}}
+	b := started(in)
+	b.env = &byHand{b, sdk.Adopted, true}
+	b.freeze(true)
+	assert.Equal(t, spec.ProofLease, b.Holdings().Proof)
+	b.crash("app#1")
+	b.pass(time.Minute)
+	assert.Equal(t, spec.ProofWatchdog, b.Holdings().Proof)
+	b.freeze(false)
+	assert.Equal(t, spec.ProofLease, b.Holdings().Proof)
+}

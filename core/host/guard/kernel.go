@@ -74,7 +74,7 @@ func (k *kernel) note(service spec.Path, record *port.Record) {
 	if record == nil || !record.Armed {
 		return
 	}
-	k.gated[string(service)] = record.Saved.Spec.AssumesNoMounts()
+	k.gated[string(service)] = record.Saved.Spec.LeaseByDefault()
 	for _, cut := range record.Cuts {
 		if cut.Address.IsValid() {
 			k.addresses[service] = append(k.addresses[service], cut.Address.Unmap())

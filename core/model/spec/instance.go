@@ -192,5 +192,5 @@ const (
 	MonitorDisable MonitorAction = "disable"
 )
 
-// AssumesNoMounts reports whether the lease is the proof only for as long as the service's commands mount no disk.
-func (in *Instance) AssumesNoMounts() bool { return in.Proof == ProofLease && !in.ProofChosen }
+// LeaseByDefault reports whether the lease is the proof only for as long as the cut covers all that the service holds.
+func (in *Instance) LeaseByDefault() bool { return in.Proof == ProofLease && !in.ProofChosen }
