@@ -82,7 +82,8 @@ func (w *world) restoreConsul() {
 	// To a node that remembers nothing later, half of the members being off looks like their power loss.
 	if len(w.machines) == 2 {
 		other := w.machines[1-slices.Index(w.machines, absent)]
-		for other.powerOn(); other.agent == nil; other.powerOn() {
+		for other.powerOn(); other.agent == nil && w.failure == nil; other.powerOn() {
+			other.startAgent() // a shutdown may have ended only after the faults did
 			w.runFor(w.setup.lease)
 		}
 	}
