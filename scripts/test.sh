@@ -8,6 +8,7 @@
 #
 # Packages that have goroutines are tested under the race detector. That is too slow
 # for a guest, so their files that boot one say "//go:build !race", and run without it.
+# The detector needs cgo; osusergo keeps users looked up as in the shipped binaries, which have none.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -61,7 +62,7 @@ run() {
 		run -p 1 -count 1 -run "^($(IFS='|' && echo "${guest_tests[*]}"))\$" -- "${partly_guests[@]}"
 	} &
 	run -- "${unit[@]}"
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 run -race -- "${racing[@]}"
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 run -race -tags osusergo -- "${racing[@]}"
 	run -p 2 -parallel 2 -count 1 -- "${labs[@]}"
 	wait
 	run -count 1 -- "${alone[@]}"

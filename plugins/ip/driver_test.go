@@ -244,7 +244,10 @@ func TestDeletionIsSeenAtOnceButRenewalsAreNot(t *testing.T) {
 		}
 		l.ip("addr flush dev eth0")
 		l.awaitChanges(changes, 2)
-		assert.Equal(l, sdk.Status{State: sdk.Down, Detail: l.vip + " is gone from eth0"}, l.status(r))
+		status := l.status(r)
+		assert.Equal(l, sdk.Down, status.State)
+		assert.Equal(l, l.vip+" is gone from eth0", status.Detail)
+		assert.Contains(l, status.Condition, "no interface is on a subnet", "the node's own address has gone too")
 		assert.EqualValues(l, 2, changes.Load())
 
 		l.ip("link del eth0")
