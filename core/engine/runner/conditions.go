@@ -92,7 +92,7 @@ func (r *Runner) noteLack(now boottime.Time, u *unit, reason string, patience ti
 	case reason == "" && u.lack.lasts():
 		u.setback.reason, u.excused = "", u.started
 		if u.started {
-			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "it has passed that " + u.lack.reason})
+			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "this has passed: " + u.lack.reason})
 		}
 		if u.lack.endedAt = now; u.started || u.unchecked { // a probe wants the truth at once
 			u.lack = lack{}

@@ -189,11 +189,14 @@ func TestAFailingServiceRestartsInPlaceThenMovesThenStaysFailed(t *testing.T) {
 	web.general = "restart = 1\nrestart_delay = 0"
 	probe := web.run(n1, n2)
 
-	n1.RemoveAddress(web.ip + "/24")
-	l.Wait("the address to be restored", func() bool { return n1.HasAddress(web.ip) })
+	// The program goes first, as it is not blamed for ending just after its address has.
 	web.process(n1).Kill()
+	waitSays(l, n2, `"count": 1`, "status", "-o", "json")
 	l.WaitUp("web", n1)
+	n1.RemoveAddress(web.ip + "/24")
 	waitSays(l, n2, `"count": 2`, "status", "-o", "json")
+	l.Wait("the address to be restored", func() bool { return n1.HasAddress(web.ip) })
+	l.WaitUp("web", n1)
 
 	// Counts outlive the agent.
 	n1.Holdfast("node", "restart-agent")
