@@ -74,13 +74,22 @@ func TestOfTwoReplacementsNeitherIsAdopted(t *testing.T) {
 	assert.ErrorContains(t, err, "cannot tell whether sleep (pid "+strconv.Itoa(first.Pid))
 }
 
+func TestTheSameCommandInAnotherDirectoryIsNotAdopted(t *testing.T) {
+	s := newSubject(t, anyRoot(t), typeSimple, values{"start": "sleep 7403", "cwd": t.TempDir()})
+	s.endOnceNoted("7403")
+	stranger := byHand(t, "sleep", "7403")
+	_, err := s.driver.Adopt(s.call(), s.r)
+	assert.ErrorContains(t, err, "cannot tell whether sleep (pid "+strconv.Itoa(stranger.Pid))
+}
+
 func TestAReloadIsASignalOrACommand(t *testing.T) {
 	const program = "trap 'echo again' HUP; echo ready; while :; do sleep 0.05; done"
 	for reload, failure := range map[string]string{
 		"HUP": "", "kill -HUP $MAINPID;": "", "": sdk.ErrUnsupported.Error(),
 		"SIGUSR1": "was killed by SIGUSR1", "echo line 7 is wrong; exit 3": "exited with status 3: line 7 is wrong",
+		"echo bad $API_TOKEN; exit 3": "exited with status 3: bad ***",
 	} {
-		s := newSubject(t, anyRoot(t), typeSimple, values{"start": program, "reload": reload})
+		s := newSubject(t, anyRoot(t), typeSimple, values{"start": program, "reload": reload, "environment": "API_TOKEN=hunter2"})
 		require.NoError(t, s.start())
 		s.awaitLog("ready")
 		if err := s.driver.Reread(s.call(), s.r, grant()); failure != "" {

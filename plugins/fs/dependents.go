@@ -42,16 +42,25 @@ type hanging struct {
 	root *mountinfo.Info
 }
 
-func (m mount) dependentsOf(k *marker, t table) (*dependents, error) {
+func (m mount) dependentsOf(ctx context.Context, k *marker, t table) (*dependents, error) {
 	d := &dependents{
 		mount: m, marked: k, others: &otherServices{r: m.r},
 		dirs: map[string]bool{}, numbers: map[uint64]bool{}, loops: map[string][]uint64{},
+	}
+	ours := k.in(t)
+	if k.Kind == kindBind && ours != nil && ours.Optional != "" {
+		// One that was adopted may share its source's mounts, which would go with their copies.
+		return d, makePrivate(t, ours)
 	}
 	if k.Kind != kindDisk {
 		return d, nil
 	}
 	holder, err := m.diskHolder(t, k.want)
-	d.wholeDisk = holder == nil
+	if d.wholeDisk = holder == nil; d.wholeDisk && ours == nil {
+		// After an unmount by hand, the device's number may have gone to another disk.
+		now, missing := m.want(ctx, t, k.Point, searchScope{devices: []string{k.Source}})
+		d.wholeDisk = missing == nil && now.Number == k.Number
+	}
 	return d, err
 }
 

@@ -68,6 +68,29 @@ func TestARecursiveBindBeneathTakesNothingOfItsSource(t *testing.T) {
 	assert.True(t, n.mounted("dev/pts"))
 }
 
+func TestAnAdoptedBindTakesNothingOfItsSource(t *testing.T) {
+	n := newNode(t)
+	n.run("sh", "-ec", "cd "+n.root+`; mkdir -p src mnt; mount -t tmpfs src src; mount --make-shared src
+		mkdir src/a src/a/x; mount --bind src/a mnt`)
+	r := n.adopt(n.resource("bind", "dev="+n.path("src/a")))
+	n.run("mount", "-t", "tmpfs", "x", n.path("src/a/x"))
+	n.stop(r)
+	assert.False(t, n.mounted("mnt"))
+	assert.True(t, n.mounted("src/a/x"))
+}
+
+func TestADiskThatHasTakenOverTheDevicesNumberIsLeftMounted(t *testing.T) {
+	n := newNode(t)
+	device := n.disk("ext4")
+	require.NoError(t, os.Symlink(device, n.path("volume")))
+	r := n.start(n.resource("ext4", "dev="+n.path("volume")))
+	n.run("sh", "-ec", "cd "+n.root+"; umount mnt; rm volume; mkdir backup; mount "+device+" backup")
+	_ = n.tryStop(r) // it cannot tell the disk from its own
+	assert.True(t, n.mounted("backup"))
+	n.run("umount", n.path("backup"))
+	n.stop(r)
+}
+
 func TestWhatAnotherServiceHoldsOnADiskIsLeftAndNamed(t *testing.T) {
 	n := newNode(t)
 	r := n.start(n.resource("ext4", "dev="+n.disk("ext4")))

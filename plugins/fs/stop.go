@@ -78,7 +78,7 @@ func (m mount) checkReleased(k *marker) error {
 
 // unmount returns nil once the kernel has let go of the marked mount, and of what hung on it.
 func (m mount) unmount(ctx context.Context, k *marker, t table) error {
-	d, err := m.dependentsOf(k, t)
+	d, err := m.dependentsOf(ctx, k, t)
 	if err != nil {
 		return err
 	}

@@ -80,7 +80,9 @@ func (p portrait) sharesPath(other portrait) bool {
 
 // equals is enough to take a process for the same daemon, and resembles to make that possible.
 func (p portrait) equals(other portrait) bool {
-	return p.Program == other.Program && p.User == other.User && (slices.Equal(p.Args, other.Args) || p.sameDir(other) && p.sharesPath(other))
+	// Without an absolute path among them, the arguments of a program that has a directory mean something else in another.
+	sameWork := slices.Equal(p.Args, other.Args) && (p.Dir == other.Dir || p.Dir == "/" || slices.ContainsFunc(p.Args, filepath.IsAbs))
+	return p.Program == other.Program && p.User == other.User && (sameWork || p.sameDir(other) && p.sharesPath(other))
 }
 
 func (p portrait) resembles(other portrait) bool {

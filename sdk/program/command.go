@@ -36,6 +36,8 @@ type Command struct {
 	// Relays, if set, is the resource whose output a spawned command passes on, as a container engine does.
 	// [LastOutput] then masks that one's secrets.
 	Relays *sdk.Resource
+	// Joins is set for a spawned command that joins a running program, whose secrets [LastOutput] then still goes by.
+	Joins bool
 }
 
 // TimeoutError is the end of a command that overran its Timeout. It is no
@@ -160,7 +162,9 @@ func (c Command) Spawn(ctx context.Context) (*Child, error) {
 		return nil, err
 	}
 	defer log.Close()
-	markOutput(*cmp.Or(c.Relays, &c.Resource))
+	if !c.Joins {
+		markOutput(*cmp.Or(c.Relays, &c.Resource))
+	}
 	cmd.Stdout, cmd.Stderr = log, log
 	group := procgroup.Open(c.Resource.Places.ProcessGroup)
 	if c.Untethered {

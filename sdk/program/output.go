@@ -171,26 +171,38 @@ func markOutput(r sdk.Resource) {
 	}
 }
 
-// LastOutput returns the end of a sentence that tells of a failure: the last lines that the
-// latest [Command.Spawn] has printed, as by [Mask]. It is empty if there are none.
-func LastOutput(r sdk.Resource) string {
-	var m outputMark
+func readMark(r sdk.Resource) (m outputMark, found bool) {
 	text, _ := os.ReadFile(markPath(r))
-	if _, err := fmt.Sscan(string(text), &m.offset, &m.before, &m.secrets); err != nil {
-		return ""
-	}
-	if text = m.read(r.Places.LogFile); len(bytes.TrimSpace(text)) == 0 {
-		return ""
-	}
+	_, err := fmt.Sscan(string(text), &m.offset, &m.before, &m.secrets)
+	return m, err == nil
+}
+
+// MaskLogged is [Mask] for text from the resource's log, which its program writes to as well.
+// It is empty with hide_output, and if the secrets are no longer those that the program was given.
+func MaskLogged(r sdk.Resource, text string) string {
 	values, readable := secrets(r)
-	if r.Bool("hide_output") || !readable || sumOf(values) != m.secrets {
-		return fmt.Sprintf("; see `holdfast logs %s`", r.Service)
+	if m, marked := readMark(r); r.Bool("hide_output") || !readable || marked && sumOf(values) != m.secrets {
+		return ""
 	}
 	for _, sibling := range r.Siblings { // programs of one service pass them on
 		theirs, _ := secrets(sibling)
 		values = append(values, theirs...)
 	}
-	return quote(maskValues(string(text), values))
+	return maskValues(text, values)
+}
+
+// LastOutput returns the end of a sentence that tells of a failure: the last lines that the
+// latest [Command.Spawn] has printed, as by [MaskLogged]. It is empty if there are none.
+func LastOutput(r sdk.Resource) string {
+	m, marked := readMark(r)
+	text := m.read(r.Places.LogFile)
+	if !marked || len(bytes.TrimSpace(text)) == 0 {
+		return ""
+	}
+	if masked := MaskLogged(r, string(text)); masked != "" {
+		return quote(masked)
+	}
+	return fmt.Sprintf("; see `holdfast logs %s`", r.Service)
 }
 
 // read returns whole lines only, as the end of a line may be the end of a secret.

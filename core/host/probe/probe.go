@@ -68,7 +68,7 @@ func (r *Runner) execute(ctx context.Context, p spec.Probe, argv []string, env .
 		Resource: sdk.Resource{ID: "probe#" + p.Name, Node: r.node, Places: places}, Argv: argv, Env: env, Timeout: p.Timeout,
 	}
 	exit, output, err := command.Capture(ctx, "probe")
-	output = strings.TrimSpace(output)
+	output = strings.TrimSpace(program.Mask(command.Resource, output))
 	words := strings.FieldsFunc(output[strings.LastIndexByte(output, '\n')+1:], func(c rune) bool { return c == ' ' || !unicode.IsPrint(c) })
 	return exit, fmt.Sprintf("%.*s", maxExcerpt, strings.Join(words, " ")), err
 }

@@ -54,6 +54,7 @@ func TestExecPassesWithStatusZeroAndElseGivesTheLastLine(t *testing.T) {
 	r := newRunner(t)
 	assert.NoError(t, r.Run(t.Context(), shell(`test "$HOLDFAST_NODE$CONSUL_HTTP_TOKEN" = n1`, ample)))
 	assert.EqualError(t, r.Run(t.Context(), shell("echo first; echo no route >&2; exit 3", ample)), "sh exited with status 3: no route")
+	assert.EqualError(t, r.Run(t.Context(), shell("echo redis://:hunter2@db; exit 1", ample)), "sh exited with status 1: redis://:***@db")
 	missing := spec.Probe{Name: "p", Type: spec.ProbeExec, Timeout: ample, Command: []string{"/no/such"}}
 	assert.ErrorContains(t, r.Run(t.Context(), missing), "/no/such")
 }
