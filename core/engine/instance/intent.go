@@ -81,7 +81,7 @@ func (in *instance) meet(service *view.Service) {
 		in.runner.RecallAnswers(earlier.Snapshot, earlier.Audit)
 		in.restored = earlier.Restored
 		if earlier.Unattended {
-			in.runner.RecallFreeze()
+			in.runner.RecallFreeze(earlier.Proof)
 		}
 		in.handled, in.provisioning, in.runner.Provisioned = earlier.Handled, earlier.Provisioning, earlier.Provisioned
 		if in.token == 0 {

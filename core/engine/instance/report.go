@@ -53,6 +53,9 @@ func (in *instance) compose(service *view.Service) {
 	if in.runner.Spec() != nil {
 		in.runner.Report(report)
 		report.Condition, report.Waiting = in.condition(), in.waiting(service)
+		if s.view().Level() < spec.Level2 && in.idle() && report.Unfit == "" {
+			report.Unfit = report.Condition // or an older member would wait for this node to start the service
+		}
 		holdings := in.runner.Holdings()
 		report.Claims, report.Proof = holdings.Claims, holdings.Proof
 	} else if earlier := s.publishedReport(in.path); earlier != nil {

@@ -172,6 +172,8 @@ func (s *scenario) setReport(svc *Service, node, key, value string) {
 		report.Unfit = value
 	case "unrecovered":
 		report.Unrecovered = true
+	case "doubt":
+		report.Obstacle, report.Doubtful = value, value != ""
 	case "obstacle":
 		report.Obstacle = value
 	case "claim":

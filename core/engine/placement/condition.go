@@ -60,6 +60,15 @@ func (j *job) tellOfWaits() {
 	}
 }
 
+func (s *Service) doubted() bool {
+	for _, report := range s.Instances {
+		if report.Doubtful {
+			return true
+		}
+	}
+	return false
+}
+
 // maySettle reports whether a node may stop what it cannot check.
 func maySettle(svc *Service, node *Node) bool {
 	return !svc.flex() && !svc.Intent.Frozen && !node.Frozen

@@ -180,7 +180,7 @@ func (p *planner) settled(svc *Service) bool {
 	target := p.target(svc)
 	switch {
 	case leader != nil:
-		return running == leader.heldSlots() && (running <= 1 || policy.Topology == spec.Flex)
+		return running == leader.heldSlots() && (running <= 1 || policy.Topology == spec.Flex) && (running > 0 || !svc.doubted())
 	case running > target:
 		return false
 	}

@@ -130,6 +130,9 @@ func (j *job) follow() {
 	if j.paused || j.subgroup(leader, j.svc.Path) == nil {
 		return
 	}
+	if lead.wanted && !leader.Intent.Frozen && !leader.keptDown() && len(lead.owned)+len(lead.inDoubt)+len(j.owned)+len(j.inDoubt) == 0 {
+		j.wait(j.settleDoubts()) // its doubt may be what keeps the leader from a node
+	}
 	for _, slot := range lead.owned {
 		node := j.node(slot.Owner)
 		phase := leader.phase(slot)

@@ -155,7 +155,7 @@ func (r *Runner) checked(now boottime.Time, u *unit, status spec.Status, detail 
 		u.status, u.detail = status, cluster.Shorten(detail)
 	}
 	u.unchecked, u.checkedAt, u.checkAt = false, now, r.nextCheck(now, u)
-	u.counted = u.counted && u.faulty()
+	u.counted, u.disturbed = u.counted && u.faulty(), u.disturbed || u.custody == unattended && u.faulty()
 	r.noteRecovery(now, u)
 }
 
@@ -184,12 +184,14 @@ func (r *Runner) obstructs(u *unit) bool {
 func (r *Runner) beginWatch(u *unit) {
 	watch := &pending{kind: port.CallWatch}
 	u.watch = watch
+	begun := false
 	call := port.Call{Kind: port.CallWatch, Resource: u.Resource, Started: u.own}
 	watch.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
 		switch {
 		case u.watch != watch:
 		case result.Ongoing:
-			u.checkAt = now
+			// A watch first tells of itself. After that, a program may be back before its check is.
+			u.checkAt, u.disturbed, begun = now, u.disturbed || begun && u.custody == unattended, true
 		case errors.Is(result.Err, sdk.ErrUnsupported), result.Err == nil:
 			u.watch, u.watchAt = nil, never
 		default:

@@ -260,7 +260,7 @@ func (r *Runner) noteCondition(now boottime.Time) {
 // TryAgain is for an operator's command. It ends the pauses between starts, and lets a stop try to settle a doubt once more.
 func (r *Runner) TryAgain(now boottime.Time) {
 	for _, u := range r.units {
-		if u.setback.retryAt = min(u.setback.retryAt, now); u.doubt != settled {
+		if u.setback.retryAt = min(u.setback.retryAt, now); u.doubt == unsettled {
 			u.doubt = noDoubt
 		}
 	}

@@ -159,5 +159,7 @@ func TestWhatWasFoundRunningIsNeverStopped(t *testing.T) {
 	assert.Empty(t, b.pass(time.Minute))
 	b.says = doubtful
 	assert.Empty(t, b.pass(time.Minute))
+	b.TryAgain(b.now)
+	assert.Empty(t, b.pass(time.Minute))
 	assert.NotEmpty(t, b.report().Obstacle)
 }

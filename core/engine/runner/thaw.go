@@ -36,8 +36,15 @@ type thawing struct {
 	stopRefused bool
 }
 
-// RecallFreeze says that an earlier run of the agent had yet to finish a thaw.
-func (r *Runner) RecallFreeze() {
+// RecallFreeze says that an earlier run of the agent had yet to finish a thaw, and which proof it had asked for.
+func (r *Runner) RecallFreeze(proof spec.Proof) {
+	r.leaveUnattended()
+	for _, u := range r.units {
+		u.disturbed = u.custody == unattended && proof != spec.ProofLease
+	}
+}
+
+func (r *Runner) leaveUnattended() {
 	r.thaw.pending, r.thaw.probed, r.thaw.refusal = true, false, ""
 	for _, u := range r.units {
 		if u.present && u.managed() && u.action == nil && (u.custody == inCustody && u.started || u.custody != inCustody && !r.mustStop(u)) {
@@ -56,7 +63,7 @@ func (r *Runner) StopRefused() bool { return r.thaw.stopRefused }
 func (r *Runner) mayBeReplaced() bool {
 	return r.spec.LeaseByDefault() && slices.ContainsFunc(r.units, func(u *unit) bool {
 		program := slices.ContainsFunc(u.Cuts, func(cut sdk.Cut) bool { return cut.ProcessGroup != "" })
-		return u.custody == unattended && u.faulty() && program && !u.Standby
+		return u.custody == unattended && (u.disturbed || u.faulty()) && program && !u.Standby
 	})
 }
 
@@ -69,7 +76,7 @@ func (r *Runner) followFreeze(now boottime.Time) {
 	t := &r.thaw
 	switch {
 	case r.want.Manual:
-		r.RecallFreeze()
+		r.leaveUnattended()
 		return
 	case !t.pending || t.refusal != "" || r.phase == cluster.StopFailed:
 		return
@@ -86,7 +93,7 @@ func (r *Runner) followFreeze(now boottime.Time) {
 			r.refuseThaw(u, errors.New("it was restarted by hand, and does not work: "+u.fault()))
 			return
 		default:
-			u.custody = inCustody
+			u.custody, u.disturbed = inCustody, false
 		}
 	}
 	if !t.probed { // for what was started by hand where nothing ran
@@ -103,7 +110,7 @@ func (r *Runner) followFreeze(now boottime.Time) {
 }
 
 func (r *Runner) refuseThaw(u *unit, err error) {
-	u.custody, r.thaw.refusal = unattended, cluster.Shorten(u.ID+": "+err.Error())
+	u.custody, u.disturbed, r.thaw.refusal = unattended, true, cluster.Shorten(u.ID+": "+err.Error())
 }
 
 // reclaimForStop lets the stop end what was started by hand too. Without the lease, the stop goes on whatever is found.

@@ -119,6 +119,10 @@ func TestTheLeaseIsNoProofWhileAProgramMayHaveBeenReplaced(t *testing.T) {
 	b.crash("app#1")
 	b.pass(time.Minute)
 	assert.Equal(t, spec.ProofWatchdog, b.Holdings().Proof)
+	b.up["app#1"] = true
+	b.Probe()
+	b.pass(time.Minute)
+	assert.Equal(t, spec.ProofWatchdog, b.Holdings().Proof, "though its check passes again")
 	b.freeze(false)
 	assert.Equal(t, spec.ProofLease, b.Holdings().Proof)
 }

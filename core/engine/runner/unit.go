@@ -58,6 +58,8 @@ type unit struct {
 	setback     setback
 	stale       staleGrants
 	doubt       doubt
+	// disturbed is set if it may have been replaced by hand, since a freeze left it unattended.
+	disturbed bool
 	// unchecked units owe a check before the runner counts as probed.
 	unchecked bool
 	checkAt   boottime.Time
@@ -130,7 +132,7 @@ func (u *unit) shown() spec.Status {
 func (u *unit) stopped(nextCheck boottime.Time) {
 	u.present, u.started, u.bounce, u.stopFailed, u.counted, u.unchecked = false, false, false, false, false, false
 	u.info, u.infoAt, u.job, u.unrestored, u.own = nil, 0, job{}, false, false
-	u.identified, u.forgotten, u.excused, u.doubt = false, false, false, noDoubt
+	u.identified, u.forgotten, u.excused, u.disturbed, u.doubt = false, false, false, false, noDoubt
 	u.forced, u.custody = false, inCustody
 	if u.Stage != sdk.StageJob { // whose status tells of its last run
 		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -179,8 +180,11 @@ func (o orders) execute(argv []string) error {
 	if o.Umask != nil {
 		syscall.Umask(*o.Umask)
 	}
+	var lastLimits []Limit
 	for _, limit := range o.Limits {
-		if err := syscall.Setrlimit(limit.Resource, &syscall.Rlimit{Cur: limit.Value, Max: limit.Value}); err != nil {
+		if limit.lowersMemory() {
+			lastLimits = append(lastLimits, limit)
+		} else if err := syscall.Setrlimit(limit.Resource, &syscall.Rlimit{Cur: limit.Value, Max: limit.Value}); err != nil {
 			return fmt.Errorf("setting %s: %w", limit.Name, err)
 		}
 	}
@@ -212,7 +216,36 @@ func (o orders) execute(argv []string) error {
 		}
 		o.Path = found
 	}
-	return fmt.Errorf("exec %s: %w", o.Path, syscall.Exec(o.Path, argv, environment))
+	return fmt.Errorf("exec %s: %w", o.Path, execUnder(lastLimits, o.Path, argv, environment))
+}
+
+// lowersMemory is true of a limit under which this program could no longer allocate. Lowering one takes no privilege.
+func (l Limit) lowersMemory() bool {
+	var present unix.Rlimit
+	return (l.Resource == unix.RLIMIT_AS || l.Resource == unix.RLIMIT_DATA) && unix.Getrlimit(l.Resource, &present) == nil &&
+		l.Value <= present.Max
+}
+
+// execUnder allocates nothing once it has set the limits.
+func execUnder(limits []Limit, path string, argv, environment []string) error {
+	if len(limits) == 0 {
+		return syscall.Exec(path, argv, environment)
+	}
+	file, badPath := syscall.BytePtrFromString(path)
+	args, badArgument := syscall.SlicePtrFromStrings(argv)
+	variables, badVariable := syscall.SlicePtrFromStrings(environment)
+	if err := errors.Join(badPath, badArgument, badVariable); err != nil {
+		return err
+	}
+	_ = syscall.Exec("", nil, nil) // fails, but first takes back the runtime's raising of the limit on open files
+	for _, limit := range limits {
+		if err := unix.Prlimit(0, limit.Resource, &unix.Rlimit{Cur: limit.Value, Max: limit.Value}, nil); err != nil {
+			return err
+		}
+	}
+	_, _, errno := unix.RawSyscall(unix.SYS_EXECVE,
+		uintptr(unsafe.Pointer(file)), uintptr(unsafe.Pointer(&args[0])), uintptr(unsafe.Pointer(&variables[0])))
+	return errno
 }
 
 func become(credential *syscall.Credential) error {
