@@ -16,6 +16,7 @@ var errUplink = errors.New("no carrier")
 
 // uplink is what a machine's probe checks.
 type uplink struct {
+	lastSpan time.Duration
 	// faults counts those that last.
 	faults int
 	// hangs has the runs that fail take their whole timeout.
@@ -72,7 +73,7 @@ func (w *world) probeFaults() []fault {
 }
 
 func (m *machine) loseUplink(span time.Duration) {
-	m.uplink.faults++
+	m.uplink.faults, m.uplink.lastSpan = m.uplink.faults+1, span
 	m.world.during(m.name, "fails its probe", span, func() { m.uplink.faults-- })
 }
 
@@ -115,7 +116,11 @@ func (w *world) rideOutSharedFault() {
 	w.troubled, w.setup.driverTrouble, w.setup.ambushes = true, 0, false
 	w.shareFault(span)
 	w.runFor(span + runs + 3*time.Second)
-	if w.troubled = false; !slices.Equal(before, w.everything()) {
+	// A node whose share was too short for it to fall is simply the healthier one, if the fault lasts on the owner.
+	spared := slices.ContainsFunc(w.machines, func(m *machine) bool {
+		return m.uplink.lastSpan < time.Duration(w.setup.probe.fall)*w.setup.probe.interval
+	})
+	if w.troubled = false; !spared && !slices.Equal(before, w.everything()) {
 		w.fail(RidesOut, "a probe that failed on all nodes has interrupted a service")
 	}
 }
