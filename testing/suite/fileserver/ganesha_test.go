@@ -69,6 +69,9 @@ func TestGaneshaAndSambaClientsCarryOn(t *testing.T) {
 		writesAndReadsOverSMB(owner.Name)
 	}
 	carryOn(n1)
+	require.Contains(t, n2.Holdfast("reload", "files"), "reloaded on n1")
+	libnfs.carriesOn()
+	writesAndReadsOverSMB("reloaded")
 
 	t.Log("a change of clients")
 	server := n1.Process("ganesha.nfsd")
