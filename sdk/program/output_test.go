@@ -44,6 +44,11 @@ func TestTheLastOutputIsShortAndHasNoSecret(t *testing.T) {
 	delete(r.Keywords, "hide_output")
 	require.NoError(t, os.WriteFile(dir+"/word", []byte("another"), 0o600))
 	assert.Equal(t, "; see `holdfast logs test/svc/web`", LastOutput(r), "the secret that it printed is no longer known")
+
+	reload, err := Command{Resource: r, Argv: []string{"echo", "hun ter/2"}, Joins: true}.Spawn(t.Context())
+	require.NoError(t, err)
+	<-reload.Done
+	assert.Equal(t, "; see `holdfast logs test/svc/web`", LastOutput(r), "the program still has the old secret after a reload")
 }
 
 func TestAUserAndGroupsMayComeFromTheNameService(t *testing.T) {
