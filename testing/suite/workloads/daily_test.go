@@ -45,9 +45,12 @@ func TestADaysWorkWithHAProxyAndPostgreSQL(t *testing.T) {
 	d.restartPostgreSQLByHand()
 }
 
-func (d *day) configure(n *lab.Node, word string) {
+func (d *day) configure(n *lab.Node, word string) { configureProxy(n, n.Name+"-"+word) }
+
+// configureProxy has a node's HAProxy give one answer to every request.
+func configureProxy(n *lab.Node, answer string) {
 	n.Sh(fmt.Sprintf(`printf 'defaults\n mode http\n timeout client 5s\nfrontend f\n bind :80\n`+
-		` http-request return status 200 content-type text/plain string %s-%s\n' >%s`, n.Name, word, proxyConfig))
+		` http-request return status 200 content-type text/plain string %s\n' >%s`, answer, proxyConfig))
 }
 
 func (d *day) serves(n *lab.Node, word string) {

@@ -76,7 +76,7 @@ func TestAPairOfHAProxyNodesRidesOutFaultsByItself(t *testing.T) {
 	a.PowerOn()
 	p.plugIn(a)
 	p.serves(a)
-	a.Sh("echo nonsense >" + lab.Local + "/haproxy.cfg")
+	a.Sh("echo nonsense >" + proxyConfig)
 	a.Process("haproxy").Kill()
 	p.serves(b)
 }
@@ -90,8 +90,7 @@ func newPair(t *testing.T) *pair {
 	l.Observe(lab.Address(floatingIP))
 	for _, n := range others {
 		p.plugIn(n)
-		n.Sh(fmt.Sprintf(`printf 'defaults\n mode http\n timeout client 5s\nfrontend f\n bind :80\n`+
-			` http-request return status 200 content-type text/plain string %s\n' >%s/haproxy.cfg`, n, lab.Local))
+		configureProxy(n, n.Name)
 	}
 	l.Apply("cluster", "[probe#well]\ntype = exec\ncommand = test ! -e /run/sick\ninterval = 200ms\n")
 	head := fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\nfencing = lease\n", p.a, p.b)
@@ -100,7 +99,7 @@ flex_target = 2
 [app#1]
 type = simple
 ready_tcp = 80
-start = %s -db -f %s/haproxy.cfg`, haproxy, lab.Local))
+start = %s -db -f %s`, haproxy, proxyConfig))
 	p.voter.WaitStatus("both proxies", func(s lab.Status) bool { return len(s.Service("proxy").RunningOn) == 2 })
 	l.Apply("vip", head+fmt.Sprintf(`hard_affinity = proxy
 probes = well
