@@ -35,7 +35,7 @@ func (a *api) LabelNode(ctx context.Context, request *agentv1.LabelNodeRequest) 
 	return &agentv1.LabelNodeResponse{Node: name}, err
 }
 
-func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStreamingServer[agentv1.ActOnNodeResponse]) (err error) {
+func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStreamingServer[agentv1.ActOnNodeResponse]) error {
 	ctx := stream.Context()
 	name, by := a.nodeOrOwn(request.GetNode()), callerName(ctx)
 	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActOnNodeResponse{Documents: documents}) })
@@ -54,7 +54,6 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 			return a.follow(ctx, []begun{operation}, progress, kills)
 		}
 	}
-	result := report.Result{Name: name, State: report.Done}
 	switch request.GetVerb() {
 	case agentv1.NodeVerb_NODE_VERB_FREEZE:
 		return operate(command.NodeFreeze.On(name, by))
@@ -75,16 +74,11 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 		subject = cluster.Subject{Cluster: true}
 		return operate(command.ThawCluster(by))
 	case agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN:
-		result.Message, err = "confirmed down", a.prove(ctx, (*node.Node).ConfirmDown, name)
+		return a.prove(ctx, command.NodeConfirmDown, (*node.Node).ConfirmDown, name, progress)
 	case agentv1.NodeVerb_NODE_VERB_FENCE:
-		result.Message, err = "fenced", a.prove(ctx, (*node.Node).Fence, name)
-	default:
-		err = fmt.Errorf("this agent does not know the command %s", request.GetVerb())
+		return a.prove(ctx, command.NodeFence, (*node.Node).Fence, name, progress)
 	}
-	if err != nil {
-		return err
-	}
-	return progress.tell(result)
+	return fmt.Errorf("this agent does not know the command %s", request.GetVerb())
 }
 
 // planDrain waits out an election in Consul, as any command does: a forecast from an old view would prove nothing.
@@ -102,11 +96,26 @@ func (a *api) planDrain(ctx context.Context, name string, force bool) (drain com
 	return drain, err
 }
 
-func (a *api) prove(ctx context.Context, how func(n *node.Node, target, by string, done func(error)), target string) error {
-	_, err := await(ctx, a.Agent, func(n *node.Node, done func(struct{}, error)) {
-		how(n, target, callerName(ctx), func(err error) { done(struct{}{}, err) })
+// prove has the node get a proof. The result names no operation if Consul cannot take one yet.
+func (a *api) prove(
+	ctx context.Context, verb command.NodeVerb, how func(n *node.Node, target, by string, done func(error)), target string, progress reporter,
+) error {
+	id, err := await(ctx, a.Agent, func(n *node.Node, done func(uint64, error)) {
+		since := uint64(n.View().Token())
+		how(n, target, callerName(ctx), func(err error) {
+			var id uint64
+			for _, b := range keptOperations(n.View(), []cluster.Subject{{Node: target}}, 0) {
+				if b.operation.Verb == string(verb) && b.operation.ID >= since {
+					id = b.operation.ID
+				}
+			}
+			done(id, err)
+		})
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	return progress.tell(report.Result{Name: target, State: report.Done, Message: verb.Proved(), Operation: id})
 }
 
 func (a *api) TestFence(ctx context.Context, request *agentv1.TestFenceRequest) (*agentv1.TestFenceResponse, error) {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -62,7 +63,29 @@ const (
 	NodeThaw    NodeVerb = "thaw"
 	NodeDrain   NodeVerb = "drain"
 	NodeUndrain NodeVerb = "undrain"
+	// These two are carried out by the node that takes the command, which keeps their outcomes with [NodeVerb.Ended].
+	NodeFence       NodeVerb = "fence"
+	NodeConfirmDown NodeVerb = "confirm-down"
 )
+
+// Proved is the message of a `node fence` or `node confirm-down` that is done.
+func (verb NodeVerb) Proved() string {
+	if verb == NodeFence {
+		return "fenced"
+	}
+	return "confirmed down"
+}
+
+// Ended keeps the outcome of a `node fence` or `node confirm-down`. It goes in the transaction that records the proof.
+func (verb NodeVerb) Ended(v *view.View, name, by string, began time.Time, failure error) []kv.Op {
+	operation := cluster.Operation{Verb: string(verb), Command: "node " + string(verb), By: by, Began: began, Progress: done(verb.Proved())}
+	if failure != nil {
+		operation.End(failed(failure.Error(), ""))
+	}
+	var change Change
+	change.begin(v, cluster.Subject{Node: name}, operation, func(cluster.Operation) bool { return false })
+	return change.Ops
+}
 
 // On returns the command that applies the verb to a node.
 func (verb NodeVerb) On(name, by string) Command { return verb.on(name, by, nil) }

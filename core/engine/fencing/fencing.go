@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/follower"
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
 	"github.com/holdfast-ha/holdfast/core/engine/membership"
@@ -224,10 +225,15 @@ func (f *Fencer) proposeJobStep(b *writer.Batch, target string, needed bool) {
 	entry := f.view().Entry(kv.FenceLockKey(target))
 	switch {
 	case job.ended != 0 && entry.Index != job.lock:
-		f.finish(target, errors.New("it has rejoined meanwhile"))
+		rejoined := errors.New("it has rejoined meanwhile")
+		if ops := f.operation(target, job, rejoined); ops != nil {
+			b.Propose(&writer.Proposal{Subject: subject, Ops: ops, Landed: func() { f.finish(target, rejoined) }})
+		} else {
+			f.finish(target, rejoined)
+		}
 	case job.ended != 0:
 		if p := f.fenceOutcome(member, job); p != nil {
-			p.Subject, p.Ops = subject, append(p.Ops, entry.Remove()...)
+			p.Subject, p.Ops = subject, slices.Concat(p.Ops, entry.Remove(), f.operation(target, job, job.err))
 			b.Propose(p)
 		}
 	case job.began != 0:
@@ -240,6 +246,14 @@ func (f *Fencer) proposeJobStep(b *writer.Batch, target string, needed bool) {
 		}
 		b.Propose(&writer.Proposal{Subject: subject, Ops: ops})
 	}
+}
+
+// operation keeps the outcome of a job that an operator has asked for.
+func (f *Fencer) operation(target string, job *fenceJob, failure error) []kv.Op {
+	if job.by == "" {
+		return nil
+	}
+	return command.NodeFence.Ended(f.view(), target, job.by, f.Ports.Clock.Wall().UTC().Add(job.began.Sub(f.Now())), failure)
 }
 
 // fenceOutcome is nil while a live member that was switched off has yet to fall silent.

@@ -84,6 +84,9 @@ func TestADeviceThatReportsARunningNodeOffHasFailed(t *testing.T) {
 	c.N2.Engine.Fence("n1", "operator", func(err error) { failure = err })
 	c.Run(20 * fake.Lease)
 	require.ErrorContains(t, failure, "it is still running")
+	kept := c.N2.Engine.View().Operations(cluster.Subject{Node: "n1"}).Latest
+	require.Len(t, kept, 1)
+	assert.Equal(t, cluster.Progress{State: cluster.Failed, Message: failure.Error()}, kept[0].Progress)
 	assert.Equal(t, []string{"n1"}, c.Owners("web"))
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/command"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
@@ -77,6 +78,7 @@ func (m *Member) confirmation(member view.Member, hearer, by string) command.Com
 		default:
 			ops = append(ops, present.Entry.Unchanged())
 		}
+		ops = append(ops, command.NodeConfirmDown.Ended(v, target, by, time.Time{}, nil)...)
 		return command.Change{Ops: ops, Events: []cluster.Event{{Kind: cluster.EventFence, Message: target + " is confirmed down", By: by}}}, nil
 	}
 }

@@ -326,6 +326,10 @@ func TestCommandsOnNodes(t *testing.T) {
 	a.does("node fence "+owner.Name, owner.Name+": fenced")
 	require.FileExists(t, pulled)
 	a.does("node confirm-down "+owner.Name, "confirmed down")
+	confirmed := documentOf[report.Results](a, "node confirm-down "+owner.Name).Results[0]
+	a.does(fmt.Sprint("operations --id ", confirmed.Operation), "node confirm-down .* done +confirmed down")
+	require.NotZero(t, confirmed.Operation)
+	require.NotContains(t, a.does("operations --node "+owner.Name, "node fence .* done +fenced"), "is not down", "a refusal is no operation")
 	require.Equal(t, "down", heir.Status().Node(owner.Name).State)
 
 	heir.StopConsul()
