@@ -33,10 +33,14 @@ func Peers(v *view.View, path spec.Path, self string) []sdk.Peer {
 		if name == self || joined && member.Witness || slices.ContainsFunc(peers, func(p sdk.Peer) bool { return p.Node == name }) {
 			continue
 		}
-		peers = append(peers, sdk.Peer{
+		peer := sdk.Peer{
 			Node: name, DRP: !slices.Contains(service.Policy.Nodes, name), Down: Live(v, name) == nil,
 			Barred: placement.Barred(service.Policy, described(self), described(name)),
-		})
+		}
+		if err := Reachable(Live(v, name)); err != nil && peer.Barred == "" {
+			peer.Barred = err.Error() // so that the sync to the others counts
+		}
+		peers = append(peers, peer)
 	}
 	return peers
 }

@@ -2,6 +2,7 @@ package command
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,14 +13,14 @@ import (
 )
 
 // The rule that this file keeps: an agent below level 2 does not start a service whose data has moved on
-// without it. Such an agent gets no sync from a newer one and cannot tell that its copy is old, but it
-// leaves a frozen service alone, and a start that names another node.
+// without it. Such an agent gets no sync from a newer one and cannot tell that its copy is old, so the
+// service is kept from it: see [cluster.Intent.KeptFrom].
 
-// maxUpgradeFreezes leaves room in a transaction for other changes.
-const maxUpgradeFreezes = 16
+// maxUpgradeChanges leaves room in a transaction for other changes.
+const maxUpgradeChanges = 16
 
 // Upgrade is what any member does for a rolling upgrade. It raises the cluster's feature
-// level when it can, and keeps services with copies frozen while an old agent could take them.
+// level when it can, and until then keeps services with copies from the old agents.
 func Upgrade(v *view.View) (change Change) {
 	if change.Ops = v.RaiseLevel(); change.Ops != nil {
 		raised := change.Ops[0].Record.(*cluster.Identity).Format
@@ -27,50 +28,51 @@ func Upgrade(v *view.View) (change Change) {
 		change.Events = []cluster.Event{{Kind: cluster.EventMember, Message: message}}
 		return change
 	}
-	entry := v.Entry(kv.UpgradeKey)
-	if entry.Record == nil && v.Level() >= spec.Level2 {
+	entry, before := v.Entry(kv.UpgradeKey), map[spec.Path]bool{}
+	if record, ok := entry.Record.(*cluster.Upgrade); ok {
+		before = record.Kept
+	} else if v.Level() >= spec.Level2 {
 		return change
 	}
-	old, frozen := v.Levels().Below(spec.Level2), frozenForUpgrade(v)
-	freeze := func(service *view.Service, frozen bool, message string) {
-		intent := service.Intent
-		intent.Frozen, intent.Probe = frozen, fresh(v)
-		change.writeIntent(v, service.Path, &intent, "", message)
-	}
-	kept := slices.DeleteFunc(slices.Clone(frozen), func(path spec.Path) bool {
-		service := v.Service(path)
-		over := service == nil || len(nodesAmong(service, old)) == 0 && len(change.Ops) < maxUpgradeFreezes
-		if over && service != nil && service.Intent.Frozen {
-			freeze(service, false, "thawed, as all its nodes have been upgraded")
-		}
-		return over
-	})
+	old, kept := v.Levels().Below(spec.Level2), map[spec.Path]bool{}
 	for _, path := range v.Paths() {
 		service := v.Service(path)
-		// One that an operator has thawed is still listed, and so stays thawed.
-		if service.Intent.Frozen || slices.Contains(frozen, path) || len(change.Ops) >= maxUpgradeFreezes {
+		intent := service.Intent
+		frozen, listed := before[path]
+		if len(change.Ops) >= maxUpgradeChanges {
+			if listed {
+				kept[path] = frozen
+			}
 			continue
 		}
-		if nodes := nodesAmong(service, old); len(nodes) > 0 && ownerKeepsCopies(v, service) {
-			kept = append(kept, path)
-			freeze(service, true, "frozen until holdfast is upgraded on "+strings.Join(nodes, ", ")+", where it would start on old data")
+		if listed && len(intent.KeptFrom) == 0 { // an old agent has rewritten the intent, with the freeze that it saw
+			intent.Frozen = intent.Frozen && frozen
+		}
+		nodes := nodesAmong(service, old)
+		if intent.KeptFrom = nil; len(nodes) > 0 && (ownerKeepsCopies(v, service) || listed && !heldAmong(service, old)) {
+			intent.KeptFrom, kept[path] = nodes, intent.Frozen
+		}
+		switch {
+		case intent.Frozen == service.Intent.Frozen && slices.Equal(intent.KeptFrom, service.Intent.KeptFrom):
+		case intent.KeptFrom == nil:
+			change.writeIntent(v, path, &intent, "", "no longer kept from any node for the upgrade")
+		default:
+			change.writeIntent(v, path, &intent, "",
+				"kept from "+strings.Join(nodes, ", ")+" until holdfast is upgraded there, as it would start on old data")
 		}
 	}
 	switch {
-	case slices.Equal(kept, frozen):
+	case maps.Equal(kept, before):
 	case len(kept) == 0:
 		change.Ops = append(change.Ops, entry.Remove()...)
 	default:
-		change.Ops = append(change.Ops, entry.Replace(&cluster.Upgrade{Frozen: kept}))
+		change.Ops = append(change.Ops, entry.Replace(&cluster.Upgrade{Kept: kept}))
 	}
 	return change
 }
 
-func frozenForUpgrade(v *view.View) []spec.Path {
-	if upgrade, ok := v.Entry(kv.UpgradeKey).Record.(*cluster.Upgrade); ok {
-		return upgrade.Frozen
-	}
-	return nil
+func heldAmong(service *view.Service, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return service.HeldBy(name) != nil })
 }
 
 // nodesAmong returns those of the names that may run the service.
@@ -131,13 +133,16 @@ func (a Action) atLevel(v *view.View, service *view.Service) (Action, error) {
 		// An old agent may drop the flag, which only makes the start fail. It is the way out if an old owner is lost.
 		return a, nil
 	}
-	old := nodesAmong(service, v.Levels().Below(spec.Level2))
+	old, kept := nodesAmong(service, v.Levels().Below(spec.Level2)), len(service.Intent.KeptFrom) > 0
+	moves := a.Verb == Switch || a.Verb == Giveback
 	switch {
 	case len(old) == 0 || len(service.Slots) == 0 || !reportsCopies(v, service):
-	case a.Verb == Switch || a.Verb == Giveback:
-		return a, v.Require(spec.Level2, "a move with a last sync")
+	case moves && (!kept || heldAmong(service, old) || slices.Contains(old, a.To)):
+		return a, v.Require(spec.Level2, "a move with a last sync to or from an outdated node")
+	case kept && a.Verb == Provision:
+		return a, v.Require(spec.Level2, "provision of a service with a sync")
 	case a.Verb != Start || service.Policy == nil || service.Policy.Topology == spec.Flex:
-	case a.To == "":
+	case a.To == "" && !kept:
 		a.To = service.Slots[0].Owner
 	case a.To != service.Slots[0].Owner && slices.Contains(old, a.To):
 		return a, v.Require(spec.Level2, "a start on "+a.To+", whose copy of the data may be old,")

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"encoding/json"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -36,35 +37,62 @@ func newMixedBench(t *testing.T, synced ...spec.Path) *bench {
 	return b
 }
 
-func (b *bench) frozen() (paths []spec.Path) {
-	for _, path := range b.Paths() {
-		if b.Service(path).Intent.Frozen {
-			paths = append(paths, path)
-		}
-	}
-	return paths
+// asOld is a service's intent as an agent at level 1 reads it, and so as it would write it back.
+func (b *bench) asOld(t *testing.T, path spec.Path) *cluster.Intent {
+	stored, err := kv.Encode(&b.Service(path).Intent)
+	require.NoError(t, err)
+	whole, err := kv.Decode(kv.IntentKey(path), stored)
+	require.NoError(t, err)
+	require.Equal(t, &b.Service(path).Intent, whole)
+	var intent cluster.Intent
+	require.NoError(t, json.Unmarshal(stored, &intent))
+	intent.KeptFrom = nil
+	return &intent
 }
 
-func TestSyncedServicesAreFrozenWhileAnOldAgentCouldTakeThem(t *testing.T) {
+func TestSyncedServicesLookFrozenOnlyToOldAgents(t *testing.T) {
 	t.Parallel()
-	b := newMixedBench(t, "held", "risked", "web")
-	b.do(Action{Verb: Freeze}.On("held"))
+	b := newMixedBench(t, "held", "web")
+	settle := func(kept ...string) {
+		t.Helper()
+		b.write(Upgrade(b.View).Ops...)
+		assert.Empty(t, Upgrade(b.View).Ops)
+		for path, frozen := range map[spec.Path]bool{"held": true, "web": false} {
+			assert.Equal(t, frozen, b.Service(path).Intent.Frozen, path)
+			assert.Equal(t, kept, b.Service(path).Intent.KeptFrom, path)
+			assert.Equal(t, frozen || kept != nil, b.asOld(t, path).Frozen, path)
+		}
+		assert.False(t, b.asOld(t, "plain").Frozen)
+	}
 	b.write(Upgrade(b.View).Ops...)
-	assert.Equal(t, []spec.Path{"held", "risked", "web"}, b.frozen())
+	b.do(Action{Verb: Freeze}.On("held"))
+	b.do(Action{Verb: Switch}.On("web"))
+	b.do(Action{Verb: Start, To: "n2", AcceptDataLoss: true}.On("held"))
+	settle("n2")
+	assert.Nil(t, b.asOld(t, "web").Request, "an old agent that saw the switch might serve it")
+	assert.NotNil(t, b.asOld(t, "held").Request, "it has to serve this one")
 
-	b.do(Action{Verb: Thaw}.On("risked"))
-	assert.Empty(t, Upgrade(b.View).Ops, "an operator's thaw stands")
-
-	b.write(kv.Put(kv.SlotKey("web", 0), &cluster.Slot{Owner: "n1", Epoch: 1, Released: cluster.ReleaseLost}))
-	assert.Empty(t, Upgrade(b.View).Ops, "an old agent that drops the slot's copies thaws nothing")
+	// An old agent rewrites the intents and a slot, and drops what it does not know.
+	b.write(
+		kv.Put(kv.IntentKey("web"), b.asOld(t, "web")), kv.Put(kv.IntentKey("held"), b.asOld(t, "held")),
+		kv.Put(kv.SlotKey("web", 0), &cluster.Slot{Owner: "n1", Epoch: 1, Released: cluster.ReleaseLost}),
+	)
+	settle("n2")
 
 	b.setLevels(spec.Level1, spec.BuildLevel)
 	require.Equal(t, b.RaiseLevel(), Upgrade(b.View).Ops)
 	b.setLevels(spec.BuildLevel, spec.BuildLevel)
-	b.write(Upgrade(b.View).Ops...)
-	assert.Equal(t, []spec.Path{"held"}, b.frozen(), "an operator's freeze stands")
+	settle()
 	assert.Nil(t, b.Entry(kv.UpgradeKey).Record)
-	assert.Empty(t, Upgrade(b.View).Ops)
+}
+
+func TestAServiceThatAnOldAgentHasTakenIsNotKeptFromIt(t *testing.T) {
+	t.Parallel()
+	b := newMixedBench(t, "web")
+	b.write(Upgrade(b.View).Ops...)
+	b.write(kv.Put(kv.IntentKey("web"), b.asOld(t, "web")), kv.Put(kv.SlotKey("web", 0), &cluster.Slot{Owner: "n2", Epoch: 1}))
+	b.write(Upgrade(b.View).Ops...)
+	assert.False(t, b.asOld(t, "web").Frozen, "or it would not be recovered there")
 }
 
 func TestMixedClusterRefusesOnlyWhatAnOldAgentWouldGetWrong(t *testing.T) {
@@ -73,6 +101,11 @@ func TestMixedClusterRefusesOnlyWhatAnOldAgentWouldGetWrong(t *testing.T) {
 		{Verb: Purge, Confirmed: true}, {Verb: Unprovision, Confirmed: true}, {Verb: Switch}, {Verb: Giveback}, {Verb: Start, To: "n2"},
 	} {
 		newMixedBench(t, "web").refuses(a.On("web"), "needs feature level 2, and the cluster is at 1; upgrade holdfast on n2")
+	}
+	for _, a := range []Action{{Verb: Switch, To: "n2"}, {Verb: Start, To: "n2"}, {Verb: Provision}} {
+		b := newMixedBench(t, "web")
+		b.write(Upgrade(b.View).Ops...)
+		b.refuses(a.On("web"), "upgrade holdfast on n2")
 	}
 	for _, a := range []Action{{Verb: Start}, {Verb: Start, To: "n2"}, {Verb: Switch, To: "n2"}, {Verb: Giveback}} {
 		b := newMixedBench(t)

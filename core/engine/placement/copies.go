@@ -18,13 +18,18 @@ import (
 
 // ruleOutCopy says why a node's copies of the data are not fit to start on.
 func (p *planner) ruleOutCopy(svc *Service, node *Node) ruling {
-	all := p.newestData(svc)
-	if len(all) == 0 || p.slotOn(svc, node) != nil || p.awaitedCopies(svc) != nil {
-		return ruling{} // no start is made while copies are awaited
+	kept := slices.Contains(svc.Intent.KeptFrom, node.Name)
+	if !kept && len(p.newestData(svc)) == 0 || p.slotOn(svc, node) != nil {
+		return ruling{}
 	}
 	request := p.head(svc).placing()
-	if request != nil && request.AcceptDataLoss && request.To == node.Name {
+	switch {
+	case request != nil && request.AcceptDataLoss && request.To == node.Name:
 		return ruling{}
+	case kept:
+		return ruling{rule: RuleCopy, words: words{" gets no copy of the data until holdfast is upgraded there"}, running: p.sender(svc) != nil}
+	case p.awaitedCopies(svc) != nil:
+		return ruling{} // no start is made while copies are awaited
 	}
 	return p.shortfall(svc, node, request != nil && request.Provision)
 }

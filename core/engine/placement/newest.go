@@ -166,7 +166,7 @@ func (p *planner) recencyOn(svc *Service, node *Node, resource string, c *cluste
 		return recency{}, recency{}
 	case c != nil && c.State == sdk.CopyPartial:
 		return recency{}, p.recencyOf(c.Version)
-	case wasOwner && last.Copies.Of(resource) == nil:
+	case wasOwner && last.Copies.Of(resource) == nil && !p.keptHistory(last, c):
 		return ownership, ownership // it ran the service without keeping the copy's history
 	case c == nil:
 		return recency{}, recency{}
@@ -193,6 +193,12 @@ func (p *planner) recencyOn(svc *Service, node *Node, resource string, c *cluste
 		return has, has // nothing of it is anywhere else
 	}
 	return has, synced
+}
+
+// keptHistory reports whether a lost owner's copy names its token. A level 1 agent that releases the slot drops the slot's own list.
+func (p *planner) keptHistory(last *cluster.Slot, c *cluster.Copy) bool {
+	owner := sdk.Version{Cluster: p.Cluster, Token: uint64(last.Token)}
+	return last.Released == cluster.ReleaseLost && len(last.Copies) == 0 && c != nil && c.Ahead.SameOwner(owner)
 }
 
 // hasReceived reports whether any node has a sync from an owner, which may have been lost before it could say so.

@@ -240,10 +240,8 @@ func (s *Service) keptDown() bool {
 
 // placing is the pending request if it is one that placement carries out, or nil.
 func (s *Service) placing() *cluster.Request {
-	request := s.Intent.Request
-	if request != nil &&
-		(request.Kind == cluster.RequestStart || request.Kind == cluster.RequestSwitch || request.Kind == cluster.RequestGiveback) {
-		return request
+	if s.Intent.Request.Places() {
+		return s.Intent.Request
 	}
 	return nil
 }

@@ -26,9 +26,10 @@ func (i *Identity) SameGeneration(other *Identity) bool {
 	return i.ID == other.ID && i.Generation == other.Generation
 }
 
-// Upgrade exists while a rolling upgrade keeps services frozen. It is a record of its own, as old agents would drop a field.
+// Upgrade exists while a rolling upgrade keeps services from old agents. It is a record of its own, as those drop [Intent.KeptFrom].
 type Upgrade struct {
-	Frozen []spec.Path `json:"frozen"`
+	// Kept says of each such service whether an operator has frozen it as well.
+	Kept map[spec.Path]bool `json:"kept"`
 }
 
 func (*Upgrade) record() {}

@@ -33,6 +33,8 @@ type Intent struct {
 	// StoppedResources were stopped by id, and stay so until they are started.
 	StoppedResources []string `json:"stopped_resources,omitempty"`
 	Frozen           bool     `json:"frozen,omitempty"`
+	// KeptFrom are its nodes whose builds cannot tell that their copies of the data are old. It is stored so that they see it frozen.
+	KeptFrom []string `json:"kept_from,omitempty"`
 	// Deleting services are stopped everywhere, then removed.
 	Deleting bool `json:"deleting,omitempty"`
 	// Failed says why the service stays down until it is cleared.
@@ -143,6 +145,11 @@ type Request struct {
 	// Resources narrows the request to these ids.
 	Resources []string `json:"resources,omitempty"`
 	By        string   `json:"by,omitempty"`
+}
+
+// Places reports whether there is a request, and placement carries it out.
+func (r *Request) Places() bool {
+	return r != nil && (r.Kind == RequestStart || r.Kind == RequestSwitch || r.Kind == RequestGiveback)
 }
 
 // Outcome is how a request ended.

@@ -1,8 +1,10 @@
 package kv
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -10,8 +12,11 @@ import (
 
 // Encode returns a record as it is stored: a file as its text, the rest as indented JSON.
 func Encode(record cluster.Record) ([]byte, error) {
-	if text, ok := record.(cluster.Text); ok {
-		return []byte(text), nil
+	switch record := record.(type) {
+	case cluster.Text:
+		return []byte(record), nil
+	case *cluster.Intent:
+		return json.MarshalIndent(storeIntent(*record), "", "  ")
 	}
 	return json.MarshalIndent(record, "", "  ")
 }
@@ -20,16 +25,53 @@ func Encode(record cluster.Record) ([]byte, error) {
 // does not know, so that a later one may add some.
 func Decode(key Key, value []byte) (cluster.Record, error) {
 	record := blankRecord(key)
+	var err error
 	switch record.(type) {
 	case nil:
 		return nil, nil
 	case cluster.Text:
 		return cluster.Text(value), nil
+	case *cluster.Intent:
+		var stored storedIntent
+		err = json.Unmarshal(value, &stored)
+		record = stored.intent()
+	default:
+		err = json.Unmarshal(value, record)
 	}
-	if err := json.Unmarshal(value, record); err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("the Consul key %s is damaged: %w", key, err)
 	}
 	return record, nil
+}
+
+// storedIntent shows the agents in [cluster.Intent.KeptFrom] a frozen service that nobody has asked to start or move,
+// which they leave alone. What they must not see is in a field that they do not know.
+type storedIntent struct {
+	cluster.Intent
+	Hidden *hiddenIntent `json:"upgraded,omitempty"`
+}
+
+type hiddenIntent struct {
+	Frozen  bool             `json:"frozen"`
+	Request *cluster.Request `json:"request,omitempty"`
+}
+
+func storeIntent(intent cluster.Intent) storedIntent {
+	stored := storedIntent{Intent: intent}
+	if len(intent.KeptFrom) > 0 {
+		stored.Frozen, stored.Hidden = true, &hiddenIntent{Frozen: intent.Frozen}
+		if r := intent.Request; r.Places() && (!r.AcceptDataLoss || !slices.Contains(intent.KeptFrom, r.To)) {
+			stored.Request, stored.Hidden.Request = nil, r
+		}
+	}
+	return stored
+}
+
+func (s *storedIntent) intent() *cluster.Intent {
+	if s.Hidden != nil {
+		s.Frozen, s.Request = s.Hidden.Frozen, cmp.Or(s.Request, s.Hidden.Request)
+	}
+	return &s.Intent
 }
 
 func blankRecord(key Key) cluster.Record {

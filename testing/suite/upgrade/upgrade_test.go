@@ -137,7 +137,7 @@ func TestRollingUpgradeFromTheRelease(t *testing.T) {
 		{"the release runs and stores services", s.startOnTheRelease},
 		{"a node is upgraded, rolled back and upgraded", s.upgradeTheFirst},
 		{"services move between the builds", s.moveWhileMixed},
-		{"an old node starts nothing on old data", s.keepDataOffTheOld},
+		{"synced services move among the upgraded nodes only", s.keepDataOffTheOld},
 		{"the last node is upgraded under its service", s.upgradeTheLast},
 		{"the release cannot come back", s.refuseTheRelease},
 	} {
@@ -210,7 +210,7 @@ func (s *story) moveWhileMixed() {
 }
 
 func (s *story) keepDataOffTheOld() {
-	t, n1, n3 := s.t, s.n1, s.n3
+	t, n1, n2, n3 := s.t, s.n1, s.n2, s.n3
 	program := n3.Process("sleep", "600")
 	s.upgrade(n3)
 	require.ErrorContains(t, s.useNewKeyword(n3), "upgrade holdfast on n1; n1 is down")
@@ -220,12 +220,25 @@ func (s *story) keepDataOffTheOld() {
 
 	n1.PowerOn()
 	s.WaitMembers(n1, s.n2, n3)
-	s.Wait("the freeze", func() bool { return strings.Contains(n3.Holdfast("events"), "frozen until holdfast is upgraded on n1") })
-	s.refuses(n3, "n1 runs a holdfast that cannot sync with this one", "sync", "data")
+	s.Wait("data to be kept from n1", func() bool { return strings.Contains(n3.Holdfast("events"), "kept from n1 until holdfast is upgraded") })
 	n3.Holdfast("stop", "data")
 	s.refuses(n3, "a start on n1, whose copy of the data may be old", "start", "data", "--to", "n1")
 	n3.Holdfast("start", "data")
+	s.WaitUp("data", n2) // n1 is the service's first choice throughout
+
+	write(n2, "data", "switched")
+	s.refuses(n3, "a move with a last sync to or from an outdated node", "switch", "data", "--to", "n1")
+	n3.Holdfast("switch", "data")
 	s.WaitUp("data", n3)
+	require.Equal(t, "switched", read(n3, "data"))
+
+	write(n3, "data", "synced")
+	s.WaitOK("a sync", func() error { return n3.CLI("sync", "data").Err() })
+	n3.PowerOff()
+	s.WaitUp("data", n2)
+	require.Equal(t, "synced", read(n2, "data"))
+	n3.PowerOn()
+	s.WaitMembers(n1, n2, n3)
 	require.Equal(t, "first", read(n1, "data"))
 }
 
@@ -246,10 +259,9 @@ func (s *story) upgradeTheLast() {
 	require.Len(t, s.probe.Turns(), 1)
 	require.NotContains(t, n1.Holdfast("node", "list"), "outdated")
 
-	n1.WaitStatus("all to be thawed", func(status lab.Status) bool { return !strings.Contains(string(status.Raw), `"frozen"`) })
 	n1.Holdfast("start", "resting")
 	s.WaitUp("resting", s.n2)
-	s.Wait("the newest copies to spread", func() bool { return read(n1, "resting") == "newest" && read(n1, "data") == "unsent" })
+	s.Wait("the newest copies to spread", func() bool { return read(n1, "resting") == "newest" && read(n1, "data") == "synced" })
 
 	// The kernel has taken over what the release started.
 	guard, agent := n1.Guard(), n1.Agent()
