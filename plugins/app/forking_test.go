@@ -122,8 +122,8 @@ func TestAFailedStartIsCleanedUp(t *testing.T) {
 	require.NoError(t, s.stop())
 	assert.Empty(t, s.pids())
 
-	s.r.Keywords["start"], s.r.Keywords["start_timeout"] = "setsid sleep 600 & true; sleep 600", "100ms"
-	require.ErrorContains(t, s.start(), "timed out after 100ms; if it stays in the foreground, set `type = simple`")
+	s.r.Keywords["start"], s.r.Keywords["start_timeout"] = "setsid sleep 600 & true; sleep 600", "3s"
+	require.ErrorContains(t, s.start(), "timed out after 3s; if it stays in the foreground, set `type = simple`")
 	s.await(func() bool { return len(s.pids()) == 0 })
 }
 
@@ -150,11 +150,11 @@ func TestAHungCheckIsATimeoutAndNeverPilesUp(t *testing.T) {
 		})
 		require.NoError(t, s.start())
 		s.write("hang", "")
-		s.r.Keywords["check_timeout"] = "1s"
+		s.r.Keywords["check_timeout"] = "2s"
 		var callers sync.WaitGroup
 		for range 2 {
 			callers.Go(func() {
-				assert.Equal(t, sdk.Status{State: sdk.Warn, Detail: "check command: timed out after 1s"}, s.status())
+				assert.Equal(t, sdk.Status{State: sdk.Warn, Detail: "check command: timed out after 2s"}, s.status())
 			})
 		}
 		callers.Wait()

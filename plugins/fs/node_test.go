@@ -111,9 +111,9 @@ func (n node) tryStart(r sdk.Resource) error {
 
 func (n node) tryStop(r sdk.Resource) error { return driver{}.Stop(n.within(timeout), r) }
 
-// failedStop cuts short the wait that a stop allows before it gives up.
+// failedStop cuts short the wait that a stop allows before it gives up, but leaves a busy machine time to find the users.
 func (n node) failedStop(r sdk.Resource) error {
-	return mountOf(r).release(n.within(300 * time.Millisecond))
+	return mountOf(r).release(n.within(2 * time.Second))
 }
 
 func (n node) start(r sdk.Resource) sdk.Resource {

@@ -108,7 +108,7 @@ func TestDeadServerFailsTheCheckAndStillUnmounts(t *testing.T) {
 	n := newNode(t)
 	n.deadServer("mnt", "server:/volume", "fuse.glusterfs")
 	r := n.resource("glusterfs", "dev=server:/volume", "stat_timeout=200ms")
-	assert.True(t, n.status(r).Foreign)
+	assert.True(t, n.status(n.resource("glusterfs", "dev=server:/volume")).Foreign)
 	require.ErrorContains(t, driver{}.Start(n.within(timeout), r, grant(true)), "has not answered for 200ms")
 	assert.Equal(t, sdk.Warn, n.status(r).State)
 	n.stop(r)
@@ -146,7 +146,7 @@ func TestHungUnmountIsNotStoppedEvenForANewDriver(t *testing.T) {
 	require.NoError(t, os.WriteFile(n.path("outer/image"), make([]byte, 16<<20), 0o600))
 	inner := n.attach(n.path("outer/image"))
 	n.run("mkfs.ext4", "-q", inner)
-	r, plugin := n.resource("ext4", "dev="+inner, "stat_timeout=100ms"), n.launch()
+	r, plugin := n.resource("ext4", "dev="+inner), n.launch()
 	require.NoError(t, plugin.Start(t.Context(), r, grant(false)))
 	n.write("mnt/unwritten")
 
@@ -158,7 +158,7 @@ func TestHungUnmountIsNotStoppedEvenForANewDriver(t *testing.T) {
 	}, timeout, tick)
 	plugin.Kill()
 	require.ErrorIs(t, driver{}.Stop(n.within(200*time.Millisecond), r), errUnderWay)
-	_, err := driver{}.Status(n.within(timeout), r)
+	_, err := driver{}.Status(n.within(timeout), n.resource("ext4", "dev="+inner, "stat_timeout=100ms"))
 	require.Error(t, err)
 
 	freezer.fate()

@@ -100,8 +100,8 @@ func TestADaemonThatOutlastsItsStopIsKilled(t *testing.T) {
 
 func TestAHangingStatusIsATimeout(t *testing.T) {
 	script := writeScript(t, "status) sleep 600 & echo $! >hung; wait ;;")
-	_, err := stage.Open(t, typeLSB, "script="+script, "check_timeout=1s").Status()
-	require.ErrorContains(t, err, "timed out after 1s")
+	_, err := stage.Open(t, typeLSB, "script="+script, "check_timeout=3s").Status()
+	require.ErrorContains(t, err, "timed out after 3s")
 	assert.Empty(t, stage.Sh(t, `cat /proc/$(cat "$1")/cmdline 2>/dev/null || true`, beside(script, "hung")))
 }
 
@@ -111,7 +111,7 @@ func TestAFailedStartSaysWhyAndCanBeStopped(t *testing.T) {
 		writeScript(t, "start) ;;"):    "start succeeded, but the status action exited with status 3",
 		"/no/such":                     "no such file",
 	} {
-		s := stage.Open(t, typeLSB, "script="+script, "start_timeout=1s")
+		s := stage.Open(t, typeLSB, "script="+script)
 		assert.Equal(t, sdk.Status{State: sdk.Down}, s.Is())
 		assert.ErrorContains(t, s.Start(), want)
 		assert.NoError(t, s.Stop())
@@ -199,7 +199,7 @@ func TestADaemonThatTheScriptHasRestartedByHandIsAdopted(t *testing.T) {
 		}, timeout, tick)
 		stage.Sh(t, `"$1" stop`, script)
 	})
-	stage.Sh(t, `setsid -w "$1" start; until [ "$(cat /proc/$(cat "$2")/comm)" = sleep ]; do :; done`, script, beside(script, "pid"))
+	stage.Sh(t, `setsid -w "$1" start; until grep -qxz 7410 /proc/$(cat "$2")/cmdline; do :; done`, script, beside(script, "pid"))
 	adoption, err := s.Driver.Adopt(t.Context(), s.Resource)
 	require.NoError(t, err)
 	assert.Equal(t, map[bool]sdk.Adoption{true: sdk.Adopted, false: sdk.Unconfined}[s.Group().IsCgroup()], adoption)

@@ -37,7 +37,7 @@ func (p pair) interrupt(cut func(cancel func())) {
 }
 
 func TestFilesThatChangeUnderASyncArriveAsOfOneInstant(t *testing.T) {
-	p := newMirrors(t, "bwlimit=200")
+	p := newMirrors(t, "bwlimit=60")
 	p.sh(`cd src; for i in $(seq 10 29); do head -c 20000 /dev/urandom > log$i; done`)
 	ended := make(chan error, 1)
 	go func() { ended <- p.run() }()

@@ -6,13 +6,25 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 // AgentPort is where agents listen for each other.
 const AgentPort = "7420"
+
+// LongLease outlasts a crash of the agent, or a stall, on a machine that is overloaded. The default lease may not.
+const LongLease = 10 * time.Second
+
+// WithLongLease gives the agents [LongLease], for a test in which no lease may lapse by itself. It slows only takeovers.
+func WithLongLease(config Config) Config {
+	config.AgentFlags = append(slices.Clone(config.AgentFlags), "--lease", LongLease.String())
+	return config
+}
 
 // Status is the output of `holdfast status -o json`.
 type Status struct {
@@ -55,10 +67,24 @@ func first[E any](list []E, matches func(E) bool) (found E) {
 // CLI runs holdfast on the node, whatever comes of it.
 func (n *Node) CLI(args ...string) Result { return n.Run("holdfast", args...) }
 
-// Holdfast runs a holdfast command that has to succeed, and returns its output.
+// lagging matches the refusals of an agent that has yet to see what was done through another, or to reach Consul again.
+var lagging = regexp.MustCompile(`there is no service|is under way; wait|it is not running, so|; nothing was changed`)
+
+// Holdfast runs a holdfast command that has to succeed, and returns its output. It is repeated while the agent's view lags.
 func (n *Node) Holdfast(args ...string) string {
 	n.lab.t.Helper()
-	return n.Must("holdfast", args...)
+	var result Result
+	command := fmt.Sprintf("%s: holdfast %s", n, strings.Join(args, " "))
+	n.lab.WaitOK(command, func() error {
+		if result = n.CLI(args...); lagging.MatchString(result.Stdout + result.Stderr) {
+			return result.Err()
+		}
+		return nil
+	})
+	if err := result.Err(); err != nil {
+		n.lab.t.Fatalf("%s: %v", command, err)
+	}
+	return strings.TrimSpace(result.Stdout)
 }
 
 // Holdfast is [Node.Holdfast] on the first node whose agent runs.

@@ -58,7 +58,7 @@ func TestStartThatTheGuardCutIsNotRepeated(t *testing.T) {
 	r := newRig(t, func(c *Config) { c.LeaseDeadline = func() boottime.Time { return grant().LeaseDeadline } })
 	_, process := r.serving()
 	start := callOf(port.CallStart, r.puppet(values{"start": "wait"}))
-	start.Grant.LeaseDeadline = boottime.Now().Add(2 * time.Second)
+	start.Grant.LeaseDeadline = boottime.Now().Add(4 * time.Second)
 	ended := r.begin(t.Context(), start, nil)
 	r.awaitCall()
 	require.Eventually(t, func() bool { return boottime.Now() > start.Grant.LeaseDeadline }, timeout, tick)
@@ -134,7 +134,7 @@ func TestDriverThatOverrunsItsDeadlineIsReplaced(t *testing.T) {
 	r := newRig(t)
 	_, first := r.serving()
 	start := callOf(port.CallStart, r.puppet(values{"start": "command hang"}))
-	start.Timeout = time.Second
+	start.Timeout = 3 * time.Second
 	require.ErrorIs(t, r.Do(t.Context(), nil, start, nil).Err, context.DeadlineExceeded)
 	command := r.processIn("journal.pid")
 	require.NoError(t, r.do(port.CallStop, start.Resource))

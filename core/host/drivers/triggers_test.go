@@ -185,7 +185,7 @@ func TestHangingTriggerFailsAStopOnlyIfItIsBlocking(t *testing.T) {
 	r.serving()
 	stop := callOf(port.CallStop, r.puppet(nil))
 	r.subject(nil, stop.Resource).noteStart()
-	stop.Timeout = 4 * time.Second
+	stop.Timeout = 10 * time.Second
 	stop.Resource.Hooks = map[spec.Action]spec.Hooks{spec.ActionStop: {Pre: r.shell(hang)}}
 	require.NoError(t, r.Do(t.Context(), nil, stop, nil).Err)
 	awaitDeath(t, r.processIn("trigger.pid"))

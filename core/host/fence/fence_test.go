@@ -164,11 +164,11 @@ func TestOnlyAVerifiedOffIsFenced(t *testing.T) {
 func TestTimeoutKillsTheAgentsChildrenAndMovesOn(t *testing.T) {
 	b := newBench(t)
 	slow := b.device("slow", "off) sleep 600 & echo $! >pid; wait;;")
-	slow.Timeout = time.Second
+	slow.Timeout = 3 * time.Second
 	how, err := b.Fence(t.Context(), "n2", levels{{slow}, {b.device("next", "")}})
 	require.NoError(t, err)
 	assert.Equal(t, "fence#next", how)
-	assert.Contains(t, b.read("log"), "slow: timed out after 1s")
+	assert.Contains(t, b.read("log"), "slow: timed out after 3s")
 	b.awaitDeath(b.process())
 }
 

@@ -91,6 +91,7 @@ func TestAddressLifetimeFollowsTheDeadline(t *testing.T) {
 
 func TestOnlyAKillEndsTheGuard(t *testing.T) {
 	h := newHost(t)
+	h.config.Lease = time.Minute // the client replaces a guard that takes a third of that to answer
 	client := h.leased()
 	guard := h.guard()
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR2} {
@@ -176,10 +177,11 @@ func TestReviverDoesNotOversleepAnUnreapedAgent(t *testing.T) {
 func TestNextAgentInheritsRecordsAndDeadline(t *testing.T) {
 	h := newHost(t)
 	client := h.leased()
-	web, guard, deadline := h.run(client, "test/svc/web"), h.guard(), h.extend(client, time.Hour)
+	web, deadline, guard := h.run(client, "test/svc/web"), h.extend(client, time.Hour), h.guard()
 	client.Part(Restarting)
 	require.Never(t, func() bool { _, err := os.Stat(h.config.Dirs.State + "/agent"); return err == nil }, 5*moment, moment/10)
 
+	h.config.Lease = time.Minute // or a slow answer would get the guard replaced
 	_, inherited := h.connect()
 	require.Equal(t, Inheritance{Records: map[spec.Path]*port.Record{web.path: web.record}, Deadline: deadline}, inherited)
 	require.Equal(t, guard, h.guard())

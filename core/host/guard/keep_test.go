@@ -30,6 +30,7 @@ func TestGuardThatIsLostWithItsFilesIsReplacedWithoutACut(t *testing.T) {
 
 func TestNextAgentFindsTheRecordsAndTheDeadlineAfterARemoval(t *testing.T) {
 	h := newHost(t)
+	h.config.Lease = time.Minute // the client replaces a guard that takes a third of that to answer
 	client := h.leased()
 	web, old := h.run(client, "web"), h.guard()
 	deadline := h.extend(client, time.Hour)

@@ -19,7 +19,7 @@ func TestCapsBiteOnV1(t *testing.T) {
 	if _, err := os.Stat("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes"); err != nil {
 		sandbox.Lack(t, "the controllers of cgroup v1")
 	}
-	l := lab.New(t, lab.Config{Nodes: 1})
+	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 1}))
 	n := l.Node("n1")
 	h := host{T: t, run: n.Run, install: func(text string) { l.Apply("web", text) }, v1: true, dir: l.Dir}
 	waitEvent := func(text string) {
@@ -45,12 +45,14 @@ func TestCapsBiteOnV1(t *testing.T) {
 	h.waitFor(h.catScript(groupB, "pids.current"), "1")
 	h.waitFor(h.catScript(groupA, "memory.oom_control")+" | cut -d' ' -f1,2", "oom_kill_disable 1")
 	h.waitFor(allowed("b"), first)
+	h.holds(subset, "memory.limit_in_bytes memory.memsw.limit_in_bytes", "25165824 33554432")
 	h.requireStatus("b", fill48M, killed)
 	h.requireStatus("a", fill48M, 0)
 	h.requireStatus("a", forkTwice, cannotFork)
 	h.requireThrottling("b", subset)
 	const warning = "[app#1] pg_mem_high has no effect"
 	waitEvent(warning)
+	n.WaitLog(warning)
 	require.Equal(t, 1, strings.Count(n.Log(), warning))
 
 	t.Log("they move past values that the kernel checks against each other")

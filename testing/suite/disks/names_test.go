@@ -27,6 +27,8 @@ func TestOneDiskUnderTwoNamesHasOneHolder(t *testing.T) {
 	l.Apply("blog", file(n2.Name, ext4(alias, lab.Local+"/blog")))
 
 	t.Run("of two that provision a blank disk at once, one gets it", func(t *testing.T) {
+		n1.Holdfast("status", "shop")
+		n2.Holdfast("status", "blog")
 		var both sync.WaitGroup
 		var shop, blog lab.Result
 		both.Go(func() { shop = n1.CLI("provision", "shop") })
@@ -112,7 +114,7 @@ func TestOneDiskUnderTwoNamesHasOneHolder(t *testing.T) {
 func TestInstancesOfAFlexServiceShareNoDisk(t *testing.T) {
 	t.Parallel()
 	sandbox.NeedRoot(t, "disks")
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2 := l.Nodes()[0], l.Nodes()[1]
 	first, second := l.AddBlankDisk("first"), l.AddBlankDisk("second")
 	l.Observe(lab.Mounted(first))

@@ -36,7 +36,7 @@ func atOnce(t *testing.T, l *lab.Lab, refusal string, commands ...[]string) (acc
 
 func TestOfAppliesAtOnceThatConflictOneIsStored(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	apply := func(name, text string) []string {
 		return []string{"apply", l.WriteFile(name+".conf", "[DEFAULT]\nnodes = *\norchestrate = no\n"+text)}
 	}

@@ -12,7 +12,7 @@ import (
 
 func TestProvisionUnprovisionAndPurge(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	db := newService(l, "db", 0)
 	db.disk = l.AddDisk("db")
@@ -61,7 +61,7 @@ func TestProvisionUnprovisionAndPurge(t *testing.T) {
 
 func TestALiveChangeTouchesOnlyWhatChangedAndCanBeRolledBack(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{Nodes: 1})
+	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 1}))
 	n1 := l.Node("n1")
 	web, other := newService(l, "web", 0), newService(l, "other", 1)
 	web.run(n1)

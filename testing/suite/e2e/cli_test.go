@@ -7,6 +7,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -40,6 +41,22 @@ func (a admin) check(result lab.Result, status int, line string, expected []stri
 func (a admin) does(line string, expected ...string) string {
 	a.t.Helper()
 	return a.check(a.node.CLI(strings.Fields(line)...), 0, line, expected)
+}
+
+// comesTo repeats a line that only looks until it ends so, since the node's view follows what other nodes do.
+func (a admin) comesTo(status int, line string, expected ...string) string {
+	a.t.Helper()
+	var result lab.Result
+	a.lab.WaitOK(fmt.Sprintf("`%s` to end with status %d and print %q", line, status, expected), func() error {
+		result = a.node.CLI(strings.Fields(line)...)
+		output := result.Stdout + result.Stderr
+		lacks := func(pattern string) bool { return !regexp.MustCompile("(?m)" + pattern).MatchString(output) }
+		if result.Status != status || slices.ContainsFunc(expected, lacks) {
+			return fmt.Errorf("exit status %d\n%s", result.Status, output)
+		}
+		return nil
+	})
+	return a.check(result, status, line, expected)
 }
 
 func (a admin) isRefused(line string, expected ...string) {
@@ -96,7 +113,7 @@ func sleeperFile(general, seconds string) string {
 
 func TestCommandsOnServices(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	a := admin{t, l, n3}
 	me, err := user.Current()
@@ -114,11 +131,11 @@ func TestCommandsOnServices(t *testing.T) {
 	web.run(n1, n2, n3)
 	l.Apply("cache", sleeperFile("app = shop", "1002"))
 	l.WaitUp("cache", n1)
+	a.comesTo(0, "status --check cache")
 	followLogs, endLogs := a.begins("logs web -f")
 	followLogs("n1 app#2 | hello from n1")
-	waitSays(l, n3, "app#2", "status", "web")
-	a.does("status", `^SERVICE +STATUS +n1 +n2 +n3$`, `^web +up +up +down +down$`)
-	a.does("status web", `^web on n1 +running +up$`, `├─ ip#1 .* up`)
+	a.comesTo(0, "status", `^SERVICE +STATUS +n1 +n2 +n3$`, `^web +up +up +down +down$`)
+	a.comesTo(0, "status web", `^web on n1 +running +up$`, `├─ ip#1 .* up`)
 
 	a.does("switch web --to n2", "^web: running on n2$")
 	require.True(t, n2.HasAddress(web.ip))
@@ -157,15 +174,16 @@ func TestCommandsOnServices(t *testing.T) {
 	web.requireNowhere(t, l.Nodes()...)
 	a.does("start web --to n3", "running on n3")
 	a.does("start cache --no-wait", "start is accepted")
-	l.WaitUp("cache")
+	a.comesTo(0, "status --check cache")
 
-	assert.NotContains(t, a.does("logs web -n 3", "^n1 app#2 . hello from n1$", "^n3 app#2 . hello from n3$"), "\x1b")
+	assert.NotContains(t, a.comesTo(0, "logs web -n 3", "^n1 app#2 . hello from n1$", "^n3 app#2 . hello from n3$"), "\x1b")
 	assert.Equal(t, 4, strings.Count(a.does("events --service web -n 4", `\(took `), "\n"))
 
 	gate := filepath.Join(l.Dir, "gate")
 	slow := l.WriteFile("slow", "#!/bin/sh\nuntil [ -e "+gate+" ]; do sleep 0.05; done\n")
 	l.Apply("slow", "[DEFAULT]\nnodes = n1\n[app#1]\ntype = simple\nstart = /bin/sleep 1003\n"+
 		"blocking_pre_start = "+slow+"\nblocking_pre_stop = /bin/test -e "+gate)
+	a.comesTo(0, "status slow")
 	followStart, endStart := a.begins("start slow")
 	followStart("slow: starting on n1")
 	endStart(1, "stopped waiting; the command carries on, unless you run `holdfast abort slow`")
@@ -191,7 +209,7 @@ func TestCommandsOnServices(t *testing.T) {
 
 func TestCommandsOnConfiguration(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	a := admin{t, l, n2}
 	web := newService(l, "web", 0)
@@ -260,7 +278,7 @@ func TestCommandsOnConfiguration(t *testing.T) {
 
 	saved := filepath.Join(l.Dir, "snapshot.json")
 	added := l.WriteFile("added.conf", sleeperFile("hard_affinity = web", "1005"))
-	l.WaitUp("web", n1)
+	a.comesTo(0, "status --check web")
 	forecast := a.does("simulate --fail n1 --apply "+added+" --save "+saved, "lose +web +n1", "web would run on n2", "added would run on n2")
 	require.Equal(t, forecast, a.does("simulate --state-dir /missing --fail n1 --apply "+added+" --snapshot "+saved))
 	a.isRefused("simulate --drain n9", "n9")
@@ -293,7 +311,7 @@ func TestCommandsOnNodes(t *testing.T) {
 	a.isRefused("node allow n4 nonsense", "key")
 	a.does("node allow n4 " + heir.Holdfast("node", "key", "--state-dir", filepath.Join(l.Dir, "n4")))
 	require.Equal(t, "never joined", heir.Status().Node("n4").State)
-	a.does("driver list", "^app +n1 ", "^ip +n3 ")
+	a.comesTo(0, "driver list", "^app +n1 ", "^ip +n3 ")
 	a.does("driver show ip", "netmask")
 	a.isRefused("driver show tape", "there is no driver tape")
 
@@ -334,7 +352,7 @@ func TestCommandsOnNodes(t *testing.T) {
 
 	heir.StopConsul()
 	waitSays(l, heir, "Consul does not answer", "status")
-	a.does("status", "This view is .* old", "^web +up")
+	a.comesTo(0, "status", "This view is .* old", "^web +up")
 	require.NotNil(t, documentOf[report.Status](a, "status").Agent.ViewAge)
 	a.isRefused("events", "Consul, which does not answer")
 	a.isRefused("logs web", "Consul, which does not answer")

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,7 +24,7 @@ esac
 
 func TestANodesConditionsPassWithNoCommandTyped(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	// Each node's clients are behind a link of its own, whose far end is the switch's port.
 	port := func(state string, nodes ...*lab.Node) {
@@ -58,9 +59,11 @@ func TestANodesConditionsPassWithNoCommandTyped(t *testing.T) {
 		n.StopConsul()
 	}
 	for _, n := range []*lab.Node{n2, n3, n1} {
+		runs := strings.Count(n.Log(), "the agent is running")
 		n.Agent().Kill()
-		keepFor(defaultLease + time.Second)
+		l.Wait("the next agent", func() bool { return strings.Count(n.Log(), "the agent is running") > runs })
 	}
+	keepFor(lab.LongLease + time.Second)
 	undisturbed()
 	for _, n := range l.Nodes() {
 		n.StartConsul()
@@ -74,6 +77,7 @@ func TestANodesConditionsPassWithNoCommandTyped(t *testing.T) {
 	port("down", n1)
 	l.WaitUp("web", n2)
 	port("up", n1)
+	n3.WaitStatus("web on n2", func(s lab.Status) bool { return slices.Equal(s.Service("web").RunningOn, []string{"n2"}) })
 	waitFit(n1, "web")
 	n3.Holdfast("switch", "web", "--to", "n1")
 

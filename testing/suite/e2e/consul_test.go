@@ -21,7 +21,7 @@ func waitObeys(l *lab.Lab, n *lab.Node, args ...string) {
 
 func TestConsulsTroublesInterruptNothing(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	web := newService(l, "web", 0)
 	probe := web.run(l.Nodes()...)
@@ -51,7 +51,7 @@ func TestConsulsTroublesInterruptNothing(t *testing.T) {
 	for _, n := range l.Nodes() {
 		n.StopConsul()
 	}
-	keepFor(3 * defaultLease)
+	keepFor(lab.LongLease + time.Second)
 	waitSays(l, n2, "Consul does not answer", "status")
 	require.Contains(t, n2.Holdfast("status"), " old")
 	require.Equal(t, []string{"n1"}, n2.Status().Service("web").RunningOn)
@@ -61,7 +61,7 @@ func TestConsulsTroublesInterruptNothing(t *testing.T) {
 	l.WaitConsul()
 
 	n1.BlockConsul()
-	keepFor(2 * defaultLease)
+	keepFor(lab.LongLease + time.Second)
 	n1.UnblockConsul()
 	waitObeys(l, n1, "clear", "web")
 
@@ -86,7 +86,8 @@ func TestStatusAnswersFromTheDiskWithoutConsul(t *testing.T) {
 
 func TestABlipOfTheWholeNetworkFencesNobody(t *testing.T) {
 	t.Parallel()
-	l := fencedLab(t)
+	l := lab.New(t, lab.WithLongLease(lab.Config{BMC: true}))
+	l.Apply("cluster", l.FenceConfig())
 	n1 := l.Node("n1")
 	db := newService(l, "db", 0)
 	db.disk = l.AddDisk("db")
@@ -94,7 +95,7 @@ func TestABlipOfTheWholeNetworkFencesNobody(t *testing.T) {
 
 	undisturbed := db.undisturbed(t, n1)
 	l.PartitionAll()
-	keepFor(time.Second)
+	keepFor(lab.LongLease / 5)
 	l.Heal()
 	waitObeys(l, n1, "clear", "db")
 	undisturbed()
@@ -105,7 +106,7 @@ func TestABlipOfTheWholeNetworkFencesNobody(t *testing.T) {
 	l.Heal()
 	db.write("after the blip")
 	l.WaitConsul()
-	n1.Holdfast("clear", "db")
+	waitObeys(l, n1, "clear", "db")
 	for _, n := range l.Nodes() {
 		require.True(t, n.IsOn())
 	}
@@ -143,6 +144,7 @@ func TestAWipedOrRestoredConsulStartsNothingTwice(t *testing.T) {
 		waitSays(l, n2, "keys have been deleted", "status")
 		n2.Holdfast("cluster", "recover")
 		n2.Holdfast("thaw", "db")
+		waitObeys(l, n1, "clear", "db")
 		undisturbed()
 	}
 
@@ -156,7 +158,7 @@ func TestAWipedOrRestoredConsulStartsNothingTwice(t *testing.T) {
 	refused := n1.CLI("cluster", "recover")
 	require.Equal(t, 1, refused.Status)
 	require.Contains(t, refused.Stderr, "--confirm-down n3")
-	n1.Holdfast("cluster", "recover", "--confirm-down", "n3")
+	waitObeys(l, n1, "cluster", "recover", "--confirm-down", "n3")
 	n1.Holdfast("clear", "db")
 	undisturbed()
 

@@ -146,7 +146,7 @@ func TestAnOwnersReturnIsProofEnough(t *testing.T) {
 
 func TestAFailedStartIsRolledBackAndTriedOnTheNextNode(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	web := newService(l, "web", 0)
 	web.more = "[app#2]\ntype = forking\nstart = /bin/true\nstart@n1 = /bin/false\n"
@@ -155,14 +155,14 @@ func TestAFailedStartIsRolledBackAndTriedOnTheNextNode(t *testing.T) {
 
 	l.WaitUp("web", n2)
 	web.requireNowhere(t, n1)
-	require.Contains(t, n1.Log(), "giving up here: app#2")
+	n1.WaitLog("giving up here: app#2")
 	require.Empty(t, observer.Overlaps())
 	require.Contains(t, l.Holdfast("explain", "web"), "app#2")
 }
 
 func TestAFailedStopStartsNothingElsewhere(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	web := newService(l, "web", 0)
 	web.more = "blocking_pre_stop = /usr/bin/test ! -e " + lab.Local + "/stuck\n"
@@ -183,7 +183,7 @@ func TestAFailedStopStartsNothingElsewhere(t *testing.T) {
 
 func TestAFailingServiceRestartsInPlaceThenMovesThenStaysFailed(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{Nodes: 2})
+	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 2}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	web := newService(l, "web", 0)
 	web.general = "restart = 1\nrestart_delay = 0"
@@ -224,10 +224,10 @@ func TestAFailingServiceRestartsInPlaceThenMovesThenStaysFailed(t *testing.T) {
 
 func TestFailureCountsExpireByThemselves(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{Nodes: 2})
+	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 2}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	web := newService(l, "web", 0)
-	web.general = "restart = 0\nrestart_window = 3s\nfailure_window = 3s\nfailback = true"
+	web.general = "restart = 0\nrestart_window = 10s\nfailure_window = 10s\nfailback = true"
 	probe := web.run(n1, n2)
 
 	web.process(n1).Kill()

@@ -66,12 +66,17 @@ func TestADeadFenceDeviceIsShownAndRetried(t *testing.T) {
 	l := lab.New(t, lab.Config{BMC: true})
 	owner := follower(l)
 	heir := l.Except(owner)[0]
-	l.Apply("cluster", l.FenceConfig("timeout = 4s", "check_interval = 5s"))
+	// The short timeout is only for the dead device: a busy machine may need longer for the live one.
+	setTimeout := func(timeout string) {
+		heir.Holdfast("apply", l.WriteFile("cluster.conf", l.FenceConfig("timeout = "+timeout, "check_interval = 5s")))
+	}
+	setTimeout("30s")
 	db := newService(l, "db", 0)
 	db.disk = l.AddDisk("db")
 	probe := db.run(first(l, owner)...)
 	heir.Holdfast("node", "fence", owner.Name, "--test")
 
+	setTimeout("4s")
 	owner.BMC.Stop()
 	require.Equal(t, 1, heir.CLI("node", "fence", owner.Name, "--test").Status)
 	waitSays(l, heir, "fence#ipmi", "status")
@@ -79,6 +84,7 @@ func TestADeadFenceDeviceIsShownAndRetried(t *testing.T) {
 	waitSays(l, heir, "fencing failed", "status")
 	db.requireNowhere(t, l.Except(owner)...)
 
+	setTimeout("30s")
 	owner.BMC.Start()
 	probe.WaitFor(heir)
 }
@@ -120,7 +126,7 @@ func TestAFailedStopHandsTheRestOverAndFencesTheNode(t *testing.T) {
 
 func TestAFailedResourceSetsOffItsMonitorAction(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	owner := follower(l)
 	heir := l.Except(owner)[0]
 	callouts := l.Dir + "/callouts"
@@ -146,5 +152,5 @@ func TestAFailedResourceSetsOffItsMonitorAction(t *testing.T) {
 	heir.Holdfast("clear", "web")
 	web.process(owner).Kill()
 	probe.WaitFor(heir)
-	require.Contains(t, owner.Log(), "crash failed")
+	owner.WaitLog("crash failed")
 }

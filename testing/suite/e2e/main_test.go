@@ -61,11 +61,14 @@ func (s *service) text(nodes ...*lab.Node) string {
 }
 
 // run applies the service, has the kernel watched for two holders, and returns
-// once the first of the nodes answers the client.
+// once the first of the nodes answers the client, and the others know of it.
 func (s *service) run(nodes ...*lab.Node) *lab.Probe {
 	s.lab.Observe(s.claims()...)
 	s.lab.Apply(s.name, s.text(nodes...))
 	s.lab.WaitUp(s.name, nodes[0])
+	for _, n := range nodes[1:] {
+		n.WaitStatus(s.name+" to be up", func(status lab.Status) bool { return status.Service(s.name).Status == "up" })
+	}
 	probe := s.lab.Probe(s.endpoint())
 	probe.WaitFor(nodes[0])
 	probe.Reset()
@@ -131,6 +134,11 @@ func waitSays(l *lab.Lab, n *lab.Node, text string, args ...string) {
 		}
 		return nil
 	})
+}
+
+// waitOneGuard allows for a child of the guard's, which looks like it until it executes its program.
+func waitOneGuard(l *lab.Lab, n *lab.Node) {
+	l.Wait("just one guard on "+n.Name, func() bool { return len(n.Processes("holdfast", "guard")) == 1 })
 }
 
 // keepFor makes a fault last. It is the fault's length, not a wait for an outcome.

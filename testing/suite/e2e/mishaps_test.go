@@ -70,7 +70,7 @@ func TestWhatAnEditDropsWhileTheAgentIsAwayIsStillStopped(t *testing.T) {
 
 func TestOtherUsersCannotReadWhatAServiceFileHolds(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	owner := follower(l)
 	web := newService(l, "web", 0)
 	const variable = "environment = PASSWORD=swordfish\n"

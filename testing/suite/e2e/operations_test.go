@@ -17,12 +17,13 @@ func TestACommandReportsItsOwnOutcomeAndThatIsKept(t *testing.T) {
 	a, other := admin{t, l, n3}, admin{t, l, n2}
 	l.Apply("web", sleeperFile("", "1001"))
 	l.WaitUp("web", n1)
+	a.comesTo(0, "status --check web")
 
 	a.does("node freeze n2")
 	id := documentOf[report.Results](a, "switch web --to n2 --no-wait").Results[0].Operation
 	a.isRefused(fmt.Sprint("operations web --wait --id ", id), `switch --to n2 .* failed +n2 is frozen`)
 	a.does("restart web", "running on n1")
-	other.isRefused(fmt.Sprint("operations --id ", id), "n2 is frozen")
+	other.comesTo(1, fmt.Sprint("operations --id ", id), "n2 is frozen")
 	a.does("node thaw n2")
 	a.does("switch web --to n1", "running on n1")
 
@@ -30,6 +31,7 @@ func TestACommandReportsItsOwnOutcomeAndThatIsKept(t *testing.T) {
 	n1.PowerOff()
 	a.isRefused("switch web --to n1", "web: n1 is down")
 	l.WaitUp("web", n2)
+	a.comesTo(0, "status --check web")
 
 	a.does("node freeze n3")
 	a.isRefused("node drain n2", "would leave web running nowhere", "n3 is frozen", "node drain n2 --force")
@@ -39,6 +41,7 @@ func TestACommandReportsItsOwnOutcomeAndThatIsKept(t *testing.T) {
 	a.does("node undrain n2", "n2: undrained")
 	a.does("node thaw n3")
 	owner := l.WaitUp("web", n2, n3).Name
+	a.comesTo(0, "status --check web")
 	a.does("node drain "+owner, owner+": drained; .*node undrain "+owner)
 	a.does("status --check web")
 	a.does("operations --node "+owner, `node drain .* done +drained`)

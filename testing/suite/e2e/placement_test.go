@@ -94,7 +94,7 @@ func TestRelationsAndPrioritiesOrderStartsAndStops(t *testing.T) {
 
 func TestStandbyAndOptionalResources(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{Nodes: 2})
+	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 2}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
 	web := newService(l, "web", 0)
 	web.more = fmt.Sprintf("[app#spare]\ntype = simple\nstandby = true\nstart = %s -listen :9000\n"+

@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,7 +13,7 @@ import (
 
 func TestAServiceLeavesANodeThatFailsAProbeUnlessAllDo(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{AgentFlags: []string{"--metrics", ":7421"}}})
+	l := lab.New(t, lab.WithLongLease(lab.Config{NodeConfig: lab.NodeConfig{AgentFlags: []string{"--metrics", ":7421"}}}))
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	for _, n := range l.Nodes() {
 		n.Sh("ip link add up0 type veth peer name cable && ip link set up0 up && ip link set cable up")
@@ -31,16 +32,21 @@ func TestAServiceLeavesANodeThatFailsAProbeUnlessAllDo(t *testing.T) {
 	require.Contains(t, refused.Stderr, "cluster.conf has no [probe#uplnk]")
 	refused = n3.CLI("apply", l.WriteFile("cluster.conf", "[probe#uplink]\ntype = link\ninterface = up0\n"))
 	require.Contains(t, refused.Stderr, "cluster.conf has no [probe#gateway]")
+	waitSays(l, n3, "probe#uplink", "status")
 	require.Contains(t, n3.Holdfast("simulate", "--fail-probe", "uplink@n1"), "web would run on n2")
 
 	n1.Sh("ip link set cable down")
 	client.WaitFor(n2)
 	l.WaitUp("web", n2)
 	const reason = "n1 fails the probe uplink (up0: no carrier)"
+	n3.WaitStatus("web on n2", func(s lab.Status) bool { return slices.Equal(s.Service("web").RunningOn, []string{"n2"}) })
 	waitSays(l, n3, reason, "explain", "web")
 	require.Regexp(t, `probe#uplink +failing +passing +passing`, n3.Holdfast("status"))
-	metrics, err := l.Client().Get("http://" + n3.IP + ":7421/metrics")
-	require.NoError(t, err)
+	var metrics string
+	l.WaitOK("the metrics", func() (err error) {
+		metrics, err = l.Client().Get("http://" + n3.IP + ":7421/metrics")
+		return err
+	})
 	require.Contains(t, metrics, `holdfast_probe_passing{node="n1",probe="uplink"} 0`)
 	diagnosis := n3.CLI("doctor").Stdout
 	require.Contains(t, diagnosis, "problem: "+reason)

@@ -32,7 +32,7 @@ const inheritance = `
 	END`
 
 func TestProgramsStartAfreshAndTheirOutputIsBoundedShownAndRemoved(t *testing.T) {
-	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true}})
+	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true}}))
 	n := l.Node("n1")
 	n.Config.AgentBinary = l.WriteFile("spoiled/holdfast", spoiled)
 	n.StartAgent()

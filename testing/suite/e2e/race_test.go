@@ -27,9 +27,9 @@ func TestAgentsAndGuardsHaveNoDataRaceInAFailover(t *testing.T) {
 	driver, err := exec.LookPath("holdfast-driver-app")
 	require.NoError(t, err)
 
-	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{
+	l := lab.New(t, lab.WithLongLease(lab.Config{NodeConfig: lab.NodeConfig{
 		AgentBinary: binary, AgentFlags: []string{"--driver-dir", filepath.Dir(driver), "--metrics", ":7421"},
-	}})
+	}}))
 	t.Cleanup(func() {
 		for _, n := range l.Nodes() {
 			assert.NotContains(t, n.Log(), "WARNING: DATA RACE", "the log of the agent and the guard on %s", n)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -84,7 +85,7 @@ func TestCrashesAndRestartsOfHoldfastInterruptNothing(t *testing.T) {
 
 func TestARollingRebootHandsServicesOver(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	db := newService(l, "db", 0)
 	db.disk = l.AddDisk("db")
 	db.run(l.Nodes()...)
@@ -92,8 +93,7 @@ func TestARollingRebootHandsServicesOver(t *testing.T) {
 		db.write("before " + n.Name)
 		n.Shutdown()
 		l.WaitUp("db", l.Except(n)...)
-		status := l.Except(n)[0].WaitStatus("the leave", func(s lab.Status) bool { return s.Node(n.Name).State != "leaving" })
-		require.Equal(t, "left", status.Node(n.Name).State)
+		l.Except(n)[0].WaitStatus("the leave", func(s lab.Status) bool { return s.Node(n.Name).State == "left" })
 		n.PowerOn()
 		l.WaitConsul()
 		l.WaitMembers(l.Nodes()...)
@@ -127,14 +127,14 @@ func TestTheWholeClusterComesBackAfterAPowerLoss(t *testing.T) {
 
 func TestASingleNodeNeedsNobody(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--lease", "1s"}}})
+	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 1}))
 	n1 := l.Node("n1")
 	web := newService(l, "web", 0)
 	probe := web.run(n1)
 	undisturbed := web.undisturbed(t, n1)
 
 	n1.StopConsul()
-	keepFor(defaultLease)
+	keepFor(lab.LongLease + time.Second)
 	n1.StartConsul()
 	n1.Holdfast("clear", "web")
 	undisturbed()

@@ -144,7 +144,7 @@ func TestAClusterFoundedOnAWipedConsulIsHaltedByTheEarlierOne(t *testing.T) {
 	require.Equal(t, 1, n1.CLI("apply", l.WriteFile("web.conf", web.text(n1))).Status)
 
 	n1.StopAgent()
-	n2.Holdfast("cluster", "recover", "--confirm-down", "n1")
+	waitObeys(l, n2, "cluster", "recover", "--confirm-down", "n1")
 	l.WaitMembers(n2, n3)
 	undisturbed()
 }

@@ -56,7 +56,7 @@ func TestASwitchStopsEverythingAfterTheRunDirectoryIsRemoved(t *testing.T) {
 		db.requireNowhere(t, owner)
 		probe.WaitFor(heir)
 		l.WaitMembers(l.Nodes()...)
-		require.Len(t, owner.Processes("holdfast", "guard"), 1)
+		waitOneGuard(l, owner)
 		owner, heir = heir, owner
 	}
 	db.requireRecord(t, "acknowledged")
@@ -85,7 +85,7 @@ func TestAServiceRunsOnAndIsStillCutAfterTheRunDirectoryIsRemoved(t *testing.T) 
 
 func TestAStateDirectoryThatIsReplacedByItsCopyKeepsItsGuardAndServices(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	owner := follower(l)
 	web := newService(l, "web", 0)
 	web.run(first(l, owner)...)
@@ -98,7 +98,7 @@ func TestAStateDirectoryThatIsReplacedByItsCopyKeepsItsGuardAndServices(t *testi
 	owner.StartAgent()
 	l.WaitMembers(l.Nodes()...)
 	l.WaitUp("web", owner)
-	require.Len(t, owner.Processes("holdfast", "guard"), 1)
+	waitOneGuard(l, owner)
 	undisturbed()
 }
 
@@ -111,7 +111,7 @@ func flusher(l *lab.Lab, seconds string) string {
 
 func TestAMoveWaitsForAFlushAndTellsOfEachKill(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	owner := follower(l)
 	heir := l.Except(owner)[0]
 	slow := newService(l, "slow", 0)

@@ -13,7 +13,7 @@ import (
 // The lab's observer fails the test if two nodes ever have the disk mounted.
 func TestWhatTriggersMountedIsUnmountedBeforeTheServiceMoves(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	owner := follower(l)
 	heir := l.Except(owner)[0]
 	disk := l.AddDisk("backup")
@@ -89,7 +89,7 @@ blocking_post_run = /bin/false
 
 func TestAnEditOfTriggersLeavesNothingMounted(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	owner := follower(l)
 	disk := l.AddDisk("data")
 	mounted := lab.Mounted(disk)

@@ -20,7 +20,7 @@ func TestStatusTellsWhatANodeKnowsAndNoMore(t *testing.T) {
 	t.Log("A program stays in the foreground, and its file does not say so.")
 	l.Apply("fore", "[DEFAULT]\nnodes = "+owner.Name+"\norchestrate = ha\n[ip#1]\nname = 10.77.0.120\n[app#1]\nstart = /bin/sleep 1000\n")
 	waitSays(l, owner, "type = simple", "explain", "fore")
-	a.does("explain fore", "it is starting on "+owner.Name+", where app#1 is not up yet")
+	a.comesTo(0, "explain fore", "it is starting on "+owner.Name+", where app#1 is not up yet")
 	waitSays(l, owner, "type = simple", "status")
 	a.does("status fore", "^fore +warn")
 	a.does("delete fore")
@@ -38,12 +38,12 @@ func TestStatusTellsWhatANodeKnowsAndNoMore(t *testing.T) {
 		}
 		return false
 	})
-	said := a.does("status", "no quorum", "isolated", "^web +unknown")
+	said := a.comesTo(0, "status", "no quorum", "isolated", "^web +unknown")
 	require.NotRegexp(t, `\bup\b|http:|deadline`, said)
 	a.does("explain web", owner.Name+" does not run it, and cannot tell")
 	a.does("node list", "unknown")
 	a.isRefused("status --check web", "out of touch")
-	a.isRefused("doctor", owner.Name+" is out of touch with the cluster: .*no quorum")
+	a.comesTo(1, "doctor", owner.Name+" is out of touch with the cluster: .*no quorum")
 
 	for _, n := range l.Except(owner) {
 		n.PowerOn()

@@ -16,7 +16,7 @@ import (
 func TestGaneshaAndSambaClientsCarryOn(t *testing.T) {
 	needPrograms(t, "ganesha.nfsd", "rpcbind", "smbd", "smbclient", "gcc", "mount.nfs")
 	t.Parallel()
-	l := lab.New(t, lab.Config{BMC: true})
+	l := lab.New(t, lab.WithLongLease(lab.Config{BMC: true}))
 	client := guest.New(t, guest.Config{Name: "client", Lab: l})
 	client.PowerOn()
 	disk, program := l.AddDisk("files"), buildWriter(t, l)

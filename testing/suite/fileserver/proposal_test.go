@@ -25,7 +25,7 @@ const initScript = `
 func TestTwoServicesShareAClientAndChangeApart(t *testing.T) {
 	needPrograms(t, "ganesha.nfsd", "smbd", "smbclient", "nfs-ls")
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2, admin := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	l.AddDisk("oracle")
 	n1.Must("mkfs.ext3", "-qF", l.AddDisk("home").Image)

@@ -34,7 +34,7 @@ func TestASnapshotIsWholeAndOfOneInstant(t *testing.T) {
 	t.Parallel()
 	sandbox.NeedRoot(t, "disks and cgroups")
 	restic := sandbox.NeedProgram(t, "restic")
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2 := l.Except(l.ConsulLeader())[0], l.ConsulLeader()
 	disk, spare := l.AddDisk("data"), l.AddDisk("spare")
 	l.Apply("cluster", fmt.Sprintf("[store#vault]\nrepository = %s/vault\npassword_file = %s", l.Dir, l.WriteFile("password", password)))

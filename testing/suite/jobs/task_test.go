@@ -11,7 +11,7 @@ import (
 
 func TestTasksRunOnScheduleAndOnRequest(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
 
 	t.Run("by command", func(t *testing.T) {
@@ -50,6 +50,6 @@ func TestTasksRunOnScheduleAndOnRequest(t *testing.T) {
 			l.Wait("the task to end at "+command, func() bool { return !running.Alive() })
 			l.Wait("its result", func() bool { return !strings.Contains(n1.Holdfast("status", "long", "-o", "json"), `"running": true`) })
 		}
-		require.Empty(t, n1.Processes("", "long", "task#1"), "the keeper")
+		l.Wait("the keeper to end", func() bool { return len(n1.Processes("", "long", "task#1")) == 0 })
 	})
 }

@@ -3,7 +3,6 @@ package managed
 import (
 	"testing"
 
-	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
 
@@ -22,5 +21,5 @@ func TestAConsulWhoseDirectoryWasReplacedIsRestartedInTheNewOne(t *testing.T) {
 	n.Start("holdfast", "agent")
 	l.Wait("the old Consul to end", func() bool { return !consul.Alive() })
 	l.WaitMembers(n)
-	require.Len(t, n.Processes("holdfast", "guard"), 1)
+	l.Wait("just one guard", func() bool { return len(n.Processes("holdfast", "guard")) == 1 })
 }

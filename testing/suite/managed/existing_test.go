@@ -161,7 +161,7 @@ func TestAnExistingConsulWithTheDocumentedPolicy(t *testing.T) {
 	require.Contains(t, n2.Holdfast("node", "load", "--revoke", edited), "delete the node's token")
 	owner := l.WaitUp("web", n2, n3)
 	l.Wait("the revoked agent to end", func() bool { return !agent.Alive() })
-	require.Regexp(t, `n1 +left, revoked`, n2.Holdfast("node", "list"))
+	l.Wait("n2 to show that", func() bool { return regexp.MustCompile(`n1 +left, revoked`).MatchString(n2.Holdfast("node", "list")) })
 	waitListed(l, e.admin, owner)
 	n1.Start("holdfast", "agent")
 	n1.WaitLog("this node is not on the allow list")

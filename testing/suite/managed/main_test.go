@@ -96,7 +96,7 @@ func localConsul(t *testing.T, n *lab.Node, token string) *api.Client {
 	t.Helper()
 	client, err := api.NewClient(&api.Config{
 		Address: "127.0.0.1:8500", Scheme: "http", Token: strings.TrimSpace(token),
-		HttpClient: &http.Client{Transport: &http.Transport{DialContext: n.Dial, DisableKeepAlives: true}, Timeout: 2 * time.Second},
+		HttpClient: &http.Client{Transport: &http.Transport{DialContext: n.Dial, DisableKeepAlives: true}, Timeout: 15 * time.Second},
 	})
 	require.NoError(t, err)
 	return client

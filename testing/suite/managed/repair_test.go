@@ -38,7 +38,11 @@ func TestADamagedConsulServerIsRepairedOnlyIfTheOthersHaveItsData(t *testing.T) 
 	settled(t, n1)
 	for _, n := range []*lab.Node{n2, n3} {
 		n.Sh(joinLine(t, n1, n))
-		refused(t, n1, "waiting for "+n.Name+" to come up", "cluster", "consul", "--wait", "--timeout", "1s")
+		l.Wait("the wait for "+n.Name+" to run out", func() bool {
+			result := n1.CLI("cluster", "consul", "--wait", "--timeout", "1s")
+			require.NotZero(t, result.Status, result.Stdout)
+			return strings.Contains(result.Stderr, "waiting for "+n.Name+" to come up")
+		})
 		n.Start("holdfast", "agent")
 		settled(t, n1)
 	}

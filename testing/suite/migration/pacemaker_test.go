@@ -41,14 +41,14 @@ func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
 	l.Observe(lab.Address(serviceIP), lab.Mounted(disk), lab.Running("labserver"))
 	requireAllAnswered := witnessClient(t, l, owner)
 	removed, unmounted, program := witnessAddress(t, owner), witnessMount(t, owner, mountPoint), owner.Process("labserver")
-	write(t, l, "under-pacemaker")
+	write(l, "under-pacemaker")
 
 	imported := importFiles(t, l, "pacemaker", l.WriteFile("cib.xml", owner.Must("cibadmin", "--query")))
 	for _, n := range l.Nodes() {
 		n.Sh("mkdir -p /etc/holdfast; cp -a " + imported + "/cluster/secrets /etc/holdfast/")
 	}
 	l.Holdfast("apply", imported+"/cluster/cluster.conf")
-	l.Except(owner)[0].Holdfast("node", "fence", owner.Name, "--test")
+	l.WaitOK("the fence device to pass its test", func() error { return l.Except(owner)[0].CLI("node", "fence", owner.Name, "--test").Err() })
 	owner.Must("crm_attribute", "--name", "maintenance-mode", "--update", "true")
 	owner.Must("crm_resource", "--wait")
 	adopt(t, l, imported, "web", owner)
@@ -59,7 +59,7 @@ func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
 	require.False(t, unmounted(), "the disk was unmounted")
 	require.True(t, program.Alive(), "the program was restarted")
 
-	write(t, l, "under-holdfast")
+	write(l, "under-holdfast")
 	heir := failOver(l, "web", owner)
 	requireRecords(t, l, "under-pacemaker", "under-holdfast")
 
@@ -73,10 +73,11 @@ func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
 	requireRecords(t, l, "under-pacemaker", "under-holdfast")
 }
 
-func write(t *testing.T, l *lab.Lab, record string) {
-	t.Helper()
-	_, err := l.Client().Post(recordsURL, record)
-	require.NoError(t, err)
+func write(l *lab.Lab, record string) {
+	l.WaitOK("a write to be acknowledged", func() error {
+		_, err := l.Client().Post(recordsURL, record)
+		return err
+	})
 }
 
 func requireRecords(t *testing.T, l *lab.Lab, records ...string) {

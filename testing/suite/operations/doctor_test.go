@@ -37,9 +37,12 @@ func TestDoctorNamesEachFaultAndItsFix(t *testing.T) {
 	}
 	l.Apply("web", web(program, first, second))
 	l.WaitUp("web", first)
-	findings, status := diagnose(t, third)
-	assert.Empty(t, findings)
-	assert.Zero(t, status)
+	l.WaitOK("the doctor to find nothing", func() error {
+		if findings, status := diagnose(t, third); len(findings) > 0 || status != 0 {
+			return fmt.Errorf("it ends with status %d, and finds %q", status, findings)
+		}
+		return nil
+	})
 
 	waitFor := func(want finding) {
 		t.Helper()

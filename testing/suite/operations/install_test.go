@@ -107,7 +107,7 @@ func TestTheDebianPackageUnderSystemd(t *testing.T) {
 	first.must(t, "setpriv --reuid 7001 --regid holdfast-read --clear-groups holdfast status")
 
 	t.Log("A slip in the file is refused, and the agent runs on.")
-	refused := first.run("echo 'laese = 5s' >>/etc/holdfast/agent.conf; holdfast node restart-agent")
+	refused := first.run("echo 'laese = 15s' >>/etc/holdfast/agent.conf; holdfast node restart-agent")
 	assert.Regexp(t, `/etc/holdfast/agent.conf:\d+: laese: unknown setting`, refused.Stderr)
 	first.must(t, "sed -i s/laese/lease/ /etc/holdfast/agent.conf")
 
@@ -116,7 +116,7 @@ func TestTheDebianPackageUnderSystemd(t *testing.T) {
 	const mainPID = "systemctl show holdfast -p MainPID"
 	before := first.must(t, mainPID)
 	first.must(t, install)
-	first.waitSays(l, "holdfast node list -o json", `"lease": "5s"`)
+	first.waitSays(l, "holdfast node list -o json", `"lease": "15s"`)
 	assert.Equal(t, before, first.must(t, mainPID), "the agent is executed in place")
 	guard := first.Guard() // that of the new binary
 	first.must(t, "systemctl restart holdfast")

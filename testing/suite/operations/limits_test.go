@@ -13,7 +13,7 @@ import (
 func TestNoSelectorCostsANodeItsLease(t *testing.T) {
 	t.Parallel()
 	const services = 1000
-	l := lab.New(t, lab.Config{Nodes: 1})
+	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 1}))
 	n := l.Node("n1")
 	l.WaitMembers(n)
 	apply := []string{"apply"}

@@ -91,7 +91,7 @@ func soak(t *testing.T, seed uint64, count int) {
 
 	acknowledged := writer.stop()
 	owners := checkRecords(t, l, acknowledged)
-	l.Holdfast("stop", "db")
+	l.WaitOK("the stop", func() error { return l.Nodes()[0].CLI("stop", "db").Err() })
 	check := l.Client().Run("e2fsck", "-f", "-n", disk.Image)
 	require.NoError(t, check.Err(), "the file system is sound")
 	t.Logf("%d faults, %d acknowledged writes, %d changes of owner, no overlap, no lost write", struck, len(acknowledged), owners-1)

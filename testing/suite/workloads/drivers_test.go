@@ -55,7 +55,7 @@ func TestTheGuidesDriverRunsWhereItIsInstalled(t *testing.T) {
 	require.NoError(t, err)
 	g := readGuide(t, checkout)
 	binary := g.build(t, checkout)
-	l := lab.New(t, ownDriverDirs)
+	l := lab.New(t, lab.WithLongLease(ownDriverDirs))
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	linked := lab.Claim{Name: "the link", HeldBy: func(n *lab.Node) bool {
 		_, err := os.Readlink(n.Path("/run/maintenance"))
@@ -89,7 +89,7 @@ func TestAnothersSyncDriverStartsBetweenAddressAndFileSystem(t *testing.T) {
 	binary := g.build(t, checkout)
 	config := ownDriverDirs
 	config.Nodes = 1
-	l := lab.New(t, config)
+	l := lab.New(t, lab.WithLongLease(config))
 	n1 := l.Node("n1")
 	install(n1, binary, "link")
 	waitSays(l, n1, "type = link", "driver", "show", "link")
@@ -123,7 +123,7 @@ func TestADriverIsUpgradedUnderItsResources(t *testing.T) {
 		-o "$1" ../../../cmd/holdfast-driver-app`, newer)
 	config := ownDriverDirs
 	config.Nodes = 1
-	l := lab.New(t, config)
+	l := lab.New(t, lab.WithLongLease(config))
 	n1 := l.Node("n1")
 	install(n1, l.Binary("holdfast-driver-app"), "app")
 	l.Apply("web", "[DEFAULT]\norchestrate = ha\nrecovery = restart\n[app#1]\ntype = simple\nstart = "+l.Binary("labserver"))

@@ -96,7 +96,11 @@ func TestResourcesRunInsideAContainer(t *testing.T) {
 	n1.Process("sleep", "501")
 	web = n1.Process("httpd")
 	l.WaitUp("inn", n1)
-	events := n1.Holdfast("events", "--service", "inn")
+	var events string
+	l.Wait("the events of both restarts", func() bool {
+		events = n1.Holdfast("events", "--service", "inn")
+		return strings.Count(events, "restarting in place") >= 2
+	})
 	assert.Equal(t, 2, strings.Count(events, "restarting in place"), "the container alone is blamed:\n%s", events)
 
 	// With the agent frozen, only the guard can end what runs in the container.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -84,7 +85,7 @@ func TestAPairOfHAProxyNodesRidesOutFaultsByItself(t *testing.T) {
 func newPair(t *testing.T) *pair {
 	haproxy := sandbox.NeedProgram(t, "haproxy")
 	sandbox.NeedRoot(t, "cgroups")
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	others := l.Except(l.ConsulLeader())
 	p := &pair{Lab: l, t: t, a: others[0], b: others[1], voter: l.ConsulLeader()}
 	l.Observe(lab.Address(floatingIP))
@@ -150,6 +151,7 @@ func (p *pair) crashWithoutConsul() {
 		n.Agent().Kill()
 		p.Wait("the next agent", func() bool { return strings.Count(n.Log(), "the agent is running") > runs })
 	}
+	time.Sleep(lab.LongLease + time.Second) // the fault's length: only the new agents' vouches can keep the lease
 	for _, n := range p.Nodes() {
 		n.StartConsul()
 	}

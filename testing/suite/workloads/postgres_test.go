@@ -66,7 +66,7 @@ params = pgdata=%[3]s/data pgctl=%[4]s/pg_ctl psql=%[4]s/psql pghost=%[1]s start
 `, floatingIP, disk.Path, mount, bin))
 	l.WaitUp("db", owner)
 	query := func(sql string) []string {
-		result := l.Client().Run(bin+"/psql", "-XqAt", database, "-c", sql)
+		result := l.Client().Run(bin+"/psql", "-XqAt", database+" connect_timeout=60 tcp_user_timeout=0", "-c", sql)
 		require.NoError(t, result.Err())
 		return strings.Fields(result.Stdout)
 	}

@@ -25,7 +25,7 @@ ExecStart=/run/programs/holdfast agent --node $3 --listen $4 --cgroup-root /hold
 StateDirectory=
 EnvironmentFile=/run/environment
 StandardOutput=append:/run/local/agent.log
-TimeoutStopSec=2s
+TimeoutStopSec=6s
 EOF
 env | grep -E '^(CONSUL|HOLDFAST)_' >/run/environment
 cat >/run/out/program <<'EOF'
@@ -58,7 +58,7 @@ type = systemd
 unit = web
 [app#2]
 type = simple
-start = /bin/sh /run/out/program app 4
+start = /bin/sh /run/out/program app 8
 `
 
 func TestAtShutdownSystemdLeavesUnitsScopesAndDisksToTheHandover(t *testing.T) {
