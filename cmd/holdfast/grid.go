@@ -169,7 +169,7 @@ func renderServiceNotes(t *text, service report.Service) {
 	}
 	renderActions(t, service.Actions)
 	if service.Refrozen != "" {
-		t.paint(red, "%s: stays frozen, as %s; mend or stop that by hand, then run `holdfast thaw %[1]s`", name, service.Refrozen)
+		t.paint(red, "%s: stays frozen, as %s, then run `holdfast thaw %[1]s`", name, service.Refrozen)
 	}
 	if service.Unreadable != "" {
 		t.paint(red, "%s: its file cannot be read: %s", name, service.Unreadable)

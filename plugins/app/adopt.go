@@ -31,10 +31,16 @@ func (d *driver) Adopt(ctx context.Context, r sdk.Resource) (sdk.Adoption, error
 	switch {
 	case checked && r.Type == typeForking && actionStop.set(r):
 		return sdk.Unconfined, record{Phase: phaseStarted}.save(r)
-	case doubt == nil && len(s.pids) == 0 && (checked || readiness.answered(ctx, r) || health.answered(ctx, r)):
-		return sdk.NothingToAdopt, errUnfound
+	case doubt != nil:
+		return sdk.NothingToAdopt, doubt
+	case !actionCheck.set(r) && !readiness.set(r) && !health.set(r):
+		return sdk.Unknowable, nil
+	case !checked && !readiness.answered(ctx, r) && !health.answered(ctx, r):
+		return sdk.NothingToAdopt, nil
+	case len(s.pids) > 0: // what the program has left behind may be what answers
+		return sdk.Unknowable, nil
 	}
-	return sdk.NothingToAdopt, doubt
+	return sdk.NothingToAdopt, errUnfound
 }
 
 func (p probes) answered(ctx context.Context, r sdk.Resource) bool {

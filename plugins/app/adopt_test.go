@@ -50,7 +50,7 @@ func TestAProgramThatWasRestartedByHandIsAdoptedAndStopped(t *testing.T) {
 		bystander := byHand(t, "sleep", "7401")
 		adoption, err := s.driver.Adopt(s.call(), s.r)
 		require.NoError(t, err)
-		require.Equal(t, sdk.NothingToAdopt, adoption)
+		require.Equal(t, sdk.Unknowable, adoption, "without a check, the bystander may do the program's work")
 
 		replacement := byHand(t, "sleep", "7400")
 		adoption, err = s.driver.Adopt(s.call(), s.r)
@@ -68,6 +68,18 @@ func TestAProgramThatWasRestartedByHandIsAdoptedAndStopped(t *testing.T) {
 			assert.Equal(t, wanted, alive)
 		}
 	}
+}
+
+func TestACheckTellsWhetherAnUnknownProgramHasTakenOver(t *testing.T) {
+	s := newSubject(t, anyRoot(t), typeSimple, values{"start": "sleep 7404", "check": "test -e $DIR/served"})
+	s.write("served", "")
+	s.endOnceNoted("7404")
+	_, err := s.driver.Adopt(s.call(), s.r)
+	require.ErrorContains(t, err, "answers in its place")
+	require.NoError(t, os.Remove(s.dir+"/served"))
+	adoption, err := s.driver.Adopt(s.call(), s.r)
+	require.NoError(t, err)
+	assert.Equal(t, sdk.NothingToAdopt, adoption)
 }
 
 func TestOfTwoReplacementsNeitherIsAdopted(t *testing.T) {

@@ -37,8 +37,14 @@ func (w *World) Found(names ...string) {
 
 // NewCluster returns once each node has its lease.
 func NewCluster(t *testing.T) *Cluster {
-	c := &Cluster{World: NewWorld(t)}
-	c.Found("n1", "n2", "n3")
+	w := NewWorld(t)
+	w.Found("n1", "n2", "n3")
+	return w.Form()
+}
+
+// Form is [NewCluster] for a world in which the cluster has been founded.
+func (w *World) Form() *Cluster {
+	c := &Cluster{World: w}
 	start := func(name string) *Node {
 		m := c.Add(name)
 		n := node.New(m.Config, m.Ports())

@@ -47,7 +47,7 @@ func changeCluster(entry kv.Entry, needed bool, ops []kv.Op, operation cluster.O
 // refrozen is the outcome of a thaw that a node has refused for a service.
 func refrozen(service *placement.Service, who string) cluster.Progress {
 	refusal := service.Intent.Refrozen
-	return failed(who+" stays frozen, as on "+refusal.Node+" "+refusal.Reason+"; mend or stop that by hand, and thaw it again",
+	return failed(who+" stays frozen, as on "+refusal.Node+" "+refusal.Reason+", and thaw it again",
 		"holdfast thaw "+string(service.Path))
 }
 

@@ -14,7 +14,7 @@ func (in *instance) refreeze(service *view.Service) *writer.Proposal {
 	}
 	intent.Frozen = true
 	intent.Refrozen = cluster.Refusal{Node: s.Config.Name, Reason: in.runner.ThawRefusal(), At: s.view().Token()}
-	return s.rewrite(in.path, &intent, cluster.EventWarning, "it stays frozen: "+intent.Refrozen.Reason)
+	return s.rewrite(in.path, &intent, cluster.EventWarning, "it stays frozen: "+intent.Refrozen.Reason+", and thaw it again")
 }
 
 // followEscalation carries out the latest `abort --force`.

@@ -30,7 +30,7 @@ const (
 type thawing struct {
 	// pending is set from a freeze until every resource has been checked after it, and probed once those checks have begun.
 	pending, probed bool
-	// refusal is why the service has to be frozen again.
+	// refusal is why the service has to be frozen again, and what to do before the next thaw.
 	refusal string
 	// stopRefused is set if the same has failed a stop.
 	stopRefused bool
@@ -110,7 +110,11 @@ func (r *Runner) followFreeze(now boottime.Time) {
 }
 
 func (r *Runner) refuseThaw(u *unit, err error) {
-	u.custody, u.disturbed, r.thaw.refusal = unattended, true, cluster.Shorten(u.ID+": "+err.Error())
+	remedy := "mend or stop that by hand"
+	if errors.Is(err, errUnknowable) {
+		remedy = fmt.Sprintf("if so, stop that; run `holdfast restart %s --rid %s --node %s`", u.Service, u.ID, u.Node)
+	}
+	u.custody, u.disturbed, r.thaw.refusal = unattended, true, cluster.Shorten(u.ID+": "+err.Error())+"; "+remedy
 }
 
 // reclaimForStop lets the stop end what was started by hand too. Without the lease, the stop goes on whatever is found.
@@ -123,7 +127,10 @@ func (r *Runner) reclaimForStop(u *unit) {
 	})
 }
 
-var errUnconfined = errors.New("it was restarted by hand where the end of the lease would not stop it, and the service has no other proof")
+var (
+	errUnconfined = errors.New("it was restarted by hand where the end of the lease would not stop it, and the service has no other proof")
+	errUnknowable = errors.New("its program has ended, and no check tells whether another was started by hand")
+)
 
 func (r *Runner) reclaim(u *unit, refuse func(boottime.Time, error)) {
 	call := port.Call{Kind: port.CallAdopt, Resource: u.Resource, Timeout: r.spec.Timeouts.Status, Urgent: r.want.Urgent}
@@ -141,7 +148,9 @@ func (r *Runner) reclaim(u *unit, refuse func(boottime.Time, error)) {
 		case aborted:
 		case result.Err != nil:
 			refuse(now, result.Err)
-		case result.Adoption == sdk.NothingToAdopt:
+		case result.Adoption == sdk.Unknowable && u.monitored() && !r.mustStop(u): // its recovery would be a second copy
+			refuse(now, errUnknowable)
+		case result.Adoption == sdk.NothingToAdopt, result.Adoption == sdk.Unknowable:
 			u.custody = reclaimed
 		case result.Adoption == sdk.Unconfined && !u.Standby && !r.mustStop(u) && !r.spec.Proof.Covers(spec.ProofFabric):
 			refuse(now, errUnconfined)

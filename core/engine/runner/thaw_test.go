@@ -64,12 +64,22 @@ func TestAThawIsRefusedForWhatCannotBeAdopted(t *testing.T) {
 	b := endedWhileFrozen(sdk.NothingToAdopt, false)
 	b.fails["adopt app#1"] = true
 	assert.Equal(t, "adopt ip#1, adopt app#1", b.freeze(false))
-	assert.Equal(t, "app#1: it broke", b.ThawRefusal())
+	assert.Equal(t, "app#1: it broke; mend or stop that by hand", b.ThawRefusal())
 	assert.True(t, b.report().Unattended)
 
 	b.freeze(true)
 	clear(b.fails)
 	assert.Equal(t, "adopt ip#1, adopt app#1, stop app#1, start app#1", b.freeze(false))
+}
+
+func TestAThawStartsNothingThatMayHaveBeenReplacedButAStopGoesOn(t *testing.T) {
+	b := endedWhileFrozen(sdk.Unknowable, false)
+	assert.Equal(t, "adopt ip#1, adopt app#1", b.freeze(false))
+	assert.Regexp(t, "no check tells.*`holdfast restart .*--rid app#1", b.ThawRefusal())
+
+	b = endedWhileFrozen(sdk.Unknowable, false)
+	b.want.Mode = Off
+	assert.Equal(t, "adopt app#1, stop app#1, adopt ip#1, stop ip#1", b.pass(time.Minute))
 }
 
 func TestAThawIsRefusedForAReplacementThatDoesNotWork(t *testing.T) {

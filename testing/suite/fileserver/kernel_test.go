@@ -15,16 +15,18 @@ import (
 
 // Two guests share one disk, and a third is their client.
 func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
-	needPrograms(t, "rpc.nfsd", "nfsdcld", "vgchange", "gcc", "mount.nfs")
+	needPrograms(t, "rpc.nfsd", "nfsdcld", "vgchange", "gcc", "mount.nfs", "ganesha.nfsd")
 	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--witness", "--lease", "30s"}}})
 	witness, disk := l.Node("n1"), guest.NewDisk(t, 96)
-	holdfast := guest.Install(t, l, "ip", "disk", "fs", "nfs")
+	holdfast := guest.Install(t, l, "ip", "disk", "fs", "nfs", "app")
 	boot := func(name string, disks ...string) *guest.Guest {
 		g := guest.New(t, guest.Config{Name: name, Lab: l, Disks: disks, Env: []string{"HOLDFAST_STATE_DIR=" + guest.Persistent + "/holdfast"}})
 		g.PowerOn()
 		return g
 	}
-	vm1, vm2 := boot("vm1", disk), boot("vm2", disk)
+	lun := guest.NewDisk(t, 32)
+	witness.Must("mkfs.ext4", "-q", lun)
+	vm1, vm2 := boot("vm1", disk, lun), boot("vm2", disk, lun)
 	program := buildWriter(t, l)
 	const ip, dir = "10.77.0.101", "/srv/home"
 	g := readGuide(t, "/dev/mapper/homes", "/dev/vdb", "n1 n2 n3", "vm1 vm2")
@@ -50,6 +52,9 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 		}, 4*guest.WaitLimit, 500*time.Millisecond, "home is to run on %s", vm)
 	}
 	l.Apply("cluster", cluster)
+	pair := guestPair{t, l, witness, []*guest.Guest{vm1, vm2}}
+	pair.rideOutAbsences()
+	pair.moveARoutedAddress()
 	l.WriteFile("home.conf", g.file("home.conf"))
 	assert.NotContains(t, witness.Sh("cd "+l.Dir+"; exec 2>&1; "+g.command("holdfast apply home.conf")), "warning")
 	witness.Sh(g.command("holdfast provision") + " --no-wait")
