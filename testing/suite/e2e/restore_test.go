@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -12,10 +13,10 @@ import (
 )
 
 // outsideConsul is a cluster whose Consul has a machine to itself, the last.
-func outsideConsul(t *testing.T) (l *lab.Lab, nodes []*lab.Node, consul *lab.Node) {
+func outsideConsul(t *testing.T, lease time.Duration) (l *lab.Lab, nodes []*lab.Node, consul *lab.Node) {
 	const members = 3
 	l = lab.New(t, lab.Config{
-		Nodes: members + 1, NodeConfig: lab.NodeConfig{Consul: lab.NoConsul},
+		Nodes: members + 1, NodeConfig: lab.NodeConfig{Consul: lab.NoConsul, AgentFlags: []string{"--lease", lease.String()}},
 		PerNode: map[string]lab.NodeConfig{fmt.Sprint("n", members+1): {NoAgent: true}},
 	})
 	return l, l.Nodes()[:members], l.Nodes()[members]
@@ -33,7 +34,7 @@ func restoreOn(l *lab.Lab, n, old *lab.Node, snapshot []byte) {
 
 func TestAJoinerLearnsFromItsPeersThatItsConsulIsBehind(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t)
+	l, nodes, consul := outsideConsul(t, lab.LongLease)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
@@ -65,7 +66,7 @@ func TestAJoinerLearnsFromItsPeersThatItsConsulIsBehind(t *testing.T) {
 // The snapshot has the last heartbeat of n1, so nothing in Consul looks wrong to it.
 func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t)
+	l, nodes, consul := outsideConsul(t, lab.LongLease)
 	n1, n2 := nodes[0], nodes[1]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
@@ -84,7 +85,7 @@ func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 	l.RestoreSnapshot(snapshot)
 	n1.UnblockConsul()
 	waitSays(l, n1, "no answer from n2, n3", "status")
-	keepFor(defaultLease)
+	keepFor(lab.LongLease)
 	l.Heal()
 	for _, n := range nodes {
 		waitSays(l, n, "holdfast cluster recover", "status")
@@ -96,7 +97,7 @@ func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 
 func TestAClusterStartsAfterATotalPowerLoss(t *testing.T) {
 	t.Parallel()
-	l, nodes, _ := outsideConsul(t)
+	l, nodes, _ := outsideConsul(t, defaultLease)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
@@ -125,7 +126,7 @@ func TestAClusterStartsAfterATotalPowerLoss(t *testing.T) {
 
 func TestAClusterFoundedOnAWipedConsulIsHaltedByTheEarlierOne(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t)
+	l, nodes, consul := outsideConsul(t, lab.LongLease)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	web.run(n2, n1, n3)

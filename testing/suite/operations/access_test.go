@@ -17,7 +17,9 @@ func TestRolesOfRealUsers(t *testing.T) {
 	sandbox.NeedRoot(t, "other users")
 	sandbox.NeedProgram(t, "setpriv")
 	t.Parallel()
-	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true, AgentFlags: []string{"--prioritizer-group", "7103"}}})
+	l := lab.New(t, lab.WithLongLease(lab.Config{
+		Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true, AgentFlags: []string{"--prioritizer-group", "7103"}},
+	}))
 	n := l.Node("n1")
 	n.Must("mount", "--bind", l.WriteFile("group", "root:x:0:\nholdfast-read:x:7101:\nholdfast-operator:x:7102:\n"), "/etc/group")
 	n.Must("mount", "--bind", l.WriteFile("passwd", "root:x:0:0::/root:/bin/sh\nduty:x:7002:7000::/:/bin/sh\n"), "/etc/passwd")

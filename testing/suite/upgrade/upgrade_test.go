@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -181,10 +182,12 @@ func (s *story) upgradeTheFirst() {
 	n2.StopAgent()
 	s.install(s.released, "n2")
 	n2.StartAgent()
-	s.WaitMembers()
+	s.WaitMembers(s.Nodes()...) // by name, as the agent of n2 may still be the script that dispatches it
 	s.upgrade(n2)
 
-	require.Regexp(t, `n1 .*outdated.*\nn2 +up +\d.*\nn3 .*outdated`, n2.Holdfast("node", "list"))
+	s.Wait("only n2 to be up to date", func() bool {
+		return regexp.MustCompile(`n1 .*outdated.*\nn2 +up +\d.*\nn3 .*outdated`).MatchString(n2.Holdfast("node", "list"))
+	})
 	require.Contains(t, n2.CLI("doctor").Stdout, "n3 keeps the cluster at feature level 1")
 	require.ErrorContains(t, s.useNewKeyword(n2), "needs feature level 2, and the cluster is at 1; upgrade holdfast on n1, n3")
 	require.ErrorContains(t, s.useAnotherLink(n2), "both claim address fe80::1,")
@@ -213,7 +216,11 @@ func (s *story) keepDataOffTheOld() {
 	t, n1, n2, n3 := s.t, s.n1, s.n2, s.n3
 	program := n3.Process("sleep", "600")
 	s.upgrade(n3)
-	require.ErrorContains(t, s.useNewKeyword(n3), "upgrade holdfast on n1; n1 is down")
+	s.Wait("only n1 to hold the cluster back", func() bool {
+		err := s.useNewKeyword(n3)
+		require.Error(t, err)
+		return strings.Contains(err.Error(), "upgrade holdfast on n1; n1 is down")
+	})
 	s.Wait("the first sync", func() bool { return read(s.n2, "data") == "unsent" })
 	require.Equal(t, "diverged", s.n2.Sh("cat "+lab.Local+"/.holdfast-sync.*/set-aside-*/file"))
 	require.True(t, program.Alive())
