@@ -6,12 +6,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
-var attributeName = regexp.MustCompile(`^\w[\w.:@-]{0,127}$`)
+var attributeName = lazyregexp.New(`^\w[\w.:@-]{0,127}$`)
 
 // CheckAttributeName refuses a name that no node attribute can have.
 func CheckAttributeName(name string) error {

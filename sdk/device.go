@@ -1,15 +1,16 @@
 package sdk
 
 import (
-	"regexp"
 	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 var (
-	tagForm    = regexp.MustCompile(`(?i)^(LABEL|UUID|PARTLABEL|PARTUUID)\s*=\s*(.*)$`)
-	tagLink    = regexp.MustCompile(`^/dev/disk/by-(label|uuid|partlabel|partuuid)/([^/]+)$`)
-	mapperName = regexp.MustCompile(`^/dev/mapper/((?:[^-/]|--)+)-((?:[^-/]|--)+)$`)
-	longUUID   = regexp.MustCompile(`(?i)^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	tagForm    = lazyregexp.New(`(?i)^(LABEL|UUID|PARTLABEL|PARTUUID)\s*=\s*(.*)$`)
+	tagLink    = lazyregexp.New(`^/dev/disk/by-(label|uuid|partlabel|partuuid)/([^/]+)$`)
+	mapperName = lazyregexp.New(`^/dev/mapper/((?:[^-/]|--)+)-((?:[^-/]|--)+)$`)
+	longUUID   = lazyregexp.New(`(?i)^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 )
 
 // DeviceTag reads a device's name of the form LABEL=data or UUID=..., in any spelling.

@@ -83,11 +83,14 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 		HandshakeConfig:  handshake,
 		VersionedPlugins: pluginSets(nil),
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
-		GRPCDialOptions:  []grpc.DialOption{grpc.WithDefaultCallOptions(grpc.ForceCodec(exactCodec{}))},
-		Cmd:              cmd,
-		SkipHostEnv:      true, // the host's may hold a Consul token
-		StartTimeout:     launchTimeout,
-		Logger:           pluginLog{log, p.killed},
+		GRPCDialOptions: []grpc.DialOption{
+			grpc.WithDefaultCallOptions(grpc.ForceCodec(exactCodec{})),
+			grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window),
+		},
+		Cmd:          cmd,
+		SkipHostEnv:  true, // the host's may hold a Consul token
+		StartTimeout: launchTimeout,
+		Logger:       pluginLog{log, p.killed},
 	})
 	started := make(chan error)
 	go func() {

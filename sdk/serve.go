@@ -20,6 +20,8 @@ const (
 	pluginName = "driver"
 	// overrunLimit is how long a call may go on after its context has ended.
 	overrunLimit = 5 * time.Second
+	// window is fixed, as gRPC would otherwise follow each message with a ping to measure the link.
+	window = 1 << 20
 )
 
 var handshake = plugin.HandshakeConfig{MagicCookieKey: "HOLDFAST_DRIVER", MagicCookieValue: "resource"}
@@ -31,7 +33,8 @@ func Serve(driver Driver) {
 		HandshakeConfig:  handshake,
 		VersionedPlugins: pluginSets(&server{driver: driver, log: log}),
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
-			return grpc.NewServer(append(options, grpc.ForceServerCodec(exactCodec{}), grpc.UnaryInterceptor(exitOnOverrun(log)))...)
+			return grpc.NewServer(append(options, grpc.ForceServerCodec(exactCodec{}), grpc.UnaryInterceptor(exitOnOverrun(log)),
+				grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window))...)
 		},
 		Logger: log.Named("plugin"),
 	})

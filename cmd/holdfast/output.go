@@ -5,12 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/mattn/go-isatty"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // show prints a document: as JSON, or through its renderer.
@@ -47,7 +48,7 @@ func showAnswer[D any](c *call, answer interface{ GetDocument() []byte }, render
 
 func onTerminal() bool { return isatty.IsTerminal(os.Stdout.Fd()) && os.Getenv("TERM") != "dumb" }
 
-var colourSequence = regexp.MustCompile(`\x1b\[[0-9;?]*[a-zA-Z]`)
+var colourSequence = lazyregexp.New(`\x1b\[[0-9;?]*[a-zA-Z]`)
 
 // printable keeps others' text on one line, and from commanding the terminal.
 func printable(s string) string {

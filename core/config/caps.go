@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"math"
 	"net/url"
-	"regexp"
 	"strconv"
 
 	"github.com/holdfast-ha/holdfast/core/config/cpulist"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 var capParsers = map[spec.CapName]func(string) (spec.Cap, error){
@@ -58,7 +58,7 @@ func parseMemory(text string) (spec.Cap, error) {
 	return spec.Cap{Number: size}, err
 }
 
-var cpuTimeForm = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,3})?)\s*(%?)\s*(?:@\s*(all|[1-9]\d{0,3}))?$`)
+var cpuTimeForm = lazyregexp.New(`^(\d{1,6}(?:\.\d{1,3})?)\s*(%?)\s*(?:@\s*(all|[1-9]\d{0,3}))?$`)
 
 func parseCPUTime(text string) (spec.Cap, error) {
 	form := cpuTimeForm.FindStringSubmatch(text)

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const (
@@ -187,9 +187,9 @@ func (e *evaluator) readTargets(s *section, targets value, p *spec.Probe) {
 }
 
 var (
-	hostName      = regexp.MustCompile(`^([\w-]{1,63}\.)*[\w-]{1,63}\.?$`)
-	dottedNumbers = regexp.MustCompile(`^[0-9.]+$`)
-	interfaceName = regexp.MustCompile(`^[^/:,]+$`)
+	hostName      = lazyregexp.New(`^([\w-]{1,63}\.)*[\w-]{1,63}\.?$`)
+	dottedNumbers = lazyregexp.New(`^[0-9.]+$`)
+	interfaceName = lazyregexp.New(`^[^/:,]+$`)
 )
 
 func isHostName(text string) bool {

@@ -1,10 +1,10 @@
 package config
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/config/ini"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // document is what service files and cluster.conf have in common.
@@ -37,8 +37,8 @@ type setting struct {
 }
 
 var (
-	indexedName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,31}#[a-z0-9_][a-z0-9_.-]{0,127}$`)
-	subsetName  = regexp.MustCompile(`^subset#[a-z][a-z0-9_.]*(:[a-z0-9_.-]+)?$`)
+	indexedName = lazyregexp.New(`^[a-z][a-z0-9_]{0,31}#[a-z0-9_][a-z0-9_.-]{0,127}$`)
+	subsetName  = lazyregexp.New(`^subset#[a-z][a-z0-9_.]*(:[a-z0-9_.-]+)?$`)
 )
 
 // readDocument groups a text's entries into the sections for which classify finds a kind.

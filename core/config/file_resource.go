@@ -1,12 +1,12 @@
 package config
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // recoveryDefaults are what a value of `recovery` makes of unset keywords.
@@ -141,7 +141,7 @@ func (e *evaluator) hooks(s *section) map[spec.Action]spec.Hooks {
 }
 
 var (
-	requirementForm = regexp.MustCompile(`^([^\s(),]+)\s*(?:\(([^()]*)\))?\s*`)
+	requirementForm = lazyregexp.New(`^([^\s(),]+)\s*(?:\(([^()]*)\))?\s*`)
 	allStatuses     = []spec.Status{spec.Up, spec.Down, spec.Warn, spec.NotApplicable, spec.Undefined, spec.StandbyUp, spec.StandbyDown}
 )
 

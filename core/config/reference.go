@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/config/arithmetic"
 	"github.com/holdfast-ha/holdfast/core/config/ini"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const (
@@ -128,7 +128,7 @@ func (e *evaluator) substitute(s *section, v value) value {
 }
 
 var (
-	referenceForm = regexp.MustCompile(`^(?:([a-z]+):)?(#)?([\pL_][\pL\pN_.#:/-]*)(?:\[(-?\d{1,9})\])?$`)
+	referenceForm = lazyregexp.New(`^(?:([a-z]+):)?(#)?([\pL_][\pL\pN_.#:/-]*)(?:\[(-?\d{1,9})\])?$`)
 	modifiers     = map[string]func(string) string{
 		"":           func(text string) string { return text },
 		"upper":      strings.ToUpper,

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 func (e *evaluator) snapshots() spec.Snapshots {
@@ -33,9 +33,9 @@ func (e *evaluator) snapshots() spec.Snapshots {
 }
 
 var (
-	remoteRepository = regexp.MustCompile(`^[a-z][a-z0-9]*:\S`)
-	passwordInURL    = regexp.MustCompile(`//[^/@]*:[^/]*@`)
-	variableName     = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+	remoteRepository = lazyregexp.New(`^[a-z][a-z0-9]*:\S`)
+	passwordInURL    = lazyregexp.New(`//[^/@]*:[^/]*@`)
+	variableName     = lazyregexp.New(`^[a-z_][a-z0-9_]*$`)
 )
 
 // Store evaluates one for a node. An only store needs no name.

@@ -3,13 +3,13 @@ package importer
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // Fence is the use of one device on one node.
@@ -30,8 +30,8 @@ type Fencing struct {
 }
 
 var (
-	agentName  = regexp.MustCompile(`^[\w/.+-]+$`)
-	optionName = regexp.MustCompile(`^[a-z0-9][a-z0-9_]*$`)
+	agentName  = lazyregexp.New(`^[\w/.+-]+$`)
+	optionName = lazyregexp.New(`^[a-z0-9][a-z0-9_]*$`)
 )
 
 func (f Fence) fault() string {

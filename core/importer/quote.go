@@ -1,18 +1,18 @@
 package importer
 
 import (
-	"regexp"
 	"strings"
 	"unicode"
 
 	"github.com/holdfast-ha/holdfast/core/config/arithmetic"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 var (
-	bareWord   = regexp.MustCompile(`^[\w/@:.,=+%-]+$`)
-	assignment = regexp.MustCompile(`^[\w.-]+=`)
+	bareWord   = lazyregexp.New(`^[\w/@:.,=+%-]+$`)
+	assignment = lazyregexp.New(`^[\w.-]+=`)
 	// reference matches all that a service file might take for one.
-	reference = regexp.MustCompile(`\{([#\pL_][^{}\s'"$,]*\})`)
+	reference = lazyregexp.New(`\{([#\pL_][^{}\s'"$,]*\})`)
 )
 
 // Quote joins words so that a service file, and a shell too, reads just those words.

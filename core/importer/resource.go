@@ -2,9 +2,10 @@ package importer
 
 import (
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // Stage is a place in a service's start order.
@@ -152,7 +153,7 @@ func (r *Resource) mountOptions(m Mount) string {
 // Option is a parameter of an OCF agent or a fence agent.
 type Option struct{ Name, Value string }
 
-var parameterName = regexp.MustCompile(`^\w[\w.-]*$`)
+var parameterName = lazyregexp.New(`^\w[\w.-]*$`)
 
 // SetOCF has an OCF agent run the resource.
 func (r *Resource) SetOCF(agent string, parameters []Option) {
@@ -180,7 +181,7 @@ func (r *Resource) SetParameters(parameters []Option) {
 	r.Words("secrets_environment", secret...)
 }
 
-var clientPart = regexp.MustCompile(`^[\w*?@.:/,=+\[\]-]*$`)
+var clientPart = lazyregexp.New(`^[\w*?@.:/,=+\[\]-]*$`)
 
 // ClientOptions spells an NFS client's options as an export takes them, and reports whether it can hold both.
 func ClientOptions(target, options string) (cleanOptions string, valid bool) {

@@ -2,9 +2,9 @@ package importer
 
 import (
 	"path"
-	"regexp"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const (
@@ -14,7 +14,7 @@ const (
 	SecretsDir = "cluster/secrets"
 )
 
-var secretText = regexp.MustCompile(`(?i)(pass(w(or)?d)?|pwd|secret|token|api[_-]?key)["']?\s*[=:]\s*\S|--?pass(w(or)?d)?\s+\S` +
+var secretText = lazyregexp.New(`(?i)(pass(w(or)?d)?|pwd|secret|token|api[_-]?key)["']?\s*[=:]\s*\S|--?pass(w(or)?d)?\s+\S` +
 	`|authorization:|(mysql|mariadb).*\s-p\S|(curl|wget).*\s(-u|--user)[\s=]*\S+:` +
 	`|redis-cli.*\s-a\s|(sshpass|ipmitool).*\s-p|ldap.*\s-w\s*\S`)
 

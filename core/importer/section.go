@@ -2,12 +2,12 @@ package importer
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/config/ini"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // Section is a section of a file that is being made.
@@ -44,7 +44,7 @@ func (s *Section) Comment(format string, args ...any) {
 	s.comments = append(s.comments, oneLine(fmt.Sprintf(format, args...)))
 }
 
-var needsNoQuotes = regexp.MustCompile(`^[\w/*@:.,=+-]+( [\w/*@:.,=+-]+)*$`)
+var needsNoQuotes = lazyregexp.New(`^[\w/*@:.,=+-]+( [\w/*@:.,=+-]+)*$`)
 
 // Set gives a key a value in which references count, with comments above it. An empty value sets nothing.
 // For the input's own text there are [Resource.Text] and [Resource.Words].

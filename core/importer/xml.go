@@ -7,17 +7,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/net/html/charset"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const maxAttributes = 256
 
 var (
-	attributeText = regexp.MustCompile(`[^\s=<]+\s*=\s*(?:"[^"]*"|'[^']*')`)
+	attributeText = lazyregexp.New(`[^\s=<]+\s*=\s*(?:"[^"]*"|'[^']*')`)
 	blanks        = strings.NewReplacer("\n", " ", "\t", " ")
 )
 
@@ -135,7 +136,7 @@ func (r *xmlReader) start(element xml.StartElement, at Place, raw []byte) error 
 	}
 	var spans [][]int
 	if bytes.ContainsAny(raw, "\n\t") {
-		spans = attributeText.FindAllIndex(raw, -1)
+		spans = attributeText.Compiled().FindAllIndex(raw, -1)
 	}
 	counted := 0
 	for i, attribute := range element.Attr {

@@ -81,6 +81,9 @@ func look(r sdk.Resource) (sighting, error) {
 		s.pids, s.mainAlive = []int{s.Main.Pid}, true
 		return s, nil
 	}
+	if r.Type == typeSimple {
+		s.group = s.group.Settled() // most likely nothing is left, and the tether is then asked only once
+	}
 	if s.pids, err = s.group.Pids(); err != nil {
 		return s, fmt.Errorf("listing the app's processes: %w", err)
 	}

@@ -1,6 +1,7 @@
 package delegate
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/runfile"
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
@@ -96,7 +97,8 @@ func portraitsPath(r sdk.Resource) string { return filepath.Join(r.Places.RunDir
 func RememberDaemons(ctx context.Context, r sdk.Resource) {
 	const first, last, most = 20 * time.Millisecond, time.Minute, 4
 	var earlier []procgroup.Process
-	for pause := first; r.Container == "" && pause < last && sleep.For(ctx, pause) == nil; pause *= 3 {
+	var written []byte
+	for pause := first; r.Container == "" && pause < last && sleep.For(ctx, pause) == nil; pause *= 4 {
 		members, _ := procgroup.Open(r.Places.ProcessGroup).ByAge() // the next look may do better
 		members = members[:min(len(members), most)]
 		var portraits []portrait
@@ -109,8 +111,10 @@ func RememberDaemons(ctx context.Context, r sdk.Resource) {
 				portraits = append(portraits, p)
 			}
 		}
-		if content, err := json.Marshal(portraits); err == nil && portraits != nil && ctx.Err() == nil {
-			_ = runfile.Write(portraitsPath(r), content) // without it, only a check finds a replacement
+		if content, err := json.Marshal(portraits); err == nil && portraits != nil && !bytes.Equal(content, written) && ctx.Err() == nil {
+			if runfile.Write(portraitsPath(r), content) == nil { // without it, only a check finds a replacement
+				written = content
+			}
 		}
 		earlier = members
 	}
@@ -176,12 +180,12 @@ func Reclaim(r sdk.Resource) (found Replacement, err error) {
 }
 
 // unitGroup matches the cgroup of a systemd service.
-var unitGroup = regexp.MustCompile(`(?m)/([^/\n]+\.service)$`)
+var unitGroup = lazyregexp.New(`(?m)/([^/\n]+\.service)$`)
 
 func absorb(r sdk.Resource, process procgroup.Process) error {
 	groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", process.Pid)) // Absorb notices if it has ended
 	// systemd would start it again after a stop. Without pam_systemd, a login is part of sshd's unit.
-	if unit := unitGroup.FindSubmatch(groups); unit != nil && !strings.HasPrefix(string(unit[1]), "ssh") {
+	if unit := unitGroup.Compiled().FindSubmatch(groups); unit != nil && !strings.HasPrefix(string(unit[1]), "ssh") {
 		return fmt.Errorf("it belongs to the unit %s", unit[1])
 	}
 	return procgroup.Open(r.Places.ProcessGroup).Absorb(process)

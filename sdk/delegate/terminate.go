@@ -21,7 +21,9 @@ func Terminate(ctx context.Context, group procgroup.Group, grace time.Duration) 
 	if err != nil {
 		return err
 	}
-	group = group.Settled()
+	if group = group.Settled(); group.Discard() {
+		return nil
+	}
 	began := time.Now()
 	timeout, cancel := MostOf(ctx, max(grace, 1))
 	defer cancel()

@@ -3,11 +3,12 @@ package keyword
 import (
 	"fmt"
 	"math/big"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/kballard/go-shellquote"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // ParseBool reads the spellings of both OpenSVC generations, in any case.
@@ -39,7 +40,7 @@ func whole(number *big.Rat) (int64, bool) {
 const day = 24 * time.Hour
 
 var (
-	durationTerm  = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*([a-zµ]+)\s*`)
+	durationTerm  = lazyregexp.New(`^(\d+(?:\.\d+)?)\s*([a-zµ]+)\s*`)
 	durationUnits = map[string]time.Duration{
 		"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond, "ms": time.Millisecond,
 		"s": time.Second, "m": time.Minute, "h": time.Hour, "d": day, "w": 7 * day, "y": 365 * day,
@@ -71,7 +72,7 @@ func ParseDuration(value string) (time.Duration, error) {
 	return time.Duration(nanoseconds), nil
 }
 
-var sizeForm = regexp.MustCompile(`^\+?(\d+(?:[.,]\d+)?)\s*(?:([kmgtpe])(i?b?)|b?)$`)
+var sizeForm = lazyregexp.New(`^\+?(\d+(?:[.,]\d+)?)\s*(?:([kmgtpe])(i?b?)|b?)$`)
 
 // ParseSize reads bytes, or a number with a unit. As in OpenSVC 3, 1m and 1MiB
 // are powers of 1024, and 1MB is a power of 1000.

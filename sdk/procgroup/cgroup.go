@@ -27,10 +27,16 @@ type cgroup struct{}
 // pids reads each group by itself, so that one that vanishes hides no other.
 // The file has the same name and form in both versions.
 func (cgroup) pids(path string) ([]int, error) {
-	dirs, failures := tree(path)
+	var failures error
+	dirs, info := []string{path}, unix.Stat_t{}
+	if err := unix.Stat(path, &info); gone(err) {
+		return nil, nil
+	} else if info.Nlink != 2 { // each nested group adds a link
+		dirs, failures = tree(path)
+	}
 	var pids []int
 	for _, dir := range dirs {
-		listing, err := os.ReadFile(filepath.Join(dir, procsFile))
+		listing, err := readKernelFile(filepath.Join(dir, procsFile))
 		if !errors.Is(err, unix.EOPNOTSUPP) { // a threaded group's parent lists its processes
 			failures = errors.Join(failures, unlessGone(err))
 		}

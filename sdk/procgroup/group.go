@@ -131,6 +131,36 @@ func (g Group) Remove() error {
 	return g.kind.remove(g.path)
 }
 
+// Discard removes a cgroup that is [Group.Settled] with nothing to follow, and reports whether it is gone. The kernel
+// refuses while it has a member or a nested group, so this one call shows that there is nothing to stop.
+func (g Group) Discard() bool {
+	return g.deserted && g.IsCgroup() && unlessGone(unix.Rmdir(g.path)) == nil
+}
+
+// Absent reports whether the group is a cgroup that has been removed, or never made.
+func (g Group) Absent() bool { return g.IsCgroup() && gone(unix.Access(g.path, unix.F_OK)) }
+
+// readKernelFile is [os.ReadFile] in a third of the system calls, for the files that each start and check reads.
+func readKernelFile(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	for content := []byte(nil); ; {
+		content = slices.Grow(content, 512)
+		switch n, err := unix.Read(fd, content[len(content):cap(content)]); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return nil, &fs.PathError{Op: "read", Path: path, Err: err}
+		case n == 0:
+			return content, nil
+		default:
+			content = content[:len(content)+n]
+		}
+	}
+}
+
 // gone tells the errors that come from a group or process that is no longer there.
 func gone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) ||

@@ -129,7 +129,7 @@ type stat struct {
 func (s stat) process() Process { return Process{Pid: s.pid, Started: s.started, Boot: thisBoot()} }
 
 func readStat(pid int) (stat, error) {
-	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	line, err := readKernelFile(fmt.Sprintf("/proc/%d/stat", pid))
 	if err != nil {
 		return stat{}, err
 	}

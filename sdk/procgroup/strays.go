@@ -31,11 +31,7 @@ func (g Group) startTethered(cmd *exec.Cmd, attached bool) (bool, error) {
 	cmd.SysProcAttr.Setsid = true
 	// A parent-death signal would come with the end of the thread that tether.Start uses.
 	if !attached && cmd.SysProcAttr.Pdeathsig == 0 {
-		if err = tether.Start(channel, func() error { return g.kind.start(g.path, cmd) }); err != nil && cmd.Process != nil {
-			_ = cmd.Process.Kill()
-			go cmd.Process.Wait() //nolint:errcheck // only reaps
-		}
-		return true, err
+		return true, prelude.KillOnError(cmd, tether.Start(channel, func() error { return g.kind.start(g.path, cmd) }))
 	}
 	steps := prelude.Steps{Tether: 3 + len(cmd.ExtraFiles)}
 	cmd.ExtraFiles = append(cmd.ExtraFiles, channel)
@@ -60,8 +56,10 @@ func (g Group) Untethered() Group {
 // now descends from them or from its members. It finds what the tether does not
 // hold, and keeps it in sight after its parents have ended.
 func (g Group) WithDescendants(processes ...Process) (Group, error) {
-	if _, whole, err := tether.ProcessGroups(g.path); whole || err != nil {
-		return g, err
+	if !g.deserted {
+		if _, whole, err := tether.ProcessGroups(g.path); whole || err != nil {
+			return g, err
+		}
 	}
 	processes = slices.DeleteFunc(slices.Clone(processes), func(p Process) bool {
 		alive, err := p.Alive()
@@ -103,7 +101,7 @@ func (g Group) WithDescendants(processes ...Process) (Group, error) {
 			leaders[id] = leader.started
 		}
 	}
-	g.leaders = &leaders
+	g.leaders, g.deserted = &leaders, false
 	return g, nil
 }
 

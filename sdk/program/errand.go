@@ -107,7 +107,9 @@ func (c Command) run(ctx context.Context, purpose string, output *os.File) (Exit
 
 // Clear kills a group, waits until it is empty and removes it.
 func Clear(ctx context.Context, group procgroup.Group) error {
-	group = group.Settled()
+	if group = group.Settled(); group.Discard() {
+		return nil
+	}
 	if err := group.Kill(); err != nil {
 		return err
 	}
@@ -125,6 +127,9 @@ func Clear(ctx context.Context, group procgroup.Group) error {
 func ClearErrands(ctx context.Context, r sdk.Resource, purposes ...string) error {
 	for _, purpose := range purposes {
 		group := errandGroup(r, purpose)
+		if group.Absent() { // what has left it was killed with its driver
+			continue
+		}
 		if turn := turnOf(group); turn.TryAcquire(1) {
 			err := Clear(ctx, group)
 			turn.Release(1)

@@ -17,6 +17,7 @@ import (
 	"unicode"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
@@ -32,14 +33,14 @@ const (
 const secretName = `(?:pass|pwd|secret|token|key|credential|auth)`
 
 var (
-	secretVariable = regexp.MustCompile(`(?i)` + secretName)
+	secretVariable = lazyregexp.New(`(?i)` + secretName)
 	// Each of these has a likely secret in its first group.
 	secretPatterns = []*regexp.Regexp{
 		regexp.MustCompile(`://[^/\s:]*:(\S+)@`),
 		regexp.MustCompile(`(?i)(?:password|passwd|pwd|secret|token|[_-]key|apikey)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|\S+)`),
 		regexp.MustCompile(`(?i)\b(?:bearer|authorization: *basic) +(\S+)`),
 	}
-	escapeSequence = regexp.MustCompile(`\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)?)`)
+	escapeSequence = lazyregexp.New(`\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)?)`)
 )
 
 // secrets lists the values of the resource's secrets, and of its other variables whose names suggest one.

@@ -6,7 +6,6 @@
 package catalog
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // entry is one address of a service on this node. Without an address it has the node's.
@@ -24,7 +24,7 @@ type entry struct {
 	health, output string
 }
 
-var notInLabel = regexp.MustCompile(`[^a-z0-9-]+`)
+var notInLabel = lazyregexp.New(`[^a-z0-9-]+`)
 
 func dnsLabel(name string) string {
 	return strings.Trim(notInLabel.ReplaceAllString(strings.ToLower(name), "-"), "-")

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 	alphabet  = "0123456789.+-*/%<>=!&|^~()$ \t"
 )
 
-var token = regexp.MustCompile(`\d+(?:\.\d+)?|\$\(|\*\*|//|<<|>>|[<>=!]=|\S`)
+var token = lazyregexp.New(`\d+(?:\.\d+)?|\$\(|\*\*|//|<<|>>|[<>=!]=|\S`)
 
 // Expand replaces each expression by its result. What is not made of numbers
 // and operators, such as a shell's $(date), stays as it is.
@@ -36,7 +37,7 @@ func Expand(text string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		p := parser{tokens: token.FindAllString(text[:length], -1)}
+		p := parser{tokens: token.Compiled().FindAllString(text[:length], -1)}
 		switch result := p.atom(); {
 		case p.malformed:
 			length = max(length, len("$("))

@@ -3,10 +3,11 @@ package ini
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const (
@@ -62,9 +63,9 @@ type Problem struct {
 }
 
 var (
-	keyForm = regexp.MustCompile(`^[\pL\pN_][\pL\pN_./-]*(@[\pL\pN_.-]+)?$`)
+	keyForm = lazyregexp.New(`^[\pL\pN_][\pL\pN_./-]*(@[\pL\pN_.-]+)?$`)
 	// A value's line may begin with a bracket too, as in `[ -f x ]` or `[::1]`.
-	certainHeader = regexp.MustCompile(`(?i)^\[\s*(default|env|labels|node|cluster|[a-z]+\s*#[^\]]+)\s*\]\s*([#;].*)?$`)
+	certainHeader = lazyregexp.New(`(?i)^\[\s*(default|env|labels|node|cluster|[a-z]+\s*#[^\]]+)\s*\]\s*([#;].*)?$`)
 )
 
 type reader struct {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"strings"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // CheckNode refuses a name that is not on the allow list.
@@ -127,7 +127,7 @@ func (verb NodeVerb) on(name, by string, stranded []spec.Path) Command {
 	}
 }
 
-var labelPattern = regexp.MustCompile(`^([a-z0-9][a-z0-9._-]{0,62})(?:=([[:alnum:]._:/-]{1,63})|-)$`)
+var labelPattern = lazyregexp.New(`^([a-z0-9][a-z0-9._-]{0,62})(?:=([[:alnum:]._:/-]{1,63})|-)$`)
 
 // Label sets a node's labels, given as KEY=VALUE, and removes those given as KEY-.
 func Label(name string, labels []string, by string) Command {

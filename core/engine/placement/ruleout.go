@@ -2,7 +2,6 @@ package placement
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // Rule names a reason for which a node is ruled out, or ranked ahead of another.
@@ -235,7 +235,7 @@ func (p *planner) unable(svc *Service, node *Node, index int) ruling {
 }
 
 // outUntil matches how describeFailure ends.
-var outUntil = regexp.MustCompile(` and is out until (it is cleared|\S+ \S+ UTC)`)
+var outUntil = lazyregexp.New(` and is out until (it is cleared|\S+ \S+ UTC)`)
 
 func describeFailure(failures int, final *cluster.Failure) string {
 	cause := final.Reason

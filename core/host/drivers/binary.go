@@ -6,18 +6,19 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const binaryPrefix = "holdfast-driver-"
 
 // namePattern leaves out what editors and package managers put beside a file,
 // such as NAME~ and NAME.dpkg-new.
-var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
+var namePattern = lazyregexp.New(`^[a-z0-9][a-z0-9_-]*$`)
 
 // binary is one version of a driver's file. Another version is not equal to it.
 type binary struct {

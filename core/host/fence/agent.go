@@ -3,11 +3,11 @@ package fence
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 type action string
@@ -28,7 +28,7 @@ const (
 )
 
 // saysOff backs up exitOff, which is also how shells and Python end on a broken script.
-var saysOff = regexp.MustCompile(`(?im)^status: *off\s*$`)
+var saysOff = lazyregexp.New(`(?im)^status: *off\s*$`)
 
 // agent is a fence agent, set up for one target.
 type agent struct {

@@ -7,18 +7,18 @@ import (
 	"io"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const maxSecretSize = 4 << 10
 
 var (
-	optionName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
+	optionName = lazyregexp.New(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
 	// reservedOptions would have an agent exit with status 0 without cutting the power.
 	reservedOptions = []string{"action", "option", "help", "version"}
 )

@@ -47,6 +47,7 @@ type kernel struct {
 	unfilterable bool
 	filterFailed bool
 	tether       *tether.Connection
+	process      procgroup.Process
 }
 
 func newKernel(config Config, records map[spec.Path]*port.Record, deadline boottime.Time) (*kernel, error) {
@@ -94,9 +95,13 @@ func (k *kernel) extend(deadline boottime.Time) error {
 func (k *kernel) set(service spec.Path, record *port.Record) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	name, before := string(service), k.addresses[service]
+	name := string(service)
+	before, covered, gated := k.addresses[service], k.groups[name], k.gated[name]
 	k.note(service, record)
-	err := k.tell(tether.Lease{Covers: map[string][]string{name: k.groups[name]}, Gated: map[string]bool{name: k.gated[name]}})
+	var err error
+	if k.tether == nil || !slices.Equal(covered, k.groups[name]) || gated != k.gated[name] {
+		err = k.tell(tether.Lease{Covers: map[string][]string{name: k.groups[name]}, Gated: map[string]bool{name: k.gated[name]}})
+	}
 	if !slices.Equal(before, k.addresses[service]) {
 		k.unfilterable = false
 	} else if !k.filterFailed {
@@ -129,17 +134,17 @@ func (k *kernel) tell(change tether.Lease) (err error) {
 				continue
 			}
 			change = tether.Lease{Deadline: &k.deadline, Covers: k.groups, Gated: k.gated, Whole: true}
+			k.process, _ = procgroup.Identify(k.tether.Pid) // if it has ended, so does the request
 		}
-		process, _ := procgroup.Identify(k.tether.Pid) // if it has ended, so does the request
 		if err = k.tether.Tell(change); err == nil {
 			if change.Whole {
-				go k.outlive(k.tether, process)
+				go k.outlive(k.tether, k.process)
 			}
 			return nil
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			k.log.Error("the tether hangs: killing it, and so the services' programs")
-			err = errors.Join(err, process.Signal(syscall.SIGKILL))
+			err = errors.Join(err, k.process.Signal(syscall.SIGKILL))
 		}
 		k.hangUp()
 	}

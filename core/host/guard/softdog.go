@@ -4,18 +4,19 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
-	"regexp"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const softdogIdentity = "Software Watchdog"
 
 var (
-	softdogLoaded  = regexp.MustCompile(`softdog: initialized\.(.*)(?:\n(?:.*\n){0,20}?.*softdog: +(soft_reboot_cmd=.*))?`)
-	softdogOptions = regexp.MustCompile(`(?m)^options softdog (.*)|\bsoftdog\.(\S+)`)
+	softdogLoaded  = lazyregexp.New(`softdog: initialized\.(.*)(?:\n(?:.*\n){0,20}?.*softdog: +(soft_reboot_cmd=.*))?`)
+	softdogOptions = lazyregexp.New(`(?m)^options softdog (.*)|\bsoftdog\.(\S+)`)
 )
 
 // checkSoftdog refuses the parameters with which softdog does nothing, or first shuts the devices down, which can hang.

@@ -4,13 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // A snapshot is several of restic's, which share the tags id and service: one with
@@ -56,7 +56,7 @@ func (m member) tag(resource string) string {
 	return fmt.Sprintf("%s%s:%d:%d:%o:%s", holdsTag, resource, m.uid, m.gid, m.mode, map[bool]string{true: "empty", false: "data"}[m.empty])
 }
 
-var holdsForm = regexp.MustCompile(`^` + holdsTag + `([^:]+):(\d{1,10}):(\d{1,10}):([0-7]{1,4}):(empty|data)$`)
+var holdsForm = lazyregexp.New(`^` + holdsTag + `([^:]+):(\d{1,10}):(\d{1,10}):([0-7]{1,4}):(empty|data)$`)
 
 // entry is one of restic's snapshots.
 type entry struct {
@@ -75,8 +75,8 @@ func (e entry) tag(prefix string) string {
 }
 
 var (
-	resticID       = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	resticIDPrefix = regexp.MustCompile(`^[0-9a-f]{8,64}$`)
+	resticID       = lazyregexp.New(`^[0-9a-f]{64}$`)
+	resticIDPrefix = lazyregexp.New(`^[0-9a-f]{8,64}$`)
 )
 
 // readCatalog reads what `restic snapshots --json` prints. Of a snapshot that was

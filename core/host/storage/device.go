@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +18,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
@@ -151,9 +151,9 @@ func (m *machine) named(number uint64) ([]sdk.Claim, error) {
 
 var (
 	// Other forms of id are made of a model and a serial number, which virtual disks share.
-	worldWideID     = regexp.MustCompile(`^(naa|eui|uuid)\.[0-9a-fA-F-]*[1-9a-fA-F][0-9a-fA-F-]*$`)
-	mappedPartition = regexp.MustCompile(`^(part[0-9]+)-`)
-	mappedVolume    = regexp.MustCompile(`^(?:[^-]|--)+-((?:[^-]|--)+)`)
+	worldWideID     = lazyregexp.New(`^(naa|eui|uuid)\.[0-9a-fA-F-]*[1-9a-fA-F][0-9a-fA-F-]*$`)
+	mappedPartition = lazyregexp.New(`^(part[0-9]+)-`)
+	mappedVolume    = lazyregexp.New(`^(?:[^-]|--)+-((?:[^-]|--)+)`)
 )
 
 // madeOf follows a device down to the disks and images beneath it.
@@ -277,7 +277,7 @@ func (m *machine) image(path string) ([]sdk.Claim, error) {
 	return append(identities, m.inode(stat.Dev, stat.Ino)), err
 }
 
-var volumePath = regexp.MustCompile(`^/dev/([\w+][\w+.-]*)(?:/([\w+][\w+.-]*))?$`)
+var volumePath = lazyregexp.New(`^/dev/([\w+][\w+.-]*)(?:/([\w+][\w+.-]*))?$`)
 
 // inactiveVolume asks LVM about /dev/GROUP and /dev/GROUP/VOLUME.
 func (m *machine) inactiveVolume(name string) (identities []sdk.Claim, err error) {

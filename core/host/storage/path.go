@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 func within(path, dir string) bool {
@@ -61,8 +61,8 @@ func resolve(path string) (resolved string, links []string, err error) {
 }
 
 var (
-	remoteSource  = regexp.MustCompile(`^(?:([^/=\s]+):|//([^/]+))(/.*)$`)
-	serverAddress = regexp.MustCompile(`(?:^|,)addr=([^,]+)`)
+	remoteSource  = lazyregexp.New(`^(?:([^/=\s]+):|//([^/]+))(/.*)$`)
+	serverAddress = lazyregexp.New(`(?:^|,)addr=([^,]+)`)
 	// clusterTypes are mounted by several nodes, from one device.
 	clusterTypes = []string{"gfs", "gfs2", "ocfs2"}
 )

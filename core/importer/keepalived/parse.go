@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // usualDir is where includes point, even in a copy of a node's files that lies elsewhere.
@@ -43,7 +43,7 @@ func parse(im *importer.Import, source importer.Source, host string) (*parser, *
 	return p, root
 }
 
-var definition = regexp.MustCompile(`^\$([A-Za-z_]\w*)\s*=\s*(.*)$`)
+var definition = lazyregexp.New(`^\$([A-Za-z_]\w*)\s*=\s*(.*)$`)
 
 func (p *parser) readFile(source importer.Source, depth int) {
 	text, err := source.Text()
@@ -112,14 +112,14 @@ func (p *parser) forHost(at importer.Place, line string) string {
 	return line
 }
 
-var variable = regexp.MustCompile(`\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))`)
+var variable = lazyregexp.New(`\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))`)
 
 // expand leaves what names no variable, which may be meant for a shell.
 func (p *parser) expand(at importer.Place, text string, depth int) string {
 	if !strings.Contains(text, "$") {
 		return text
 	}
-	return variable.ReplaceAllStringFunc(text, func(use string) string {
+	return variable.Compiled().ReplaceAllStringFunc(text, func(use string) string {
 		name := strings.Trim(use, "${}")
 		value, defined := p.variables[name]
 		if name == "_PWD" {
@@ -197,7 +197,7 @@ func (p *parser) cutWord(at importer.Place, line string, keyword *importer.Node)
 }
 
 // keywordForm keeps a stray line, which may be a password, out of the report.
-var keywordForm = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{0,47}$`)
+var keywordForm = lazyregexp.New(`^[A-Za-z][A-Za-z0-9_-]{0,47}$`)
 
 func (p *parser) begin(at importer.Place, word string) *importer.Node {
 	n := &importer.Node{Place: at, Name: strings.ToLower(word), Label: "this line"}
@@ -237,7 +237,7 @@ func (p *parser) brace(at importer.Place, brace string) {
 	p.last = nil
 }
 
-var includeKeyword = regexp.MustCompile(`^include[rmwba]?$`)
+var includeKeyword = lazyregexp.New(`^include[rmwba]?$`)
 
 // include reads the files that a line names, if it is an include. One that finds none stays in the tree.
 func (p *parser) include(n *importer.Node, depth int) {

@@ -3,11 +3,11 @@ package pacemaker
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // builder makes the resources of one service.
@@ -144,7 +144,7 @@ func (b *builder) asAddress(p *primitive) {
 	}
 }
 
-var deviceTag = regexp.MustCompile(`^(?:(-U|--uuid)|-L|--label)[ =]*["']?([^"']+)["']?$`)
+var deviceTag = lazyregexp.New(`^(?:(-U|--uuid)|-L|--label)[ =]*["']?([^"']+)["']?$`)
 
 func (b *builder) asMount(p *primitive) map[string]string {
 	r, get := p.resource, p.parameters.get

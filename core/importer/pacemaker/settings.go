@@ -2,7 +2,6 @@ package pacemaker
 
 import (
 	"errors"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // pair is an <nvpair>, or an attribute that stands for one.
@@ -213,7 +213,7 @@ func (t *translation) score(n *importer.Node, name string, fallback int) int {
 
 var (
 	longUnits   = strings.NewReplacer("msec", "ms", "usec", "us", "sec", "s", "min", "m", "hr", "h")
-	isoDuration = regexp.MustCompile(`^p(\d+d)?t?((?:\d+[hms])*)$`)
+	isoDuration = lazyregexp.New(`^p(\d+d)?t?((?:\d+[hms])*)$`)
 )
 
 // parseDuration returns zero, with a note, for what is no time.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // device is a stonith primitive.
@@ -22,9 +23,9 @@ type device struct {
 
 var (
 	// oneMachineAgents switch the machine at their address, whichever node they are asked about.
-	oneMachineAgents = regexp.MustCompile(`^fence_(ipmi|ilo|idrac|drac$|imm|redfish|amt|rsa|rsb|irmc|alom|hds_cb$)`)
+	oneMachineAgents = lazyregexp.New(`^fence_(ipmi|ilo|idrac|drac$|imm|redfish|amt|rsa|rsb|irmc|alom|hds_cb$)`)
 	glueOptions      = map[string]string{"ipaddr": "ip", "userid": "username", "passwd": "password", "priv": "privlvl"}
-	mapEntry         = regexp.MustCompile(`([^\s;:=]+)[:=]((?:\\.|[^\s;])+)`)
+	mapEntry         = lazyregexp.New(`([^\s;:=]+)[:=]((?:\\.|[^\s;])+)`)
 )
 
 func (t *translation) makeFencing(configuration *importer.Node) {

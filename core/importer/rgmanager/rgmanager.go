@@ -3,7 +3,6 @@
 package rgmanager
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 type translation struct {
@@ -141,7 +141,7 @@ func (t *translation) definition(n *importer.Node) *importer.Node {
 	return t.definitions.Find(kindOf(n) + " " + ref).Take()
 }
 
-var leadingInteger = regexp.MustCompile(`^[+-]?\d{1,9}`)
+var leadingInteger = lazyregexp.New(`^[+-]?\d{1,9}`)
 
 // integerFlag reads a flag as rgmanager does, for which any word is 0.
 func (t *translation) integerFlag(n *importer.Node, name string, fallback bool) bool {

@@ -3,8 +3,9 @@ package spec
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // Path names a service: "web" in the root namespace, else "test/svc/web".
@@ -16,7 +17,7 @@ const (
 	ServiceKind   = "svc"
 )
 
-var namePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?$`)
+var namePattern = lazyregexp.New(`^[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?$`)
 
 // CheckName says what is wrong with the name of a service, namespace or node.
 func CheckName(name string) error {

@@ -107,6 +107,11 @@ func Start(ctx context.Context, cmd *exec.Cmd, steps Steps, start func() error) 
 	if err == nil {
 		err = release(ctx, ours, given)
 	}
+	return KillOnError(cmd, err)
+}
+
+// KillOnError leaves no child of a start that has failed with err, and returns that.
+func KillOnError(cmd *exec.Cmd, err error) error {
 	if err != nil && cmd.Process != nil {
 		_ = cmd.Process.Kill()
 		go cmd.Process.Wait() //nolint:errcheck // only reaps; a frozen child may take its time
