@@ -110,6 +110,10 @@ type Agent struct {
 	saver      savedview.Writer
 	saveFailed bool
 
+	// reviving guards lost, and keeps to one recovery at a time.
+	reviving sync.Mutex
+	lost     map[string]lostNode
+
 	mu      sync.Mutex
 	changed chan struct{}
 
@@ -126,7 +130,7 @@ type ending struct {
 
 // Start returns once the agent answers on its sockets. It joins the cluster in the background.
 func Start(config Config) (*Agent, error) {
-	a := &Agent{config: config, log: config.Log, changed: make(chan struct{}), ended: make(chan ending, 1)}
+	a := &Agent{config: config, log: config.Log, changed: make(chan struct{}), ended: make(chan ending, 1), lost: map[string]lostNode{}}
 	a.ctx, a.stop = context.WithCancel(context.Background())
 	a.loop = newLoop(a.ctx)
 	if err := a.start(); err != nil {
@@ -189,9 +193,13 @@ func (a *Agent) start() error {
 		return err
 	}
 	a.peers = peer.NewClient(key, &a.allowed)
-	a.node = node.New(nodeConfig, port.Ports{
+	ports := port.Ports{
 		Clock: clock{a.loop}, Consul: consulPort{a}, Peers: peerPort{a}, Guard: guardPort{a}, Host: newHostPort(a), Observer: observer{a},
-	})
+	}
+	if a.keeper != nil {
+		ports.Server = serverPort{a}
+	}
+	a.node = node.New(nodeConfig, ports)
 	a.allowed.Set(a.node.View().Allowed())
 	go a.loop.run(a.node.Wake, func() server.State { return server.State{View: a.node.View().Freeze(), Condition: a.node.Condition()} })
 	go a.remember()
@@ -253,6 +261,9 @@ func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) e
 // Wait returns when the agent has ended, and has let go of its sockets and drivers.
 func (a *Agent) Wait() error {
 	end := <-a.ended
+	if end.goodbye == guard.Leaving && end.err == nil {
+		a.awaitPartner()
+	}
 	a.lastCalls.Go(func() { a.saveView(a.saver.SaveWhole) }) // a release that knows no view.log may be started next
 	finished := make(chan struct{})
 	go func() {

@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/peer"
 )
 
@@ -51,13 +52,13 @@ func (a *Agent) standing(ctx context.Context) (managed.Standing, error) {
 	if err != nil {
 		return s, err
 	}
-	s.InTouch = state.Condition.Trouble == ""
+	s.InTouch, s.MayPair, s.Partners = state.Condition.Trouble == "", state.View.Level() >= spec.Level2, map[string]cluster.Partner{}
 	for _, allowed := range state.View.Allowed() {
 		s.Allowed[allowed.Key] = true
 	}
 	for _, member := range state.View.Live.Members {
 		if s.Joined[member.Node] = true; member.Live() {
-			s.Live[member.Node], s.Counted[member.Node] = true, true
+			s.Live[member.Node], s.Counted[member.Node], s.Partners[member.Node] = true, true, member.Terms.Partner
 			for _, counted := range member.Terms.Peers {
 				s.Counted[counted.Node] = true
 			}

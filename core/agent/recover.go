@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/api/server"
 	"github.com/holdfast-ha/holdfast/core/engine/rebuild"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -17,6 +18,14 @@ const lastViewTimeout = 10 * time.Second
 
 // Recover rebuilds the records that Consul has lost, from the agents' copies.
 func (a *Agent) Recover(ctx context.Context, confirmedDown []string, by string) (string, error) {
+	a.reviving.Lock()
+	defer a.reviving.Unlock()
+	if a.keeper != nil {
+		var err error
+		if confirmedDown, err = a.revive(ctx, confirmedDown); err != nil {
+			return "", err
+		}
+	}
 	entries, err := peerHandler{a}.LastView(ctx)
 	if err != nil {
 		return "", err
@@ -46,19 +55,17 @@ func (a *Agent) Recover(ctx context.Context, confirmedDown []string, by string) 
 		return "", err
 	}
 	a.loop.post(func() { a.node.Note(cluster.Event{Kind: cluster.EventCommand, Message: plan.Summary, By: by}) })
-	return plan.Summary, a.awaitRecovery(ctx)
+	return plan.Summary, a.await(ctx, func(state server.State) bool { return !state.Condition.InSafeMode })
 }
 
 // hear adds a member's view. One that cannot be reached at all is left out.
 func (a *Agent) hear(ctx context.Context, member *cluster.Member, views rebuild.Views) error {
-	reach, cancel := context.WithTimeout(ctx, a.config.Lease)
-	defer cancel()
-	if _, err := a.peers.Inquire(reach, member, member.Node); err != nil {
-		a.log.Warn("a member does not answer", "node", member.Node, "error", err)
+	if !a.answers(ctx, member) {
+		a.log.Warn("a member does not answer", "node", member.Node)
 		return ctx.Err()
 	}
 	// It may take a moment to notice what has become of Consul.
-	ctx, cancel = context.WithTimeout(ctx, lastViewTimeout)
+	ctx, cancel := context.WithTimeout(ctx, lastViewTimeout)
 	defer cancel()
 	for {
 		entries, err := a.peers.LastView(ctx, member)
@@ -94,10 +101,11 @@ func (a *Agent) requireUnheard(ctx context.Context, name string, views rebuild.V
 	return nil
 }
 
-func (a *Agent) awaitRecovery(ctx context.Context) error {
+// await returns once a state passes a test.
+func (a *Agent) await(ctx context.Context, test func(server.State) bool) error {
 	for {
 		changed := a.Changed()
-		if state, err := a.State(ctx); err != nil || !state.Condition.InSafeMode {
+		if state, err := a.State(ctx); err != nil || test(state) {
 			return err
 		}
 		select {

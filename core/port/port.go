@@ -22,6 +22,8 @@ type Ports struct {
 	Guard    Guard
 	Host     Host
 	Observer Observer
+	// Server is nil unless Consul is managed.
+	Server Server
 }
 
 // Clock gives time and chance.

@@ -146,8 +146,21 @@ func (b *boot) start(cmd *exec.Cmd) error {
 		); err != nil {
 			return err
 		}
-		return cmd.Start()
+		if err := cmd.Start(); err != nil {
+			return err
+		}
+		return settle(func() error { return executed(cmd.Process.Pid) })
 	})
+}
+
+// executed fails while a process has no command line yet, by which [Node.Processes] would find it.
+// The kernel lets its parent go on before that is in place.
+func executed(pid int) error {
+	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	if _, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); err == nil && len(line) == 0 { // one that has ended has neither
+		return fmt.Errorf("process %d has yet to execute its program", pid)
+	}
+	return nil
 }
 
 // dropInheritableCapabilities closes the way by which root's programs get past the bounding set.

@@ -74,6 +74,11 @@ func (a *api) ActOnNode(request *agentv1.ActOnNodeRequest, stream grpc.ServerStr
 		subject = cluster.Subject{Cluster: true}
 		return operate(command.ThawCluster(by))
 	case agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN:
+		if outcome, err := a.Agent.ConfirmLost(ctx, name, by); err != nil {
+			return err
+		} else if outcome != "" {
+			return progress.tell(report.Result{Name: name, State: report.Done, Message: outcome})
+		}
 		return a.prove(ctx, command.NodeConfirmDown, (*node.Node).ConfirmDown, name, progress)
 	case agentv1.NodeVerb_NODE_VERB_FENCE:
 		return a.prove(ctx, command.NodeFence, (*node.Node).Fence, name, progress)

@@ -52,6 +52,9 @@ type Agent interface {
 	Logs(ctx context.Context, nodeName string, service spec.Path, options logs.Options, emit func(logs.Line) error) error
 	// Recover rebuilds the records after Consul was wiped or restored.
 	Recover(ctx context.Context, confirmedDown []string, by string) (summary string, err error)
+	// ConfirmLost takes the word that a node is off while the managed Consul has no quorum to record it.
+	// It says what has come of that, or nothing if the node itself can take the word.
+	ConfirmLost(ctx context.Context, target, by string) (outcome string, err error)
 	// Checkup has any member look at itself.
 	Checkup(ctx context.Context, member *cluster.Member) doctor.Checkup
 	// Restart returns when the agent is about to execute itself again.

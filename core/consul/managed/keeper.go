@@ -50,6 +50,8 @@ type Config struct {
 type Keeper struct {
 	Config
 	dir string
+	// public is the node's key.
+	public string
 	// handle gives a short path to the socket.
 	handle    *os.File
 	transport *http.Transport
@@ -63,17 +65,19 @@ type Keeper struct {
 	complaints sync.Map
 	// failure is set while Consul ends as soon as it is started.
 	failure atomic.Pointer[failure]
-	repairs chan repair
+	// orders are carried out by the supervisor, which alone starts and stops Consul.
+	orders chan func(context.Context, *running)
 }
 
 // Open reads the node's copy of the Consul membership.
 func Open(config Config) (*Keeper, error) {
-	k := &Keeper{Config: config, dir: filepath.Join(config.StateDir, dirName), amended: make(chan struct{}, 1), repairs: make(chan repair)}
+	k := &Keeper{Config: config, dir: filepath.Join(config.StateDir, dirName), amended: make(chan struct{}, 1)}
+	k.public, k.orders = config.Key.Public(), make(chan func(context.Context, *running))
 	membership, err := loadMembership(k.dir)
 	if err != nil {
 		return nil, err
 	}
-	if _, listed := membership.party(k.Key.Public()); !listed {
+	if _, listed := membership.party(k.public); !listed {
 		return nil, errors.New("this node's key has changed since it joined; allow the new one, and run `holdfast cluster join` again")
 	}
 	k.membership.Store(&membership)
@@ -149,7 +153,7 @@ func (k *Keeper) complain(what string, err error) {
 func (k *Keeper) adopt(membership Membership) {
 	k.adopting.Lock()
 	defer k.adopting.Unlock()
-	if _, listed := membership.party(k.Key.Public()); !listed || membership.Serial <= k.Membership().Serial {
+	if _, listed := membership.party(k.public); !listed || membership.Serial <= k.Membership().Serial {
 		return
 	}
 	k.complain("cannot save the Consul membership", membership.save(k.StateDir))
@@ -250,7 +254,7 @@ func (k *Keeper) enrol(ctx context.Context, caller Party) error {
 	if err != nil {
 		return fmt.Errorf("this member's Consul does not answer: %w", consul.Plain(err))
 	}
-	if _, listed := was.party(k.Key.Public()); !listed || was.allowed[caller.Key] == nil {
+	if _, listed := was.party(k.public); !listed || was.allowed[caller.Key] == nil {
 		return errors.New("the key is not on the allow list")
 	}
 	membership := was.next()

@@ -27,6 +27,9 @@ const (
 	// foundingFile lets Consul elect itself. It goes once that has happened.
 	foundingFile = "founding"
 	dataDir      = "data"
+	raftDir      = dataDir + "/raft"
+	// formerRaftDir is what the node last had as a server, before it became a client.
+	formerRaftDir = dataDir + "/raft.former"
 	// trialDir is the data of the client that a repair runs.
 	trialDir = "trial"
 	logFiles = "consul*.log"
@@ -52,6 +55,8 @@ type Membership struct {
 	Exposed bool `json:"exposed,omitempty"`
 	// RetiredToken has been replaced, and is yet to be deleted.
 	RetiredToken string `json:"retired_token,omitempty"`
+	// Alone is the last time that a node made itself the only server.
+	Alone Alone `json:"alone,omitzero"`
 }
 
 // Party is a node that has been given the secrets.
@@ -60,6 +65,8 @@ type Party struct {
 	Key     string         `json:"key"`
 	Address netip.AddrPort `json:"address"`
 	Server  bool           `json:"server,omitempty"`
+	// ShutOut is set for a former server that another has gone on without. No Consul trusts it until it has given up its Raft state.
+	ShutOut bool `json:"shut_out,omitempty"`
 }
 
 // id is Consul's id of the node, so that another machine under its name is another node.
@@ -128,7 +135,22 @@ func (c Membership) save(stateDir string) error {
 	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
-	return renameio.WriteFile(filepath.Join(dir, membershipFile), text, 0o600)
+	return writeDurably(filepath.Join(dir, membershipFile), text)
+}
+
+func writeDurably(path string, text []byte) error {
+	if err := renameio.WriteFile(path, text, 0o600); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 func loadMembership(dir string) (membership Membership, err error) {

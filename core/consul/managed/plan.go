@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
 // Standing is the membership as an agent sees it.
@@ -16,6 +18,9 @@ type Standing struct {
 	Joined, Live map[string]bool
 	// Counted are the nodes that are live, or on whose vouches a live one counts.
 	Counted map[string]bool
+	// MayPair is set once all members' builds can form a pair. Partners are those that the live members' terms name.
+	MayPair  bool
+	Partners map[string]cluster.Partner
 }
 
 // seat is a server's place in Raft.
@@ -42,12 +47,14 @@ type step struct {
 	deleteToken    bool
 }
 
-func serversFor(nodes int) int {
+func serversFor(nodes int, mayPair bool) int {
 	switch {
 	case nodes >= 5:
 		return 5
 	case nodes >= 3:
 		return 3
+	case nodes == 2 && mayPair:
+		return 2
 	}
 	return 1
 }
@@ -64,22 +71,38 @@ func names(parties []Party) string {
 	return strings.Join(all, ", ")
 }
 
+// formerSeat is the id of one whose node is no server any more, if there is one.
+func (s situation) formerSeat() string {
+	for _, id := range slices.Sorted(maps.Keys(s.seats)) {
+		if !slices.ContainsFunc(s.membership.servers(), func(p Party) bool { return p.id() == id }) {
+			return id
+		}
+	}
+	return ""
+}
+
 // next puts the quorum first, and the secrets second.
 func (s situation) next() step {
 	if gone := s.parties(func(p Party) bool { return !s.Allowed[p.Key] }); len(gone) > 0 {
 		return step{what: "locking out " + names(gone)}
 	}
 	servers := s.membership.servers()
-	for _, id := range slices.Sorted(maps.Keys(s.seats)) {
-		if !slices.ContainsFunc(servers, func(p Party) bool { return p.id() == id }) {
-			return step{what: "taking a former server out of the quorum", unseat: id}
-		}
+	if id := s.formerSeat(); id != "" {
+		return step{what: "taking a former server out of the quorum", unseat: id}
 	}
-	wanted := serversFor(len(s.parties(func(p Party) bool { return s.Joined[p.Name] })))
-	clients := s.parties(func(p Party) bool { return !p.Server && s.Live[p.Name] })
-	// An even number of servers is no better than one fewer.
+	wanted := serversFor(len(s.parties(func(p Party) bool { return s.Joined[p.Name] })), s.MayPair)
+	clients := s.parties(func(p Party) bool { return !p.Server && !p.ShutOut && s.Live[p.Name] })
+	if late := s.parties(func(p Party) bool { return p.ShutOut && s.Live[p.Name] }); len(late) > 0 {
+		return step{what: "waiting for Consul to restart as a client on " + names(late)}
+	}
 	added := min(wanted-len(servers), len(clients))
-	if added -= 1 - (len(servers)+added)%2; added > 0 {
+	if wanted != 2 { // but for a pair, an even number of servers is no better than one fewer
+		added -= 1 - (len(servers)+added)%2
+	}
+	if added > 0 {
+		if late := s.parties(func(p Party) bool { return s.unprepared(p, wanted == 2) }); len(late) > 0 {
+			return step{what: "waiting for " + names(late) + " to learn of the new servers"}
+		}
 		return step{what: "making servers of " + names(clients[:added]), promote: clients[:added]}
 	}
 	if late := s.parties(func(p Party) bool { return p.Server && s.Live[p.Name] && !s.seats[p.id()].voter }); len(late) > 0 {
@@ -92,6 +115,15 @@ func (s situation) next() step {
 		return step{what: "making a client of " + surplus.Name, unseat: surplus.id(), demote: surplus}
 	}
 	return s.nextForSecrets()
+}
+
+// unprepared reports whether a node holds up new servers. The first of a pair must be ready to lose
+// the second before that gets a vote. Neither of a pair may count on going on alone once a third has one.
+func (s situation) unprepared(p Party, forPair bool) bool {
+	if forPair {
+		return p.Server && !s.Partners[p.Name].Ready
+	}
+	return s.Partners[p.Name].Node != ""
 }
 
 func (s situation) nextForSecrets() step {
@@ -131,6 +163,9 @@ func (s situation) checkLoss(lost []string) error {
 	voting := func(p Party) bool { return s.seats[p.id()].voter }
 	going := s.parties(func(p Party) bool { return voting(p) && slices.Contains(lost, p.Name) })
 	staying := s.parties(func(p Party) bool { return voting(p) && s.Live[p.Name] && !slices.Contains(lost, p.Name) })
+	if len(going) == 1 && voters == 2 {
+		return fmt.Errorf("%s runs one of Consul's two servers; first stop its agent, or run `holdfast node fence %[1]s`", going[0].Name)
+	}
 	if len(going) > 0 && 2*len(staying) <= voters {
 		return fmt.Errorf("without %s, Consul would have %d of its %d servers, which is no majority; "+
 			"first bring the others up, or join more nodes", names(going), len(staying), voters)

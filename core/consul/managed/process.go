@@ -83,11 +83,22 @@ func (k *Keeper) supervise(ctx context.Context) {
 		select {
 		case <-time.After(pause):
 			pause = min(2*pause, longestPause)
-		case request := <-k.repairs:
-			k.serveRepair(ctx, &current, request)
+		case order := <-k.orders:
+			order(ctx, &current)
 			pause = shortestPause
 		case <-ctx.Done():
 		}
+	}
+}
+
+// order returns once the supervisor has done something. It then runs Consul as the Consul membership says.
+func (k *Keeper) order(ctx context.Context, do func(context.Context, *running) error) error {
+	result := make(chan error, 1)
+	select {
+	case k.orders <- func(ctx context.Context, current *running) { result <- do(ctx, current) }:
+		return <-result
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
@@ -100,8 +111,8 @@ func (k *Keeper) awaitChange(ctx context.Context, current *running) error {
 	go func() { ended <- process.Wait(waiting) }()
 	select {
 	case <-k.amended:
-	case request := <-k.repairs:
-		k.serveRepair(ctx, current, request)
+	case order := <-k.orders:
+		order(ctx, current)
 	case err := <-ended:
 		if waiting.Err() == nil {
 			return cmp.Or[error](err, k.lastWords())
@@ -121,6 +132,9 @@ func (k *Keeper) converge(ctx context.Context, current *running, membership Memb
 	switch {
 	case !alive || current.Fixed != wanted.Fixed || k.displaced(current.Process):
 		if err := k.stop(ctx, current.Process, alive); err != nil {
+			return err
+		}
+		if err := k.prepareRaft(membership); err != nil {
 			return err
 		}
 		if wanted.Process, err = k.start(); err != nil {
@@ -151,11 +165,12 @@ func (k *Keeper) displaced(process procgroup.Process) bool {
 
 // writeFiles touches only what differs, so that a full disk does not keep Consul from being adopted.
 func (k *Keeper) writeFiles(membership Membership, data string) (wanted running, err error) {
-	self, _ := membership.party(k.Key.Public())
+	self, _ := membership.party(k.public)
 	self.Address, self.Server = k.Listen, self.Server && data == dataDir
 	_, err = os.Stat(k.path(foundingFile))
 	config, configErr := consulConfig(membership, self, data, err == nil)
-	roots, rootsErr := trust(k.Key, membership.Nodes)
+	trusted := slices.DeleteFunc(slices.Clone(membership.Nodes), func(p Party) bool { return p.ShutOut && p.Key != self.Key })
+	roots, rootsErr := trust(k.Key, trusted)
 	pair, _ := os.ReadFile(k.path(identityFile))
 	pair, pairErr := identity(k.Key, pair, time.Now())
 	if err := errors.Join(configErr, rootsErr, pairErr); err != nil {
@@ -174,7 +189,7 @@ func (k *Keeper) writeFiles(membership Membership, data string) (wanted running,
 		wanted.Fixed += data
 	}
 	wanted.Loaded = digest(roots, pair)
-	for _, party := range membership.Nodes {
+	for _, party := range trusted {
 		wanted.Trusted = append(wanted.Trusted, party.Key)
 	}
 	return wanted, nil

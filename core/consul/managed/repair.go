@@ -1,6 +1,7 @@
 package managed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,41 +24,28 @@ const (
 		"as \"Backup and restore\" in cluster-membership.md says"
 )
 
-// repair is a request to the supervisor, which alone starts and stops Consul.
-type repair chan repaired
-
-type repaired struct {
-	aside string
-	// index is that of a write which the other servers have.
-	index uint64
-	err   error
-}
-
 // Repair sets this node's Consul data aside, and returns once Consul has fetched it anew from the other servers.
 // aside is where the old data is kept. It is empty if there was none.
 func (k *Keeper) Repair(ctx context.Context) (aside string, err error) {
 	if err := k.mayRepair(ctx); err != nil {
 		return "", err
 	}
-	request := make(repair, 1)
-	select {
-	case k.repairs <- request:
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
-	result := <-request
-	if result.err != nil {
-		return "", result.err
+	var index uint64
+	if err := k.order(ctx, func(ctx context.Context, current *running) (err error) {
+		aside, index, err = k.setDataAside(ctx, current)
+		return err
+	}); err != nil {
+		return "", err
 	}
 	for ; ctx.Err() == nil; _ = sleep.For(ctx, retryPause) {
-		if k.caughtUp(ctx, result.index) {
-			return result.aside, nil
+		if k.caughtUp(ctx, index) {
+			return aside, nil
 		}
 		if f := k.failure.Load(); f != nil {
-			return result.aside, fmt.Errorf("this node's Consul cannot start without its old data either: %w; see `holdfast cluster consul`", f)
+			return aside, fmt.Errorf("this node's Consul cannot start without its old data either: %w; see `holdfast cluster consul`", f)
 		}
 	}
-	return result.aside, errors.New("this node's Consul has yet to catch up with the other servers; see `holdfast cluster consul`")
+	return aside, errors.New("this node's Consul has yet to catch up with the other servers; see `holdfast cluster consul`")
 }
 
 func (k *Keeper) mayRepair(ctx context.Context) error {
@@ -74,27 +62,25 @@ func (k *Keeper) mayRepair(ctx context.Context) error {
 
 func (k *Keeper) onlyServer() bool {
 	servers := k.Membership().servers()
-	return len(servers) == 1 && servers[0].Key == k.Key.Public()
+	return len(servers) == 1 && servers[0].Key == k.public
 }
 
-func (k *Keeper) serveRepair(ctx context.Context, current *running, request repair) {
-	var result repaired
-	result.index, result.err = k.writeWithoutThisServer(ctx, current)
+// setDataAside also returns the index of a write which the other servers have.
+func (k *Keeper) setDataAside(ctx context.Context, current *running) (aside string, index uint64, err error) {
+	index, err = k.writeWithoutThisServer(ctx, current)
 	alive, _ := current.Process.Alive()
-	if err := errors.Join(k.stop(ctx, current.Process, alive), os.RemoveAll(k.path(trialDir))); result.err == nil {
-		result.err = err
+	if err := cmp.Or(err, errors.Join(k.stop(ctx, current.Process, alive), os.RemoveAll(k.path(trialDir)))); err != nil {
+		return "", 0, err
 	}
-	if result.err == nil {
-		result.aside = k.path(dataDir + ".before-repair." + time.Now().UTC().Format("20060102T150405.000Z"))
-		if result.err = os.Rename(k.path(dataDir), result.aside); errors.Is(result.err, fs.ErrNotExist) {
-			result.aside, result.err = "", nil
-		}
+	aside = k.path(dataDir + ".before-repair." + time.Now().UTC().Format("20060102T150405.000Z"))
+	if err := os.Rename(k.path(dataDir), aside); errors.Is(err, fs.ErrNotExist) {
+		aside = ""
+	} else if err != nil {
+		return "", 0, err
 	}
-	if result.err == nil {
-		k.failure.Store(nil)
-		k.Log.Warn("set Consul's data aside, for the other servers to replace", "kept_in", result.aside)
-	}
-	request <- result
+	k.failure.Store(nil)
+	k.Log.Warn("set Consul's data aside, for the other servers to replace", "kept_in", aside)
+	return aside, index, nil
 }
 
 // writeWithoutThisServer proves that the data can be spared. It stops the server, and writes through a client.
@@ -138,7 +124,7 @@ func (k *Keeper) caughtUp(ctx context.Context, index uint64) bool {
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	_, s, err := k.survey(ctx)
-	self, _ := s.membership.party(k.Key.Public())
+	self, _ := s.membership.party(k.public)
 	if err != nil || !self.Server {
 		return err == nil
 	}

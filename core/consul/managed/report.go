@@ -121,11 +121,15 @@ func (k *Keeper) silentServers(ctx context.Context) string {
 }
 
 func gossipOf(ctx context.Context, client *api.Client) (map[string]bool, error) {
-	var members []api.AgentMember
-	_, err := client.Raw().Query("/v1/agent/members", &members, new(api.QueryOptions).WithContext(ctx))
+	members, err := membersOf(ctx, client)
 	alive := map[string]bool{}
 	for _, member := range members {
 		alive[member.Name] = member.Status == serfAlive
 	}
 	return alive, err
+}
+
+func membersOf(ctx context.Context, client *api.Client) (members []api.AgentMember, err error) {
+	_, err = client.Raw().Query("/v1/agent/members", &members, new(api.QueryOptions).WithContext(ctx))
+	return members, err
 }

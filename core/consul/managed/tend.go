@@ -43,6 +43,7 @@ func (k *Keeper) reconcile(ctx context.Context) {
 	var t reconciling
 	for ; ctx.Err() == nil; _ = sleep.For(ctx, reconcileInterval) {
 		round, cancel := context.WithTimeout(ctx, reconcileTimeout)
+		k.complain("cannot let a former server in again", k.readmit(round))
 		switch standing, err := k.Standing(round); {
 		case err != nil:
 		case standing.InTouch:
@@ -57,7 +58,7 @@ func (k *Keeper) reconcile(ctx context.Context) {
 
 // catchUp is for a node that may have missed a Consul membership, without which Consul will not talk to it.
 func (k *Keeper) catchUp(ctx context.Context, t *reconciling) {
-	others := slices.DeleteFunc(slices.Clone(k.Membership().Nodes), func(p Party) bool { return p.Key == k.Key.Public() })
+	others := slices.DeleteFunc(slices.Clone(k.Membership().Nodes), func(p Party) bool { return p.Key == k.public })
 	if len(others) == 0 {
 		return
 	}
@@ -80,8 +81,8 @@ func (k *Keeper) govern(ctx context.Context, standing Standing, t *reconciling) 
 		return err
 	}
 	parties := k.Membership().Nodes
-	first := slices.IndexFunc(parties, func(p Party) bool { return standing.Live[p.Name] && standing.Allowed[p.Key] })
-	if first < 0 || parties[first].Key != k.Key.Public() {
+	first := slices.IndexFunc(parties, func(p Party) bool { return standing.Live[p.Name] && standing.Allowed[p.Key] && !p.ShutOut })
+	if first < 0 || parties[first].Key != k.public {
 		return nil
 	}
 	was, s, err := k.survey(ctx)
@@ -139,8 +140,15 @@ func (k *Keeper) take(ctx context.Context, was original, next step) error {
 		}
 	}
 	membership := was.next()
+	var unchanged []*api.KVPair
 	switch {
 	case next.promote != nil || next.demote.Server:
+		for _, p := range next.promote {
+			if was.allowed[p.Key] == nil {
+				return nil // it has just been revoked
+			}
+			unchanged = append(unchanged, was.allowed[p.Key])
+		}
 		for i, p := range membership.Nodes {
 			membership.Nodes[i].Server = p.Server && p != next.demote || slices.Contains(next.promote, p)
 		}
@@ -159,7 +167,7 @@ func (k *Keeper) take(ctx context.Context, was original, next step) error {
 	default:
 		return nil
 	}
-	return k.write(ctx, was, membership)
+	return k.write(ctx, was, membership, unchanged...)
 }
 
 func (k *Keeper) deleteToken(ctx context.Context, secret string) error {

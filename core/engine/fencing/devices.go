@@ -213,16 +213,20 @@ func (f *Fencer) levelsFor(target string, need spec.Proof) [][]spec.FenceDevice 
 	})
 }
 
-// runDevices tries the levels that would give the proof that a job needs, but for those with a device in doubt.
-func (f *Fencer) runDevices(target string, job *fenceJob) {
-	var doubt error
-	levels := slices.DeleteFunc(f.levelsFor(target, job.need), func(level []spec.FenceDevice) bool {
+// trustedLevels are those that would give a proof, but for those with a device in doubt.
+func (f *Fencer) trustedLevels(target string, need spec.Proof) (levels [][]spec.FenceDevice, doubt error) {
+	levels = slices.DeleteFunc(f.levelsFor(target, need), func(level []spec.FenceDevice) bool {
 		return slices.ContainsFunc(level, func(device spec.FenceDevice) bool {
 			err := f.distrust(target, device)
 			doubt = cmp.Or(doubt, err)
 			return err != nil
 		})
 	})
+	return levels, doubt
+}
+
+func (f *Fencer) runDevices(target string, job *fenceJob) {
+	levels, doubt := f.trustedLevels(target, job.need)
 	end := func(how string, err error) {
 		job.ended, job.how, job.err, job.proof = f.Now(), how, err, job.need
 		f.writer.Review()

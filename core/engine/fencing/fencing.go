@@ -47,6 +47,7 @@ type Fencer struct {
 	checked *placement.Decisions
 	// readings are those that this run has taken.
 	readings []cluster.FenceReading
+	partner  *partnerWatch
 }
 
 // fenceJob is one attempt on one target, under the target's lock.
@@ -73,7 +74,7 @@ type fenceJob struct {
 // New returns a fencer with nothing to do.
 func New(l *loop.Loop, f *follower.Follower, w *writer.Writer, m *membership.Member) *Fencer {
 	return &Fencer{
-		Loop: l, follower: f, writer: w, member: m,
+		Loop: l, follower: f, writer: w, member: m, partner: &partnerWatch{},
 		pings: map[string]*pinging{}, seen: map[kv.Key]boottime.Time{},
 		jobs: map[string]*fenceJob{}, retryAt: map[string]boottime.Time{}, checks: map[deviceID]*deviceCheck{},
 	}
@@ -89,6 +90,7 @@ func (f *Fencer) Forget(cause error) {
 	for _, target := range f.Targets() {
 		f.finish(target, cause)
 	}
+	f.partner.answer(cause)
 	clear(f.seen)
 }
 
@@ -114,8 +116,9 @@ func (f *Fencer) holdsFenceLock(target string) bool {
 func (f *Fencer) Fence(target, by string, done func(error)) {
 	f.Handle(func() {
 		need := cmp.Or(f.view().Settings().Nodes[target].FenceProof(), spec.ProofDevice)
+		_, isPartner := f.livePartner(target)
 		switch member, known := f.view().Live.Member(target); {
-		case f.member.Trouble() != "":
+		case f.member.Trouble() != "" && !isPartner:
 			done(errors.New(f.member.Trouble()))
 		case target == f.Config.Name:
 			done(errors.New("a node cannot fence itself: run this on another member"))
@@ -126,6 +129,10 @@ func (f *Fencer) Fence(target, by string, done func(error)) {
 				target, spec.ClusterFileName))
 		case need == spec.ProofFabric && member.Live():
 			done(fmt.Errorf("%s has only fabric devices, which would leave it running; run `holdfast node drain %[1]s`, or switch it off", target))
+		case isPartner:
+			w := f.watchOf(member)
+			w.waiting = append(w.waiting, done)
+			f.fencePartner(w, member, by)
 		default:
 			if f.jobs[target] == nil {
 				f.jobs[target] = &fenceJob{}
@@ -163,6 +170,7 @@ func (f *Fencer) Run(plan *placement.Decisions) {
 // Propose takes the locks for the proofs that a plan waits for, and records the proofs that have been got.
 // A target that is cleaning up by itself is given a service's grace to finish.
 func (f *Fencer) Propose(b *writer.Batch, plan *placement.Decisions, grace func(spec.Path) time.Duration) {
+	f.proposeLoss(b)
 	seen := map[kv.Key]boottime.Time{}
 	for _, eviction := range f.view().Evictions() {
 		key := kv.EvictionKey(eviction.Node, eviction.Epoch)
@@ -265,7 +273,7 @@ func (f *Fencer) fenceOutcome(member view.Member, job *fenceJob) *writer.Proposa
 		due, _ := f.member.VoteDue(target)
 		switch limit := job.ended.Add(2 * length); {
 		case due > limit, !job.silent && job.inquireAt > limit:
-			job.err = fmt.Errorf("%s reports it off, but it is still running: check which machine the device controls", job.how)
+			job.err = errStillRunning(job.how)
 			f.doubtLevel(target, job.level)
 		case f.writer.Later(due):
 			return nil
@@ -305,6 +313,10 @@ func (f *Fencer) fenceOutcome(member view.Member, job *fenceJob) *writer.Proposa
 		f.finish(target, job.err)
 	}
 	return p
+}
+
+func errStillRunning(device string) error {
+	return fmt.Errorf("%s reports it off, but it is still running: check which machine the device controls", device)
 }
 
 // listenFor asks a target's peers, who may be vouching for it without this node's knowledge.

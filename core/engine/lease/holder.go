@@ -54,8 +54,7 @@ func (h *Holder) Proposed() (cluster.Terms, bool) {
 
 // CountsOn reports whether the present or the proposed terms name a node.
 func (h *Holder) CountsOn(node string) bool {
-	named := func(peer cluster.Peer) bool { return peer.Node == node }
-	return slices.ContainsFunc(h.terms.Peers, named) || h.proposed != nil && slices.ContainsFunc(h.proposed.Peers, named)
+	return h.terms.Names(node) || h.proposed != nil && h.proposed.Names(node)
 }
 
 // Confirmed records that a heartbeat is known to have been written. Heartbeats

@@ -26,6 +26,7 @@ type epochState struct {
 	holder   *lease.Holder
 	voter    *lease.Voter
 	recalled recalled
+	pairing  pairing
 
 	session   kv.Session
 	sessionAt boottime.Time
@@ -67,6 +68,9 @@ func (m *Member) InTouch() bool { return !m.follower.InSafeMode() && m.standing(
 
 func (m *Member) wantedTerms() cluster.Terms {
 	terms := cluster.Terms{Lease: cluster.Duration(m.Config.Lease), Watchdog: cluster.Duration(m.guarding.watchdog), Peers: m.follower.Named()}
+	if terms.Partner = m.wantedPartner(); terms.Partner.Node != "" {
+		terms.Peers = nil
+	}
 	if m.shutdown.paused != nil {
 		terms.Lease = max(terms.Lease, cluster.Duration(lease.Restart))
 	}

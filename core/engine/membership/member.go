@@ -57,12 +57,18 @@ type Member struct {
 	recording    recording
 	shutdown     shutdown
 	// heard holds each peer's latest request.
-	heard map[string]call
+	heard     map[string]call
+	startedAt boottime.Time
+
+	// goingAlone is set while Consul is being made this node's alone.
+	goingAlone     bool
+	partnerTrouble string
 }
 
 // New returns a member that has the lease which an earlier run left with the guard, if any.
 func New(l *loop.Loop, f *follower.Follower, w *writer.Writer) *Member {
 	m := &Member{Loop: l, follower: f, writer: w, quorumChecks: quorumChecks{down: map[string]*downConfirmation{}}, heard: map[string]call{}}
+	m.startedAt = l.Now()
 	m.guarding.inherit(l.Now(), l.Config.Deadline)
 	m.recall(l.Config.LeaseRecord)
 	return m
@@ -106,6 +112,8 @@ type Condition struct {
 	FreshAt boottime.Time
 	// Member is nil between epochs.
 	Member *cluster.Member
+	// ReadyWithout is [Member.ReadyWithout]. PartnerTrouble says what is being done about a silent partner.
+	ReadyWithout, PartnerTrouble string
 }
 
 // Condition describes the node as of now.
@@ -113,7 +121,7 @@ func (m *Member) Condition() Condition {
 	m.ReadClock()
 	condition := Condition{
 		Trouble: m.Trouble(), InSafeMode: m.follower.InSafeMode(), Leased: m.guarding.leased && m.Now() < m.guarding.end(),
-		FreshAt: max(m.follower.FreshAt(), m.seenSent),
+		FreshAt: max(m.follower.FreshAt(), m.seenSent), ReadyWithout: m.ReadyWithout(), PartnerTrouble: m.partnerTrouble,
 	}
 	if m.epoch != 0 {
 		record := *m.record()
@@ -136,6 +144,8 @@ func (m *Member) Trouble() string {
 		return ""
 	case m.shutdown.silent:
 		return "a stop has failed here, and this node waits to be fenced"
+	case m.pairTrouble() != "":
+		return m.pairTrouble()
 	case m.follower.LastError() != nil:
 		return "Consul does not answer: " + cluster.Shorten(m.follower.LastError().Error())
 	case m.epoch == 0 && m.joining.obstacle != "":

@@ -96,7 +96,7 @@ func (m *Member) count(c *quorumCheck) (answers int, silent []string, allTried b
 		switch {
 		case answered:
 			answers++
-		case m.quorumChecks.down[member.Node] != nil:
+		case m.quorumChecks.down[member.Node] != nil, m.Seating().Loss.Proves(member):
 			continue
 		case member.Live():
 			silent = append(silent, member.Node)

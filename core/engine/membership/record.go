@@ -106,12 +106,10 @@ func (m *Member) wantedRecord() *port.LeaseRecord {
 	if m.holder == nil {
 		return m.recalled.record
 	}
-	record := &port.LeaseRecord{Epoch: m.epoch, Since: m.record().Since, Terms: []cluster.Terms{m.holder.Terms()}}
-	if proposed, ok := m.holder.Proposed(); ok {
-		record.Terms = append(record.Terms, proposed)
-	}
+	record := &port.LeaseRecord{Epoch: m.epoch, Since: m.record().Since, Terms: m.possibleTerms()}
 	names := slices.Clone(m.follower.Naming())
 	for _, terms := range record.Terms {
+		names = append(names, terms.Partner.Node)
 		for _, peer := range terms.Peers {
 			names = append(names, peer.Node)
 		}

@@ -176,6 +176,9 @@ func (m *Member) ProposeLeaving(b *writer.Batch) {
 	if !m.shutdown.leaving || !b.Empty() || m.writer.Backlog() || !m.services.Empty() {
 		return
 	}
+	if m.mayCallItselfReady() { // the partner goes on alone as soon as it sees this node gone
+		return
+	}
 	left := *m.record()
 	left.State = cluster.Left
 	b.Propose(&writer.Proposal{

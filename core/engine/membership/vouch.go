@@ -87,7 +87,11 @@ func (m *Member) returning() bool {
 func (m *Member) Vouch(from string, request port.VouchRequest) (answer port.VouchAnswer) {
 	m.Handle(func() {
 		if member, known := m.view().Live.Member(from); known && member.Machine == request.Machine {
-			m.heard[from] = call{at: m.Now(), returning: request.Returning}
+			latest := call{at: m.Now(), returning: request.Returning, leasedAt: m.heard[from].leasedAt}
+			if request.Epoch != 0 {
+				latest.leasedAt = m.Now()
+			}
+			m.heard[from] = latest
 		}
 		if m.voter != nil && request.Epoch != 0 {
 			standing := m.standing()
@@ -128,6 +132,8 @@ func (m *Member) liveness(about string) port.Liveness {
 type call struct {
 	at        boottime.Time
 	returning bool
+	// leasedAt is when it last asked for a vouch, rather than only to be heard.
+	leasedAt boottime.Time
 }
 
 // Returning reports whether a peer's latest request asked not to fence it, and when that came.

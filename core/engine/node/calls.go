@@ -71,9 +71,9 @@ func (n *Node) Leave() { n.member.Leave() }
 // Pause is [membership.Member.Pause].
 func (n *Node) Pause(done func(error)) { n.member.Pause(done) }
 
-// ConfirmDown is [membership.Member.ConfirmDown].
+// ConfirmDown is [fencing.Fencer.ConfirmDown].
 func (n *Node) ConfirmDown(target, by string, done func(error)) {
-	n.member.ConfirmDown(target, by, done)
+	n.fencer.ConfirmDown(target, by, done)
 }
 
 // Fence is [fencing.Fencer.Fence].

@@ -135,7 +135,7 @@ func (l *Live) count() (members int) {
 // loners are the members that count on no peers. Until they do, all others are newcomers.
 func (l *Live) loners() (names []string) {
 	for _, member := range l.Members {
-		if member.State == cluster.Active && len(member.Terms.Peers) == 0 {
+		if member.State == cluster.Active && len(member.Terms.Peers) == 0 && member.Terms.Partner.Node == "" {
 			names = append(names, member.Node)
 		}
 	}

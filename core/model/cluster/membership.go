@@ -123,11 +123,27 @@ type Terms struct {
 	Peers []Peer `json:"peers"`
 	// Watchdog is the timeout of the node's armed watchdog, or 0.
 	Watchdog Duration `json:"watchdog,omitzero"`
+	// Partner is set in a pair, in place of Peers. Nobody can vote such a node out, so its lease needs no answer.
+	Partner Partner `json:"partner,omitzero"`
+}
+
+// Partner is the other node of a pair: two members that both run a server of the managed Consul.
+type Partner struct {
+	Node string `json:"node"`
+	// Epoch is the partner's, as far as this node has seen.
+	Epoch Epoch `json:"epoch"`
+	// Ready is set while this node could carry on without it: its own server holds every committed write.
+	Ready bool `json:"ready,omitempty"`
+}
+
+// Names reports whether a node is among the peers, or is the partner.
+func (t Terms) Names(node string) bool {
+	return t.Partner.Node == node || slices.ContainsFunc(t.Peers, func(peer Peer) bool { return peer.Node == node })
 }
 
 // Equal reports whether two terms say the same.
 func (t Terms) Equal(other Terms) bool {
-	return t.Lease == other.Lease && t.Watchdog == other.Watchdog && slices.Equal(t.Peers, other.Peers)
+	return t.Lease == other.Lease && t.Watchdog == other.Watchdog && t.Partner == other.Partner && slices.Equal(t.Peers, other.Peers)
 }
 
 // Vote is one peer's vote against one heartbeat.
