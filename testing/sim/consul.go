@@ -26,6 +26,8 @@ type consul struct {
 	// busy is set while the leader lags for every read, not just now and then.
 	busy    bool
 	watches []*watch
+	// commits counts what the leaders of a pair have served.
+	commits int
 }
 
 type watch struct {
@@ -68,6 +70,10 @@ func (c *consul) look(w *watch) {
 	visible := c.visible(w.from.machine)
 	listing := c.List(w.prefix, visible)
 	switch {
+	case c.world.setup.paired && (w.from.source() == nil || w.from.source().commits != c.commits):
+		c.watches = slices.DeleteFunc(c.watches, func(other *watch) bool { return other == w })
+		w.expires = c.world.now + c.world.between(10*time.Millisecond, time.Second)
+		w.mayExpire()
 	case listing.Cursor > w.cursor || w.from.dead:
 		c.watches = slices.DeleteFunc(c.watches, func(other *watch) bool { return other == w })
 		w.expires = c.world.now + c.world.between(time.Millisecond*10, watchWait) // if the answer is lost
@@ -86,8 +92,11 @@ func lead[T any](a *agent, timeout, holdBack time.Duration, serve func() (T, err
 	var nothing T
 	var attempt func(x *exchange)
 	attempt = func(x *exchange) {
-		if c.elections == 0 {
+		if c.elections == 0 && (!c.world.setup.paired || a.leader() != nil) {
 			result, err := serve()
+			if c.world.setup.paired {
+				a.leader().commit()
+			}
 			x.reply(func() { done(result, err) })
 			return
 		}
@@ -131,7 +140,17 @@ func (p consulPort) Read(prefixes []kv.Key, consistency kv.Consistency, timeout 
 		return
 	}
 	p.request(p.world.consulEnd(), timeout, p.pace, func(x *exchange) {
-		entries := read(c.visible(p.machine))
+		visible := c.visible(p.machine)
+		if p.world.setup.paired {
+			if p.source() == nil {
+				x.mayExpire()
+				return
+			}
+			if p.source().commits != c.commits {
+				visible = min(visible, p.source().index)
+			}
+		}
+		entries := read(visible)
 		x.reply(func() { done(entries, nil) })
 	}, func() { done(nil, errTimeout) })
 }

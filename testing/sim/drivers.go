@@ -241,21 +241,33 @@ func (p hostPort) NextRun(_ spec.Path, _ string, _ time.Time) port.Due {
 
 func (p hostPort) CheckFence(target string, _ spec.FenceDevice, done func(error)) {
 	var err error
-	if p.world.machine(target).miswired {
+	switch victim := p.world.machine(target); {
+	case !p.reachesDevice(victim):
+		err = fmt.Errorf("the device of %s does not answer", target)
+	case victim.miswired, p.world.setup.paired && !victim.on():
 		err = port.ErrTargetOff
 	}
 	p.soon(func() { done(err) })
+}
+
+// reachesDevice has the devices of a pair behind the same links as a Consul elsewhere would be.
+func (p hostPort) reachesDevice(victim *machine) bool {
+	return !victim.deviceDead && (!p.world.setup.paired || p.world.cut[p.number][p.world.consulEnd()] == 0)
 }
 
 // Fence works even if its agent is frozen or evicted meanwhile, as a real device would.
 func (p hostPort) Fence(target string, _ [][]spec.FenceDevice, done func(string, error)) {
 	w, victim := p.world, p.world.machine(target)
 	w.checkFence(p.machine, victim)
-	w.after(w.between(10*time.Millisecond, p.lease), func() {
+	longest := p.lease
+	if w.setup.paired && !w.troubled {
+		longest = min(longest, 2*time.Second)
+	}
+	w.after(w.between(10*time.Millisecond, longest), func() {
 		if p.dead {
 			return
 		}
-		if w.troubled && w.chance(0.2) {
+		if w.troubled && w.chance(0.2) || !p.reachesDevice(victim) {
 			p.soon(func() { done("", fmt.Errorf("the device of %s does not answer", target)) })
 			return
 		}
@@ -264,6 +276,6 @@ func (p hostPort) Fence(target string, _ [][]spec.FenceDevice, done func(string,
 				victim.reboot("")
 			}
 		}
-		w.after(w.between(time.Millisecond, p.lease), func() { p.deliver(func() { done("fence#sim", nil) }) })
+		w.after(w.between(time.Millisecond, longest), func() { p.deliver(func() { done("fence#sim", nil) }) })
 	})
 }

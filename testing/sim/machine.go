@@ -38,6 +38,8 @@ type machine struct {
 	votesTake, actionsTake time.Duration
 	// miswired is set while its fence device controls a machine that is off.
 	miswired bool
+	// deviceDead is set while that does not answer.
+	deviceDead bool
 	// conditions has each as often as it has struck.
 	conditions []condition
 	uplink     uplink
@@ -45,6 +47,7 @@ type machine struct {
 	// The state directory.
 	remembered []kv.Entry
 	resetNote  *port.Reset
+	server     server
 
 	boots int
 	// agent is nil while none runs.
@@ -130,6 +133,8 @@ type agent struct {
 	ending bool
 	// slowGuard is set while the guard takes long to answer.
 	slowGuard bool
+	// steppingDown is set while it makes its Consul the only server.
+	steppingDown bool
 
 	wakeAt boottime.Time
 	// alarm is the time of the earliest wake-up that is scheduled, or 0.
@@ -148,6 +153,10 @@ func (m *machine) startAgent() {
 		m.world.setup.failuresExpected = true
 	}
 	m.guard.revive()
+	var server port.Server
+	if m.world.setup.paired {
+		server = serverPort{a}
+	}
 	a.node = node.New(node.Config{
 		Name: m.name, Key: "key of " + m.name, Address: m.name, Machine: "machine " + m.name, Boot: fmt.Sprint("boot ", m.boots),
 		Lease: m.lease, MaxPeers: m.world.setup.maxPeers, Witness: m.witness, Log: hclog.NewNullLogger(),
@@ -155,8 +164,11 @@ func (m *machine) startAgent() {
 		LeaseRecord: m.guard.lease,
 	}, port.Ports{
 		Clock: a, Consul: consulPort{a}, Peers: peerPort{a},
-		Guard: conditionedGuard{guardPort{a}}, Host: conditionedHost{hostPort{a}}, Observer: a,
+		Guard: conditionedGuard{guardPort{a}}, Host: conditionedHost{hostPort{a}}, Observer: a, Server: server,
 	})
+	if server != nil {
+		a.keepConsul()
+	}
 	m.fresh = false
 	a.WakeAt(m.clock())
 }

@@ -29,6 +29,8 @@ func (w *world) play() {
 		w.rideOut()
 	case kind == 1:
 		w.blip()
+	case kind <= 3 && w.setup.paired:
+		w.cutLink()
 	case kind <= 3:
 		w.restored = true
 		w.restoreConsul()
@@ -63,6 +65,9 @@ func (w *world) trouble() {
 	kinds := slices.DeleteFunc(slices.Clone(faults), func(fault) bool { return w.chance(0.6) })
 	kinds = append(append(kinds, oneOf(w, faults...)), w.probeFaults()...)
 	length, favourite := troubledLeases*w.setup.lease, oneOf(w, w.machines...)
+	if w.setup.paired { // a step down or up takes seconds, whatever the lease
+		length += 20 * time.Second
+	}
 	w.troubled = true
 	for range 2 + w.random.IntN(12) {
 		w.after(w.upTo(length*3/4), func() { oneOf(w, kinds...)(w, oneOf(w, favourite, oneOf(w, w.machines...))) })
@@ -158,9 +163,12 @@ func (w *world) settle(occasion string) {
 func (w *world) memberAmiss() string {
 	for _, m := range w.machines {
 		member, joined := w.consul.Get(kv.MemberKey(m.name)).Record.(*cluster.Member)
-		if m.agent == nil || m.agent.ending || !joined || member.State != cluster.Active ||
-			len(member.Terms.Peers) != min(len(w.machines)-1, w.setup.maxPeers) {
+		if m.agent == nil || m.agent.ending || !joined || member.State != cluster.Active {
 			return m.name + " is no active member"
+		}
+		if paired := w.setup.paired; paired && !member.Terms.Partner.Ready ||
+			!paired && len(member.Terms.Peers) != min(len(w.machines)-1, w.setup.maxPeers) {
+			return m.name + " has yet to settle its terms"
 		}
 		if condition := m.agent.node.Condition(); condition.Trouble != "" || !condition.Leased {
 			return m.name + " has no lease: " + condition.Trouble

@@ -26,6 +26,8 @@ type setup struct {
 	lease, shortestLease time.Duration
 	maxPeers             int
 	devices              bool
+	// paired is set for two machines with the managed Consul.
+	paired bool
 	// strict services all need a watchdog or a device.
 	strict        bool
 	driverTrouble float64
@@ -106,7 +108,11 @@ func (w *world) build() {
 		}
 		w.machines = append(w.machines, m)
 	}
-	w.connect()
+	if w.connect(); count == 2 && w.chance(0.6) {
+		w.pairUp()
+		s.devices = w.chance(0.7)
+		w.tell("setup", "a pair")
+	}
 	for i := range 1 + w.random.IntN(3) {
 		s.services = append(s.services, w.newService(i))
 	}

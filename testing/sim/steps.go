@@ -62,6 +62,7 @@ var steps = map[string]step{
 	"kill-drivers": onNodes((*machine).killDrivers),
 	"kill-tether":  onNodes(func(m *machine) { m.world.setup.failuresExpected = true; m.killTether() }),
 	"miswire":      onNodes(func(m *machine) { m.miswired = true }),
+	"break-device": onNodes(func(m *machine) { m.deviceDead = true }),
 	"slow-drivers": func(t *teller, args []string) { t.machine(args[0]).actionsTake = t.duration(args[1]) },
 	"slow-votes":   func(t *teller, args []string) { t.machine(args[0]).votesTake = t.duration(args[1]) },
 }
@@ -125,6 +126,7 @@ func (t *teller) number(text string) int {
 func (t *teller) addNodes(args []string) {
 	t.setup = setup{lease: lease.Default, maxPeers: lease.DefaultMaxPeers, promptGuards: true}
 	var watchdog time.Duration
+	managed := false
 	for _, option := range args[1:] {
 		switch name, value, _ := strings.Cut(option, "="); name {
 		case "lease":
@@ -133,6 +135,8 @@ func (t *teller) addNodes(args []string) {
 			watchdog = t.duration(value)
 		case "max-peers":
 			t.setup.maxPeers = t.number(value)
+		case "managed":
+			managed = true
 		case "fence-devices":
 			t.setup.devices = true
 		default:
@@ -144,7 +148,9 @@ func (t *teller) addNodes(args []string) {
 		m := t.newMachine(i)
 		m.watchdog, t.machines = watchdog, append(t.machines, m)
 	}
-	t.connect()
+	if t.connect(); managed {
+		t.pairUp()
+	}
 }
 
 func (t *teller) addService(options []string) {
@@ -201,7 +207,7 @@ func (t *teller) heal([]string) {
 	clear(t.delays)
 	t.consul.elections, t.consul.busy = 0, false
 	for _, m := range t.machines {
-		m.votesTake, m.actionsTake, m.miswired = 0, 0, false
+		m.votesTake, m.actionsTake, m.miswired, m.deviceDead = 0, 0, false, false
 		m.uplink, m.conditions = uplink{}, nil
 		if a := m.agent; a != nil {
 			a.slowGuard = false

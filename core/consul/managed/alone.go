@@ -39,8 +39,10 @@ type Alone struct {
 }
 
 // Seating implements [port.Server].
-func (k *Keeper) Seating() (seating port.Seating) {
-	membership := k.membership.Load()
+func (k *Keeper) Seating() port.Seating { return *k.seating.Load() }
+
+func (k *Keeper) store(membership Membership) {
+	seating := port.Seating{Shared: len(membership.servers()) == 2}
 	for _, p := range membership.Nodes {
 		switch {
 		case p.Key == k.public && p.Name == membership.Alone.By:
@@ -49,8 +51,8 @@ func (k *Keeper) Seating() (seating port.Seating) {
 			seating.Other = p.Name
 		}
 	}
-	seating.Shared = len(membership.servers()) == 2
-	return seating
+	k.membership.Store(&membership)
+	k.seating.Store(&seating)
 }
 
 // HasVote is for [port.Server.HasVote].
@@ -125,7 +127,7 @@ func (k *Keeper) stepDown(ctx context.Context, decide func(was Membership, self 
 		if err := membership.save(k.StateDir); err != nil {
 			return err
 		}
-		k.membership.Store(&membership)
+		k.store(membership)
 		k.Log.Warn("restarting Consul as its only server")
 		return nil
 	})

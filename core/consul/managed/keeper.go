@@ -24,6 +24,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/peer"
+	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
@@ -58,6 +59,7 @@ type Keeper struct {
 	client    *api.Client
 
 	membership atomic.Pointer[Membership]
+	seating    atomic.Pointer[port.Seating]
 	adopting   sync.Mutex
 	amended    chan struct{}
 	// applied is the serial of the Consul membership that the running Consul has.
@@ -80,7 +82,7 @@ func Open(config Config) (*Keeper, error) {
 	if _, listed := membership.party(k.public); !listed {
 		return nil, errors.New("this node's key has changed since it joined; allow the new one, and run `holdfast cluster join` again")
 	}
-	k.membership.Store(&membership)
+	k.store(membership)
 	if _, err := Binary(); err != nil {
 		k.Log.Error("Consul cannot be started", "error", err)
 	}
@@ -157,7 +159,7 @@ func (k *Keeper) adopt(membership Membership) {
 		return
 	}
 	k.complain("cannot save the Consul membership", membership.save(k.StateDir))
-	k.membership.Store(&membership)
+	k.store(membership)
 	select {
 	case k.amended <- struct{}{}:
 	default:

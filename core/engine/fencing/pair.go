@@ -150,8 +150,8 @@ func (f *Fencer) judgeSilence(w *partnerWatch, partner view.Member) (trouble str
 	levels, doubt := f.trustedLevels(partner.Node, spec.ProofDevice)
 	answersSince, off, err := w.read(levels)
 	// After an outage of the whole network the devices answer again, and so will the partner in a moment.
-	due := answersSince != 0 && (off || f.Due(max(lapse, answersSince.Add(length/3))) &&
-		f.Due(max(lapse, answersSince.Add(length/3)).Add(f.headStartOf(partner.Node))))
+	from := max(lapse, answersSince.Add(length/3))
+	due := answersSince != 0 && (off || f.Due(from) && f.Due(from.Add(f.headStartOf(partner.Node, length))))
 	if due && f.Due(w.retryAt) && !w.polling() {
 		f.fencePartner(w, partner, "")
 		return w.told
@@ -173,7 +173,7 @@ func (f *Fencer) judgeSilence(w *partnerWatch, partner view.Member) (trouble str
 
 // headStartOf is how long this node leaves the partner to fence it first. The one that runs more does not wait.
 // Two views may differ about that, so the order of the names keeps the two apart whatever they believe.
-func (f *Fencer) headStartOf(partner string) time.Duration {
+func (f *Fencer) headStartOf(partner string, length time.Duration) time.Duration {
 	lead, steps := 0, 0
 	for service := range f.view().Services {
 		for _, slot := range service.Slots {
@@ -190,7 +190,7 @@ func (f *Fencer) headStartOf(partner string) time.Duration {
 	if partner < f.Config.Name {
 		steps++
 	}
-	return time.Duration(steps) * headStart
+	return time.Duration(steps) * (headStart + lease.Interval(length)) // the two last heard each other up to an interval apart
 }
 
 // read says since when all devices of some level have answered, and whether they call the partner off.
