@@ -38,6 +38,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.node }} is no member"}
+      - alert: HoldfastPairNotRedundant
+        expr: min by (job) (holdfast_pair_state{state="redundant"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The pair would not outlast the loss of a node; see holdfast status"}
       - alert: HoldfastFenceDeviceFailing
         expr: max by (job, node) (holdfast_node_failing_fence_devices) > 0
         labels: {severity: warning}

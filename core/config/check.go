@@ -3,6 +3,7 @@ package config
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -50,7 +51,11 @@ func Check(ctx context.Context, facts Facts, changed, others []*File, drivers Dr
 		b.checkPlacement(policy)
 		b.checkProbes(policy)
 		b.checkFailover(policy, instances)
-		if settings != nil && len(instances) > 1 {
+		switch {
+		case settings == nil || len(instances) < 2:
+		case facts.Pair:
+			b.checkPairDevices(settings, policy, instances)
+		default:
 			b.checkProofs(settings, instances)
 		}
 		problems = append(append(problems, b.found...), b.unknownNodes...)
@@ -155,6 +160,23 @@ func (fc *fileContext) checkFailover(p *spec.Policy, instances []outline) {
 	}
 }
 
+const waitsForOperator = "if such a node is lost, the service waits for `holdfast node confirm-down`"
+
+// checkPairDevices is checkProofs for a pair, where neither a lease nor a watchdog nor a fabric device proves anything.
+func (fc *fileContext) checkPairDevices(settings *spec.Settings, p *spec.Policy, instances []outline) {
+	var lacking []string
+	for _, in := range instances {
+		if settings.Nodes[in.node].FenceProof() != spec.ProofDevice && (p.Orchestrate == spec.OrchestrateHA || in.proof != spec.ProofLease) {
+			lacking = append(lacking, in.node)
+		}
+	}
+	if lacking != nil {
+		fc.found.warnf(fc.file.placeOf("orchestrate"),
+			"a pair needs a fence device or a witness to fail over unattended, and no device can switch off %s; "+waitsForOperator,
+			strings.Join(lacking, " or "))
+	}
+}
+
 // checkProofs warns of the nodes whose loss the service would have to wait out.
 func (fc *fileContext) checkProofs(settings *spec.Settings, instances []outline) {
 	lacking := map[spec.Proof][]string{}
@@ -164,7 +186,6 @@ func (fc *fileContext) checkProofs(settings *spec.Settings, instances []outline)
 			lacking[in.proof] = append(lacking[in.proof], in.node)
 		}
 	}
-	const outcome = "if such a node is lost, the service waits for `holdfast node confirm-down`"
 	at := fc.file.placeOf("fencing")
 	if nodes := slices.Concat(lacking[spec.ProofFabric], lacking[spec.ProofWatchdog]); len(nodes) > 0 {
 		hint := whyNotLease(instances)
@@ -172,12 +193,12 @@ func (fc *fileContext) checkProofs(settings *spec.Settings, instances []outline)
 			hint = ". A fabric device counts only with fencing = fabric"
 		}
 		fc.found.warnf(at,
-			"a takeover needs a fence device or a watchdog, and there is neither for %s; "+outcome+"%s", listNames(nodes), hint)
+			"a takeover needs a fence device or a watchdog, and there is neither for %s; "+waitsForOperator+"%s", listNames(nodes), hint)
 	}
 	if nodes := lacking[spec.ProofDevice]; nodes != nil {
 		if !fc.file.sets("fencing") {
 			at = fc.file.placeOf("stonith")
 		}
-		fc.found.warnf(at, "a takeover needs a fence device, and there is none for %s; "+outcome, listNames(nodes))
+		fc.found.warnf(at, "a takeover needs a fence device, and there is none for %s; "+waitsForOperator, listNames(nodes))
 	}
 }

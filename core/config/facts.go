@@ -18,6 +18,8 @@ type Facts struct {
 	StateDir string
 	// IgnoresLinks says that some member may take a link-local address for the same on every link, as 0.1.0 does.
 	IgnoresLinks bool
+	// Pair says that the cluster is two nodes with the managed Consul. Only the warnings of [Check] depend on it.
+	Pair bool
 }
 
 // NodeFacts describes one allowed node.

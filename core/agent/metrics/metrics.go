@@ -96,6 +96,7 @@ var (
 	agentLeased   = gauge("agent_leased", "Whether the node holds its lease.")
 	agentHalted   = gauge("agent_halted", "Whether the cluster waits for an operator after Consul was wiped or restored.")
 	viewAge       = gauge("view_age_seconds", "The time since the agent's view was known to be current.")
+	pairState     = gauge("pair_state", "1 for the state that a pair has. It is absent in any other cluster.", "state")
 	nodeUp        = gauge("node_up", "Whether a node is a member.", "node")
 	nodeFrozen    = gauge("node_frozen", "Whether a node is frozen or drained.", "node")
 	fenceFailing  = gauge("node_failing_fence_devices", "How many of a node's fence devices failed their last test.", "node")
@@ -138,6 +139,11 @@ func (look viewCollector) Collect(out chan<- prometheus.Metric) {
 	flag(agentHalted, status.Agent.InSafeMode)
 	if age := status.Agent.ViewAge; age != nil {
 		number(viewAge, *age)
+	}
+	if pair := status.Pair; pair != nil {
+		for _, state := range report.PairStates {
+			flag(pairState, pair.State == state, string(state))
+		}
 	}
 	unknown := map[string]bool{}
 	for _, node := range status.Nodes {

@@ -47,6 +47,12 @@ func StoredIn(v *view.View, node string) Stored {
 	}
 }
 
+// WithManagedConsul is for a cluster in which two nodes form a pair.
+func (s Stored) WithManagedConsul() Stored {
+	s.facts.Pair = s.view.Partner(s.node) != nil
+	return s
+}
+
 // Facts are what the stored files can see of the cluster.
 func (s Stored) Facts() config.Facts { return s.facts }
 

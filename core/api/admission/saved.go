@@ -22,6 +22,7 @@ type savedInput struct {
 	SavedOn     string                       `json:"saved_on"`
 	ClusterName string                       `json:"cluster_name"`
 	StateDir    string                       `json:"state_dir"`
+	Pair        bool                         `json:"pair,omitempty"`
 	ClusterConf cluster.Text                 `json:"cluster_conf,omitempty"`
 	Labels      map[string]map[string]string `json:"labels,omitempty"`
 	Files       map[spec.Path]cluster.Text   `json:"files,omitempty"`
@@ -29,7 +30,7 @@ type savedInput struct {
 
 func (s Stored) save(input *placement.Input) ([]byte, error) {
 	saved := savedInput{
-		Input: *input, SavedOn: s.node, ClusterName: s.facts.ClusterName, StateDir: s.facts.StateDir,
+		Input: *input, SavedOn: s.node, ClusterName: s.facts.ClusterName, StateDir: s.facts.StateDir, Pair: s.facts.Pair,
 		ClusterConf: s.settingsText, Labels: map[string]map[string]string{}, Files: map[spec.Path]cluster.Text{},
 	}
 	for _, node := range s.facts.Nodes {
@@ -53,7 +54,7 @@ func load(text []byte) (Stored, *placement.Input, error) {
 		return Stored{}, nil, fmt.Errorf("the snapshot is not as `holdfast simulate --save` writes it: %w", err)
 	}
 	s := Stored{node: cmp.Or(saved.SavedOn, saved.Nodes[0].Name), settingsText: saved.ClusterConf}
-	s.facts = config.Facts{ClusterName: saved.ClusterName, ClusterID: saved.Cluster, StateDir: saved.StateDir}
+	s.facts = config.Facts{ClusterName: saved.ClusterName, ClusterID: saved.Cluster, StateDir: saved.StateDir, Pair: saved.Pair}
 	if saved.ClusterConf != "" {
 		s.facts.Cluster, _ = config.ParseCluster(spec.ClusterFileName, string(saved.ClusterConf))
 	}

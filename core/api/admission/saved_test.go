@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -37,4 +38,15 @@ func TestASavedStateIsLoadedWhole(t *testing.T) {
 	again, err := stored.save(input)
 	require.NoError(t, err)
 	require.JSONEq(t, string(saved), string(again))
+}
+
+func TestASavedStateKeepsConsulsServers(t *testing.T) {
+	stored, input, err := load(savedByTheFirstRelease(t))
+	require.NoError(t, err)
+	input.Consul = &placement.Consul{Servers: []placement.ConsulServer{{Node: "n1"}}}
+	saved, err := stored.save(input)
+	require.NoError(t, err)
+	answer, err := Simulate(t.Context(), saved, &agentv1.SimulateRequest{Fail: []string{"n1"}}, nil)
+	require.NoError(t, err)
+	require.Contains(t, string(answer.GetDocument()), `"down":true,"reason":"Consul would have no quorum, with 0 of its 1 server"`)
 }

@@ -15,9 +15,13 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
-// Simulate forecasts what a request would lead to.
-func (s Stored) Simulate(ctx context.Context, request *agentv1.SimulateRequest, drivers config.Drivers) (*agentv1.SimulateResponse, error) {
-	return s.simulate(ctx, s.view.Input(), request, drivers)
+// Simulate forecasts what a request would lead to. consul is nil if its servers are not known.
+func (s Stored) Simulate(
+	ctx context.Context, request *agentv1.SimulateRequest, consul *placement.Consul, drivers config.Drivers,
+) (*agentv1.SimulateResponse, error) {
+	input := *s.view.Input()
+	input.Consul = consul
+	return s.simulate(ctx, &input, request, drivers)
 }
 
 // Simulate answers as an agent would, from an input that one has saved.
@@ -60,6 +64,9 @@ func (s Stored) simulate(
 			return nil, err
 		}
 		simulation.Forecast = report.NewForecast(placement.Simulate(input, change))
+		if s.view != nil && input.Consul == nil && len(change.Fail) > 0 {
+			simulation.Notes = append(simulation.Notes, "Consul has not said where its servers are: it is assumed to keep its quorum")
+		}
 	}
 	response.Document, err = json.Marshal(simulation)
 	return response, err

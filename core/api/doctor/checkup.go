@@ -43,8 +43,7 @@ type Checkup struct {
 	DiskError   string        `json:"disk_error,omitempty"`
 	ConsulWrite time.Duration `json:"consul_write"`
 	ConsulError string        `json:"consul_error,omitempty"`
-	// ConsulServers is 0 if it is not known. So is ElectionTimeout, also on a Consul client.
-	ConsulServers   int           `json:"consul_servers"`
+	// ElectionTimeout is 0 if it is not known, as on a Consul client.
 	ElectionTimeout time.Duration `json:"election_timeout"`
 	CatalogError    string        `json:"catalog_error,omitempty"`
 	// OpenConsul says how Consul is open to callers without a token, if it is and that is not allowed.
@@ -136,8 +135,6 @@ func (h Host) examineConsul(ctx context.Context, checkup *Checkup) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, consulTimeout)
 	defer cancel()
 	options := new(api.QueryOptions).WithContext(ctx)
-	servers, err := h.Consul.API().Status().PeersWithQueryOptions(options)
-	checkup.ConsulServers = len(servers)
 	var self struct {
 		DebugConfig struct {
 			ServerMode                bool
@@ -148,7 +145,7 @@ func (h Host) examineConsul(ctx context.Context, checkup *Checkup) (err error) {
 	if _, err := h.Consul.API().Raw().Query("/v1/agent/self", &self, options); err == nil && self.DebugConfig.ServerMode {
 		checkup.ElectionTimeout, _ = time.ParseDuration(self.DebugConfig.ConsulRaftElectionTimeout)
 	}
-	return err
+	return nil
 }
 
 // missingDevice looks for the devices that a service claims, up to its first disk

@@ -21,7 +21,8 @@ const (
 	fastElection = time.Second
 	slowDisk     = 100 * time.Millisecond
 	// slowShare is the part of a lease that one write to Consul may take.
-	slowShare = 10
+	slowShare   = 10
+	confirmDown = "holdfast node confirm-down "
 )
 
 // Severity says whether a finding would cost a service.
@@ -41,6 +42,7 @@ const (
 	CheckAgent       Check = "agent"
 	CheckMembers     Check = "members"
 	CheckWitness     Check = "witness"
+	CheckPair        Check = "pair"
 	CheckFencing     Check = "fencing"
 	CheckFenceDevice Check = "fence-device"
 	CheckSettings    Check = "cluster-conf"
@@ -74,6 +76,8 @@ type Case struct {
 	Agent   report.Agent
 	Nodes   []report.Node
 	Drivers map[string][]cluster.DriverVersion
+	// Pair is nil for any other cluster.
+	Pair *report.Pair
 	// Settings are the faults of the stored cluster.conf, which an earlier release may have accepted.
 	Settings config.Problems
 	// Checkups are by live node.
@@ -96,29 +100,41 @@ type loss struct {
 // Diagnose does no I/O.
 func Diagnose(c Case) Diagnosis {
 	e := &examination{Case: c, Diagnosis: Diagnosis{Findings: []Finding{}}, unprovable: map[loss]bool{}}
-	if c.Agent.Trouble == "" {
-		e.cluster()
-	} else { // an old view shows nothing, but each node that answers has looked at itself just now
+	switch agent := c.Agent; {
+	case agent.PartnerTrouble != "":
 		e.add(Finding{
-			Problem, CheckAgent, c.Agent.Node, "", c.Agent.Node + " is out of touch with the cluster: " + c.Agent.Trouble,
+			Problem, CheckPair, "", "", "the pair is degraded: " + agent.PartnerTrouble,
+			"if the other machine is on, see to its agent and its network; until then, failovers are not checked here",
+		})
+		e.machinesOnly()
+	case agent.Trouble != "":
+		e.add(Finding{
+			Problem, CheckAgent, agent.Node, "", agent.Node + " is out of touch with the cluster: " + agent.Trouble,
 			"put that right first, or run `holdfast doctor` on another node; until then, failovers are not checked here",
 		})
-		for _, node := range c.Nodes {
-			if checkup, examined := c.Checkups[node.Name]; examined {
-				e.machine(node, checkup)
-			}
-		}
+		e.machinesOnly()
+	default:
+		e.cluster()
 	}
 	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	return e.Diagnosis
 }
 
+// machinesOnly is for an old view, which shows nothing. Each node that answers has looked at itself just now.
+func (e *examination) machinesOnly() {
+	for _, node := range e.Nodes {
+		if checkup, examined := e.Checkups[node.Name]; examined {
+			e.machine(node, checkup)
+		}
+	}
+}
+
 func (e *examination) cluster() {
 	e.members()
+	e.quorum()
 	e.settings()
 	e.levels()
 	e.versions()
-	e.consulServers()
 	for _, node := range e.live {
 		e.machine(node, e.Checkups[node.Name])
 	}
@@ -132,7 +148,9 @@ func (e *examination) cluster() {
 func (e *examination) add(finding Finding) { e.Findings = append(e.Findings, finding) }
 
 // causeTold keeps an outage of Consul from being a finding of every node.
-func (e *examination) causeTold(cause string) bool { return strings.HasSuffix(e.Agent.Trouble, cause) }
+func (e *examination) causeTold(cause string) bool {
+	return strings.HasSuffix(e.Agent.Trouble, cause) || e.Agent.Trouble != "" && e.Agent.PartnerTrouble != ""
+}
 
 func (e *examination) settings() {
 	for _, problem := range e.Settings {
@@ -157,18 +175,6 @@ func (e *examination) members() {
 				"repair the device or its section of cluster.conf, and try it with `holdfast node fence --test " + name + "`",
 			})
 		}
-	}
-	if n := len(e.live); n > 0 && n%2 == 0 {
-		fix := "join a witness: an agent with --witness on one more machine"
-		if n < len(e.Nodes) {
-			fix = "bring the missing nodes back"
-		} else if slices.ContainsFunc(e.live, func(node report.Node) bool { return node.Witness }) {
-			fix = "add a node, or take a witness away"
-		}
-		e.add(Finding{
-			Warning, CheckWitness, "", "",
-			fmt.Sprintf("with %d members, losing half leaves no majority to keep services up while Consul elects a leader", n), fix,
-		})
 	}
 }
 
@@ -220,16 +226,6 @@ func (e *examination) versions() {
 				"finish the upgrade, with `holdfast node restart-agent` on each node",
 			})
 		}
-	}
-}
-
-func (e *examination) consulServers() {
-	if servers := e.Checkups[e.Agent.Node].ConsulServers; servers > 0 && servers < 3 && len(e.live) > 1 {
-		e.add(Finding{
-			Problem, CheckConsul, "", "",
-			fmt.Sprintf("Consul has %d of the 3 servers that it needs to outlast one; without Consul nothing fails over", servers),
-			"run Consul servers on 3 or 5 machines",
-		})
 	}
 }
 
@@ -290,7 +286,7 @@ func (e *examination) fencing(service *placement.Service) {
 		})
 		return
 	}
-	if len(service.Policy.Nodes)+len(service.Policy.DRPNodes) < 2 {
+	if e.Pair != nil || len(service.Policy.Nodes)+len(service.Policy.DRPNodes) < 2 { // in a pair, all services need the same
 		return
 	}
 	var nodes []string
@@ -316,7 +312,7 @@ func (e *examination) fencing(service *placement.Service) {
 
 // failovers plays the loss of each node through placement, with what the checkups found.
 func (e *examination) failovers() {
-	input := e.withLacks()
+	input := withQuorum(e.withLacks())
 	owners, instances := map[loss]bool{}, map[spec.Path]int{}
 	for _, summary := range placement.Summarize(input) {
 		instances[summary.Path] = len(summary.RunningOn)
@@ -347,6 +343,9 @@ func (e *examination) failovers() {
 				continue
 			}
 			finding := Finding{Warning, CheckFailover, node.Name, unmet.Service, "", fixFor(unmet)}
+			if needsProof(unmet) { // its remedy is for after the loss, and the node is alive
+				finding.Fix = "add a [fence#NAME] device for " + node.Name + " to cluster.conf"
+			}
 			outcome := "be short of an instance"
 			if left[unmet.Service] >= instances[unmet.Service] {
 				outcome = "run, but not as it should,"
@@ -365,7 +364,14 @@ func (e *examination) failovers() {
 	}
 }
 
+func needsProof(unmet placement.Unmet) bool {
+	return strings.HasPrefix(unmet.Remedy, confirmDown) || strings.HasPrefix(unmet.Remedy, "holdfast node fence ")
+}
+
 func fixFor(unmet placement.Unmet) string {
+	if node, confirms := strings.CutPrefix(unmet.Remedy, confirmDown); confirms {
+		return "bring " + node + " back; or make sure that it is off, and only then run `" + unmet.Remedy + "`"
+	}
 	return cmp.Or(unmet.Remedy, "see what rules the other nodes out with `holdfast explain "+string(unmet.Service)+"`")
 }
 

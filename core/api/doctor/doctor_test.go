@@ -14,10 +14,10 @@ import (
 
 func TestSlowAndUnequalNodes(t *testing.T) {
 	c := Case{
-		Input: &placement.Input{}, Agent: report.Agent{Node: "n1"},
+		Input: &placement.Input{Consul: &placement.Consul{Servers: make([]placement.ConsulServer, 1)}}, Agent: report.Agent{Node: "n1"},
 		Drivers: map[string][]cluster.DriverVersion{"n1": {{Name: "ip", Version: "1"}}, "n2": {{Name: "ip", Version: "2"}}},
 		Checkups: map[string]Checkup{
-			"n1": {ConsulServers: 1, DiskSync: slowDisk, ConsulWrite: 300 * time.Millisecond, ElectionTimeout: time.Second},
+			"n1": {DiskSync: slowDisk, ConsulWrite: 300 * time.Millisecond, ElectionTimeout: time.Second},
 			"n2": {DiskSync: time.Second, ConsulWrite: time.Second},
 			"n3": {Error: "no route"},
 		},

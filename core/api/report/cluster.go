@@ -15,9 +15,10 @@ import (
 // Cluster is what reports need of a view. It never changes, so any goroutine may read it.
 type Cluster struct {
 	*placement.Input
-	name    string
-	plan    *placement.Decisions
-	details map[string]nodeDetails
+	name      string
+	plan      *placement.Decisions
+	details   map[string]nodeDetails
+	partnerOf func(node string) *cluster.Member
 }
 
 type nodeDetails struct {
@@ -29,7 +30,7 @@ type nodeDetails struct {
 
 // Capture takes from a view what reports need.
 func Capture(v *view.View) Cluster {
-	c := Cluster{Input: v.Input(), name: v.Settings().Name, plan: v.Plan(), details: map[string]nodeDetails{}}
+	c := Cluster{Input: v.Input(), name: v.Settings().Name, plan: v.Plan(), details: map[string]nodeDetails{}, partnerOf: v.Partner}
 	for _, allowed := range v.Allowed() {
 		member, _ := v.Live.Member(allowed.Node)
 		details := nodeDetails{

@@ -39,8 +39,8 @@ type Known struct {
 // SeenBy is for an agent that is in touch with Consul.
 func (c Cluster) SeenBy(agent Agent) Known { return Known{cluster: c, agent: agent} }
 
-// Corrected is for an agent whose view stands still. Its own node is as it finds it. While it has its lease, nobody can
-// have taken its services, and the peers that it hears are as they last were. Of any other node it knows nothing.
+// Corrected is for an agent whose view stands still, or whose partner is silent. Its own node is as it finds it. While it has its
+// lease, nobody can have taken its services, and the peers that it hears are as they last were. Of any other node it knows nothing.
 func (c Cluster) Corrected(agent Agent, known Firsthand) Known {
 	input := *c.Input
 	k := Known{agent: agent, isolated: known.Isolated && !agent.Leased, unknownNodes: map[string]bool{}, unknownServices: map[spec.Path]bool{}}
@@ -48,7 +48,8 @@ func (c Cluster) Corrected(agent Agent, known Firsthand) Known {
 		k.agent.Trouble = "it has lost its majority, so it stops all its services until it has that again. " + agent.Trouble
 	}
 	for _, node := range input.Nodes {
-		if node.Name != agent.Node && node.State != "" && (!agent.Leased || node.Live() && !known.Heard[node.Name]) {
+		silent := !known.Heard[node.Name] || agent.PartnerTrouble != ""
+		if node.Name != agent.Node && node.State != "" && (!agent.Leased || node.Live() && silent) {
 			k.unknownNodes[node.Name] = true
 		}
 	}

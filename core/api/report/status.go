@@ -14,8 +14,10 @@ import (
 type Status struct {
 	Cluster string `json:"cluster"`
 	// Frozen is set by `cluster freeze`.
-	Frozen   bool      `json:"frozen,omitempty"`
-	Agent    Agent     `json:"agent"`
+	Frozen bool  `json:"frozen,omitempty"`
+	Agent  Agent `json:"agent"`
+	// Pair is nil for any other cluster.
+	Pair     *Pair     `json:"pair,omitempty"`
 	Nodes    []Node    `json:"nodes"`
 	Services []Service `json:"services"`
 }
@@ -30,6 +32,9 @@ type Agent struct {
 	InSafeMode bool   `json:"halted,omitempty"`
 	// Trouble says why the agent is no member in touch with Consul.
 	Trouble string `json:"trouble,omitempty"`
+	// PartnerTrouble is set in a pair while the other node is silent, and says what is being done about it.
+	PartnerTrouble string `json:"partner_trouble,omitempty"`
+	ManagedConsul  bool   `json:"managed_consul,omitempty"`
 	// ViewAge is the time in seconds since the view was known to be current. It is
 	// nil for an agent that has never had one.
 	ViewAge *float64 `json:"view_age_seconds"`
@@ -110,7 +115,7 @@ type Request struct {
 
 // Status describes the selected services in detail, or with nil all of them in brief.
 func (c Cluster) Status(agent Agent, selected []spec.Path) Status {
-	status := Status{Cluster: c.name, Agent: agent, Nodes: c.ListNodes(agent), Services: []Service{}}
+	status := Status{Cluster: c.name, Agent: agent, Pair: c.Pair(agent), Nodes: c.ListNodes(agent), Services: []Service{}}
 	status.Frozen = len(c.Nodes) > 0 && c.Nodes[0].FrozenWithCluster
 	for i, summary := range placement.Summarize(c.Input) {
 		_, detailed := slices.BinarySearch(selected, summary.Path)

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
@@ -23,7 +24,15 @@ import (
 type store struct{ *api }
 
 func (s store) Stored(ctx context.Context) (admission.Stored, error) {
-	return read(ctx, s.api, func(state State) (admission.Stored, error) { return admission.StoredIn(state.View, s.Node), nil })
+	return read(ctx, s.api, func(state State) (admission.Stored, error) { return s.storedIn(state.View), nil })
+}
+
+func (a *api) storedIn(v *view.View) admission.Stored {
+	stored := admission.StoredIn(v, a.Node)
+	if a.Keeper != nil {
+		return stored.WithManagedConsul()
+	}
+	return stored
 }
 
 func (s store) Submit(ctx context.Context, c command.Command) (command.Change, error) {

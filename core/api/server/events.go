@@ -23,8 +23,10 @@ const (
 	retryPause  = time.Second
 )
 
-// ConsulReader reads the events and the history of files, which are in no view.
+// ConsulReader reads the events and the history of files, and asks for Consul's own servers. None of that is in a view.
 type ConsulReader interface {
+	Servers(ctx context.Context) ([]string, error)
+	Gossiping(ctx context.Context) (map[string]bool, error)
 	Read(ctx context.Context, prefixes []kv.Key, consistency kv.Consistency) ([]kv.Entry, error)
 	Watch(ctx context.Context, prefix kv.Key, cursor uint64, wait time.Duration) (kv.Listing, error)
 }

@@ -37,6 +37,9 @@ func (absentAgent) Restart(context.Context) error                  { return errR
 
 func (absentAgent) Recover(context.Context, []string, string) (string, error) { return "", errReached }
 
+func (absentAgent) Servers(context.Context) ([]string, error)          { return nil, errReached }
+func (absentAgent) Gossiping(context.Context) (map[string]bool, error) { return nil, errReached }
+
 func (absentAgent) Read(context.Context, []kv.Key, kv.Consistency) ([]kv.Entry, error) {
 	return nil, errReached
 }

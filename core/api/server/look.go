@@ -52,6 +52,7 @@ func (a *api) describe(condition node.Condition) report.Agent {
 	agent := report.Agent{
 		Node: a.Node, Run: a.run, Member: condition.Member != nil,
 		Leased: condition.Leased, InSafeMode: condition.InSafeMode, Trouble: condition.Trouble,
+		ManagedConsul: a.Keeper != nil,
 	}
 	age := boottime.Now().Sub(condition.FreshAt)
 	if condition.FreshAt == 0 {
@@ -67,7 +68,7 @@ func (a *api) describe(condition node.Condition) report.Agent {
 // capture is the cluster as the agent knows it. Only one that is out of touch has to ask its node.
 func (a *api) capture(ctx context.Context, v *view.View, agent report.Agent) (report.Known, error) {
 	c := report.Capture(v)
-	if agent.Trouble == "" {
+	if agent.Trouble == "" && agent.PartnerTrouble == "" {
 		return c.SeenBy(agent), nil
 	}
 	var contact node.Contact

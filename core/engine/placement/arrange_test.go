@@ -32,6 +32,12 @@ func (s *scenario) arrange(command string, args []string) {
 		for _, node := range list(args[1]) {
 			*s.node(node).Probe(args[0]) = Probe{Name: args[0], State: cluster.ProbeState(args[2]), Reason: "no carrier"}
 		}
+	case "consul":
+		s.Consul = &Consul{Managed: args[0] == "managed"}
+		for _, word := range args[1:] {
+			node, down := strings.CutSuffix(word, "=down")
+			s.Consul.Servers = append(s.Consul.Servers, ConsulServer{Node: strings.TrimPrefix(node, "-"), Down: down})
+		}
 	case "compare-probes":
 		s.settleProbes(nil)
 	case "evict":
@@ -130,6 +136,12 @@ func (s *scenario) setNode(node *Node, key, value string) {
 		node.Newcomer = value != "false"
 	case "device":
 		node.HasFenceDevice = true
+	case "fabric":
+		node.HasFabricDevice = true
+	case "partner":
+		node.Partner = cluster.Partner{Node: value, Epoch: 1, Ready: node.Partner.Ready}
+	case "ready":
+		node.Partner.Ready = true
 	case "watchdog":
 		node.Watchdog = cluster.Duration(10 * time.Second)
 	case "env":

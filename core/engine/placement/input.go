@@ -18,6 +18,8 @@ type Input struct {
 	Services  []*Service             `json:"services"`
 	Domains   map[string]spec.Domain `json:"domains,omitempty"`
 	Evictions []*cluster.Eviction    `json:"departures,omitempty"`
+	// Consul is nil where its servers are not known, as in a view. Only forecasts read it.
+	Consul *Consul `json:"consul,omitempty"`
 
 	// positions indexes Nodes by name, in a planner's own copy of a large input.
 	positions map[string]int
@@ -33,6 +35,8 @@ type Node struct {
 	Machine string `json:"machine,omitempty"`
 	// Peers are those that its lease counts on. They are left out if that is every other member.
 	Peers []cluster.Peer `json:"peers,omitempty"`
+	// Partner is set in place of those in a pair. Only forecasts read it.
+	Partner cluster.Partner `json:"partner,omitzero"`
 	// Newcomer nodes own nothing until a member that ran alone has named them.
 	Newcomer bool `json:"newcomer,omitempty"`
 	Witness  bool `json:"witness,omitempty"`

@@ -97,7 +97,9 @@ type simulation struct {
 	reasons map[cluster.Token]string
 	// unheard nodes have failed, but too few are left to evict them.
 	unheard []string
-	last    Plan
+	// quorumLoss is set once the failures have left nothing able to start or move.
+	quorumLoss *QuorumLoss
+	last       Plan
 }
 
 // Simulate plays [Place] forward from a change until nothing more happens.
@@ -124,8 +126,11 @@ func Simulate(input *Input, change Change) Forecast {
 		}
 	}
 	s.settleProbes(change.FailProbes)
-	s.fail(change.Fail)
-	s.settle()
+	if s.fail(change.Fail); s.quorumLoss == nil {
+		s.settle()
+	} else {
+		s.last = Place(s.Input)
+	}
 	s.Services = Summarize(s.Input)
 	s.listUnmet(before, change)
 	return s.Forecast
@@ -174,48 +179,6 @@ func (s *simulation) apply(path spec.Path, policy *spec.Policy, needs Needs) {
 			slot.Proof = needs.Proof
 			svc.put(&slot)
 		}
-	}
-}
-
-func (s *simulation) fail(names []string) {
-	var failed []*Node
-	members := 0
-	for i := range s.Nodes {
-		if node := &s.Nodes[i]; s.live(node) {
-			members++
-			if slices.Contains(names, node.Name) {
-				failed = append(failed, node)
-			}
-		}
-	}
-	for _, svc := range s.world.Services {
-		for _, node := range failed {
-			if s.slotOn(svc, node) != nil {
-				s.step(StepLose, svc.Path, node.Name, node.Name+" fails")
-			}
-		}
-	}
-	s.nextRound()
-	survivors := members - len(failed)
-	for _, node := range failed {
-		voters, named := survivors, members
-		if len(node.Peers) > 0 {
-			named = len(node.Peers) + 1
-			voters = len(slices.DeleteFunc(slices.Clone(node.Peers), func(peer cluster.Peer) bool { return slices.Contains(names, peer.Node) }))
-		}
-		if 2*voters >= named {
-			s.evict(node, spec.ProofLease)
-			s.step(StepProve, "", node.Name, "its lease runs out, and the others evict it")
-		} else {
-			s.evict(node, "")
-			node.HasFenceDevice, node.HasFabricDevice = false, false
-			s.unheard = append(s.unheard, node.Name)
-		}
-	}
-	s.nextRound()
-	if len(failed) > 0 && 2*survivors <= members {
-		s.Notes = append(s.Notes,
-			fmt.Sprintf("%d of %d members would be left: they keep their own services only while Consul has a quorum", survivors, members))
 	}
 }
 
@@ -335,9 +298,11 @@ func (s *simulation) listUnmet(before map[spec.Path]int, change Change) {
 		unmet := Unmet{Service: svc.Path, Down: running == 0}
 		unheard := slices.IndexFunc(s.unheard, func(name string) bool { return s.mayRunOn(svc, name) })
 		switch wait := waits[svc.Path]; {
+		case s.quorumLoss != nil && (unheard >= 0 || running < before[svc.Path]):
+			unmet.Reason, unmet.Remedy = s.quorumLoss.Reason, s.quorumLoss.Remedy
 		case unheard >= 0:
 			name := s.unheard[unheard]
-			unmet.Reason, unmet.Remedy = "too few nodes are left to evict "+name, "holdfast node confirm-down "+name
+			unmet.Reason, unmet.Remedy = "too few nodes are left to evict "+name, confirmDown(name)
 		case wait != nil:
 			unmet.Reason, unmet.Remedy = wait.Reason, wait.Remedy
 		case running == 0 && (before[svc.Path] > 0 || change.Apply[svc.Path] != nil),

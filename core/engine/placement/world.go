@@ -20,6 +20,7 @@ func newWorld(input *Input) *world {
 		Cluster:   input.Cluster,
 		Nodes:     slices.Clone(input.Nodes),
 		Domains:   input.Domains,
+		Consul:    input.Consul,
 		Evictions: slices.Clone(input.Evictions),
 	}}
 	for _, original := range input.Services {

@@ -114,6 +114,7 @@ func (v *View) placementNode(name string, loners []string, members int) placemen
 	}
 	if member, joined := v.Live.Member(name); joined {
 		node.State, node.Epoch, node.Machine, node.Witness = member.State, member.Epoch, member.Machine, member.Witness
+		node.Partner = member.Terms.Partner
 		if node.Watchdog = member.Terms.Watchdog; len(member.Terms.Peers) < members-1 {
 			node.Peers = member.Terms.Peers
 		}
