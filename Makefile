@@ -52,7 +52,8 @@ fuzz: build
 
 soak: build helpers
 	@scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents
-	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/suite/soak -v -count 1 -timeout 2h -seed $(SEED) -faults $(FAULTS)
+	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/suite/soak -v -count 1 -timeout 2h -seed $(SEED) -faults $(FAULTS) \
+		-pair-faults $$(($(FAULTS) / 2))
 
 # Both take many minutes, and want the machine to themselves. docs/performance.md has their flags.
 bench: build helpers

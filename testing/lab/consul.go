@@ -21,11 +21,12 @@ import (
 // ConsulRole is what a node runs of Consul.
 type ConsulRole int
 
-// A node with NoConsul uses the first server's HTTP port.
+// A node with NoConsul uses the first server's HTTP port. ManagedConsul is for all nodes or none: their agents run it.
 const (
 	ConsulServer ConsulRole = iota
 	ConsulClient
 	NoConsul
+	ManagedConsul
 )
 
 const (
@@ -55,7 +56,7 @@ func (n *Node) consulAddress() string {
 func (n *Node) consulData() string { return filepath.Join(n.dir, "consul") }
 
 func (n *Node) startConsul() error {
-	if n.Config.Consul == NoConsul {
+	if n.Config.Consul == NoConsul || n.Config.Consul == ManagedConsul {
 		return nil
 	}
 	type object = map[string]any
@@ -153,9 +154,9 @@ func (l *Lab) WaitConsul(nodes ...*Node) {
 	}
 }
 
-// regossip reunites Consul's agents, which on their own try failed members only every 30 s.
+// regossip reunites Consul's agents, which on their own try failed members only every 30 s. A managed one gets no help.
 func (l *Lab) regossip() {
-	nodes := l.runningConsuls()
+	nodes := slices.DeleteFunc(l.runningConsuls(), func(n *Node) bool { return n.Config.Consul == ManagedConsul })
 	for i, n := range nodes {
 		agent := n.consulClient(5 * consulTimeout).Agent()
 		for _, other := range nodes[:i] {

@@ -32,12 +32,12 @@ func (p *Pacemaker) fenceDevices() (devices []Primitive) {
 	return devices
 }
 
-// serveSwitch installs fence_lab and answers it. The agent cannot see other
-// nodes, so it writes "NODE REPLY-PIPE" to a pipe.
-func serveSwitch(t lab.T, l *lab.Lab) {
+// ServeSwitch installs the fence agent fence_lab, answers it, and returns its path. The agent
+// cannot see other nodes, so it writes "ACTION NODE REPLY-PIPE" to a pipe.
+func ServeSwitch(t lab.T, l *lab.Lab) (agent string) {
 	t.Helper()
 	path := filepath.Join(l.Dir, sharedDir, "switch")
-	l.WriteFile(sharedDir+"/sbin/fence_lab", render(t, "fence_lab.sh", path))
+	agent = l.WriteFile(sharedDir+"/sbin/fence_lab", render(t, "fence_lab.sh", path))
 	require.NoError(t, unix.Mkfifo(path, 0o600))
 	requests, err := os.OpenFile(path, os.O_RDWR, 0)
 	require.NoError(t, err)
@@ -45,11 +45,17 @@ func serveSwitch(t lab.T, l *lab.Lab) {
 	go func() {
 		defer close(served)
 		for lines := bufio.NewScanner(requests); lines.Scan(); {
-			target, replyPath, _ := strings.Cut(lines.Text(), " ")
-			l.Node(target).PowerOff()
+			action, rest, _ := strings.Cut(lines.Text(), " ")
+			target, replyPath, _ := strings.Cut(rest, " ")
+			n, power := l.Node(target), "OFF\n"
+			if action == "off" {
+				n.PowerOff()
+			} else if n.IsOn() {
+				power = "ON\n"
+			}
 			// The node that asked may be off by now.
 			if reply, err := os.OpenFile(replyPath, os.O_WRONLY|unix.O_NONBLOCK, 0); err == nil {
-				_, _ = reply.WriteString("off\n")
+				_, _ = reply.WriteString(power)
 				_ = reply.Close()
 			}
 		}
@@ -58,4 +64,5 @@ func serveSwitch(t lab.T, l *lab.Lab) {
 		_ = requests.Close()
 		<-served
 	})
+	return agent
 }

@@ -59,7 +59,7 @@ func StartPacemaker(t lab.T, l *lab.Lab, config PacemakerConfig) *Pacemaker {
 	l.WriteFile(sharedDir+"/etc/corosync.conf", render(t, "corosync.conf", cluster))
 	l.WriteFile(sharedDir+"/cib.xml", render(t, "cib.xml", cluster))
 	l.WriteFile(sharedDir+"/ocf/lab/program", render(t, "program.sh", cluster))
-	serveSwitch(t, l)
+	ServeSwitch(t, l)
 	logOnFailure(t, l, "Pacemaker", func(n *lab.Node) string { return n.LogOf("setpriv") + p.notices(n) })
 	p.Start(l.Nodes()...)
 	p.WaitIdle()

@@ -5,6 +5,7 @@ type caseName string
 const (
 	powerLoss  caseName = "power-loss"
 	leaderLoss caseName = "leader-loss"
+	pairLoss   caseName = "pair"
 	move       caseName = "move"
 	kill       caseName = "kill"
 	crowd      caseName = "hundred"
@@ -14,26 +15,27 @@ const (
 )
 
 type benchCase struct {
-	name     caseName
-	title    string
-	workload workload
-	run      func(*trial) figures
+	name   caseName
+	title  string
+	layout layout
+	run    func(*trial) figures
 	// usual leaves out the systems whose figures no target needs and would tell nothing new.
 	usual []systemName
 }
 
 // cases run in this order. Idle comes first, while every node's daemons are of one age.
 var cases = []benchCase{
-	{idle, "Idle owner of one service", oneService, measureIdle, []systemName{holdfast, pacemaker, keepalived}},
-	{powerLoss, "Power loss", oneService, cutPower(follower), []systemName{holdfast, holdfastShort, pacemaker, pacemakerDefaults, keepalived}},
+	{idle, "Idle owner of one service", usualLayout, measureIdle, []systemName{holdfast, pacemaker, keepalived}},
+	{powerLoss, "Power loss", usualLayout, cutPower(follower), []systemName{holdfast, holdfastShort, pacemaker, pacemakerDefaults, keepalived}},
 	{
-		leaderLoss, "Power loss of Consul's leader or the DC", oneService, cutPower(leader), []systemName{holdfast, pacemaker, pacemakerDefaults},
+		leaderLoss, "Power loss of Consul's leader or the DC", usualLayout, cutPower(leader), []systemName{holdfast, pacemaker, pacemakerDefaults},
 	},
-	{move, "Planned move", oneService, moveService, []systemName{holdfast, pacemaker, keepalived}},
-	{kill, "Program killed", oneService, killProgram, []systemName{holdfast, pacemaker}},
-	{crowd, "Power loss with 100 services", manyServices, cutCrowdsPower, []systemName{holdfast, pacemakerDefaults}},
-	{blip, "Owner cut off for 2 s", oneService, cutOffBriefly, []systemName{holdfast, pacemaker, keepalived}},
-	{saturated, "Processors and disk saturated", oneService, saturate, []systemName{holdfast}},
+	{pairLoss, "Power loss in a pair", pairLayout, cutPairsPower, []systemName{holdfast, pacemaker}},
+	{move, "Planned move", usualLayout, moveService, []systemName{holdfast, pacemaker, keepalived}},
+	{kill, "Program killed", usualLayout, killProgram, []systemName{holdfast, pacemaker}},
+	{crowd, "Power loss with 100 services", crowdLayout, cutCrowdsPower, []systemName{holdfast, pacemakerDefaults}},
+	{blip, "Owner cut off for 2 s", usualLayout, cutOffBriefly, []systemName{holdfast, pacemaker, keepalived}},
+	{saturated, "Processors and disk saturated", usualLayout, saturate, []systemName{holdfast}},
 }
 
 func (c benchCase) trials() int {

@@ -20,33 +20,45 @@ type holdfastCluster struct {
 	lease time.Duration
 }
 
-func startHoldfast(length time.Duration) func(lab.T, workload) (*lab.Lab, manager) {
-	return func(t lab.T, w workload) (*lab.Lab, manager) {
-		l := newLab(t, lab.NodeConfig{AgentFlags: []string{"--lease", length.String()}})
-		apply := []string{"apply"}
+func startHoldfast(length time.Duration) func(lab.T, layout) (*lab.Lab, manager) {
+	return func(t lab.T, in layout) (*lab.Lab, manager) {
+		nodes := lab.NodeConfig{AgentFlags: []string{"--lease", length.String()}}
+		if in == pairLayout {
+			nodes.Consul = lab.ManagedConsul
+		}
+		l, w, apply := in.newLab(t, nodes), in.workload, []string{"apply"}
 		for number := range int(w) {
-			text := "[DEFAULT]\nnodes = n1 n2 n3\norchestrate = ha\nrecovery = restart\n" + lab.LeaseSuffices()
+			text := "[DEFAULT]\nnodes = *\norchestrate = ha\nrecovery = restart\n" + lab.LeaseSuffices()
 			if w == oneService {
 				text += "[ip#1]\nname = " + serviceIP + "\n"
 			}
 			text += "[app#1]\ntype = simple\nstart = " + w.command(l, number)
 			apply = append(apply, l.WriteFile(serviceName(number)+".conf", text))
 		}
+		cluster := holdfastCluster{t: t, lab: l, lease: length}
+		if in == pairLayout {
+			l.Holdfast(append(apply, l.WriteFile("cluster.conf", switchConfig(t, l)))...)
+			return l, holdfastPair{cluster}
+		}
 		l.Holdfast(apply...)
-		return l, holdfastCluster{t: t, lab: l, lease: length}
+		return l, cluster
 	}
 }
 
 func (h holdfastCluster) settle() *lab.Node {
 	switchOn(h.lab)
 	h.awaitReplicas()
+	h.awaitServices()
+	return h.lab.ConsulLeader()
+}
+
+func (h holdfastCluster) awaitServices() {
 	h.lab.WaitMembers(h.lab.Nodes()...)
 	h.lab.Nodes()[0].WaitStatus("every service to be up", func(s lab.Status) bool {
 		return len(s.Services) > 0 && !slices.ContainsFunc(s.Services, func(s lab.ServiceStatus) bool { return s.Status != "up" })
 	})
 	// Killed programs would use up their restarts. It also waits for every node's report.
 	h.lab.Holdfast("clear", everyService)
-	return h.lab.ConsulLeader()
 }
 
 // awaitReplicas waits until every Consul server has a new write. One that has

@@ -18,9 +18,9 @@ type pacemakerCluster struct {
 	moving bool
 }
 
-func startPacemaker(token time.Duration) func(lab.T, workload) (*lab.Lab, manager) {
-	return func(t lab.T, w workload) (*lab.Lab, manager) {
-		l, config := newLab(t, bare), peers.PacemakerConfig{Token: token}
+func startPacemaker(token time.Duration) func(lab.T, layout) (*lab.Lab, manager) {
+	return func(t lab.T, in layout) (*lab.Lab, manager) {
+		l, w, config := in.newLab(t, bare), in.workload, peers.PacemakerConfig{Token: token}
 		if w == oneService {
 			members := []peers.Primitive{peers.Address("address", serviceIP), peers.Program("program", w.command(l, 0))}
 			config.Groups = []peers.Group{{ID: serviceName(0), Members: members}}
@@ -57,8 +57,8 @@ type keepalivedCluster struct {
 	lab *lab.Lab
 }
 
-func startKeepalived(t lab.T, _ workload) (*lab.Lab, manager) {
-	l := newLab(t, bare)
+func startKeepalived(t lab.T, in layout) (*lab.Lab, manager) {
+	l := in.newLab(t, bare)
 	return l, keepalivedCluster{Keepalived: peers.StartKeepalived(t, l, serviceIP+"/24"), lab: l}
 }
 

@@ -21,17 +21,17 @@ type selection struct {
 
 // session is the cases that share one lab.
 type session struct {
-	system   system
-	workload workload
-	cases    []benchCase
+	system system
+	layout layout
+	cases  []benchCase
 }
 
 func (s selection) plan() (sessions []session) {
 	for _, system := range systems {
-		for _, load := range []workload{oneService, manyServices} {
-			chosen := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.workload != load || !s.wants(c, system) })
+		for _, in := range []layout{usualLayout, pairLayout, crowdLayout} {
+			chosen := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.layout != in || !s.wants(c, system) })
 			if len(chosen) > 0 {
-				sessions = append(sessions, session{system: system, workload: load, cases: chosen})
+				sessions = append(sessions, session{system: system, layout: in, cases: chosen})
 			}
 		}
 	}
@@ -87,10 +87,10 @@ func (s system) lack() string {
 }
 
 func (s session) run(t lab.T, record func(sample)) {
-	l, m := s.system.start(t, s.workload)
+	l, m := s.system.start(t, s.layout)
 	for _, c := range s.cases {
 		for number := range c.trials() {
-			trial := &trial{t: t, lab: l, manager: m, workload: s.workload, number: number, of: c.trials()}
+			trial := &trial{t: t, lab: l, manager: m, workload: s.layout.workload, number: number, of: c.trials()}
 			began, before := time.Now(), trial.processorTimes()
 			found := c.run(trial)
 			stolen := percentOfProcessors(trial.processorTimes().Steal-before.Steal, time.Since(began))

@@ -21,6 +21,7 @@ var targets = []target{
 	{powerLoss, gap, holdfast, 1.05, keepalived},
 	{powerLoss, gap, holdfast, 0.6, pacemaker},
 	{leaderLoss, gap, holdfast, 0.85, pacemaker},
+	{pairLoss, gap, holdfast, 1, pacemaker},
 	{powerLoss, gap, holdfastShort, 0.25, keepalived},
 	{powerLoss, afterLease, holdfast, 0.1, ""},
 	{move, gap, holdfast, 0.5, pacemaker},

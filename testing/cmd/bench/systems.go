@@ -35,7 +35,7 @@ const (
 type system struct {
 	name  systemName
 	title string
-	start func(lab.T, workload) (*lab.Lab, manager)
+	start func(lab.T, layout) (*lab.Lab, manager)
 	// version is a command that prints it.
 	version   []string
 	needsRoot bool
@@ -53,10 +53,10 @@ var systems = []system{
 		name: pacemakerDefaults, title: "Pacemaker, defaults", start: startPacemaker(0),
 		version: []string{"pacemakerd", "--version"}, needsRoot: true,
 	},
-	// It has no leader and starts no programs.
+	// It has no leader, fences nothing and starts no programs.
 	{
 		name: keepalived, title: "keepalived", start: startKeepalived,
-		version: []string{"keepalived", "--version"}, cannot: []caseName{leaderLoss, kill, crowd},
+		version: []string{"keepalived", "--version"}, cannot: []caseName{leaderLoss, pairLoss, kill, crowd},
 	},
 }
 
@@ -66,6 +66,18 @@ func systemNames() (names []systemName) {
 	}
 	return names
 }
+
+// layout is what a lab has. Cases of one layout share it.
+type layout struct {
+	nodes    int
+	workload workload
+}
+
+var (
+	usualLayout = layout{3, oneService}
+	pairLayout  = layout{2, oneService}
+	crowdLayout = layout{3, manyServices}
+)
 
 // workload is how many labservers a lab runs.
 type workload int
@@ -105,8 +117,8 @@ func (w workload) owners(l *lab.Lab) []*lab.Node {
 	}})
 }
 
-func newLab(t lab.T, nodes lab.NodeConfig) *lab.Lab {
-	return lab.New(t, lab.Config{NodeConfig: nodes, OnDisk: !*inMemory})
+func (in layout) newLab(t lab.T, nodes lab.NodeConfig) *lab.Lab {
+	return lab.New(t, lab.Config{Nodes: in.nodes, NodeConfig: nodes, OnDisk: !*inMemory})
 }
 
 // bare nodes run nothing of holdfast's.

@@ -7,21 +7,29 @@ while IFS='=' read -r key value; do
 	esac
 done
 
-case $action in
-monitor) ;;
-off)
+# ask has the lab take the action, and sets power to what the node has afterwards.
+ask() {
 	reply=$(mktemp -u {{.}}.XXXXXX)
 	mkfifo "$reply"
 	exec 3<>"$reply"
-	echo "$target $reply" >{{.}}
-	read -r _ <&3
+	echo "$action $target $reply" >{{.}}
+	read -r power <&3
+}
+
+case $action in
+monitor) ;;
+off) ask ;;
+status)
+	ask
+	echo "Status: $power"
+	[ "$power" = ON ] || exit 2
 	;;
 metadata)
 	cat <<-END
 		<?xml version="1.0"?>
 		<resource-agent name="fence_lab" shortdesc="The lab's power switch">
 		<parameters><parameter name="port"><content type="string"/></parameter></parameters>
-		<actions><action name="off"/><action name="monitor"/><action name="metadata"/></actions>
+		<actions><action name="off"/><action name="status"/><action name="monitor"/><action name="metadata"/></actions>
 		</resource-agent>
 	END
 	;;

@@ -1,6 +1,8 @@
 package soak
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
@@ -64,11 +66,26 @@ var singleFaults = []fault{
 
 var wholeNodeFrozen = fault{"whole node frozen", signal(unix.SIGSTOP, unix.SIGCONT, "")}
 
+// consulKilled is for the managed Consul, which its agent starts again.
+var consulKilled = fault{"Consul killed", signal(unix.SIGKILL, 0, "consul")}
+
+// length ranges from a blip to an outage. In a pair it may also outlast the head start of the node that runs more.
+func (r *run) length() time.Duration {
+	longest := 4 * lease
+	if r.pair && r.random.IntN(4) == 0 {
+		longest = 20 * lease
+	}
+	return time.Duration(r.random.Int64N(int64(longest)))
+}
+
 // draw picks one fault, or two that overlap on different nodes.
 func (r *run) draw() []fault {
 	choices := singleFaults
 	if r.strict {
 		choices = append([]fault{wholeNodeFrozen, wholeNodeFrozen}, choices...)
+	}
+	if r.pair {
+		choices = append([]fault{consulKilled, {"power loss", plain(powerLoss)}}, choices...)
 	}
 	drawn := make([]fault, 1+r.random.IntN(2))
 	for i := range drawn {
