@@ -59,6 +59,9 @@ func (a *Agent) standing(ctx context.Context) (managed.Standing, error) {
 	for _, member := range state.View.Live.Members {
 		if s.Joined[member.Node] = true; member.Live() {
 			s.Live[member.Node], s.Counted[member.Node], s.Partners[member.Node] = true, true, member.Terms.Partner
+			if state.View.Rests(member.Member) {
+				s.Resting = member.Node
+			}
 			for _, counted := range member.Terms.Peers {
 				s.Counted[counted.Node] = true
 			}

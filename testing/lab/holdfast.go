@@ -197,10 +197,11 @@ func (n *Node) StopAgent() {
 }
 
 func (n *Node) startAgent() error {
-	return n.start(cmp.Or(n.Config.AgentBinary, "holdfast"), append([]string{
-		"agent", "--node", n.Name, "--state-dir", n.StateDir,
-		"--listen", net.JoinHostPort(n.IP, AgentPort), "--consul", n.consulAddress(),
-	}, n.Config.AgentFlags...)...)
+	args := []string{"agent", "--state-dir", n.StateDir}
+	if n.Config.Consul != ManagedConsul {
+		args = append(args, "--node", n.Name, "--listen", net.JoinHostPort(n.IP, AgentPort), "--consul", n.consulAddress())
+	}
+	return n.start(cmp.Or(n.Config.AgentBinary, "holdfast"), append(args, n.Config.AgentFlags...)...)
 }
 
 func (l *Lab) agents() []*Node {
@@ -220,6 +221,10 @@ func (l *Lab) formCluster() {
 	l.t.Helper()
 	nodes := l.nodesWhere(func(n *Node) bool { return !n.Config.NoAgent })
 	if len(nodes) == 0 {
+		return
+	}
+	if nodes[0].Config.Consul == ManagedConsul {
+		l.formManagedCluster(nodes)
 		return
 	}
 	nodes[0].StartAgent()

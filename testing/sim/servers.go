@@ -126,7 +126,8 @@ func (a *agent) keepConsul() {
 	switch m := &s.membership; {
 	case m.shutOut[other.number] && other.runsConsul() && !other.server.serving && a.linked():
 		m.serial, m.shutOut[other.number] = m.serial+1, false
-	case !m.servers[other.number] && !m.shutOut[other.number] && known && partner.Live() && own.Member != nil && own.Terms.Partner.Ready:
+	case !m.servers[other.number] && !m.shutOut[other.number] && known && partner.Live() && !v.Rests(partner.Member) &&
+		own.Member != nil && own.Terms.Partner.Ready:
 		m.serial, m.servers[other.number] = m.serial+1, true
 	case !s.voters[other.number] && a.reachesServer(other):
 		a.world.tell(other.name, "gets a vote in Consul")

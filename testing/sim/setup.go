@@ -101,6 +101,9 @@ func (w *world) build() {
 	if s.meddling {
 		count = min(count, 3)
 	}
+	if s.paired {
+		count = 2
+	}
 	for i := range count {
 		m := w.newMachine(i)
 		if m.witness = i >= 2 && i == count-1 && w.chance(0.2); w.chance(watchdogs) {
@@ -108,7 +111,7 @@ func (w *world) build() {
 		}
 		w.machines = append(w.machines, m)
 	}
-	if w.connect(); count == 2 && w.chance(0.6) {
+	if w.connect(); s.paired || count == 2 && w.chance(0.6) {
 		w.pairUp()
 		s.devices = w.chance(0.7)
 		w.tell("setup", "a pair")

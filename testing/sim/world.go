@@ -92,6 +92,15 @@ func Meddle(seed uint64, timeline io.Writer) Outcome {
 	return w.outcome()
 }
 
+// Pair is [Run] for two machines with the managed Consul.
+func Pair(seed uint64, timeline io.Writer) Outcome {
+	w := newWorld(seed, timeline)
+	w.setup.paired = true
+	w.build()
+	w.play()
+	return w.outcome()
+}
+
 func newWorld(seed uint64, timeline io.Writer) *world {
 	return &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline, maxEvents: eventsPerSeed}
 }

@@ -21,6 +21,8 @@ type Standing struct {
 	// MayPair is set once all members' builds can form a pair. Partners are those that the live members' terms name.
 	MayPair  bool
 	Partners map[string]cluster.Partner
+	// Resting is the node that has left a pair while it is drained, if one has.
+	Resting string
 }
 
 // seat is a server's place in Raft.
@@ -91,7 +93,7 @@ func (s situation) next() step {
 		return step{what: "taking a former server out of the quorum", unseat: id}
 	}
 	wanted := serversFor(len(s.parties(func(p Party) bool { return s.Joined[p.Name] })), s.MayPair)
-	clients := s.parties(func(p Party) bool { return !p.Server && !p.ShutOut && s.Live[p.Name] })
+	clients := s.parties(func(p Party) bool { return !p.Server && !p.ShutOut && s.Live[p.Name] && p.Name != s.Resting })
 	if late := s.parties(func(p Party) bool { return p.ShutOut && s.Live[p.Name] }); len(late) > 0 {
 		return step{what: "waiting for Consul to restart as a client on " + names(late)}
 	}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
 // situationOf has a letter for each of n1, n2...: L leads, S is a server and C a client.
@@ -42,6 +44,27 @@ func TestServersAreOneThreeOrFive(t *testing.T) {
 	} {
 		assert.Equal(t, want, situationOf(letters).next().what, letters)
 	}
+}
+
+func TestAPairGetsAndLosesItsSecondServerOnlyWhenBothAreReady(t *testing.T) {
+	paired := func(letters string, partners map[string]cluster.Partner) situation {
+		s := situationOf(letters)
+		s.MayPair, s.Partners = true, partners
+		return s
+	}
+	ready := map[string]cluster.Partner{"n1": {Node: "n2", Ready: true}, "n2": {Node: "n1"}}
+	assert.Equal(t, "waiting for n1 to learn of the new servers", paired("LC", nil).next().what)
+	assert.Equal(t, "making servers of n2", paired("LC", ready).next().what)
+	assert.Empty(t, paired("LS", ready).next().what)
+	assert.Empty(t, paired("Ls", ready).next().what, "only the node that goes on alone takes the other's seat away")
+	assert.Equal(t, "waiting for n1, n2 to learn of the new servers", paired("LSC", ready).next().what)
+	assert.Equal(t, "making servers of n3", paired("LSC", nil).next().what)
+
+	s := paired("LC", ready)
+	s.Resting = "n2"
+	assert.Empty(t, s.next().what)
+	s.Resting, s.membership.Nodes[1].ShutOut = "", true
+	assert.Equal(t, step{what: "waiting for Consul to restart as a client on n2"}, s.next())
 }
 
 func TestALockOutGoesStepByStep(t *testing.T) {
@@ -84,6 +107,7 @@ func TestNoLockOutCostsTheQuorum(t *testing.T) {
 	}{
 		{"LC", []string{"n2"}, false},
 		{"LC", []string{"n1"}, true},
+		{"LS", []string{"n2"}, true},
 		{"LSS", []string{"n1"}, false},
 		{"LSs", []string{"n3"}, false},
 		{"LSs", []string{"n2"}, true},

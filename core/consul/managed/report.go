@@ -83,6 +83,9 @@ func (s situation) awaited() string {
 	if late := s.parties(func(p Party) bool { return s.Live[p.Name] && !s.gossiping[p.Name] }); len(late) > 0 {
 		return "waiting for Consul to come up on " + names(late) + ": see `holdfast cluster consul` there"
 	}
+	if late := s.parties(func(p Party) bool { return s.Partners[p.Name].Node != "" && !s.Partners[p.Name].Ready }); len(late) > 0 {
+		return "waiting for " + names(late) + " to be ready to carry on alone"
+	}
 	return ""
 }
 

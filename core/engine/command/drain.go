@@ -142,6 +142,8 @@ func (j judge) drain(name string, goal *cluster.Drain) cluster.Progress {
 		return waiting("giving up " + named(leaving))
 	case len(arriving) > 0:
 		return waiting("waiting for " + named(arriving) + " to come up elsewhere")
+	case len(down) == 0 && j.leavingPair(node):
+		return waiting("waiting for its partner to run Consul alone")
 	case len(down) > 1:
 		first.Message += "; also not moved: " + named(down[1:])
 		fallthrough
@@ -151,6 +153,13 @@ func (j judge) drain(name string, goal *cluster.Drain) cluster.Progress {
 		return done("drained, which leaves " + named(stranded) + " running nowhere" + ending)
 	}
 	return done("drained" + ending)
+}
+
+// leavingPair reports whether a drained node is still needed for the quorum of a partner that can do without it.
+func (j judge) leavingPair(node placement.Node) bool {
+	return node.Live() && slices.ContainsFunc(j.Nodes, func(other placement.Node) bool {
+		return other.Partner.Node == node.Name && other.State == cluster.Active && !other.Drained
+	})
 }
 
 // departure judges a service that a drained node still holds.

@@ -35,7 +35,7 @@ type partnerWatch struct {
 	loss *port.Loss
 	// restarting is set while Consul is being made the only server.
 	restarting bool
-	// endedAt is when its epoch was first seen to be over.
+	// endedAt is when it was first seen to have left.
 	endedAt boottime.Time
 	// err is why the last step failed. The next waits for retryAt.
 	err     error
@@ -71,10 +71,11 @@ func (f *Fencer) WatchPartner() {
 	case w.restarting || f.member.Seating().Loss.Proves(partner.Member):
 		trouble = partner.Node + " is gone, and this node restarts Consul as its only server"
 	case !partner.Live():
-		w.answer(nil)
-		if name != "" {
+		if w.answer(nil); name != "" {
 			f.followLeave(w, partner)
 		}
+	case name != "" && w.loss == nil && w.job == nil && f.member.Released(partner.Member):
+		f.followLeave(w, partner)
 	case name == "":
 		w.answer(errors.New("this node can no longer carry on alone; see `holdfast status`"))
 	case w.loss != nil:
@@ -82,6 +83,7 @@ func (f *Fencer) WatchPartner() {
 	case w.job != nil:
 		trouble = f.followJob(w, partner)
 	default:
+		w.endedAt = 0
 		trouble = f.judgeSilence(w, partner)
 	}
 	if f.member.SetPartnerTrouble(trouble); trouble != w.told {
@@ -108,10 +110,10 @@ func (w *partnerWatch) answer(err error) {
 	}
 }
 
-// followLeave needs no proof: a node whose epoch has ended is not ready, and cannot go on alone itself.
+// followLeave needs no proof: a node that has left or rests is not ready, and cannot go on alone itself.
 // The pause lets this node take what the partner has handed over, while that one's Consul still runs.
 func (f *Fencer) followLeave(w *partnerWatch, partner view.Member) {
-	if !f.member.Seating().Shared || !f.member.Informed() {
+	if !f.member.Seating().Shared || !f.member.Released(partner.Member) {
 		return
 	}
 	if w.endedAt = cmp.Or(w.endedAt, f.Now()); f.Due(w.endedAt.Add(min(f.Interval(), time.Second))) {

@@ -44,16 +44,35 @@ func (m *Member) wantedPartner() cluster.Partner {
 	}
 	held := m.heldPartner()
 	if m.goingAlone {
-		return held // to name a later epoch would let that become ready
+		return held // to name its epoch now would let the partner become ready
 	}
 	other := m.view().Partner(m.Config.Name)
-	if other == nil || !other.Live() && !m.Seating().Shared {
+	if other == nil || (!other.Live() || m.view().Rests(other)) && !m.Seating().Shared ||
+		m.view().MayRest(m.Config.Name) && !m.services.Armed() {
 		return cluster.Partner{}
 	}
 	// A heartbeat that was sent after the server had its vote has been committed on that server, and so has all before it.
 	complete := m.pairing.votedAt != 0 && m.seenSent > m.pairing.votedAt
-	ready := held.Node == other.Node && (held.Ready || complete) && !m.shutdown.leaving
-	return cluster.Partner{Node: other.Node, Epoch: other.Epoch, Ready: ready}
+	partner := cluster.Partner{Node: other.Node, Ready: held.Node == other.Node && (held.Ready || complete) && !m.shutdown.leaving}
+	if other.Live() && other.Terms.Partner.Node == m.Config.Name {
+		partner.Epoch = other.Epoch
+	}
+	return partner
+}
+
+// stated is the partner that the view shows in this node's own terms.
+func (m *Member) stated() cluster.Partner {
+	if own, known := m.view().Live.Member(m.Config.Name); known && own.Epoch == m.epoch {
+		return own.Terms.Partner
+	}
+	return cluster.Partner{}
+}
+
+// Released reports whether the partner is not ready, and cannot become so without this node's word.
+// That holds once its epoch has ended. One that rests must have dropped out before this node took its word back.
+func (m *Member) Released(partner *cluster.Member) bool {
+	promised := slices.ContainsFunc(m.possibleTerms(), func(t cluster.Terms) bool { return t.Partner.Epoch != 0 })
+	return m.Informed() && (!partner.Live() || m.view().Rests(partner) && !promised && m.stated() == m.heldPartner())
 }
 
 // ReconcilePair finds out whether this node's server has a vote, once the partner knows of this epoch.
@@ -68,8 +87,8 @@ func (m *Member) ReconcilePair() {
 	if !known || p.question != nil || p.votedAt != 0 || !m.Informed() {
 		return
 	}
-	named := other.Terms.Partner.Node == m.Config.Name && other.Terms.Partner.Epoch == m.epoch
-	if other.Live() && !named || !m.Due(p.askAt) {
+	promised := other.Terms.Partner.Node == m.Config.Name && other.Terms.Partner.Epoch == m.epoch
+	if other.Live() && !promised || m.stated() != held || !m.Due(p.askAt) {
 		return
 	}
 	question := new(bool)

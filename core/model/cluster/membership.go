@@ -130,7 +130,7 @@ type Terms struct {
 // Partner is the other node of a pair: two members that both run a server of the managed Consul.
 type Partner struct {
 	Node string `json:"node"`
-	// Epoch is the partner's, as far as this node has seen.
+	// Epoch is the partner's, once this node has seen that name it in turn. It promises not to go on alone without a proof.
 	Epoch Epoch `json:"epoch"`
 	// Ready is set while this node could carry on without it: its own server holds every committed write.
 	Ready bool `json:"ready,omitempty"`

@@ -24,12 +24,16 @@ func main() {
 	digest := flag.Bool("digest", false, "print digests of the seeds' runs, to show that a change alters no behaviour")
 	script := flag.String("story", "", "play the story in this file, instead of random faults")
 	meddle := flag.Bool("meddle", false, "add dozens of commands of an operator to the random faults")
+	pairs := flag.Bool("pairs", false, "make every cluster a pair")
 	flag.Parse()
 	debug.SetGCPercent(800)
 	run, err := runOf(*script, *meddle)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
+	}
+	if *pairs {
+		run = sim.Pair
 	}
 	if *replay != 0 {
 		if run(*replay, os.Stdout).Err != nil {

@@ -288,7 +288,7 @@ func (s *story) revoke() {
 
 	roles, _ := settled(t, rest[0])
 	require.Len(t, roles[managed.Leader], 1)
-	require.Len(t, roles[managed.Client], 1, "two nodes have one server")
+	require.Len(t, roles[managed.Server], 1, "the two that are left are a pair")
 	require.True(t, program.Alive(), "replacing the secrets disturbed the service")
 	for _, n := range rest {
 		require.NotEqual(t, known.Gossip, s.charterOf(n).Gossip)
