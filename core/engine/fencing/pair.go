@@ -69,7 +69,7 @@ func (f *Fencer) WatchPartner() {
 	switch {
 	case !known:
 	case w.restarting || f.member.Seating().Loss.Proves(partner.Member):
-		trouble = partner.Node + " is gone, and this node restarts Consul as its only server"
+		trouble = "this node restarts Consul as its only server, to carry on without " + partner.Node
 	case !partner.Live():
 		if w.answer(nil); name != "" {
 			f.followLeave(w, partner)
@@ -123,7 +123,7 @@ func (f *Fencer) followLeave(w *partnerWatch, partner view.Member) {
 
 func (f *Fencer) goAlone(w *partnerWatch, loss port.Loss) (trouble string) {
 	if !f.Due(w.retryAt) {
-		return fmt.Sprintf("%s is gone, but this node cannot restart Consul as its only server: %v; it keeps trying", loss.Node, w.err)
+		return fmt.Sprintf("this node cannot restart Consul to carry on without %s: %v; it keeps trying", loss.Node, w.err)
 	}
 	w.restarting = f.member.GoAlone(loss, func(err error) {
 		if w.restarting = false; err != nil {
