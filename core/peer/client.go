@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -22,7 +24,10 @@ import (
 const (
 	// redialAfter is how long a call may go unanswered before the next one takes a
 	// new connection. After a blip, TCP's own retries would come too late.
-	redialAfter     = 200 * time.Millisecond
+	redialAfter = 200 * time.Millisecond
+	// longestPatience is reached while connections are made and bring no answer in time. More
+	// handshakes would then only take the processor from a node that is too slow for one.
+	longestPatience = 16 * redialAfter
 	maxRecordsBytes = 1 << 30
 	// A fixed window spares the pings by which gRPC would size one.
 	window = 1 << 20
@@ -46,6 +51,24 @@ type link struct {
 	calls int
 	// silentSince is when the oldest call since the last answer began.
 	silentSince time.Time
+	// patience takes the place of redialAfter from when the host has accepted the connection until the first answer.
+	patience time.Duration
+	accepted atomic.Bool
+}
+
+// overdue reports whether the next call should take a new connection.
+func (l *link) overdue() bool {
+	limit := redialAfter
+	if l.accepted.Load() {
+		limit = max(limit, l.patience)
+	}
+	return !l.silentSince.IsZero() && time.Since(l.silentSince) > limit
+}
+
+func (l *link) connect(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	l.accepted.Store(err == nil)
+	return conn, err
 }
 
 // NewClient returns a client that talks only to nodes on the allow list.
@@ -53,7 +76,7 @@ func NewClient(key *Key, allowed *AllowList) *Client {
 	return &Client{key: key, allowed: allowed, links: map[string]*link{}}
 }
 
-func (c *Client) dial(to *cluster.Member) (*grpc.ClientConn, error) {
+func (c *Client) dial(to *cluster.Member, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	config, err := c.key.tlsConfig(func(key string) error {
 		if key == "" || key != c.allowed.keyOf(to.Node) {
 			return wrongKey(to)
@@ -63,8 +86,8 @@ func (c *Client) dial(to *cluster.Member) (*grpc.ClientConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return grpc.NewClient("passthrough:///"+to.Address, grpc.WithTransportCredentials(credentials.NewTLS(config)),
-		grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
+	return grpc.NewClient("passthrough:///"+to.Address, append(options, grpc.WithTransportCredentials(credentials.NewTLS(config)),
+		grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))...)
 }
 
 // call makes a short call on the node's link. Whichever link answers becomes the node's.
@@ -80,7 +103,7 @@ func (c *Client) call(to *cluster.Member, rpc func(peerv1.PeerServiceClient) err
 	current := c.links[to.Node]
 	switch {
 	case err == nil && (current == nil || current == l || !current.silentSince.IsZero()):
-		l.silentSince = time.Time{}
+		l.silentSince, l.patience = time.Time{}, 0
 		c.replace(to.Node, l)
 	case err != nil && current == l:
 		c.replace(to.Node, nil) // gRPC would back off for seconds before it tried again
@@ -94,12 +117,16 @@ func (c *Client) acquire(to *cluster.Member) (*link, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l, key := c.links[to.Node], c.allowed.keyOf(to.Node)
-	if l == nil || l.address != to.Address || l.key != key || !l.silentSince.IsZero() && time.Since(l.silentSince) > redialAfter {
-		conn, err := c.dial(to)
-		if err != nil {
+	if l == nil || l.address != to.Address || l.key != key || l.overdue() {
+		next := &link{address: to.Address, key: key, patience: redialAfter}
+		if l != nil && l.accepted.Load() {
+			next.patience = min(max(2*l.patience, redialAfter), longestPatience)
+		}
+		var err error
+		if next.conn, err = c.dial(to, grpc.WithContextDialer(next.connect)); err != nil {
 			return nil, err
 		}
-		l = &link{address: to.Address, key: key, conn: conn}
+		l = next
 		c.replace(to.Node, l)
 	}
 	if l.calls++; l.silentSince.IsZero() {

@@ -204,6 +204,28 @@ func TestCallDoesNotQueueBehindASilentConnection(t *testing.T) {
 	}, 10*time.Second, redialAfter/4)
 }
 
+func TestAHostThatAcceptsAndIsSlowToAnswerGetsEverFewerConnections(t *testing.T) {
+	n1, n2 := pair(t)
+	n2.stop()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", n2.member.Address)
+	require.NoError(t, err)
+	defer listener.Close()
+	var accepted atomic.Int32
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			context.AfterFunc(t.Context(), func() { _ = conn.Close() })
+			accepted.Add(1)
+		}
+	}()
+	require.Eventually(t, func() bool {
+		go func() { _ = n1.ask(t, n2.member) }()
+		n1.Client.mu.Lock()
+		defer n1.Client.mu.Unlock()
+		l := n1.links["n2"]
+		return l != nil && l.patience >= 4*redialAfter && accepted.Load() >= 3
+	}, time.Minute, redialAfter/4)
+}
+
 func TestRacingProcessesAgreeOnOnePrivateKey(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "state")
 	keys := make([]*Key, 4)
