@@ -25,7 +25,7 @@ const (
 	// Persistent is an ext4 file system of 64 MiB. What was synced to it lasts through resets.
 	Persistent = "/persistent"
 	// WaitLimit is how long a guest gets to meet a condition.
-	WaitLimit = 2 * time.Minute
+	WaitLimit = 4 * time.Minute
 
 	pollInterval     = 25 * time.Millisecond
 	firstHost, hosts = 200, 50

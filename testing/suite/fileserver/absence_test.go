@@ -47,7 +47,7 @@ func (p guestPair) waitSays(text string, args ...string) {
 	p.t.Helper()
 	require.EventuallyWithT(p.t, func(t *assert.CollectT) {
 		assert.Regexp(t, text, p.witness.CLI(args...).Stdout)
-	}, 2*guest.WaitLimit, 500*time.Millisecond)
+	}, guest.WaitLimit, 500*time.Millisecond)
 }
 
 // rideOutAbsences takes the only path to a disk from both members, and an NFS server, before a start and under running services.

@@ -49,7 +49,7 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 			status, _ := witness.TryStatus() // an empty one is not up
 			home := status.Service("home")
 			return home.Status == "up" && strings.Join(home.RunningOn, " ") == vm.Name
-		}, 4*guest.WaitLimit, 500*time.Millisecond, "home is to run on %s", vm)
+		}, 2*guest.WaitLimit, 500*time.Millisecond, "home is to run on %s", vm)
 	}
 	l.Apply("cluster", cluster)
 	pair := guestPair{t, l, witness, []*guest.Guest{vm1, vm2}}
