@@ -33,6 +33,7 @@ func renderStatus(t *text, status report.Status) {
 		t.line("There are no services; `holdfast apply FILE` adds one.")
 	}
 	t.gap()
+	renderPair(t, status.Pair, status.Agent)
 	if status.Frozen {
 		t.paint(yellow, "The cluster is frozen: nothing is started, moved or recovered until `holdfast cluster thaw`.")
 	}

@@ -52,7 +52,7 @@ func (a *api) describe(condition node.Condition) report.Agent {
 	agent := report.Agent{
 		Node: a.Node, Run: a.run, Member: condition.Member != nil,
 		Leased: condition.Leased, InSafeMode: condition.InSafeMode, Trouble: condition.Trouble,
-		ManagedConsul: a.Keeper != nil,
+		PartnerTrouble: condition.PartnerTrouble, ManagedConsul: a.Keeper != nil,
 	}
 	age := boottime.Now().Sub(condition.FreshAt)
 	if condition.FreshAt == 0 {

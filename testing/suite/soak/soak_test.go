@@ -18,9 +18,10 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "picks the faults of the first lab")
-	labs      = flag.Int("labs", 2, "how many labs run side by side")
-	faults    = flag.Int("faults", 12, "how many faults there are in all, at least")
+	firstSeed  = flag.Uint64("seed", 1, "picks the faults of the first lab")
+	labs       = flag.Int("labs", 2, "how many labs run side by side")
+	faults     = flag.Int("faults", 12, "how many faults there are in all, at least")
+	pairFaults = flag.Int("pair-faults", 3, "how many more there are in a further lab, which is a pair")
 )
 
 const (
@@ -45,9 +46,13 @@ func TestSoak(t *testing.T) {
 		seed := *firstSeed + uint64(i)
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			soak(t, seed, (*faults+*labs-1) / *labs)
+			soak(t, lab.Config{}, seed, (*faults+*labs-1) / *labs)
 		})
 	}
+	t.Run("pair", func(t *testing.T) {
+		t.Parallel()
+		soak(t, lab.Config{Nodes: 2, NodeConfig: lab.NodeConfig{Consul: lab.ManagedConsul}}, *firstSeed+uint64(*labs), *pairFaults)
+	})
 }
 
 // run is one lab.
@@ -58,11 +63,13 @@ type run struct {
 	// strict is set if every service waits for a device, so that an agent and its
 	// guard may fail together.
 	strict bool
+	pair   bool
 }
 
-func soak(t *testing.T, seed uint64, count int) {
-	l := lab.New(t, lab.Config{BMC: true, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--lease", lease.String()}}})
-	r := &run{Lab: l, t: t, random: rand.New(rand.NewPCG(seed, 0)), strict: seed%2 == 0}
+func soak(t *testing.T, config lab.Config, seed uint64, count int) {
+	config.BMC, config.AgentFlags = true, []string{"--lease", lease.String()}
+	l, pair := lab.New(t, config), config.Nodes == 2
+	r := &run{Lab: l, t: t, random: rand.New(rand.NewPCG(seed, 0)), strict: pair || seed%2 == 0, pair: pair}
 	disk := l.AddDisk("db")
 	observer := l.Observe(lab.Address(dbAddress), lab.Running("labserver", ":8080"),
 		lab.Mounted(disk), lab.Address(webIP), lab.Running("labserver", ":8081"))
@@ -78,9 +85,9 @@ func soak(t *testing.T, seed uint64, count int) {
 			t.Logf("fault %d: %s, %s", struck+1, f.name, victim)
 			undo = append(undo, f.strike(r, victim))
 			struck++
-			// The faults' own lengths, which range from a blip to an outage.
-			time.Sleep(time.Duration(r.random.Int64N(int64(4 * lease))))
-			victim = l.Except(victim)[r.random.IntN(2)]
+			time.Sleep(r.length())
+			others := l.Except(victim)
+			victim = others[r.random.IntN(len(others))]
 		}
 		for _, end := range undo {
 			end()
@@ -114,7 +121,7 @@ func (r *run) apply(disk *lab.Disk) {
 		name = %s
 		[app#1]
 		type = simple
-		start = %s -listen :8081`, r.strict, webIP, server))
+		start = %s -listen :8081`, r.strict && !r.pair, webIP, server))
 }
 
 // victim is more often than not the node that has the disk.
@@ -146,7 +153,7 @@ func (r *run) awaitRecovery(w *writer) {
 				return err
 			}
 			for _, other := range r.Nodes() {
-				if status.Node(other.Name).State != "up" || strings.Contains(string(status.Raw), `"trouble"`) {
+				if status.Node(other.Name).State != "up" || strings.Contains(string(status.Raw), `"trouble"`) || r.pair && !status.Redundant() {
 					return fmt.Errorf("on %s: %s", n, status.Raw)
 				}
 			}
