@@ -16,7 +16,7 @@ func renderPair(t *text, pair *report.Pair, agent report.Agent) {
 	case report.PairForming:
 		t.paint(yellow, "The pair is forming, and not redundant yet; `holdfast cluster consul` shows what is pending.")
 	case report.PairAlone:
-		t.paint(yellow, "The pair is not redundant: one node is alone until %s is back.", strings.Join(pair.Away, " or "))
+		t.paint(yellow, "The pair is not redundant: one node is alone, without %s.", strings.Join(pair.Away, " or "))
 	case report.PairDegraded:
 		if strings.Contains(agent.Trouble, agent.PartnerTrouble) { // the cause stands above the grid
 			t.paint(red, "The pair is degraded, and not redundant.")

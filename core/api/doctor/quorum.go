@@ -72,10 +72,11 @@ func (e *examination) pair() {
 	}
 	switch {
 	case e.Pair.State == report.PairAlone:
-		e.add(Finding{
-			Warning, CheckPair, "", "", "the pair is not redundant without " + strings.Join(e.Pair.Away, " and "),
-			"switch it on and start its agent; it rejoins by itself",
-		})
+		away, fix := e.Pair.Away[0], "switch it on and start its agent; it rejoins by itself"
+		if e.Input.FindNode(away).Drained {
+			fix = "with its agent running, run `holdfast node undrain " + away + "`"
+		}
+		e.add(Finding{Warning, CheckPair, away, "", "the pair is not redundant without " + away, fix})
 	case e.Pair.State != report.PairRedundant:
 		e.add(Finding{
 			Warning, CheckPair, "", "", "the pair is not redundant yet: one node lacks Consul's data or its vote",

@@ -26,6 +26,8 @@ type nodeDetails struct {
 	member *cluster.Member
 	report cluster.NodeReport
 	labels map[string]string
+	// rests is set for a drained member that has left its pair.
+	rests bool
 }
 
 // Capture takes from a view what reports need.
@@ -36,6 +38,7 @@ func Capture(v *view.View) Cluster {
 		details := nodeDetails{
 			key: allowed.Key, member: member.Member, report: v.NodeReport(allowed.Node), labels: v.NodeIntent(allowed.Node).Labels,
 		}
+		details.rests = member.Member != nil && v.Rests(member.Member)
 		if settings, known := v.Settings().Nodes[allowed.Node]; known {
 			details.labels = settings.Labels
 		}

@@ -16,7 +16,7 @@ const (
 	PairRedundant PairState = "redundant"
 	// PairForming: both are members, and one has yet to get Consul's data or its vote.
 	PairForming PairState = "forming"
-	// PairAlone: one has left, or has been proved off.
+	// PairAlone: one has left, is drained, or has been proved off.
 	PairAlone PairState = "alone"
 	// PairDegraded: both count as members, but the agent is out of touch with its partner or with Consul.
 	PairDegraded PairState = "degraded"
@@ -30,7 +30,7 @@ type Pair struct {
 	State PairState `json:"state"`
 	// Nodes are in installation order.
 	Nodes []string `json:"nodes"`
-	// Away are those of them that are no members now, or are leaving.
+	// Away are those of them that are no members now, are leaving, or have been drained.
 	Away []string `json:"away,omitempty"`
 }
 
@@ -43,7 +43,7 @@ func (c Cluster) Pair(agent Agent) *Pair {
 	pair := &Pair{State: PairForming}
 	for _, node := range c.Nodes {
 		if slices.Contains([]string{agent.Node, partner.Node}, node.Name) {
-			if pair.Nodes = append(pair.Nodes, node.Name); node.State != cluster.Active {
+			if pair.Nodes = append(pair.Nodes, node.Name); node.State != cluster.Active || c.details[node.Name].rests {
 				pair.Away = append(pair.Away, node.Name)
 			}
 		}
