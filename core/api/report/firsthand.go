@@ -44,7 +44,7 @@ func (c Cluster) SeenBy(agent Agent) Known { return Known{cluster: c, agent: age
 func (c Cluster) Corrected(agent Agent, known Firsthand) Known {
 	input := *c.Input
 	k := Known{agent: agent, isolated: known.Isolated && !agent.Leased, unknownNodes: map[string]bool{}, unknownServices: map[spec.Path]bool{}}
-	if k.isolated {
+	if k.isolated = k.isolated && input.FindNode(agent.Node).Partner.Node == ""; k.isolated { // a pair's leases need no majority
 		k.agent.Trouble = "it has lost its majority, so it stops all its services until it has that again. " + agent.Trouble
 	}
 	for _, node := range input.Nodes {

@@ -73,7 +73,7 @@ var consulKilled = fault{"Consul killed", signal(unix.SIGKILL, 0, "consul")}
 func (r *run) length() time.Duration {
 	longest := 4 * lease
 	if r.pair && r.random.IntN(4) == 0 {
-		longest = 20 * lease
+		longest = 10 * pairLease
 	}
 	return time.Duration(r.random.Int64N(int64(longest)))
 }

@@ -25,7 +25,9 @@ var (
 )
 
 const (
-	lease     = time.Second
+	lease = time.Second
+	// pairLease is longer, as a node that is late in a pair is switched off, and its return takes long.
+	pairLease = 2 * time.Second
 	dbAddress = "10.77.0.100"
 	dbURL     = "http://" + dbAddress + ":8080/records"
 	webIP     = "10.77.0.101"
@@ -67,8 +69,12 @@ type run struct {
 }
 
 func soak(t *testing.T, config lab.Config, seed uint64, count int) {
-	config.BMC, config.AgentFlags = true, []string{"--lease", lease.String()}
-	l, pair := lab.New(t, config), config.Nodes == 2
+	pair, length := config.Nodes == 2, lease
+	if pair {
+		length = pairLease
+	}
+	config.BMC, config.AgentFlags = true, []string{"--lease", length.String()}
+	l := lab.New(t, config)
 	r := &run{Lab: l, t: t, random: rand.New(rand.NewPCG(seed, 0)), strict: pair || seed%2 == 0, pair: pair}
 	disk := l.AddDisk("db")
 	observer := l.Observe(lab.Address(dbAddress), lab.Running("labserver", ":8080"),
