@@ -137,7 +137,9 @@ func TestCatalogMetricsAndHookFollowAFailover(t *testing.T) {
 		rules, err := os.ReadFile("../../../packaging/alerts.yml")
 		require.NoError(t, err)
 		for _, used := range regexp.MustCompile(`[^:](holdfast_\w+)`).FindAllStringSubmatch(string(rules), -1) {
-			assert.Contains(t, scrape, "# TYPE "+used[1]+" ")
+			if used[1] != "holdfast_pair_state" { // only a pair has it
+				assert.Contains(t, scrape, "# TYPE "+used[1]+" ")
+			}
 		}
 	})
 }

@@ -24,3 +24,16 @@ tests:
         exp_alerts:
           - exp_labels: {job: shop, node: n1, severity: warning}
             exp_annotations: {summary: n1 is no member}
+  # Of two pairs, one does not become redundant.
+  - interval: 1m
+    input_series:
+      - {series: 'holdfast_pair_state{job="shop",instance="n1",state="redundant"}', values: 0x10}
+      - {series: 'holdfast_pair_state{job="shop",instance="n1",state="forming"}', values: 1x10}
+      - {series: 'holdfast_pair_state{job="mail",instance="m1",state="redundant"}', values: 1x10}
+      - {series: 'holdfast_pair_state{job="mail",instance="m1",state="forming"}', values: 0x10}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: HoldfastPairNotRedundant
+        exp_alerts:
+          - exp_labels: {job: shop, severity: warning}
+            exp_annotations: {summary: The pair would not outlast the loss of a node; see holdfast status}
