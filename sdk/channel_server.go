@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
 
 	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
 	"github.com/holdfast-ha/holdfast/sdk/duplex"
@@ -33,12 +32,7 @@ func reachPeers(ctx context.Context, request *driverv1.RunRequest) (_ context.Co
 }
 
 func openChannel(ctx context.Context, agent driverv1.ChannelServiceClient, node string) (Stream, error) {
-	explain := func(err error) error {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return errors.New(status.Convert(err).Message())
-	}
+	explain := duplex.Explainer(ctx)
 	call, err := agent.Open(ctx)
 	if err != nil {
 		return nil, explain(err)

@@ -24,12 +24,7 @@ type Receiver interface {
 // Carry opens a stream to a resource on a member, which lasts until ctx ends. It
 // takes a connection of its own, so that no vouch queues behind the data.
 func (c *Client) Carry(ctx context.Context, to *cluster.Member, request port.SyncRequest) (duplex.Stream, error) {
-	explain := func(err error) error {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return errors.New(status.Convert(err).Message())
-	}
+	explain := duplex.Explainer(ctx)
 	conn, err := c.dial(to)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@
 package duplex
 
 import (
+	"context"
 	"errors"
 	"io"
 	"slices"
@@ -37,6 +38,16 @@ type end struct {
 	closeSend func() error
 	unread    []byte
 	ended     error
+}
+
+// Explainer words the errors of a call that was made under ctx.
+func Explainer(ctx context.Context) func(error) error {
+	return func(err error) error {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return errors.New(status.Convert(err).Message())
+	}
 }
 
 // Calling returns the caller's end of a call. explain words the error that ends it.

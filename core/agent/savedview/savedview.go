@@ -23,6 +23,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/host/machine"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
@@ -186,19 +187,11 @@ func (w *Writer) SaveWhole(v *view.View, at time.Time) error {
 		return err
 	}
 	// Were the log emptied before the rename is on the disk, a power loss could leave the old view.json without it.
-	if err = syncDir(w.StateDir); err == nil {
+	if err = machine.SyncDir(w.StateDir); err == nil {
 		err = log.Truncate(0)
 	}
 	if err = errors.Join(err, log.Close()); err == nil {
 		w.last, w.sum, w.room = v, crc32.ChecksumIEEE(text), max(len(text), shortestLog)
 	}
 	return err
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

@@ -79,7 +79,7 @@ func Compare(old, next *spec.Instance, idle bool) []ResourceChange {
 	var changes []ResourceChange
 	for i := range old.Resources {
 		was := &old.Resources[i]
-		change, now := ResourceChange{ID: was.ID}, findResource(next, was.ID)
+		change, now := ResourceChange{ID: was.ID}, next.Find(was.ID)
 		switch {
 		case !running(was):
 			continue
@@ -101,14 +101,14 @@ func Compare(old, next *spec.Instance, idle bool) []ResourceChange {
 	}
 	for i := range next.Resources {
 		now := &next.Resources[i]
-		was := findResource(old, now.ID)
+		was := old.Find(now.ID)
 		if !running(now) || running(was) {
 			continue
 		}
 		change := ResourceChange{ID: now.ID, Effect: Add}
 		if now.Storage() && was == nil { // it must go beneath what is to use it
 			change.Interrupts = dependents(old, next, running, func(r *spec.Resource) bool {
-				successor := findResource(next, r.ID)
+				successor := next.Find(r.ID)
 				return running(successor) && successor.DependsOn(now)
 			})
 		}
@@ -128,16 +128,9 @@ func dependents(old, next *spec.Instance, running, direct func(*spec.Resource) b
 			continue
 		}
 		hit = append(hit, r)
-		if successor := findResource(next, r.ID); successor != nil && r.ChangeTo(successor) != spec.NeedsRestart {
+		if successor := next.Find(r.ID); successor != nil && r.ChangeTo(successor) != spec.NeedsRestart {
 			ids = append(ids, r.ID)
 		}
 	}
 	return ids
-}
-
-func findResource(instance *spec.Instance, id string) *spec.Resource {
-	if i := slices.IndexFunc(instance.Resources, func(r spec.Resource) bool { return r.ID == id }); i >= 0 {
-		return &instance.Resources[i]
-	}
-	return nil
 }

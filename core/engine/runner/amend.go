@@ -19,7 +19,7 @@ func (r *Runner) Definition(id string) string {
 	if digest, known := r.definitions[id]; known {
 		return digest
 	}
-	resource := find(r.spec, id)
+	resource := r.spec.Find(id)
 	if resource == nil {
 		return "none"
 	}

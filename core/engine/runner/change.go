@@ -21,16 +21,9 @@ func (r *Runner) Configure(next *spec.Instance) {
 // footprint, so the runner must be given no grant meanwhile.
 func (r *Runner) Changing() bool { return r.incoming != nil }
 
-func find(instance *spec.Instance, id string) *spec.Resource {
-	if i := slices.IndexFunc(instance.Resources, func(r spec.Resource) bool { return r.ID == id }); i >= 0 {
-		return &instance.Resources[i]
-	}
-	return nil
-}
-
 // outdated reports whether a unit has to stop before the incoming version is in force.
 func (r *Runner) outdated(u *unit) bool {
-	next := find(r.incoming, u.ID)
+	next := r.incoming.Find(u.ID)
 	if next == nil {
 		return true
 	}

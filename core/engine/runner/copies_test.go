@@ -13,7 +13,7 @@ import (
 // mirroring is about to start, under the token 2, on a copy that the last owner sent.
 func mirroring() *bench {
 	in := instanceOf("ip#1 fs#1 app#1 sync#1")
-	find(in, "sync#1").Copies = true
+	in.Find("sync#1").Copies = true
 	b := newBench(in)
 	b.copy = sdk.Copy{State: sdk.CopyWhole, Mirror: true, Version: sdk.Version{Token: 1, Position: 1}}
 	b.want.Grant = &sdk.Grant{FencingToken: 2}
@@ -140,7 +140,7 @@ func TestACopyIsNotStartedOnUntilItHasBeenReadAgain(t *testing.T) {
 	t.Run("new paths may be blank", func(t *testing.T) {
 		b := chosen()
 		in := instanceOf("ip#1 fs#1 app#1 sync#1")
-		find(in, "sync#1").Copies, find(in, "sync#1").Keywords = true, map[string]string{"src": "/new"}
+		in.Find("sync#1").Copies, in.Find("sync#1").Keywords = true, map[string]string{"src": "/new"}
 		b.Configure(in)
 		b.copy = sdk.Copy{State: sdk.CopyBlank, Mirror: true}
 		assert.Contains(t, b.pass(0), "promote sync#1, start app#1")
@@ -172,7 +172,7 @@ func TestACopyThatVanishesWithItsHistoryIsPartialEvenAfterARestart(t *testing.T)
 func TestAPromotionDoesNotWaitForWhatStartsAfterAProgram(t *testing.T) {
 	b := mirroring()
 	in := instanceOf("fs#1 app#1 ip#1 app#2 sync#1")
-	find(in, "sync#1").Copies, find(in, "app#2").Standby = true, true
+	in.Find("sync#1").Copies, in.Find("app#2").Standby = true, true
 	b.Configure(in)
 	assert.Equal(t, "start fs#1, promote sync#1, start app#1, start ip#1, start app#2, run sync#1", b.pass(0))
 }

@@ -24,7 +24,7 @@ type diskBench struct {
 
 func newDiskBench() *diskBench {
 	in := instanceOf("fs#1 app#1")
-	find(in, "fs#1").Devices = []string{"/dev/data"}
+	in.Find("fs#1").Devices = []string{"/dev/data"}
 	b := &diskBench{bench: newBench(in), disk: "disk:a"}
 	b.env = b
 	return b

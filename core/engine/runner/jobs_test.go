@@ -15,7 +15,7 @@ import (
 // hourly is a task that last ran, on another node, half an hour ago.
 func hourly(plain bool) *bench {
 	in := instanceOf("app#1 task#1")
-	find(in, "task#1").Keywords["schedule"] = "hourly"
+	in.Find("task#1").Keywords["schedule"] = "hourly"
 	b := newBench(in)
 	b.want.RunsElsewhere = map[string]time.Time{"task#1": b.Wall().Add(-30 * time.Minute)}
 	b.due = func(last time.Time) port.Due { return port.Due{At: last.Add(time.Hour), Plain: plain} }

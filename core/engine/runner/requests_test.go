@@ -13,13 +13,13 @@ import (
 
 func withData() *spec.Instance {
 	in := instanceOf("fs#1 app#1")
-	find(in, "fs#1").DataDir = "/srv"
+	in.Find("fs#1").DataDir = "/srv"
 	return in
 }
 
 func TestNothingStartsOnHalfARestore(t *testing.T) {
 	in := withData()
-	in.Rollback, find(in, "fs#1").Optional = false, true
+	in.Rollback, in.Find("fs#1").Optional = false, true
 	b := newBench(in)
 	b.fails["start fs#1"], b.breakage = true, port.ErrUnrestored
 	assert.Equal(t, "start fs#1", b.pass(0))
@@ -82,7 +82,7 @@ func TestModulesRunByScheduleAndByOrderButNeverAtOnce(t *testing.T) {
 
 func TestAContainerIsBlamedForWhatEndsWithIt(t *testing.T) {
 	in := instanceOf("container#1 app#1")
-	find(in, "container#1").Restart, find(in, "app#1").Container = 1, "container#1"
+	in.Find("container#1").Restart, in.Find("app#1").Container = 1, "container#1"
 	b := started(in)
 	b.pass(time.Second)
 	b.up["container#1"] = false

@@ -118,7 +118,7 @@ func TestTheSecondMonitorActionFollowsAFailedFirst(t *testing.T) {
 func TestAChangeStopsOnlyWhatItTouchesWithItsOldParameters(t *testing.T) {
 	version := func(steps, id, value string, live ...string) *spec.Instance {
 		in := instanceOf(steps)
-		find(in, id).Keywords["v"], find(in, id).LiveKeywords = value, live
+		in.Find(id).Keywords["v"], in.Find(id).LiveKeywords = value, live
 		return in
 	}
 	b := started(version("ip#1 fs#1 app#1 app#2", "app#1", "old"))

@@ -8,9 +8,8 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 // savedManifest lets an agent read service files, and report its drivers' versions, without launching any driver.
@@ -52,7 +51,7 @@ func (h *Host) saveManifest(file binary, manifest sdk.Manifest) {
 	}
 	text, err := json.Marshal(savedManifest{Driver: fmt.Sprint(file), Agent: agentStamp(), Manifest: manifest})
 	if err == nil && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
-		_ = renameio.WriteFile(path, text, 0o600)
+		_ = runfile.Write(path, text) // one that a crash has torn is not read
 	}
 }
 

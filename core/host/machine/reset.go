@@ -66,7 +66,7 @@ func NoteReset(stateDir string, reset port.Reset) error {
 	if err := renameio.WriteFile(filepath.Join(stateDir, noteFile), text, 0o600); err != nil {
 		return err
 	}
-	return syncDir(stateDir)
+	return SyncDir(stateDir)
 }
 
 // WithdrawReset removes the note, as the reset is not going to happen.
@@ -74,7 +74,7 @@ func WithdrawReset(stateDir string) error {
 	if err := os.Remove(filepath.Join(stateDir, noteFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return syncDir(stateDir)
+	return SyncDir(stateDir)
 }
 
 // TakeReset moves the note, if there is one, to a directory that lasts for this boot.
@@ -99,7 +99,8 @@ func ReadReset(dir string) (*port.Reset, error) {
 	return &reset, json.Unmarshal(text, &reset)
 }
 
-func syncDir(path string) error {
+// SyncDir makes the names in a directory outlast a crash.
+func SyncDir(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err

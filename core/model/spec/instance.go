@@ -2,6 +2,7 @@
 package spec
 
 import (
+	"slices"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -194,3 +195,11 @@ const (
 
 // LeaseByDefault reports whether the lease is the proof only for as long as the cut covers all that the service holds.
 func (in *Instance) LeaseByDefault() bool { return in.Proof == ProofLease && !in.ProofChosen }
+
+// Find returns the resource with an id, or nil.
+func (i *Instance) Find(id string) *Resource {
+	if n := slices.IndexFunc(i.Resources, func(r Resource) bool { return r.ID == id }); n >= 0 {
+		return &i.Resources[n]
+	}
+	return nil
+}
