@@ -107,6 +107,8 @@ type Grant struct {
 	Last LastRun
 	// Note, for a start, is the latest [Status.Note] of the resource on any node.
 	Note string
+	// AcceptDataLoss is an operator's word that a start may go ahead on data that is not known to be the latest.
+	AcceptDataLoss bool
 }
 
 // State is how a resource is doing.

@@ -50,14 +50,14 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 func grantToProto(g Grant) *driverv1.Grant {
 	return &driverv1.Grant{
 		FencingToken: g.FencingToken, LeaseDeadline: int64(g.LeaseDeadline), Handover: g.Handover, Adopt: g.Adopt,
-		Cluster: g.Cluster, Last: string(g.Last), Note: g.Note,
+		Cluster: g.Cluster, Last: string(g.Last), Note: g.Note, AcceptDataLoss: g.AcceptDataLoss,
 	}
 }
 
 func grantFromProto(m *driverv1.Grant) Grant {
 	return Grant{
 		FencingToken: m.GetFencingToken(), LeaseDeadline: boottime.Time(m.GetLeaseDeadline()), Handover: m.GetHandover(), Adopt: m.GetAdopt(),
-		Cluster: m.GetCluster(), Last: LastRun(m.GetLast()), Note: m.GetNote(),
+		Cluster: m.GetCluster(), Last: LastRun(m.GetLast()), Note: m.GetNote(), AcceptDataLoss: m.GetAcceptDataLoss(),
 	}
 }
 

@@ -77,7 +77,7 @@ func (g group) start(ctx context.Context, grant sdk.Grant) error {
 			return g.ownedError(tag)
 		}
 	}
-	if err := g.checkCurrent(ctx, described, grant.Note); err != nil {
+	if err := g.checkCurrent(ctx, described, "", grant); err != nil {
 		return err
 	}
 	if m == nil {

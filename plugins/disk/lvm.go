@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -63,6 +64,13 @@ type row struct {
 	UUID       string `json:"lv_uuid"`
 	Parent     string `json:"lv_parent"`
 	Health     string `json:"lv_health_status"`
+	Layout     string `json:"lv_layout"`
+	Pool       string `json:"pool_lv"`
+	// The rest say where a segment of a physical volume lies. Sizes must be asked for in bytes.
+	Device      string `json:"pv_name"`
+	DataStart   int64  `json:"pe_start,string"`
+	FirstExtent int64  `json:"pvseg_start,string"`
+	ExtentSize  int64  `json:"vg_extent_size,string"`
 }
 
 // report runs vgs, lvs or pvs.
@@ -78,7 +86,7 @@ func (g group) report(ctx context.Context, command, fields string, args ...strin
 	if err := json.Unmarshal([]byte(output), &parsed); err != nil || len(parsed.Report) != 1 {
 		return nil, errors.Join(fmt.Errorf("%s gave no report", command), err)
 	}
-	return parsed.Report[0][strings.TrimSuffix(command, "s")], nil
+	return slices.Concat(slices.Collect(maps.Values(parsed.Report[0]))...), nil
 }
 
 func (g group) selection() string { return `--select=vg_name="` + g.name + `"` }

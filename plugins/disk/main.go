@@ -82,7 +82,7 @@ func (driver) Stop(ctx context.Context, r sdk.Resource) error { return handlerOf
 
 func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
 	status, err := handlerOf(r).status(ctx)
-	if l, isVolume := handlerOf(r).(volume); r.Type == typeGroup || isVolume && !l.hasGroupResource() {
+	if r.Type != typeLoop {
 		status.Note = groupOf(r).note(ctx)
 	}
 	return status, err

@@ -44,9 +44,9 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	must(t, "sh", "-c", "printf kept | dd conv=fsync of="+device)
 	must(t, "vgchange", "--activate", "n", "mirror")
 	var note string
-	takeOver := func(node string) {
+	takeOver := func(node string, acceptDataLoss bool) {
 		vg, lv = vg.on(node), lv.on(node)
-		vg.start(sdk.Grant{Handover: true, Note: note})
+		vg.start(sdk.Grant{Handover: true, Note: note, AcceptDataLoss: acceptDataLoss})
 		note = vg.status().Note
 		lv.start(sdk.Grant{Handover: true})
 		assert.Equal(t, "kept", must(t, "head", "-c4", device))
@@ -64,7 +64,8 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	must(t, "dd", "if=/dev/zero", "of=/dev/vdd", "bs=1M", "count=1", "conv=fsync")
 
 	t.Log("the devices file lacks the group")
-	takeOver("n2")
+	takeOver("n2", false)
+	second := groupOf(vg.r).legs()["mirror-data_rimage_1"]
 	assert.Equal(t, notePrefix, note)
 	assert.Equal(t, row{Group: "mirror", GroupTags: "holdfast.made=files,holdfast.owner=n2:files", SystemID: "n2"}, describe())
 	must(t, "vgchange", "--activate", "n", "mirror") // n2 loses power
@@ -75,7 +76,7 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, found.Partial)
 
-	t.Log("one half of the mirror has failed")
+	t.Log("one half of the mirror is missing, and only the owner's note or an operator can say that the other will do")
 	lose := func(disk string) (bringBack func()) {
 		label := t.TempDir() + "/label"
 		must(t, "dd", "if="+disk, "of="+label, "bs=1M", "count=2")
@@ -84,8 +85,17 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	}
 	bringBack := lose("/dev/vdc")
 	becomeNode(t, "n1")
-	takeOver("n1")
-	assert.Regexp(t, `^behind:\w{8}$`, note)
+	const unknown = "may be the only one with the latest data"
+	refusal := vg.on("n1").tryStart(sdk.Grant{Handover: true, Note: note})
+	require.ErrorContains(t, refusal, unknown+"; bring it back, or run `holdfast start files --to n1 --accept-data-loss`")
+	assert.True(t, sdk.IsCondition(refusal))
+	check := func(note string) error {
+		return groupOf(vg.r).checkCurrent(t.Context(), row{Partial: "partial"}, "data", sdk.Grant{Note: note})
+	}
+	require.NoError(t, check(notePrefix+second))
+	takeOver("n1", true)
+	assert.Equal(t, notePrefix+second, note)
+	must(t, "sh", "-c", "printf later | dd conv=fsync of="+device)
 	changes := make(chan struct{}, 100)
 	go driver{}.Watch(t.Context(), vg.r, func() { changes <- struct{}{} }) //nolint:errcheck // it ends with the test
 	<-changes
@@ -97,10 +107,14 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	vg.stop()
 	assert.Equal(t, "holdfast.made=files", describe().GroupTags)
 
-	t.Log("that half returns, and the other goes")
+	t.Log("the half that is left has outlived the other, so it needs no note")
+	require.NoError(t, check(notePrefix))
+
+	t.Log("the failed half returns, and the good one goes")
 	bringBack()
 	lose("/dev/vdb")
 	becomeNode(t, "n2")
 	require.ErrorContains(t, vg.on("n2").tryStart(sdk.Grant{Handover: true, Note: note}), "hold old data")
+	require.ErrorContains(t, check(notePrefix), unknown, "the owner was lost before it had told of the failure")
 	assert.Empty(t, groupOf(vg.r).mappings())
 }

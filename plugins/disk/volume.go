@@ -76,7 +76,7 @@ func (l volume) start(ctx context.Context, grant sdk.Grant) error {
 		if others := l.group.otherOwners(described); len(others) > 0 {
 			return l.group.ownedError(others[0])
 		}
-		if err := l.group.checkCurrent(ctx, described, grant.Note); err != nil {
+		if err := l.group.checkCurrent(ctx, described, l.name, grant); err != nil {
 			return err
 		}
 		if l.hasGroupResource() {

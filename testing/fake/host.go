@@ -20,6 +20,8 @@ type Host struct {
 	FailStops bool
 	// Note is what each check says, and Given what the last start was told.
 	Note, Given string
+	// StaleData is the condition of each start for which no loss of data is accepted.
+	StaleData error
 	// FenceError is what a fence device answers, and CheckError what its test does.
 	FenceError, CheckError error
 	// Fenced lists the targets of all attempts.
@@ -56,6 +58,8 @@ func (h *Host) Call(service spec.Path, _ *spec.Instance, call port.Call, done fu
 	switch {
 	case call.Kind == port.CallWatch, call.Kind == port.CallInfo:
 		result.Err = sdk.ErrUnsupported
+	case call.Kind == port.CallStart && h.StaleData != nil && !call.Grant.AcceptDataLoss:
+		result.Err = sdk.Condition(h.StaleData)
 	case call.Kind == port.CallStart:
 		h.Running[string(service)], h.Given = true, call.Grant.Note
 	case call.Kind == port.CallStop && h.FailStops:

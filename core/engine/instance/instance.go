@@ -241,6 +241,8 @@ func (in *instance) grant(slot *cluster.Slot) *sdk.Grant {
 	if slot != nil {
 		grant.FencingToken, grant.Handover = uint64(slot.Token), slot.Handover
 		grant.Adopt = in.adopting && in.runner.Phase() != cluster.Running
+		request := in.request(in.service())
+		grant.AcceptDataLoss = request != nil && request.AcceptDataLoss && request.To == s.Config.Name
 	}
 	return grant
 }

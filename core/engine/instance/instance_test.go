@@ -96,6 +96,19 @@ func TestEachOwnerIsGivenTheNoteOfTheOneBefore(t *testing.T) {
 	assert.Equal(t, []string{"first", "second"}, []string{c.N2.Given, c.N1.Given})
 }
 
+func TestADriverThatDoubtsItsDataStartsOnlyOnTheOperatorsWord(t *testing.T) {
+	c := fake.NewCluster(t)
+	c.N1.StaleData, c.N2.StaleData = assert.AnError, assert.AnError
+	c.Apply("web", file)
+	c.Run(20 * fake.Lease)
+	c.Do(command.Action{Verb: command.Start, To: "n2"}.On("web"))
+	c.Run(20 * fake.Lease)
+	assert.Empty(t, c.N1.Running)
+	assert.Empty(t, c.N2.Running)
+	c.Do(command.Action{Verb: command.Start, To: "n2", AcceptDataLoss: true}.On("web"))
+	c.UntilOn("web", "n2")
+}
+
 func TestASlotIsKeptWhileItsStopHasFailed(t *testing.T) {
 	c := webOnN1(t)
 	c.N1.FailStops = true

@@ -14,7 +14,8 @@ func (p *planner) ruleOutCondition(svc *Service, node *Node, report *cluster.Ins
 		return ruling{}
 	}
 	// A node has one try at what may give it what it lacks.
-	if request := p.head(svc).placing(); request != nil && (request.Adopt || request.Provision) && report.Token <= request.Before {
+	if request := p.head(svc).placing(); request != nil && report.Token <= request.Before &&
+		(request.Adopt || request.Provision || request.AcceptDataLoss && request.Kind == cluster.RequestStart && request.To == node.Name) {
 		return ruling{}
 	}
 	return ruling{rule: RuleCondition, passing: report.Probe < svc.Intent.Probe, words: words{" cannot run it for now: ", report.Condition}}

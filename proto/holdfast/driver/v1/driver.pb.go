@@ -956,9 +956,11 @@ type Grant struct {
 	// Set for the run after the owner's programs have stopped. One of: move, stop.
 	Last string `protobuf:"bytes,6,opt,name=last,proto3" json:"last,omitempty"`
 	// For a start: the latest note of the resource's checks, on whichever node.
-	Note          string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Note string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	// An operator lets a start go ahead on data that is not known to be the latest.
+	AcceptDataLoss bool `protobuf:"varint,8,opt,name=accept_data_loss,json=acceptDataLoss,proto3" json:"accept_data_loss,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Grant) Reset() {
@@ -1038,6 +1040,13 @@ func (x *Grant) GetNote() string {
 		return x.Note
 	}
 	return ""
+}
+
+func (x *Grant) GetAcceptDataLoss() bool {
+	if x != nil {
+		return x.AcceptDataLoss
+	}
+	return false
 }
 
 type StartRequest struct {
@@ -2912,7 +2921,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x03Cut\x12\x1a\n" +
 	"\aaddress\x18\x01 \x01(\tH\x00R\aaddress\x12%\n" +
 	"\rprocess_group\x18\x02 \x01(\tH\x00R\fprocessGroupB\b\n" +
-	"\x06target\"\xc7\x01\n" +
+	"\x06target\"\xf1\x01\n" +
 	"\x05Grant\x12#\n" +
 	"\rfencing_token\x18\x01 \x01(\x04R\ffencingToken\x12%\n" +
 	"\x0elease_deadline\x18\x02 \x01(\x03R\rleaseDeadline\x12\x1a\n" +
@@ -2920,7 +2929,8 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x05adopt\x18\x04 \x01(\bR\x05adopt\x12\x18\n" +
 	"\acluster\x18\x05 \x01(\tR\acluster\x12\x12\n" +
 	"\x04last\x18\x06 \x01(\tR\x04last\x12\x12\n" +
-	"\x04note\x18\a \x01(\tR\x04note\"y\n" +
+	"\x04note\x18\a \x01(\tR\x04note\x12(\n" +
+	"\x10accept_data_loss\x18\b \x01(\bR\x0eacceptDataLoss\"y\n" +
 	"\fStartRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
 	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"\x0f\n" +
