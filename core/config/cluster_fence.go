@@ -69,6 +69,8 @@ func (e *evaluator) fenceLevels(fences []fence) [][]spec.FenceDevice {
 		device := spec.FenceDevice{Name: s.section, Command: e.shared.command(command), Timeout: e.positive(e.filled(s, "timeout"))}
 		if exposure := device.Exposure(); exposure != "" {
 			e.found.errorf(command.at, "%s", exposure)
+		} else if device.SpellsSecret() {
+			e.found.errorf(command.at, "anyone who can read the configuration would see its password; have it read from a file")
 		}
 		levels = append(levels, []spec.FenceDevice{device})
 	}

@@ -80,13 +80,29 @@ func TestSecretOptionsAreRefusedButWorkWhereTheyAreStored(t *testing.T) {
 
 func TestAStonithCommandMayNotShowAPassword(t *testing.T) {
 	for command, refused := range map[string]bool{
-		"ipmitool -H n1-bmc -U admin -P hunter2 power off": true,
-		"fence_apc -a pdu --password=hunter2 -o off":       true,
-		"sshpass -p hunter2 ssh host virsh destroy n1":     true,
-		"curl -u admin:hunter2 https://pdu/off":            true,
-		"ipmitool -H n1-kvm -p 623 -f /etc/bmc power off":  false,
-		"fence_apc -a n1-pdu --password-script /bin/pw":    false,
-		"sshpass -f /etc/pw ssh -p 22 host poweroff":       false,
+		"ipmitool -H n1-bmc -U admin -P hunter2 power off":        true,
+		"fence_apc -a pdu --password=hunter2 -o off":              true,
+		"sshpass -p hunter2 ssh host virsh destroy n1":            true,
+		"curl -u admin:hunter2 https://pdu/off":                   true,
+		"snmpset -v1 -c hunter2 pdu .1.3.6 i 2":                   true,
+		"racadm -r n1-bmc -u root -p 1234 serveraction powerdown": true,
+		"pdu-off -u admin -p hunter2 n1":                          true,
+		"pdu-off --force --api-key hunter2 n1":                    true,
+		"pdu-off --passwd=hunter2 n1":                             true,
+		"env PDU_PASSWORD=hunter2 pdu-off n1":                     true,
+		"true && pdu-off n1 $(cat /etc/pdu.secret)":               true,
+		"curl -H 'Authorization: Bearer hunter2' https://pdu/off": true,
+		"wget https://pdu/off?pass=hunter2":                       true,
+		"echo password=hunter2 | pdu-off n1":                      true,
+		"PDU_PASSWORD=hunter2 pdu-off n1 && true":                 true,
+		"PDU_PASSWORD=$(cat /etc/pdu.secret) pdu-off n1 && true":  false,
+		`echo "password=$(cat /etc/pdu.secret)" | pdu-off n1`:     false,
+		"pdu-off --password-file pw --credentials /etc/pw n1":     false,
+		"curl -H @/etc/token https://pdu:8443/off":                false,
+		"ssh -l root -p 2222 -o PasswordAuthentication=no h off":  false,
+		"ipmitool -H n1-kvm -p 623 -f /etc/bmc power off":         false,
+		"fence_apc -a n1-pdu --password-script /bin/pw":           false,
+		"sshpass -f /etc/pw ssh -p 22 host poweroff":              false,
 	} {
 		facts := factsOf(t, "")
 		facts.Cluster, _ = ParseCluster("", "[stonith#n1]\ncommand = "+command)

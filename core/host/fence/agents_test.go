@@ -152,7 +152,12 @@ func TestAStonithCommandKeepsItsPasswordOffCommandLinesOrIsNotRun(t *testing.T) 
 	assert.Equal(t, []string{`sword "fish`, "marlin"}, []string{<-logins, <-logins})
 
 	assert.ErrorContains(t, b.stonith("env "+curl+" -u admin:swordfish"), "it is not run")
+	assert.ErrorContains(t, b.stonith(curl+" -H 'X-Auth-Token: swordfish'"), "it is not run")
 	assert.Empty(t, logins)
+
+	t.Log("nor does the shell show what it passes on privately")
+	require.NoError(t, b.stonith("echo user=admin:marlin | "+curl+" --config - && cat /proc/$$/cmdline >>"+b.dir+"/argv"))
+	assert.Equal(t, "marlin", <-logins)
 	assert.NotRegexp(t, "fish|marlin", b.read("argv")+b.read("log"))
 }
 
@@ -197,6 +202,7 @@ rouser admin priv
 	require.NoError(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() })
 	b.awaitUDP(9161)
+	require.NoError(t, b.stonith(b.spy("snmpget")+" -v2c -c swordfish -t 30 127.0.0.1:9161 .1.3.6.1.2.1.1.3.0"))
 	port := func(options, files values) spec.FenceDevice {
 		maps.Copy(options, values{"ip": "127.0.0.1", "ipport": "9161", "plug": "lo"})
 		options["snmpget_path"], options["snmpwalk_path"] = b.spy("snmpget"), b.spy("snmpwalk")

@@ -48,6 +48,11 @@ var secretFlags = []secretFlag{
 		dir, err := c.privateFile("curlrc", "user = "+quoted(secret)+"\n")
 		return []string{"--config", dir + "/curlrc"}, err
 	}},
+	{findFlag(`snmp(?:set|get|walk)`, `-c\s*`), func(_ context.Context, c *call, secret string) ([]string, error) {
+		dir, err := c.privateFile("snmp.conf", "defCommunity "+quoted(secret)+"\n")
+		c.env = append(c.env, "SNMPCONFPATH="+snmpDirs+dir)
+		return nil, err
+	}},
 	{findFlag(`fence_\w+`, `-p\s*|--password[\s=]+`), func(ctx context.Context, c *call, secret string) (arguments []string, err error) {
 		if c.metadata, err = describe(ctx, c.device); err != nil {
 			return nil, err
@@ -65,10 +70,9 @@ var secretFlags = []secretFlag{
 // prepareCommand takes the secrets out of a stonith command. The call has to be closed, even after an error.
 func prepareCommand(ctx context.Context, device spec.FenceDevice) (c *call, err error) {
 	c = &call{device: device}
-	text := shellquote.Join(device.Command...)
-	if len(device.Command) == 3 && strings.HasSuffix(device.Command[0], "sh") && device.Command[1] == "-c" {
-		text = device.Command[2]
-	} else {
+	text, isScript := device.Script()
+	if !isScript {
+		text = shellquote.Join(device.Command...)
 		device.Command = []string{"/bin/sh", "-c", text}
 	}
 	for _, flag := range secretFlags {
@@ -90,6 +94,11 @@ func prepareCommand(ctx context.Context, device spec.FenceDevice) (c *call, err 
 	}
 	if exposure := c.device.Exposure(); exposure != "" {
 		return c, errors.New("it is not run: " + exposure)
+	}
+	// The shell's own command line would show what the script gives to a program privately.
+	if script, isScript := c.device.Script(); isScript {
+		c.env = append(c.env, "HOLDFAST_COMMAND="+script)
+		c.device.Command = []string{device.Command[0], "-c", `eval "unset HOLDFAST_COMMAND; $HOLDFAST_COMMAND"`}
 	}
 	return c, nil
 }

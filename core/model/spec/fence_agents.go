@@ -33,9 +33,6 @@ var (
 	// pointerName is that of a setting that says where a secret is.
 	pointerName = regexp.MustCompile(`(?i)[_-](file|script|path|dir|url)$`)
 	secretURL   = regexp.MustCompile(`://[^/\s:]*:[^/\s]+@`)
-	// secretArgument is a password on the command lines that usually switch a machine off.
-	secretArgument = regexp.MustCompile(`ipmitool\s([^;|&]*\s)?-[Pky]\s*\S|sshpass\s+-p|` +
-		`fence_\w+\s([^;|&]*\s)?(-p\s*\S|--password[\s=])|curl\s[^;|&]*(-u|--user)[\s=]*\S+:`)
 )
 
 func agentName(agent string) string { return strings.ToLower(path.Base(agent)) }
@@ -64,7 +61,7 @@ func (d FenceDevice) Fault() string {
 
 // Exposure says how the device would show its password to local users.
 func (d FenceDevice) Exposure() string {
-	if command := strings.Join(d.Command, " "); secretArgument.MatchString(command) || secretURL.MatchString(command) {
+	if d.showsPassword() {
 		return "every local user would see its password in the process list; have the program read it from a file"
 	}
 	for name, value := range d.Options {
