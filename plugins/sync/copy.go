@@ -139,7 +139,7 @@ func (d *driver) promote(ctx context.Context, r sdk.Resource, grant sdk.Grant) (
 	case found.State == sdk.CopyUnreadable:
 		return h, errors.New(found.Detail)
 	case found.State == sdk.CopyPartial:
-		own = lineage{Paths: own.Paths} // an operator has accepted it; it descends from no other copy
+		own = lineage{Paths: own.Paths, Arrival: own.Arrival} // an operator has accepted it; it descends from no other copy
 	case found.State == sdk.CopyWhole && !own.Used:
 		if own.Filled, err = hasFiles(ctx, r.Words("src")); err != nil {
 			return h, err

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/conformance"
 )
 
 func TestACopyTellsItsOwnerAndHowFarItGoes(t *testing.T) {
@@ -39,6 +40,38 @@ func TestACopyThatWasHandedOverIsReplacedWithNothingSetAside(t *testing.T) {
 	assert.Equal(t, p.listing("dst"), p.listing("src"))
 	assert.Empty(t, p.copyOn(p.receiver).SetAside)
 	assert.Equal(t, "dst\nsrc", p.sh("ls -A"))
+}
+
+func (p pair) unprovision(s *conformance.Subject) error {
+	return s.Driver.Unprovision(p.t.Context(), s.Resource, true)
+}
+
+func TestUnprovisionRemovesReceivedCopiesAndNothingElse(t *testing.T) {
+	p := newMirrors(t)
+	require.NoError(t, p.run())
+	p.sh("echo diverged > src/file")
+	p = p.takenOver()
+	require.NoError(t, p.run())
+	p.sh("mkdir dst/mount; mount -t tmpfs none dst/mount")
+	require.ErrorContains(t, p.unprovision(p.sender), "a file system is mounted at")
+	p.sh("umount dst/mount")
+	for range 2 {
+		require.NoError(t, p.unprovision(p.sender))
+		require.NoError(t, p.unprovision(p.receiver))
+	}
+	assert.Equal(t, "./src/file", p.sh("find . -type f"), "the node that had the files first keeps them")
+	assert.Equal(t, sdk.CopyBlank, p.copyOn(p.sender).State)
+
+	overlaid := newMirrors(t)
+	overlaid.sh("mkdir dst; echo own > dst/file")
+	require.NoError(t, overlaid.run())
+	require.ErrorContains(t, overlaid.unprovision(overlaid.receiver), "n2 had files of its own before the first sync")
+	assert.Equal(t, "one", overlaid.sh("cat dst/file"))
+
+	backup := newPair(t)
+	require.NoError(t, backup.run())
+	require.NoError(t, backup.unprovision(backup.receiver))
+	assert.Equal(t, "one", backup.sh("cat dst/file"))
 }
 
 func TestALastSyncThatFailsLeavesTheOwnerAhead(t *testing.T) {

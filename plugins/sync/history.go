@@ -53,7 +53,8 @@ type lineage struct {
 	// Stopped is set on the node where the service was stopped, which is where people mend its files.
 	Stopped bool `json:"stopped,omitempty"`
 	// Shared is set if the files came from storage that moves with the service.
-	Shared bool `json:"shared,omitempty"`
+	Shared  bool    `json:"shared,omitempty"`
+	Arrival arrival `json:"arrival,omitzero"`
 }
 
 // of returns a lineage if it is still true of these paths, and an empty one otherwise.

@@ -36,10 +36,11 @@ func Serve() {
 type driver struct{ ledger ledger }
 
 var (
-	_ sdk.Runner     = (*driver)(nil)
-	_ sdk.Receiver   = (*driver)(nil)
-	_ sdk.Informer   = (*driver)(nil)
-	_ sdk.Replicator = (*driver)(nil)
+	_ sdk.Runner      = (*driver)(nil)
+	_ sdk.Receiver    = (*driver)(nil)
+	_ sdk.Informer    = (*driver)(nil)
+	_ sdk.Replicator  = (*driver)(nil)
+	_ sdk.Provisioner = (*driver)(nil)
 )
 
 func (*driver) Describe() sdk.Description {
@@ -128,6 +129,9 @@ func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Vali
 		v.Cuts = []sdk.Cut{{ProcessGroup: r.Places.ProcessGroup}}
 		v.Contained = groupOf(r).Confines()
 		v.Overwrites = landingsOf(r.String("dst"), topsOf(r))
+		if h, err := readHistory(r); err == nil {
+			v.Destroys = h.receivedCopy(r)
+		}
 	}
 	return v
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
@@ -56,12 +57,32 @@ func (a Action) unprovision(v *view.View, service *view.Service, intent *cluster
 	case intent.Provisioning != nil:
 		return underWay(string(intent.Provisioning.Kind))
 	}
+	if node := absentCopy(v, service, nodes); node != "" && purge {
+		return fmt.Errorf("%s is down, and would keep its copy of the data; bring it back, or use `unprovision` and then `delete`", node)
+	}
 	leaders := unprovisionLeaders(service, nodes)
 	nodes = append(slices.DeleteFunc(nodes, func(name string) bool { return slices.Contains(leaders, name) }), leaders...)
 	cancel(intent, "an unprovision took its place")
 	intent.Stopped, intent.StandbyStopped, intent.StoppedResources, intent.Probe = true, true, nil, fresh(v)
 	intent.Provisioning = &cluster.Provisioning{ID: fresh(v), Kind: cluster.Unprovision, Nodes: nodes, Leaders: leaders, Purge: purge}
 	return nil
+}
+
+// absentCopy names a node of the service that is not among the live ones, and has a copy that is to be destroyed.
+func absentCopy(v *view.View, service *view.Service, live []string) string {
+	for _, name := range slices.Concat(service.Policy.Nodes, service.Policy.DRPNodes) {
+		report := service.Instances[name]
+		if report == nil || slices.Contains(live, name) {
+			continue
+		}
+		for _, c := range report.Copies {
+			written, _ := service.File.Eval(v.Facts(), name, c.Resource+".unprovision")
+			if destroyed, err := keyword.ParseBool(written); c.Mirror && !c.Shared && c.State != sdk.CopyBlank && (destroyed || err != nil) {
+				return name
+			}
+		}
+	}
+	return ""
 }
 
 // unprovisionLeaders are the nodes that made what is shared, and so know it for

@@ -105,7 +105,10 @@ func (r *Runner) runProvisioning() {
 func (r *Runner) newProvisioning(wanted Provisioning) *provisioning {
 	destroying := wanted.Kind == cluster.Unprovision
 	e := &provisioning{Provisioning: wanted, left: slices.DeleteFunc(slices.Clone(r.units), func(u *unit) bool {
-		return !u.managed() || destroying && !u.Unprovision || !destroying && !u.Provision
+		if destroying {
+			return !u.Unprovision || !u.managed() && !u.keepsCopy()
+		}
+		return !u.Provision || !u.managed()
 	})}
 	if destroying {
 		slices.Reverse(e.left)

@@ -155,6 +155,17 @@ func TestNoCommandStartsAServiceOnOldData(t *testing.T) {
 		l.WaitUp("seeded", n2)
 		waitHas(l, "seeded/file", "final", n1)
 	})
+
+	t.Run("a purge leaves no copy", func(*testing.T) {
+		applyMirrored(l, "purged", "", "")
+		l.WaitUp("purged", n1)
+		write(n1, "purged/file", "private")
+		waitHas(l, "purged/file", "private", n2, n3)
+		n1.Holdfast("purge", "--yes", "purged")
+		for _, n := range l.Nodes() {
+			n.Must("test", "!", "-e", lab.Local+"/purged")
+		}
+	})
 }
 
 func TestNoLossOfANodeStartsAServiceOnOldData(t *testing.T) {
@@ -192,6 +203,7 @@ func TestNoLossOfANodeStartsAServiceOnOldData(t *testing.T) {
 		write(n2, "given-up/file", "anew")
 	})
 	l.WaitUp("crashed", n2)
+	requireFails(t, n3, "n1 is down, and would keep its copy", "purge", "--yes", "crashed")
 	n1.PowerOn()
 	t.Run("it starts again where its data is", func(t *testing.T) {
 		l.WaitUp("unsent", n1)
