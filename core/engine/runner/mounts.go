@@ -87,7 +87,7 @@ func (r *Runner) watchMounts() {
 		if m.watch, m.devices = nil, result.Mounts; r.outgrowsProof() && !m.warned {
 			m.warned = true
 			r.env.Event(cluster.Event{Kind: cluster.EventWarning, Message: "its commands have mounted " + strings.Join(m.devices, ", ") +
-				"; meanwhile a takeover needs a watchdog or a fence device"})
+				", or had a daemon do so; meanwhile a takeover needs a watchdog or a fence device"})
 		}
 	})
 }

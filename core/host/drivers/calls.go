@@ -90,6 +90,10 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 	s.resource.Started, s.devices = call.Started, deviceUseOf(call)
 	if call.Kind == port.CallStart {
 		s.noteStart()
+		h.followMounts() // it must know what was mounted before
+	}
+	if instance != nil && call.Resource.Storage() {
+		h.withStorage.entries.Store(spec.Path(call.Resource.Service), instance.Resources)
 	}
 	if call.Kind == port.CallStart && call.Resource.DataDir != "" {
 		return s.startWithData(ctx, instance, call)

@@ -64,6 +64,10 @@ type Host struct {
 	// mounts is kept up to date once following has been done.
 	mounts    atomic.Pointer[mountState]
 	following sync.Once
+	// updating orders the changes of mounts.
+	updating sync.Mutex
+	// withStorage has the resources of each service that may mount a disk.
+	withStorage table[spec.Path, []spec.Resource]
 }
 
 // table is a map whose values are made on first use. It is safe for concurrent use.

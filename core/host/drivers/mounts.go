@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -14,45 +13,87 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 )
 
-// mountPause is how long the follower of the mount table waits at most, and so how late it sees that the host is closed.
-const mountPause = 5 * time.Second
+// mountPause is how soon the tether is asked again while an answer is missing or a mount is pending,
+// and how late the follower of the mount table sees that the host is closed.
+const mountPause = 4 * time.Second
 
-// mountState is the answer of [tether.Mounts] at one time.
+// mountState is the answer of [tether.Mounts] at one time, with the disks that were mounted just before.
 type mountState struct {
-	mounts   []tether.Mount
+	mounts []tether.Mount
+	// answered is unset until the tether has said whose mounts it knows.
+	answered bool
+	disks    map[string]disk
 	outdated chan struct{}
 }
 
-// followMounts asks the tether, once for all services, after each change of the mount table and when a mount begins to wait.
+// followMounts keeps the state up to date from its first call on, once for all services. It asks the
+// tether after each change of the mount table and when a mount begins to wait, and not while nothing happens.
 func (h *Host) followMounts() {
-	var asking sync.Mutex
-	ask := func(tableChanged bool) {
-		asking.Lock()
-		defer asking.Unlock()
-		mounts, err := tether.Mounts()
-		if err != nil { // the next turn tries again
-			mounts = h.mounts.Load().mounts
-		}
-		if tableChanged || len(mounts)+len(h.mounts.Load().mounts) > 0 {
-			close(h.mounts.Swap(&mountState{mounts, make(chan struct{})}).outdated)
-		}
-	}
-	go func() {
-		for ; h.open.Err() == nil; tether.AwaitWaiting() {
-			ask(false)
-		}
-	}()
-	// Not os.Open: Go's own poller would take the events. Without a descriptor, each wait times out.
-	table, _ := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	defer unix.Close(table)
+	h.following.Do(func() {
+		// Not os.Open: Go's own poller would take the events. Without a descriptor, each wait times out.
+		table, _ := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		disks, _ := h.readDisks(nil) // the next change tries again
+		h.mounts.Store(&mountState{disks: disks, outdated: make(chan struct{})})
+		go h.followTether()
+		go h.followTable(table)
+	})
+}
+
+func (h *Host) followTether() {
 	for h.open.Err() == nil {
-		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(table), Events: unix.POLLPRI}}, int(mountPause.Milliseconds())); ready > 0 {
-			ask(true)
+		asked, patience := boottime.Now(), time.Duration(0)
+		if !h.updateMounts(false) {
+			patience = mountPause
+		}
+		ctx, cancel := withTimeout(h.open, patience)
+		tether.AwaitWaiting(ctx, asked)
+		cancel()
+	}
+}
+
+func (h *Host) followTable(table int) {
+	defer unix.Close(table)
+	for settled := true; h.open.Err() == nil; {
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(table), Events: unix.POLLPRI}}, int(mountPause.Milliseconds()))
+		if ready > 0 || !settled {
+			settled = h.updateMounts(true)
 		}
 	}
+	for _, d := range h.mounts.Load().disks {
+		d.users.close()
+	}
+}
+
+// updateMounts is false if the state may change with no sign, as when a pending mount fails.
+func (h *Host) updateMounts(tableChanged bool) (settled bool) {
+	h.updating.Lock()
+	defer h.updating.Unlock()
+	last := h.mounts.Load()
+	disks, unread := last.disks, error(nil)
+	if tableChanged {
+		disks, unread = h.readDisks(disks)
+	}
+	mounts, err := tether.Mounts()
+	if err != nil {
+		mounts = last.mounts
+	}
+	if tableChanged || !last.answered || len(mounts)+len(last.mounts) > 0 {
+		close(h.mounts.Swap(&mountState{mounts, last.answered || err == nil, disks, make(chan struct{})}).outdated)
+	}
+	return err == nil && unread == nil && !slices.ContainsFunc(mounts, func(m tether.Mount) bool { return m.Pending })
+}
+
+// outdateMounts has every service look again.
+func (h *Host) outdateMounts() {
+	h.updating.Lock()
+	defer h.updating.Unlock()
+	next := *h.mounts.Load()
+	next.outdated = make(chan struct{})
+	close(h.mounts.Swap(&next).outdated)
 }
 
 // mountsOf picks the mounts of a service's programs and triggers, but for those of its standby resources.
@@ -82,14 +123,11 @@ func mountsOn(devices []string) ([]*mountinfo.Info, error) {
 	return mounts, err
 }
 
-// awaitMounts returns the disks that a service has mounted or is about to, once they differ from those known or another
-// mount waits. The tether forgets them when it ends with the lease, so a known one counts for as long as it is mounted.
+// awaitMounts returns the disks that a service has mounted or had mounted, or is about to, once they differ from those known or
+// another mount waits. A known one counts for as long as it is mounted, though the tether or the programs that showed it have ended.
 func (h *Host) awaitMounts(ctx context.Context, instance *spec.Instance, call port.Call) (result port.Result) {
-	h.following.Do(func() {
-		h.mounts.Store(&mountState{outdated: make(chan struct{})})
-		go h.followMounts()
-	})
-	for {
+	h.followMounts()
+	for began := boottime.Now(); ; {
 		state := h.mounts.Load()
 		own, found := h.mountsOf(instance, state.mounts), port.Result{}
 		for _, mount := range own {
@@ -100,7 +138,7 @@ func (h *Host) awaitMounts(ctx context.Context, instance *spec.Instance, call po
 				_ = tether.Permit(mount.Group, mount.WaitingSince) // while it waits, the next state tries again
 			}
 		}
-		mounts, err := mountsOn(append(disksOf(own), call.Mounts...))
+		mounts, err := mountsOn(slices.Concat(disksOf(own), h.mountedFor(instance, state, began), call.Mounts))
 		for _, mount := range mounts {
 			found.Mounts = append(found.Mounts, mount.Source)
 		}

@@ -63,6 +63,7 @@ func (h *Host) Forget(service spec.Path) error {
 	for d := range h.drivers.values {
 		d.dropUser(service)
 	}
+	h.withStorage.entries.Delete(service)
 	go h.DropLogs(service) // a stalled disk must not hold the caller up
 	return os.RemoveAll(h.serviceRunDir(service))
 }

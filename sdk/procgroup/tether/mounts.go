@@ -2,7 +2,10 @@ package tether
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -98,14 +101,31 @@ func (t *tether) noteMounting(m *mounting) bool {
 	for service := range t.gated {
 		if disk != "" && slices.ContainsFunc(t.covers[service], func(group string) bool { return within(group, m.of.group) }) {
 			m.disk, m.waitingSince = disk, boottime.Now()
-			select {
-			case t.waiting <- struct{}{}:
-			default:
-			}
+			close(t.waiting)
+			t.waiting, t.lastWaiting = make(chan struct{}), m.waitingSince
 			return true
 		}
 	}
 	return false
+}
+
+// awaitWaiting returns once a mount has begun to wait since a time, or the caller has hung up.
+func (t *tether) awaitWaiting(conn *net.UnixConn, since boottime.Time) {
+	t.mu.Lock()
+	next, last := t.waiting, t.lastWaiting
+	t.mu.Unlock()
+	if last >= since {
+		return
+	}
+	gone := make(chan struct{})
+	go func() {
+		_, _ = io.Copy(io.Discard, conn)
+		close(gone)
+	}()
+	select {
+	case <-next:
+	case <-gone:
+	}
 }
 
 func (t *tether) permit(group string, until boottime.Time) {
@@ -206,13 +226,21 @@ func Mounts() ([]Mount, error) {
 	return answer.Mounts, err
 }
 
-// AwaitWaiting returns when a mount has begun to wait, or else after some seconds.
-func AwaitWaiting() {
-	if conn, _, _ := ask(request{AwaitWaiting: true}); conn != nil {
-		_ = conn.Close()
-	} else {
-		time.Sleep(sweepPeriod)
+// AwaitWaiting returns once a mount has begun to wait since a time, or the tether or ctx has ended.
+func AwaitWaiting(ctx context.Context, since boottime.Time) {
+	socket := os.Getenv(SocketVariable)
+	if socket == "" {
+		<-ctx.Done()
+		return
 	}
+	conn, err := dial(socket)
+	if err != nil {
+		time.Sleep(sweepPeriod)
+		return
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, _ = exchange(conn, request{AwaitWaiting: since}, time.Time{})
 }
 
 // Permit lets the mounts of a group go on that had begun to wait by a time.

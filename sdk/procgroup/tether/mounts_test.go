@@ -1,6 +1,7 @@
 package tether_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -67,7 +69,14 @@ func TestTheTetherKnowsWhichDisksAProgramHasMounted(t *testing.T) {
 
 	t.Log("a gated service mounts each disk only when permitted, and the rest at once")
 	require.NoError(t, n.agent.Tell(tether.Lease{Gated: map[string]bool{"web": true}}))
+	quiet, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	since := boottime.Now()
+	tether.AwaitWaiting(quiet, since)
+	require.Error(t, quiet.Err(), "no mount has begun to wait")
 	program := mountAll()
+	tether.AwaitWaiting(t.Context(), since)
+	tether.AwaitWaiting(t.Context(), since) // for a caller that comes late, too
 	for i, point := range []string{"a", "b"} {
 		var waiting tether.Mount
 		require.Eventually(t, func() bool {

@@ -54,8 +54,9 @@ type tether struct {
 	covers   map[string][]string
 	// gated has the services whose programs mount a disk only when permitted.
 	gated map[string]bool
-	// waiting has a value if a mount has begun to wait, and the agent has yet to hear of that.
-	waiting chan struct{}
+	// waiting is closed and replaced when a mount begins to wait, as one last did at lastWaiting.
+	waiting     chan struct{}
+	lastWaiting boottime.Time
 	// held is by the id of a POSIX process group.
 	held map[int]hold
 	// mountings may be under way. mounted has the group that each device was mounted from.
@@ -83,7 +84,7 @@ func run(socket string) (err error) {
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGUSR2)
 	shield()
 	t := &tether{
-		socket: socket, covers: map[string][]string{}, gated: map[string]bool{}, waiting: make(chan struct{}, 1),
+		socket: socket, covers: map[string][]string{}, gated: map[string]bool{}, waiting: make(chan struct{}),
 		held: map[int]hold{}, mounted: map[string]string{},
 	}
 	if t.timer, err = newDeathTimer(); err != nil {
@@ -182,11 +183,9 @@ func (t *tether) serve(conn *net.UnixConn) {
 		if decoder.Decode(&r) != nil {
 			break
 		}
-		if r.AwaitWaiting {
-			select {
-			case <-t.waiting:
-			case <-time.After(timeout * 4 / 5):
-			}
+		if r.AwaitWaiting != 0 {
+			t.awaitWaiting(conn, r.AwaitWaiting)
+			break
 		}
 		t.mu.Lock()
 		answer, err := t.obey(conn, r)
@@ -220,7 +219,6 @@ func (t *tether) obey(conn *net.UnixConn, r request) (answer reply, err error) {
 		answer.Mounts = t.listMounts()
 	case r.PermitUntil != 0:
 		t.permit(r.Group, r.PermitUntil)
-	case r.AwaitWaiting: // serve has waited
 	case r.Start:
 		if answer.Covered = t.covered(r.Group); answer.Covered && boottime.Now() >= t.deadline {
 			err = errLeaseEnded

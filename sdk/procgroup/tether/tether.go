@@ -45,8 +45,8 @@ type request struct {
 
 	ListUnfiltered bool `json:"list_unfiltered,omitempty"`
 	ListMounted    bool `json:"list_mounted,omitempty"`
-	// AwaitWaiting is answered when a mount begins to wait, or else after some seconds.
-	AwaitWaiting bool `json:"await_waiting,omitempty"`
+	// AwaitWaiting is answered by hanging up, once a mount has begun to wait since then.
+	AwaitWaiting boottime.Time `json:"await_waiting_since,omitempty"`
 	// PermitUntil lets the mounts of Group go on that had begun to wait by then.
 	PermitUntil boottime.Time `json:"permit_until,omitempty"`
 }
