@@ -2,6 +2,7 @@ package drivers
 
 import (
 	encoding "encoding/binary"
+	"errors"
 	"maps"
 	"os"
 	"slices"
@@ -94,7 +95,7 @@ func (u *diskUsers) add(pids []int) bool {
 		grown = grown || !u.groups[id]
 	}
 	if grown {
-		maps.DeleteFunc(u.groups, func(id int, _ bool) bool { return unix.Kill(-id, 0) == unix.ESRCH }) //nolint:errorlint // a bare errno
+		maps.DeleteFunc(u.groups, func(id int, _ bool) bool { return errors.Is(unix.Kill(-id, 0), unix.ESRCH) })
 		maps.Copy(found, u.groups)
 		u.groups = found
 	}

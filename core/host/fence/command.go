@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // A stored stonith command may have a password among its arguments, where every local user could
@@ -19,17 +20,17 @@ import (
 // secretFlag is how one program takes a secret, and what it can be given instead.
 type secretFlag struct {
 	// pattern finds what precedes the command, the command up to the flag, its program, the secret, and what follows.
-	pattern *regexp.Regexp
+	pattern lazyregexp.Regexp
 	replace func(ctx context.Context, c *call, secret string) (arguments []string, err error)
 }
 
-func findFlag(program, flag string) *regexp.Regexp {
+func findFlag(program, flag string) lazyregexp.Regexp {
 	const (
 		word     = `(?:[^\s'"\\;|&]|\\.|'[^']*'|"[^"]*")+`
 		fromFile = `"?\$\(cat /[\w./-]+\)"?`
 		literal  = `(?:[^\s'"\\;|&<>()$` + "`" + `]|\\.|'[^']*'|"[^"$` + "`" + `]*")+`
 	)
-	return regexp.MustCompile(`(^|[;|&(])\s*((?:timeout\s+\S+\s+)?((?:[^\s;|&(]*/)?` + program + `)\s+(?:` + word + `\s+)*?)` +
+	return lazyregexp.New(`(^|[;|&(])\s*((?:timeout\s+\S+\s+)?((?:[^\s;|&(]*/)?` + program + `)\s+(?:` + word + `\s+)*?)` +
 		`(?:` + flag + `)(` + fromFile + `|` + literal + `)($|[\s;|&)])`)
 }
 
@@ -76,7 +77,8 @@ func prepareCommand(ctx context.Context, device spec.FenceDevice) (c *call, err 
 		device.Command = []string{"/bin/sh", "-c", text}
 	}
 	for _, flag := range secretFlags {
-		for at := flag.pattern.FindStringSubmatchIndex(text); at != nil; at = flag.pattern.FindStringSubmatchIndex(text) {
+		pattern := flag.pattern.Compiled()
+		for at := pattern.FindStringSubmatchIndex(text); at != nil; at = pattern.FindStringSubmatchIndex(text) {
 			group := func(n int) string { return text[at[2*n]:at[2*n+1]] }
 			secret, err := secretIn(group(4))
 			if err != nil {
@@ -112,7 +114,7 @@ func secretIn(word string) (string, error) {
 	return strings.Join(words, " "), err
 }
 
-var toolPath = regexp.MustCompile(`--(\w+)-path[\s=]+(/[\w./-]+)`)
+var toolPath = lazyregexp.New(`--(\w+)-path[\s=]+(/[\w./-]+)`)
 
 // toolPaths are the options by which a command tells a fence agent where its tools are.
 func toolPaths(text string) map[string]string {

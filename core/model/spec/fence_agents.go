@@ -2,9 +2,10 @@ package spec
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // NeedsUnfencing is why an agent that each node has to run for itself at start is of no use.
@@ -28,11 +29,11 @@ var (
 	// fabricAgents close a node's port on a switch.
 	fabricAgents = []string{"fence_brocade", "fence_cisco_mds", "fence_ifmib", "fence_sanbox2", "fence_aws_vpc_net"}
 
-	secretName = regexp.MustCompile(`(?i)pass(w|phrase|$)|pwd|(^|[_-])(pw|kg)$|secret|token|community|credential|` +
+	secretName = lazyregexp.New(`(?i)pass(w|phrase|$)|pwd|(^|[_-])(pw|kg)$|secret|token|community|credential|` +
 		`(api|access|auth|private)[_-]?key`)
 	// pointerName is that of a setting that says where a secret is.
-	pointerName = regexp.MustCompile(`(?i)[_-](file|script|path|dir|url)$`)
-	secretURL   = regexp.MustCompile(`://[^/\s:]*:[^/\s]+@`)
+	pointerName = lazyregexp.New(`(?i)[_-](file|script|path|dir|url)$`)
+	secretURL   = lazyregexp.New(`://[^/\s:]*:[^/\s]+@`)
 )
 
 func agentName(agent string) string { return strings.ToLower(path.Base(agent)) }

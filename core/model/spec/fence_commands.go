@@ -1,30 +1,31 @@
 package spec
 
 import (
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // The patterns by which a password is known in a stonith command.
 var (
 	// secretFlag is a short option that one program takes for a password.
-	secretFlag = regexp.MustCompile(`ipmitool\s([^;|&]*\s)?-[Pky]\s*\S|sshpass\s+-p|` +
+	secretFlag = lazyregexp.New(`ipmitool\s([^;|&]*\s)?-[Pky]\s*\S|sshpass\s+-p|` +
 		`fence_\w+\s([^;|&]*\s)?(-p\s*\S|--password[\s=])|curl\s[^;|&]*(-u|--user)[\s=]*\S+:|` +
 		`snmp(set|get|walk)\s([^;|&]*\s)?-[cAX]\s*\S|(ipmipower|ipmi-chassis|racadm|redfishtool|ilorest)\s([^;|&]*\s)?-[pk]\s*\S`)
 	// With a user's name beside it, -p is a password unless it is a port or a path.
-	userFlag     = regexp.MustCompile(`\s(-[uUl]|--?user(name)?|--login)[\s=]`)
-	passwordFlag = regexp.MustCompile(`\s-([pP]|pw)\s+['"]?\d*[^\s\d'"/-]`)
+	userFlag     = lazyregexp.New(`\s(-[uUl]|--?user(name)?|--login)[\s=]`)
+	passwordFlag = lazyregexp.New(`\s-([pP]|pw)\s+['"]?\d*[^\s\d'"/-]`)
 	// namedValue is an option, an assignment, a header, or a field of a URL or of JSON.
-	namedValue = regexp.MustCompile(`(?:\s--?([\w-]+)\s+|([\w-]+)\\?["']?[=:]\s*)\\?["']?([^\s"'\\&;|]+)`)
+	namedValue = lazyregexp.New(`(?:\s--?([\w-]+)\s+|([\w-]+)\\?["']?[=:]\s*)\\?["']?([^\s"'\\&;|]+)`)
 	// plainName and plainValue are of settings that are about a secret, and are none.
-	plainName  = regexp.MustCompile(`(?i)^-*(no|ask)-|[_-](id|name|env|fd|stdin|type)$`)
-	plainValue = regexp.MustCompile(`(?i)^([/@-]|(yes|no|true|false)$)`)
+	plainName  = lazyregexp.New(`(?i)^-*(no|ask)-|[_-](id|name|env|fd|stdin|type)$`)
+	plainValue = lazyregexp.New(`(?i)^([/@-]|(yes|no|true|false)$)`)
 	// fetchedSecret is one that the shell puts in its place.
-	fetchedSecret = regexp.MustCompile("(?i)(\\$\\(|`)(cat\\s|<)[^)`]*(passw|secret|token)|\\$\\{?\\w*(passw|secret|token)")
+	fetchedSecret = lazyregexp.New("(?i)(\\$\\(|`)(cat\\s|<)[^)`]*(passw|secret|token)|\\$\\{?\\w*(passw|secret|token)")
 
-	shellToken = regexp.MustCompile(`(?s)(?:\$\([^)]*\)|` + "`[^`]*`" + `|[^\s'"\\;|&()]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|[;|&()\n]`)
-	assignment = regexp.MustCompile(`^\w+=`)
+	shellToken = lazyregexp.New(`(?s)(?:\$\([^)]*\)|` + "`[^`]*`" + `|[^\s'"\\;|&()]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|[;|&()\n]`)
+	assignment = lazyregexp.New(`^\w+=`)
 )
 
 // Script is the text of a command that a shell runs.
@@ -43,9 +44,9 @@ func (d FenceDevice) commandLines() []string {
 		return []string{strings.Join(d.Command, " ")}
 	}
 	var lines, words []string
-	for _, token := range shellToken.FindAllString(script+";", -1) {
+	for _, token := range shellToken.Compiled().FindAllString(script+";", -1) {
 		switch {
-		case len(token) == 1 && strings.Contains(";|&()\n", token):
+		case strings.ContainsAny(token[:1], ";|&()\n"):
 			if len(words) > 0 && !slices.Contains([]string{"echo", "printf", "export"}, words[0]) {
 				lines = append(lines, strings.Join(words, " "))
 			}
@@ -59,8 +60,9 @@ func (d FenceDevice) commandLines() []string {
 
 // namedSecrets lists the values in a text whose names say that they are secret.
 func namedSecrets(text string) (values []string) {
+	pattern := namedValue.Compiled()
 	// A value may itself be a name with a value, as in -H Token:x, so each search goes on within the last one found.
-	for at := namedValue.FindStringSubmatchIndex(text); at != nil; at = namedValue.FindStringSubmatchIndex(text) {
+	for at := pattern.FindStringSubmatchIndex(text); at != nil; at = pattern.FindStringSubmatchIndex(text) {
 		name, value := text[max(at[2], at[4]):max(at[3], at[5])], text[at[6]:at[7]]
 		secret := IsSecret(name, "") || strings.EqualFold(name, "authorization")
 		if secret && !plainName.MatchString(name) && !plainValue.MatchString(value) {
