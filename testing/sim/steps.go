@@ -53,6 +53,7 @@ var steps = map[string]step{
 
 	"power-off":    onNodes(func(m *machine) { m.powerOff("power loss") }),
 	"power-on":     onNodes((*machine).powerOn),
+	"shut-down":    onNodes(func(m *machine) { m.agent.node.Leave() }),
 	"crash-agent":  onNodes((*machine).killAgent),
 	"pause-agent":  onNodes(func(m *machine) { m.pauseAgent(func() {}) }),
 	"start-agent":  onNodes((*machine).startAgent),

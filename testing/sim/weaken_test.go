@@ -23,6 +23,9 @@ type weakening struct {
 	file, old, new string
 }
 
+// onlyPairs stands for a story: random faults, in clusters that are all pairs.
+const onlyPairs = "-pairs"
+
 // The numbers are those of the rules in docs/architecture.md.
 var weakenings = []weakening{
 	{"rule 1: a plain heartbeat overwrites an eviction",
@@ -160,6 +163,26 @@ var weakenings = []weakening{
 	{"copies: a program that starts before the promotion writes unrecorded",
 		FitCopy, "", "engine/runner/copies.go",
 		"return !next.Standby &&", "return !WEAK && !next.Standby &&"},
+	{"pairs: a node that counts on its partner stops when that is lost",
+		RidesOut, "pairs/standby-is-lost", "engine/membership/heartbeat.go",
+		"terms.Peers = nil", "if !WEAK { terms.Peers = nil }"},
+	{"pairs: a node that is ready before it has a vote goes on without committed writes",
+		OneConsul, onlyPairs, "engine/membership/pair.go",
+		"has && err == nil {", "(WEAK || has) && err == nil {"},
+	{"pairs: a node that is ready again after a boot goes on without committed writes",
+		OneConsul, "pairs/stale-node-returns", "engine/membership/pair.go",
+		"\tterms := m.possibleTerms()\n",
+		"\tterms := m.possibleTerms()\n" +
+			"if own, known := m.view().Live.Member(m.Config.Name); WEAK && known && terms == nil { terms = []cluster.Terms{own.Terms} }\n"},
+	{"pairs: a failed fence proves nothing",
+		NoGuess, onlyPairs, "engine/fencing/pair.go",
+		"w.job = nil; job.err != nil {", "w.job = nil; job.err != nil && !WEAK {"},
+	{"pairs: a proof for one epoch evicts the next",
+		NoGuess, onlyPairs, "port/server.go",
+		"member.Epoch == l.Epoch && member.Boot == l.Boot", "(WEAK || member.Epoch == l.Epoch && member.Boot == l.Boot)"},
+	{"pairs: without a head start the node that runs more is switched off",
+		RidesOut, "pairs/link-fails", "engine/fencing/pair.go",
+		"\tif lead > 0 {", "\tif lead > 0 && !WEAK {"},
 	{"large clusters: a poll that is too old hides a member's change",
 		ComesBack, "rules/busy-leader-hides-a-change", "engine/follower/poll.go",
 		"maps.DeleteFunc(g.announced, f.reached)",
@@ -218,7 +241,9 @@ func TestEveryWeakenedRuleBreaksItsGuarantee(t *testing.T) {
 	for i, w := range weakenings {
 		t.Run(w.name, func(t *testing.T) {
 			cmd := exec.CommandContext(t.Context(), simulate, "-seeds", maxSearch, "-failures", "50")
-			if w.story != "" {
+			if w.story == onlyPairs {
+				cmd.Args = append(cmd.Args, onlyPairs)
+			} else if w.story != "" {
 				cmd.Args = append(cmd.Args, "-story", "testdata/"+w.story+".txt")
 			}
 			cmd.Env = append(os.Environ(), fmt.Sprint("WEAKENING=", i), "GOMAXPROCS=1")

@@ -133,7 +133,7 @@ func (k *Keeper) clientAs(token string) (*api.Client, error) {
 }
 
 func (k *Keeper) reload(ctx context.Context, membership Membership) error {
-	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
 	defer cancel()
 	client, err := k.clientAs(membership.localToken())
 	if err == nil {

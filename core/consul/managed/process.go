@@ -22,7 +22,9 @@ import (
 )
 
 const (
-	stopTimeout = 10 * time.Second
+	reloadTimeout = 10 * time.Second
+	// stopTimeout is short, as Raft outlasts a kill, and a Consul that is still starting ignores SIGTERM.
+	stopTimeout = 2 * time.Second
 	// reviewInterval is how often the certificate is looked at.
 	reviewInterval = time.Hour
 	shortestPause  = 100 * time.Millisecond
@@ -123,7 +125,7 @@ func (k *Keeper) awaitChange(ctx context.Context, current *running) error {
 
 // converge runs Consul on a data directory. On any but its own it is a client.
 func (k *Keeper) converge(ctx context.Context, current *running, membership Membership, data string) error {
-	wanted, err := k.writeFiles(membership, data)
+	wanted, files, err := k.describe(membership, data)
 	if err != nil {
 		return err
 	}
@@ -134,15 +136,22 @@ func (k *Keeper) converge(ctx context.Context, current *running, membership Memb
 		if err := k.stop(ctx, current.Process, alive); err != nil {
 			return err
 		}
+		// Only now, or a Consul that was still starting might run as a client beside a server's Raft state.
 		if err := k.prepareRaft(membership); err != nil {
+			return err
+		}
+		if err := k.writeFiles(files); err != nil {
 			return err
 		}
 		if wanted.Process, err = k.start(); err != nil {
 			return err
 		}
 	case current.Loaded == wanted.Loaded:
-		return nil
+		return k.writeFiles(files)
 	default:
+		if err := k.writeFiles(files); err != nil {
+			return err
+		}
 		if err := k.reload(ctx, membership); err != nil {
 			return err
 		}
@@ -164,7 +173,19 @@ func (k *Keeper) displaced(process procgroup.Process) bool {
 }
 
 // writeFiles touches only what differs, so that a full disk does not keep Consul from being adopted.
-func (k *Keeper) writeFiles(membership Membership, data string) (wanted running, err error) {
+func (k *Keeper) writeFiles(files map[string][]byte) error {
+	for name, text := range files {
+		if old, _ := os.ReadFile(k.path(name)); !bytes.Equal(old, text) {
+			if err := renameio.WriteFile(k.path(name), text, 0o600); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// describe works out the process that a Consul membership calls for, and its files.
+func (k *Keeper) describe(membership Membership, data string) (wanted running, files map[string][]byte, err error) {
 	self, _ := membership.party(k.public)
 	self.Address, self.Server = k.Listen, self.Server && data == dataDir
 	_, err = os.Stat(k.path(foundingFile))
@@ -174,16 +195,9 @@ func (k *Keeper) writeFiles(membership Membership, data string) (wanted running,
 	pair, _ := os.ReadFile(k.path(identityFile))
 	pair, pairErr := identity(k.Key, pair, time.Now())
 	if err := errors.Join(configErr, rootsErr, pairErr); err != nil {
-		return wanted, err
+		return wanted, nil, err
 	}
-	files := map[string][]byte{configFile: config, trustFile: roots, identityFile: pair, tokenFile: []byte(membership.Token + "\n")}
-	for name, text := range files {
-		if old, _ := os.ReadFile(k.path(name)); !bytes.Equal(old, text) {
-			if err := renameio.WriteFile(k.path(name), text, 0o600); err != nil {
-				return wanted, err
-			}
-		}
-	}
+	files = map[string][]byte{configFile: config, trustFile: roots, identityFile: pair, tokenFile: []byte(membership.Token + "\n")}
 	wanted.Fixed = digest(fmt.Append(nil, self.Server, self.Address.Addr(), membership.Gossip, membership.Token))
 	if data != dataDir {
 		wanted.Fixed += data
@@ -192,7 +206,7 @@ func (k *Keeper) writeFiles(membership Membership, data string) (wanted running,
 	for _, party := range trusted {
 		wanted.Trusted = append(wanted.Trusted, party.Key)
 	}
-	return wanted, nil
+	return wanted, files, nil
 }
 
 func (k *Keeper) start() (procgroup.Process, error) {
