@@ -55,6 +55,10 @@ func makeCgroups(name string) (made []cgroup, err error) {
 			return made, err
 		}
 		made = append(made, group)
+		// A lease runs in real time, so a node comes before the compilers beside it. Only the cpu controller has these files.
+		for file, weight := range map[string]string{"cpu.shares": "4096", "cpu.weight": "400"} {
+			_ = os.WriteFile(filepath.Join(group.dir, file), []byte(weight), 0)
+		}
 		// A new version 1 cpuset has no processors or memory until it is given some.
 		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
 			if value, missing := os.ReadFile(filepath.Join(parent.dir, file)); missing == nil && !group.unified {

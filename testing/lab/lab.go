@@ -20,7 +20,7 @@ const (
 	// WaitLimit is how long the lab waits for a condition.
 	WaitLimit           = time.Minute
 	pollInterval        = 25 * time.Millisecond
-	longestPollInterval = 150 * time.Millisecond
+	longestPollInterval = 500 * time.Millisecond
 	logTailLines        = 60
 )
 

@@ -19,7 +19,7 @@ import (
 const (
 	// trialTimeout lets a client start and find the servers, and those elect a leader.
 	trialTimeout = 15 * time.Second
-	// recoverAdvice is for when the servers that work are no majority.
+	// recoverAdvice is for when no server has the data.
 	recoverAdvice = "save the configuration with `holdfast cluster backup FILE`, and form the cluster anew " +
 		"as \"Backup and restore\" in cluster-membership.md says"
 )
@@ -103,8 +103,9 @@ func (k *Keeper) writeWithoutThisServer(ctx context.Context, current *running) (
 			return index, nil
 		}
 	}
-	return 0, fmt.Errorf("the other servers have no quorum without this one, so it may hold the only copy of the last writes, "+
-		"and nothing was changed; bring them up, or restore this node's network, and try again. If they are lost for good, %s", recoverAdvice)
+	return 0, errors.New("the other servers have no quorum without this one, so it may hold the only copy of the last writes, " +
+		"and nothing was changed; bring them up, or restore this node's network, and try again. " +
+		"If they are lost for good, run `holdfast node confirm-down` for each and then `holdfast cluster recover`, on a node whose Consul runs")
 }
 
 func (k *Keeper) rewriteMembership(ctx context.Context) (index uint64, err error) {

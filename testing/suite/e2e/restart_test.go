@@ -17,7 +17,7 @@ import (
 
 func TestCrashesAndRestartsOfHoldfastInterruptNothing(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Config{})
+	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1 := l.Node("n1")
 	web := newService(l, "web", 0)
 	web.more = "[app#count]\ntype = simple\nstart = " + l.Binary("labserver") + " -listen= -count\n"
@@ -62,11 +62,11 @@ func TestCrashesAndRestartsOfHoldfastInterruptNothing(t *testing.T) {
 	n1.Driver("ip").Kill()
 	rejoined(func() { n1.Holdfast("node", "restart-agent") })
 
-	// A planned restart may take many leases.
+	// A planned restart may take longer than the lease.
 	agent := n1.Agent()
 	agent.Signal(unix.SIGUSR2)
 	l.Wait("the agent to end", func() bool { return !agent.Alive() })
-	keepFor(3 * defaultLease)
+	keepFor(lab.LongLease * 6 / 5)
 	rejoined(n1.StartAgent)
 	undisturbed()
 
