@@ -23,8 +23,8 @@ import (
 const (
 	// connectTimeout allows for one lost packet.
 	connectTimeout = 2 * time.Second
-	// readPatience is short: a disk that is merely busy has no fault.
-	readPatience = 100 * time.Millisecond
+	// readPatience is for a mount that seems to work, as a disk that is merely busy has no fault.
+	readPatience = time.Second
 )
 
 // absence is for a mount that is not made. It reads no disk.
@@ -46,15 +46,15 @@ func (m mount) absence(ctx context.Context) string {
 	return ""
 }
 
-// outage is for a mount that is made, or that has just failed.
-func (m mount) outage(ctx context.Context, device string) string {
+// outage is for a mount that is made, or that has just failed. A disk that does not answer within patience is not away.
+func (m mount) outage(ctx context.Context, device string, patience time.Duration) string {
 	if m.kind == kindNetwork {
 		return m.serverFault(ctx)
 	}
 	if !m.kind.onDevice() {
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	_, err := ask(ctx, "reading "+device, func() (struct{}, error) { return struct{}{}, readFirstBlock(device) })
 	for _, away := range []error{unix.EIO, unix.ENXIO, unix.ENODEV, unix.ENOLINK} {

@@ -101,7 +101,7 @@ func (m mount) obtain(ctx context.Context, lock *os.File, point string, adopt bo
 		return sdk.Condition(errors.New(fault))
 	}
 	if err = m.make(ctx, lock, w); err != nil {
-		if fault := m.outage(ctx, w.Source); fault != "" {
+		if fault := m.outage(ctx, w.Source, statTimeoutOf(m.r)); fault != "" {
 			return sdk.Condition(errors.New(fault))
 		}
 	}

@@ -29,8 +29,12 @@ func (m mount) status(ctx context.Context) (sdk.Status, error) {
 		defer cancel()
 		found.Condition = m.absence(timeout)
 	case found.State == sdk.Warn || m.kind.onDevice():
+		patience := readPatience
+		if found.State == sdk.Warn { // the answer decides whether the fault counts
+			patience = statTimeoutOf(m.r)
+		}
 		if k, _ := readMarker(m.markerFile()); k != nil {
-			found.Condition = m.outage(ctx, k.Source)
+			found.Condition = m.outage(ctx, k.Source, patience)
 		}
 		if found.Condition != "" && found.State == sdk.Up {
 			found.State, found.Detail = sdk.Warn, found.Condition

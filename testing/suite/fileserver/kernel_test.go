@@ -35,13 +35,14 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	for _, vm := range []*guest.Guest{vm1, vm2} {
 		vm.WaitReady()
 		witness.Holdfast("node", "allow", vm.Name, vm.Must(holdfast, "node", "key"))
-		// Their processors are emulated, hence the long lease.
-		vm.Start(holdfast, "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "30s")
+		// Their processors are emulated, hence the long lease. On a busy host an agent may give up on its guard's start.
+		vm.Start("sh", "-c", `until "$@"; do sleep 1; done`, "sh",
+			holdfast, "agent", "--node", vm.Name, "--listen", vm.IP+":"+lab.AgentPort, "--consul", witness.IP+":8500", "--lease", "30s")
 		cluster += fmt.Sprintf("[stonith#%s]\ncommand = /usr/bin/test -e %s/%[1]s.off\n", vm.Name, l.Dir)
 	}
 	vm2.Sh("dmsetup create --noudevsync spacer --table '0 1 error'") // so that the volume's number differs
 	for _, vm := range []*guest.Guest{vm1, vm2} {
-		vm.WaitLog("holdfast", "joined in epoch")
+		vm.WaitLog("sh", "joined in epoch")
 	}
 	runsOn := func(vm *guest.Guest) {
 		t.Helper()

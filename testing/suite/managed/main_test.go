@@ -31,6 +31,9 @@ func bareMachines(t *testing.T, count int) *lab.Lab {
 	return lab.New(t, lab.Config{Nodes: count, NodeConfig: lab.NodeConfig{Consul: lab.NoConsul, NoAgent: true}})
 }
 
+// steadyAgent is for tests in which a service has to outlast restarts of Consul.
+var steadyAgent = []string{"agent", "--lease", lab.LongLease.String()}
+
 // codeBlock returns a manual page's first block in a language.
 func codeBlock(t *testing.T, page, language string) string {
 	t.Helper()

@@ -73,7 +73,7 @@ func (s *story) install(n *lab.Node) {
 }
 
 // startAgent does what the systemd unit does.
-func (s *story) startAgent(n *lab.Node) { n.Start(filepath.Join(s.bin(n), "holdfast"), "agent") }
+func (s *story) startAgent(n *lab.Node) { n.Start(filepath.Join(s.bin(n), "holdfast"), steadyAgent...) }
 
 func (s *story) form() {
 	t, n1, guide := s.t, s.members[0], manual(s.t, "getting-started.md")

@@ -16,16 +16,16 @@ func TestTheManagedConsulOutlastsChanges(t *testing.T) {
 	n1, witness, passerBy, members := l.Node("n1"), l.Node("n4"), l.Node("n5"), l.Nodes()[:4]
 	l.Observe(lab.Address(webAddress), lab.Running("labserver"))
 	n1.Holdfast("cluster", "init", "--listen", n1.IP6)
-	n1.Start("holdfast", "agent")
+	n1.Start("holdfast", steadyAgent...)
 	settled(t, n1)
 	l.Node("n2").Holdfast("cluster", "init") // by mistake
 	for _, n := range members[1:3] {
 		n.Sh(joinLine(t, n1, n) + " --listen " + n.IP6)
-		n.Start("holdfast", "agent")
+		n.Start("holdfast", steadyAgent...)
 	}
 	l.WaitMembers(members[:3]...)
 	witness.Sh(joinLine(t, n1, witness) + " --witness")
-	witness.Start("holdfast", "agent")
+	witness.Start("holdfast", steadyAgent...)
 	l.WaitMembers(members...)
 	roles, _ := settled(t, n1)
 	require.Equal(t, []string{"n4"}, roles[managed.Client])
@@ -47,7 +47,7 @@ func TestTheManagedConsulOutlastsChanges(t *testing.T) {
 	settled(t, n1)
 	require.NotEqual(t, token, read(t, consulFile(n1, "token")))
 	witness.PowerOn()
-	witness.Start("holdfast", "agent")
+	witness.Start("holdfast", steadyAgent...)
 	l.WaitMembers(members...)
 	require.Equal(t, read(t, consulFile(n1, "token")), read(t, consulFile(witness, "token")))
 	require.True(t, program.Alive(), "replacing the secrets disturbed the service")
@@ -69,7 +69,7 @@ func TestTheManagedConsulOutlastsChanges(t *testing.T) {
 	}
 	for _, n := range rest {
 		n.PowerOn()
-		n.Start("holdfast", "agent")
+		n.Start("holdfast", steadyAgent...)
 	}
 	l.WaitMembers(rest...)
 	l.Probe(webEndpoint).WaitFor(rest...)
