@@ -48,5 +48,5 @@ func TestASavedStateKeepsConsulsServers(t *testing.T) {
 	require.NoError(t, err)
 	answer, err := Simulate(t.Context(), saved, &agentv1.SimulateRequest{Fail: []string{"n1"}}, nil)
 	require.NoError(t, err)
-	require.Contains(t, string(answer.GetDocument()), `"down":true,"reason":"Consul would have no quorum, with 0 of its 1 server"`)
+	require.Contains(t, string(answer.GetDocument()), `"down":true,"reason":"Consul would lose its only server`)
 }

@@ -83,6 +83,9 @@ func (c *Consul) lossWithout(failed []string) *QuorumLoss {
 		Reason: fmt.Sprintf("Consul would have no quorum, with %d of its %s", up, count(len(c.Servers), "server")),
 		Until:  "most of its servers are back, or it has been recovered with its own tools",
 	}
+	if len(c.Servers) == 1 {
+		loss.Reason = "Consul would lose its only server, and with that its quorum"
+	}
 	if c.Managed {
 		loss.Until = "most of its servers are back, or the cluster has been recovered on a survivor"
 		loss.Remedy = strings.Join(append(remedies, "holdfast cluster recover"), " && ")
