@@ -69,6 +69,12 @@ var wholeNodeFrozen = fault{"whole node frozen", signal(unix.SIGSTOP, unix.SIGCO
 // consulKilled is for the managed Consul, which its agent starts again.
 var consulKilled = fault{"Consul killed", signal(unix.SIGKILL, 0, "consul")}
 
+// takeover lasts until the other node of a pair has the disk.
+var takeover = fault{"power loss until the takeover", func(r *run, n *lab.Node) func() {
+	n.PowerOff()
+	return func() { r.WaitUp("db", r.Except(n)...) }
+}}
+
 // length ranges from a blip to an outage. In a pair it may also outlast the head start of the node that runs more.
 func (r *run) length() time.Duration {
 	longest := 4 * lease

@@ -21,7 +21,7 @@ var (
 	firstSeed  = flag.Uint64("seed", 1, "picks the faults of the first lab")
 	labs       = flag.Int("labs", 2, "how many labs run side by side")
 	faults     = flag.Int("faults", 12, "how many faults there are in all, at least")
-	pairFaults = flag.Int("pair-faults", 3, "how many more there are in a further lab, which is a pair")
+	pairFaults = flag.Int("pair-faults", 2, "how many more there are in a further lab, which is a pair")
 )
 
 const (
@@ -86,8 +86,11 @@ func soak(t *testing.T, config lab.Config, seed uint64, count int) {
 	struck := 0
 	for struck < count {
 		var undo []func()
-		victim := r.victim()
-		for _, f := range r.draw() {
+		victim, drawn := r.victim(), r.draw()
+		if holders := l.Holders(lab.Address(dbAddress)); pair && struck == 0 && len(holders) > 0 { // so that the shortest run has a takeover
+			victim, drawn = holders[0], []fault{takeover}
+		}
+		for _, f := range drawn {
 			t.Logf("fault %d: %s, %s", struck+1, f.name, victim)
 			undo = append(undo, f.strike(r, victim))
 			struck++
