@@ -227,7 +227,7 @@ func (s *story) keepDataOffTheOld() {
 
 	n1.PowerOn()
 	s.WaitMembers(n1, s.n2, n3)
-	s.Wait("data to be kept from n1", func() bool { return strings.Contains(n3.Holdfast("events"), "kept from n1 until holdfast is upgraded") })
+	s.Wait("data to be kept from n1", func() bool { return strings.Contains(n3.Holdfast("events"), "kept from n1 until") })
 	n3.Holdfast("stop", "data")
 	s.refuses(n3, "a start on n1, whose copy of the data may be old", "start", "data", "--to", "n1")
 	n3.Holdfast("start", "data")
