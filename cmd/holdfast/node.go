@@ -211,7 +211,7 @@ func clusterCommand() *cli.Command {
 
 func recoverCommand() *cli.Command {
 	return &cli.Command{
-		Name: "recover", Usage: "rebuild the records after Consul was wiped or restored",
+		Name: "recover", Usage: "rebuild the records after Consul was wiped or restored, or has lost most of its servers",
 		Flags: commonFlags(&cli.StringSliceFlag{
 			Name: "confirm-down", Usage: "give your word that this `NODE`, which does not answer, is off",
 		}),

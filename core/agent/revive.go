@@ -11,10 +11,12 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/server"
 	"github.com/holdfast-ha/holdfast/core/consul"
+	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/engine/node"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
@@ -79,8 +81,11 @@ func (a *Agent) requireSilent(ctx context.Context, member *cluster.Member) error
 
 // revivalUnfinished reports whether this node has made itself the only server, and has yet to rebuild the records.
 func (a *Agent) revivalUnfinished(v *view.View) bool {
-	alone := a.keeper.Membership().Alone
-	return alone.By == a.config.Node && len(alone.Lost) > 0 && v.Live.Identity != nil && v.Live.Identity.Generation <= alone.Generation
+	membership := a.keeper.Membership()
+	alone := membership.Alone
+	others := slices.ContainsFunc(membership.Nodes, func(p managed.Party) bool { return p.Server && p.Name != a.config.Node })
+	return alone.By == a.config.Node && len(alone.Lost) > 0 && !others &&
+		v.Live.Identity != nil && v.Live.Identity.Generation <= alone.Generation
 }
 
 // revive gives a managed Consul that has lost most of its servers a quorum again, and puts the cluster in safe mode,
@@ -112,7 +117,10 @@ func (a *Agent) revive(ctx context.Context, lost []string) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, reviveTimeout)
 	defer cancel()
 	for {
-		err := a.enterSafeMode(ctx, survivors)
+		err := a.keeper.Refound(ctx)
+		if err == nil {
+			err = a.enterSafeMode(ctx, survivors)
+		}
 		if err == nil {
 			return lost, nil
 		}
@@ -133,6 +141,10 @@ func (a *Agent) survivors(ctx context.Context, v *view.View, lost []string) (sur
 			}
 		case member.Node == a.config.Node:
 		case a.answers(ctx, member.Member):
+			if member.FeatureLevel() < spec.Level2 {
+				return nil, fmt.Errorf("the release on %s cannot follow a Consul that has lost most of its servers; "+
+					"switch it off, confirm it down too, and upgrade it before it returns", member.Node)
+			}
 			survivors = append(survivors, member.Node)
 		case member.Live():
 			silent = append(silent, member.Node)
@@ -154,7 +166,7 @@ func (a *Agent) enterSafeMode(ctx context.Context, survivors []string) error {
 		if !slices.Contains(survivors, party.Name) {
 			continue
 		}
-		if theirs, err := a.keeper.Ask(ctx, party); err != nil || theirs.Alone.By != a.config.Node || party.ShutOut {
+		if theirs, err := a.keeper.Ask(ctx, party); err != nil || theirs.Alone.Serial != membership.Alone.Serial || party.ShutOut {
 			return fmt.Errorf("%s does not follow it", party.Name)
 		}
 	}

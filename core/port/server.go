@@ -19,9 +19,10 @@ type Server interface {
 
 // Seating is who runs the managed Consul, as this node has it on its disk.
 type Seating struct {
-	// Other is the second node, if there are just two. Shared is set if both are servers.
-	Other  string
-	Shared bool
+	// Other is the second node, if there are just two.
+	Other string
+	// Serves is set if this node is a server, and Shared if there are two servers.
+	Serves, Shared bool
 	// Loss is why this node last went on alone, if it has.
 	Loss Loss
 }

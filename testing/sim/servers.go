@@ -153,7 +153,7 @@ type serverPort struct{ *agent }
 
 func (p serverPort) Seating() port.Seating {
 	m := p.server.membership
-	seating := port.Seating{Other: p.partner().name, Shared: !slices.Contains(m.servers[:], false)}
+	seating := port.Seating{Other: p.partner().name, Serves: m.servers[p.number], Shared: !slices.Contains(m.servers[:], false)}
 	if m.aloneBy == p.machine {
 		seating.Loss = m.loss
 	}

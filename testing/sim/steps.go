@@ -254,6 +254,8 @@ func (t *teller) operate(args []string) {
 	switch verb := words[0]; verb {
 	case "recover":
 		t.recoverCluster()
+	case "drain":
+		n.Submit(command.NodeDrain.On(words[1], "operator"), func(_ command.Change, err error) { answer(err) })
 	case "confirm-down":
 		n.ConfirmDown(words[1], "operator", answer)
 	case "fence":

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/hashicorp/consul/api"
@@ -44,6 +45,7 @@ func (k *Keeper) Seating() port.Seating { return *k.seating.Load() }
 func (k *Keeper) store(membership Membership) {
 	seating := port.Seating{Shared: len(membership.servers()) == 2}
 	for _, p := range membership.Nodes {
+		seating.Serves = seating.Serves || p.Key == k.public && p.Server
 		switch {
 		case p.Key == k.public && p.Name == membership.Alone.By:
 			seating.Loss = membership.Alone.Loss
@@ -81,7 +83,7 @@ func (k *Keeper) GoAlone(ctx context.Context, loss port.Loss) error {
 		if _, err := os.Stat(k.path(raftDir)); err != nil || !self.Server {
 			return Alone{}, errors.New("this node no longer has Consul's data")
 		}
-		return Alone{Serial: was.Serial + aloneSerials, Loss: loss}, nil
+		return Alone{Serial: above(was.Serial, aloneSerials), Loss: loss}, nil
 	})
 }
 
@@ -94,10 +96,30 @@ func (k *Keeper) Revive(ctx context.Context, lost []string, generation uint64) e
 			return Alone{}, fmt.Errorf("Consul has no quorum, though most of its servers are not confirmed down: %s; "+
 				"bring those up, or run `holdfast node confirm-down NODE` here for each that is off", names(left))
 		}
-		// Should two survivors do this at once, one of them must yield to the other.
-		serial := (was.Serial/revivalSerials+1)*revivalSerials + rand.Uint64N(revivalSerials/2) //nolint:gosec // no secret
-		return Alone{Serial: serial, Lost: lost, Generation: generation}, nil
+		return Alone{Serial: above(was.Serial, revivalSerials), Lost: lost, Generation: generation}, nil
 	})
+}
+
+// above is random, so that of two nodes that have both been told that the other is off, one yields when they meet.
+func above(serial, step uint64) uint64 { return serial + step + rand.Uint64N(step) }
+
+// Refound is for a revived Consul that cannot start on its Raft state. It gets an empty one, for a recovery to fill.
+func (k *Keeper) Refound(ctx context.Context) error {
+	if f := k.failure.Load(); f == nil || !strings.Contains(f.cause, "Failed to start Raft") {
+		return nil
+	}
+	return k.order(ctx, func(ctx context.Context, current *running) error {
+		alive, _ := current.Process.Alive()
+		if err := k.stop(ctx, current.Process, alive); err != nil {
+			return err
+		}
+		k.failure.Store(nil)
+		return k.foundAnew()
+	})
+}
+
+func (k *Keeper) foundAnew() error {
+	return errors.Join(k.setRaftAside(), writeDurably(k.path(foundingFile), nil))
 }
 
 func (k *Keeper) stepDown(ctx context.Context, decide func(was Membership, self Party) (Alone, error)) error {
@@ -138,7 +160,7 @@ func pendingPeers(alone Alone) string { return fmt.Sprintf("%s/peers.%d", raftDi
 // prepareSeat writes what will seat this node alone. One that has no Raft state founds an empty Consul.
 func (k *Keeper) prepareSeat(self Party, alone Alone) error {
 	if _, err := os.Stat(k.path(raftDir)); errors.Is(err, fs.ErrNotExist) || !self.Server {
-		return errors.Join(k.setRaftAside(), writeDurably(k.path(foundingFile), nil))
+		return k.foundAnew()
 	}
 	peers, err := json.Marshal([]map[string]string{{"id": self.id(), "address": netip.AddrPortFrom(k.Listen.Addr(), serverPort).String()}})
 	if err != nil {

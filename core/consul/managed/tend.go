@@ -20,6 +20,7 @@ import (
 const (
 	reconcileInterval = time.Second
 	reconcileTimeout  = 3 * time.Second
+	roundsPerCall     = 3
 	// quietBeforeRestart lets the failovers that follow a revocation finish before Consul restarts.
 	quietBeforeRestart = 2 * time.Second
 
@@ -33,6 +34,7 @@ const (
 
 // reconciling is what one round leaves for the next.
 type reconciling struct {
+	rounds      int
 	asked       int
 	catalogOpen bool
 	last        string
@@ -48,17 +50,21 @@ func (k *Keeper) reconcile(ctx context.Context) {
 		case err != nil:
 		case standing.InTouch:
 			k.complain("cannot tend Consul", k.govern(round, standing, &t))
+			// One that is shut out may have been told that this node is off, and run a Consul of its own.
+			if t.rounds++; t.rounds%roundsPerCall == 0 {
+				k.catchUp(round, &t, func(p Party) bool { return p.ShutOut })
+			}
 		default:
 			t.catalogOpen = false
-			k.catchUp(round, &t)
+			k.catchUp(round, &t, func(Party) bool { return true })
 		}
 		cancel()
 	}
 }
 
 // catchUp is for a node that may have missed a Consul membership, without which Consul will not talk to it.
-func (k *Keeper) catchUp(ctx context.Context, t *reconciling) {
-	others := slices.DeleteFunc(slices.Clone(k.Membership().Nodes), func(p Party) bool { return p.Key == k.public })
+func (k *Keeper) catchUp(ctx context.Context, t *reconciling, ask func(Party) bool) {
+	others := slices.DeleteFunc(slices.Clone(k.Membership().Nodes), func(p Party) bool { return p.Key == k.public || !ask(p) })
 	if len(others) == 0 {
 		return
 	}
@@ -67,6 +73,10 @@ func (k *Keeper) catchUp(ctx context.Context, t *reconciling) {
 	ctx, cancel := context.WithTimeout(ctx, reconcileInterval)
 	defer cancel()
 	membership, err := k.Ask(ctx, other)
+	if err != nil { // the details of a silence differ from one try to the next
+		cause, _, _ := strings.Cut(err.Error(), ": ")
+		err = errors.New(cause)
+	}
 	if k.complain("cannot ask "+other.Name+" for news of Consul", err); err != nil {
 		return
 	}

@@ -158,7 +158,7 @@ func (j judge) drain(name string, goal *cluster.Drain) cluster.Progress {
 // leavingPair reports whether a drained node is still needed for the quorum of a partner that can do without it.
 func (j judge) leavingPair(node placement.Node) bool {
 	return node.Live() && slices.ContainsFunc(j.Nodes, func(other placement.Node) bool {
-		return other.Partner.Node == node.Name && other.State == cluster.Active && !other.Drained
+		return (other.Partner.Node == node.Name || node.Partner.Node == other.Name) && other.State == cluster.Active && !other.Drained
 	})
 }
 

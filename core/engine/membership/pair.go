@@ -47,17 +47,22 @@ func (m *Member) wantedPartner() cluster.Partner {
 		return held // to name its epoch now would let the partner become ready
 	}
 	other := m.view().Partner(m.Config.Name)
-	if other == nil || (!other.Live() || m.view().Rests(other)) && !m.Seating().Shared ||
-		m.view().MayRest(m.Config.Name) && !m.services.Armed() {
+	if other == nil || (!other.Live() || m.view().Rests(other)) && !m.Seating().Shared || m.rests(other) {
 		return cluster.Partner{}
 	}
 	// A heartbeat that was sent after the server had its vote has been committed on that server, and so has all before it.
 	complete := m.pairing.votedAt != 0 && m.seenSent > m.pairing.votedAt
-	partner := cluster.Partner{Node: other.Node, Ready: held.Node == other.Node && (held.Ready || complete) && !m.shutdown.leaving}
+	partner := cluster.Partner{Node: other.Node}
+	partner.Ready = held.Node == other.Node && (held.Ready || complete) && m.Seating().Serves && !m.shutdown.leaving
 	if other.Live() && other.Terms.Partner.Node == m.Config.Name {
 		partner.Epoch = other.Epoch
 	}
 	return partner
+}
+
+// rests reports whether this node is drained, runs nothing, and is not needed for Consul.
+func (m *Member) rests(partner *cluster.Member) bool {
+	return m.view().MayRest(m.Config.Name) && (!m.Seating().Serves || partner.Terms.Partner.Ready) && !m.services.Armed()
 }
 
 // stated is the partner that the view shows in this node's own terms.
@@ -119,7 +124,7 @@ func (m *Member) possibleTerms() []cluster.Terms {
 
 // ReadyWithout names the partner that this node could carry on without, if there is one.
 func (m *Member) ReadyWithout() string {
-	if m.Ports.Server == nil || m.shutdown.leaving || m.shutdown.silent || m.follower.InSafeMode() {
+	if !m.Seating().Serves || m.shutdown.leaving || m.shutdown.silent || m.follower.InSafeMode() {
 		return ""
 	}
 	terms := m.possibleTerms()
@@ -179,7 +184,7 @@ func (m *Member) pairTrouble() string {
 		return m.partnerTrouble
 	case other == "" || m.follower.LastError() == nil || m.ReadyWithout() != "" || m.Hears(other):
 		return ""
-	case m.Seating().Loss.Node == other && !m.Seating().Shared:
+	case m.Seating().Serves && !m.Seating().Shared:
 		return "" // this node is the only server
 	}
 	return other + " does not answer and may have newer records than this node, which therefore starts nothing and fences nobody; " +

@@ -2,6 +2,7 @@ package managed
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -187,9 +188,12 @@ func TestAPairWithoutADeviceWaitsForItsOperatorAndGrows(t *testing.T) {
 		p.WaitUp("web", n1)
 		n1.Holdfast("node", "undrain", "n2")
 		p.reunite(n2)
-	}}, chapter{"both lose power, and the operator does without the owner", func() {
+	}}, chapter{"both lose power, which damages the standby's Consul, and the operator does without the owner", func() {
+		label := fmt.Sprintf("write%d", p.labels)
+		p.WaitOK("n2 to save its view", func() error { return n2.Run("grep", "-rqs", "--include=view.*", label, n2.StateDir).Err() })
 		n1.PowerOff()
 		n2.PowerOff()
+		require.NoError(t, os.WriteFile(consulFile(n2, "data/raft/raft.db"), garbage, 0o600))
 		n2.PowerOn()
 		p.waitSaid(n2, "run `holdfast node confirm-down n1` here")
 		confirmDown(n2, n1)
