@@ -109,7 +109,9 @@ func TestACLsAreTurnedOnUnderARunningCluster(t *testing.T) {
 	l := lab.New(t, lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true, Env: notAllowingOpen}})
 	n, secret, root := l.Node("n1"), uuid.NewString(), uuid.NewString()
 	settings := "consul-token-file = " + l.WriteFile("token", secret)
-	n.Config.AgentFlags = []string{"--config", l.WriteFile("agent.conf", settings+"\nallow-open-consul = true"), "--lease", lab.LongLease.String()}
+	n.Config.AgentFlags = []string{
+		"--config", l.WriteFile("agent.conf", settings+"\nallow-open-consul = true"), "--lease", lab.LongLease.String(),
+	}
 	n.StartAgent()
 	l.WaitMembers(n)
 	n.Holdfast("apply", l.WriteFile("idle.conf", idleService))
