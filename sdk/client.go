@@ -131,7 +131,7 @@ func (c Client) Status(ctx context.Context, r Resource) (Status, error) {
 	}
 	return Status{
 		State: state, Detail: response.GetDetail(), Foreign: response.GetForeign(), Note: response.GetNote(),
-		Condition: response.GetCondition(), Doubtful: response.GetDoubtful(),
+		Condition: response.GetCondition(), Doubtful: response.GetDoubtful(), Reservation: Reservation(response.GetReservation()),
 	}, nil
 }
 

@@ -140,7 +140,22 @@ type Status struct {
 	// Note is for the cluster to keep, and to give to the next start: what only the owner can know.
 	// It should seldom change, and is ignored if it is empty or longer than [MaxNote].
 	Note string
+	// Reservation is for a running resource that has scsireserv. If it is empty, the last one stays in force.
+	Reservation Reservation
 }
+
+// Reservation is how far a resource's disks are closed to other nodes.
+type Reservation string
+
+// The states of a reservation.
+const (
+	ReservationHeld Reservation = "held"
+	// ReservationIncomplete lacks a path or a disk. If the resource is up, it gets a [Reloader.Reload], which
+	// may register: during any Reload of such a resource, no node takes over on the lease alone.
+	ReservationIncomplete Reservation = "incomplete"
+	// ReservationUnreliable is the best that the disks allow, and no proof.
+	ReservationUnreliable Reservation = "unreliable"
+)
 
 // MaxNote is the limit of [Status.Note], in bytes.
 const MaxNote = 2048

@@ -25,7 +25,7 @@ func wireText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 func resourceToProto(r Resource) *driverv1.Resource {
 	return &driverv1.Resource{
 		Service: r.Service, ServiceId: r.ServiceID, Id: r.ID, Type: r.Type, Node: r.Node,
-		Keywords: r.Keywords, Container: r.Container, Started: r.Started, Standby: r.Standby,
+		Keywords: r.Keywords, Container: r.Container, Started: r.Started, Standby: r.Standby, Unfenced: r.Unfenced,
 		Siblings: convertAll(r.Siblings, resourceToProto),
 		Places: &driverv1.Places{
 			RunDir: r.Places.RunDir, SharedRunDir: r.Places.SharedRunDir, StateDir: r.Places.StateDir,
@@ -39,7 +39,7 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 	return Resource{
 		Service: m.GetService(), ServiceID: m.GetServiceId(), ID: m.GetId(), Type: m.GetType(), Node: m.GetNode(),
 		Keywords: m.GetKeywords(), Container: m.GetContainer(), Started: m.GetStarted(), Standby: m.GetStandby(),
-		Siblings: unpackSiblings(m),
+		Siblings: unpackSiblings(m), Unfenced: m.GetUnfenced(),
 		Places: Places{
 			RunDir: places.GetRunDir(), SharedRunDir: places.GetSharedRunDir(), StateDir: places.GetStateDir(),
 			LogFile: places.GetLogFile(), ProcessGroup: places.GetProcessGroup(),
@@ -112,6 +112,7 @@ func validationToProto(v Validation) *driverv1.ValidateResponse {
 			return &driverv1.Cut{Target: &driverv1.Cut_ProcessGroup{ProcessGroup: c.ProcessGroup}}
 		}),
 		Contained:       v.Contained,
+		Reserves:        v.Reserves,
 		OrderKey:        v.OrderKey,
 		DataDir:         v.DataDir,
 		StartProvisions: v.StartProvisions,
@@ -129,6 +130,7 @@ func validationFromProto(m *driverv1.ValidateResponse) (Validation, error) {
 		}),
 		Claims:          convertAll(m.GetClaims(), func(c string) Claim { return Claim(c) }),
 		Contained:       m.GetContained(),
+		Reserves:        m.GetReserves(),
 		OrderKey:        m.GetOrderKey(),
 		DataDir:         m.GetDataDir(),
 		StartProvisions: m.GetStartProvisions(),

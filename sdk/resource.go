@@ -33,6 +33,8 @@ type Resource struct {
 	// Started says that the agent has seen the resource run as its own, and not stop
 	// since. What is in its place is then not foreign, even if RunDir has been lost.
 	Started bool `json:"-"`
+	// Unfenced says that a lost node may still be running, with its disks in use. A reservation is then not released.
+	Unfenced bool `json:"-"`
 	// Standby resources run on each of the service's nodes, and not only on its owner.
 	Standby bool `json:"standby,omitempty"`
 }

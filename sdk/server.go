@@ -109,7 +109,7 @@ func (s *server) Status(ctx context.Context, request *driverv1.StatusRequest) (*
 	found, err := s.driver.Status(s.open(ctx, request.GetResource()))
 	return &driverv1.StatusResponse{
 		State: string(found.State), Detail: wireText(found.Detail), Foreign: found.Foreign, Note: wireText(found.Note),
-		Condition: wireText(found.Condition), Doubtful: found.Doubtful,
+		Condition: wireText(found.Condition), Doubtful: found.Doubtful, Reservation: string(found.Reservation),
 	}, wireCondition(err)
 }
 

@@ -18,6 +18,9 @@ type Validation struct {
 	// Contained says that the cuts are all it takes to make the resource
 	// harmless. Otherwise a failover needs a watchdog or a fence device.
 	Contained bool
+	// Reserves says that a start locks every earlier owner out of the resource's disks before it uses
+	// them. The lease is then proof enough for it, while [Status.Reservation] says [ReservationHeld].
+	Reserves bool
 	// OrderKey orders resources within a set, ahead of their ids.
 	OrderKey string
 	// DataDir is where the started resource shows its data, if provisioning makes

@@ -30,6 +30,8 @@ type outline struct {
 	// triggered is the last resource that the guard cannot cut and that has triggers. uncut says that one has none.
 	triggered string
 	uncut     bool
+	// unreservable says that one of those would outlive the cut even with scsireserv.
+	unreservable bool
 }
 
 type resourceClaim struct {
@@ -50,9 +52,10 @@ func (fc *fileContext) outline(node string, in *spec.Instance) outline {
 		switch {
 		case !r.OutlivesCut():
 		case r.HasTriggers():
-			o.triggered = r.ID
+			o.triggered, o.unreservable = r.ID, true
 		default:
 			o.uncut = true
+			o.unreservable = o.unreservable || r.WantsReservation() || !slices.Contains(r.LiveKeywords, spec.ReserveKeyword)
 		}
 	}
 	return o

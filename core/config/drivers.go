@@ -171,7 +171,7 @@ func (e *evaluator) checkDefaultKeys(allTypesKnown bool) {
 		set.checkFolded(func(name string) bool { return inheritable[name] != nil }, &e.found)
 		switch {
 		case defaults.declaration(set.name) != nil || inheritable[set.name] != nil:
-		case foreign[set.name]:
+		case foreign[set.name], slices.Contains(reservationKeywords, set.name):
 			e.found.warnf(set.place, "has no effect: none of the service's resources takes it")
 		case slices.ContainsFunc(e.file.resources, func(s *section) bool {
 			return len(s.keys["type"]) > 1 && e.someTypeDeclares(s.group, set.name)

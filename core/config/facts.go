@@ -16,8 +16,8 @@ type Facts struct {
 	Cluster *ClusterFile
 	// StateDir is the evaluating agent's.
 	StateDir string
-	// IgnoresLinks says that some member may take a link-local address for the same on every link, as 0.1.0 does.
-	IgnoresLinks bool
+	// HasOldMembers says that some member may run 0.1.0, which reserves no disk, and takes a link-local address for the same on every link.
+	HasOldMembers bool
 	// Pair says that the cluster is two nodes with the managed Consul. Only the warnings of [Check] depend on it.
 	Pair bool
 }
@@ -43,7 +43,7 @@ func (f Facts) confineToLinks(claims []sdk.Claim, cuts []sdk.Cut) ([]sdk.Claim, 
 			cuts = slices.Clone(cuts)
 			cuts[i].Address = addr
 		}
-		if !f.IgnoresLinks {
+		if !f.HasOldMembers {
 			claims = slices.DeleteFunc(slices.Clone(claims), func(c sdk.Claim) bool { return c == wide })
 		}
 	}

@@ -111,6 +111,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 			r.Claims, r.Cuts = b.facts.confineToLinks(verdict.Claims, verdict.Cuts)
 			r.OrderKey = verdict.OrderKey
 			r.Contained = verdict.Contained && !r.HasTriggers()
+			r.Reserves = verdict.Reserves && !r.HasTriggers() && !r.NoAction && !r.NoStatus
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
 			r.DataPaths, r.Devices, r.Overwrites = verdict.DataPaths, verdict.Devices, verdict.Overwrites
 		}

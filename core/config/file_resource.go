@@ -106,6 +106,7 @@ func (e *evaluator) resource(s *section, serviceID string, recovery recoveryDefa
 			r.LiveKeywords = append(r.LiveKeywords, k.Name)
 		}
 	}
+	e.settleReservation(s, &r)
 	return r, sound
 }
 

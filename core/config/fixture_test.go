@@ -31,6 +31,7 @@ func (fakeDrivers) Manifests() []sdk.Manifest {
 		}},
 		{Group: "sync", Name: "array", Stage: sdk.StageDiskSync},
 		{Group: "disk", Name: "vg", Aliases: []string{"lvm"}, Stage: sdk.StageDisk, Keywords: keywords{{Name: "size", Kind: keyword.Size}}},
+		{Group: "disk", Name: "raw", Stage: sdk.StageDisk, Keywords: keywords{{Name: "scsireserv", Kind: keyword.Bool, Live: true}}},
 		{Group: "fs", Name: "ext4", Default: true, Stage: sdk.StageFS, Keywords: keywords{{Name: "mnt", Required: true}, {Name: "dev"}}},
 		{Group: "share", Name: "nfs", Stage: sdk.StageExport, Keywords: keywords{{Name: "opts", Kind: keyword.List, Live: true}}},
 		{Group: "share", Name: "smb", Stage: sdk.StageShare},
@@ -44,6 +45,7 @@ func (fakeDrivers) Manifests() []sdk.Manifest {
 
 func (fakeDrivers) Validate(_ context.Context, _ string, r sdk.Resource, onNode bool) (sdk.Validation, error) {
 	v := sdk.Validation{Contained: r.Type == "simple" || r.Group() == "ip", OrderKey: r.String("mnt"), DataDir: r.String("mnt")}
+	v.Reserves = r.Bool("scsireserv")
 	switch {
 	case r.String("user") == "crash":
 		return v, errors.New("connection lost")

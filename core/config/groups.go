@@ -52,7 +52,7 @@ var groups = map[string]groupRules{
 }
 
 func (g groupRules) isForeign(name string) bool {
-	return slices.Contains(strings.Fields(g.foreign), name)
+	return slices.Contains(strings.Fields(g.foreign), name) || slices.Contains(reservationKeywords, name)
 }
 
 // scheduled reports whether the group's resources run on a schedule.

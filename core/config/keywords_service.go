@@ -179,5 +179,5 @@ var (
 		docker_daemon_private docker_data_dir docker_exe dockerd_exe drp_type drpnode flex_cpu_high_threshold
 		flex_cpu_low_threshold lock_timeout mode postsnap_trigger presnap_trigger push_schedule scale scaler_slave
 		show_disabled slaves svc_env`)
-	foreignResourceKeywords = foreign(`no_preempt_abort prkey promote_rw scsireserv sync_requires update_requires`)
+	foreignResourceKeywords = foreign(`promote_rw sync_requires update_requires`)
 )

@@ -16,7 +16,7 @@ func TestALinkLocalAddressIsClaimedOnAllLinksWhileAMemberKnowsNoBetter(t *testin
 	assertProblems(t, checkIn(t, facts, fileOf("a", gateway("eth0")), fileOf("b", gateway("eth1"))))
 	assertProblems(t, checkIn(t, facts, fileOf("a", gateway("eth0")), fileOf("b", gateway("eth0"))), "both claim address fe80::1%eth0")
 
-	facts.IgnoresLinks = true
+	facts.HasOldMembers = true
 	assertProblems(t, checkIn(t, facts, fileOf("a", gateway("eth0")), fileOf("b", gateway("eth1"))), "both claim address fe80::1,")
 	assert.Equal(t, []sdk.Claim{"address:fe80::1", "address:fe80::1%eth0"}, instanceOn(t, facts, "n1", gateway("eth0")).Claims())
 }

@@ -28,10 +28,13 @@ func (e *evaluator) proof(resources []spec.Resource) spec.Proof {
 	return spec.ProofLease
 }
 
-// whyNotLease completes a warning about a service that only its triggers keep from failing over on the lease.
+// whyNotLease completes a warning about a service that only its disks, or only its triggers, keep from failing over on the lease.
 func whyNotLease(instances []outline) string {
 	why := ""
 	for _, in := range instances {
+		if in.uncut && !in.unreservable && in.proof == spec.ProofWatchdog {
+			return ". For SCSI disks, scsireserv = true does instead"
+		}
 		if in.uncut {
 			return ""
 		}

@@ -61,6 +61,8 @@ type Call struct {
 	Command  []string
 	// Started is [sdk.Resource.Started].
 	Started bool
+	// Unfenced is [sdk.Resource.Unfenced].
+	Unfenced bool
 	// Forgotten, for a stop, says that the records of what was started here are lost.
 	Forgotten bool
 	// Settling, for a stop, says that holdfast has not started the resource, and that its check cannot tell.

@@ -1,4 +1,4 @@
-// Package disk attaches loop devices, and activates LVM volume groups and volumes.
+// Package disk attaches loop devices, holds raw ones, and activates LVM volume groups and volumes.
 package disk
 
 import (
@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/scsi"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 	"github.com/holdfast-ha/holdfast/sdk/program"
@@ -19,6 +20,7 @@ func Serve() { sdk.Serve(driver{}) }
 
 const (
 	typeLoop   = "loop"
+	typeRaw    = "raw"
 	typeGroup  = "vg"
 	typeVolume = "lv"
 )
@@ -39,6 +41,8 @@ func handlerOf(r sdk.Resource) handler {
 	switch r.Type {
 	case typeLoop:
 		return loopOf(r)
+	case typeRaw:
+		return raw{r}
 	case typeGroup:
 		return groupOf(r)
 	default:
@@ -55,6 +59,11 @@ var leastLVM = program.Need{
 
 func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	v := handlerOf(r).validate(onNode)
+	reservationOf(r).Validate(ctx, &v, onNode, devicesOf(r, false))
+	if r.Type == typeRaw {
+		v.OrderKey = "1"
+		return v
+	}
 	if onNode && r.Type != typeLoop {
 		leastLVM.Validate(ctx, &v)
 	}
@@ -71,25 +80,36 @@ func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Val
 }
 
 func (driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
-	err := handlerOf(r).start(ctx, grant)
+	err := reservationOf(r).Take(ctx, grant, devicesOf(r, true))
+	if err == nil {
+		err = handlerOf(r).start(ctx, grant)
+	}
 	if errors.Is(err, errNoGroup) || errors.Is(err, unix.EIO) || errors.Is(err, unix.ESTALE) {
 		return sdk.Condition(err)
 	}
 	return err
 }
 
-func (driver) Stop(ctx context.Context, r sdk.Resource) error { return handlerOf(r).stop(ctx) }
+func (driver) Stop(ctx context.Context, r sdk.Resource) error {
+	if err := handlerOf(r).stop(ctx); err != nil {
+		return err
+	}
+	return reservationOf(r).Release(ctx)
+}
 
 func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
 	status, err := handlerOf(r).status(ctx)
-	if r.Type != typeLoop {
+	if r.Type == typeGroup || r.Type == typeVolume {
 		status.Note = groupOf(r).note(ctx)
 	}
+	reservationOf(r).Check(ctx, &status, activeDevices(r))
 	return status, err
 }
 
-// Reload has nothing to do: the live keywords serve only provisioning.
-func (driver) Reload(context.Context, sdk.Resource, sdk.Resource, sdk.Grant) error { return nil }
+// Reload sees only to the reservation: the other live keywords serve provisioning.
+func (driver) Reload(ctx context.Context, _, r sdk.Resource, grant sdk.Grant) error {
+	return reservationOf(r).Mend(ctx, grant, devicesOf(r, false))
+}
 
 func (driver) Provision(ctx context.Context, r sdk.Resource, leader bool) (bool, error) {
 	if !leader {
@@ -113,6 +133,12 @@ func (driver) Describe() sdk.Description {
 				{Name: "file", Required: true, Example: "/shared/web.img", Help: "The image."},
 				{Name: "link", Example: "/dev/web", Help: "A symbolic link to the device, made at start, for other resources to name it by."},
 				{Name: "size", Kind: keyword.Size, Default: "100m", Live: true, Help: "The size of the sparse file that `provision` makes."},
+			},
+		},
+		{
+			Name: typeRaw, Help: "Block devices that programs use as they are.",
+			Keywords: []keyword.Keyword{
+				{Name: "devs", Kind: keyword.List, Required: true, Example: "/dev/mapper/lun7", Help: "The devices."},
 			},
 		},
 		{
@@ -141,6 +167,9 @@ func (driver) Describe() sdk.Description {
 	}
 	for i := range types {
 		types[i].Group, types[i].Stage = "disk", sdk.StageDisk
+		if types[i].Name != typeLoop {
+			types[i].Keywords = append(types[i].Keywords, scsi.Keywords...)
+		}
 	}
-	return sdk.Description{Name: "disk", Version: "0.1.0", Help: "Loop devices and LVM.", Types: types}
+	return sdk.Description{Name: "disk", Version: "0.1.0", Help: "Loop devices, raw devices and LVM.", Types: types}
 }

@@ -190,6 +190,12 @@ func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 	if r.Type == typeLoop {
 		return nil
 	}
+	reservationOf(r).Watch(ctx, activeDevices(r), changed)
+	if r.Type == typeRaw {
+		changed()
+		<-ctx.Done()
+		return nil
+	}
 	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
 	if err != nil {
 		return err

@@ -38,20 +38,39 @@ func handlerOf(r sdk.Resource) handler {
 func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	v := sdk.Validation{OrderKey: orderKey(r)}
 	handlerOf(r).validate(ctx, &v, onNode)
+	reservation, devices := reservationOf(r)
+	reservation.Validate(ctx, &v, onNode, devices)
 	return v
 }
 
 func (driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
+	reservation, devices := reservationOf(r)
+	if err := reservation.Take(ctx, grant, devices); err != nil {
+		return err
+	}
 	return handlerOf(r).start(ctx, grant.Adopt)
 }
 
-func (driver) Stop(ctx context.Context, r sdk.Resource) error { return handlerOf(r).stop(ctx) }
-
-func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
-	return handlerOf(r).status(ctx)
+func (driver) Stop(ctx context.Context, r sdk.Resource) error {
+	if err := handlerOf(r).stop(ctx); err != nil {
+		return err
+	}
+	reservation, _ := reservationOf(r)
+	return reservation.Release(ctx)
 }
 
-func (driver) Reload(ctx context.Context, _, r sdk.Resource, _ sdk.Grant) error {
+func (driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
+	status, err := handlerOf(r).status(ctx)
+	reservation, _ := reservationOf(r)
+	reservation.Check(ctx, &status, nil)
+	return status, err
+}
+
+func (driver) Reload(ctx context.Context, _, r sdk.Resource, grant sdk.Grant) error {
+	reservation, devices := reservationOf(r)
+	if err := reservation.Mend(ctx, grant, devices); err != nil {
+		return err
+	}
 	return handlerOf(r).reload(ctx)
 }
 

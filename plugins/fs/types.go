@@ -3,6 +3,7 @@ package fs
 import (
 	"slices"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/scsi"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
@@ -84,6 +85,9 @@ func (driver) Describe() sdk.Description {
 	var types []sdk.Type
 	for _, t := range fsTypes {
 		described := sdk.Type{Name: t.name, Help: t.help, Keywords: t.keywords()}
+		if t.kind == kindDisk {
+			described.Keywords = append(described.Keywords, scsi.Keywords...)
+		}
 		if t.name == typeAuto {
 			described.Default, described.Aliases = true, []string{"none"}
 		}

@@ -20,6 +20,8 @@ func (driver) Watch(ctx context.Context, r sdk.Resource, changed func()) error {
 		<-ctx.Done()
 		return nil
 	}
+	reservation, _ := reservationOf(r)
+	reservation.Watch(ctx, nil, changed)
 	// Not os.Open: Go's own poller would take the events.
 	mounts, err := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {

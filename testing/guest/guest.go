@@ -68,6 +68,8 @@ type Config struct {
 	// Env is added to the environment of every command.
 	Env      []string
 	Watchdog WatchdogModel
+	// Patience replaces [WaitLimit].
+	Patience time.Duration
 }
 
 // Guest is a virtual machine. It is turned off when its test ends.
@@ -192,6 +194,12 @@ func (g *Guest) PowerOff() {
 	}
 }
 
+// Freeze stops the whole machine, as a hypervisor may. Its clock is right again after [Guest.Thaw].
+func (g *Guest) Freeze() { require.NoError(g.t, g.running().qemu.Process.Signal(unix.SIGSTOP)) }
+
+// Thaw lets it go on.
+func (g *Guest) Thaw() { require.NoError(g.t, g.running().qemu.Process.Signal(unix.SIGCONT)) }
+
 // WaitReady waits until the guest takes commands.
 func (g *Guest) WaitReady() {
 	g.t.Helper()
@@ -220,7 +228,7 @@ func (g *Guest) WaitResets(count int) []Cause {
 // Wait returns once the condition holds, and fails the test after [WaitLimit].
 func (g *Guest) Wait(what string, condition func() bool) {
 	g.t.Helper()
-	for deadline := time.Now().Add(WaitLimit); !condition(); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(cmp.Or(g.config.Patience, WaitLimit)); !condition(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
 			g.t.Fatalf("waiting for %s: it did not happen", what)
 		}

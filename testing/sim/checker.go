@@ -44,6 +44,9 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 			continue
 		}
 		for _, r := range other.running {
+			if r.reserved && other != m { // no start can use the disk without locking that machine out
+				continue
+			}
 			shared := len(r.spec.Claims) > 0 && slices.Equal(r.spec.Claims, started.spec.Claims)
 			if shared || single && other != m && r.service == started.service && !r.spec.Standby {
 				w.fail(OneHolder, "two holders: %s starts %s %s while %s runs %s %s",

@@ -37,6 +37,38 @@ func lookAtDisks(call port.Call) (result port.Result, answered bool) {
 	return result, true
 }
 
+// reserve locks every other machine out of a disk that has scsireserv.
+func (m *machine) reserve(r *resource, call port.Call) {
+	if r.reserved = call.Resource.WantsReservation(); r.reserved {
+		m.world.reservations[diskOf(r.spec)] = m
+	}
+}
+
+// release holds that no machine gets a disk back which it was locked out of, and still has in use.
+func (m *machine) release(r *resource, call port.Call) {
+	w, disk := m.world, diskOf(r.spec)
+	if !r.reserved || w.reservations[disk] != m {
+		return
+	}
+	if call.Unfenced {
+		w.note("%s keeps its reservation of %s", m.name, disk)
+		return
+	}
+	delete(w.reservations, disk)
+	for _, other := range w.machines {
+		if other != m && other.on() && other.find(r.service, r.spec) >= 0 {
+			w.fail(OneHolder, "two holders: %s releases %s, to which %s can then write again", m.name, disk, other.name)
+		}
+	}
+}
+
+func (m *machine) checkReservation(r *resource) sdk.Status {
+	if m.world.reservations[diskOf(r.spec)] != m {
+		return sdk.Status{State: sdk.Warn, Reservation: sdk.ReservationIncomplete}
+	}
+	return sdk.Status{State: sdk.Up, Reservation: sdk.ReservationHeld}
+}
+
 // contendForDisk gives every failover service one new disk, at the same moment.
 func (w *world) contendForDisk() {
 	w.setup.failuresExpected = true

@@ -27,6 +27,9 @@ var manifests = func() []sdk.Manifest {
 			Group: group, Name: "sim", Default: true, Stage: stage, Copies: group == "sync",
 			Keywords: []keyword.Keyword{{Name: "name", Kind: keyword.String}, {Name: "schedule", Kind: keyword.String}},
 		})
+		if t := &manifest.Types[len(manifest.Types)-1]; group == "disk" {
+			t.Keywords = append(t.Keywords, keyword.Keyword{Name: spec.ReserveKeyword, Kind: keyword.Bool, Live: true})
+		}
 	}
 	return []sdk.Manifest{manifest}
 }()
@@ -39,7 +42,7 @@ func (drivers) Validate(_ context.Context, _ string, r sdk.Resource, _ bool) (sd
 	case "ip":
 		verdict.Claims = []sdk.Claim{sdk.AddressClaim(addressOf(r.String("name")))}
 	case "disk":
-		verdict.Claims = []sdk.Claim{diskName(r)}
+		verdict.Claims, verdict.Reserves = []sdk.Claim{diskName(r)}, r.Bool(spec.ReserveKeyword)
 	}
 	if r.Group() != "disk" {
 		verdict.Cuts, verdict.Contained = []sdk.Cut{{ProcessGroup: r.Service + "/" + r.ID + "/" + r.String("name")}}, true
@@ -53,6 +56,8 @@ type resource struct {
 	spec    *spec.Resource
 	// watcher is told once when it ends.
 	watcher func()
+	// reserved is set for a disk that was reserved before it was used, or since.
+	reserved bool
 }
 
 func (r *resource) changed() {
@@ -158,7 +163,7 @@ func (p hostPort) act(service spec.Path, call port.Call, done func(port.Result))
 	}
 	p.calls = append(slices.DeleteFunc(p.calls, func(c *driverCall) bool { return c.over }), pending)
 	takes, effect, outcome := w.upTo(5*time.Millisecond), true, error(nil)
-	if call.Kind == port.CallStart || call.Kind == port.CallStop {
+	if call.Kind == port.CallStart || call.Kind == port.CallStop || call.Kind == port.CallReload {
 		takes += p.actionsTake
 	}
 	if w.troubled && w.chance(w.setup.driverTrouble) {
@@ -216,6 +221,7 @@ func (m *machine) takeEffect(service spec.Path, call port.Call) sdk.Status {
 		m.world.tell(m.name, "+ %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
 		started := &resource{service: service, spec: call.Resource}
 		m.world.checkStart(m, started, cluster.Token(call.Grant.FencingToken))
+		m.reserve(started, call)
 		m.noteStart(started)
 		if m.running = append(m.running, started); m.guard.cutting {
 			m.guard.enforce()
@@ -223,7 +229,12 @@ func (m *machine) takeEffect(service spec.Path, call port.Call) sdk.Status {
 	case call.Kind == port.CallStop && i >= 0:
 		m.world.tell(m.name, "- %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
 		m.noteEnd(m.running[i], "stops")
+		m.release(m.running[i], call)
 		m.running = slices.Delete(m.running, i, i+1)
+	case call.Kind == port.CallReload && i >= 0:
+		m.reserve(m.running[i], call)
+	case i >= 0 && m.running[i].reserved:
+		return m.checkReservation(m.running[i])
 	case i >= 0:
 		return sdk.Status{State: sdk.Up}
 	}

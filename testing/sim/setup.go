@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 const (
@@ -142,6 +143,7 @@ func (w *world) connect() {
 		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{}, silentAt: map[netip.Addr]instant{},
 		owed: map[spec.Path]*owed{}, versions: map[copyVersion]*data{},
 	}
+	w.reservations = map[sdk.Claim]*machine{}
 	w.copies, w.evaluated = map[copyKey]*diskCopy{}, map[config.Source]*spec.Instance{}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/config"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 // instant is the true time since the run began. No node can read it.
@@ -51,6 +52,8 @@ type world struct {
 	copies map[copyKey]*diskCopy
 	writes int
 
+	// reservations say which machine alone can write to a disk.
+	reservations map[sdk.Claim]*machine
 	// evaluated holds each file's instance, which is the same on every node and slow to work out.
 	evaluated map[config.Source]*spec.Instance
 

@@ -288,6 +288,7 @@ func (in *instance) spent() bool {
 // Call implements [runner.Env].
 func (in *instance) Call(call port.Call, done func(boottime.Time, port.Result)) func() {
 	s := in.set
+	call.Unfenced = call.Resource != nil && call.Resource.Storage() && s.anyUnfenced()
 	return s.Ports.Host.Call(in.path, in.runner.Spec(), call, func(result port.Result) {
 		s.Handle(func() {
 			done(s.Now(), result)

@@ -94,8 +94,8 @@ func (in *instance) slotChange() *writer.Proposal {
 			amended.Claims = slot.Claims
 		}
 	}
-	// A mount waits for a write even if the slot seems to cover it, as a batch on its way may take that back.
-	permit := in.runner.WaitingMount()
+	// A mount or a registration waits for a write even if the slot seems to cover it, as a batch on its way may take that back.
+	permit := in.runner.WaitingForSlot()
 	if permit == nil && entry.Session == s.member.Session() && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) &&
 		amended.Copies.RecordedBy(slot.Copies) && amended.Boot == slot.Boot &&
 		slices.Equal(amended.Mounts, slot.Mounts) && maps.Equal(amended.Notes, slot.Notes) {

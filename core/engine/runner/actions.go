@@ -64,12 +64,13 @@ func (r *Runner) startNext(now boottime.Time) {
 		case u.action != nil, r.awaitsPromotion(u), r.awaitsDevices(now, u):
 		case now < u.notBefore:
 			r.wake(u.notBefore)
+		case r.awaitsClearance(u):
 		case r.owesProvision(u):
 			r.provision(now, u)
-		case r.owesIdentity(u):
+		case r.owesIdentity(u) && u.reloadTo == nil:
 			r.identify(now, u)
 		case u.started:
-			r.reload(u)
+			r.reload(now, u)
 		default:
 			r.start(now, u)
 		}
@@ -168,19 +169,36 @@ func (r *Runner) startFailed(now boottime.Time, u *unit, err error) {
 	u.unjudged = r.phase == cluster.Starting && u.required()
 }
 
-func (r *Runner) reload(u *unit) {
+func (r *Runner) reload(now boottime.Time, u *unit) {
 	next := u.reloadTo
 	call := port.Call{Kind: port.CallReload, Resource: next, Previous: u.Resource, Grant: *r.want.Grant, Timeout: r.spec.Timeouts.Start}
-	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
-		if err := result.Err; aborted || err != nil {
-			r.env.Event(cluster.Event{
-				Kind: cluster.EventFailure, Resource: u.ID, Message: fmt.Sprintf("restarting, as the change could not be applied live: %v", err),
-			})
-			r.bounceWithDependents(u)
+	restart := func(err error) {
+		r.env.Event(cluster.Event{
+			Kind: cluster.EventFailure, Resource: u.ID, Message: fmt.Sprintf("restarting, as the change could not be applied live: %v", err),
+		})
+		r.bounceWithDependents(u)
+	}
+	var claim *DeviceClaim
+	if next.WantsReservation() { // which takes whole disks
+		claim = r.claimOf(u)
+		if refusal := claim.prepare(&call); refusal != nil {
+			restart(refusal)
+			r.wake(now)
 			return
 		}
-		r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "reloaded"})
-		u.Resource, u.reloadTo, u.unchecked, u.checkAt = next, nil, true, now
+	}
+	r.act(u, call, func(now boottime.Time, result port.Result, aborted bool) {
+		switch err := u.stale.judge(now, result.Err); {
+		case !aborted && claim != nil && claim.ask(now, err):
+			claim.adds = true
+		case !aborted && errors.Is(err, sdk.ErrLeaseEnded):
+			u.notBefore = now.Add(staleGrantDelay)
+		case aborted || err != nil:
+			restart(err)
+		default:
+			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "reloaded"})
+			u.Resource, u.reloadTo, u.unchecked, u.checkAt, u.unreserved = next, nil, true, now, true
+		}
 	})
 }
 

@@ -119,6 +119,7 @@ func (r *Runner) takeCheck(now boottime.Time, u *unit, found sdk.Status, err err
 	if !u.present && !u.Standby && u.managed() {
 		found = u.weighDoubt(found, err != nil || found.Doubtful && found.State == sdk.Warn)
 	}
+	r.noteReservation(now, u, found)
 	if found.State != sdk.Down && found.State != sdk.Warn || u.counted { // a failure that came first stays one
 		found.Condition = ""
 	}

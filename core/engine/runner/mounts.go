@@ -38,8 +38,7 @@ func (m *ownMounts) endWatch() {
 // outgrowsProof reports whether the mounts need more than the file's proof, which `fencing` has not chosen.
 func (r *Runner) outgrowsProof() bool { return len(r.mounts.devices) > 0 && r.spec.LeaseByDefault() }
 
-// WaitingMount returns nil, or what lets a mount go on once the slot has been written with the present [Runner.Holdings].
-func (r *Runner) WaitingMount() (permit func()) {
+func (r *Runner) waitingMount() (permit func()) {
 	m, since := &r.mounts, r.mounts.waitingSince
 	if since <= m.permittedUntil || len(m.devices) == 0 {
 		return nil

@@ -93,6 +93,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	for r.transition(now) {
 	}
 	r.dropUnwantedClaims()
+	r.dropSpentClearances()
 	r.runSnapshot(now)
 	r.runAudit(now)
 	if r.phase == cluster.StopFailed {

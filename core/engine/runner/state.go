@@ -64,6 +64,7 @@ func (r *Runner) Adopt(now boottime.Time, saved port.Saved, owner bool) {
 		u.started = slices.Contains(saved.Started, u.ID)
 		u.present = u.started || u.managed() && (owner || u.Standby) || u.runnable() && owner
 		u.own = u.present && slices.Contains(saved.Own, u.ID)
+		u.unreserved = u.present // until a check has looked
 	}
 	switch {
 	case !owner:
@@ -118,6 +119,9 @@ type Holdings struct {
 func (r *Runner) Holdings() Holdings {
 	holdings := Holdings{Proof: r.spec.Proof, Mounts: r.mounts.devices}
 	if r.outgrowsProof() || r.mayBeReplaced() {
+		holdings.Proof = spec.ProofWatchdog
+	}
+	if r.outgrowsReservations() && !holdings.Proof.Covers(spec.ProofWatchdog) {
 		holdings.Proof = spec.ProofWatchdog
 	}
 	for _, u := range r.units {

@@ -40,9 +40,14 @@ type unit struct {
 	identified bool
 	// unrestored units stay failed until they are stopped, whatever a check finds.
 	unrestored bool
-	lastStart  boottime.Time
-	notBefore  boottime.Time
-	action     *pending
+	// unreserved is set while it may be running without its disks' reservation. reservation is as the last check found it.
+	unreserved  bool
+	reservation sdk.Reservation
+	mendedAt    boottime.Time
+	clearance   clearance
+	lastStart   boottime.Time
+	notBefore   boottime.Time
+	action      *pending
 
 	status spec.Status
 	detail string
@@ -134,6 +139,7 @@ func (u *unit) stopped(nextCheck boottime.Time) {
 	u.info, u.infoAt, u.job, u.unrestored, u.own = nil, 0, job{}, false, false
 	u.identified, u.forgotten, u.excused, u.disturbed, u.doubt = false, false, false, false, noDoubt
 	u.forced, u.custody = false, inCustody
+	u.unreserved, u.reservation = false, ""
 	if u.Stage != sdk.StageJob { // whose status tells of its last run
 		u.status, u.detail, u.checkAt = spec.Down, "", nextCheck
 	}

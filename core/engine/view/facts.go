@@ -31,7 +31,7 @@ func (v *View) SettingsText() cluster.Text {
 func (v *View) deriveFacts() {
 	facts := config.Facts{ClusterName: defaultName, StateDir: v.stateDir, Cluster: v.facts.Cluster}
 	if v.Live.Identity != nil {
-		facts.ClusterID, facts.IgnoresLinks = v.Live.Identity.ID, v.Level() < spec.Level2
+		facts.ClusterID, facts.HasOldMembers = v.Live.Identity.ID, v.Level() < spec.Level2
 	}
 	for _, allowed := range v.allowed {
 		member, joined := v.Live.Member(allowed.Node)
@@ -43,7 +43,7 @@ func (v *View) deriveFacts() {
 		})
 	}
 	text := v.SettingsText()
-	if v.settings != nil && text == v.settingsText && facts.ClusterID == v.facts.ClusterID && facts.IgnoresLinks == v.facts.IgnoresLinks &&
+	if v.settings != nil && text == v.settingsText && facts.ClusterID == v.facts.ClusterID && facts.HasOldMembers == v.facts.HasOldMembers &&
 		reflect.DeepEqual(facts.Nodes, v.facts.Nodes) {
 		return
 	}

@@ -87,7 +87,7 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 	ctx = context.WithValue(ctx, warningsKey{}, &warnings)
 	defer func() { result.Warnings = warnings }()
 	s := h.subject(instance, call.Resource)
-	s.resource.Started, s.devices = call.Started, deviceUseOf(call)
+	s.resource.Started, s.resource.Unfenced, s.devices = call.Started, call.Unfenced, deviceUseOf(call)
 	if call.Kind == port.CallStart {
 		s.noteStart()
 		h.followMounts() // it must know what was mounted before
@@ -119,6 +119,10 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 	case port.CallReload:
 		previous := h.complete(instance, cmp.Or(call.Previous, call.Resource))
 		result.Err = s.inTurn(ctx, func() error {
+			if err := s.devices.check(ctx, false); err != nil {
+				return err
+			}
+			s.renew(&call.Grant)
 			return s.call(ctx, changingLeased, func(ctx context.Context, c sdk.Client) error {
 				return c.Reload(ctx, previous, s.resource, call.Grant)
 			})

@@ -19,15 +19,17 @@ type deviceUse struct {
 	held  []sdk.Claim
 	// triggered says that an earlier try of the call has run the triggers that precede it.
 	triggered bool
+	// whole says that the disks are reserved, which leaves no part of them to another service.
+	whole bool
 }
 
 func deviceUseOf(call port.Call) deviceUse {
-	use := deviceUse{held: call.Devices, triggered: call.Triggered}
+	use := deviceUse{held: call.Devices, triggered: call.Triggered, whole: call.Resource.WantsReservation()}
 	switch {
 	case call.Resource.Standby: // it holds no slot
 	case call.Kind == port.CallProvision && call.Leader:
 		use.names = call.Resource.ProvisionedDevices()
-	case call.Kind == port.CallStart, call.Kind == port.CallIdentify:
+	case call.Kind == port.CallStart, call.Kind == port.CallIdentify, call.Kind == port.CallReload && use.whole:
 		use.names = call.Resource.StartedDevices()
 	}
 	return use
@@ -39,6 +41,9 @@ func (u deviceUse) check(ctx context.Context, triggered bool) error {
 		return nil
 	}
 	found, err := storage.Identify(ctx, u.names)
+	if u.whole {
+		found = storage.WholeDisks(found)
+	}
 	if err == nil && slices.ContainsFunc(found, func(identity sdk.Claim) bool { return !slices.Contains(u.held, identity) }) {
 		return &port.UnclaimedError{Devices: found, Triggered: triggered}
 	}

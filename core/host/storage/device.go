@@ -37,6 +37,17 @@ func Identify(ctx context.Context, names []string) ([]sdk.Claim, error) {
 	})
 }
 
+// WholeDisks adds to the identities of parts those of their disks.
+func WholeDisks(identities []sdk.Claim) []sdk.Claim {
+	all := slices.Clone(identities)
+	for _, identity := range identities {
+		if whole, _, _ := strings.Cut(string(identity), "/"); strings.HasPrefix(whole, "disk:") || cluster.IsAnonymous(identity) {
+			all = append(all, sdk.Claim(whole))
+		}
+	}
+	return sorted(all)
+}
+
 func sorted(identities []sdk.Claim) []sdk.Claim {
 	slices.Sort(identities)
 	return slices.Compact(identities)

@@ -7,6 +7,12 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
+// ReserveKeyword asks a driver to reserve a resource's disks. The file format fixes its name.
+const ReserveKeyword = "scsireserv"
+
+// WantsReservation reports whether the resource has that keyword.
+func (r *Resource) WantsReservation() bool { return r.Bool(ReserveKeyword) && !r.Standby }
+
 func (r *Resource) claimedDevices() (names []string) {
 	for _, claim := range r.Claims {
 		if name, isDevice := strings.CutPrefix(string(claim), string(sdk.DeviceClaim(""))); isDevice {

@@ -9,7 +9,7 @@ import (
 )
 
 // NeedsUnfencing is why an agent that each node has to run for itself at start is of no use.
-const NeedsUnfencing = "it needs each node to register its key at start, which holdfast does not do"
+const NeedsUnfencing = "it needs each node to register its key at start, which holdfast does only for a service with scsireserv = true"
 
 var (
 	// uselessAgents would report a node fenced that is not, or would never work.

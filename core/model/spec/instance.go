@@ -87,6 +87,8 @@ type Resource struct {
 	Claims    []sdk.Claim `json:"claims,omitempty"`
 	Cuts      []sdk.Cut   `json:"cuts,omitempty"`
 	Contained bool        `json:"contained,omitempty"`
+	// Reserves is the driver's, unless triggers or tags keep the reservation from being a proof.
+	Reserves bool `json:"reserves,omitempty"`
 	// DataDir and StartProvisions are the driver's; see [sdk.Validation].
 	DataDir         string `json:"data_dir,omitempty"`
 	StartProvisions bool   `json:"start_provisions,omitempty"`

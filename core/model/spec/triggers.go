@@ -22,8 +22,8 @@ func (h Hooks) Surrounds() bool {
 	return len(h.BlockingPre)+len(h.Pre) > 0 && len(h.BlockingPost)+len(h.Post) > 0
 }
 
-// OutlivesCut reports whether something of the resource can be left on a node whose lease has ended.
-func (r Resource) OutlivesCut() bool { return !r.Disabled && !r.Standby && !r.Contained }
+// OutlivesCut reports whether something of the resource can do harm from a node whose lease has ended.
+func (r Resource) OutlivesCut() bool { return !r.Disabled && !r.Standby && !r.Contained && !r.Reserves }
 
 // OutlivesFabric is OutlivesCut for a node that has lost its storage too.
 func (r Resource) OutlivesFabric() bool {

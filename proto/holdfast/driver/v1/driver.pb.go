@@ -411,8 +411,10 @@ type Resource struct {
 	// In a sibling, in place of keywords: for each keyword, the positions of its name and of its
 	// value in the outer resource's sibling_texts. Only a driver that asks for this form gets it.
 	PackedKeywords []uint32 `protobuf:"varint,13,rep,packed,name=packed_keywords,json=packedKeywords,proto3" json:"packed_keywords,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// A lost node may still be running, with its disks in use.
+	Unfenced      bool `protobuf:"varint,14,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resource) Reset() {
@@ -534,6 +536,13 @@ func (x *Resource) GetPackedKeywords() []uint32 {
 		return x.PackedKeywords
 	}
 	return nil
+}
+
+func (x *Resource) GetUnfenced() bool {
+	if x != nil {
+		return x.Unfenced
+	}
+	return false
 }
 
 // Places says where a resource may keep things on this node.
@@ -686,7 +695,9 @@ type ValidateResponse struct {
 	// The directories whose contents Receive replaces.
 	Overwrites []string `protobuf:"bytes,10,rep,name=overwrites,proto3" json:"overwrites,omitempty"`
 	// The files and directories that the resource keeps data in, and that snapshots must not miss.
-	DataPaths     []string `protobuf:"bytes,11,rep,name=data_paths,json=dataPaths,proto3" json:"data_paths,omitempty"`
+	DataPaths []string `protobuf:"bytes,11,rep,name=data_paths,json=dataPaths,proto3" json:"data_paths,omitempty"`
+	// A start locks every earlier owner out of the resource's disks before it uses them.
+	Reserves      bool `protobuf:"varint,12,opt,name=reserves,proto3" json:"reserves,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -796,6 +807,13 @@ func (x *ValidateResponse) GetDataPaths() []string {
 		return x.DataPaths
 	}
 	return nil
+}
+
+func (x *ValidateResponse) GetReserves() bool {
+	if x != nil {
+		return x.Reserves
+	}
+	return false
 }
 
 type Problem struct {
@@ -1291,7 +1309,9 @@ type StatusResponse struct {
 	// What the node lacks for the resource to work. Start and Status fail with ABORTED for the same.
 	Condition string `protobuf:"bytes,5,opt,name=condition,proto3" json:"condition,omitempty"`
 	// A warn that cannot tell whether the resource runs here. A stop would settle that.
-	Doubtful      bool `protobuf:"varint,6,opt,name=doubtful,proto3" json:"doubtful,omitempty"`
+	Doubtful bool `protobuf:"varint,6,opt,name=doubtful,proto3" json:"doubtful,omitempty"`
+	// One of: held, incomplete, unreliable. An empty one leaves the last in force.
+	Reservation   string `protobuf:"bytes,7,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1366,6 +1386,13 @@ func (x *StatusResponse) GetDoubtful() bool {
 		return x.Doubtful
 	}
 	return false
+}
+
+func (x *StatusResponse) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
 }
 
 type WatchRequest struct {
@@ -2869,7 +2896,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"candidates\x12\x12\n" +
 	"\x04live\x18\a \x01(\bR\x04live\x12\x12\n" +
 	"\x04help\x18\b \x01(\tR\x04help\x12\x18\n" +
-	"\aexample\x18\t \x01(\tR\aexample\"\x8e\x04\n" +
+	"\aexample\x18\t \x01(\tR\aexample\"\xaa\x04\n" +
 	"\bResource\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1d\n" +
 	"\n" +
@@ -2885,7 +2912,8 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	" \x01(\bR\astarted\x12\x18\n" +
 	"\astandby\x18\v \x01(\bR\astandby\x12#\n" +
 	"\rsibling_texts\x18\f \x03(\tR\fsiblingTexts\x12'\n" +
-	"\x0fpacked_keywords\x18\r \x03(\rR\x0epackedKeywords\x1a;\n" +
+	"\x0fpacked_keywords\x18\r \x03(\rR\x0epackedKeywords\x12\x1a\n" +
+	"\bunfenced\x18\x0e \x01(\bR\bunfenced\x1a;\n" +
 	"\rKeywordsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
@@ -2897,7 +2925,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\rprocess_group\x18\x05 \x01(\tR\fprocessGroup\"d\n" +
 	"\x0fValidateRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x17\n" +
-	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\x86\x03\n" +
+	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\xa2\x03\n" +
 	"\x10ValidateResponse\x127\n" +
 	"\bproblems\x18\x01 \x03(\v2\x1b.holdfast.driver.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06claims\x18\x02 \x03(\tR\x06claims\x12+\n" +
@@ -2913,7 +2941,8 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	" \x03(\tR\n" +
 	"overwrites\x12\x1d\n" +
 	"\n" +
-	"data_paths\x18\v \x03(\tR\tdataPaths\"W\n" +
+	"data_paths\x18\v \x03(\tR\tdataPaths\x12\x1a\n" +
+	"\breserves\x18\f \x01(\bR\breserves\"W\n" +
 	"\aProblem\x12\x18\n" +
 	"\akeyword\x18\x01 \x01(\tR\akeyword\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -2941,14 +2970,15 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\fStopResponse\x12\x14\n" +
 	"\x05kills\x18\x01 \x03(\tR\x05kills\"I\n" +
 	"\rStatusRequest\x128\n" +
-	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\xa6\x01\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\xc8\x01\n" +
 	"\x0eStatusResponse\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x18\n" +
 	"\aforeign\x18\x03 \x01(\bR\aforeign\x12\x12\n" +
 	"\x04note\x18\x04 \x01(\tR\x04note\x12\x1c\n" +
 	"\tcondition\x18\x05 \x01(\tR\tcondition\x12\x1a\n" +
-	"\bdoubtful\x18\x06 \x01(\bR\bdoubtful\"H\n" +
+	"\bdoubtful\x18\x06 \x01(\bR\bdoubtful\x12 \n" +
+	"\vreservation\x18\a \x01(\tR\vreservation\"H\n" +
 	"\fWatchRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x0f\n" +
 	"\rWatchResponse\"\xb4\x01\n" +
