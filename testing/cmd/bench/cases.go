@@ -25,17 +25,17 @@ type benchCase struct {
 
 // cases run in this order. Idle comes first, while every node's daemons are of one age.
 var cases = []benchCase{
-	{idle, "Idle owner of one service", usualLayout, measureIdle, []systemName{holdfast, pacemaker, keepalived}},
-	{powerLoss, "Power loss", usualLayout, cutPower(follower), []systemName{holdfast, holdfastShort, pacemaker, pacemakerDefaults, keepalived}},
+	{idle, "Idle owner of one service", trioLayout, measureIdle, []systemName{holdfast, pacemaker, keepalived}},
+	{powerLoss, "Power loss", trioLayout, cutPower(follower), []systemName{holdfast, holdfastShort, pacemaker, pacemakerDefaults, keepalived}},
 	{
-		leaderLoss, "Power loss of Consul's leader or the DC", usualLayout, cutPower(leader), []systemName{holdfast, pacemaker, pacemakerDefaults},
+		leaderLoss, "Power loss of Consul's leader or the DC", trioLayout, cutPower(leader), []systemName{holdfast, pacemaker, pacemakerDefaults},
 	},
 	{pairLoss, "Power loss in a pair", pairLayout, cutPairsPower, []systemName{holdfast, pacemaker}},
-	{move, "Planned move", usualLayout, moveService, []systemName{holdfast, pacemaker, keepalived}},
-	{kill, "Program killed", usualLayout, killProgram, []systemName{holdfast, pacemaker}},
+	{move, "Planned move", trioLayout, moveService, []systemName{holdfast, pacemaker, keepalived}},
+	{kill, "Program killed", trioLayout, killProgram, []systemName{holdfast, pacemaker}},
 	{crowd, "Power loss with 100 services", crowdLayout, cutCrowdsPower, []systemName{holdfast, pacemakerDefaults}},
-	{blip, "Owner cut off for 2 s", usualLayout, cutOffBriefly, []systemName{holdfast, pacemaker, keepalived}},
-	{saturated, "Processors and disk saturated", usualLayout, saturate, []systemName{holdfast}},
+	{blip, "Owner cut off for 2 s", trioLayout, cutOffBriefly, []systemName{holdfast, pacemaker, keepalived}},
+	{saturated, "Processors and disk saturated", trioLayout, saturate, []systemName{holdfast}},
 }
 
 func (c benchCase) trials() int {

@@ -28,7 +28,7 @@ type session struct {
 
 func (s selection) plan() (sessions []session) {
 	for _, system := range systems {
-		for _, in := range []layout{usualLayout, pairLayout, crowdLayout} {
+		for _, in := range []layout{trioLayout, pairLayout, crowdLayout} {
 			chosen := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.layout != in || !s.wants(c, system) })
 			if len(chosen) > 0 {
 				sessions = append(sessions, session{system: system, layout: in, cases: chosen})

@@ -74,7 +74,7 @@ type layout struct {
 }
 
 var (
-	usualLayout = layout{3, oneService}
+	trioLayout  = layout{3, oneService}
 	pairLayout  = layout{2, oneService}
 	crowdLayout = layout{3, manyServices}
 )

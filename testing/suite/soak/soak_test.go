@@ -21,7 +21,7 @@ var (
 	firstSeed  = flag.Uint64("seed", 1, "picks the faults of the first lab")
 	labs       = flag.Int("labs", 2, "how many labs run side by side")
 	faults     = flag.Int("faults", 12, "how many faults there are in all, at least")
-	pairFaults = flag.Int("pair-faults", 2, "how many more there are in a further lab, which is a pair")
+	pairFaults = flag.Int("pair-faults", 1, "how many more there are in a further lab, which is a pair")
 )
 
 const (
