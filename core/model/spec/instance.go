@@ -199,9 +199,9 @@ const (
 func (in *Instance) LeaseByDefault() bool { return in.Proof == ProofLease && !in.ProofChosen }
 
 // Find returns the resource with an id, or nil.
-func (i *Instance) Find(id string) *Resource {
-	if n := slices.IndexFunc(i.Resources, func(r Resource) bool { return r.ID == id }); n >= 0 {
-		return &i.Resources[n]
+func (in *Instance) Find(id string) *Resource {
+	if i := slices.IndexFunc(in.Resources, func(r Resource) bool { return r.ID == id }); i >= 0 {
+		return &in.Resources[i]
 	}
 	return nil
 }
