@@ -26,6 +26,7 @@ const (
 	// reviveTimeout lets Consul start on this node, and then on the other survivors.
 	reviveTimeout = time.Minute
 	revivePoll    = 200 * time.Millisecond
+	answerTimeout = 1500 * time.Millisecond
 )
 
 // lostNode is an operator's word that a node is off. It lapses if Consul shows a later heartbeat.
@@ -62,7 +63,7 @@ func (a *Agent) ConfirmLost(ctx context.Context, target, by string) (string, err
 
 // answers reports whether a member's agent does.
 func (a *Agent) answers(ctx context.Context, member *cluster.Member) bool {
-	ctx, cancel := context.WithTimeout(ctx, a.config.Lease)
+	ctx, cancel := context.WithTimeout(ctx, min(a.config.Lease, answerTimeout))
 	defer cancel()
 	_, err := a.peers.Inquire(ctx, member, member.Node)
 	return err == nil

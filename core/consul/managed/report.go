@@ -102,7 +102,8 @@ func (k *Keeper) troubleReport(ctx context.Context, cause error) Report {
 			report.Remedy = "no other server has its data; if that is damaged, " + recoverAdvice
 		}
 	case silent != "":
-		report.Remedy = "this node does not hear the servers on " + silent + ": check the network, and run `holdfast cluster consul` there"
+		report.Remedy = "this node does not hear the servers on " + silent + ": check the network, and run `holdfast cluster consul` there. " +
+			"If they are lost for good, run `holdfast node confirm-down NODE` here for each, and then `holdfast cluster recover`"
 	}
 	report.Pending = "waiting for Consul to answer: " + report.Trouble
 	return report
