@@ -94,7 +94,9 @@ func soak(t *testing.T, config lab.Config, seed uint64, count int) {
 			t.Logf("fault %d: %s, %s", struck+1, f.name, victim)
 			undo = append(undo, f.strike(r, victim))
 			struck++
-			time.Sleep(r.length())
+			if f.name != takeover.name {
+				time.Sleep(r.length())
+			}
 			others := l.Except(victim)
 			victim = others[r.random.IntN(len(others))]
 		}
