@@ -32,8 +32,10 @@ func (v Reservation) recordDir() string {
 	return filepath.Join(v.r.Places.SharedRunDir, "reservations", url.PathEscape(v.r.Service))
 }
 
-func (v Reservation) recordFile() string {
-	return filepath.Join(v.recordDir(), url.PathEscape(v.r.ID)+".json")
+func (v Reservation) recordFile() string { return v.recordFileOf(v.r.ID) }
+
+func (v Reservation) recordFileOf(id string) string {
+	return filepath.Join(v.recordDir(), url.PathEscape(id)+".json")
 }
 
 // readRecord returns nil if there is none.

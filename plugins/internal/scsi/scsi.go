@@ -10,6 +10,7 @@
 package scsi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,19 +55,53 @@ type Devices func(context.Context) ([]string, error)
 type Reservation struct {
 	r       sdk.Resource
 	machine machine
-	// wanted is set if the resource reserves its disks itself, and inGroup if its volume group's resource does.
-	wanted, inGroup bool
+	// wanted is set if the resource reserves its disks itself. groups are the ids of the volume groups' resources, if those do.
+	wanted bool
+	groups []string
 }
 
 // Of returns the reservation of a resource that lies on these devices, as its keywords name them.
 func Of(r sdk.Resource, names ...string) Reservation {
-	inGroup := len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool {
-		return !slices.ContainsFunc(r.Siblings, func(s sdk.Resource) bool {
-			return s.Group() == "disk" && s.Type == "vg" && s.Bool("scsireserv") &&
+	var groups []string
+	for _, name := range names {
+		i := slices.IndexFunc(r.Siblings, func(s sdk.Resource) bool {
+			return s.Group() == "disk" && s.Type == "vg" && s.Bool("scsireserv") && !s.Standby &&
 				strings.HasPrefix(sdk.DeviceName(name), "/dev/"+s.String("name")+"/")
 		})
-	})
-	return Reservation{r: r, machine: kernel{}, wanted: r.Bool("scsireserv") && !r.Standby && !inGroup, inGroup: inGroup}
+		if i < 0 || r.Standby {
+			groups = nil
+			break
+		}
+		groups = union(groups, []string{r.Siblings[i].ID})
+	}
+	return Reservation{r: r, machine: kernel{}, wanted: r.Bool("scsireserv") && !r.Standby && groups == nil, groups: groups}
+}
+
+// groupRecords fails unless each group has reserved its disks. An optional one may have failed to, with its volumes active already.
+func (v Reservation) groupRecords() (records []*record, _ error) {
+	for _, id := range v.groups {
+		group, err := readRecord(v.recordFileOf(id))
+		if err != nil {
+			return nil, err
+		} else if group == nil || len(group.Held) == 0 {
+			return nil, fmt.Errorf("%s has not reserved the disks of its volume group", id)
+		}
+		records = append(records, group)
+	}
+	return records, nil
+}
+
+// confirmGroups leaves a disk that is away to the resource's own start.
+func (v Reservation) confirmGroups(ctx context.Context) error {
+	records, err := v.groupRecords()
+	for _, group := range records {
+		for _, id := range group.Held {
+			if _, err := v.disk(id, group).confirm(ctx); errors.Is(err, errLost) {
+				return err
+			}
+		}
+	}
+	return err
 }
 
 func (v Reservation) disk(id string, own *record) *disk {
@@ -111,7 +146,7 @@ func briefly[Answer any](ctx context.Context, what string, question func(context
 
 // Validate rules out a node whose disks are sure to refuse. Those that are away are left to the start.
 func (v Reservation) Validate(ctx context.Context, verdict *sdk.Validation, onNode bool, devices Devices) {
-	if verdict.Reserves = v.wanted || v.inGroup; !v.wanted {
+	if verdict.Reserves = v.wanted || v.groups != nil; !v.wanted {
 		return
 	}
 	if v.r.Has("prkey") {
@@ -146,7 +181,9 @@ func (v Reservation) Validate(ctx context.Context, verdict *sdk.Validation, onNo
 
 // Take comes before the resource's first use of its disks.
 func (v Reservation) Take(ctx context.Context, grant sdk.Grant, devices Devices) error {
-	if !v.wanted {
+	if v.groups != nil {
+		return sdk.Condition(v.inTurn(ctx, func() error { return v.confirmGroups(ctx) }))
+	} else if !v.wanted {
 		return nil
 	}
 	return sdk.Condition(v.inTurn(ctx, func() error { return v.obtain(ctx, grant, devices, false) }))
@@ -157,7 +194,18 @@ func (v Reservation) Mend(ctx context.Context, grant sdk.Grant, devices Devices)
 	if !v.wanted {
 		return v.Release(ctx)
 	}
-	return v.inTurn(ctx, func() error { return v.obtain(ctx, grant, devices, true) })
+	return v.inTurn(ctx, func() error {
+		err := v.obtain(ctx, grant, devices, true)
+		if err == nil || errors.Is(err, errLost) || errors.Is(err, errReplaced) {
+			return err
+		}
+		// A path that comes and goes is no cause to restart what holds its reservation. A check finds what is left to do.
+		if own, _ := v.recordFor(grant); len(own.Held) > 0 {
+			sdk.Logger(ctx).Warn("the reservation is held, but could not be completed", "error", err)
+			return nil
+		}
+		return err
+	})
 }
 
 func (v Reservation) obtain(ctx context.Context, grant sdk.Grant, devices Devices, running bool) error {
@@ -257,7 +305,9 @@ func (v Reservation) Check(ctx context.Context, status *sdk.Status, inUse Device
 	if status.Foreign || status.State != sdk.Up && status.State != sdk.Warn {
 		return
 	}
-	if v.inGroup {
+	if _, err := v.groupRecords(); err != nil { // which this resource cannot mend
+		status.Reservation, status.Detail = sdk.ReservationUnreliable, cmp.Or(status.Detail, err.Error())
+	} else if v.groups != nil {
 		status.Reservation = sdk.ReservationHeld // the group's own check decides
 	}
 	if !v.wanted {
@@ -314,7 +364,7 @@ func (v Reservation) inspect(ctx context.Context, inUse Devices) (found sdk.Stat
 
 // Watch calls changed when the disks' keys or paths have, or the disks beneath the devices in use, until ctx ends. It returns at once.
 func (v Reservation) Watch(ctx context.Context, inUse Devices, changed func()) {
-	if !v.wanted {
+	if !v.wanted && v.groups == nil {
 		return
 	}
 	go func() {
@@ -322,7 +372,8 @@ func (v Reservation) Watch(ctx context.Context, inUse Devices, changed func()) {
 		for last := ""; sleep.For(ctx, watchInterval) == nil; {
 			var seen strings.Builder
 			ids, _ := v.disksOf(ctx, inUse) // the check tells of errors
-			fmt.Fprintln(&seen, ids)
+			_, unreserved := v.groupRecords()
+			fmt.Fprintln(&seen, ids, unreserved)
 			if own, _ := readRecord(v.recordFile()); own != nil {
 				for _, id := range own.Held {
 					d := v.disk(id, own)

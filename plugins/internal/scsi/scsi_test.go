@@ -205,3 +205,47 @@ func TestAVolumeOfAReservedGroupNeedsNoReservationOfItsOwn(t *testing.T) {
 	assert.False(t, reserves("/dev/my-vg2/data"))
 	assert.False(t, reserves())
 }
+
+func TestAPathThatDiesDuringAMendFailsNothing(t *testing.T) {
+	for at, died := 1, true; died; at++ {
+		disks := newUnits("a")
+		n := disks.node(t, "n")
+		require.NoError(t, n.take(5, "a"))
+		n.paths["a"][1] = &nexus{unit: disks["a"], node: n}
+		died = false
+		n.freezeAt, n.whileFrozen = n.sent+at, func() { died, n.paths["a"][0].dead = true, true }
+		require.NoError(t, n.mend(5, "a"), "at command %d", at)
+		n.freezeAt, n.paths["a"][0].dead = 0, false
+		require.Equal(t, n.writable() == 2, n.check().Reservation == sdk.ReservationHeld, "at command %d", at)
+	}
+
+	n := newUnits("a").node(t, "n")
+	n.paths["a"][0].dead, n.paths["a"][1].dead = true, true
+	require.Error(t, n.mend(5, "a"), "it has never held the reservation")
+}
+
+func TestAVolumeIsReservedOnlyIfItsGroupIs(t *testing.T) {
+	disks := newUnits("a")
+	n, taker := disks.node(t, "n"), disks.node(t, "taker")
+	r := n.resource("fs#1").r
+	r.Siblings = []sdk.Resource{{ID: "disk#1", Type: "vg", Keywords: map[string]string{"name": "vg", "scsireserv": "true"}}}
+	volume := Of(r, "/dev/vg/data")
+	volume.machine = n
+	check := func() sdk.Reservation {
+		status := sdk.Status{State: sdk.Up}
+		volume.Check(t.Context(), &status, nil)
+		return status.Reservation
+	}
+	disks["a"].noAbort = true
+	require.Error(t, n.resource("disk#1").Take(t.Context(), grant(5), listing("a")))
+	require.ErrorContains(t, volume.Take(t.Context(), grant(5), nil), "disk#1 has not reserved")
+	assert.Equal(t, sdk.ReservationUnreliable, check())
+
+	disks["a"].noAbort = false
+	require.NoError(t, n.resource("disk#1").Take(t.Context(), grant(5), listing("a")))
+	require.NoError(t, volume.Take(t.Context(), grant(5), nil))
+	assert.Equal(t, sdk.ReservationHeld, check())
+
+	require.NoError(t, taker.take(9, "a"))
+	require.ErrorIs(t, volume.Take(t.Context(), grant(5), nil), errLost)
+}
