@@ -18,7 +18,8 @@ import (
 
 // Only the good legs of a RAID volume record that another has failed. If they are missing, LVM takes the old data
 // of that leg for current. So each check names the legs that are behind in its note, which the next start is given.
-// The owner may have been lost before its last note was stored, so a leg that the note does not name may be behind too.
+// The owner may have been lost before its last note was stored, so a leg that the note does not name may be behind too,
+// and one that it names may have caught up. So a note can only rule a leg out.
 
 const (
 	legInfix = "_rimage_"
@@ -112,7 +113,7 @@ func bare(name string) string { return strings.Trim(name, "[]") }
 
 // doubt says why the legs that are left of a volume may not be current, if they may not.
 func (g group) doubt(ctx context.Context, volume row, legs []row, note string) string {
-	var left, missing []int // of those that were current, by the note
+	var left, missing []int // left are those that the note does not name
 	whole, count := true, 0
 	for _, leg := range legs {
 		_, number, _ := strings.Cut(strings.TrimPrefix(bare(leg.Volume), bare(volume.Volume)), legInfix)
@@ -122,10 +123,9 @@ func (g group) doubt(ctx context.Context, volume row, legs []row, note string) s
 		}
 		count++
 		switch whole = whole && leg.Health != "partial"; {
-		case strings.Contains(note, legID(leg.UUID)):
-		case leg.Health == "partial":
+		case leg.Health == "partial": // even if the note names it: it may have been rebuilt since, and outlived the others
 			missing = append(missing, position)
-		default:
+		case !strings.Contains(note, legID(leg.UUID)):
 			left = append(left, position)
 		}
 	}
@@ -144,7 +144,7 @@ func (g group) doubt(ctx context.Context, volume row, legs []row, note string) s
 		missing = slices.DeleteFunc(missing, func(position int) bool { return failed>>position&1 == 1 })
 	}
 	if len(missing) >= needed {
-		return "as that one was not known to have failed, it may be the only one with the latest data"
+		return "as the others do not record that it failed, it may be the only one with the latest data"
 	}
 	return ""
 }

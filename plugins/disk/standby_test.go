@@ -76,7 +76,7 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, found.Partial)
 
-	t.Log("one half of the mirror is missing, and only the owner's note or an operator can say that the other will do")
+	t.Log("one half of the mirror is missing, and only an operator can say that the other will do")
 	lose := func(disk string) (bringBack func()) {
 		label := t.TempDir() + "/label"
 		must(t, "dd", "if="+disk, "of="+label, "bs=1M", "count=2")
@@ -92,7 +92,7 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 	check := func(note string) error {
 		return groupOf(vg.r).checkCurrent(t.Context(), row{Partial: "partial"}, "data", sdk.Grant{Note: note})
 	}
-	require.NoError(t, check(notePrefix+second))
+	require.ErrorContains(t, check(notePrefix+second), unknown, "it may have been rebuilt since the note")
 	takeOver("n1", true)
 	assert.Equal(t, notePrefix+second, note)
 	must(t, "sh", "-c", "printf later | dd conv=fsync of="+device)
@@ -109,6 +109,7 @@ func TestStandbyTakesAGroupThatIsHiddenOrDegraded(t *testing.T) {
 
 	t.Log("the half that is left has outlived the other, so it needs no note")
 	require.NoError(t, check(notePrefix))
+	require.NoError(t, check(note))
 
 	t.Log("the failed half returns, and the good one goes")
 	bringBack()
