@@ -62,6 +62,8 @@ type Saved struct {
 	Own []string `json:"own,omitempty"`
 	// Mounts are the disks that the service's commands have mounted.
 	Mounts []string `json:"mounts,omitempty"`
+	// Began is when the service's start began.
+	Began boottime.Time `json:"began,omitempty"`
 }
 
 // Reset says why holdfast reset its node.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/receipt"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -88,17 +89,10 @@ func provisionDirectory(ctx context.Context, r sdk.Resource, path string) (bool,
 	return makeDirectory(ctx, r, path)
 }
 
-// directoryReceipt names the inode too, so that it does not cover a later directory at that path.
-func directoryReceipt(path string) (string, error) {
-	var stat unix.Statx_t
-	if err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &stat); err != nil {
-		return "", &fs.PathError{Op: "stat", Path: path, Err: err}
-	}
-	return fmt.Sprintf("%s inode %d born %d.%09d", path, stat.Ino, stat.Btime.Sec, stat.Btime.Nsec), nil
-}
-
 // madeDirectory does not look at the directory, whose file system may be dead.
-func madeDirectory(r sdk.Resource, path string) bool { return hasReceiptLike(r, path+" inode ") }
+func madeDirectory(r sdk.Resource, path string) bool {
+	return receipt.HasLike(r.Places.StateDir, path+" inode ")
+}
 
 func makeDirectory(ctx context.Context, r sdk.Resource, path string) (bool, error) {
 	missing := make(chan bool, 1)
@@ -108,7 +102,7 @@ func makeDirectory(ctx context.Context, r sdk.Resource, path string) (bool, erro
 		if failure := os.MkdirAll(path, 0o755); failure != nil || err == nil {
 			return failure
 		}
-		made, err := directoryReceipt(path)
+		made, err := receipt.OfDirectory(path)
 		if err != nil {
 			return err
 		}
@@ -119,7 +113,7 @@ func makeDirectory(ctx context.Context, r sdk.Resource, path string) (bool, erro
 
 func removeDirectory(ctx context.Context, r sdk.Resource, path string) error {
 	return act(ctx, r, "the directory "+path, func(*os.File) error {
-		made, err := directoryReceipt(path)
+		made, err := receipt.OfDirectory(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		} else if err != nil {

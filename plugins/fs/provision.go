@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/blank"
+	"github.com/holdfast-ha/holdfast/plugins/internal/receipt"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
 
@@ -18,7 +19,7 @@ import (
 // driver created. Nothing is destroyed without one.
 
 func receiptFile(r sdk.Resource, thing string) string {
-	return filepath.Join(r.Places.StateDir, "created-"+fileNameFor(thing))
+	return filepath.Join(r.Places.StateDir, receipt.FilePrefix+fileNameFor(thing))
 }
 
 func writeReceipt(r sdk.Resource, thing string) error {
@@ -33,18 +34,10 @@ func hasReceipt(r sdk.Resource, thing string) bool {
 	return err == nil
 }
 
-func hasReceiptLike(r sdk.Resource, prefix string) bool {
-	files, _ := os.ReadDir(r.Places.StateDir) // there is none before the first receipt
-	return slices.ContainsFunc(files, func(file fs.DirEntry) bool {
-		thing, _ := os.ReadFile(filepath.Join(r.Places.StateDir, file.Name()))
-		return strings.HasPrefix(file.Name(), "created-") && strings.HasPrefix(string(thing), prefix)
-	})
-}
-
 // destroys names a disk on every node, since what lies beneath its mount point here goes if another node erases it.
 func (m mount) destroys() []string {
 	switch {
-	case m.kind == kindDisk, m.kind == kindCluster && hasReceiptLike(m.r, "UUID="):
+	case m.kind == kindDisk, m.kind == kindCluster && receipt.HasLike(m.r.Places.StateDir, "UUID="):
 		return []string{m.source, m.point}
 	case m.kind == kindBind && madeDirectory(m.r, m.source):
 		return []string{m.source, m.point}

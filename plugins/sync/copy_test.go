@@ -3,11 +3,13 @@ package sync
 import (
 	"context"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/plugins/internal/receipt"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 )
@@ -72,6 +74,37 @@ func TestUnprovisionRemovesReceivedCopiesAndNothingElse(t *testing.T) {
 	require.NoError(t, backup.run())
 	require.NoError(t, backup.unprovision(backup.receiver))
 	assert.Equal(t, "one", backup.sh("cat dst/file"))
+}
+
+func TestUnprovisionKeepsWhatNoSyncHasBroughtOrAnotherResourceKeeps(t *testing.T) {
+	p := newMirrors(t)
+	require.NoError(t, p.run())
+	for _, path := range []string{"", "/dst", "/dst/part"} {
+		kept := map[string]string{"path": p.dir + path, "unprovision": "false"}
+		p.receiver.Resource.Siblings = []sdk.Resource{{ID: "fs#1", Type: "directory", Keywords: kept}}
+		require.NoError(t, p.unprovision(p.receiver))
+		assert.Equal(t, "one", p.sh("cat dst/file"))
+	}
+	p.receiver.Resource.Siblings = nil
+	p.sh("mount -t tmpfs none dst; echo other > dst/file")
+	require.ErrorContains(t, p.unprovision(p.receiver), "on another file system than at the last sync")
+	assert.Equal(t, "other", p.sh("cat dst/file; umount dst"))
+
+	p = newMirrors(t, "options=--exclude=*.log")
+	require.NoError(t, p.run())
+	p.sh("echo own > dst/n2.log")
+	delete(p.receiver.Resource.Keywords, "options")
+	p.receiver.Resource.Siblings = []sdk.Resource{{ID: "fs#1", Type: "directory", Keywords: map[string]string{"path": p.dir + "/dst"}}}
+	require.ErrorContains(t, p.unprovision(p.receiver), "some may be n2's own", "holdfast has not made the directory")
+	assert.Equal(t, "own", p.sh("cat dst/n2.log"))
+
+	made, err := receipt.OfDirectory(p.dir + "/dst")
+	require.NoError(t, err)
+	state := filepath.Dir(p.receiver.Resource.Places.StateDir) + "/fs#1"
+	require.NoError(t, os.MkdirAll(state, 0o700))
+	require.NoError(t, os.WriteFile(state+"/"+receipt.FilePrefix+"dst", []byte(made+"\n"), 0o600))
+	require.NoError(t, p.unprovision(p.receiver))
+	assert.NoDirExists(t, p.dir+"/dst")
 }
 
 func TestALastSyncThatFailsLeavesTheOwnerAhead(t *testing.T) {

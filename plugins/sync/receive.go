@@ -172,7 +172,7 @@ func stageOffer(ctx context.Context, r sdk.Resource, h history, state receiving,
 		plan.Attributes = nil // the destination is not itself a copy of anything
 	}
 	next.Lineage = lineage{Paths: ours.Paths, Line: o.Line, Version: o.version(), Used: o.Used, Newest: c.newest, Shared: o.Shared}
-	if next.Lineage.Arrival, err = ours.arrivalAt(ctx, next.Paths); err != nil {
+	if next.Lineage.Arrival, err = ours.arrivalAt(ctx, r, next.Paths); err != nil {
 		return nil, err
 	}
 	if c.setAside {

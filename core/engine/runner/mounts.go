@@ -19,6 +19,8 @@ type ownMounts struct {
 	devices           []string
 	watch, unmounting *pending
 	warned            bool
+	// began is when the service last left the idle phase. What was mounted before is not its own.
+	began boottime.Time
 	// waitingSince is when the latest mount began to wait. Those up to permittedUntil may go on.
 	waitingSince, permittedUntil boottime.Time
 }
@@ -64,6 +66,9 @@ func (r *Runner) reconcileMounts() {
 	call := port.Call{Kind: port.CallUnmount, Mounts: m.devices, Timeout: r.spec.Timeouts.Stop}
 	m.unmounting = r.track(call)
 	m.unmounting.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
+		for _, warning := range result.Warnings {
+			r.env.Event(cluster.Event{Kind: cluster.EventWarning, Message: cluster.Shorten(warning)})
+		}
 		if m.unmounting = nil; result.Err == nil {
 			m.devices = nil
 			return
@@ -77,7 +82,9 @@ func (r *Runner) reconcileMounts() {
 func (r *Runner) watchMounts() {
 	m, watch := &r.mounts, &pending{kind: port.CallAwaitMounts}
 	m.watch = watch
-	call := port.Call{Kind: watch.kind, Mounts: m.devices, MountWaitingSince: m.waitingSince, MountsPermittedUntil: m.permittedUntil}
+	call := port.Call{
+		Kind: watch.kind, Mounts: m.devices, Began: m.began, MountWaitingSince: m.waitingSince, MountsPermittedUntil: m.permittedUntil,
+	}
 	watch.cancel = r.env.Call(call, func(_ boottime.Time, result port.Result) {
 		if m.watch != watch || result.Err != nil || slices.Equal(m.devices, result.Mounts) && result.MountWaitingSince <= m.waitingSince {
 			return

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -66,4 +67,25 @@ func TestATriggerThatFailsIsAnEvent(t *testing.T) {
 	b.want.Mode, b.warnings = Passive, []string{"post_stop failed"}
 	b.pass(0)
 	assert.Contains(t, b.events, cluster.Event{Kind: cluster.EventWarning, Resource: "app#1", Message: "post_stop failed"})
+}
+
+func TestTheTimeOfAStartOutlastsRestartsOfTheAppAndTheAgent(t *testing.T) {
+	earlier := started(instanceOf("app#1"))
+	began := earlier.Save().Began
+	assert.NotZero(t, began)
+	earlier.pass(time.Minute)
+	earlier.Restart(nil)
+	earlier.mount("/dev/sdb")
+
+	b := newBench(instanceOf("app#1"))
+	b.now = earlier.now
+	b.Adopt(b.now, earlier.Save(), true)
+	assert.Equal(t, began, b.Save().Began)
+
+	b.want.Mode, b.warnings = Passive, []string{"/dev/sdb stays mounted"}
+	b.pass(0)
+	assert.Contains(t, b.events, cluster.Event{Kind: cluster.EventWarning, Message: "/dev/sdb stays mounted"})
+	b.want.Mode = Active
+	b.pass(0)
+	assert.Greater(t, b.Save().Began, began)
 }

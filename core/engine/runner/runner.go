@@ -168,6 +168,11 @@ func (r *Runner) unitsStopped() bool {
 
 func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
 	ran := r.phase == cluster.Running
+	if phase == cluster.Idle {
+		r.mounts.began = 0
+	} else if r.mounts.began == 0 {
+		r.mounts.began = now
+	}
 	r.phase, r.phaseBegan, r.phaseEnds, r.failure = phase, now, 0, ""
 	r.last, r.waitingSince = lastSyncs{}, 0
 	r.awaitedAt, r.failedAs, r.thaw.stopRefused = 0, nil, false

@@ -41,7 +41,7 @@ func (r *Runner) Progress() Progress {
 
 // Save describes what may be running, now or before the footprint next changes.
 func (r *Runner) Save() port.Saved {
-	saved := port.Saved{Spec: *r.spec, Phase: r.phase, Mounts: r.mounts.devices}
+	saved := port.Saved{Spec: *r.spec, Phase: r.phase, Mounts: r.mounts.devices, Began: r.mounts.began}
 	saved.Spec.Resources = make([]spec.Resource, len(r.units))
 	for i, u := range r.units {
 		saved.Spec.Resources[i] = *u.Resource
@@ -60,6 +60,9 @@ func (r *Runner) Save() port.Saved {
 func (r *Runner) Adopt(now boottime.Time, saved port.Saved, owner bool) {
 	r.Configure(&saved.Spec)
 	r.mounts.add(saved.Mounts)
+	if owner {
+		r.mounts.began = saved.Began
+	}
 	for _, u := range r.units {
 		u.started = slices.Contains(saved.Started, u.ID)
 		u.present = u.started || u.managed() && (owner || u.Standby) || u.runnable() && owner

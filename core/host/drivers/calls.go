@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -42,6 +43,16 @@ func (h *Host) complete(instance *spec.Instance, r *spec.Resource) sdk.Resource 
 	}
 	slices.SortFunc(resource.Siblings, func(a, b sdk.Resource) int { return cmp.Compare(a.ID, b.ID) })
 	return resource
+}
+
+// markKept gives unprovision = false to the siblings that set it, so that no other resource destroys their data.
+func markKept(siblings []sdk.Resource, instance *spec.Instance) {
+	for i, sibling := range siblings {
+		if slices.ContainsFunc(instance.Resources, func(r spec.Resource) bool { return r.ID == sibling.ID && !r.Unprovision }) {
+			siblings[i].Keywords = map[string]string{"unprovision": "false"}
+			maps.Copy(siblings[i].Keywords, sibling.Keywords)
+		}
+	}
 }
 
 // subject is the resource of a call, with its driver and its triggers.
@@ -94,6 +105,9 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 	}
 	if instance != nil && call.Resource.Storage() {
 		h.withStorage.entries.Store(spec.Path(call.Resource.Service), instance.Resources)
+	}
+	if instance != nil && (call.Kind == port.CallTargets || call.Kind == port.CallUnprovision) {
+		markKept(s.resource.Siblings, instance)
 	}
 	if call.Kind == port.CallStart && call.Resource.DataDir != "" {
 		return s.startWithData(ctx, instance, call)
@@ -172,7 +186,7 @@ func (h *Host) doForService(ctx context.Context, instance *spec.Instance, call p
 	case port.CallAwaitMounts:
 		result = h.awaitMounts(ctx, instance, call)
 	case port.CallUnmount:
-		result.Err = unmount(ctx, call.Mounts)
+		result = h.unmount(ctx, instance, call.Mounts)
 	default:
 		result.Err = fmt.Errorf("the %s call names no resource", call.Kind)
 	}

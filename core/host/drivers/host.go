@@ -68,6 +68,9 @@ type Host struct {
 	updating sync.Mutex
 	// withStorage has the resources of each service that may mount a disk.
 	withStorage table[spec.Path, []spec.Resource]
+	watchers    table[spec.Path, watcher]
+	created     boottime.Time
+	fstab       string
 }
 
 // table is a map whose values are made on first use. It is safe for concurrent use.
@@ -109,6 +112,7 @@ func NewHost(config Config) (*Host, error) {
 		}
 	}
 	h := &Host{config: config, idleLimit: time.Minute, changes: make(chan struct{}, 1), pausing: make(chan struct{}, 1)}
+	h.created, h.fstab = boottime.Now(), "/etc/fstab"
 	if err := h.makeSocketDir(); err != nil {
 		return nil, fmt.Errorf("making the directory for the drivers' sockets: %w", err)
 	}

@@ -1,9 +1,11 @@
 package drivers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -37,6 +39,7 @@ func (h *Host) followMounts() {
 		// Not os.Open: Go's own poller would take the events. Without a descriptor, each wait times out.
 		table, _ := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		disks, _ := h.readDisks(nil) // the next change tries again
+		h.saveDisks(disks)
 		h.mounts.Store(&mountState{disks: disks, outdated: make(chan struct{})})
 		go h.followTether()
 		go h.followTable(table)
@@ -80,6 +83,9 @@ func (h *Host) updateMounts(tableChanged bool) (settled bool) {
 	mounts, err := tether.Mounts()
 	if err != nil {
 		mounts = last.mounts
+	}
+	if disks = withCommanded(disks, mounts); !maps.Equal(timesOf(disks), timesOf(last.disks)) {
+		h.saveDisks(disks)
 	}
 	if tableChanged || !last.answered || len(mounts)+len(last.mounts) > 0 {
 		close(h.mounts.Swap(&mountState{mounts, last.answered || err == nil, disks, make(chan struct{})}).outdated)
@@ -127,7 +133,12 @@ func mountsOn(devices []string) ([]*mountinfo.Info, error) {
 // another mount waits. A known one counts for as long as it is mounted, though the tether or the programs that showed it have ended.
 func (h *Host) awaitMounts(ctx context.Context, instance *spec.Instance, call port.Call) (result port.Result) {
 	h.followMounts()
-	for began := boottime.Now(); ; {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	if service := serviceOf(instance); service != "" {
+		h.watchers.entries.Store(service, watcher{instance, ctx.Err})
+	}
+	for {
 		state := h.mounts.Load()
 		own, found := h.mountsOf(instance, state.mounts), port.Result{}
 		for _, mount := range own {
@@ -138,7 +149,7 @@ func (h *Host) awaitMounts(ctx context.Context, instance *spec.Instance, call po
 				_ = tether.Permit(mount.Group, mount.WaitingSince) // while it waits, the next state tries again
 			}
 		}
-		mounts, err := mountsOn(slices.Concat(disksOf(own), h.mountedFor(instance, state, began), call.Mounts))
+		mounts, err := mountsOn(slices.Concat(disksOf(own), h.mountedFor(instance, state, call.Began), call.Mounts))
 		for _, mount := range mounts {
 			found.Mounts = append(found.Mounts, mount.Source)
 		}
@@ -154,28 +165,58 @@ func (h *Host) awaitMounts(ctx context.Context, instance *spec.Instance, call po
 	}
 }
 
-// unmount succeeds once none of the devices is mounted.
-func unmount(ctx context.Context, devices []string) error {
-	ended := make(chan error, 1)
-	go func() { // a dead disk can hold it up for good
-		mounts, failures := mountsOn(devices)
-		for _, mount := range mounts {
-			// The path leads to the last mount that was made there, which may be another's.
-			stack, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != mount.Mountpoint, false })
-			if len(stack) > 0 && stack[len(stack)-1].ID == mount.ID {
-				failures = errors.Join(failures, unix.Unmount(mount.Mountpoint, unix.UMOUNT_NOFOLLOW))
-			}
-		}
-		left, err := mountsOn(devices)
-		if len(left) > 0 {
-			err = errors.Join(fmt.Errorf("its commands have left %s mounted: run `umount %s`", left[0].Source, left[0].Mountpoint), failures)
-		}
-		ended <- err
-	}()
+// unmount succeeds once none of the devices is mounted, but for those that were only inferred to be the service's and are in use.
+func (h *Host) unmount(ctx context.Context, instance *spec.Instance, devices []string) port.Result {
+	ended := make(chan port.Result, 1)
+	go func() { ended <- h.unmountUnshared(instance, devices) }() // a dead disk can hold it up for good
 	select {
-	case err := <-ended:
-		return err
+	case result := <-ended:
+		return result
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return port.Result{Err: context.Cause(ctx)}
+	}
+}
+
+func (h *Host) unmountUnshared(instance *spec.Instance, devices []string) (result port.Result) {
+	h.followMounts()
+	h.updateMounts(true)
+	disks, users := h.mounts.Load().disks, map[string]string{}
+	for _, device := range devices {
+		if d := disks[device]; d.since != 0 {
+			users[device] = h.otherUser(instance, device, d)
+		}
+	}
+	mounts, failures := mountsOn(devices)
+	for _, mount := range mounts {
+		if users[mount.Source] == "" {
+			failures = errors.Join(failures, unmountIfOnTop(mount))
+		}
+	}
+	left, err := mountsOn(devices)
+	for _, mount := range left {
+		user, inferred := users[mount.Source]
+		if !inferred {
+			err = fmt.Errorf("its commands have left %s mounted: run `umount %s`", mount.Source, mount.Mountpoint)
+			return port.Result{Err: errors.Join(err, failures)}
+		}
+		result.Warnings = append(result.Warnings,
+			fmt.Sprintf("%s stays mounted at %s, as %s uses it", mount.Source, mount.Mountpoint, cmp.Or(user, outsider)))
+	}
+	result.Err = err
+	return result
+}
+
+func unmountIfOnTop(mount *mountinfo.Info) error {
+	const tries, pause = 10, 100 * time.Millisecond // a passing look, as by df, must not keep it mounted
+	for try := 1; ; try++ {
+		// The path leads to the last mount that was made there, which may be another's.
+		stack, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != mount.Mountpoint, false })
+		if len(stack) > 0 && stack[len(stack)-1].ID == mount.ID {
+			err = unix.Unmount(mount.Mountpoint, unix.UMOUNT_NOFOLLOW)
+		}
+		if !errors.Is(err, unix.EBUSY) || try == tries {
+			return err
+		}
+		time.Sleep(pause)
 	}
 }

@@ -64,6 +64,7 @@ func (h *Host) Forget(service spec.Path) error {
 		d.dropUser(service)
 	}
 	h.withStorage.entries.Delete(service)
+	h.watchers.entries.Delete(service)
 	go h.DropLogs(service) // a stalled disk must not hold the caller up
 	return os.RemoveAll(h.serviceRunDir(service))
 }
