@@ -85,3 +85,9 @@ func TestProvisioningComesBeforeTheReservationAndSoNeedsAWatchdog(t *testing.T) 
 	assert.Equal(t, "provision fs#1, start fs#1, provision app#1, start app#1", b.writeSlot(t))
 	assert.Equal(t, spec.ProofLease, b.Holdings().Proof)
 }
+
+func TestALostReservationIsNotMendedWhileItsDiskIsInUse(t *testing.T) {
+	b := started(reservedInstance(true))
+	assert.NotContains(t, b.finds(sdk.Warn, sdk.ReservationIncomplete), "reload")
+	assert.Nil(t, b.WaitingForSlot())
+}

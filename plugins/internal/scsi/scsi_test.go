@@ -221,7 +221,7 @@ func TestAPathThatDiesDuringAMendFailsNothing(t *testing.T) {
 
 	n := newUnits("a").node(t, "n")
 	n.paths["a"][0].dead, n.paths["a"][1].dead = true, true
-	require.Error(t, n.mend(5, "a"), "it has never held the reservation")
+	require.Error(t, n.mend(7, "a"), "it has never held the reservation")
 }
 
 func TestAVolumeIsReservedOnlyIfItsGroupIs(t *testing.T) {
