@@ -36,6 +36,9 @@ func (absentAgent) Changed() <-chan struct{}                       { return nil 
 func (absentAgent) Restart(context.Context) error                  { return errReached }
 
 func (absentAgent) Recover(context.Context, []string, string) (string, error) { return "", errReached }
+func (absentAgent) ConfirmLost(context.Context, string, string) (string, error) {
+	return "", errReached
+}
 
 func (absentAgent) Servers(context.Context) ([]string, error)          { return nil, errReached }
 func (absentAgent) Gossiping(context.Context) (map[string]bool, error) { return nil, errReached }

@@ -46,7 +46,7 @@ func FuzzCatalog(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		snapshots, _ := readCatalog(text)
 		for _, s := range snapshots {
-			require.Regexp(t, resticID, s.file)
+			require.Regexp(t, resticID.Compiled(), s.file)
 			for _, m := range s.members {
 				require.Regexp(t, `^[0-9a-f]*$`, m.data, "it becomes an argument")
 			}
