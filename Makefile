@@ -9,7 +9,7 @@ GO := GOGC=400 go
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
-.PHONY: build helpers dist test demo demo-shell simulate fuzz soak bench scale lint proto-baseline generate clean
+.PHONY: build helpers dist test test-slow demo demo-shell simulate fuzz soak bench scale lint proto-baseline generate clean
 
 build:
 	$(GO) build -tags urfave_cli_no_docs -ldflags '-s -w $(LDFLAGS)' -o bin/ ./cmd/...
@@ -28,6 +28,10 @@ test: build helpers
 	@scripts/tool.sh nfpm --version >/dev/null
 	@go mod graph >/dev/null # fetches what a test needs to build a driver's own module offline
 	@HOLDFAST_BIN='$(CURDIR)/bin' scripts/test.sh '$(PACKAGES)' $(TESTFLAGS)
+
+# What keeps emulated machines busy for minutes.
+test-slow:
+	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations'
 
 # As root, the demo also has a disk and fence devices.
 demo: build helpers

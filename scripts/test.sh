@@ -31,6 +31,8 @@ while read -r package imports; do
 			# shellcheck disable=SC2086 # one word a file
 			mapfile -t -O "${#guest_tests[@]}" guest_tests < <(sed -nE 's/^func (Test\w+).*/\1/p' $files)
 		fi
+	elif [[ $dir = ./testing/suite/reservations ]]; then
+		[ -z "${HOLDFAST_SLOW_TESTS:-}" ] || alone+=("$dir")
 	elif [[ $dir = ./testing/suite/watchdog ]]; then
 		alone+=("$dir")
 	elif [[ $imports = *" $module/testing/guest "* ]]; then
@@ -65,5 +67,5 @@ run() {
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 run -race -tags osusergo -- "${racing[@]}"
 	run -p 2 -parallel 2 -count 1 -- "${labs[@]}"
 	wait
-	run -count 1 -- "${alone[@]}"
+	run -p 1 -count 1 -- "${alone[@]}"
 } | testreport

@@ -152,7 +152,7 @@ func (a *Agent) survivors(ctx context.Context, v *view.View, lost []string) (sur
 		}
 	}
 	if len(silent) > 0 {
-		return nil, fmt.Errorf("Consul has no quorum, and there is no answer from %s; start the agent there, or run "+
+		return nil, fmt.Errorf("no answer from %s, and Consul has no quorum; start the agent there, or run "+
 			"`holdfast node confirm-down NODE` here for each that is off. Nothing was changed", strings.Join(silent, ", "))
 	}
 	return survivors, nil

@@ -6,7 +6,8 @@ func TestAPairWithoutAPowerDeviceIsWarnedOfWhateverTheProof(t *testing.T) {
 	const (
 		service = "[DEFAULT]\nnodes = n1 n2\nrecovery = restart\nfencing = lease\norchestrate = "
 		power   = "[fence#pdu]\nagent = fence_apc\n"
-		warning = "warning: [DEFAULT] orchestrate: a pair needs a fence device or a witness to fail over unattended, and no device can switch off "
+		warning = "warning: [DEFAULT] orchestrate: a pair needs a fence device or a witness to fail over unattended, " +
+			"and no device can switch off "
 	)
 	inPair := func(settings, orchestrate string) Problems {
 		facts := factsOf(t, settings)

@@ -219,8 +219,8 @@ func TestAHostThatAcceptsAndIsSlowToAnswerGetsEverFewerConnections(t *testing.T)
 	}()
 	require.Eventually(t, func() bool {
 		go func() { _ = n1.ask(t, n2.member) }()
-		n1.Client.mu.Lock()
-		defer n1.Client.mu.Unlock()
+		n1.mu.Lock()
+		defer n1.mu.Unlock()
 		l := n1.links["n2"]
 		return l != nil && l.patience >= 4*redialAfter && accepted.Load() >= 3
 	}, time.Minute, redialAfter/4)

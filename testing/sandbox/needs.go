@@ -32,3 +32,6 @@ func NeedProgram(t testing.TB, name string) string {
 	}
 	return path
 }
+
+// Slow reports whether `make test-slow` has asked for the steps that keep emulated machines busy for minutes.
+func Slow() bool { return os.Getenv("HOLDFAST_SLOW_TESTS") != "" }

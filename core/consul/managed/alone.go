@@ -93,7 +93,7 @@ func (k *Keeper) Revive(ctx context.Context, lost []string, generation uint64) e
 		servers := was.servers()
 		left := slices.DeleteFunc(slices.Clone(servers), func(p Party) bool { return slices.Contains(lost, p.Name) })
 		if 2*len(left) > len(servers) {
-			return Alone{}, fmt.Errorf("Consul has no quorum, though most of its servers are not confirmed down: %s; "+
+			return Alone{}, fmt.Errorf("most of Consul's servers are not confirmed down, though it has no quorum: %s; "+
 				"bring those up, or run `holdfast node confirm-down NODE` here for each that is off", names(left))
 		}
 		return Alone{Serial: above(was.Serial, revivalSerials), Lost: lost, Generation: generation}, nil

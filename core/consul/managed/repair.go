@@ -55,8 +55,8 @@ func (k *Keeper) mayRepair(ctx context.Context) error {
 		return errors.New("this node's Consul works, so nothing was changed; run this on the node where it does not")
 	}
 	if other := k.Seating(); other.Shared && other.Other != "" {
-		return fmt.Errorf("Consul has no quorum without this node, so nothing was changed; switch it off, and on again once %s has fenced it "+
-			"or taken `holdfast node confirm-down`: it then fetches the data anew", other.Other)
+		return fmt.Errorf("in a pair Consul has no quorum without this node, so nothing was changed; "+
+			"switch it off, and on again once %s has fenced it or taken `holdfast node confirm-down`: it then fetches the data anew", other.Other)
 	}
 	if k.onlyServer() {
 		return errors.New("this node is Consul's only server, and has the only copy of its data, so nothing was changed; " + recoverAdvice)

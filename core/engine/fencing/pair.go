@@ -166,7 +166,8 @@ func (f *Fencer) judgeSilence(w *partnerWatch, partner view.Member) (trouble str
 	case !f.Due(lapse):
 		return ""
 	case err != nil && (answersSince == 0 || w.err != nil):
-		return cluster.Shorten(fmt.Sprintf("%s is silent and cannot be fenced, which is tried again; "+waits+". The cause: %[2]v", partner.Node, err))
+		const failed = "%s is silent and cannot be fenced, which is tried again; " + waits + ". The cause: %[2]v"
+		return cluster.Shorten(fmt.Sprintf(failed, partner.Node, err))
 	case len(levels) == 0:
 		return fmt.Sprintf("%s is silent and has no fence device, so "+waits, partner.Node)
 	}

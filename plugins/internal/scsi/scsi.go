@@ -220,6 +220,9 @@ func (v Reservation) obtain(ctx context.Context, grant sdk.Grant, devices Device
 	// The last owner can add a disk to a group for as long as it can write, so the list is read until it has nothing new.
 	for done := []string(nil); ; {
 		ids, err := v.disksOf(ctx, devices)
+		if err != nil && running && done == nil && len(own.Held) > 0 {
+			ids, err = own.Held, nil // LVM hides a group whose new path no multipath map has yet, and that path needs its key
+		}
 		if err != nil {
 			return err
 		} else if len(ids) == 0 {

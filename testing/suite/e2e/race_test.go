@@ -20,8 +20,9 @@ func TestAgentsAndGuardsHaveNoDataRaceInAFailover(t *testing.T) {
 	checkout, err := lab.Checkout()
 	require.NoError(t, err)
 	binary := filepath.Join(checkout, ".tools/race/holdfast")
-	build := exec.CommandContext(t.Context(), "go", "build", "-race", "-buildvcs=false", "-ldflags=-w", "-o", binary, "./cmd/holdfast")
-	build.Dir, build.Env = checkout, append(os.Environ(), "CGO_ENABLED=1")
+	build := exec.CommandContext(t.Context(), "go", "build", "-race", "-tags=osusergo", // as the unit tests are built
+		"-buildvcs=false", "-ldflags=-w", "-o", binary, "./cmd/holdfast")
+	build.Dir, build.Env = checkout, append(os.Environ(), "CGO_ENABLED=1", "GOGC=400")
 	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	driver, err := exec.LookPath("holdfast-driver-app")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/testing/guest"
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 // Two guests share one disk, and a third is their client.
@@ -54,7 +55,9 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	}
 	l.Apply("cluster", cluster)
 	pair := guestPair{t, l, witness, []*guest.Guest{vm1, vm2}}
-	pair.rideOutAbsences()
+	if sandbox.Slow() {
+		pair.rideOutAbsences()
+	}
 	pair.moveARoutedAddress()
 	l.WriteFile("home.conf", g.file("home.conf"))
 	assert.NotContains(t, witness.Sh("cd "+l.Dir+"; exec 2>&1; "+g.command("holdfast apply home.conf")), "warning")

@@ -40,7 +40,7 @@ func TestTasksRunOnScheduleAndOnRequest(t *testing.T) {
 
 	t.Run("compliance modules", func(t *testing.T) { testCompliance(t, l) })
 
-	t.Run("ended by an abort and by a stop", func(t *testing.T) {
+	t.Run("ended by an abort and by a stop", func(*testing.T) {
 		apply(l, "long", "", idleApp, "[task#1]\ncommand = sleep 777")
 		l.WaitUp("long", n1)
 		for _, command := range []string{"abort", "stop"} {
