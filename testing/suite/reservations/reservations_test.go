@@ -248,4 +248,14 @@ func TestAReservedDiskFencesAFrozenOwner(t *testing.T) {
 	n1.Holdfast("stop", "db")
 	require.Empty(t, taker.keys())
 	taker.Must("e2fsck", "-fn", takers[0])
+
+	t.Log("a bare disk is reserved under a fixed key, with no abort")
+	n1.Holdfast("delete", "db")
+	l.Apply("plain", "nodes = taker\norchestrate = ha\n[disk#1]\ntype = raw\ndevs = "+takers[2]+
+		"\nscsireserv = true\nprkey = 0x1a2b\nno_preempt_abort = true")
+	n1.Holdfast("start", "plain")
+	require.Contains(t, taker.Sh("cat "+luns+"/2/pr/res_pr_registered_i_pts"), "1a2b")
+	require.Contains(t, old.write(first[2]), conflict)
+	n1.Holdfast("stop", "plain")
+	require.Empty(t, taker.keys())
 }
