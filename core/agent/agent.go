@@ -296,7 +296,12 @@ func (a *Agent) end(goodbye guard.Goodbye, err error) {
 }
 
 // Leave hands the node's services over, and ends the agent.
-func (a *Agent) Leave() { a.loop.post(a.node.Leave) }
+func (a *Agent) Leave() {
+	go func() {
+		a.awaitReadyPartner()
+		a.loop.post(a.node.Leave)
+	}()
+}
 
 // Quit ends the agent at once. The guard cuts what is left when the lease ends.
 func (a *Agent) Quit() {

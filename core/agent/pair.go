@@ -15,7 +15,9 @@ const (
 	goAloneTimeout = time.Minute
 	// partnerTimeout is how long a node that has left waits for its partner to go on alone.
 	partnerTimeout = 10 * time.Second
-	partnerPoll    = 100 * time.Millisecond
+	// readyTimeout lets a partner that has just returned fetch Consul's data and get its vote.
+	readyTimeout = 45 * time.Second
+	partnerPoll  = 100 * time.Millisecond
 )
 
 type serverPort struct{ *Agent }
@@ -29,6 +31,25 @@ func (p serverPort) HasVote(partner string, timeout time.Duration, done func(boo
 func (p serverPort) GoAlone(loss port.Loss, done func(error)) {
 	async(p.Agent, goAloneTimeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, p.keeper.GoAlone(ctx, loss) },
 		func(_ struct{}, err error) { done(err) })
+}
+
+// awaitReadyPartner keeps a node from taking Consul along, as the second of a rolling reboot would.
+func (a *Agent) awaitReadyPartner() {
+	if a.keeper == nil || !a.keeper.Seating().Serves {
+		return
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, readyTimeout)
+	defer cancel()
+	for ; ctx.Err() == nil; _ = sleep.For(ctx, partnerPoll) {
+		state, err := a.State(ctx)
+		if err != nil || state.Condition.Trouble != "" || state.Condition.PartnerTrouble != "" {
+			return
+		}
+		partner := state.View.Partner(a.config.Node)
+		if partner == nil || partner.State != cluster.Active || partner.Terms.Partner.Ready || state.View.Rests(partner) {
+			return
+		}
+	}
 }
 
 // awaitPartner keeps a machine from being switched off before its partner could reboot without it.

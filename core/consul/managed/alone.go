@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -96,7 +97,9 @@ func (k *Keeper) Revive(ctx context.Context, lost []string, generation uint64) e
 			return Alone{}, fmt.Errorf("most of Consul's servers are not confirmed down, though it has no quorum: %s; "+
 				"bring those up, or run `holdfast node confirm-down NODE` here for each that is off", names(left))
 		}
-		return Alone{Serial: above(was.Serial, revivalSerials), Lost: lost, Generation: generation}, nil
+		// Of two nodes that have each been revived without the other, the later has the operator's last word.
+		now := uint64(time.Now().UnixMilli()) << 20
+		return Alone{Serial: above(max(was.Serial, now), revivalSerials), Lost: lost, Generation: generation}, nil
 	})
 }
 

@@ -90,6 +90,15 @@ func TestAStopLeavesAnInferredDiskToItsOtherUsers(t *testing.T) {
 	assert.Equal(t, stays("the service db"), stop())
 	r.watchers.entries.Store(spec.Path("db"), watcher{db, func() error { return errClosed }})
 
+	found = r.Do(t.Context(), db, port.Call{Kind: port.CallAwaitMounts, Began: boottime.Now()}, nil)
+	require.Equal(t, devices, found.Mounts, "it counts for a service that starts later too")
+	r.watchers.entries.Store(spec.Path("db"), watcher{db, func() error { return errClosed }})
+
+	t.Log("a mount beneath it is no user, and fails the stop")
+	require.NoError(t, unix.Mount("pin", point+"/lost+found", "tmpfs", 0, ""))
+	assert.ErrorContains(t, stop().Err, "left "+devices[0]+" mounted")
+	require.NoError(t, unix.Unmount(point+"/lost+found", unix.MNT_DETACH))
+
 	busy, err := os.Open(point)
 	require.NoError(t, err)
 	defer busy.Close()

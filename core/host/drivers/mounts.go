@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -195,15 +196,29 @@ func (h *Host) unmountUnshared(instance *spec.Instance, devices []string) (resul
 	left, err := mountsOn(devices)
 	for _, mount := range left {
 		user, inferred := users[mount.Source]
-		if !inferred {
+		if !inferred || user == "" && len(presentUsers(disks[mount.Source])) == 0 {
 			err = fmt.Errorf("its commands have left %s mounted: run `umount %s`", mount.Source, mount.Mountpoint)
 			return port.Result{Err: errors.Join(err, failures)}
 		}
+		h.keepInSight(mount.Source)
 		result.Warnings = append(result.Warnings,
 			fmt.Sprintf("%s stays mounted at %s, as %s uses it", mount.Source, mount.Mountpoint, cmp.Or(user, outsider)))
 	}
 	result.Err = err
 	return result
+}
+
+// keepInSight has a disk that a stop has left mounted count for any service that uses it, whenever that starts.
+func (h *Host) keepInSight(device string) {
+	h.updating.Lock()
+	defer h.updating.Unlock()
+	next := *h.mounts.Load()
+	if d, mounted := next.disks[device]; mounted {
+		d.since, next.disks, next.outdated = math.MaxInt64, maps.Clone(next.disks), make(chan struct{})
+		next.disks[device] = d
+		h.saveDisks(next.disks)
+		close(h.mounts.Swap(&next).outdated)
+	}
 }
 
 func unmountIfOnTop(mount *mountinfo.Info) error {

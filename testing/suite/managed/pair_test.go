@@ -126,9 +126,10 @@ func TestAPairFromTheGuideGoesThroughEveryEvent(t *testing.T) {
 		p.Wait("n1 to be switched off", func() bool { return !n1.IsOn() })
 		p.write(n2)
 		p.Heal()
-		p.reunite(n1)
+		n1.PowerOn()
+		p.WaitMembers(n1, n2)
 		check()
-	}}, chapter{"the owner is shut down, and the other reboots", func() {
+	}}, chapter{"the owner is shut down before the other has its vote, and the other reboots", func() {
 		before := p.fencings()
 		n2.Shutdown()
 		p.write(n1)
