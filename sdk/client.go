@@ -109,7 +109,11 @@ func (c Client) Start(ctx context.Context, r Resource, grant Grant) error {
 
 // Stop calls [Driver.Stop], on the terms that [WithStop] has put in ctx.
 func (c Client) Stop(ctx context.Context, r Resource) error {
-	response, err := c.rpc.Stop(ctx, &driverv1.StopRequest{Resource: c.toProto(r), Urgent: Urgent(ctx)})
+	return c.stop(ctx, &driverv1.StopRequest{Resource: c.toProto(r), Urgent: Urgent(ctx)})
+}
+
+func (c Client) stop(ctx context.Context, request *driverv1.StopRequest) error {
+	response, err := c.rpc.Stop(ctx, request)
 	for _, detail := range status.Convert(err).Details() {
 		if attached, ok := detail.(*driverv1.StopResponse); ok {
 			response = attached
@@ -132,12 +136,17 @@ func (c Client) Status(ctx context.Context, r Resource) (Status, error) {
 	return Status{
 		State: state, Detail: response.GetDetail(), Foreign: response.GetForeign(), Note: response.GetNote(),
 		Condition: response.GetCondition(), Doubtful: response.GetDoubtful(), Reservation: Reservation(response.GetReservation()),
+		Primary: response.GetPrimary(),
 	}, nil
 }
 
 // Watch calls [Watcher.Watch], and returns when ctx or the watch ends.
 func (c Client) Watch(ctx context.Context, r Resource, changed func()) error {
-	stream, err := c.rpc.Watch(ctx, &driverv1.WatchRequest{Resource: c.toProto(r)})
+	return c.watch(ctx, &driverv1.WatchRequest{Resource: c.toProto(r)}, changed)
+}
+
+func (c Client) watch(ctx context.Context, request *driverv1.WatchRequest, changed func()) error {
+	stream, err := c.rpc.Watch(ctx, request)
 	for err == nil {
 		if _, err = stream.Recv(); err == nil {
 			changed()

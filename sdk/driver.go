@@ -142,6 +142,8 @@ type Status struct {
 	Note string
 	// Reservation is for a running resource that has scsireserv. If it is empty, the last one stays in force.
 	Reservation Reservation
+	// Primary marks a promotable resource that is, or may be, in that role.
+	Primary bool
 }
 
 // Reservation is how far a resource's disks are closed to other nodes.

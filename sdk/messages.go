@@ -3,6 +3,7 @@ package sdk
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
@@ -26,7 +27,7 @@ func resourceToProto(r Resource) *driverv1.Resource {
 	return &driverv1.Resource{
 		Service: r.Service, ServiceId: r.ServiceID, Id: r.ID, Type: r.Type, Node: r.Node,
 		Keywords: r.Keywords, Container: r.Container, Started: r.Started, Standby: r.Standby, Unfenced: r.Unfenced,
-		Siblings: convertAll(r.Siblings, resourceToProto),
+		Siblings: convertAll(r.Siblings, resourceToProto), Topology: topologyToProto(r.Topology),
 		Places: &driverv1.Places{
 			RunDir: r.Places.RunDir, SharedRunDir: r.Places.SharedRunDir, StateDir: r.Places.StateDir,
 			LogFile: r.Places.LogFile, ProcessGroup: r.Places.ProcessGroup,
@@ -39,7 +40,7 @@ func resourceFromProto(m *driverv1.Resource) Resource {
 	return Resource{
 		Service: m.GetService(), ServiceID: m.GetServiceId(), ID: m.GetId(), Type: m.GetType(), Node: m.GetNode(),
 		Keywords: m.GetKeywords(), Container: m.GetContainer(), Started: m.GetStarted(), Standby: m.GetStandby(),
-		Siblings: unpackSiblings(m), Unfenced: m.GetUnfenced(),
+		Siblings: unpackSiblings(m), Unfenced: m.GetUnfenced(), Topology: topologyFromProto(m.GetTopology()),
 		Places: Places{
 			RunDir: places.GetRunDir(), SharedRunDir: places.GetSharedRunDir(), StateDir: places.GetStateDir(),
 			LogFile: places.GetLogFile(), ProcessGroup: places.GetProcessGroup(),
@@ -113,6 +114,7 @@ func validationToProto(v Validation) *driverv1.ValidateResponse {
 		}),
 		Contained:       v.Contained,
 		Reserves:        v.Reserves,
+		Replication:     string(v.Replication),
 		OrderKey:        v.OrderKey,
 		DataDir:         v.DataDir,
 		StartProvisions: v.StartProvisions,
@@ -131,6 +133,7 @@ func validationFromProto(m *driverv1.ValidateResponse) (Validation, error) {
 		Claims:          convertAll(m.GetClaims(), func(c string) Claim { return Claim(c) }),
 		Contained:       m.GetContained(),
 		Reserves:        m.GetReserves(),
+		Replication:     Replication(m.GetReplication()),
 		OrderKey:        m.GetOrderKey(),
 		DataDir:         m.GetDataDir(),
 		StartProvisions: m.GetStartProvisions(),
@@ -138,6 +141,9 @@ func validationFromProto(m *driverv1.ValidateResponse) (Validation, error) {
 		Destroys:        m.GetDestroys(),
 		Overwrites:      m.GetOverwrites(),
 		DataPaths:       m.GetDataPaths(),
+	}
+	if !slices.Contains([]Replication{"", Synchronous, Strict, Asynchronous, Scored}, v.Replication) {
+		return Validation{}, fmt.Errorf("the driver named the unknown replication %q", v.Replication)
 	}
 	for _, cut := range m.GetCuts() {
 		if group := cut.GetProcessGroup(); group != "" {

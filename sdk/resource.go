@@ -37,6 +37,8 @@ type Resource struct {
 	Unfenced bool `json:"-"`
 	// Standby resources run on each of the service's nodes, and not only on its owner.
 	Standby bool `json:"standby,omitempty"`
+	// Topology is set for a promotable resource, in every call but Validate. It has no members until the agent knows the cluster.
+	Topology Topology `json:"-"`
 }
 
 // Places says where a resource may keep things on its node. A driver creates

@@ -60,6 +60,7 @@ func (s *server) Describe(context.Context, *driverv1.DescribeRequest) (*driverv1
 	offer(CallCopies, implements[Replicator](s.driver))
 	offer(CallReread, implements[Rereader](s.driver))
 	offer(CallAdopt, implements[Adopter](s.driver))
+	offer(CallReplicas, implements[Promoter](s.driver))
 	return response, nil
 }
 
@@ -89,7 +90,15 @@ func wireCondition(err error) error {
 func (s *server) Stop(ctx context.Context, request *driverv1.StopRequest) (*driverv1.StopResponse, error) {
 	ctx, r := s.open(ctx, request.GetResource())
 	ctx, killed := WithStop(ctx, request.GetUrgent())
-	err := s.turns.take(ctx, r, func() error { return s.driver.Stop(ctx, r) })
+	stop := s.driver.Stop
+	if request.GetDemote() {
+		promoter, ok := s.driver.(Promoter)
+		if !ok {
+			return nil, errUnsupported
+		}
+		stop = promoter.Demote
+	}
+	err := s.turns.take(ctx, r, func() error { return stop(ctx, r) })
 	response := &driverv1.StopResponse{Kills: killed()}
 	if err == nil || len(response.GetKills()) == 0 {
 		return response, err
@@ -109,20 +118,27 @@ func (s *server) Status(ctx context.Context, request *driverv1.StatusRequest) (*
 	found, err := s.driver.Status(s.open(ctx, request.GetResource()))
 	return &driverv1.StatusResponse{
 		State: string(found.State), Detail: wireText(found.Detail), Foreign: found.Foreign, Note: wireText(found.Note),
-		Condition: wireText(found.Condition), Doubtful: found.Doubtful, Reservation: string(found.Reservation),
+		Condition: wireText(found.Condition), Doubtful: found.Doubtful, Reservation: string(found.Reservation), Primary: found.Primary,
 	}, wireCondition(err)
 }
 
 func (s *server) Watch(request *driverv1.WatchRequest, stream grpc.ServerStreamingServer[driverv1.WatchResponse]) error {
+	if request.GetReplica() {
+		return s.watchReplica(request, stream)
+	}
 	watcher, ok := s.driver.(Watcher)
 	if !ok {
 		return errUnsupported
 	}
 	ctx, r := s.open(stream.Context(), request.GetResource())
-	// A stream takes one sender, while a driver may report from several goroutines.
+	return relayChanges(stream, func(changed func()) error { return watcher.Watch(ctx, r, changed) })
+}
+
+// relayChanges is a stream's one sender, as a driver may report from several goroutines.
+func relayChanges(stream grpc.ServerStreamingServer[driverv1.WatchResponse], watch func(changed func()) error) error {
 	changes, ended := make(chan struct{}, 1), make(chan error, 1)
 	go func() {
-		ended <- watcher.Watch(ctx, r, func() {
+		ended <- watch(func() {
 			select {
 			case changes <- struct{}{}:
 			default:

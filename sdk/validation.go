@@ -21,6 +21,8 @@ type Validation struct {
 	// Reserves says that a start locks every earlier owner out of the resource's disks before it uses
 	// them. The lease is then proof enough for it, while [Status.Reservation] says [ReservationHeld].
 	Reserves bool
+	// Replication marks a promotable resource, whose driver is a [Promoter].
+	Replication Replication
 	// OrderKey orders resources within a set, ahead of their ids.
 	OrderKey string
 	// DataDir is where the started resource shows its data, if provisioning makes

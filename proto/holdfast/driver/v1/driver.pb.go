@@ -412,7 +412,9 @@ type Resource struct {
 	// value in the outer resource's sibling_texts. Only a driver that asks for this form gets it.
 	PackedKeywords []uint32 `protobuf:"varint,13,rep,packed,name=packed_keywords,json=packedKeywords,proto3" json:"packed_keywords,omitempty"`
 	// A lost node may still be running, with its disks in use.
-	Unfenced      bool `protobuf:"varint,14,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
+	Unfenced bool `protobuf:"varint,14,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
+	// Set for a promotable resource under an agent.
+	Topology      *Topology `protobuf:"bytes,15,opt,name=topology,proto3" json:"topology,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -543,6 +545,13 @@ func (x *Resource) GetUnfenced() bool {
 		return x.Unfenced
 	}
 	return false
+}
+
+func (x *Resource) GetTopology() *Topology {
+	if x != nil {
+		return x.Topology
+	}
+	return nil
 }
 
 // Places says where a resource may keep things on this node.
@@ -697,7 +706,9 @@ type ValidateResponse struct {
 	// The files and directories that the resource keeps data in, and that snapshots must not miss.
 	DataPaths []string `protobuf:"bytes,11,rep,name=data_paths,json=dataPaths,proto3" json:"data_paths,omitempty"`
 	// A start locks every earlier owner out of the resource's disks before it uses them.
-	Reserves      bool `protobuf:"varint,12,opt,name=reserves,proto3" json:"reserves,omitempty"`
+	Reserves bool `protobuf:"varint,12,opt,name=reserves,proto3" json:"reserves,omitempty"`
+	// Set for a promotable resource. One of: synchronous, strict, asynchronous, scored.
+	Replication   string `protobuf:"bytes,13,opt,name=replication,proto3" json:"replication,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -814,6 +825,13 @@ func (x *ValidateResponse) GetReserves() bool {
 		return x.Reserves
 	}
 	return false
+}
+
+func (x *ValidateResponse) GetReplication() string {
+	if x != nil {
+		return x.Replication
+	}
+	return ""
 }
 
 type Problem struct {
@@ -1159,7 +1177,9 @@ type StopRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Resource *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
 	// The node's lease has ended, and a watchdog may be about to reset it.
-	Urgent        bool `protobuf:"varint,2,opt,name=urgent,proto3" json:"urgent,omitempty"`
+	Urgent bool `protobuf:"varint,2,opt,name=urgent,proto3" json:"urgent,omitempty"`
+	// Only the primary role of a promotable resource is to end.
+	Demote        bool `protobuf:"varint,3,opt,name=demote,proto3" json:"demote,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1204,6 +1224,13 @@ func (x *StopRequest) GetResource() *Resource {
 func (x *StopRequest) GetUrgent() bool {
 	if x != nil {
 		return x.Urgent
+	}
+	return false
+}
+
+func (x *StopRequest) GetDemote() bool {
+	if x != nil {
+		return x.Demote
 	}
 	return false
 }
@@ -1311,7 +1338,9 @@ type StatusResponse struct {
 	// A warn that cannot tell whether the resource runs here. A stop would settle that.
 	Doubtful bool `protobuf:"varint,6,opt,name=doubtful,proto3" json:"doubtful,omitempty"`
 	// One of: held, incomplete, unreliable. An empty one leaves the last in force.
-	Reservation   string `protobuf:"bytes,7,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	Reservation string `protobuf:"bytes,7,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// A promotable resource is, or may be, in the primary role.
+	Primary       bool `protobuf:"varint,8,opt,name=primary,proto3" json:"primary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1395,9 +1424,18 @@ func (x *StatusResponse) GetReservation() string {
 	return ""
 }
 
+func (x *StatusResponse) GetPrimary() bool {
+	if x != nil {
+		return x.Primary
+	}
+	return false
+}
+
 type WatchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	// The changes asked for are those of ReadReplica, not of Status.
+	Replica       bool `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1437,6 +1475,13 @@ func (x *WatchRequest) GetResource() *Resource {
 		return x.Resource
 	}
 	return nil
+}
+
+func (x *WatchRequest) GetReplica() bool {
+	if x != nil {
+		return x.Replica
+	}
+	return false
 }
 
 // WatchResponse says that the status may have changed. The agent then asks for it.
@@ -2858,6 +2903,925 @@ func (x *PromoteResponse) GetCopy() *Copy {
 	return nil
 }
 
+// Topology is how a promotable resource stands in the cluster.
+type Topology struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Orders the topologies of one cluster.
+	Serial  uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Cluster string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The node that is, or is about to be, the primary under the token.
+	Primary      string `protobuf:"bytes,3,opt,name=primary,proto3" json:"primary,omitempty"`
+	FencingToken uint64 `protobuf:"varint,4,opt,name=fencing_token,json=fencingToken,proto3" json:"fencing_token,omitempty"`
+	Promoted     bool   `protobuf:"varint,5,opt,name=promoted,proto3" json:"promoted,omitempty"`
+	// The last primary, while there is none.
+	Previous      string    `protobuf:"bytes,6,opt,name=previous,proto3" json:"previous,omitempty"`
+	Members       []*Member `protobuf:"bytes,7,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Topology) Reset() {
+	*x = Topology{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Topology) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Topology) ProtoMessage() {}
+
+func (x *Topology) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Topology.ProtoReflect.Descriptor instead.
+func (*Topology) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *Topology) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Topology) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Topology) GetPrimary() string {
+	if x != nil {
+		return x.Primary
+	}
+	return ""
+}
+
+func (x *Topology) GetFencingToken() uint64 {
+	if x != nil {
+		return x.FencingToken
+	}
+	return 0
+}
+
+func (x *Topology) GetPromoted() bool {
+	if x != nil {
+		return x.Promoted
+	}
+	return false
+}
+
+func (x *Topology) GetPrevious() string {
+	if x != nil {
+		return x.Previous
+	}
+	return ""
+}
+
+func (x *Topology) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+// Member is one of a promotable resource's nodes, as it has last reported.
+type Member struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Live          bool                   `protobuf:"varint,3,opt,name=live,proto3" json:"live,omitempty"`
+	Role          string                 `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
+	Facts         map[string]string      `protobuf:"bytes,5,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *Member) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Member) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Member) GetLive() bool {
+	if x != nil {
+		return x.Live
+	}
+	return false
+}
+
+func (x *Member) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Member) GetFacts() map[string]string {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
+}
+
+// Replica is one node's copy of a promotable resource.
+type Replica struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One of: blank, whole, partial, unreadable.
+	State  string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	// One of: stopped, replica, primary.
+	Role string `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
+	// The primary whose history it lies on, and what has reached its disk.
+	Version *Version `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	// holdfast has neither made nor adopted it.
+	Foreign bool `protobuf:"varint,5,opt,name=foreign,proto3" json:"foreign,omitempty"`
+	// Why it may not be promoted.
+	Unfit          string      `protobuf:"bytes,6,opt,name=unfit,proto3" json:"unfit,omitempty"`
+	Score          int64       `protobuf:"varint,7,opt,name=score,proto3" json:"score,omitempty"`
+	Streaming      bool        `protobuf:"varint,8,opt,name=streaming,proto3" json:"streaming,omitempty"`
+	Followers      []*Follower `protobuf:"bytes,9,rep,name=followers,proto3" json:"followers,omitempty"`
+	RestartPending bool        `protobuf:"varint,10,opt,name=restart_pending,json=restartPending,proto3" json:"restart_pending,omitempty"`
+	// For the driver on the other nodes.
+	Facts         map[string]string `protobuf:"bytes,11,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	SetAside      []string          `protobuf:"bytes,12,rep,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Replica) Reset() {
+	*x = Replica{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Replica) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Replica) ProtoMessage() {}
+
+func (x *Replica) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Replica.ProtoReflect.Descriptor instead.
+func (*Replica) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *Replica) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Replica) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Replica) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Replica) GetVersion() *Version {
+	if x != nil {
+		return x.Version
+	}
+	return nil
+}
+
+func (x *Replica) GetForeign() bool {
+	if x != nil {
+		return x.Foreign
+	}
+	return false
+}
+
+func (x *Replica) GetUnfit() string {
+	if x != nil {
+		return x.Unfit
+	}
+	return ""
+}
+
+func (x *Replica) GetScore() int64 {
+	if x != nil {
+		return x.Score
+	}
+	return 0
+}
+
+func (x *Replica) GetStreaming() bool {
+	if x != nil {
+		return x.Streaming
+	}
+	return false
+}
+
+func (x *Replica) GetFollowers() []*Follower {
+	if x != nil {
+		return x.Followers
+	}
+	return nil
+}
+
+func (x *Replica) GetRestartPending() bool {
+	if x != nil {
+		return x.RestartPending
+	}
+	return false
+}
+
+func (x *Replica) GetFacts() map[string]string {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
+}
+
+func (x *Replica) GetSetAside() []string {
+	if x != nil {
+		return x.SetAside
+	}
+	return nil
+}
+
+// Follower is a replica as its primary sees it.
+type Follower struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Node           string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	InSync         bool                   `protobuf:"varint,2,opt,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
+	LagBytes       uint64                 `protobuf:"varint,3,opt,name=lag_bytes,json=lagBytes,proto3" json:"lag_bytes,omitempty"`
+	LagNanoseconds int64                  `protobuf:"varint,4,opt,name=lag_nanoseconds,json=lagNanoseconds,proto3" json:"lag_nanoseconds,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Follower) Reset() {
+	*x = Follower{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Follower) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Follower) ProtoMessage() {}
+
+func (x *Follower) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Follower.ProtoReflect.Descriptor instead.
+func (*Follower) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *Follower) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Follower) GetInSync() bool {
+	if x != nil {
+		return x.InSync
+	}
+	return false
+}
+
+func (x *Follower) GetLagBytes() uint64 {
+	if x != nil {
+		return x.LagBytes
+	}
+	return 0
+}
+
+func (x *Follower) GetLagNanoseconds() int64 {
+	if x != nil {
+		return x.LagNanoseconds
+	}
+	return 0
+}
+
+type ReadReplicaRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadReplicaRequest) Reset() {
+	*x = ReadReplicaRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadReplicaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadReplicaRequest) ProtoMessage() {}
+
+func (x *ReadReplicaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadReplicaRequest.ProtoReflect.Descriptor instead.
+func (*ReadReplicaRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *ReadReplicaRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+type ReadReplicaResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Replica       *Replica               `protobuf:"bytes,1,opt,name=replica,proto3" json:"replica,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadReplicaResponse) Reset() {
+	*x = ReadReplicaResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadReplicaResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadReplicaResponse) ProtoMessage() {}
+
+func (x *ReadReplicaResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadReplicaResponse.ProtoReflect.Descriptor instead.
+func (*ReadReplicaResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *ReadReplicaResponse) GetReplica() *Replica {
+	if x != nil {
+		return x.Replica
+	}
+	return nil
+}
+
+type InformRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InformRequest) Reset() {
+	*x = InformRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InformRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InformRequest) ProtoMessage() {}
+
+func (x *InformRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InformRequest.ProtoReflect.Descriptor instead.
+func (*InformRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *InformRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+type InformResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InformResponse) Reset() {
+	*x = InformResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InformResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InformResponse) ProtoMessage() {}
+
+func (x *InformResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InformResponse.ProtoReflect.Descriptor instead.
+func (*InformResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{53}
+}
+
+type FollowRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FollowRequest) Reset() {
+	*x = FollowRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FollowRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FollowRequest) ProtoMessage() {}
+
+func (x *FollowRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
+func (*FollowRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *FollowRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+type FollowResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FollowResponse) Reset() {
+	*x = FollowResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FollowResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FollowResponse) ProtoMessage() {}
+
+func (x *FollowResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FollowResponse.ProtoReflect.Descriptor instead.
+func (*FollowResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{55}
+}
+
+type DetachRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DetachRequest) Reset() {
+	*x = DetachRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DetachRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DetachRequest) ProtoMessage() {}
+
+func (x *DetachRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DetachRequest.ProtoReflect.Descriptor instead.
+func (*DetachRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *DetachRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+type DetachResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DetachResponse) Reset() {
+	*x = DetachResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DetachResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DetachResponse) ProtoMessage() {}
+
+func (x *DetachResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DetachResponse.ProtoReflect.Descriptor instead.
+func (*DetachResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{57}
+}
+
+type PromoteReplicaRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Grant         *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	Confirming    []string               `protobuf:"bytes,3,rep,name=confirming,proto3" json:"confirming,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromoteReplicaRequest) Reset() {
+	*x = PromoteReplicaRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromoteReplicaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromoteReplicaRequest) ProtoMessage() {}
+
+func (x *PromoteReplicaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromoteReplicaRequest.ProtoReflect.Descriptor instead.
+func (*PromoteReplicaRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *PromoteReplicaRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *PromoteReplicaRequest) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+func (x *PromoteReplicaRequest) GetConfirming() []string {
+	if x != nil {
+		return x.Confirming
+	}
+	return nil
+}
+
+type PromoteReplicaResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It is not promoted, as none of the confirming nodes is connected.
+	NoReplica     bool `protobuf:"varint,1,opt,name=no_replica,json=noReplica,proto3" json:"no_replica,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromoteReplicaResponse) Reset() {
+	*x = PromoteReplicaResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromoteReplicaResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromoteReplicaResponse) ProtoMessage() {}
+
+func (x *PromoteReplicaResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromoteReplicaResponse.ProtoReflect.Descriptor instead.
+func (*PromoteReplicaResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *PromoteReplicaResponse) GetNoReplica() bool {
+	if x != nil {
+		return x.NoReplica
+	}
+	return false
+}
+
+type ConfirmRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      *Resource              `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Grant         *Grant                 `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	Confirming    []string               `protobuf:"bytes,3,rep,name=confirming,proto3" json:"confirming,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmRequest) Reset() {
+	*x = ConfirmRequest{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmRequest) ProtoMessage() {}
+
+func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
+func (*ConfirmRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *ConfirmRequest) GetResource() *Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *ConfirmRequest) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+func (x *ConfirmRequest) GetConfirming() []string {
+	if x != nil {
+		return x.Confirming
+	}
+	return nil
+}
+
+type ConfirmResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Holds every commit that was acknowledged before.
+	Version       *Version `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmResponse) Reset() {
+	*x = ConfirmResponse{}
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmResponse) ProtoMessage() {}
+
+func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_driver_v1_driver_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
+func (*ConfirmResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_driver_v1_driver_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *ConfirmResponse) GetVersion() *Version {
+	if x != nil {
+		return x.Version
+	}
+	return nil
+}
+
 var File_holdfast_driver_v1_driver_proto protoreflect.FileDescriptor
 
 const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
@@ -2896,7 +3860,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"candidates\x12\x12\n" +
 	"\x04live\x18\a \x01(\bR\x04live\x12\x12\n" +
 	"\x04help\x18\b \x01(\tR\x04help\x12\x18\n" +
-	"\aexample\x18\t \x01(\tR\aexample\"\xaa\x04\n" +
+	"\aexample\x18\t \x01(\tR\aexample\"\xe4\x04\n" +
 	"\bResource\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1d\n" +
 	"\n" +
@@ -2913,7 +3877,8 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\astandby\x18\v \x01(\bR\astandby\x12#\n" +
 	"\rsibling_texts\x18\f \x03(\tR\fsiblingTexts\x12'\n" +
 	"\x0fpacked_keywords\x18\r \x03(\rR\x0epackedKeywords\x12\x1a\n" +
-	"\bunfenced\x18\x0e \x01(\bR\bunfenced\x1a;\n" +
+	"\bunfenced\x18\x0e \x01(\bR\bunfenced\x128\n" +
+	"\btopology\x18\x0f \x01(\v2\x1c.holdfast.driver.v1.TopologyR\btopology\x1a;\n" +
 	"\rKeywordsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
@@ -2925,7 +3890,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\rprocess_group\x18\x05 \x01(\tR\fprocessGroup\"d\n" +
 	"\x0fValidateRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x17\n" +
-	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\xa2\x03\n" +
+	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\xc4\x03\n" +
 	"\x10ValidateResponse\x127\n" +
 	"\bproblems\x18\x01 \x03(\v2\x1b.holdfast.driver.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06claims\x18\x02 \x03(\tR\x06claims\x12+\n" +
@@ -2942,7 +3907,8 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"overwrites\x12\x1d\n" +
 	"\n" +
 	"data_paths\x18\v \x03(\tR\tdataPaths\x12\x1a\n" +
-	"\breserves\x18\f \x01(\bR\breserves\"W\n" +
+	"\breserves\x18\f \x01(\bR\breserves\x12 \n" +
+	"\vreplication\x18\r \x01(\tR\vreplication\"W\n" +
 	"\aProblem\x12\x18\n" +
 	"\akeyword\x18\x01 \x01(\tR\akeyword\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -2963,14 +3929,15 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\fStartRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
 	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"\x0f\n" +
-	"\rStartResponse\"_\n" +
+	"\rStartResponse\"w\n" +
 	"\vStopRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x16\n" +
-	"\x06urgent\x18\x02 \x01(\bR\x06urgent\"$\n" +
+	"\x06urgent\x18\x02 \x01(\bR\x06urgent\x12\x16\n" +
+	"\x06demote\x18\x03 \x01(\bR\x06demote\"$\n" +
 	"\fStopResponse\x12\x14\n" +
 	"\x05kills\x18\x01 \x03(\tR\x05kills\"I\n" +
 	"\rStatusRequest\x128\n" +
-	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\xc8\x01\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\xe2\x01\n" +
 	"\x0eStatusResponse\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x18\n" +
@@ -2978,9 +3945,11 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\x04note\x18\x04 \x01(\tR\x04note\x12\x1c\n" +
 	"\tcondition\x18\x05 \x01(\tR\tcondition\x12\x1a\n" +
 	"\bdoubtful\x18\x06 \x01(\bR\bdoubtful\x12 \n" +
-	"\vreservation\x18\a \x01(\tR\vreservation\"H\n" +
+	"\vreservation\x18\a \x01(\tR\vreservation\x12\x18\n" +
+	"\aprimary\x18\b \x01(\bR\aprimary\"b\n" +
 	"\fWatchRequest\x128\n" +
-	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x0f\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x18\n" +
+	"\areplica\x18\x02 \x01(\bR\areplica\"\x0f\n" +
 	"\rWatchResponse\"\xb4\x01\n" +
 	"\rReloadRequest\x128\n" +
 	"\bprevious\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bprevious\x128\n" +
@@ -3063,7 +4032,78 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
 	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\"?\n" +
 	"\x0fPromoteResponse\x12,\n" +
-	"\x04copy\x18\x01 \x01(\v2\x18.holdfast.driver.v1.CopyR\x04copy2\x88\v\n" +
+	"\x04copy\x18\x01 \x01(\v2\x18.holdfast.driver.v1.CopyR\x04copy\"\xe9\x01\n" +
+	"\bTopology\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x18\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster\x12\x18\n" +
+	"\aprimary\x18\x03 \x01(\tR\aprimary\x12#\n" +
+	"\rfencing_token\x18\x04 \x01(\x04R\ffencingToken\x12\x1a\n" +
+	"\bpromoted\x18\x05 \x01(\bR\bpromoted\x12\x1a\n" +
+	"\bprevious\x18\x06 \x01(\tR\bprevious\x124\n" +
+	"\amembers\x18\a \x03(\v2\x1a.holdfast.driver.v1.MemberR\amembers\"\xd5\x01\n" +
+	"\x06Member\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
+	"\x04live\x18\x03 \x01(\bR\x04live\x12\x12\n" +
+	"\x04role\x18\x04 \x01(\tR\x04role\x12;\n" +
+	"\x05facts\x18\x05 \x03(\v2%.holdfast.driver.v1.Member.FactsEntryR\x05facts\x1a8\n" +
+	"\n" +
+	"FactsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe0\x03\n" +
+	"\aReplica\x12\x14\n" +
+	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\x125\n" +
+	"\aversion\x18\x04 \x01(\v2\x1b.holdfast.driver.v1.VersionR\aversion\x12\x18\n" +
+	"\aforeign\x18\x05 \x01(\bR\aforeign\x12\x14\n" +
+	"\x05unfit\x18\x06 \x01(\tR\x05unfit\x12\x14\n" +
+	"\x05score\x18\a \x01(\x03R\x05score\x12\x1c\n" +
+	"\tstreaming\x18\b \x01(\bR\tstreaming\x12:\n" +
+	"\tfollowers\x18\t \x03(\v2\x1c.holdfast.driver.v1.FollowerR\tfollowers\x12'\n" +
+	"\x0frestart_pending\x18\n" +
+	" \x01(\bR\x0erestartPending\x12<\n" +
+	"\x05facts\x18\v \x03(\v2&.holdfast.driver.v1.Replica.FactsEntryR\x05facts\x12\x1b\n" +
+	"\tset_aside\x18\f \x03(\tR\bsetAside\x1a8\n" +
+	"\n" +
+	"FactsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
+	"\bFollower\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x17\n" +
+	"\ain_sync\x18\x02 \x01(\bR\x06inSync\x12\x1b\n" +
+	"\tlag_bytes\x18\x03 \x01(\x04R\blagBytes\x12'\n" +
+	"\x0flag_nanoseconds\x18\x04 \x01(\x03R\x0elagNanoseconds\"N\n" +
+	"\x12ReadReplicaRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"L\n" +
+	"\x13ReadReplicaResponse\x125\n" +
+	"\areplica\x18\x01 \x01(\v2\x1b.holdfast.driver.v1.ReplicaR\areplica\"I\n" +
+	"\rInformRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x10\n" +
+	"\x0eInformResponse\"I\n" +
+	"\rFollowRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x10\n" +
+	"\x0eFollowResponse\"I\n" +
+	"\rDetachRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"\x10\n" +
+	"\x0eDetachResponse\"\xa2\x01\n" +
+	"\x15PromoteReplicaRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
+	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\x12\x1e\n" +
+	"\n" +
+	"confirming\x18\x03 \x03(\tR\n" +
+	"confirming\"7\n" +
+	"\x16PromoteReplicaResponse\x12\x1d\n" +
+	"\n" +
+	"no_replica\x18\x01 \x01(\bR\tnoReplica\"\x9b\x01\n" +
+	"\x0eConfirmRequest\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12/\n" +
+	"\x05grant\x18\x02 \x01(\v2\x19.holdfast.driver.v1.GrantR\x05grant\x12\x1e\n" +
+	"\n" +
+	"confirming\x18\x03 \x03(\tR\n" +
+	"confirming\"H\n" +
+	"\x0fConfirmResponse\x125\n" +
+	"\aversion\x18\x01 \x01(\v2\x1b.holdfast.driver.v1.VersionR\aversion2\x98\x0f\n" +
 	"\rDriverService\x12U\n" +
 	"\bDescribe\x12#.holdfast.driver.v1.DescribeRequest\x1a$.holdfast.driver.v1.DescribeResponse\x12U\n" +
 	"\bValidate\x12#.holdfast.driver.v1.ValidateRequest\x1a$.holdfast.driver.v1.ValidateResponse\x12L\n" +
@@ -3081,7 +4121,13 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\aReceive\x12\".holdfast.driver.v1.ReceiveRequest\x1a#.holdfast.driver.v1.ReceiveResponse(\x010\x01\x12O\n" +
 	"\x06Settle\x12!.holdfast.driver.v1.SettleRequest\x1a\".holdfast.driver.v1.SettleResponse\x12U\n" +
 	"\bReadCopy\x12#.holdfast.driver.v1.ReadCopyRequest\x1a$.holdfast.driver.v1.ReadCopyResponse\x12R\n" +
-	"\aPromote\x12\".holdfast.driver.v1.PromoteRequest\x1a#.holdfast.driver.v1.PromoteResponse2_\n" +
+	"\aPromote\x12\".holdfast.driver.v1.PromoteRequest\x1a#.holdfast.driver.v1.PromoteResponse\x12^\n" +
+	"\vReadReplica\x12&.holdfast.driver.v1.ReadReplicaRequest\x1a'.holdfast.driver.v1.ReadReplicaResponse\x12O\n" +
+	"\x06Inform\x12!.holdfast.driver.v1.InformRequest\x1a\".holdfast.driver.v1.InformResponse\x12O\n" +
+	"\x06Follow\x12!.holdfast.driver.v1.FollowRequest\x1a\".holdfast.driver.v1.FollowResponse\x12O\n" +
+	"\x06Detach\x12!.holdfast.driver.v1.DetachRequest\x1a\".holdfast.driver.v1.DetachResponse\x12g\n" +
+	"\x0ePromoteReplica\x12).holdfast.driver.v1.PromoteReplicaRequest\x1a*.holdfast.driver.v1.PromoteReplicaResponse\x12R\n" +
+	"\aConfirm\x12\".holdfast.driver.v1.ConfirmRequest\x1a#.holdfast.driver.v1.ConfirmResponse2_\n" +
 	"\x0eChannelService\x12M\n" +
 	"\x04Open\x12\x1f.holdfast.driver.v1.OpenRequest\x1a .holdfast.driver.v1.OpenResponse(\x010\x01BCZAgithub.com/holdfast-ha/holdfast/proto/holdfast/driver/v1;driverv1b\x06proto3"
 
@@ -3097,134 +4143,180 @@ func file_holdfast_driver_v1_driver_proto_rawDescGZIP() []byte {
 	return file_holdfast_driver_v1_driver_proto_rawDescData
 }
 
-var file_holdfast_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_holdfast_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_holdfast_driver_v1_driver_proto_goTypes = []any{
-	(*DescribeRequest)(nil),     // 0: holdfast.driver.v1.DescribeRequest
-	(*DescribeResponse)(nil),    // 1: holdfast.driver.v1.DescribeResponse
-	(*ResourceType)(nil),        // 2: holdfast.driver.v1.ResourceType
-	(*Keyword)(nil),             // 3: holdfast.driver.v1.Keyword
-	(*Resource)(nil),            // 4: holdfast.driver.v1.Resource
-	(*Places)(nil),              // 5: holdfast.driver.v1.Places
-	(*ValidateRequest)(nil),     // 6: holdfast.driver.v1.ValidateRequest
-	(*ValidateResponse)(nil),    // 7: holdfast.driver.v1.ValidateResponse
-	(*Problem)(nil),             // 8: holdfast.driver.v1.Problem
-	(*Cut)(nil),                 // 9: holdfast.driver.v1.Cut
-	(*Grant)(nil),               // 10: holdfast.driver.v1.Grant
-	(*StartRequest)(nil),        // 11: holdfast.driver.v1.StartRequest
-	(*StartResponse)(nil),       // 12: holdfast.driver.v1.StartResponse
-	(*StopRequest)(nil),         // 13: holdfast.driver.v1.StopRequest
-	(*StopResponse)(nil),        // 14: holdfast.driver.v1.StopResponse
-	(*StatusRequest)(nil),       // 15: holdfast.driver.v1.StatusRequest
-	(*StatusResponse)(nil),      // 16: holdfast.driver.v1.StatusResponse
-	(*WatchRequest)(nil),        // 17: holdfast.driver.v1.WatchRequest
-	(*WatchResponse)(nil),       // 18: holdfast.driver.v1.WatchResponse
-	(*ReloadRequest)(nil),       // 19: holdfast.driver.v1.ReloadRequest
-	(*ReloadResponse)(nil),      // 20: holdfast.driver.v1.ReloadResponse
-	(*RereadRequest)(nil),       // 21: holdfast.driver.v1.RereadRequest
-	(*RereadResponse)(nil),      // 22: holdfast.driver.v1.RereadResponse
-	(*AdoptRequest)(nil),        // 23: holdfast.driver.v1.AdoptRequest
-	(*AdoptResponse)(nil),       // 24: holdfast.driver.v1.AdoptResponse
-	(*ProvisionRequest)(nil),    // 25: holdfast.driver.v1.ProvisionRequest
-	(*ProvisionResponse)(nil),   // 26: holdfast.driver.v1.ProvisionResponse
-	(*UnprovisionRequest)(nil),  // 27: holdfast.driver.v1.UnprovisionRequest
-	(*UnprovisionResponse)(nil), // 28: holdfast.driver.v1.UnprovisionResponse
-	(*RunRequest)(nil),          // 29: holdfast.driver.v1.RunRequest
-	(*RunResponse)(nil),         // 30: holdfast.driver.v1.RunResponse
-	(*InfoRequest)(nil),         // 31: holdfast.driver.v1.InfoRequest
-	(*InfoResponse)(nil),        // 32: holdfast.driver.v1.InfoResponse
-	(*Peer)(nil),                // 33: holdfast.driver.v1.Peer
-	(*OpenRequest)(nil),         // 34: holdfast.driver.v1.OpenRequest
-	(*OpenResponse)(nil),        // 35: holdfast.driver.v1.OpenResponse
-	(*ReceiveRequest)(nil),      // 36: holdfast.driver.v1.ReceiveRequest
-	(*ReceiveResponse)(nil),     // 37: holdfast.driver.v1.ReceiveResponse
-	(*SettleRequest)(nil),       // 38: holdfast.driver.v1.SettleRequest
-	(*SettleResponse)(nil),      // 39: holdfast.driver.v1.SettleResponse
-	(*Version)(nil),             // 40: holdfast.driver.v1.Version
-	(*Copy)(nil),                // 41: holdfast.driver.v1.Copy
-	(*ReadCopyRequest)(nil),     // 42: holdfast.driver.v1.ReadCopyRequest
-	(*ReadCopyResponse)(nil),    // 43: holdfast.driver.v1.ReadCopyResponse
-	(*PromoteRequest)(nil),      // 44: holdfast.driver.v1.PromoteRequest
-	(*PromoteResponse)(nil),     // 45: holdfast.driver.v1.PromoteResponse
-	nil,                         // 46: holdfast.driver.v1.Resource.KeywordsEntry
-	nil,                         // 47: holdfast.driver.v1.InfoResponse.FactsEntry
+	(*DescribeRequest)(nil),        // 0: holdfast.driver.v1.DescribeRequest
+	(*DescribeResponse)(nil),       // 1: holdfast.driver.v1.DescribeResponse
+	(*ResourceType)(nil),           // 2: holdfast.driver.v1.ResourceType
+	(*Keyword)(nil),                // 3: holdfast.driver.v1.Keyword
+	(*Resource)(nil),               // 4: holdfast.driver.v1.Resource
+	(*Places)(nil),                 // 5: holdfast.driver.v1.Places
+	(*ValidateRequest)(nil),        // 6: holdfast.driver.v1.ValidateRequest
+	(*ValidateResponse)(nil),       // 7: holdfast.driver.v1.ValidateResponse
+	(*Problem)(nil),                // 8: holdfast.driver.v1.Problem
+	(*Cut)(nil),                    // 9: holdfast.driver.v1.Cut
+	(*Grant)(nil),                  // 10: holdfast.driver.v1.Grant
+	(*StartRequest)(nil),           // 11: holdfast.driver.v1.StartRequest
+	(*StartResponse)(nil),          // 12: holdfast.driver.v1.StartResponse
+	(*StopRequest)(nil),            // 13: holdfast.driver.v1.StopRequest
+	(*StopResponse)(nil),           // 14: holdfast.driver.v1.StopResponse
+	(*StatusRequest)(nil),          // 15: holdfast.driver.v1.StatusRequest
+	(*StatusResponse)(nil),         // 16: holdfast.driver.v1.StatusResponse
+	(*WatchRequest)(nil),           // 17: holdfast.driver.v1.WatchRequest
+	(*WatchResponse)(nil),          // 18: holdfast.driver.v1.WatchResponse
+	(*ReloadRequest)(nil),          // 19: holdfast.driver.v1.ReloadRequest
+	(*ReloadResponse)(nil),         // 20: holdfast.driver.v1.ReloadResponse
+	(*RereadRequest)(nil),          // 21: holdfast.driver.v1.RereadRequest
+	(*RereadResponse)(nil),         // 22: holdfast.driver.v1.RereadResponse
+	(*AdoptRequest)(nil),           // 23: holdfast.driver.v1.AdoptRequest
+	(*AdoptResponse)(nil),          // 24: holdfast.driver.v1.AdoptResponse
+	(*ProvisionRequest)(nil),       // 25: holdfast.driver.v1.ProvisionRequest
+	(*ProvisionResponse)(nil),      // 26: holdfast.driver.v1.ProvisionResponse
+	(*UnprovisionRequest)(nil),     // 27: holdfast.driver.v1.UnprovisionRequest
+	(*UnprovisionResponse)(nil),    // 28: holdfast.driver.v1.UnprovisionResponse
+	(*RunRequest)(nil),             // 29: holdfast.driver.v1.RunRequest
+	(*RunResponse)(nil),            // 30: holdfast.driver.v1.RunResponse
+	(*InfoRequest)(nil),            // 31: holdfast.driver.v1.InfoRequest
+	(*InfoResponse)(nil),           // 32: holdfast.driver.v1.InfoResponse
+	(*Peer)(nil),                   // 33: holdfast.driver.v1.Peer
+	(*OpenRequest)(nil),            // 34: holdfast.driver.v1.OpenRequest
+	(*OpenResponse)(nil),           // 35: holdfast.driver.v1.OpenResponse
+	(*ReceiveRequest)(nil),         // 36: holdfast.driver.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),        // 37: holdfast.driver.v1.ReceiveResponse
+	(*SettleRequest)(nil),          // 38: holdfast.driver.v1.SettleRequest
+	(*SettleResponse)(nil),         // 39: holdfast.driver.v1.SettleResponse
+	(*Version)(nil),                // 40: holdfast.driver.v1.Version
+	(*Copy)(nil),                   // 41: holdfast.driver.v1.Copy
+	(*ReadCopyRequest)(nil),        // 42: holdfast.driver.v1.ReadCopyRequest
+	(*ReadCopyResponse)(nil),       // 43: holdfast.driver.v1.ReadCopyResponse
+	(*PromoteRequest)(nil),         // 44: holdfast.driver.v1.PromoteRequest
+	(*PromoteResponse)(nil),        // 45: holdfast.driver.v1.PromoteResponse
+	(*Topology)(nil),               // 46: holdfast.driver.v1.Topology
+	(*Member)(nil),                 // 47: holdfast.driver.v1.Member
+	(*Replica)(nil),                // 48: holdfast.driver.v1.Replica
+	(*Follower)(nil),               // 49: holdfast.driver.v1.Follower
+	(*ReadReplicaRequest)(nil),     // 50: holdfast.driver.v1.ReadReplicaRequest
+	(*ReadReplicaResponse)(nil),    // 51: holdfast.driver.v1.ReadReplicaResponse
+	(*InformRequest)(nil),          // 52: holdfast.driver.v1.InformRequest
+	(*InformResponse)(nil),         // 53: holdfast.driver.v1.InformResponse
+	(*FollowRequest)(nil),          // 54: holdfast.driver.v1.FollowRequest
+	(*FollowResponse)(nil),         // 55: holdfast.driver.v1.FollowResponse
+	(*DetachRequest)(nil),          // 56: holdfast.driver.v1.DetachRequest
+	(*DetachResponse)(nil),         // 57: holdfast.driver.v1.DetachResponse
+	(*PromoteReplicaRequest)(nil),  // 58: holdfast.driver.v1.PromoteReplicaRequest
+	(*PromoteReplicaResponse)(nil), // 59: holdfast.driver.v1.PromoteReplicaResponse
+	(*ConfirmRequest)(nil),         // 60: holdfast.driver.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),        // 61: holdfast.driver.v1.ConfirmResponse
+	nil,                            // 62: holdfast.driver.v1.Resource.KeywordsEntry
+	nil,                            // 63: holdfast.driver.v1.InfoResponse.FactsEntry
+	nil,                            // 64: holdfast.driver.v1.Member.FactsEntry
+	nil,                            // 65: holdfast.driver.v1.Replica.FactsEntry
 }
 var file_holdfast_driver_v1_driver_proto_depIdxs = []int32{
 	2,  // 0: holdfast.driver.v1.DescribeResponse.types:type_name -> holdfast.driver.v1.ResourceType
 	3,  // 1: holdfast.driver.v1.ResourceType.keywords:type_name -> holdfast.driver.v1.Keyword
-	46, // 2: holdfast.driver.v1.Resource.keywords:type_name -> holdfast.driver.v1.Resource.KeywordsEntry
+	62, // 2: holdfast.driver.v1.Resource.keywords:type_name -> holdfast.driver.v1.Resource.KeywordsEntry
 	4,  // 3: holdfast.driver.v1.Resource.siblings:type_name -> holdfast.driver.v1.Resource
 	5,  // 4: holdfast.driver.v1.Resource.places:type_name -> holdfast.driver.v1.Places
-	4,  // 5: holdfast.driver.v1.ValidateRequest.resource:type_name -> holdfast.driver.v1.Resource
-	8,  // 6: holdfast.driver.v1.ValidateResponse.problems:type_name -> holdfast.driver.v1.Problem
-	9,  // 7: holdfast.driver.v1.ValidateResponse.cuts:type_name -> holdfast.driver.v1.Cut
-	4,  // 8: holdfast.driver.v1.StartRequest.resource:type_name -> holdfast.driver.v1.Resource
-	10, // 9: holdfast.driver.v1.StartRequest.grant:type_name -> holdfast.driver.v1.Grant
-	4,  // 10: holdfast.driver.v1.StopRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 11: holdfast.driver.v1.StatusRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 12: holdfast.driver.v1.WatchRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 13: holdfast.driver.v1.ReloadRequest.previous:type_name -> holdfast.driver.v1.Resource
-	4,  // 14: holdfast.driver.v1.ReloadRequest.resource:type_name -> holdfast.driver.v1.Resource
-	10, // 15: holdfast.driver.v1.ReloadRequest.grant:type_name -> holdfast.driver.v1.Grant
-	4,  // 16: holdfast.driver.v1.RereadRequest.resource:type_name -> holdfast.driver.v1.Resource
-	10, // 17: holdfast.driver.v1.RereadRequest.grant:type_name -> holdfast.driver.v1.Grant
-	4,  // 18: holdfast.driver.v1.AdoptRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 19: holdfast.driver.v1.ProvisionRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 20: holdfast.driver.v1.UnprovisionRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 21: holdfast.driver.v1.RunRequest.resource:type_name -> holdfast.driver.v1.Resource
-	10, // 22: holdfast.driver.v1.RunRequest.grant:type_name -> holdfast.driver.v1.Grant
-	33, // 23: holdfast.driver.v1.RunRequest.peers:type_name -> holdfast.driver.v1.Peer
-	4,  // 24: holdfast.driver.v1.InfoRequest.resource:type_name -> holdfast.driver.v1.Resource
-	47, // 25: holdfast.driver.v1.InfoResponse.facts:type_name -> holdfast.driver.v1.InfoResponse.FactsEntry
-	4,  // 26: holdfast.driver.v1.ReceiveRequest.resource:type_name -> holdfast.driver.v1.Resource
-	4,  // 27: holdfast.driver.v1.SettleRequest.resource:type_name -> holdfast.driver.v1.Resource
-	40, // 28: holdfast.driver.v1.Copy.version:type_name -> holdfast.driver.v1.Version
-	40, // 29: holdfast.driver.v1.Copy.ahead:type_name -> holdfast.driver.v1.Version
-	4,  // 30: holdfast.driver.v1.ReadCopyRequest.resource:type_name -> holdfast.driver.v1.Resource
-	41, // 31: holdfast.driver.v1.ReadCopyResponse.copy:type_name -> holdfast.driver.v1.Copy
-	4,  // 32: holdfast.driver.v1.PromoteRequest.resource:type_name -> holdfast.driver.v1.Resource
-	10, // 33: holdfast.driver.v1.PromoteRequest.grant:type_name -> holdfast.driver.v1.Grant
-	41, // 34: holdfast.driver.v1.PromoteResponse.copy:type_name -> holdfast.driver.v1.Copy
-	0,  // 35: holdfast.driver.v1.DriverService.Describe:input_type -> holdfast.driver.v1.DescribeRequest
-	6,  // 36: holdfast.driver.v1.DriverService.Validate:input_type -> holdfast.driver.v1.ValidateRequest
-	11, // 37: holdfast.driver.v1.DriverService.Start:input_type -> holdfast.driver.v1.StartRequest
-	13, // 38: holdfast.driver.v1.DriverService.Stop:input_type -> holdfast.driver.v1.StopRequest
-	15, // 39: holdfast.driver.v1.DriverService.Status:input_type -> holdfast.driver.v1.StatusRequest
-	17, // 40: holdfast.driver.v1.DriverService.Watch:input_type -> holdfast.driver.v1.WatchRequest
-	19, // 41: holdfast.driver.v1.DriverService.Reload:input_type -> holdfast.driver.v1.ReloadRequest
-	21, // 42: holdfast.driver.v1.DriverService.Reread:input_type -> holdfast.driver.v1.RereadRequest
-	23, // 43: holdfast.driver.v1.DriverService.Adopt:input_type -> holdfast.driver.v1.AdoptRequest
-	25, // 44: holdfast.driver.v1.DriverService.Provision:input_type -> holdfast.driver.v1.ProvisionRequest
-	27, // 45: holdfast.driver.v1.DriverService.Unprovision:input_type -> holdfast.driver.v1.UnprovisionRequest
-	29, // 46: holdfast.driver.v1.DriverService.Run:input_type -> holdfast.driver.v1.RunRequest
-	31, // 47: holdfast.driver.v1.DriverService.Info:input_type -> holdfast.driver.v1.InfoRequest
-	36, // 48: holdfast.driver.v1.DriverService.Receive:input_type -> holdfast.driver.v1.ReceiveRequest
-	38, // 49: holdfast.driver.v1.DriverService.Settle:input_type -> holdfast.driver.v1.SettleRequest
-	42, // 50: holdfast.driver.v1.DriverService.ReadCopy:input_type -> holdfast.driver.v1.ReadCopyRequest
-	44, // 51: holdfast.driver.v1.DriverService.Promote:input_type -> holdfast.driver.v1.PromoteRequest
-	34, // 52: holdfast.driver.v1.ChannelService.Open:input_type -> holdfast.driver.v1.OpenRequest
-	1,  // 53: holdfast.driver.v1.DriverService.Describe:output_type -> holdfast.driver.v1.DescribeResponse
-	7,  // 54: holdfast.driver.v1.DriverService.Validate:output_type -> holdfast.driver.v1.ValidateResponse
-	12, // 55: holdfast.driver.v1.DriverService.Start:output_type -> holdfast.driver.v1.StartResponse
-	14, // 56: holdfast.driver.v1.DriverService.Stop:output_type -> holdfast.driver.v1.StopResponse
-	16, // 57: holdfast.driver.v1.DriverService.Status:output_type -> holdfast.driver.v1.StatusResponse
-	18, // 58: holdfast.driver.v1.DriverService.Watch:output_type -> holdfast.driver.v1.WatchResponse
-	20, // 59: holdfast.driver.v1.DriverService.Reload:output_type -> holdfast.driver.v1.ReloadResponse
-	22, // 60: holdfast.driver.v1.DriverService.Reread:output_type -> holdfast.driver.v1.RereadResponse
-	24, // 61: holdfast.driver.v1.DriverService.Adopt:output_type -> holdfast.driver.v1.AdoptResponse
-	26, // 62: holdfast.driver.v1.DriverService.Provision:output_type -> holdfast.driver.v1.ProvisionResponse
-	28, // 63: holdfast.driver.v1.DriverService.Unprovision:output_type -> holdfast.driver.v1.UnprovisionResponse
-	30, // 64: holdfast.driver.v1.DriverService.Run:output_type -> holdfast.driver.v1.RunResponse
-	32, // 65: holdfast.driver.v1.DriverService.Info:output_type -> holdfast.driver.v1.InfoResponse
-	37, // 66: holdfast.driver.v1.DriverService.Receive:output_type -> holdfast.driver.v1.ReceiveResponse
-	39, // 67: holdfast.driver.v1.DriverService.Settle:output_type -> holdfast.driver.v1.SettleResponse
-	43, // 68: holdfast.driver.v1.DriverService.ReadCopy:output_type -> holdfast.driver.v1.ReadCopyResponse
-	45, // 69: holdfast.driver.v1.DriverService.Promote:output_type -> holdfast.driver.v1.PromoteResponse
-	35, // 70: holdfast.driver.v1.ChannelService.Open:output_type -> holdfast.driver.v1.OpenResponse
-	53, // [53:71] is the sub-list for method output_type
-	35, // [35:53] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	46, // 5: holdfast.driver.v1.Resource.topology:type_name -> holdfast.driver.v1.Topology
+	4,  // 6: holdfast.driver.v1.ValidateRequest.resource:type_name -> holdfast.driver.v1.Resource
+	8,  // 7: holdfast.driver.v1.ValidateResponse.problems:type_name -> holdfast.driver.v1.Problem
+	9,  // 8: holdfast.driver.v1.ValidateResponse.cuts:type_name -> holdfast.driver.v1.Cut
+	4,  // 9: holdfast.driver.v1.StartRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 10: holdfast.driver.v1.StartRequest.grant:type_name -> holdfast.driver.v1.Grant
+	4,  // 11: holdfast.driver.v1.StopRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 12: holdfast.driver.v1.StatusRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 13: holdfast.driver.v1.WatchRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 14: holdfast.driver.v1.ReloadRequest.previous:type_name -> holdfast.driver.v1.Resource
+	4,  // 15: holdfast.driver.v1.ReloadRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 16: holdfast.driver.v1.ReloadRequest.grant:type_name -> holdfast.driver.v1.Grant
+	4,  // 17: holdfast.driver.v1.RereadRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 18: holdfast.driver.v1.RereadRequest.grant:type_name -> holdfast.driver.v1.Grant
+	4,  // 19: holdfast.driver.v1.AdoptRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 20: holdfast.driver.v1.ProvisionRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 21: holdfast.driver.v1.UnprovisionRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 22: holdfast.driver.v1.RunRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 23: holdfast.driver.v1.RunRequest.grant:type_name -> holdfast.driver.v1.Grant
+	33, // 24: holdfast.driver.v1.RunRequest.peers:type_name -> holdfast.driver.v1.Peer
+	4,  // 25: holdfast.driver.v1.InfoRequest.resource:type_name -> holdfast.driver.v1.Resource
+	63, // 26: holdfast.driver.v1.InfoResponse.facts:type_name -> holdfast.driver.v1.InfoResponse.FactsEntry
+	4,  // 27: holdfast.driver.v1.ReceiveRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 28: holdfast.driver.v1.SettleRequest.resource:type_name -> holdfast.driver.v1.Resource
+	40, // 29: holdfast.driver.v1.Copy.version:type_name -> holdfast.driver.v1.Version
+	40, // 30: holdfast.driver.v1.Copy.ahead:type_name -> holdfast.driver.v1.Version
+	4,  // 31: holdfast.driver.v1.ReadCopyRequest.resource:type_name -> holdfast.driver.v1.Resource
+	41, // 32: holdfast.driver.v1.ReadCopyResponse.copy:type_name -> holdfast.driver.v1.Copy
+	4,  // 33: holdfast.driver.v1.PromoteRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 34: holdfast.driver.v1.PromoteRequest.grant:type_name -> holdfast.driver.v1.Grant
+	41, // 35: holdfast.driver.v1.PromoteResponse.copy:type_name -> holdfast.driver.v1.Copy
+	47, // 36: holdfast.driver.v1.Topology.members:type_name -> holdfast.driver.v1.Member
+	64, // 37: holdfast.driver.v1.Member.facts:type_name -> holdfast.driver.v1.Member.FactsEntry
+	40, // 38: holdfast.driver.v1.Replica.version:type_name -> holdfast.driver.v1.Version
+	49, // 39: holdfast.driver.v1.Replica.followers:type_name -> holdfast.driver.v1.Follower
+	65, // 40: holdfast.driver.v1.Replica.facts:type_name -> holdfast.driver.v1.Replica.FactsEntry
+	4,  // 41: holdfast.driver.v1.ReadReplicaRequest.resource:type_name -> holdfast.driver.v1.Resource
+	48, // 42: holdfast.driver.v1.ReadReplicaResponse.replica:type_name -> holdfast.driver.v1.Replica
+	4,  // 43: holdfast.driver.v1.InformRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 44: holdfast.driver.v1.FollowRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 45: holdfast.driver.v1.DetachRequest.resource:type_name -> holdfast.driver.v1.Resource
+	4,  // 46: holdfast.driver.v1.PromoteReplicaRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 47: holdfast.driver.v1.PromoteReplicaRequest.grant:type_name -> holdfast.driver.v1.Grant
+	4,  // 48: holdfast.driver.v1.ConfirmRequest.resource:type_name -> holdfast.driver.v1.Resource
+	10, // 49: holdfast.driver.v1.ConfirmRequest.grant:type_name -> holdfast.driver.v1.Grant
+	40, // 50: holdfast.driver.v1.ConfirmResponse.version:type_name -> holdfast.driver.v1.Version
+	0,  // 51: holdfast.driver.v1.DriverService.Describe:input_type -> holdfast.driver.v1.DescribeRequest
+	6,  // 52: holdfast.driver.v1.DriverService.Validate:input_type -> holdfast.driver.v1.ValidateRequest
+	11, // 53: holdfast.driver.v1.DriverService.Start:input_type -> holdfast.driver.v1.StartRequest
+	13, // 54: holdfast.driver.v1.DriverService.Stop:input_type -> holdfast.driver.v1.StopRequest
+	15, // 55: holdfast.driver.v1.DriverService.Status:input_type -> holdfast.driver.v1.StatusRequest
+	17, // 56: holdfast.driver.v1.DriverService.Watch:input_type -> holdfast.driver.v1.WatchRequest
+	19, // 57: holdfast.driver.v1.DriverService.Reload:input_type -> holdfast.driver.v1.ReloadRequest
+	21, // 58: holdfast.driver.v1.DriverService.Reread:input_type -> holdfast.driver.v1.RereadRequest
+	23, // 59: holdfast.driver.v1.DriverService.Adopt:input_type -> holdfast.driver.v1.AdoptRequest
+	25, // 60: holdfast.driver.v1.DriverService.Provision:input_type -> holdfast.driver.v1.ProvisionRequest
+	27, // 61: holdfast.driver.v1.DriverService.Unprovision:input_type -> holdfast.driver.v1.UnprovisionRequest
+	29, // 62: holdfast.driver.v1.DriverService.Run:input_type -> holdfast.driver.v1.RunRequest
+	31, // 63: holdfast.driver.v1.DriverService.Info:input_type -> holdfast.driver.v1.InfoRequest
+	36, // 64: holdfast.driver.v1.DriverService.Receive:input_type -> holdfast.driver.v1.ReceiveRequest
+	38, // 65: holdfast.driver.v1.DriverService.Settle:input_type -> holdfast.driver.v1.SettleRequest
+	42, // 66: holdfast.driver.v1.DriverService.ReadCopy:input_type -> holdfast.driver.v1.ReadCopyRequest
+	44, // 67: holdfast.driver.v1.DriverService.Promote:input_type -> holdfast.driver.v1.PromoteRequest
+	50, // 68: holdfast.driver.v1.DriverService.ReadReplica:input_type -> holdfast.driver.v1.ReadReplicaRequest
+	52, // 69: holdfast.driver.v1.DriverService.Inform:input_type -> holdfast.driver.v1.InformRequest
+	54, // 70: holdfast.driver.v1.DriverService.Follow:input_type -> holdfast.driver.v1.FollowRequest
+	56, // 71: holdfast.driver.v1.DriverService.Detach:input_type -> holdfast.driver.v1.DetachRequest
+	58, // 72: holdfast.driver.v1.DriverService.PromoteReplica:input_type -> holdfast.driver.v1.PromoteReplicaRequest
+	60, // 73: holdfast.driver.v1.DriverService.Confirm:input_type -> holdfast.driver.v1.ConfirmRequest
+	34, // 74: holdfast.driver.v1.ChannelService.Open:input_type -> holdfast.driver.v1.OpenRequest
+	1,  // 75: holdfast.driver.v1.DriverService.Describe:output_type -> holdfast.driver.v1.DescribeResponse
+	7,  // 76: holdfast.driver.v1.DriverService.Validate:output_type -> holdfast.driver.v1.ValidateResponse
+	12, // 77: holdfast.driver.v1.DriverService.Start:output_type -> holdfast.driver.v1.StartResponse
+	14, // 78: holdfast.driver.v1.DriverService.Stop:output_type -> holdfast.driver.v1.StopResponse
+	16, // 79: holdfast.driver.v1.DriverService.Status:output_type -> holdfast.driver.v1.StatusResponse
+	18, // 80: holdfast.driver.v1.DriverService.Watch:output_type -> holdfast.driver.v1.WatchResponse
+	20, // 81: holdfast.driver.v1.DriverService.Reload:output_type -> holdfast.driver.v1.ReloadResponse
+	22, // 82: holdfast.driver.v1.DriverService.Reread:output_type -> holdfast.driver.v1.RereadResponse
+	24, // 83: holdfast.driver.v1.DriverService.Adopt:output_type -> holdfast.driver.v1.AdoptResponse
+	26, // 84: holdfast.driver.v1.DriverService.Provision:output_type -> holdfast.driver.v1.ProvisionResponse
+	28, // 85: holdfast.driver.v1.DriverService.Unprovision:output_type -> holdfast.driver.v1.UnprovisionResponse
+	30, // 86: holdfast.driver.v1.DriverService.Run:output_type -> holdfast.driver.v1.RunResponse
+	32, // 87: holdfast.driver.v1.DriverService.Info:output_type -> holdfast.driver.v1.InfoResponse
+	37, // 88: holdfast.driver.v1.DriverService.Receive:output_type -> holdfast.driver.v1.ReceiveResponse
+	39, // 89: holdfast.driver.v1.DriverService.Settle:output_type -> holdfast.driver.v1.SettleResponse
+	43, // 90: holdfast.driver.v1.DriverService.ReadCopy:output_type -> holdfast.driver.v1.ReadCopyResponse
+	45, // 91: holdfast.driver.v1.DriverService.Promote:output_type -> holdfast.driver.v1.PromoteResponse
+	51, // 92: holdfast.driver.v1.DriverService.ReadReplica:output_type -> holdfast.driver.v1.ReadReplicaResponse
+	53, // 93: holdfast.driver.v1.DriverService.Inform:output_type -> holdfast.driver.v1.InformResponse
+	55, // 94: holdfast.driver.v1.DriverService.Follow:output_type -> holdfast.driver.v1.FollowResponse
+	57, // 95: holdfast.driver.v1.DriverService.Detach:output_type -> holdfast.driver.v1.DetachResponse
+	59, // 96: holdfast.driver.v1.DriverService.PromoteReplica:output_type -> holdfast.driver.v1.PromoteReplicaResponse
+	61, // 97: holdfast.driver.v1.DriverService.Confirm:output_type -> holdfast.driver.v1.ConfirmResponse
+	35, // 98: holdfast.driver.v1.ChannelService.Open:output_type -> holdfast.driver.v1.OpenResponse
+	75, // [75:99] is the sub-list for method output_type
+	51, // [51:75] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_driver_v1_driver_proto_init() }
@@ -3242,7 +4334,7 @@ func file_holdfast_driver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_driver_v1_driver_proto_rawDesc), len(file_holdfast_driver_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   48,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -21,23 +21,29 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	DriverService_Describe_FullMethodName    = "/holdfast.driver.v1.DriverService/Describe"
-	DriverService_Validate_FullMethodName    = "/holdfast.driver.v1.DriverService/Validate"
-	DriverService_Start_FullMethodName       = "/holdfast.driver.v1.DriverService/Start"
-	DriverService_Stop_FullMethodName        = "/holdfast.driver.v1.DriverService/Stop"
-	DriverService_Status_FullMethodName      = "/holdfast.driver.v1.DriverService/Status"
-	DriverService_Watch_FullMethodName       = "/holdfast.driver.v1.DriverService/Watch"
-	DriverService_Reload_FullMethodName      = "/holdfast.driver.v1.DriverService/Reload"
-	DriverService_Reread_FullMethodName      = "/holdfast.driver.v1.DriverService/Reread"
-	DriverService_Adopt_FullMethodName       = "/holdfast.driver.v1.DriverService/Adopt"
-	DriverService_Provision_FullMethodName   = "/holdfast.driver.v1.DriverService/Provision"
-	DriverService_Unprovision_FullMethodName = "/holdfast.driver.v1.DriverService/Unprovision"
-	DriverService_Run_FullMethodName         = "/holdfast.driver.v1.DriverService/Run"
-	DriverService_Info_FullMethodName        = "/holdfast.driver.v1.DriverService/Info"
-	DriverService_Receive_FullMethodName     = "/holdfast.driver.v1.DriverService/Receive"
-	DriverService_Settle_FullMethodName      = "/holdfast.driver.v1.DriverService/Settle"
-	DriverService_ReadCopy_FullMethodName    = "/holdfast.driver.v1.DriverService/ReadCopy"
-	DriverService_Promote_FullMethodName     = "/holdfast.driver.v1.DriverService/Promote"
+	DriverService_Describe_FullMethodName       = "/holdfast.driver.v1.DriverService/Describe"
+	DriverService_Validate_FullMethodName       = "/holdfast.driver.v1.DriverService/Validate"
+	DriverService_Start_FullMethodName          = "/holdfast.driver.v1.DriverService/Start"
+	DriverService_Stop_FullMethodName           = "/holdfast.driver.v1.DriverService/Stop"
+	DriverService_Status_FullMethodName         = "/holdfast.driver.v1.DriverService/Status"
+	DriverService_Watch_FullMethodName          = "/holdfast.driver.v1.DriverService/Watch"
+	DriverService_Reload_FullMethodName         = "/holdfast.driver.v1.DriverService/Reload"
+	DriverService_Reread_FullMethodName         = "/holdfast.driver.v1.DriverService/Reread"
+	DriverService_Adopt_FullMethodName          = "/holdfast.driver.v1.DriverService/Adopt"
+	DriverService_Provision_FullMethodName      = "/holdfast.driver.v1.DriverService/Provision"
+	DriverService_Unprovision_FullMethodName    = "/holdfast.driver.v1.DriverService/Unprovision"
+	DriverService_Run_FullMethodName            = "/holdfast.driver.v1.DriverService/Run"
+	DriverService_Info_FullMethodName           = "/holdfast.driver.v1.DriverService/Info"
+	DriverService_Receive_FullMethodName        = "/holdfast.driver.v1.DriverService/Receive"
+	DriverService_Settle_FullMethodName         = "/holdfast.driver.v1.DriverService/Settle"
+	DriverService_ReadCopy_FullMethodName       = "/holdfast.driver.v1.DriverService/ReadCopy"
+	DriverService_Promote_FullMethodName        = "/holdfast.driver.v1.DriverService/Promote"
+	DriverService_ReadReplica_FullMethodName    = "/holdfast.driver.v1.DriverService/ReadReplica"
+	DriverService_Inform_FullMethodName         = "/holdfast.driver.v1.DriverService/Inform"
+	DriverService_Follow_FullMethodName         = "/holdfast.driver.v1.DriverService/Follow"
+	DriverService_Detach_FullMethodName         = "/holdfast.driver.v1.DriverService/Detach"
+	DriverService_PromoteReplica_FullMethodName = "/holdfast.driver.v1.DriverService/PromoteReplica"
+	DriverService_Confirm_FullMethodName        = "/holdfast.driver.v1.DriverService/Confirm"
 )
 
 // DriverServiceClient is the client API for DriverService service.
@@ -72,6 +78,16 @@ type DriverServiceClient interface {
 	ReadCopy(ctx context.Context, in *ReadCopyRequest, opts ...grpc.CallOption) (*ReadCopyResponse, error)
 	// Promote makes that copy the one that the grant's owner writes to.
 	Promote(ctx context.Context, in *PromoteRequest, opts ...grpc.CallOption) (*PromoteResponse, error)
+	// The calls for promotable resources. StopRequest.demote and WatchRequest.replica belong to them.
+	ReadReplica(ctx context.Context, in *ReadReplicaRequest, opts ...grpc.CallOption) (*ReadReplicaResponse, error)
+	// Inform tells of a change of Resource.topology, also during other calls.
+	Inform(ctx context.Context, in *InformRequest, opts ...grpc.CallOption) (*InformResponse, error)
+	// Follow has a replica receive from the topology's primary, and Detach from nobody.
+	Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (*FollowResponse, error)
+	Detach(ctx context.Context, in *DetachRequest, opts ...grpc.CallOption) (*DetachResponse, error)
+	PromoteReplica(ctx context.Context, in *PromoteReplicaRequest, opts ...grpc.CallOption) (*PromoteReplicaResponse, error)
+	// Confirm changes the nodes of which one must have a commit before it is acknowledged.
+	Confirm(ctx context.Context, in *ConfirmRequest, opts ...grpc.CallOption) (*ConfirmResponse, error)
 }
 
 type driverServiceClient struct {
@@ -264,6 +280,66 @@ func (c *driverServiceClient) Promote(ctx context.Context, in *PromoteRequest, o
 	return out, nil
 }
 
+func (c *driverServiceClient) ReadReplica(ctx context.Context, in *ReadReplicaRequest, opts ...grpc.CallOption) (*ReadReplicaResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadReplicaResponse)
+	err := c.cc.Invoke(ctx, DriverService_ReadReplica_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) Inform(ctx context.Context, in *InformRequest, opts ...grpc.CallOption) (*InformResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InformResponse)
+	err := c.cc.Invoke(ctx, DriverService_Inform_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (*FollowResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FollowResponse)
+	err := c.cc.Invoke(ctx, DriverService_Follow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) Detach(ctx context.Context, in *DetachRequest, opts ...grpc.CallOption) (*DetachResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DetachResponse)
+	err := c.cc.Invoke(ctx, DriverService_Detach_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) PromoteReplica(ctx context.Context, in *PromoteReplicaRequest, opts ...grpc.CallOption) (*PromoteReplicaResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PromoteReplicaResponse)
+	err := c.cc.Invoke(ctx, DriverService_PromoteReplica_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) Confirm(ctx context.Context, in *ConfirmRequest, opts ...grpc.CallOption) (*ConfirmResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfirmResponse)
+	err := c.cc.Invoke(ctx, DriverService_Confirm_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // DriverServiceServer is the server API for DriverService service.
 // All implementations must embed UnimplementedDriverServiceServer
 // for forward compatibility.
@@ -296,6 +372,16 @@ type DriverServiceServer interface {
 	ReadCopy(context.Context, *ReadCopyRequest) (*ReadCopyResponse, error)
 	// Promote makes that copy the one that the grant's owner writes to.
 	Promote(context.Context, *PromoteRequest) (*PromoteResponse, error)
+	// The calls for promotable resources. StopRequest.demote and WatchRequest.replica belong to them.
+	ReadReplica(context.Context, *ReadReplicaRequest) (*ReadReplicaResponse, error)
+	// Inform tells of a change of Resource.topology, also during other calls.
+	Inform(context.Context, *InformRequest) (*InformResponse, error)
+	// Follow has a replica receive from the topology's primary, and Detach from nobody.
+	Follow(context.Context, *FollowRequest) (*FollowResponse, error)
+	Detach(context.Context, *DetachRequest) (*DetachResponse, error)
+	PromoteReplica(context.Context, *PromoteReplicaRequest) (*PromoteReplicaResponse, error)
+	// Confirm changes the nodes of which one must have a commit before it is acknowledged.
+	Confirm(context.Context, *ConfirmRequest) (*ConfirmResponse, error)
 	mustEmbedUnimplementedDriverServiceServer()
 }
 
@@ -356,6 +442,24 @@ func (UnimplementedDriverServiceServer) ReadCopy(context.Context, *ReadCopyReque
 }
 func (UnimplementedDriverServiceServer) Promote(context.Context, *PromoteRequest) (*PromoteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Promote not implemented")
+}
+func (UnimplementedDriverServiceServer) ReadReplica(context.Context, *ReadReplicaRequest) (*ReadReplicaResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadReplica not implemented")
+}
+func (UnimplementedDriverServiceServer) Inform(context.Context, *InformRequest) (*InformResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Inform not implemented")
+}
+func (UnimplementedDriverServiceServer) Follow(context.Context, *FollowRequest) (*FollowResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Follow not implemented")
+}
+func (UnimplementedDriverServiceServer) Detach(context.Context, *DetachRequest) (*DetachResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Detach not implemented")
+}
+func (UnimplementedDriverServiceServer) PromoteReplica(context.Context, *PromoteReplicaRequest) (*PromoteReplicaResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PromoteReplica not implemented")
+}
+func (UnimplementedDriverServiceServer) Confirm(context.Context, *ConfirmRequest) (*ConfirmResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Confirm not implemented")
 }
 func (UnimplementedDriverServiceServer) mustEmbedUnimplementedDriverServiceServer() {}
 func (UnimplementedDriverServiceServer) testEmbeddedByValue()                       {}
@@ -666,6 +770,114 @@ func _DriverService_Promote_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _DriverService_ReadReplica_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadReplicaRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).ReadReplica(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_ReadReplica_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).ReadReplica(ctx, req.(*ReadReplicaRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_Inform_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InformRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Inform(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Inform_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Inform(ctx, req.(*InformRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_Follow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FollowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Follow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Follow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Follow(ctx, req.(*FollowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_Detach_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DetachRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Detach(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Detach_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Detach(ctx, req.(*DetachRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_PromoteReplica_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PromoteReplicaRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).PromoteReplica(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_PromoteReplica_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).PromoteReplica(ctx, req.(*PromoteReplicaRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_Confirm_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfirmRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Confirm(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Confirm_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Confirm(ctx, req.(*ConfirmRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // DriverService_ServiceDesc is the grpc.ServiceDesc for DriverService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -732,6 +944,30 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Promote",
 			Handler:    _DriverService_Promote_Handler,
+		},
+		{
+			MethodName: "ReadReplica",
+			Handler:    _DriverService_ReadReplica_Handler,
+		},
+		{
+			MethodName: "Inform",
+			Handler:    _DriverService_Inform_Handler,
+		},
+		{
+			MethodName: "Follow",
+			Handler:    _DriverService_Follow_Handler,
+		},
+		{
+			MethodName: "Detach",
+			Handler:    _DriverService_Detach_Handler,
+		},
+		{
+			MethodName: "PromoteReplica",
+			Handler:    _DriverService_PromoteReplica_Handler,
+		},
+		{
+			MethodName: "Confirm",
+			Handler:    _DriverService_Confirm_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
