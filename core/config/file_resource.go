@@ -3,6 +3,7 @@ package config
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -47,6 +48,14 @@ func (e *evaluator) failureCount(v value) int {
 	return min(e.atLeast(0, v), spec.MaxFailureCount)
 }
 
+func (e *evaluator) checkInterval(v value) time.Duration {
+	const shortest = 100 * time.Millisecond
+	if v.text != "" && !v.failed && v.duration() < shortest {
+		e.found.errorf(v.at, "must be at least %s; leave it empty for the service's schedules", shortest)
+	}
+	return v.duration()
+}
+
 func (e *evaluator) disabled(s *section) bool {
 	return e.read(s, "disable").bool() || e.read(e.file.defaults, "disable").bool()
 }
@@ -66,6 +75,7 @@ func (e *evaluator) resource(s *section, serviceID string, recovery recoveryDefa
 		Disabled:      e.disabled(s),
 		Copies:        t.Copies,
 		Tags:          unique(get("tags").lowered().list()),
+		CheckInterval: e.checkInterval(get("check_interval")),
 		RestartDelay:  get("restart_delay").duration(),
 		RestartWindow: e.positive(get("restart_window")),
 		Shared:        get("shared").bool(),

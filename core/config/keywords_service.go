@@ -141,6 +141,8 @@ var resourceKeywords = []Declaration{
 	declare("optional", keyword.Bool, "false",
 		"A failure of the resource does not fail the service. A value in DEFAULT wins over the resource's.").overriddenByDefault(),
 	declare("monitor", keyword.Bool, "false", "Take monitor_action when the resource has failed and its restarts are used up."),
+	declare("check_interval", keyword.Duration, "",
+		"The time between checks while the resource runs, in place of monitor_schedule and status_schedule. At least 100ms."),
 	declare("restart", keyword.Int, "0",
 		"How many restarts in place restart_window may hold, up to 100. At least 2 for a standby resource."),
 	declare("restart_delay", keyword.Duration, "500ms", "The least time between restarts."),

@@ -19,6 +19,7 @@ var additions = append(allKeywords(spec.Level2, probeKind), []addition{
 	{spec.Level2, defaultKind, "fencing", "fabric"},
 	{spec.Level2, defaultKind, "snapshot_exclude", ""},
 	{spec.Level2, defaultKind, "snapshot_pause", ""},
+	{spec.Level2, resourceKind, "check_interval", ""},
 	{spec.Level2, fenceKind, "fabric", ""},
 }...)
 

@@ -30,6 +30,8 @@ func TestNewKeywordsAreRefusedBelowTheirLevel(t *testing.T) {
 		"fencing = {env.how}\n[env]\nhow = device": "",
 		"snapshot_pause = 1s":                      "snapshot_pause: this keyword needs 2",
 		"snapshot_exclude@n2 = /tmp":               "snapshot_exclude@n2: this keyword needs 2",
+		"check_interval = 5s":                      "check_interval: this keyword needs 2",
+		"[app#1]\ncheck_interval = 5s":             "check_interval: this keyword needs 2",
 		"fencing = fabric":                         "fencing: the value fabric needs 2",
 		"fencing = {env.how}\n[env]\nhow = fabric": "fencing: the value fabric needs 2",
 	} {

@@ -17,7 +17,7 @@ import (
 // The keywords that an operator may change. Any other needs root, so a new
 // keyword or driver is reserved until it is listed here.
 var (
-	operatorsAnywhere  = strings.Fields(`comment monitor restart restart_delay restart_window`)
+	operatorsAnywhere  = strings.Fields(`comment monitor check_interval restart restart_delay restart_window`)
 	operatorsInDefault = strings.Fields(`
 		app nodes drpnodes orchestrate placement preferred_owners domain failback exclusive probes
 		anti_affinity_classes hard_affinity hard_anti_affinity soft_affinity soft_anti_affinity parents children
@@ -114,7 +114,7 @@ func reservedOf(instance *spec.Instance) spec.Instance {
 	reserved.Resources = slices.Clone(reserved.Resources)
 	for i := range reserved.Resources {
 		r := &reserved.Resources[i]
-		r.Monitor, r.Restart, r.RestartDelay, r.RestartWindow = false, 0, 0, 0
+		r.Monitor, r.CheckInterval, r.Restart, r.RestartDelay, r.RestartWindow = false, 0, 0, 0, 0
 	}
 	return reserved
 }

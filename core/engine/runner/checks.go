@@ -164,11 +164,14 @@ func (r *Runner) nextCheck(now boottime.Time, u *unit) boottime.Time {
 	if r.obstructs(u) {
 		return now.Add(obstacleInterval)
 	}
+	next := r.nextPoll(now, u)
+	if u.hasOwnInterval() {
+		return min(next, now.Add(u.CheckInterval))
+	}
 	schedules := []string{r.spec.StatusSchedule}
 	if u.monitored() {
 		schedules = append(schedules, r.spec.MonitorSchedule)
 	}
-	next := r.nextPoll(now, u)
 	for _, schedule := range schedules {
 		if wait, ever := r.env.UntilNext(schedule); ever {
 			next = min(next, now.Add(wait))
@@ -176,6 +179,9 @@ func (r *Runner) nextCheck(now boottime.Time, u *unit) boottime.Time {
 	}
 	return next
 }
+
+// hasOwnInterval reports whether check_interval says when the unit is checked, and not the service's schedules.
+func (u *unit) hasOwnInterval() bool { return u.started && u.CheckInterval > 0 }
 
 // obstructs reports whether a resource that this node did not start may be running here.
 func (r *Runner) obstructs(u *unit) bool {

@@ -78,7 +78,7 @@ func (r *Runner) Routines(now boottime.Time) []Routine {
 	}
 	checks := func(applies func(*unit) bool) func(*unit) (last, next boottime.Time) {
 		return func(u *unit) (last, next boottime.Time) {
-			if !applies(u) {
+			if !applies(u) || u.hasOwnInterval() {
 				return 0, never
 			}
 			return u.checkedAt, u.checkAt

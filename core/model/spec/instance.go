@@ -105,6 +105,8 @@ type Resource struct {
 	NoAction bool `json:"no_action,omitempty"`
 	NoStatus bool `json:"no_status,omitempty"`
 
+	// CheckInterval, if it is not zero, replaces the service's schedules while the resource runs.
+	CheckInterval time.Duration `json:"check_interval,omitempty"`
 	// Restart is how many restarts RestartWindow may hold.
 	Restart       int           `json:"restart,omitempty"`
 	RestartDelay  time.Duration `json:"restart_delay"`
