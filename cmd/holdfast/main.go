@@ -67,7 +67,7 @@ func newApp() *cli.App {
 			category("Configuration", validateCommand(), planCommand(), applyCommand(), configCommand(), importCommand()),
 			category("Services", serviceCommands()...),
 			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), operationsCommand(),
-				eventsCommand(), logsCommand(), scheduleCommand(), doctorCommand()),
+				eventsCommand(), timelineCommand(), logsCommand(), scheduleCommand(), doctorCommand()),
 			category("The cluster", operable(agentCommand()), guardCommand(), nodeCommand(), clusterCommand(), driverCommand(), versionCommand()),
 			category("The shell", shellCommands()...),
 		),

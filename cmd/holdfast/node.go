@@ -39,20 +39,20 @@ func nodeCommand() *cli.Command {
 		},
 		{
 			Name: "drain", Usage: "move all services off a node, and keep them off until `node undrain`", ArgsUsage: "NAME",
-			Flags:  waitFlags(&cli.BoolFlag{Name: "force", Usage: "drain it even if a service would then run nowhere"}),
+			Flags:  waitFlags(&cli.BoolFlag{Name: "force", Usage: "drain it even if a service would then run nowhere"}, dryRunFlag()),
 			Action: online(exactly(1), acting(agentv1.NodeVerb_NODE_VERB_DRAIN)),
 		},
 		{
 			Name: "undrain", Usage: "let a drained node take services again", ArgsUsage: "[NAME]",
-			Flags: commonFlags(), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_UNDRAIN)),
+			Flags: commonFlags(dryRunFlag()), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_UNDRAIN)),
 		},
 		{
 			Name: "freeze", Usage: "have a node keep what it runs, but take and recover nothing", ArgsUsage: "[NAME]",
-			Flags: commonFlags(), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_FREEZE)),
+			Flags: commonFlags(dryRunFlag()), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_FREEZE)),
 		},
 		{
 			Name: "thaw", Aliases: []string{"unfreeze"}, Usage: "undo freeze and drain", ArgsUsage: "[NAME]",
-			Flags: waitFlags(), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_THAW)),
+			Flags: waitFlags(dryRunFlag()), Action: online(optional, acting(agentv1.NodeVerb_NODE_VERB_THAW)),
 		},
 		{
 			Name: "label", Usage: "set and remove a node's labels", ArgsUsage: "[NAME] KEY=VALUE|KEY-...",
@@ -110,6 +110,9 @@ func renderNodes(t *text, list report.Nodes) {
 }
 
 func actOnNode(c *call, verb agentv1.NodeVerb) error {
+	if c.Bool("dry-run") {
+		return dryRun(c, &agentv1.SimulateRequest{ActOnNode: &agentv1.ActOnNodeRequest{Verb: verb, Node: c.Args().First()}})
+	}
 	t := &tracker{call: c}
 	if verb == agentv1.NodeVerb_NODE_VERB_DRAIN {
 		t.undo = "node undrain " + c.Args().First()

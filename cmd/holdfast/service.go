@@ -4,6 +4,7 @@ import (
 	"github.com/kballard/go-shellquote"
 	"github.com/urfave/cli/v2"
 
+	"github.com/holdfast-ha/holdfast/core/engine/command"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -65,6 +66,9 @@ func serviceCommands() []*cli.Command {
 }
 
 func serviceCommand(name string, verb agentv1.Verb, usage string, flags ...cli.Flag) *cli.Command {
+	if command.Verb(name).Simulable() {
+		flags = append(flags, dryRunFlag())
+	}
 	return &cli.Command{
 		Name: name, Usage: usage, ArgsUsage: "SELECTOR...", Flags: waitFlags(append(flags, appFlag())...),
 		Action: offline(atLeast(0), func(c *call) error { return act(c, verb) }),
@@ -90,6 +94,9 @@ func act(c *call, verb agentv1.Verb) error {
 	}
 	if err := c.connect(); err != nil {
 		return err
+	}
+	if c.Bool("dry-run") {
+		return dryRun(c, &agentv1.SimulateRequest{Act: request})
 	}
 	if (verb == agentv1.Verb_VERB_UNPROVISION || verb == agentv1.Verb_VERB_PURGE) && !request.GetConfirmed() {
 		if err := askBeforeDestroying(c, request); err != nil {

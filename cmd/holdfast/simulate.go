@@ -67,6 +67,23 @@ func simulate(c *call) error {
 	return errors.New("the files have errors, so nothing was simulated")
 }
 
+func dryRunFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "dry-run", Usage: "change nothing, and show what would stop and start"}
+}
+
+// dryRun simulates a command, and fails if that would.
+func dryRun(c *call, request *agentv1.SimulateRequest) error {
+	answer, err := c.agent.Simulate(c.ctx, request)
+	if err != nil {
+		return err
+	}
+	simulation, err := showAnswer(c, answer, renderSimulation)
+	if err == nil && simulation.Forecast != nil && len(simulation.Refusals) > 0 {
+		return errShown
+	}
+	return err
+}
+
 func (c *call) forecast(request *agentv1.SimulateRequest) (*agentv1.SimulateResponse, error) {
 	if !c.IsSet("snapshot") {
 		if err := c.connect(); err != nil {
@@ -117,6 +134,9 @@ func renderSimulation(t *text, simulation report.Simulation) {
 		renderSteps(t, simulation.Forecast)
 	}
 	t.gap()
+	for _, refusal := range simulation.Refusals {
+		t.paint(red, "%s: the command would fail: %s", refusal.Service, refusal.Reason)
+	}
 	for _, unmet := range simulation.Unmet {
 		if unmet.Down {
 			t.paint(red, "%s would stay down: %s", unmet.Service, withRemedy(unmet.Reason, unmet.Remedy))

@@ -23,6 +23,7 @@ var (
 		agentv1.AgentService_Explain_FullMethodName:        {Role: Reader, ReadOnly: true},
 		agentv1.AgentService_Simulate_FullMethodName:       {Role: Reader, ReadOnly: true},
 		agentv1.AgentService_Events_FullMethodName:         {Role: Reader, ReadOnly: true},
+		agentv1.AgentService_GetTimeline_FullMethodName:    {Role: Reader, ReadOnly: true},
 		agentv1.AgentService_ListNodes_FullMethodName:      {Role: Reader, ReadOnly: true},
 		agentv1.AgentService_ListDrivers_FullMethodName:    {Role: Reader, ReadOnly: true},
 		agentv1.AgentService_ShowDriver_FullMethodName:     {Role: Reader, ReadOnly: true},

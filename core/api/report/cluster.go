@@ -26,6 +26,8 @@ type nodeDetails struct {
 	member *cluster.Member
 	report cluster.NodeReport
 	labels map[string]string
+	// fenceLevels may hold secrets in their options.
+	fenceLevels [][]spec.FenceDevice
 	// rests is set for a drained member that has left its pair.
 	rests bool
 }
@@ -40,7 +42,7 @@ func Capture(v *view.View) Cluster {
 		}
 		details.rests = member.Member != nil && v.Rests(member.Member)
 		if settings, known := v.Settings().Nodes[allowed.Node]; known {
-			details.labels = settings.Labels
+			details.labels, details.fenceLevels = settings.Labels, settings.FenceLevels
 		}
 		c.details[allowed.Node] = details
 	}

@@ -34,6 +34,7 @@ var documents = []reflect.Type{
 	reflect.TypeFor[report.Results](), reflect.TypeFor[report.FenceTest](), reflect.TypeFor[report.Drivers](),
 	reflect.TypeFor[report.Driver](), reflect.TypeFor[report.Revisions](), reflect.TypeFor[report.Timetable](),
 	reflect.TypeFor[report.Snapshots](), reflect.TypeFor[report.Event](), reflect.TypeFor[report.LogLine](),
+	reflect.TypeFor[report.Ownership](),
 	reflect.TypeFor[report.Consul](), reflect.TypeFor[report.Operations](), reflect.TypeFor[doctor.Diagnosis](),
 }
 

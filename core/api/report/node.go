@@ -51,6 +51,8 @@ type Node struct {
 
 	// Eviction is the latest eviction, while a slot still names its epoch.
 	Eviction *Eviction `json:"departure,omitempty"`
+	// FenceDevices are those that cluster.conf gives it.
+	FenceDevices []FenceDevice `json:"fence_devices,omitempty"`
 	// FailingFenceChecks are the devices that would not fence this node.
 	FailingFenceChecks []FenceCheck `json:"failing_fence_checks,omitempty"`
 	LastReset          string       `json:"last_reset,omitempty"`
@@ -64,6 +66,17 @@ type Eviction struct {
 	Reason     string        `json:"reason"`
 	Proof      spec.Proof    `json:"proof,omitempty"`
 	FenceError string        `json:"fence_error,omitempty"`
+}
+
+// FenceDevice is one way to fence a node.
+type FenceDevice struct {
+	Name string `json:"name"`
+	// Level counts from 1. Levels are tried in order, and every device of one must succeed.
+	Level int `json:"level"`
+	// Agent is empty for a command.
+	Agent string `json:"agent,omitempty"`
+	// Fabric devices cut the node off from its storage, and leave it running.
+	Fabric bool `json:"fabric,omitempty"`
 }
 
 // FenceTest is what `node fence --test` prints.
@@ -105,6 +118,11 @@ func (c Cluster) describeNode(node placement.Node) Node {
 		described.Address, described.Lease = details.member.Address, details.member.Terms.Lease
 		described.FeatureLevel = details.member.FeatureLevel()
 		described.Outdated = described.FeatureLevel < spec.BuildLevel && (details.member.Live() || !described.Revoked)
+	}
+	for i, level := range details.fenceLevels {
+		for _, d := range level {
+			described.FenceDevices = append(described.FenceDevices, FenceDevice{Name: d.Name, Level: i + 1, Agent: d.Agent, Fabric: d.Fabric})
+		}
 	}
 	for _, d := range c.Evictions {
 		if d.Node == node.Name {

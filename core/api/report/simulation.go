@@ -16,6 +16,8 @@ type Forecast struct {
 	// Steps are in order. Those of one round happen side by side.
 	Steps []Step  `json:"steps"`
 	Unmet []Unmet `json:"unmet"`
+	// Refusals are the commands that would fail.
+	Refusals []Refusal `json:"refusals,omitempty"`
 	// Services is the state at the end.
 	Services []Summary `json:"services"`
 	// Notes are what the forecast has had to assume or leave out.
@@ -40,11 +42,18 @@ type Unmet struct {
 	Remedy string `json:"remedy,omitempty"`
 }
 
+// Refusal is why a command on a service would fail.
+type Refusal struct {
+	Service spec.Path `json:"service"`
+	Reason  string    `json:"reason"`
+}
+
 // NewForecast is placement's forecast as a document.
 func NewForecast(f placement.Forecast) *Forecast {
 	return &Forecast{
 		Steps:    each(f.Steps, func(s placement.Step) Step { return Step(s) }),
 		Unmet:    each(f.Unmet, func(u placement.Unmet) Unmet { return Unmet(u) }),
+		Refusals: each(f.Refusals, func(r placement.Refusal) Refusal { return Refusal(r) }),
 		Services: each(f.Services, summaryOf), Notes: f.Notes,
 	}
 }

@@ -34,6 +34,8 @@ var rows = []row{
 	{reader, &agentv1.StatusRequest{}},
 	{reader, &agentv1.ExplainRequest{}},
 	{reader, &agentv1.EventsRequest{}},
+	{reader, &agentv1.GetTimelineRequest{}},
+	{reader, &agentv1.SimulateRequest{Act: &agentv1.ActRequest{Verb: agentv1.Verb_VERB_STOP}}},
 	{reader, &agentv1.GetScheduleRequest{}},
 	{reader, &agentv1.ListOperationsRequest{}},
 	{reader, &agentv1.ListNodesRequest{}},

@@ -13,6 +13,9 @@ func (a *api) Simulate(ctx context.Context, request *agentv1.SimulateRequest) (*
 	if err != nil {
 		return nil, err
 	}
+	if request.GetAct() != nil || request.GetActOnNode() != nil {
+		return compute(ctx, func() (*agentv1.SimulateResponse, error) { return a.dryRun(s, request) })
+	}
 	var consul *placement.Consul
 	if len(request.GetFail()) > 0 || request.GetSave() {
 		consul = a.consulServers(ctx, s.view)

@@ -22,6 +22,8 @@ type Change struct {
 	Apply map[spec.Path]*spec.Policy
 	// Needs tells what the drivers say of an applied file, where that is known.
 	Needs map[spec.Path]Needs
+	// Intents are what a command would store. They take effect together with the failures.
+	Intents map[spec.Path]*cluster.Intent
 }
 
 // Needs is what a service's slot would record.
@@ -53,6 +55,8 @@ type Forecast struct {
 	// Unmet are the services that the change leaves down or short of an instance,
 	// and any others that are left waiting.
 	Unmet []Unmet
+	// Refusals are the commands that would fail.
+	Refusals []Refusal
 	// Services is the state at the end.
 	Services []Summary
 	// Notes are what the forecast has had to assume or leave out.
@@ -87,6 +91,12 @@ type Unmet struct {
 	Down   bool
 	Reason string
 	Remedy string
+}
+
+// Refusal is why a command on a service would fail.
+type Refusal struct {
+	Service spec.Path
+	Reason  string
 }
 
 type simulation struct {
@@ -124,6 +134,9 @@ func Simulate(input *Input, change Change) Forecast {
 		if node := s.node(name); node != nil {
 			node.Drained = true
 		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(change.Intents)) {
+		s.ask(s.service(path), change.Intents[path])
 	}
 	s.settleProbes(change.FailProbes)
 	if s.fail(change.Fail); s.quorumLoss == nil {
@@ -182,6 +195,22 @@ func (s *simulation) apply(path spec.Path, policy *spec.Policy, needs Needs) {
 	}
 }
 
+// ask stores an intent. A restart is the owners' own affair, so placement would show no step of it.
+func (s *simulation) ask(svc *Service, intent *cluster.Intent) {
+	svc.Intent = *intent
+	request := intent.Request
+	if request == nil {
+		return
+	}
+	s.token = max(s.token, request.Before)
+	for _, node := range s.summarize(svc).RunningOn {
+		if request.Kind == cluster.RequestRestart && cmp.Or(request.Node, node) == node {
+			s.step(StepStop, svc.Path, node, "it is restarted")
+			s.step(StepStart, svc.Path, node, "it is restarted")
+		}
+	}
+}
+
 // settle plays rounds until one changes nothing. Slow proofs arrive only then.
 func (s *simulation) settle() {
 	limit := 10 * (len(s.world.Services) + 1) * (len(s.Nodes) + 1)
@@ -211,6 +240,9 @@ func (s *simulation) play() bool {
 		decision := &s.last.Decisions[i]
 		svc := s.service(decision.Service)
 		decided[svc] = true
+		if finish := decision.Finish; finish != nil && finish.Error != "" {
+			s.Refusals = append(s.Refusals, Refusal{Service: svc.Path, Reason: finish.Error})
+		}
 		changed = s.act(svc, decision) || changed
 		changed = s.conclude(svc, decision) || changed
 	}

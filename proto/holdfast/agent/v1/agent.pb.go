@@ -509,7 +509,10 @@ type SimulateRequest struct {
 	// Return the state that the simulation starts from.
 	Save bool `protobuf:"varint,4,opt,name=save,proto3" json:"save,omitempty"`
 	// PROBE@NODE, or PROBE for all nodes.
-	FailProbes    []string `protobuf:"bytes,5,rep,name=fail_probes,json=failProbes,proto3" json:"fail_probes,omitempty"`
+	FailProbes []string `protobuf:"bytes,5,rep,name=fail_probes,json=failProbes,proto3" json:"fail_probes,omitempty"`
+	// A command to suppose, as --dry-run does. It goes with no other field.
+	Act           *ActRequest       `protobuf:"bytes,6,opt,name=act,proto3" json:"act,omitempty"`
+	ActOnNode     *ActOnNodeRequest `protobuf:"bytes,7,opt,name=act_on_node,json=actOnNode,proto3" json:"act_on_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -575,6 +578,20 @@ func (x *SimulateRequest) GetSave() bool {
 func (x *SimulateRequest) GetFailProbes() []string {
 	if x != nil {
 		return x.FailProbes
+	}
+	return nil
+}
+
+func (x *SimulateRequest) GetAct() *ActRequest {
+	if x != nil {
+		return x.Act
+	}
+	return nil
+}
+
+func (x *SimulateRequest) GetActOnNode() *ActOnNodeRequest {
+	if x != nil {
+		return x.ActOnNode
 	}
 	return nil
 }
@@ -739,6 +756,105 @@ func (x *EventsResponse) GetDocuments() [][]byte {
 	return nil
 }
 
+type GetTimelineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty gives the whole cluster's.
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// How many events to go back. 0 is 100.
+	Last          uint32 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTimelineRequest) Reset() {
+	*x = GetTimelineRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTimelineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTimelineRequest) ProtoMessage() {}
+
+func (x *GetTimelineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTimelineRequest.ProtoReflect.Descriptor instead.
+func (*GetTimelineRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetTimelineRequest) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *GetTimelineRequest) GetLast() uint32 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+type GetTimelineResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What `timeline -o json` prints.
+	Document      []byte `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTimelineResponse) Reset() {
+	*x = GetTimelineResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTimelineResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTimelineResponse) ProtoMessage() {}
+
+func (x *GetTimelineResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTimelineResponse.ProtoReflect.Descriptor instead.
+func (*GetTimelineResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GetTimelineResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
 type LogsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service string                 `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
@@ -751,7 +867,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +879,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +892,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -810,7 +926,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +938,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +951,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogsResponse) GetDocument() []byte {
@@ -853,7 +969,7 @@ type DoctorRequest struct {
 
 func (x *DoctorRequest) Reset() {
 	*x = DoctorRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +981,7 @@ func (x *DoctorRequest) String() string {
 func (*DoctorRequest) ProtoMessage() {}
 
 func (x *DoctorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +994,7 @@ func (x *DoctorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DoctorRequest.ProtoReflect.Descriptor instead.
 func (*DoctorRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 type DoctorResponse struct {
@@ -890,7 +1006,7 @@ type DoctorResponse struct {
 
 func (x *DoctorResponse) Reset() {
 	*x = DoctorResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1018,7 @@ func (x *DoctorResponse) String() string {
 func (*DoctorResponse) ProtoMessage() {}
 
 func (x *DoctorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1031,7 @@ func (x *DoctorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DoctorResponse.ProtoReflect.Descriptor instead.
 func (*DoctorResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DoctorResponse) GetDocument() []byte {
@@ -940,7 +1056,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1068,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1081,7 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetConfigRequest) GetService() string {
@@ -1008,7 +1124,7 @@ type GetConfigResponse struct {
 
 func (x *GetConfigResponse) Reset() {
 	*x = GetConfigResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1136,7 @@ func (x *GetConfigResponse) String() string {
 func (*GetConfigResponse) ProtoMessage() {}
 
 func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1149,7 @@ func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetConfigResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetConfigResponse) GetService() string {
@@ -1079,7 +1195,7 @@ type ApplyRequest struct {
 
 func (x *ApplyRequest) Reset() {
 	*x = ApplyRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1091,7 +1207,7 @@ func (x *ApplyRequest) String() string {
 func (*ApplyRequest) ProtoMessage() {}
 
 func (x *ApplyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1104,7 +1220,7 @@ func (x *ApplyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ApplyRequest) GetFiles() []*File {
@@ -1145,7 +1261,7 @@ type ApplyResponse struct {
 
 func (x *ApplyResponse) Reset() {
 	*x = ApplyResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1273,7 @@ func (x *ApplyResponse) String() string {
 func (*ApplyResponse) ProtoMessage() {}
 
 func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1286,7 @@ func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ApplyResponse) GetDocument() []byte {
@@ -1214,7 +1330,7 @@ type ActRequest struct {
 
 func (x *ActRequest) Reset() {
 	*x = ActRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1342,7 @@ func (x *ActRequest) String() string {
 func (*ActRequest) ProtoMessage() {}
 
 func (x *ActRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1355,7 @@ func (x *ActRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActRequest.ProtoReflect.Descriptor instead.
 func (*ActRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ActRequest) GetVerb() Verb {
@@ -1371,7 +1487,7 @@ type ActResponse struct {
 
 func (x *ActResponse) Reset() {
 	*x = ActResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1499,7 @@ func (x *ActResponse) String() string {
 func (*ActResponse) ProtoMessage() {}
 
 func (x *ActResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1512,7 @@ func (x *ActResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActResponse.ProtoReflect.Descriptor instead.
 func (*ActResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ActResponse) GetDocuments() [][]byte {
@@ -1421,7 +1537,7 @@ type ListOperationsRequest struct {
 
 func (x *ListOperationsRequest) Reset() {
 	*x = ListOperationsRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1549,7 @@ func (x *ListOperationsRequest) String() string {
 func (*ListOperationsRequest) ProtoMessage() {}
 
 func (x *ListOperationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1562,7 @@ func (x *ListOperationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOperationsRequest.ProtoReflect.Descriptor instead.
 func (*ListOperationsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListOperationsRequest) GetSelector() *Selector {
@@ -1487,7 +1603,7 @@ type ListOperationsResponse struct {
 
 func (x *ListOperationsResponse) Reset() {
 	*x = ListOperationsResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1615,7 @@ func (x *ListOperationsResponse) String() string {
 func (*ListOperationsResponse) ProtoMessage() {}
 
 func (x *ListOperationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1628,7 @@ func (x *ListOperationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOperationsResponse.ProtoReflect.Descriptor instead.
 func (*ListOperationsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListOperationsResponse) GetDocument() []byte {
@@ -1532,7 +1648,7 @@ type AllowNodeRequest struct {
 
 func (x *AllowNodeRequest) Reset() {
 	*x = AllowNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1660,7 @@ func (x *AllowNodeRequest) String() string {
 func (*AllowNodeRequest) ProtoMessage() {}
 
 func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1673,7 @@ func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeRequest.ProtoReflect.Descriptor instead.
 func (*AllowNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AllowNodeRequest) GetNode() string {
@@ -1582,7 +1698,7 @@ type AllowNodeResponse struct {
 
 func (x *AllowNodeResponse) Reset() {
 	*x = AllowNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1594,7 +1710,7 @@ func (x *AllowNodeResponse) String() string {
 func (*AllowNodeResponse) ProtoMessage() {}
 
 func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1607,7 +1723,7 @@ func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeResponse.ProtoReflect.Descriptor instead.
 func (*AllowNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 type LabelNodeRequest struct {
@@ -1622,7 +1738,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1750,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1763,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LabelNodeRequest) GetNode() string {
@@ -1673,7 +1789,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +1801,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +1814,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *LabelNodeResponse) GetNode() string {
@@ -1722,7 +1838,7 @@ type ActOnNodeRequest struct {
 
 func (x *ActOnNodeRequest) Reset() {
 	*x = ActOnNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1850,7 @@ func (x *ActOnNodeRequest) String() string {
 func (*ActOnNodeRequest) ProtoMessage() {}
 
 func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1863,7 @@ func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeRequest.ProtoReflect.Descriptor instead.
 func (*ActOnNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ActOnNodeRequest) GetVerb() NodeVerb {
@@ -1788,7 +1904,7 @@ type ActOnNodeResponse struct {
 
 func (x *ActOnNodeResponse) Reset() {
 	*x = ActOnNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +1916,7 @@ func (x *ActOnNodeResponse) String() string {
 func (*ActOnNodeResponse) ProtoMessage() {}
 
 func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +1929,7 @@ func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeResponse.ProtoReflect.Descriptor instead.
 func (*ActOnNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ActOnNodeResponse) GetDocuments() [][]byte {
@@ -1832,7 +1948,7 @@ type TestFenceRequest struct {
 
 func (x *TestFenceRequest) Reset() {
 	*x = TestFenceRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +1960,7 @@ func (x *TestFenceRequest) String() string {
 func (*TestFenceRequest) ProtoMessage() {}
 
 func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +1973,7 @@ func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceRequest.ProtoReflect.Descriptor instead.
 func (*TestFenceRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *TestFenceRequest) GetNode() string {
@@ -1876,7 +1992,7 @@ type TestFenceResponse struct {
 
 func (x *TestFenceResponse) Reset() {
 	*x = TestFenceResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +2004,7 @@ func (x *TestFenceResponse) String() string {
 func (*TestFenceResponse) ProtoMessage() {}
 
 func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +2017,7 @@ func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceResponse.ProtoReflect.Descriptor instead.
 func (*TestFenceResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *TestFenceResponse) GetDocument() []byte {
@@ -1919,7 +2035,7 @@ type RestartAgentRequest struct {
 
 func (x *RestartAgentRequest) Reset() {
 	*x = RestartAgentRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1931,7 +2047,7 @@ func (x *RestartAgentRequest) String() string {
 func (*RestartAgentRequest) ProtoMessage() {}
 
 func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1944,7 +2060,7 @@ func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentRequest.ProtoReflect.Descriptor instead.
 func (*RestartAgentRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 type RestartAgentResponse struct {
@@ -1957,7 +2073,7 @@ type RestartAgentResponse struct {
 
 func (x *RestartAgentResponse) Reset() {
 	*x = RestartAgentResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2085,7 @@ func (x *RestartAgentResponse) String() string {
 func (*RestartAgentResponse) ProtoMessage() {}
 
 func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2098,7 @@ func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentResponse.ProtoReflect.Descriptor instead.
 func (*RestartAgentResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RestartAgentResponse) GetRun() string {
@@ -2001,7 +2117,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2013,7 +2129,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2026,7 +2142,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RecoverRequest) GetConfirmedDown() []string {
@@ -2045,7 +2161,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2173,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2186,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RecoverResponse) GetSummary() string {
@@ -2088,7 +2204,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2216,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2229,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 type ListNodesResponse struct {
@@ -2125,7 +2241,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2253,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2266,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListNodesResponse) GetDocument() []byte {
@@ -2168,7 +2284,7 @@ type ListDriversRequest struct {
 
 func (x *ListDriversRequest) Reset() {
 	*x = ListDriversRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2180,7 +2296,7 @@ func (x *ListDriversRequest) String() string {
 func (*ListDriversRequest) ProtoMessage() {}
 
 func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2193,7 +2309,7 @@ func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversRequest.ProtoReflect.Descriptor instead.
 func (*ListDriversRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 type ListDriversResponse struct {
@@ -2205,7 +2321,7 @@ type ListDriversResponse struct {
 
 func (x *ListDriversResponse) Reset() {
 	*x = ListDriversResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2217,7 +2333,7 @@ func (x *ListDriversResponse) String() string {
 func (*ListDriversResponse) ProtoMessage() {}
 
 func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2230,7 +2346,7 @@ func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversResponse.ProtoReflect.Descriptor instead.
 func (*ListDriversResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListDriversResponse) GetDocument() []byte {
@@ -2249,7 +2365,7 @@ type ShowDriverRequest struct {
 
 func (x *ShowDriverRequest) Reset() {
 	*x = ShowDriverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2261,7 +2377,7 @@ func (x *ShowDriverRequest) String() string {
 func (*ShowDriverRequest) ProtoMessage() {}
 
 func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2274,7 +2390,7 @@ func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverRequest.ProtoReflect.Descriptor instead.
 func (*ShowDriverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ShowDriverRequest) GetName() string {
@@ -2293,7 +2409,7 @@ type ShowDriverResponse struct {
 
 func (x *ShowDriverResponse) Reset() {
 	*x = ShowDriverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +2421,7 @@ func (x *ShowDriverResponse) String() string {
 func (*ShowDriverResponse) ProtoMessage() {}
 
 func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2318,7 +2434,7 @@ func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverResponse.ProtoReflect.Descriptor instead.
 func (*ShowDriverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ShowDriverResponse) GetDocument() []byte {
@@ -2340,7 +2456,7 @@ type GetHistoryRequest struct {
 
 func (x *GetHistoryRequest) Reset() {
 	*x = GetHistoryRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2352,7 +2468,7 @@ func (x *GetHistoryRequest) String() string {
 func (*GetHistoryRequest) ProtoMessage() {}
 
 func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2365,7 +2481,7 @@ func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetHistoryRequest) GetService() string {
@@ -2393,7 +2509,7 @@ type GetHistoryResponse struct {
 
 func (x *GetHistoryResponse) Reset() {
 	*x = GetHistoryResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2405,7 +2521,7 @@ func (x *GetHistoryResponse) String() string {
 func (*GetHistoryResponse) ProtoMessage() {}
 
 func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +2534,7 @@ func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryResponse.ProtoReflect.Descriptor instead.
 func (*GetHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetHistoryResponse) GetDocument() []byte {
@@ -2444,7 +2560,7 @@ type GetScheduleRequest struct {
 
 func (x *GetScheduleRequest) Reset() {
 	*x = GetScheduleRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2456,7 +2572,7 @@ func (x *GetScheduleRequest) String() string {
 func (*GetScheduleRequest) ProtoMessage() {}
 
 func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2469,7 +2585,7 @@ func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScheduleRequest.ProtoReflect.Descriptor instead.
 func (*GetScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetScheduleRequest) GetSelector() *Selector {
@@ -2489,7 +2605,7 @@ type GetScheduleResponse struct {
 
 func (x *GetScheduleResponse) Reset() {
 	*x = GetScheduleResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2501,7 +2617,7 @@ func (x *GetScheduleResponse) String() string {
 func (*GetScheduleResponse) ProtoMessage() {}
 
 func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2514,7 +2630,7 @@ func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScheduleResponse.ProtoReflect.Descriptor instead.
 func (*GetScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *GetScheduleResponse) GetDocument() []byte {
@@ -2534,7 +2650,7 @@ type InitStoreRequest struct {
 
 func (x *InitStoreRequest) Reset() {
 	*x = InitStoreRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2546,7 +2662,7 @@ func (x *InitStoreRequest) String() string {
 func (*InitStoreRequest) ProtoMessage() {}
 
 func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2559,7 +2675,7 @@ func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitStoreRequest.ProtoReflect.Descriptor instead.
 func (*InitStoreRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *InitStoreRequest) GetStore() string {
@@ -2579,7 +2695,7 @@ type InitStoreResponse struct {
 
 func (x *InitStoreResponse) Reset() {
 	*x = InitStoreResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2591,7 +2707,7 @@ func (x *InitStoreResponse) String() string {
 func (*InitStoreResponse) ProtoMessage() {}
 
 func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2604,7 +2720,7 @@ func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitStoreResponse.ProtoReflect.Descriptor instead.
 func (*InitStoreResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *InitStoreResponse) GetStore() string {
@@ -2633,7 +2749,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2645,7 +2761,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2658,7 +2774,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListSnapshotsRequest) GetStore() string {
@@ -2685,7 +2801,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2697,7 +2813,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2710,7 +2826,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListSnapshotsResponse) GetDocument() []byte {
@@ -2733,7 +2849,7 @@ type GetSnapshotConfigRequest struct {
 
 func (x *GetSnapshotConfigRequest) Reset() {
 	*x = GetSnapshotConfigRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2745,7 +2861,7 @@ func (x *GetSnapshotConfigRequest) String() string {
 func (*GetSnapshotConfigRequest) ProtoMessage() {}
 
 func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2758,7 +2874,7 @@ func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotConfigRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{48}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GetSnapshotConfigRequest) GetStore() string {
@@ -2792,7 +2908,7 @@ type GetSnapshotConfigResponse struct {
 
 func (x *GetSnapshotConfigResponse) Reset() {
 	*x = GetSnapshotConfigResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2804,7 +2920,7 @@ func (x *GetSnapshotConfigResponse) String() string {
 func (*GetSnapshotConfigResponse) ProtoMessage() {}
 
 func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2817,7 +2933,7 @@ func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotConfigResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{49}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *GetSnapshotConfigResponse) GetService() string {
@@ -2856,14 +2972,16 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x0eExplainRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\"-\n" +
 	"\x0fExplainResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x9f\x01\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x95\x02\n" +
 	"\x0fSimulateRequest\x12\x12\n" +
 	"\x04fail\x18\x01 \x03(\tR\x04fail\x12\x14\n" +
 	"\x05drain\x18\x02 \x03(\tR\x05drain\x12-\n" +
 	"\x05apply\x18\x03 \x03(\v2\x17.holdfast.agent.v1.FileR\x05apply\x12\x12\n" +
 	"\x04save\x18\x04 \x01(\bR\x04save\x12\x1f\n" +
 	"\vfail_probes\x18\x05 \x03(\tR\n" +
-	"failProbes\"J\n" +
+	"failProbes\x12/\n" +
+	"\x03act\x18\x06 \x01(\v2\x1d.holdfast.agent.v1.ActRequestR\x03act\x12C\n" +
+	"\vact_on_node\x18\a \x01(\v2#.holdfast.agent.v1.ActOnNodeRequestR\tactOnNode\"J\n" +
 	"\x10SimulateResponse\x12\x1a\n" +
 	"\bdocument\x18\x01 \x01(\fR\bdocument\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\fR\bsnapshot\"U\n" +
@@ -2872,7 +2990,12 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x04last\x18\x02 \x01(\rR\x04last\x12\x16\n" +
 	"\x06follow\x18\x03 \x01(\bR\x06follow\".\n" +
 	"\x0eEventsResponse\x12\x1c\n" +
-	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"S\n" +
+	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"B\n" +
+	"\x12GetTimelineRequest\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\rR\x04last\"1\n" +
+	"\x13GetTimelineResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"S\n" +
 	"\vLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\rR\x04last\x12\x16\n" +
@@ -3029,12 +3152,13 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x0fNODE_VERB_FENCE\x10\x05\x12\x15\n" +
 	"\x11NODE_VERB_UNDRAIN\x10\x06\x12\x1c\n" +
 	"\x18NODE_VERB_FREEZE_CLUSTER\x10\a\x12\x1a\n" +
-	"\x16NODE_VERB_THAW_CLUSTER\x10\b2\xd1\x10\n" +
+	"\x16NODE_VERB_THAW_CLUSTER\x10\b2\xaf\x11\n" +
 	"\fAgentService\x12O\n" +
 	"\x06Status\x12 .holdfast.agent.v1.StatusRequest\x1a!.holdfast.agent.v1.StatusResponse0\x01\x12P\n" +
 	"\aExplain\x12!.holdfast.agent.v1.ExplainRequest\x1a\".holdfast.agent.v1.ExplainResponse\x12S\n" +
 	"\bSimulate\x12\".holdfast.agent.v1.SimulateRequest\x1a#.holdfast.agent.v1.SimulateResponse\x12O\n" +
-	"\x06Events\x12 .holdfast.agent.v1.EventsRequest\x1a!.holdfast.agent.v1.EventsResponse0\x01\x12I\n" +
+	"\x06Events\x12 .holdfast.agent.v1.EventsRequest\x1a!.holdfast.agent.v1.EventsResponse0\x01\x12\\\n" +
+	"\vGetTimeline\x12%.holdfast.agent.v1.GetTimelineRequest\x1a&.holdfast.agent.v1.GetTimelineResponse\x12I\n" +
 	"\x04Logs\x12\x1e.holdfast.agent.v1.LogsRequest\x1a\x1f.holdfast.agent.v1.LogsResponse0\x01\x12M\n" +
 	"\x06Doctor\x12 .holdfast.agent.v1.DoctorRequest\x1a!.holdfast.agent.v1.DoctorResponse\x12V\n" +
 	"\tGetConfig\x12#.holdfast.agent.v1.GetConfigRequest\x1a$.holdfast.agent.v1.GetConfigResponse\x12Y\n" +
@@ -3071,7 +3195,7 @@ func file_holdfast_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_holdfast_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(Verb)(0),                         // 0: holdfast.agent.v1.Verb
 	(NodeVerb)(0),                     // 1: holdfast.agent.v1.NodeVerb
@@ -3085,109 +3209,115 @@ var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(*SimulateResponse)(nil),          // 9: holdfast.agent.v1.SimulateResponse
 	(*EventsRequest)(nil),             // 10: holdfast.agent.v1.EventsRequest
 	(*EventsResponse)(nil),            // 11: holdfast.agent.v1.EventsResponse
-	(*LogsRequest)(nil),               // 12: holdfast.agent.v1.LogsRequest
-	(*LogsResponse)(nil),              // 13: holdfast.agent.v1.LogsResponse
-	(*DoctorRequest)(nil),             // 14: holdfast.agent.v1.DoctorRequest
-	(*DoctorResponse)(nil),            // 15: holdfast.agent.v1.DoctorResponse
-	(*GetConfigRequest)(nil),          // 16: holdfast.agent.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),         // 17: holdfast.agent.v1.GetConfigResponse
-	(*ApplyRequest)(nil),              // 18: holdfast.agent.v1.ApplyRequest
-	(*ApplyResponse)(nil),             // 19: holdfast.agent.v1.ApplyResponse
-	(*ActRequest)(nil),                // 20: holdfast.agent.v1.ActRequest
-	(*ActResponse)(nil),               // 21: holdfast.agent.v1.ActResponse
-	(*ListOperationsRequest)(nil),     // 22: holdfast.agent.v1.ListOperationsRequest
-	(*ListOperationsResponse)(nil),    // 23: holdfast.agent.v1.ListOperationsResponse
-	(*AllowNodeRequest)(nil),          // 24: holdfast.agent.v1.AllowNodeRequest
-	(*AllowNodeResponse)(nil),         // 25: holdfast.agent.v1.AllowNodeResponse
-	(*LabelNodeRequest)(nil),          // 26: holdfast.agent.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),         // 27: holdfast.agent.v1.LabelNodeResponse
-	(*ActOnNodeRequest)(nil),          // 28: holdfast.agent.v1.ActOnNodeRequest
-	(*ActOnNodeResponse)(nil),         // 29: holdfast.agent.v1.ActOnNodeResponse
-	(*TestFenceRequest)(nil),          // 30: holdfast.agent.v1.TestFenceRequest
-	(*TestFenceResponse)(nil),         // 31: holdfast.agent.v1.TestFenceResponse
-	(*RestartAgentRequest)(nil),       // 32: holdfast.agent.v1.RestartAgentRequest
-	(*RestartAgentResponse)(nil),      // 33: holdfast.agent.v1.RestartAgentResponse
-	(*RecoverRequest)(nil),            // 34: holdfast.agent.v1.RecoverRequest
-	(*RecoverResponse)(nil),           // 35: holdfast.agent.v1.RecoverResponse
-	(*ListNodesRequest)(nil),          // 36: holdfast.agent.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),         // 37: holdfast.agent.v1.ListNodesResponse
-	(*ListDriversRequest)(nil),        // 38: holdfast.agent.v1.ListDriversRequest
-	(*ListDriversResponse)(nil),       // 39: holdfast.agent.v1.ListDriversResponse
-	(*ShowDriverRequest)(nil),         // 40: holdfast.agent.v1.ShowDriverRequest
-	(*ShowDriverResponse)(nil),        // 41: holdfast.agent.v1.ShowDriverResponse
-	(*GetHistoryRequest)(nil),         // 42: holdfast.agent.v1.GetHistoryRequest
-	(*GetHistoryResponse)(nil),        // 43: holdfast.agent.v1.GetHistoryResponse
-	(*GetScheduleRequest)(nil),        // 44: holdfast.agent.v1.GetScheduleRequest
-	(*GetScheduleResponse)(nil),       // 45: holdfast.agent.v1.GetScheduleResponse
-	(*InitStoreRequest)(nil),          // 46: holdfast.agent.v1.InitStoreRequest
-	(*InitStoreResponse)(nil),         // 47: holdfast.agent.v1.InitStoreResponse
-	(*ListSnapshotsRequest)(nil),      // 48: holdfast.agent.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),     // 49: holdfast.agent.v1.ListSnapshotsResponse
-	(*GetSnapshotConfigRequest)(nil),  // 50: holdfast.agent.v1.GetSnapshotConfigRequest
-	(*GetSnapshotConfigResponse)(nil), // 51: holdfast.agent.v1.GetSnapshotConfigResponse
+	(*GetTimelineRequest)(nil),        // 12: holdfast.agent.v1.GetTimelineRequest
+	(*GetTimelineResponse)(nil),       // 13: holdfast.agent.v1.GetTimelineResponse
+	(*LogsRequest)(nil),               // 14: holdfast.agent.v1.LogsRequest
+	(*LogsResponse)(nil),              // 15: holdfast.agent.v1.LogsResponse
+	(*DoctorRequest)(nil),             // 16: holdfast.agent.v1.DoctorRequest
+	(*DoctorResponse)(nil),            // 17: holdfast.agent.v1.DoctorResponse
+	(*GetConfigRequest)(nil),          // 18: holdfast.agent.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),         // 19: holdfast.agent.v1.GetConfigResponse
+	(*ApplyRequest)(nil),              // 20: holdfast.agent.v1.ApplyRequest
+	(*ApplyResponse)(nil),             // 21: holdfast.agent.v1.ApplyResponse
+	(*ActRequest)(nil),                // 22: holdfast.agent.v1.ActRequest
+	(*ActResponse)(nil),               // 23: holdfast.agent.v1.ActResponse
+	(*ListOperationsRequest)(nil),     // 24: holdfast.agent.v1.ListOperationsRequest
+	(*ListOperationsResponse)(nil),    // 25: holdfast.agent.v1.ListOperationsResponse
+	(*AllowNodeRequest)(nil),          // 26: holdfast.agent.v1.AllowNodeRequest
+	(*AllowNodeResponse)(nil),         // 27: holdfast.agent.v1.AllowNodeResponse
+	(*LabelNodeRequest)(nil),          // 28: holdfast.agent.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),         // 29: holdfast.agent.v1.LabelNodeResponse
+	(*ActOnNodeRequest)(nil),          // 30: holdfast.agent.v1.ActOnNodeRequest
+	(*ActOnNodeResponse)(nil),         // 31: holdfast.agent.v1.ActOnNodeResponse
+	(*TestFenceRequest)(nil),          // 32: holdfast.agent.v1.TestFenceRequest
+	(*TestFenceResponse)(nil),         // 33: holdfast.agent.v1.TestFenceResponse
+	(*RestartAgentRequest)(nil),       // 34: holdfast.agent.v1.RestartAgentRequest
+	(*RestartAgentResponse)(nil),      // 35: holdfast.agent.v1.RestartAgentResponse
+	(*RecoverRequest)(nil),            // 36: holdfast.agent.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 37: holdfast.agent.v1.RecoverResponse
+	(*ListNodesRequest)(nil),          // 38: holdfast.agent.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),         // 39: holdfast.agent.v1.ListNodesResponse
+	(*ListDriversRequest)(nil),        // 40: holdfast.agent.v1.ListDriversRequest
+	(*ListDriversResponse)(nil),       // 41: holdfast.agent.v1.ListDriversResponse
+	(*ShowDriverRequest)(nil),         // 42: holdfast.agent.v1.ShowDriverRequest
+	(*ShowDriverResponse)(nil),        // 43: holdfast.agent.v1.ShowDriverResponse
+	(*GetHistoryRequest)(nil),         // 44: holdfast.agent.v1.GetHistoryRequest
+	(*GetHistoryResponse)(nil),        // 45: holdfast.agent.v1.GetHistoryResponse
+	(*GetScheduleRequest)(nil),        // 46: holdfast.agent.v1.GetScheduleRequest
+	(*GetScheduleResponse)(nil),       // 47: holdfast.agent.v1.GetScheduleResponse
+	(*InitStoreRequest)(nil),          // 48: holdfast.agent.v1.InitStoreRequest
+	(*InitStoreResponse)(nil),         // 49: holdfast.agent.v1.InitStoreResponse
+	(*ListSnapshotsRequest)(nil),      // 50: holdfast.agent.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),     // 51: holdfast.agent.v1.ListSnapshotsResponse
+	(*GetSnapshotConfigRequest)(nil),  // 52: holdfast.agent.v1.GetSnapshotConfigRequest
+	(*GetSnapshotConfigResponse)(nil), // 53: holdfast.agent.v1.GetSnapshotConfigResponse
 }
 var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: holdfast.agent.v1.StatusRequest.selector:type_name -> holdfast.agent.v1.Selector
 	3,  // 1: holdfast.agent.v1.SimulateRequest.apply:type_name -> holdfast.agent.v1.File
-	3,  // 2: holdfast.agent.v1.ApplyRequest.files:type_name -> holdfast.agent.v1.File
-	0,  // 3: holdfast.agent.v1.ActRequest.verb:type_name -> holdfast.agent.v1.Verb
-	2,  // 4: holdfast.agent.v1.ActRequest.selector:type_name -> holdfast.agent.v1.Selector
-	2,  // 5: holdfast.agent.v1.ListOperationsRequest.selector:type_name -> holdfast.agent.v1.Selector
-	1,  // 6: holdfast.agent.v1.ActOnNodeRequest.verb:type_name -> holdfast.agent.v1.NodeVerb
-	2,  // 7: holdfast.agent.v1.GetScheduleRequest.selector:type_name -> holdfast.agent.v1.Selector
-	4,  // 8: holdfast.agent.v1.AgentService.Status:input_type -> holdfast.agent.v1.StatusRequest
-	6,  // 9: holdfast.agent.v1.AgentService.Explain:input_type -> holdfast.agent.v1.ExplainRequest
-	8,  // 10: holdfast.agent.v1.AgentService.Simulate:input_type -> holdfast.agent.v1.SimulateRequest
-	10, // 11: holdfast.agent.v1.AgentService.Events:input_type -> holdfast.agent.v1.EventsRequest
-	12, // 12: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
-	14, // 13: holdfast.agent.v1.AgentService.Doctor:input_type -> holdfast.agent.v1.DoctorRequest
-	16, // 14: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
-	42, // 15: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
-	44, // 16: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
-	18, // 17: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
-	20, // 18: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
-	22, // 19: holdfast.agent.v1.AgentService.ListOperations:input_type -> holdfast.agent.v1.ListOperationsRequest
-	46, // 20: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
-	48, // 21: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
-	50, // 22: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
-	24, // 23: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
-	26, // 24: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
-	28, // 25: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
-	30, // 26: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
-	32, // 27: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
-	34, // 28: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
-	36, // 29: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
-	38, // 30: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
-	40, // 31: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
-	5,  // 32: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
-	7,  // 33: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
-	9,  // 34: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
-	11, // 35: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
-	13, // 36: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
-	15, // 37: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
-	17, // 38: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
-	43, // 39: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
-	45, // 40: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
-	19, // 41: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
-	21, // 42: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
-	23, // 43: holdfast.agent.v1.AgentService.ListOperations:output_type -> holdfast.agent.v1.ListOperationsResponse
-	47, // 44: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
-	49, // 45: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
-	51, // 46: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
-	25, // 47: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
-	27, // 48: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
-	29, // 49: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
-	31, // 50: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
-	33, // 51: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
-	35, // 52: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
-	37, // 53: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
-	39, // 54: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
-	41, // 55: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
-	32, // [32:56] is the sub-list for method output_type
-	8,  // [8:32] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	22, // 2: holdfast.agent.v1.SimulateRequest.act:type_name -> holdfast.agent.v1.ActRequest
+	30, // 3: holdfast.agent.v1.SimulateRequest.act_on_node:type_name -> holdfast.agent.v1.ActOnNodeRequest
+	3,  // 4: holdfast.agent.v1.ApplyRequest.files:type_name -> holdfast.agent.v1.File
+	0,  // 5: holdfast.agent.v1.ActRequest.verb:type_name -> holdfast.agent.v1.Verb
+	2,  // 6: holdfast.agent.v1.ActRequest.selector:type_name -> holdfast.agent.v1.Selector
+	2,  // 7: holdfast.agent.v1.ListOperationsRequest.selector:type_name -> holdfast.agent.v1.Selector
+	1,  // 8: holdfast.agent.v1.ActOnNodeRequest.verb:type_name -> holdfast.agent.v1.NodeVerb
+	2,  // 9: holdfast.agent.v1.GetScheduleRequest.selector:type_name -> holdfast.agent.v1.Selector
+	4,  // 10: holdfast.agent.v1.AgentService.Status:input_type -> holdfast.agent.v1.StatusRequest
+	6,  // 11: holdfast.agent.v1.AgentService.Explain:input_type -> holdfast.agent.v1.ExplainRequest
+	8,  // 12: holdfast.agent.v1.AgentService.Simulate:input_type -> holdfast.agent.v1.SimulateRequest
+	10, // 13: holdfast.agent.v1.AgentService.Events:input_type -> holdfast.agent.v1.EventsRequest
+	12, // 14: holdfast.agent.v1.AgentService.GetTimeline:input_type -> holdfast.agent.v1.GetTimelineRequest
+	14, // 15: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
+	16, // 16: holdfast.agent.v1.AgentService.Doctor:input_type -> holdfast.agent.v1.DoctorRequest
+	18, // 17: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
+	44, // 18: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
+	46, // 19: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
+	20, // 20: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
+	22, // 21: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
+	24, // 22: holdfast.agent.v1.AgentService.ListOperations:input_type -> holdfast.agent.v1.ListOperationsRequest
+	48, // 23: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
+	50, // 24: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
+	52, // 25: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
+	26, // 26: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
+	28, // 27: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
+	30, // 28: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
+	32, // 29: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
+	34, // 30: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
+	36, // 31: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
+	38, // 32: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
+	40, // 33: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
+	42, // 34: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
+	5,  // 35: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
+	7,  // 36: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
+	9,  // 37: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
+	11, // 38: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
+	13, // 39: holdfast.agent.v1.AgentService.GetTimeline:output_type -> holdfast.agent.v1.GetTimelineResponse
+	15, // 40: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
+	17, // 41: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
+	19, // 42: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
+	45, // 43: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
+	47, // 44: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
+	21, // 45: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
+	23, // 46: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
+	25, // 47: holdfast.agent.v1.AgentService.ListOperations:output_type -> holdfast.agent.v1.ListOperationsResponse
+	49, // 48: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
+	51, // 49: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
+	53, // 50: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
+	27, // 51: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
+	29, // 52: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
+	31, // 53: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
+	33, // 54: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
+	35, // 55: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
+	37, // 56: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
+	39, // 57: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
+	41, // 58: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
+	43, // 59: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
+	35, // [35:60] is the sub-list for method output_type
+	10, // [10:35] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_agent_v1_agent_proto_init() }
@@ -3202,7 +3332,7 @@ func file_holdfast_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_agent_v1_agent_proto_rawDesc), len(file_holdfast_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   50,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	AgentService_Explain_FullMethodName           = "/holdfast.agent.v1.AgentService/Explain"
 	AgentService_Simulate_FullMethodName          = "/holdfast.agent.v1.AgentService/Simulate"
 	AgentService_Events_FullMethodName            = "/holdfast.agent.v1.AgentService/Events"
+	AgentService_GetTimeline_FullMethodName       = "/holdfast.agent.v1.AgentService/GetTimeline"
 	AgentService_Logs_FullMethodName              = "/holdfast.agent.v1.AgentService/Logs"
 	AgentService_Doctor_FullMethodName            = "/holdfast.agent.v1.AgentService/Doctor"
 	AgentService_GetConfig_FullMethodName         = "/holdfast.agent.v1.AgentService/GetConfig"
@@ -59,6 +60,7 @@ type AgentServiceClient interface {
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 	Simulate(ctx context.Context, in *SimulateRequest, opts ...grpc.CallOption) (*SimulateResponse, error)
 	Events(ctx context.Context, in *EventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[EventsResponse], error)
+	GetTimeline(ctx context.Context, in *GetTimelineRequest, opts ...grpc.CallOption) (*GetTimelineResponse, error)
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error)
 	Doctor(ctx context.Context, in *DoctorRequest, opts ...grpc.CallOption) (*DoctorResponse, error)
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
@@ -146,6 +148,16 @@ func (c *agentServiceClient) Events(ctx context.Context, in *EventsRequest, opts
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_EventsClient = grpc.ServerStreamingClient[EventsResponse]
+
+func (c *agentServiceClient) GetTimeline(ctx context.Context, in *GetTimelineRequest, opts ...grpc.CallOption) (*GetTimelineResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetTimelineResponse)
+	err := c.cc.Invoke(ctx, AgentService_GetTimeline_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *agentServiceClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -395,6 +407,7 @@ type AgentServiceServer interface {
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	Simulate(context.Context, *SimulateRequest) (*SimulateResponse, error)
 	Events(*EventsRequest, grpc.ServerStreamingServer[EventsResponse]) error
+	GetTimeline(context.Context, *GetTimelineRequest) (*GetTimelineResponse, error)
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error
 	Doctor(context.Context, *DoctorRequest) (*DoctorResponse, error)
 	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
@@ -436,6 +449,9 @@ func (UnimplementedAgentServiceServer) Simulate(context.Context, *SimulateReques
 }
 func (UnimplementedAgentServiceServer) Events(*EventsRequest, grpc.ServerStreamingServer[EventsResponse]) error {
 	return status.Error(codes.Unimplemented, "method Events not implemented")
+}
+func (UnimplementedAgentServiceServer) GetTimeline(context.Context, *GetTimelineRequest) (*GetTimelineResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetTimeline not implemented")
 }
 func (UnimplementedAgentServiceServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
@@ -575,6 +591,24 @@ func _AgentService_Events_Handler(srv interface{}, stream grpc.ServerStream) err
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_EventsServer = grpc.ServerStreamingServer[EventsResponse]
+
+func _AgentService_GetTimeline_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetTimelineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).GetTimeline(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_GetTimeline_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).GetTimeline(ctx, req.(*GetTimelineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _AgentService_Logs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(LogsRequest)
@@ -922,6 +956,10 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Simulate",
 			Handler:    _AgentService_Simulate_Handler,
+		},
+		{
+			MethodName: "GetTimeline",
+			Handler:    _AgentService_GetTimeline_Handler,
 		},
 		{
 			MethodName: "Doctor",
