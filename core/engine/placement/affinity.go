@@ -49,7 +49,7 @@ func (p *planner) unaccompanied(svc *Service, node *Node) ruling {
 		if other == nil {
 			return r
 		}
-		if p.head(other) == p.head(svc) || p.upOn(other, node) {
+		if p.head(other) == p.head(svc) || p.upOn(other, node) || slices.Contains(p.together, other) {
 			continue
 		}
 		r.passing = p.onItsWay(other)

@@ -39,6 +39,8 @@ type planner struct {
 	candidates []candidate
 	// despiteDoubts is set while [job.refuge] looks for a last resort.
 	despiteDoubts bool
+	// together is set by [planner.suppose].
+	together []*Service
 	// inMotion is set once the plan starts or stops something.
 	inMotion bool
 	// onTurn, if set, is called just before a service is decided.

@@ -30,7 +30,7 @@ func (n *Node) Probe(name string) *Probe {
 	return nil
 }
 
-// probesIn yields the node's probes in a state that the service or one of its subgroups names.
+// probesIn yields the node's probes in a state that the service, its companions or their subgroups name.
 func (p *planner) probesIn(state cluster.ProbeState, svc *Service, node *Node) iter.Seq[*Probe] {
 	return func(yield func(*Probe) bool) {
 		for i := range node.Probes {
@@ -42,6 +42,10 @@ func (p *planner) probesIn(state cluster.ProbeState, svc *Service, node *Node) i
 }
 
 func (p *planner) heeds(svc *Service, probe string) bool {
+	return p.namesProbe(svc, probe) || slices.ContainsFunc(p.companions(svc), func(other *Service) bool { return p.namesProbe(other, probe) })
+}
+
+func (p *planner) namesProbe(svc *Service, probe string) bool {
 	for member := range p.group(svc) {
 		if slices.Contains(member.Policy.Probes, probe) {
 			return true
@@ -60,6 +64,9 @@ func (p *planner) failingProbes(svc *Service, node *Node) (count int) {
 // byProbes rules a node out if another that has the service, or could take it, fails fewer of its probes.
 // So a probe that fails everywhere rules out none, and probes alone never keep a service down.
 func (p *planner) byProbes(svc *Service, node *Node) (r ruling) {
+	if r = p.byCompanions(svc, node); r.applies() {
+		return r
+	}
 	failing := p.failingProbes(svc, node)
 	if failing == 0 {
 		return r
@@ -79,6 +86,9 @@ func (p *planner) hasOrCouldTake(svc *Service, index int) bool {
 	node := &p.Nodes[index]
 	if slot := p.slotOn(svc, node); slot != nil {
 		return !node.emptying() && !failedPhase(svc.phase(slot)) && !p.misfit(svc, node).applies()
+	}
+	if companions := p.companions(svc); companions != nil {
+		return p.couldGather(companions, node)
 	}
 	return !p.mayRunOn(svc, node.Name) && !p.unsuited(svc, node, index).applies() && !p.contested(svc, node).applies()
 }
@@ -149,6 +159,9 @@ func (j *job) healthierNode(from *Node) (*Node, *hindrance) {
 		return nil, passing("no other node passes")
 	}
 	to, h := j.refuge("")
+	if companions := j.companions(j.svc); companions != nil && h != nil {
+		to, h = j.commonRefuge(companions)
+	}
 	switch {
 	case h != nil:
 		return nil, h

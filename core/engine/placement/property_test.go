@@ -63,6 +63,8 @@ func newGame(t *rapid.T) *game {
 	}
 	if len(paths) > 1 && g.oneIn(3) {
 		g.Services[0].Policy.Subgroups = someOf(g, 2, paths[1:])
+	} else if len(paths) > 1 && g.oneIn(4) {
+		g.Services[0].Policy.HardAffinity, g.Services[1].Policy.HardAffinity = paths[1:2:2], paths[:1:1]
 	}
 	return g
 }

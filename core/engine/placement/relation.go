@@ -28,7 +28,7 @@ func (p *planner) missingParent(svc *Service) *spec.Relation {
 		if parent == nil {
 			return relation
 		}
-		if p.head(parent) == svc || p.head(svc) == parent {
+		if p.head(parent) == svc || p.head(svc) == parent || slices.Contains(p.together, p.head(parent)) {
 			continue
 		}
 		if !slices.ContainsFunc(parent.Slots, func(slot *cluster.Slot) bool {
