@@ -68,6 +68,8 @@ func callError(err error) error {
 		return ErrLeaseEnded
 	case codes.Aborted:
 		return Condition(errors.New(s.Message()))
+	case codes.OutOfRange:
+		return NeedPause(errors.New(s.Message()))
 	case codes.Unavailable:
 		return ErrDriverGone
 	case codes.DeadlineExceeded:

@@ -231,7 +231,7 @@ func (s *server) Run(ctx context.Context, request *driverv1.RunRequest) (*driver
 		return nil, err
 	}
 	defer hangUp()
-	return &driverv1.RunResponse{}, s.granted(ctx, r, request.GetGrant(), runner.Run)
+	return &driverv1.RunResponse{}, wirePause(s.granted(ctx, r, request.GetGrant(), runner.Run))
 }
 
 func (s *server) Info(ctx context.Context, request *driverv1.InfoRequest) (*driverv1.InfoResponse, error) {

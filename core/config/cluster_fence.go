@@ -67,10 +67,16 @@ func (e *evaluator) fenceLevels(fences []fence) [][]spec.FenceDevice {
 	if s := e.byName["stonith#"+e.node]; s != nil {
 		command := e.required(s, "command")
 		device := spec.FenceDevice{Name: s.section, Command: e.shared.command(command), Timeout: e.positive(e.filled(s, "timeout"))}
-		if exposure := device.Exposure(); exposure != "" {
-			e.found.errorf(command.at, "%s", exposure)
-		} else if device.SpellsSecret() {
+		switch bare, likelyPassword := device.BareArguments(e.node); {
+		case device.Exposure() != "":
+			e.found.errorf(command.at, "%s", device.Exposure())
+		case device.SpellsSecret():
 			e.found.errorf(command.at, "anyone who can read the configuration would see its password; have it read from a file")
+		case likelyPassword:
+			e.found.errorf(command.at, "an argument looks like a password, which every local user would see; "+
+				"have the program read it from a file or, if it is none, put the command in a script")
+		case bare:
+			e.found.warnf(command.at, "every local user can see its arguments; if one is a password, have the program read it from a file")
 		}
 		levels = append(levels, []spec.FenceDevice{device})
 	}

@@ -87,6 +87,11 @@ func TestAStonithCommandMayNotShowAPassword(t *testing.T) {
 		"snmpset -v1 -c hunter2 pdu .1.3.6 i 2":                   true,
 		"racadm -r n1-bmc -u root -p 1234 serveraction powerdown": true,
 		"pdu-off -u admin -p hunter2 n1":                          true,
+		"pdu-off pdu7 admin hunter2 n1":                           true,
+		"sudo /opt/pdu-off n1 Tr0ub4dor":                          true,
+		"true && timeout 9 pdu-off 'hunter2!' n1":                 true,
+		"pdu-off rack7 admin n1-BMC outlet 12 off":                false,
+		"ssh root virsh destroy Guest1234":                        false,
 		"pdu-off --force --api-key hunter2 n1":                    true,
 		"pdu-off --passwd=hunter2 n1":                             true,
 		"env PDU_PASSWORD=hunter2 pdu-off n1":                     true,
@@ -109,5 +114,12 @@ func TestAStonithCommandMayNotShowAPassword(t *testing.T) {
 		settings, problems := facts.Cluster.Settings(facts)
 		assert.Equal(t, refused, problems.Failed(), command)
 		assert.NotEmpty(t, settings.Nodes["n1"].FenceLevels[0][0].Command, "where it is stored already")
+	}
+	for command, warnings := range map[string]int{"pdu-off hunter2 n1": 1, "pdu-off --pdu rack7 10.0.0.1 n1 off >/dev/null 2>&1": 0} {
+		facts := factsOf(t, "")
+		facts.Cluster, _ = ParseCluster("", "[stonith#n1]\ncommand = "+command)
+		_, problems := facts.Cluster.Settings(facts)
+		assert.Len(t, problems, warnings, command)
+		assert.False(t, problems.Failed(), command)
 	}
 }

@@ -68,6 +68,8 @@ type Call struct {
 	// Settling, for a stop, says that holdfast has not started the resource, and that its check cannot tell.
 	Settling bool
 	Mounts   []string
+	// Patient has CallUnmount wait for the disks that others use. Otherwise it returns those as its Mounts.
+	Patient bool
 	// Began, for CallAwaitMounts, is when the service's start began.
 	Began boottime.Time
 	// MountWaitingSince is the latest known [Result.MountWaitingSince]. The mounts that waited by MountsPermittedUntil may go on.

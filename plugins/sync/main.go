@@ -63,6 +63,10 @@ func (*driver) Describe() sdk.Description {
 			Name: "options", Kind: keyword.Words, Example: "--exclude=*.tmp --compress",
 			Help: "Options for rsync, added to " + strings.Join(defaultOptions, " ") + ".",
 		},
+		{
+			Name: "consistent", Kind: keyword.Bool, Default: "true",
+			Help: "Keep a copy that the service could start on only if it is of one instant, and pause the programs if that takes it.",
+		},
 		{Name: "reset_options", Kind: keyword.Bool, Default: "false", Help: "Use `options` alone."},
 		{Name: "bwlimit", Example: "2000", Help: "The most KiB a second to each target, or a size such as 20m. 0 is no limit."},
 		{Name: "dstfs", Example: "/srv", Help: "A mount point that must be mounted on a receiver for it to take a copy."},

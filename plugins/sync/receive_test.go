@@ -52,6 +52,19 @@ func TestFilesThatChangeUnderASyncArriveAsOfOneInstant(t *testing.T) {
 	p.requireStatus(p.receiver, sdk.Up)
 }
 
+func TestFilesThatNeverRestAreKeptOnlyAsABackupOrByChoice(t *testing.T) {
+	// rsync's own log changes the source during every pass.
+	const restless = "options=--log-file=$DIR/src/log"
+	p := newMirrors(t, restless)
+	err := p.run()
+	require.True(t, sdk.NeedsPause(err), err)
+	assert.NoFileExists(t, p.dir+"/dst/file")
+	for _, p := range []pair{newMirrors(t, restless, "consistent=false"), newPair(t, restless)} {
+		require.NoError(t, p.run())
+		assert.FileExists(t, p.dir+"/dst/file")
+	}
+}
+
 func TestAnInterruptedReceiveLeavesTheCopyAsItWas(t *testing.T) {
 	for _, victim := range []string{"sender", "receiver"} {
 		t.Run(victim, func(t *testing.T) {

@@ -44,6 +44,9 @@ type sending struct {
 // maxPasses is how often a copy is made in search of one during which no file changes.
 const maxPasses = 3
 
+var errRestless = errors.New("the files keep changing, so no copy is of one instant; " +
+	"make what writes them a program of the service, or set consistent = false if each file stands alone")
+
 func (d *driver) Run(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {
 	began := time.Now()
 	if err := terminate(ctx, groupOf(r)); err != nil {
@@ -109,6 +112,9 @@ func failureOf(attempts []attempt) error {
 		}
 	}
 	switch {
+	case slices.ContainsFunc(attempts, func(a attempt) bool { return errors.Is(a.err, errRestless) }):
+		failures = slices.DeleteFunc(failures, func(failure string) bool { return strings.HasSuffix(failure, errRestless.Error()) })
+		return sdk.NeedPause(errors.New(strings.Join(append(failures, errRestless.Error()), "; ")))
 	case len(failures) > 0:
 		return errors.New(strings.Join(failures, "; "))
 	case len(attempts) == 0:
@@ -205,11 +211,15 @@ func (s *sending) copyTo(ctx context.Context, to sdk.Peer) (mirrored bool, err e
 	}
 	for pass := 1; ; pass++ {
 		unchanged := func() error { return nil }
-		if s.live && pass < maxPasses {
+		last := pass == maxPasses
+		if s.live && (!last || to.Open != nil && s.r.Bool("consistent")) {
 			unchanged = s.watchSources(ctx)
 		}
-		if mirrored, err = s.pass(ctx, to, unchanged); !errors.Is(err, errChanged) {
+		switch mirrored, err = s.pass(ctx, to, unchanged, last); {
+		case !errors.Is(err, errChanged):
 			return mirrored, err
+		case last:
+			return false, errRestless
 		}
 	}
 }
@@ -227,9 +237,10 @@ func (s *sending) watchSources(ctx context.Context) func() error {
 }
 
 // pass makes one copy, which the target commits only if unchanged succeeds at its end.
-func (s *sending) pass(ctx context.Context, to sdk.Peer, unchanged func() error) (mirrored bool, err error) {
+// The last pass of a backup is kept in any case, as no service starts on it.
+func (s *sending) pass(ctx context.Context, to sdk.Peer, unchanged func() error, last bool) (mirrored bool, err error) {
 	if to.Open != nil {
-		return s.push(ctx, to, unchanged)
+		return s.push(ctx, to, unchanged, last)
 	}
 	return false, s.take(ctx, s.r, s.r.Node, s.offer, func(tree directory, name string) error {
 		cmd := s.rsync(ctx, "./"+name)
@@ -254,7 +265,7 @@ func isOneFile(r sdk.Resource) bool {
 }
 
 // push runs rsync over a stream, and succeeds only if the receiver has committed the copy.
-func (s *sending) push(ctx context.Context, to sdk.Peer, unchanged func() error) (mirrored bool, _ error) {
+func (s *sending) push(ctx context.Context, to sdk.Peer, unchanged func() error, last bool) (mirrored bool, _ error) {
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
 	stream, err := to.Open(ctx)
@@ -287,7 +298,9 @@ func (s *sending) push(ctx context.Context, to sdk.Peer, unchanged func() error)
 	_ = ours.CloseRead() // should the bridge have outlived a killed rsync
 	var changed error
 	if <-forwarded == nil && sendErr == nil {
-		changed = unchanged()
+		if accepted.Mirror || !last {
+			changed = unchanged()
+		}
 		_ = w.Encode(frame{Last: true, Again: changed != nil}) // a failure is read
 	}
 	_ = stream.CloseWrite()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
 
@@ -206,7 +207,7 @@ func (n *Node) Dial(ctx context.Context, network, address string) (net.Conn, err
 
 func dial(ctx context.Context, inNamespace func(func() error) error, network, address string) (conn net.Conn, err error) {
 	// A name would be looked up by another thread, outside the namespace.
-	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil {
+	if _, err := netip.ParseAddrPort(address); err != nil {
 		return nil, fmt.Errorf("%q is not an IP address and port", address)
 	}
 	err = inNamespace(func() (err error) {

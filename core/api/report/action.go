@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
@@ -32,7 +33,7 @@ func actionsOf(input *placement.Input, service *placement.Service) (actions []Ac
 			a := report.Action
 			actions = append(actions, Action{
 				Service: service.Path, Node: node.Name, Kind: a.Kind, Resource: a.Resource, Began: a.Began, Limit: a.Limit,
-				Remedy: "holdfast abort --force " + string(service.Path), Hint: placement.ForegroundHint(report),
+				Remedy: "holdfast abort --force " + string(service.Path), Hint: cmp.Or(a.Cause, placement.ForegroundHint(report)),
 			})
 		}
 	}

@@ -48,7 +48,8 @@ func (p *planner) consult(path spec.Path) {
 
 // contend notes that the decision being made rests on more than the records of services that it names.
 func (p *planner) contend() {
-	if p.turn != nil {
+	// Before the first job nothing is promised, and a service that is found settled must keep all its sources.
+	if p.turn != nil && p.jobs != nil {
 		p.turn.contends = true
 	}
 }

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -63,19 +64,29 @@ func (r *Runner) reconcileMounts() {
 		return
 	}
 	// It comes last, as any resource may use the mount, and any trigger may be meant to undo it.
-	call := port.Call{Kind: port.CallUnmount, Mounts: m.devices, Timeout: r.spec.Timeouts.Stop}
+	r.unmount("")
+}
+
+// unmount is made again, with the reason, to wait for a disk that others use. The next node could mount that a second time.
+func (r *Runner) unmount(inUse string) {
+	m := &r.mounts
+	call := port.Call{Kind: port.CallUnmount, Mounts: m.devices, Timeout: r.spec.Timeouts.Stop, Patient: inUse != ""}
 	m.unmounting = r.track(call)
+	m.unmounting.shown.Cause = cluster.Shorten(inUse)
 	m.unmounting.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
-		for _, warning := range result.Warnings {
-			r.env.Event(cluster.Event{Kind: cluster.EventWarning, Message: cluster.Shorten(warning)})
-		}
-		if m.unmounting = nil; result.Err == nil {
+		m.unmounting = nil
+		switch {
+		case result.Err != nil:
+			r.enter(now, cluster.StopFailed)
+			r.failure = cluster.Shorten("stop failed: " + cmp.Or(inUse, describe(call, result.Err).Error()))
+			r.env.Event(cluster.Event{Kind: cluster.EventFailure, Message: r.failure})
+		case len(result.Mounts) > 0:
+			reason := strings.Join(result.Warnings, "; ")
+			r.env.Event(cluster.Event{Kind: cluster.EventWarning, Message: cluster.Shorten("its stop waits: " + reason)})
+			r.unmount(reason)
+		default:
 			m.devices = nil
-			return
 		}
-		r.enter(now, cluster.StopFailed)
-		r.failure = cluster.Shorten("stop failed: " + describe(call, result.Err).Error())
-		r.env.Event(cluster.Event{Kind: cluster.EventFailure, Message: r.failure})
 	})
 }
 

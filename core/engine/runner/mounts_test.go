@@ -82,9 +82,8 @@ func TestTheTimeOfAStartOutlastsRestartsOfTheAppAndTheAgent(t *testing.T) {
 	b.Adopt(b.now, earlier.Save(), true)
 	assert.Equal(t, began, b.Save().Began)
 
-	b.want.Mode, b.warnings = Passive, []string{"/dev/sdb stays mounted"}
+	b.want.Mode = Passive
 	b.pass(0)
-	assert.Contains(t, b.events, cluster.Event{Kind: cluster.EventWarning, Message: "/dev/sdb stays mounted"})
 	b.want.Mode = Active
 	b.pass(0)
 	assert.Greater(t, b.Save().Began, began)

@@ -153,7 +153,7 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 		result.Err = s.call(ctx, watching, func(ctx context.Context, c sdk.Client) error { return c.Watch(ctx, s.resource, ongoing) })
 	case port.CallRun:
 		result.Err = s.act(ctx, spec.ActionRun, &call.Grant, func(ctx context.Context, c sdk.Client) error {
-			return c.Run(ctx, s.resource, call.Grant)
+			return s.runJob(ctx, c, instance, call.Grant)
 		})
 	case port.CallReadCopy:
 		result.Copy, result.Err = s.readCopy(ctx, call.Detach)
@@ -186,7 +186,7 @@ func (h *Host) doForService(ctx context.Context, instance *spec.Instance, call p
 	case port.CallAwaitMounts:
 		result = h.awaitMounts(ctx, instance, call)
 	case port.CallUnmount:
-		result = h.unmount(ctx, instance, call.Mounts)
+		result = h.unmount(ctx, instance, call)
 	default:
 		result.Err = fmt.Errorf("the %s call names no resource", call.Kind)
 	}

@@ -3,6 +3,7 @@ package drivers
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -23,7 +24,7 @@ import (
 
 // A program can have a daemon mount a disk, such as systemd, udisks or the automounter, and no tether sees that. So a disk
 // also counts as a service's if it was mounted while that ran, is nobody else's, and the service's programs name it or use it.
-// That is only an inference, so such a disk is not taken from anybody else, and does not fail a stop by being in use.
+// That is only an inference, so such a disk is not taken from anybody else: the stop waits until they are done with it.
 
 // disk is a block device that is mounted.
 type disk struct {
@@ -204,7 +205,7 @@ func (d disk) serves(device string, programs *spec.Instance, groups []int) bool 
 	}) || len(programs.Resources) > 0 && d.users.among(d, groups)
 }
 
-// otherUser says who still needs the disk of a service whose resources have stopped, if anybody is known to.
+// otherUser says who still needs the disk of a service whose resources have stopped, if anybody is known to, and what to do.
 func (h *Host) otherUser(stopped *spec.Instance, device string, d disk) string {
 	for other := range h.watchers.values {
 		if serviceOf(other.instance) == serviceOf(stopped) {
@@ -212,17 +213,19 @@ func (h *Host) otherUser(stopped *spec.Instance, device string, d disk) string {
 		}
 		groups := h.processGroupsOf(programsOf(other.instance))
 		if running := other.ended() == nil || len(groups) > 0; running && d.serves(device, other.instance, groups) {
-			return "the service " + string(serviceOf(other.instance))
+			return fmt.Sprintf("the service %s uses it: run `holdfast stop %[1]s`, or move that too", serviceOf(other.instance))
 		}
 	}
 	// The kernel refuses to unmount a point that is in use, but would let the others go.
 	if len(d.points) > 1 && len(presentUsers(d)) > 0 {
-		return outsider
+		return outsider(d.points[0])
 	}
 	return ""
 }
 
-const outsider = "something outside the service"
+func outsider(point string) string {
+	return "something outside the service uses it: end what `fuser -vm " + point + "` shows"
+}
 
 func serviceOf(instance *spec.Instance) spec.Path {
 	if instance == nil || len(instance.Resources) == 0 {

@@ -71,7 +71,7 @@ func TestOnlyADiskThatIsNewAndNotTheNodesCountsForAService(t *testing.T) {
 	}
 }
 
-func TestAStopLeavesAnInferredDiskToItsOtherUsers(t *testing.T) {
+func TestAnInferredDiskIsNotTakenFromItsOtherUsers(t *testing.T) {
 	r := newRig(t)
 	r.followMounts()
 	began := boottime.Now()
@@ -83,11 +83,11 @@ func TestAStopLeavesAnInferredDiskToItsOtherUsers(t *testing.T) {
 		return r.Do(t.Context(), backup, port.Call{Kind: port.CallUnmount, Mounts: devices}, nil)
 	}
 	stays := func(user string) port.Result {
-		return port.Result{Warnings: []string{devices[0] + " stays mounted at " + point + ", as " + user + " uses it"}}
+		return port.Result{Mounts: devices, Warnings: []string{devices[0] + " is still mounted at " + point + " and " + user}}
 	}
 
 	r.watchers.entries.Store(spec.Path("db"), watcher{db, func() error { return nil }})
-	assert.Equal(t, stays("the service db"), stop())
+	assert.Equal(t, stays("the service db uses it: run `holdfast stop db`, or move that too"), stop())
 	r.watchers.entries.Store(spec.Path("db"), watcher{db, func() error { return errClosed }})
 
 	found = r.Do(t.Context(), db, port.Call{Kind: port.CallAwaitMounts, Began: boottime.Now()}, nil)
@@ -102,7 +102,7 @@ func TestAStopLeavesAnInferredDiskToItsOtherUsers(t *testing.T) {
 	busy, err := os.Open(point)
 	require.NoError(t, err)
 	defer busy.Close()
-	assert.Equal(t, stays(outsider), stop())
+	assert.Equal(t, stays(outsider(point)), stop())
 
 	t.Log("a command's own mount fails the stop")
 	r.updating.Lock()

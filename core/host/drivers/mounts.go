@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup/tether"
+	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
 // mountPause is how soon the tether is asked again while an answer is missing or a mount is pending,
@@ -166,15 +167,22 @@ func (h *Host) awaitMounts(ctx context.Context, instance *spec.Instance, call po
 	}
 }
 
-// unmount succeeds once none of the devices is mounted, but for those that were only inferred to be the service's and are in use.
-func (h *Host) unmount(ctx context.Context, instance *spec.Instance, devices []string) port.Result {
-	ended := make(chan port.Result, 1)
-	go func() { ended <- h.unmountUnshared(instance, devices) }() // a dead disk can hold it up for good
-	select {
-	case result := <-ended:
-		return result
-	case <-ctx.Done():
-		return port.Result{Err: context.Cause(ctx)}
+// unmount undoes the call's mounts. It waits for, or else returns, those that were only inferred to be the service's and are in use.
+func (h *Host) unmount(ctx context.Context, instance *spec.Instance, call port.Call) port.Result {
+	for {
+		ended := make(chan port.Result, 1)
+		go func() { ended <- h.unmountUnshared(instance, call.Mounts) }() // a dead disk can hold it up for good
+		select {
+		case result := <-ended:
+			if result.Err != nil || len(result.Mounts) == 0 || !call.Patient {
+				return result
+			}
+		case <-ctx.Done():
+			return port.Result{Err: context.Cause(ctx)}
+		}
+		if err := sleep.For(ctx, time.Second); err != nil {
+			return port.Result{Err: err}
+		}
 	}
 }
 
@@ -196,24 +204,33 @@ func (h *Host) unmountUnshared(instance *spec.Instance, devices []string) (resul
 	left, err := mountsOn(devices)
 	for _, mount := range left {
 		user, inferred := users[mount.Source]
+		if inferred && user == "" && len(presentUsers(disks[mount.Source])) == 0 && unmountIfOnTop(mount) == nil && isGone(mount) {
+			continue // its last user has just left
+		}
 		if !inferred || user == "" && len(presentUsers(disks[mount.Source])) == 0 {
 			err = fmt.Errorf("its commands have left %s mounted: run `umount %s`", mount.Source, mount.Mountpoint)
 			return port.Result{Err: errors.Join(err, failures)}
 		}
 		h.keepInSight(mount.Source)
+		result.Mounts = append(result.Mounts, mount.Source)
 		result.Warnings = append(result.Warnings,
-			fmt.Sprintf("%s stays mounted at %s, as %s uses it", mount.Source, mount.Mountpoint, cmp.Or(user, outsider)))
+			fmt.Sprintf("%s is still mounted at %s and %s", mount.Source, mount.Mountpoint, cmp.Or(user, outsider(mount.Mountpoint))))
 	}
 	result.Err = err
 	return result
 }
 
-// keepInSight has a disk that a stop has left mounted count for any service that uses it, whenever that starts.
+func isGone(mount *mountinfo.Info) bool {
+	left, err := mountsOn([]string{mount.Source})
+	return err == nil && !slices.ContainsFunc(left, func(m *mountinfo.Info) bool { return m.ID == mount.ID })
+}
+
+// keepInSight has a disk that a stop could not unmount count for any service that uses it, whenever that starts.
 func (h *Host) keepInSight(device string) {
 	h.updating.Lock()
 	defer h.updating.Unlock()
 	next := *h.mounts.Load()
-	if d, mounted := next.disks[device]; mounted {
+	if d, mounted := next.disks[device]; mounted && d.since != math.MaxInt64 {
 		d.since, next.disks, next.outdated = math.MaxInt64, maps.Clone(next.disks), make(chan struct{})
 		next.disks[device] = d
 		h.saveDisks(next.disks)

@@ -27,7 +27,7 @@ type gate struct {
 	pause *pause
 }
 
-// pause is one freeze of a service's programs for a snapshot.
+// pause is one freeze of a service's programs for a snapshot or a sync.
 type pause struct {
 	end context.CancelCauseFunc
 	// quiet is closed when no call is under way. over is closed when nothing is frozen any more.
@@ -38,7 +38,7 @@ func (h *Host) gateOf(service spec.Path) *gate {
 	return h.gates.get(service, func() *gate { return &gate{} })
 }
 
-// Admit comes before each of a runner's calls. During a snapshot's pause a check waits, and an action ends the pause.
+// Admit comes before each of a runner's calls. During a pause a check waits, and an action ends the pause.
 func (h *Host) Admit(ctx context.Context, service spec.Path, kind port.CallKind) (leave func(), _ error) {
 	acts := kind == port.CallStart || kind == port.CallStop || kind == port.CallReload ||
 		kind == port.CallReread || kind == port.CallAdopt
@@ -126,6 +126,18 @@ func (h *Host) whilePaused(ctx context.Context, service spec.Path, instance *spe
 	return err
 }
 
+// runJob makes a job's run, and makes it again in a pause if the driver asks for one.
+func (s subject) runJob(ctx context.Context, c sdk.Client, instance *spec.Instance, grant sdk.Grant) error {
+	err := c.Run(ctx, s.resource, grant)
+	if !sdk.NeedsPause(err) || instance == nil || instance.Snapshots.MaxPause == 0 {
+		return err
+	}
+	return s.host.whilePaused(ctx, spec.Path(s.resource.Service), instance, func(ctx context.Context) error {
+		s.renew(&grant)
+		return c.Run(ctx, s.resource, grant)
+	})
+}
+
 // programGroups leaves out those of storage, whose daemons may serve the files.
 func (h *Host) programGroups(ctx context.Context, instance *spec.Instance) (groups []string) {
 	for i := range instance.Resources {
@@ -168,7 +180,7 @@ func (h *Host) thaw(groups []string) {
 		failures = errors.Join(failures, procgroup.Open(path).Thaw())
 	}
 	if failures != nil {
-		h.config.Log.Error("cannot thaw programs after a snapshot", "error", failures)
+		h.config.Log.Error("cannot thaw programs after a pause", "error", failures)
 		return
 	}
 	_ = os.Remove(h.frozenList()) // thawing twice does no harm

@@ -52,6 +52,8 @@ type Action struct {
 	Began time.Time `json:"began"`
 	// Limit is 0 for none.
 	Limit Duration `json:"limit,omitzero"`
+	// Cause is what it waits for, if that is known.
+	Cause string `json:"cause,omitempty"`
 }
 
 // String is such as "the stop of app#1".

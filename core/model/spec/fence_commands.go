@@ -26,6 +26,18 @@ var (
 
 	shellToken = lazyregexp.New(`(?s)(?:\$\([^)]*\)|` + "`[^`]*`" + `|[^\s'"\\;|&()]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|[;|&()\n]`)
 	assignment = lazyregexp.New(`^\w+=`)
+
+	// leadingWord comes before a program's name.
+	leadingWord = lazyregexp.New(`^(if|then|elif|else|while|until|do|!|\{|exec|(.*/)?(env|sudo|timeout|nice|nohup)|-.*|\d+[smh]?|\w+=.*)$`)
+	// knownProgram takes no password as a bare argument.
+	knownProgram = lazyregexp.New(`^(.*/)?(fence_\w+|ipmi[\w-]+|snmp\w+|ssh|sshpass|curl|wget|virsh|racadm|redfishtool|ilorest|govc|` +
+		`qm|aws|az|gcloud|openstack|\w*sh|for|case|test|\[|grep|sed|awk|logger|ping|touch|cat|rm|systemctl)$`)
+	// tellingArgument is an option, a path, a URL, an address, a small number, a redirection or what is done to a node.
+	tellingArgument = lazyregexp.New(`(?i)^(-|/|\w+://|\d*[<>]|[\d.]+\.\d+$|[\da-f]*:[\da-f]*:[\da-f:]*$|\d{1,3}$|` +
+		`(power|(power-?)?(off|on|cycle|down)|reboot|reset|stop|kill|halt|destroy|shutdown|fence|force|hard|now|outlet|port|plug)$)`)
+	accountName = lazyregexp.New(`(?i)^(root|admin|administrator|userid|apc|operator|\w*user)$`)
+	// passwordSign is in no host's name.
+	passwordSign = lazyregexp.New(`[!#%^*+?~]`)
 )
 
 // Script is the text of a command that a shell runs.
@@ -38,17 +50,17 @@ func (d FenceDevice) Script() (text string, isScript bool) {
 
 // commandLines are what the process list would show of the command. A script's own text, its
 // variables and what it echoes are not among them.
-func (d FenceDevice) commandLines() []string {
+func (d FenceDevice) commandLines() (lines [][]string) {
 	script, isScript := d.Script()
 	if !isScript {
-		return []string{strings.Join(d.Command, " ")}
+		return [][]string{d.Command}
 	}
-	var lines, words []string
+	var words []string
 	for _, token := range shellToken.Compiled().FindAllString(script+";", -1) {
 		switch {
 		case strings.ContainsAny(token[:1], ";|&()\n"):
 			if len(words) > 0 && !slices.Contains([]string{"echo", "printf", "export"}, words[0]) {
-				lines = append(lines, strings.Join(words, " "))
+				lines = append(lines, words)
 			}
 			words = nil
 		case len(words) > 0 || !assignment.MatchString(token):
@@ -75,7 +87,8 @@ func namedSecrets(text string) (values []string) {
 
 func (d FenceDevice) showsPassword() bool {
 	text := strings.Join(d.Command, " ")
-	return secretFlag.MatchString(text) || secretURL.MatchString(text) || slices.ContainsFunc(d.commandLines(), func(line string) bool {
+	return secretFlag.MatchString(text) || secretURL.MatchString(text) || slices.ContainsFunc(d.commandLines(), func(words []string) bool {
+		line := strings.Join(words, " ")
 		return len(namedSecrets(line)) > 0 || fetchedSecret.MatchString(line) || userFlag.MatchString(line) && passwordFlag.MatchString(line)
 	})
 }
@@ -85,4 +98,26 @@ func (d FenceDevice) SpellsSecret() bool {
 	return slices.ContainsFunc(namedSecrets(strings.Join(d.Command, " ")), func(value string) bool {
 		return !strings.ContainsAny(value[:1], "$`%")
 	})
+}
+
+// BareArguments looks at the arguments of the site's own programs that neither name the node nor say what they are. Any of them
+// may be a password. One likely is if it follows an account's name, or is spelt as no name would be.
+func (d FenceDevice) BareArguments(node string) (found, likelyPassword bool) {
+	for _, words := range d.commandLines() {
+		program := slices.IndexFunc(words, func(word string) bool { return !leadingWord.MatchString(word) })
+		if program < 0 || knownProgram.MatchString(words[program]) {
+			continue
+		}
+		for i := program + 1; i < len(words); i++ {
+			word, before := strings.Trim(words[i], `'"`), words[i-1]
+			named := strings.HasPrefix(before, "--") && !strings.Contains(before, "=")
+			if word == "" || named || tellingArgument.MatchString(word) || strings.Contains(strings.ToLower(word), strings.ToLower(node)) {
+				continue
+			}
+			mixed := len(word) >= 8 && word != strings.ToLower(word) && word != strings.ToUpper(word) && strings.ContainsAny(word, "0123456789")
+			found = true
+			likelyPassword = likelyPassword || mixed || passwordSign.MatchString(word) || i > program+1 && accountName.MatchString(before)
+		}
+	}
+	return found, likelyPassword
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -18,6 +19,11 @@ func TestPowerLossMovesTheServiceAndItsOwnerTakesNothingBack(t *testing.T) {
 			owner := choose(l)
 			survivors := l.Except(owner)
 			web, other := newService(l, "web", 0), newService(l, "other", 1)
+			for _, n := range l.Nodes() {
+				n.Sh("ip link add lan1 up type veth peer name cable && ip link set cable up")
+			}
+			web.more = "[ip#2]\nname = fe80::1\ndev = eth0\nnetmask = 64\n[ip#3]\nname = fe80::1\ndev = lan1\nnetmask = 64\n"
+			l.Observe(lab.Address("fe80::1"))
 			probe := web.run(first(l, owner)...)
 			other.run(survivors[1], survivors[0])
 			before := probe.WaitFor(owner)
@@ -28,6 +34,14 @@ func TestPowerLossMovesTheServiceAndItsOwnerTakesNothingBack(t *testing.T) {
 			t.Logf("the client's gap: %s", probe.LongestGap())
 			require.Greater(t, after.Token, before.Token)
 			l.WaitUp("web", survivors[0])
+			for _, link := range []string{"eth0", "lan1"} {
+				require.Contains(t, survivors[0].Must("ip", "address", "show", "dev", link), "fe80::1/64")
+			}
+			zone, _, _ := strings.Cut(l.Client().Run("ip", "-o", "link", "show", "eth0").Stdout, ":")
+			l.WaitOK("the link-local address to answer", func() error {
+				_, err := l.Client().Get(fmt.Sprintf("http://[fe80::1%%25%s]:%d/", zone, web.port))
+				return err
+			})
 
 			webUndisturbed := web.undisturbed(t, survivors[0])
 			owner.PowerOn()
@@ -98,6 +112,7 @@ func TestADiskMovesBySwitchAndWaitsForProofAfterAPowerLoss(t *testing.T) {
 	require.Contains(t, warned.Stderr, "confirm-down", "apply warns of the missing proof")
 	probe := db.run(start, second, third)
 	db.write("first")
+	start.Sh(fmt.Sprintf("mkdir %s/exported /run/bound && mount --bind %[1]s/exported /run/bound", db.mount()))
 
 	start.Holdfast("switch", "db", "--to", second.Name)
 	probe.WaitFor(second)

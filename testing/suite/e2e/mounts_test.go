@@ -53,7 +53,17 @@ post_stop = umount /run/triggered; exit 3
 	mount(heir, unused, "/run/unused")
 	mount(heir, named, "/run/named")
 	waitCounted(heir, named)
-	l.WaitOK("the switch", func() error { return owner.CLI("switch", "served", "--to", owner.Name).Err() })
+
+	t.Log("the move waits for as long as something else uses such a disk")
+	heir.Start("sh", "-c", "cd /run/named && exec sleep 7112")
+	user := heir.Process("sleep", "7112")
+	l.WaitOK("the switch", func() error { return owner.CLI("switch", "served", "--to", owner.Name, "--no-wait").Err() })
+	const inUse = "is still mounted at /run/named and something outside the service uses it"
+	waitSays(l, owner, inUse, "events", "--service", "served")
+	waitSays(l, owner, inUse, "explain", "served")
+	require.Empty(t, owner.Processes("sh", script))
+	user.Kill()
+	l.WaitUp("served", owner)
 	require.Equal(t, []bool{false, true, true}, []bool{named.MountedOn(heir), earlier.MountedOn(heir), unused.MountedOn(heir)})
 	mount(owner, opened, "/run/opened")
 	waitCounted(owner, opened)

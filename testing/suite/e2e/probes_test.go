@@ -1,12 +1,17 @@
 package e2e
 
 import (
+	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"regexp"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
@@ -23,7 +28,7 @@ func TestAServiceLeavesANodeThatFailsAProbeUnlessAllDo(t *testing.T) {
 	const timing = "interval = 200ms\nfall = 2\nrise = 2\n"
 	l.Apply("cluster", "[probe#uplink]\ntype = link\ninterface = up0\n"+timing+
 		"[probe#gateway]\ntype = exec\ntimeout = 5s\nfall = 1\nrise = 1\ncommand = /bin/sh -c 'test ! -e "+dead+" || sleep 1000'\n"+
-		"[probe#data]\ntype = disk\npath = "+lab.Local+"\n")
+		"[probe#data]\ntype = disk\npath = "+lab.Local+"\n"+networkProbes(t, l, timing))
 	web := newService(l, "web", 0)
 	web.general = "probes = uplink gateway\nfailback = true\n"
 	client := web.run(n1, n2)
@@ -72,4 +77,78 @@ func TestAServiceLeavesANodeThatFailsAProbeUnlessAllDo(t *testing.T) {
 	undisturbed()
 	waitSays(l, n3, "the probe uplink passes again", "events")
 	require.Regexp(t, `probe#data( +passing){3}`, n3.Holdfast("status"))
+
+	t.Log("a probe that flaps is held down, and the service stays away")
+	n1.Sh("ip link set cable down")
+	l.WaitUp("web", n2)
+	waitSays(l, n3, "the probe uplink flaps, so it has to pass for 10s", "events")
+	undisturbed = web.undisturbed(t, n2)
+	n1.Start("sh", "-c", "while sleep 1; do ip link set cable up; sleep 1; ip link set cable down; echo >>/run/flaps; done")
+
+	t.Log("meanwhile each kind of network probe moves two services that name each other")
+	front, back := newService(l, "front", 1), newService(l, "back", 2)
+	front.general, back.general = "hard_affinity = back\nprobes = ping tcp\n", "hard_affinity = front\nprobes = http dns\n"
+	l.Observe(slices.Concat(front.claims(), back.claims())...)
+	from, to := n2, n3
+	n3.Holdfast("apply", l.WriteFile("front.conf", front.text(from, to)), l.WriteFile("back.conf", back.text(from, to)))
+	l.WaitUp("front", from)
+	for i, kind := range networkKinds {
+		from.Must("ip", "route", "add", "unreachable", serverFor(i))
+		l.WaitUp("back", to)
+		l.WaitUp("front", to)
+		waitSays(l, n3, from.Name+" fails the probe "+kind, "events", "--service", "front")
+		from.Must("ip", "route", "del", "unreachable", serverFor(i))
+		from, to = to, from
+	}
+	l.WaitOK("three flaps", func() error { return n1.Run("sh", "-c", "test $(wc -l </run/flaps) -ge 3").Err() })
+	undisturbed()
+}
+
+var networkKinds = []string{"ping", "tcp", "http", "dns"}
+
+// serverFor is the client's address that the probe of one of those kinds asks.
+func serverFor(kind int) string { return fmt.Sprint("10.77.0.", 230+kind) }
+
+// networkProbes has the lab's client answer each kind, and returns their sections.
+func networkProbes(t *testing.T, l *lab.Lab, timing string) (sections string) {
+	keywords := []string{"target = %s", "target = %s:80\ntimeout = 20s", "url = http://%s/\ntimeout = 20s",
+		"name = db.test\nserver = %s\ntimeout = 20s"}
+	for i, kind := range networkKinds {
+		require.NoError(t, l.Client().Run("ip", "address", "add", serverFor(i)+"/32", "dev", "eth0").Err())
+		sections += fmt.Sprintf("[probe#%s]\ntype = %[1]s\n%s\n%s", kind, fmt.Sprintf(keywords[i], serverFor(i)), timing)
+	}
+	var listener net.Listener
+	var conn net.PacketConn
+	require.NoError(t, l.Client().InNetwork(func() (err error) {
+		if listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp4", ":80"); err == nil {
+			conn, err = new(net.ListenConfig).ListenPacket(t.Context(), "udp4", serverFor(3)+":53")
+		}
+		return err
+	}))
+	server := &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), ReadHeaderTimeout: time.Minute}
+	t.Cleanup(func() { _, _ = server.Close(), conn.Close() })
+	go func() { _ = server.Serve(listener) }()
+	go answerDNS(conn)
+	return sections
+}
+
+// answerDNS gives every name an address.
+func answerDNS(conn net.PacketConn) {
+	for buffer := make([]byte, 1500); ; {
+		n, from, err := conn.ReadFrom(buffer)
+		if err != nil {
+			return
+		}
+		var m dnsmessage.Message
+		if m.Unpack(buffer[:n]) != nil || len(m.Questions) == 0 {
+			continue
+		}
+		if q := m.Questions[0]; q.Type == dnsmessage.TypeA {
+			header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}
+			m.Answers = []dnsmessage.Resource{{Header: header, Body: &dnsmessage.AResource{A: [4]byte{10, 77, 0, 1}}}}
+		}
+		m.Response, m.RecursionAvailable = true, true
+		packet, _ := m.Pack()
+		_, _ = conn.WriteTo(packet, from)
+	}
 }

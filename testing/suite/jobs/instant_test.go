@@ -24,6 +24,11 @@ while :; do
 	sleep 0.01
 done`
 
+// counter keeps two files within a byte of each other.
+const counter = `#!/bin/sh
+mkdir -p "$1" && cd "$1"
+while :; do printf x >> a; printf x >> z; sleep 0.01; done`
+
 // pulse is a check that fails while the renamer is frozen.
 const pulse = `#!/bin/sh
 before=$(wc -c < /run/pulse)
@@ -70,6 +75,20 @@ func TestASnapshotIsWholeAndOfOneInstant(t *testing.T) {
 	n1.Holdfast("provision", "copy")
 	require.Equal(t, "precious\ntoo", n1.Sh("cd "+lab.Local+"/copy; cat ?/token.* more/file"))
 	require.Contains(t, []string{"0", "1"}, n1.Sh("cd "+lab.Local+"; echo $(($(wc -c < copy/rounds) - $(wc -c < copy-log/rounds)))"))
+
+	t.Log("a sync of files that never rest pauses the programs too")
+	l.Apply("busy", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\n[app#1]\ntype = simple\nstart = %s %s/busy\n%s",
+		n1, n2, l.WriteFile("counter", counter), lab.Local, mirror("busy")))
+	l.WaitUp("busy", n1)
+	l.Wait("the first round", func() bool { return read(n1, "busy/z") != "" })
+	l.WaitOK("a sync", func() error { return n1.CLI("sync", "busy").Err() })
+	n1.Holdfast("config", "set", "busy", "snapshot_pause=0")
+	l.Wait("a sync to fail without the pause", func() bool {
+		failed := n1.CLI("sync", "busy")
+		return strings.Contains(failed.Stdout+failed.Stderr, "the files keep changing")
+	})
+	require.Contains(t, []string{"0", "1"}, n2.Sh("cd "+lab.Local+"/busy; echo $(($(wc -c < a) - $(wc -c < z)))"))
+	n1.Holdfast("stop", "busy")
 
 	// This restic stalls while something is frozen.
 	stall := l.WriteFile("stall", "#!/bin/sh\n[ -e /run/holdfast/*/frozen ] && [ -e "+l.Dir+"/stall ] && exec sleep 555\nexec "+restic+` "$@"`)
