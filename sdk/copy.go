@@ -41,6 +41,14 @@ func (v Version) SameOwner(other Version) bool {
 	return v.Cluster == other.Cluster && v.Token == other.Token
 }
 
+// Includes reports whether v is no older than other. The versions of the given cluster are newer than those of any other.
+func (v Version) Includes(other Version, cluster string) bool {
+	if v.IsZero() || other.IsZero() || v.Cluster != other.Cluster {
+		return other.IsZero() || !v.IsZero() && v.Cluster == cluster
+	}
+	return v.Token > other.Token || v.Token == other.Token && v.Position >= other.Position
+}
+
 // CopyState says whether a service could run on a copy.
 type CopyState string
 

@@ -126,6 +126,9 @@ func instanceCell(service report.Service, node report.Node) cell {
 	case in.Unfit != "" && in.Phase == cluster.Idle:
 		return cell{"unfit", yellow}
 	default:
+		if role, shown := roleCell(in); shown {
+			return role
+		}
 		return statusCell(in.Status)
 	}
 }
@@ -210,6 +213,7 @@ func renderServiceNotes(t *text, service report.Service) {
 	for _, failures := range service.Failures {
 		t.paint(yellow, "%s: %s", name, describeFailures(failures))
 	}
+	renderReplicaNotes(t, service)
 	renderInstanceNotes(t, service)
 }
 
@@ -285,6 +289,7 @@ func renderResources(t *text, service report.Service) {
 			if r.Optional {
 				kind += ", optional"
 			}
+			r.Detail = cmp.Or(r.Detail, replicaDetail(in, r.ID))
 			rows = append(rows, []cell{{text: branch + r.ID}, {text: kind}, statusCell(r.Status), {text: resourceDetail(r, in.Runs)}})
 		}
 	}

@@ -109,7 +109,8 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 			asked.Siblings = slices.DeleteFunc(slices.Clone(enabled), func(sibling sdk.Resource) bool { return sibling.ID == r.ID })
 			verdict := b.validate(ctx, e, asked, question, onNode)
 			r.Claims, r.Cuts = b.facts.confineToLinks(verdict.Claims, verdict.Cuts)
-			r.OrderKey = verdict.OrderKey
+			r.OrderKey, r.Replication = verdict.OrderKey, verdict.Replication
+			r.Standby = r.Standby && !r.Promotable() // its replica runs on each node anyway
 			r.Contained = verdict.Contained && !r.HasTriggers()
 			r.Reserves = verdict.Reserves && !r.HasTriggers() && !r.NoAction && !r.NoStatus
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
@@ -118,6 +119,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 	}
 	e.arrange(in.Resources)
 	e.checkOwnClaims(in)
+	b.checkPromotable(e, in)
 	e.checkLimits(in)
 	in.Restore, in.Snapshots, in.Compliance = e.restore(in), e.snapshots(), e.compliance()
 	in.Proof, in.ProofChosen = e.proof(in.Resources), e.filled(e.file.defaults, "fencing").text != "auto"

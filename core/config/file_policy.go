@@ -58,6 +58,11 @@ func (fc *fileContext) policy() *spec.Policy {
 			p.PossibleOwners = append(p.PossibleOwners, spec.Restriction{Resource: s.section, Nodes: unique(append(nodes, exempt...))})
 		}
 	}
+	if followed := e.services("replica_of"); len(followed) > 1 {
+		fc.found.errorf(get("replica_of").at, "takes one service")
+	} else if len(followed) == 1 {
+		p.ReplicaOf = followed[0]
+	}
 	for _, other := range p.HardAffinity {
 		if slices.Contains(p.HardAntiAffinity, other) {
 			fc.found.errorf(get("hard_anti_affinity").at, "%s is in hard_affinity too, so no node could run the service", other)

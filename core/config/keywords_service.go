@@ -41,6 +41,8 @@ var placementKeywords = []Declaration{
 	declare("exclusive", keyword.Bool, "false", "Share a node with no other service.").unscopable(),
 	declare("anti_affinity_classes", keyword.List, "",
 		"Words of your choice. Services that share one are kept apart where possible.").unscopable(),
+	declare("replica_of", keyword.String, "",
+		"Run with a healthy replica of this service, or with its primary while there is none.").unscopable(),
 	declare("hard_affinity", keyword.List, "", "Start only on a node where all these services are up.").alias("affinity").unscopable(),
 	declare("hard_anti_affinity", keyword.List, "",
 		"Start only on a node where none of these services is up.").alias("anti_affinity").unscopable(),

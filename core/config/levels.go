@@ -16,6 +16,7 @@ type addition struct {
 
 var additions = append(allKeywords(spec.Level2, probeKind), []addition{
 	{spec.Level2, defaultKind, "probes", ""},
+	{spec.Level2, defaultKind, "replica_of", ""},
 	{spec.Level2, defaultKind, "fencing", "fabric"},
 	{spec.Level2, defaultKind, "snapshot_exclude", ""},
 	{spec.Level2, defaultKind, "snapshot_pause", ""},

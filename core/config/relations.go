@@ -51,6 +51,7 @@ func (g relationGraph) check() Problems {
 		}
 		g.checkExists(path, "subgroups", policy.Subgroups, &problems)
 		g.checkExists(path, "hard_affinity", policy.HardAffinity, &problems)
+		g.checkExists(path, "replica_of", policy.Followed(), &problems)
 		g.checkExists(path, "hard_anti_affinity", policy.HardAntiAffinity, &problems)
 		g.checkExists(path, "soft_affinity", policy.SoftAffinity, &problems)
 		g.checkExists(path, "soft_anti_affinity", policy.SoftAntiAffinity, &problems)

@@ -27,6 +27,13 @@ const (
 	CallUnprovision CallKind = "unprovision"
 	CallReadCopy    CallKind = "read copy"
 	CallPromote     CallKind = "promote"
+	// The calls of a promotable resource. CallWatchReplica is like CallWatch. CallConfirm answers in the version of [Result.Replica].
+	CallReadReplica  CallKind = "read replica"
+	CallWatchReplica CallKind = "watch replica"
+	CallInform       CallKind = "inform"
+	CallFollow       CallKind = "follow"
+	CallDetach       CallKind = "detach"
+	CallConfirm      CallKind = "confirm"
 	// CallWatch gives results that are Ongoing, then one that is not.
 	CallWatch CallKind = "watch"
 	// CallCommand runs Command.
@@ -76,6 +83,9 @@ type Call struct {
 	MountWaitingSince, MountsPermittedUntil boottime.Time
 	// Detach has the service's receives ended before a copy is read.
 	Detach bool
+	// Topology is [sdk.Resource.Topology]. Confirming is for CallConfirm, and for the start of a primary role.
+	Topology   sdk.Topology
+	Confirming []string
 	// Urgent is set for a stop without the lease.
 	Urgent bool
 	// Leader is set if provisioning may create or destroy the resource's data, and a start restore it.
@@ -107,6 +117,7 @@ type Result struct {
 	Created  bool
 	Info     map[string]string
 	Copy     sdk.Copy
+	Replica  sdk.Replica
 	Adoption sdk.Adoption
 	// Kills say what a stop had to kill, and Warnings which triggers failed without failing the call.
 	Kills, Warnings []string

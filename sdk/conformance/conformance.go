@@ -92,7 +92,11 @@ func checkSample(ctx context.Context, binary string, log hclog.Logger, sample Sa
 	}
 	t, _ := sample.findType(s.Manifest.Description)
 	var obstacle error
-	for i, c := range checksFor(t) {
+	checks := checksFor(t)
+	if verdict, _ := s.Validate(false); verdict.Replication != "" { // its error fails the first check
+		checks = s.checksForReplica(checks, verdict.Replication)
+	}
+	for i, c := range checks {
 		err := obstacle
 		if err == nil {
 			err = c.run(s)

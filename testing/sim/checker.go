@@ -24,6 +24,7 @@ type checker struct {
 	// owed is by service, and versions has the data that each sync sent.
 	owed     map[spec.Path]*owed
 	versions map[copyVersion]*data
+	commits  map[spec.Path]*commits
 	// tolerated names a fault that must evict nobody, while it lasts.
 	tolerated string
 }
@@ -66,6 +67,7 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 
 func (w *world) checkWrite(entry kv.Entry) {
 	w.noteData(entry)
+	w.noteForgiveness(entry)
 	switch record := entry.Record.(type) {
 	case *cluster.Slot:
 		last := w.checker.slots[entry.Key]

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,9 @@ type drivers struct{}
 
 var manifests = func() []sdk.Manifest {
 	manifest := sdk.Manifest{Description: sdk.Description{Name: "sim"}}
-	for group, stage := range map[string]sdk.Stage{"ip": sdk.StageAddress, "disk": sdk.StageDisk, "app": sdk.StageApp, "sync": sdk.StageJob} {
+	for group, stage := range map[string]sdk.Stage{
+		"ip": sdk.StageAddress, "disk": sdk.StageDisk, "db": sdk.StageContainer, "app": sdk.StageApp, "sync": sdk.StageJob,
+	} {
 		manifest.Types = append(manifest.Types, sdk.Type{
 			Group: group, Name: "sim", Default: true, Stage: stage, Copies: group == "sync",
 			Keywords: []keyword.Keyword{{Name: "name", Kind: keyword.String}, {Name: "schedule", Kind: keyword.String}},
@@ -41,6 +44,8 @@ func (drivers) Validate(_ context.Context, _ string, r sdk.Resource, _ bool) (sd
 	switch r.Group() {
 	case "ip":
 		verdict.Claims = []sdk.Claim{sdk.AddressClaim(addressOf(r.String("name")))}
+	case "db":
+		verdict.Replication = sdk.Replication(r.String("name"))
 	case "disk":
 		verdict.Claims, verdict.Reserves = []sdk.Claim{diskName(r)}, r.Bool(spec.ReserveKeyword)
 	}
@@ -68,7 +73,7 @@ func (r *resource) changed() {
 
 func (m *machine) find(service spec.Path, wanted *spec.Resource) int {
 	return slices.IndexFunc(m.running, func(r *resource) bool {
-		return r.service == service && r.spec.ID == wanted.ID && r.spec.String("name") == wanted.String("name")
+		return r.service == service && r.spec.Key() == wanted.Key() && r.spec.String("name") == wanted.String("name")
 	})
 }
 
@@ -112,6 +117,8 @@ func (p hostPort) Call(service spec.Path, _ *spec.Instance, call port.Call, done
 	switch call.Kind {
 	case port.CallWatch:
 		return p.watch(service, call, done)
+	case port.CallWatchReplica:
+		return p.watchReplica(service, done)
 	case port.CallRun:
 		return p.sync(service, call, done)
 	case port.CallAwaitMounts: // no program mounts anything here
@@ -171,14 +178,14 @@ func (p hostPort) act(service spec.Path, call port.Call, done func(port.Result))
 		w.faults++
 		switch w.random.IntN(4) {
 		case 0:
-			effect, outcome = w.chance(0.5) && call.Kind == port.CallStart, errDriver
+			effect, outcome = w.chance(0.5) && (call.Kind == port.CallStart || call.Kind == port.CallConfirm), errDriver
 		case 1:
 			takes, effect, outcome = call.Timeout, false, context.DeadlineExceeded
 		default:
 			takes = min(w.between(p.lease/10, 3*p.lease), call.Timeout)
 		}
 	}
-	begins := call.Kind == port.CallStart || call.Kind == port.CallRun || call.Kind == port.CallPromote
+	begins := call.Kind == port.CallStart || call.Kind == port.CallRun || call.Kind == port.CallPromote || call.Kind == port.CallConfirm
 	if begins && p.clock() >= call.Grant.LeaseDeadline {
 		takes, effect, outcome = 0, false, sdk.ErrLeaseEnded
 	}
@@ -190,8 +197,8 @@ func (p hostPort) act(service spec.Path, call port.Call, done func(port.Result))
 			}
 			result := port.Result{Err: outcome}
 			if effect {
-				result.Copy = p.touchCopy(service, call)
-				result.Status = p.takeEffect(service, call)
+				result = p.carryOut(service, call)
+				result.Err = cmp.Or(outcome, result.Err)
 			}
 			finish(result)
 		}
@@ -201,13 +208,20 @@ func (p hostPort) act(service spec.Path, call port.Call, done func(port.Result))
 			cancelRepeat()
 		}
 		if !pending.over {
-			if call.Kind == port.CallStart && effect && w.chance(0.5) {
-				p.touchCopy(service, call)
-				p.takeEffect(service, call)
+			if (call.Kind == port.CallStart || call.Kind == port.CallConfirm) && effect && w.chance(0.5) {
+				p.carryOut(service, call)
 			}
 			finish(port.Result{Err: context.Canceled})
 		}
 	}
+}
+
+func (m *machine) carryOut(service spec.Path, call port.Call) (result port.Result) {
+	if result.Replica, result.Err = m.touchDatabase(service, call); result.Err == nil {
+		result.Copy = m.touchCopy(service, call)
+		result.Status = m.takeEffect(service, call)
+	}
+	return result
 }
 
 func (m *machine) takeEffect(service spec.Path, call port.Call) sdk.Status {
@@ -218,7 +232,7 @@ func (m *machine) takeEffect(service spec.Path, call port.Call) sdk.Status {
 		m.world.tell(m.name, "runs %s %s", service, call.Resource.ID)
 		m.world.checkStart(m, &resource{service: service, spec: call.Resource}, cluster.Token(call.Grant.FencingToken))
 	case call.Kind == port.CallStart && i < 0:
-		m.world.tell(m.name, "+ %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
+		m.world.tell(m.name, "+ %s %s %s", service, call.Resource.Key(), call.Resource.String("name"))
 		started := &resource{service: service, spec: call.Resource}
 		m.world.checkStart(m, started, cluster.Token(call.Grant.FencingToken))
 		m.reserve(started, call)
@@ -227,7 +241,7 @@ func (m *machine) takeEffect(service spec.Path, call port.Call) sdk.Status {
 			m.guard.enforce()
 		}
 	case call.Kind == port.CallStop && i >= 0:
-		m.world.tell(m.name, "- %s %s %s", service, call.Resource.ID, call.Resource.String("name"))
+		m.world.tell(m.name, "- %s %s %s", service, call.Resource.Key(), call.Resource.String("name"))
 		m.noteEnd(m.running[i], "stops")
 		m.release(m.running[i], call)
 		m.running = slices.Delete(m.running, i, i+1)

@@ -18,6 +18,8 @@ const (
 	FitCopy         Guarantee = "guarantee 6"
 	NoDestruction   Guarantee = "guarantee 7"
 	OneConsul       Guarantee = "guarantee 8"
+	OnePrimary      Guarantee = "guarantee 9"
+	NoLostCommit    Guarantee = "guarantee 10"
 	// RidesOut stands for the outcomes that say "nothing stops" or "nobody is fenced".
 	RidesOut Guarantee = "the promise to ride out"
 	// SoundRun is broken by what no run may do, such as to spin or to send Consul a faulty request.

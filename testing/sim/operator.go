@@ -66,7 +66,7 @@ func (w *world) meddle() {
 		case 1:
 			edited.program = oneOf(w, "v1", "v2")
 		default:
-			if !s.flex {
+			if !s.flex && s.replication == "" {
 				edited.disk = oneOf(w, "", "d1", "d2")
 				w.setup.failuresExpected = w.setup.failuresExpected || edited.disk != "" && edited.disk != s.disk
 			}
@@ -125,6 +125,8 @@ func (w *world) tidy() {
 			w.apply(s)
 		case stored.Intent.Frozen:
 			w.act(command.Action{Verb: command.Thaw}, s.path)
+		case stored.Intent.Request == nil && stored.Intent.Provisioning == nil && s.replication != "" && lacksData(v, s.path):
+			w.act(command.Action{Verb: command.Provision}, s.path)
 		case stored.Intent.Request == nil && w.setup.copiesWiped && lacksFitCopy(v, s.path) != "":
 			w.act(command.Action{Verb: command.Start, To: lacksFitCopy(v, s.path), AcceptDataLoss: true}, s.path)
 		case stored.Intent.Request == nil && stored.Intent.Provisioning == nil &&
@@ -145,6 +147,12 @@ func lacksFitCopy(v *view.View, path spec.Path) string {
 		}
 	}
 	return ""
+}
+
+// lacksData reports whether status advises a provision.
+func lacksData(v *view.View, path spec.Path) bool {
+	wait := placement.Explain(v.Input(), path).Decision.Wait
+	return wait != nil && strings.HasPrefix(wait.Remedy, "holdfast provision ")
 }
 
 func needsClear(stored *view.Service) bool {

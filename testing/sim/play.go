@@ -47,6 +47,11 @@ func (w *world) play() {
 func (w *world) found() {
 	founder := w.machines[0]
 	founder.powerOn()
+	for _, s := range w.setup.services {
+		if s.replication != "" {
+			w.commit(s.path)
+		}
+	}
 	w.runFor(100 * time.Millisecond)
 	for _, m := range w.machines[1:] {
 		w.submit("node allow "+m.name, command.Allow(m.name, "key of "+m.name, "operator"))
@@ -63,7 +68,7 @@ func (w *world) found() {
 // trouble strikes with a few kinds of fault, so that each kind meets each other often.
 func (w *world) trouble() {
 	kinds := slices.DeleteFunc(slices.Clone(faults), func(fault) bool { return w.chance(0.6) })
-	kinds = append(append(kinds, oneOf(w, faults...)), w.probeFaults()...)
+	kinds = slices.Concat(kinds, []fault{oneOf(w, faults...)}, w.probeFaults(), w.replicaFaults())
 	length, favourite := troubledLeases*w.setup.lease, oneOf(w, w.machines...)
 	if w.setup.paired { // a step down or up takes seconds, whatever the lease
 		length += 20 * time.Second
@@ -209,6 +214,9 @@ func (w *world) amiss() string {
 		default:
 			parts = 2
 		}
+		if s.replication != "" {
+			parts++
+		}
 		whole := 0
 		for _, m := range w.machines {
 			if len(slices.DeleteFunc(slices.Clone(m.running), func(r *resource) bool { return r.service != s.path || r.spec.Standby })) == parts {
@@ -223,6 +231,9 @@ func (w *world) amiss() string {
 			stored.Intent.Request != nil || stored.Intent.Provisioning != nil ||
 			stored.Intent.Stopped || whole != wanted {
 			return fmt.Sprintf("%s does not run: %s", s.path, placement.Explain(v.Input(), s.path).Why)
+		}
+		if amiss := w.replicaAmiss(s); amiss != "" {
+			return amiss
 		}
 	}
 	if waiting := v.Waiting(); len(waiting) > 0 {

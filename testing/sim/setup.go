@@ -29,6 +29,8 @@ type setup struct {
 	devices              bool
 	// paired is set for two machines with the managed Consul.
 	paired bool
+	// replicated is set if the first service is. primariesOutlive has a primary go on after its machine is taken for off.
+	replicated, primariesOutlive bool
 	// strict services all need a watchdog or a device.
 	strict        bool
 	driverTrouble float64
@@ -58,6 +60,8 @@ type service struct {
 	program string
 	standby bool
 	synced  bool
+	// replication is set if it has a database.
+	replication sdk.Replication
 }
 
 func (s *setup) service(path spec.Path) *service { return s.services[numberOf(string(path))] }
@@ -83,6 +87,9 @@ func (s *service) text() string {
 	}
 	if s.synced {
 		text.WriteString("[sync#1]\nschedule = @1m\n")
+	}
+	if s.replication != "" {
+		fmt.Fprintf(&text, "[db#1]\nname = %s\n", s.replication)
 	}
 	if s.standby {
 		text.WriteString("[app#2]\nname = helper\nstandby = true\n")
@@ -141,8 +148,9 @@ func (w *world) connect() {
 	w.checker = checker{
 		started: map[spec.Path]ownership{}, slots: map[kv.Key]*cluster.Slot{},
 		evicted: map[*machine]cluster.Epoch{}, granted: map[*machine]cluster.Epoch{}, silentAt: map[netip.Addr]instant{},
-		owed: map[spec.Path]*owed{}, versions: map[copyVersion]*data{},
+		owed: map[spec.Path]*owed{}, versions: map[copyVersion]*data{}, commits: map[spec.Path]*commits{},
 	}
+	w.databases, w.lagging = map[copyKey]*database{}, map[*machine]int{}
 	w.reservations = map[sdk.Claim]*machine{}
 	w.copies, w.evaluated = map[copyKey]*diskCopy{}, map[config.Source]*spec.Instance{}
 }
@@ -151,6 +159,13 @@ func (w *world) newService(i int) *service {
 	s := &service{
 		path: spec.Path(fmt.Sprint("s", i+1)), flex: w.chance(0.15), address: fmt.Sprint("a", i+1), program: "v1",
 		standby: w.chance(0.15), synced: w.chance(0.25),
+	}
+	if w.setup.replicated && i == 0 {
+		s.flex, s.synced, w.setup.primariesOutlive = false, false, w.chance(0.3)
+		s.replication = oneOf(w, sdk.Synchronous, sdk.Synchronous, sdk.Synchronous, sdk.Strict, sdk.Asynchronous, sdk.Scored)
+		if s.replication == sdk.Strict && len(w.machines) == 1 {
+			s.replication = sdk.Synchronous
+		}
 	}
 	lines := []string{
 		"recovery = " + oneOf(w, "restart", "restart", "relocate", "disable"),
@@ -164,7 +179,7 @@ func (w *world) newService(i int) *service {
 	switch {
 	case s.flex:
 		lines = append(lines, "topology = flex", fmt.Sprint("flex_target = ", min(2, len(w.machines))))
-	case w.chance(0.5):
+	case w.chance(0.5) && s.replication == "":
 		s.disk = fmt.Sprint("d", i+1)
 	}
 	switch {
@@ -175,6 +190,9 @@ func (w *world) newService(i int) *service {
 	}
 	if i > 0 && w.chance(0.2) {
 		lines = append(lines, oneOf(w, "parents = s1", "soft_anti_affinity = s1", "soft_affinity = s1"))
+	}
+	if i == 1 && w.setup.replicated && !s.flex && !s.synced && w.chance(0.5) {
+		lines = append(lines, "replica_of = s1")
 	}
 	if s.synced && w.chance(0.6) { // the founder has data from before
 		seeded := w.machines[0].copyOf(s.path)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 // teller is a world that follows a story.
@@ -44,6 +46,9 @@ var steps = map[string]step{
 	"find-carrier": onNodes(func(m *machine) { m.endCondition(noCarrier) }),
 	"fill-run":     onNodes(func(m *machine) { m.beginCondition(fullRun) }),
 	"break-check":  onNodes(func(m *machine) { m.beginCondition(brokenCheck) }),
+
+	"lag-replica":    onNodes(func(m *machine) { m.world.lagging[m] = 1 }),
+	"outlive-proofs": func(t *teller, _ []string) { t.setup.primariesOutlive = true },
 
 	"lose-leader":    func(t *teller, _ []string) { t.consul.elections = 1 },
 	"elect-leader":   func(t *teller, _ []string) { t.consul.elections = 0 },
@@ -173,6 +178,8 @@ func (t *teller) describe(s *service, options []string) {
 			s.disk = value
 		case "nodes":
 			s.nodes = strings.ReplaceAll(value, ",", " ")
+		case "replicated":
+			s.replication = sdk.Replication(cmp.Or(value, string(sdk.Synchronous)))
 		case "synced":
 			s.synced = true
 		default:
@@ -206,6 +213,7 @@ func (t *teller) heal([]string) {
 		clear(from)
 	}
 	clear(t.delays)
+	clear(t.lagging)
 	t.consul.elections, t.consul.busy = 0, false
 	for _, m := range t.machines {
 		m.votesTake, m.actionsTake, m.miswired, m.deviceDead = 0, 0, false, false

@@ -52,6 +52,9 @@ type world struct {
 	copies map[copyKey]*diskCopy
 	writes int
 
+	// databases are the copies of replicated services. lagging counts the faults that keep each machine's from receiving.
+	databases map[copyKey]*database
+	lagging   map[*machine]int
 	// reservations say which machine alone can write to a disk.
 	reservations map[sdk.Claim]*machine
 	// evaluated holds each file's instance, which is the same on every node and slow to work out.
@@ -104,8 +107,19 @@ func Pair(seed uint64, timeline io.Writer) Outcome {
 	return w.outcome()
 }
 
+// Replicate is [Run] for a cluster that has a replicated service, as every fourth seed does.
+func Replicate(seed uint64, timeline io.Writer) Outcome {
+	w := newWorld(seed, timeline)
+	w.setup.replicated = true
+	w.build()
+	w.play()
+	return w.outcome()
+}
+
 func newWorld(seed uint64, timeline io.Writer) *world {
-	return &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline, maxEvents: eventsPerSeed}
+	w := &world{random: rand.New(rand.NewPCG(seed, 0x686f6c6466617374)), timeline: timeline, maxEvents: eventsPerSeed}
+	w.setup.replicated = seed%4 == 0
+	return w
 }
 
 func (w *world) outcome() Outcome {

@@ -20,7 +20,7 @@ var (
 	operatorsAnywhere  = strings.Fields(`comment monitor check_interval restart restart_delay restart_window`)
 	operatorsInDefault = strings.Fields(`
 		app nodes drpnodes orchestrate placement preferred_owners domain failback exclusive probes
-		anti_affinity_classes hard_affinity hard_anti_affinity soft_affinity soft_anti_affinity parents children
+		anti_affinity_classes hard_affinity hard_anti_affinity soft_affinity soft_anti_affinity replica_of parents children
 		flex_min flex_max flex_target recovery monitor_action failure_limit failure_window status_schedule monitor_schedule`)
 	harmlessMonitorActions = []string{"switch", "freezestop", "none"}
 )

@@ -152,7 +152,9 @@ func (x *index) related(s Stored, p *proposal) (files []*config.File) {
 	for path, file := range p.files {
 		policy, _ := file.Policy(p.facts)
 		follow(path, policy)
-		for _, other := range slices.Concat(policy.HardAffinity, policy.HardAntiAffinity, policy.SoftAffinity, policy.SoftAntiAffinity) {
+		for _, other := range slices.Concat(
+			policy.HardAffinity, policy.HardAntiAffinity, policy.SoftAffinity, policy.SoftAntiAffinity, policy.Followed(),
+		) {
 			list(other)
 		}
 	}

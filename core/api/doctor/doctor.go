@@ -47,6 +47,7 @@ const (
 	CheckFenceDevice Check = "fence-device"
 	CheckSettings    Check = "cluster-conf"
 	CheckFile        Check = "service-file"
+	CheckReplica     Check = "replica"
 	CheckStandby     Check = "standby"
 	CheckFailover    Check = "failover"
 	CheckVersions    Check = "versions"
@@ -140,6 +141,7 @@ func (e *examination) cluster() {
 	}
 	for _, service := range e.Input.Services {
 		e.fencing(service)
+		e.replicas(service)
 	}
 	e.probes()
 	e.failovers()

@@ -75,7 +75,7 @@ type ResourceChange struct {
 // Compare foretells what a runner does to get from one version of a service to
 // the next. An idle node runs only the standby resources.
 func Compare(old, next *spec.Instance, idle bool) []ResourceChange {
-	running := func(r *spec.Resource) bool { return r != nil && !r.Disabled && (r.Standby || !idle) }
+	running := func(r *spec.Resource) bool { return r != nil && !r.Disabled && (r.Standby || r.Promotable() || !idle) }
 	var changes []ResourceChange
 	for i := range old.Resources {
 		was := &old.Resources[i]

@@ -25,6 +25,8 @@ type Instance struct {
 	Runs []Run `json:"runs,omitempty"`
 	// Copies are the node's copies of the data, as it last reported them.
 	Copies []Copy `json:"copies,omitempty"`
+	// Replicas are the node's copies of the promotable resources.
+	Replicas []Replica `json:"replicas,omitempty"`
 	// Compliance is the latest run of the service's modules here.
 	Compliance *Compliance `json:"compliance,omitempty"`
 	// Resources and LastFailure are given for selected services.

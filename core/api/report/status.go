@@ -159,7 +159,7 @@ func (c Cluster) describeService(s *placement.Service, detailed bool) Service {
 		if report != nil {
 			instance.Status, instance.Phase, instance.Runs = report.Avail, report.Phase, each(report.Runs, runOf)
 			instance.Error, instance.Unfit, instance.Obstacle = report.Error, cmp.Or(report.Unfit, report.Condition), report.Obstacle
-			instance.Compliance = complianceOf(report.Audit)
+			instance.Compliance, instance.Replicas = complianceOf(report.Audit), replicasOf(c.Input, s, node.Name, report)
 			if detailed {
 				instance.Resources, instance.LastFailure = each(report.Resources, resourceOf), lastFailure(report, intent.ClearedFor(node.Name).Cleared)
 			}

@@ -47,7 +47,7 @@ func (verb Verb) awaited(v *view.View, path spec.Path) (others []spec.Path) {
 		}
 		relations := service.Policy.Children
 		if !slices.Contains([]Verb{Stop, Delete, Unprovision, Purge}, verb) {
-			relations, others = service.Policy.Parents, append(others, service.Policy.HardAffinity...)
+			relations, others = service.Policy.Parents, slices.Concat(others, service.Policy.HardAffinity, service.Policy.Followed())
 		}
 		for _, relation := range relations {
 			others = append(others, relation.Service)

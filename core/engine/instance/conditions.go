@@ -18,7 +18,7 @@ func (in *instance) wantOfConditions(want *runner.Want, service *view.Service) {
 		return
 	}
 	_, led := s.plan.LeaderOf(in.path)
-	want.Related = led || len(policy.Parents)+len(policy.Subgroups)+len(policy.HardAffinity) > 0
+	want.Related = led || len(policy.Parents)+len(policy.Subgroups)+len(policy.HardAffinity)+len(policy.ReplicaOf) > 0
 	want.Elsewhere = slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {
 		return slot.Held() && slot.Owner != s.Config.Name && s.follower.IsLive(slot.Owner)
 	})

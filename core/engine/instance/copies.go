@@ -27,7 +27,7 @@ func (in *instance) wantOfCopies(want *runner.Want, service *view.Service, slot 
 // reviewCopies follows a change of the membership, which may end an owner or bring a node that lacks a copy.
 func (s *Services) reviewCopies() {
 	for _, in := range s.instances {
-		if in.report != nil && len(in.report.Copies) > 0 {
+		if in.report != nil && len(in.report.Copies)+len(in.report.Replicas) > 0 {
 			in.touch()
 		}
 	}

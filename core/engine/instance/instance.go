@@ -31,6 +31,8 @@ type instance struct {
 
 	// token is that of the slot under which the runner runs, or last ran.
 	token cluster.Token
+	// wroteSlot is the token of the last slot that has been seen under this run's session.
+	wroteSlot cluster.Token
 	// quorumCheck is the number of the one that the first start under that slot waits for.
 	quorumCheck uint64
 	// release is why that slot is being given up. Once it is set, nothing starts under it.
@@ -204,6 +206,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		(decision == nil || !decision.Hold) && in.takeTurn()
 	if service != nil && state.informed {
 		in.wantOfCopies(&want, service, slot)
+		in.wantOfReplicas(&want, service, slot)
 		in.wantOfConditions(&want, service)
 	}
 	if service != nil && state.informed && !state.inSafeMode && s.member.Leased() {
@@ -289,6 +292,9 @@ func (in *instance) spent() bool {
 func (in *instance) Call(call port.Call, done func(boottime.Time, port.Result)) func() {
 	s := in.set
 	call.Unfenced = call.Resource != nil && call.Resource.Storage() && s.anyUnfenced()
+	if call.Resource != nil && call.Resource.Promotable() {
+		call.Topology = in.runner.Topology(call.Resource.ID)
+	}
 	return s.Ports.Host.Call(in.path, in.runner.Spec(), call, func(result port.Result) {
 		s.Handle(func() {
 			done(s.Now(), result)

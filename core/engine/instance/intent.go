@@ -78,6 +78,7 @@ func (in *instance) meet(service *view.Service) {
 		in.runner.RecallDevices(earlier.Devices)
 		in.runner.RecallRuns(earlier.Runs)
 		in.runner.RecallCopies(earlier.Copies)
+		in.runner.RecallReplicas(earlier.Replicas)
 		in.runner.RecallAnswers(earlier.Snapshot, earlier.Audit)
 		in.restored = earlier.Restored
 		if earlier.Unattended {
@@ -131,6 +132,9 @@ func (in *instance) answer(service *view.Service, slot *cluster.Slot, want runne
 	if request == nil || request.ID != in.handling {
 		in.runner.AbortReread()
 	}
+	if request != nil && request.ID != in.handled.Request && slot == nil {
+		in.answerAsReplica(service, request)
+	}
 	if request == nil || request.ID == in.handled.Request || slot == nil || want.Mode != runner.Active ||
 		request.Node != "" && request.Node != in.set.Config.Name {
 		return
@@ -147,7 +151,11 @@ func (in *instance) answer(service *view.Service, slot *cluster.Slot, want runne
 		return
 	}
 	phase := in.runner.Phase()
+	next, failure := in.restartsBefore(service, request)
 	switch {
+	case failure != "":
+		in.handled = cluster.Outcome{Request: request.ID, Error: cluster.Shorten(failure)}
+	case in.handling != request.ID && next != "":
 	case slot.Token > request.Before && request.Kind == cluster.RequestStart:
 		// Placement judges the start that it made.
 	case phase != cluster.Running && phase != cluster.StartFailed || !in.upToDate(service):

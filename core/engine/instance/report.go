@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk"
 )
 
 func (s *Services) publishedReport(path spec.Path) *cluster.Instance {
@@ -60,6 +62,10 @@ func (in *instance) compose(service *view.Service) {
 		report.Claims, report.Proof = holdings.Claims, holdings.Proof
 	} else if earlier := s.publishedReport(in.path); earlier != nil {
 		report.Copies = earlier.Copies // a node that cannot read the file may still have the newest data
+		for _, c := range earlier.Replicas {
+			unread := sdk.Replica{State: sdk.CopyUnreadable, Detail: cmp.Or(in.unfit, "it has yet to be read"), Role: c.Role, Version: c.Version, Facts: c.Facts}
+			report.Replicas = append(report.Replicas, cluster.Replica{Resource: c.Resource, Replication: c.Replication, Replica: unread, After: lastToken(service)})
+		}
 	}
 	if len(report.Failures) == 0 {
 		report.Failures = nil // as it is read back
@@ -72,7 +78,8 @@ func (in *instance) compose(service *view.Service) {
 	case published == nil:
 	case published.Phase == report.Phase && published.Token == report.Token && published.Provisioning == report.Provisioning &&
 		published.Action == report.Action && published.Escalation == report.Escalation && (published.Unattended || !report.Unattended) &&
-		len(published.Failures) >= len(report.Failures) && reflect.DeepEqual(published.Devices, report.Devices):
+		len(published.Failures) >= len(report.Failures) && reflect.DeepEqual(published.Devices, report.Devices) &&
+		reflect.DeepEqual(published.Replicas, report.Replicas):
 		report = published // checks under way would only make it flicker
 	case report.Obstacle == "" && report.Phase == cluster.Idle:
 		report.Obstacle, report.Doubtful = published.Obstacle, published.Doubtful
@@ -99,7 +106,7 @@ func (in *instance) reportIsInterim() bool {
 		return false
 	}
 	oneOfMany := in.set.busy && in.report.Token != published.Token
-	return (in.admitted || in.runner.Acting() || oneOfMany) &&
+	return (in.admitted || in.runner.Acting() || oneOfMany) && reflect.DeepEqual(in.report.Replicas, published.Replicas) &&
 		reflect.DeepEqual(in.report.Devices, published.Devices) && in.report.Provisioning == published.Provisioning
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/engine/placement"
@@ -85,6 +86,7 @@ func (in *instance) slotChange() *writer.Proposal {
 	if copies, _ := in.runner.Copies(); !copies.RecordedBy(slot.Copies) {
 		amended.Copies = copies.Brief()
 	}
+	amended.Primaries, _ = in.primaries(service, slot.Primaries, slot.Token)
 	entry := s.view().Entry(kv.SlotKey(in.path, slot.Number))
 	claims, free := s.claimOps(in.path, slot, amended.Claims)
 	if !free {
@@ -97,7 +99,7 @@ func (in *instance) slotChange() *writer.Proposal {
 	// A mount or a registration waits for a write even if the slot seems to cover it, as a batch on its way may take that back.
 	permit := in.runner.WaitingForSlot()
 	if permit == nil && entry.Session == s.member.Session() && amended.Proof == slot.Proof && slices.Equal(amended.Claims, slot.Claims) &&
-		amended.Copies.RecordedBy(slot.Copies) && amended.Boot == slot.Boot &&
+		amended.Copies.RecordedBy(slot.Copies) && amended.Boot == slot.Boot && reflect.DeepEqual(amended.Primaries, slot.Primaries) &&
 		slices.Equal(amended.Mounts, slot.Mounts) && maps.Equal(amended.Notes, slot.Notes) {
 		return nil
 	}
@@ -224,6 +226,10 @@ func (in *instance) take(start *placement.Start) *writer.Proposal {
 	previous := service.Slot(start.Slot)
 	if previous == nil {
 		previous = &cluster.Slot{Number: start.Slot}
+	}
+	var promotable bool
+	if slot.Primaries, promotable = in.primaries(service, previous.Primaries, slot.Token); !promotable {
+		return nil
 	}
 	slot.Notes = previous.Notes
 	claims, free := s.claimOps(in.path, previous, slot.Claims)

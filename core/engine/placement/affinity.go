@@ -25,6 +25,9 @@ func (p *planner) byAffinity(svc *Service, node *Node) ruling {
 	if r := p.unaccompanied(svc, node); r.applies() {
 		return r
 	}
+	if r := p.byReplicaOf(svc, node); r.applies() {
+		return r
+	}
 	// The other's rule is about its start, so it lasts only until that is over.
 	for other := range p.occupants(topic{rule: RuleHardAntiAffinity, node: node.Name, name: string(svc.Path)}) {
 		if p.head(other.svc) != p.head(svc) && !p.runsOn(other.svc, node) {

@@ -207,7 +207,11 @@ func DataLoss(input *Input, path spec.Path, name string) string {
 		return ""
 	}
 	for member := range p.group(svc) {
-		if r := p.shortfall(member, node, false); r.applies() && p.slotOn(member, node) == nil {
+		r := p.shortfall(member, node, false)
+		if !r.applies() {
+			r = p.ruleOutReplica(member, node)
+		}
+		if r.applies() && p.slotOn(member, node) == nil {
 			if member != svc {
 				r.subgroup = member.Path
 			}

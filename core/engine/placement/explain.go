@@ -95,7 +95,7 @@ func (p *planner) verdicts(head, svc *Service) []Verdict {
 
 func (c criterion) rule() Rule {
 	return [criteria]Rule{
-		byPrimary: RuleDRPNodes, byPreferred: RulePreferredOwners, byClassAmongPreferred: RuleClasses,
+		byPrimary: RuleDRPNodes, byScore: RuleScore, byPreferred: RulePreferredOwners, byClassAmongPreferred: RuleClasses,
 		byPreferredOrder: RulePreferredOwners, byDomain: RuleDomain, byDomainPriority: RuleDomain, byClass: RuleClasses,
 		bySoftAffinity: RuleSoftAffinity, bySoftAntiAffinity: RuleSoftAntiAffinity, byPolicy: RulePlacement, byNodesOrder: RuleNodes,
 	}[c]
@@ -107,6 +107,8 @@ func advantage(policy *spec.Policy, better, worse *candidate) string {
 	switch better.merit.decisive(&worse.merit) {
 	case byPrimary:
 		return "is a primary node, and " + other + " a DRP node"
+	case byScore:
+		return fmt.Sprintf("has a higher promotion score than %s (%d against %d)", other, -better.merit[byScore], -worse.merit[byScore])
 	case byPreferred:
 		return "is a preferred owner, and " + other + " is not"
 	case byPreferredOrder:

@@ -14,6 +14,9 @@ func (p *planner) forsaken(svc *Service, node *Node) ruling {
 		return ruling{}
 	}
 	for member := range p.group(svc) {
+		if r := p.byReplicaOf(member, node); r.applies() {
+			return r
+		}
 		for _, path := range member.Policy.HardAffinity {
 			other := p.service(path)
 			if other == nil || p.head(other) == p.head(svc) || !p.goneFrom(other, node) || p.forcedApart(svc, other, node) {

@@ -151,5 +151,5 @@ func (j *job) failBack() {
 
 func heedsOthers(policy *spec.Policy) bool {
 	return policy.Exclusive || len(policy.AntiAffinityClasses)+len(policy.HardAffinity)+len(policy.HardAntiAffinity)+
-		len(policy.SoftAffinity)+len(policy.SoftAntiAffinity)+len(policy.Subgroups) > 0
+		len(policy.SoftAffinity)+len(policy.SoftAntiAffinity)+len(policy.Subgroups)+len(policy.ReplicaOf) > 0
 }

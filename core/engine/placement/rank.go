@@ -20,6 +20,7 @@ const (
 	RuleSoftAffinity     Rule = "soft_affinity"
 	RuleSoftAntiAffinity Rule = "soft_anti_affinity"
 	RulePlacement        Rule = "placement"
+	RuleScore            Rule = "score"
 )
 
 // criterion is one step of the ranking. The first that tells two nodes apart decides.
@@ -27,6 +28,7 @@ type criterion int
 
 const (
 	byPrimary criterion = iota
+	byScore
 	byPreferred
 	// byClassAmongPreferred lets a clash pass over one preferred owner for
 	// another, but never over them all.
@@ -60,7 +62,7 @@ func (m *merit) decisive(other *merit) criterion {
 // stableBetter compares by the criteria that depend on no other service, no
 // measurement and no history.
 func (m merit) stableBetter(other merit, policy *spec.Policy) bool {
-	for _, c := range [...]criterion{byClassAmongPreferred, byClass, bySoftAffinity, bySoftAntiAffinity} {
+	for _, c := range [...]criterion{byScore, byClassAmongPreferred, byClass, bySoftAffinity, bySoftAntiAffinity} {
 		m[c] = other[c]
 	}
 	fixed := policy.Placement == spec.PlaceNodesOrder || policy.Placement == spec.PlaceShift || policy.Placement == spec.PlaceSpread
@@ -149,6 +151,7 @@ func (p *planner) markAll(svc *Service) []candidate {
 		c.listed = p.markStable(&c.merit, svc, i)
 		p.markCompany(&c.merit, svc, node)
 		p.markVolatile(&c.merit, svc, i, after)
+		c.merit[byScore] = p.markScore(svc, node)
 	}
 	return p.candidates
 }

@@ -56,7 +56,8 @@ func (p *planner) survey(svc *Service) (found []string, h *hindrance) {
 			return nil, brokenOn(svc, node.Name)
 		case active(report):
 			h = passing("%s still reports it %s", node.Name, report.Phase)
-		case report.Obstacle != "" && p.adopting(svc), report.Obstacle+report.Condition == "" && report.Avail == spec.Warn && !svc.flex():
+		case report.Obstacle != "" && p.adopting(svc),
+			report.Obstacle+report.Condition == "" && report.Avail == spec.Warn && !svc.flex() && len(report.Replicas) == 0:
 			found = append(found, node.Name)
 		case report.Doubtful && maySettle(svc, node): // see settleDoubts
 		case report.Obstacle != "" && !svc.flex() && h == nil:
@@ -68,7 +69,7 @@ func (p *planner) survey(svc *Service) (found []string, h *hindrance) {
 		h.unreported = true
 		return nil, h
 	}
-	if awaited := p.awaitedCopies(svc); awaited != nil && h == nil {
+	if awaited := slices.Concat(p.awaitedCopies(svc), p.awaitedReplicas(svc)); awaited != nil && h == nil {
 		return nil, passing("the copy of its data has yet to be read on %s", strings.Join(awaited, ", "))
 	}
 	return found, h

@@ -200,6 +200,13 @@ func (j *job) awaitOwners() {
 		return
 	}
 	if request.Node != "" && !slices.ContainsFunc(j.owned, ownedBy(request.Node)) {
+		node := j.FindNode(request.Node)
+		if report := j.svc.CurrentReport(node); report != nil && len(report.Replicas) > 0 && request.Kind == cluster.RequestRestart {
+			if report.Handled.Request == request.ID {
+				j.finish(report.Handled.Error)
+			}
+			return
+		}
 		j.refuse(fatal("", "it does not run on %s, but on %s", request.Node, j.owners()))
 		return
 	}

@@ -58,7 +58,12 @@ type ruling struct {
 	// recency is that of a copy that is not fit, and running is set if it would take a switch to use it.
 	recency recency
 	running bool
+	// advice is the remedy for a replica, where giving data up is none.
+	advice string
 }
+
+// noAdvice is for a replica that no command would help.
+const noAdvice = "none"
 
 func (r ruling) applies() bool { return r.rule != "" }
 
@@ -80,6 +85,9 @@ func (r ruling) remedy(svc *Service, node *Node) string {
 		return "holdfast node thaw " + node.Name
 	case r.rule == RuleFailure:
 		return r.other.command("clear")
+	case r.advice == noAdvice:
+	case r.advice != "":
+		return r.advice
 	case r.rule == RuleCopy && r.running:
 		return svc.command("switch") + " --to " + node.Name + " --accept-data-loss"
 	case r.rule == RuleCopy && !r.passing:
@@ -230,6 +238,9 @@ func (p *planner) unable(svc *Service, node *Node, index int) ruling {
 		if r := p.ruleOutCondition(svc, node, report); r.applies() {
 			return r
 		}
+	}
+	if r := p.ruleOutReplica(svc, node); r.applies() {
+		return r
 	}
 	return p.ruleOutCopy(svc, node)
 }

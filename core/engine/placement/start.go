@@ -73,7 +73,7 @@ func (j *job) orchestrate() {
 func (j *job) startAtBoot() {
 	// Only the copies tell which node leads, and a node's turn is over once there is nothing to wait for.
 	for member := range j.group(j.svc) {
-		if j.vacancies() > 0 && j.awaitedCopies(member) != nil {
+		if j.vacancies() > 0 && (j.awaitedCopies(member) != nil || j.awaitedReplicas(member) != nil) {
 			_, h := j.survey(member)
 			j.wait(h.about(member, j.svc))
 			return

@@ -80,6 +80,7 @@ func (w *world) take(svc *Service, start Start) {
 			slot.Proof = report.Proof
 		}
 	}
+	w.succeed(svc, slot)
 	svc.put(slot)
 }
 
@@ -124,6 +125,7 @@ func (w *world) conclude(svc *Service, decision *Decision) bool {
 
 // catchUp brings a live node's report up to date, as if its checks found nothing new.
 func (w *world) catchUp(svc *Service, node *Node) {
+	defer w.settleReplicas(svc, node)
 	report := svc.report(node)
 	if report == nil || active(report) && !failedPhase(report.Phase) && w.slotOn(svc, node) == nil {
 		svc.rest(node.Name)

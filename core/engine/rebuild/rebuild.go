@@ -89,7 +89,7 @@ func (t Views) Plan(confirmedDown []string) (Plan, error) {
 		case *cluster.Instance:
 			// Every node reports again before the service starts, but other services do not wait for that,
 			// and one that is down may have the newest data.
-			if len(record.Devices) > 0 || len(record.Copies) > 0 {
+			if len(record.Devices) > 0 || len(record.Copies)+len(record.Replicas) > 0 {
 				path, _ := entry.Key.Service()
 				report := *record
 				if intent, ok := newest.Entry(kv.IntentKey(path)).Record.(*cluster.Intent); ok {

@@ -52,7 +52,7 @@ func (r *Runner) startNext(now boottime.Time) {
 	var first *unit
 	for _, u := range r.units {
 		waiting := r.wanted(u) && ((!u.started || r.owesProvision(u)) && r.blocker(u) == nil || u.reloadTo != nil || r.owesIdentity(u))
-		if !waiting && u.action == nil {
+		if !waiting && (u.action == nil || u.catchingUp()) {
 			continue
 		}
 		if first == nil {
@@ -61,7 +61,7 @@ func (r *Runner) startNext(now boottime.Time) {
 		switch {
 		case u.Step != first.Step:
 			return
-		case u.action != nil, r.awaitsPromotion(u), r.awaitsDevices(now, u):
+		case u.action != nil, r.awaitsPromotion(u), r.awaitsReplica(u), r.awaitsDevices(now, u):
 		case now < u.notBefore:
 			r.wake(u.notBefore)
 		case r.awaitsClearance(u):
@@ -99,7 +99,9 @@ func (r *Runner) act(u *unit, call port.Call, done func(now boottime.Time, resul
 			r.kill(u, action, done)
 			return
 		}
-		u.action, result.Err = nil, describe(call, result.Err)
+		if u.action, result.Err = nil, describe(call, result.Err); u.Promotable() {
+			r.noteReplicaAction(u, call.Kind, result)
+		}
 		done(now, result, action.cancelled)
 	})
 }
@@ -128,7 +130,11 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 	u.lastStart, u.forced = now, false
 	call := port.Call{Kind: port.CallStart, Resource: u.Resource, Grant: *r.want.Grant, Timeout: r.remaining(now, r.spec.Timeouts.Start)}
 	claim, wasPresent := r.claimOf(u), u.present
-	if err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionStart)); err != nil {
+	err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionStart))
+	if err == nil && u.Primary {
+		err = r.preparePromotion(u, &call)
+	}
+	if err != nil {
 		r.startFailed(now, u, err)
 		r.wake(now)
 		return
@@ -144,6 +150,7 @@ func (r *Runner) start(now boottime.Time, u *unit) {
 		switch err := u.stale.judge(now, result.Err); {
 		case !aborted && claim.ask(now, err):
 			u.present = wasPresent || claim.triggered
+		case !aborted && u.Primary && r.notePromotion(u, call, err):
 		case aborted, err != nil && r.owesProvision(u): // what it lacked may be about to be made
 			u.bounce = true
 		case errors.Is(err, sdk.ErrLeaseEnded):
@@ -219,6 +226,9 @@ func (r *Runner) stop(now boottime.Time, u *unit) {
 			u.leaveCondition(now)
 		case aborted: // an urgent stop follows
 			u.bounce = true
+		case u.IsReplica() && r.phase == cluster.Idle && r.wanted(u) && r.incoming == nil: // it is tried again, and holds no other node up
+			u.bounce, u.started, u.counted, u.status = false, true, false, spec.Warn
+			u.detail = cluster.Shorten("stop failed: " + result.Err.Error())
 		default:
 			r.stopFailed(now, u, result.Err)
 		}

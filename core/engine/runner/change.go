@@ -11,7 +11,7 @@ import (
 // Configure gives the runner the next version of its service. What that changes or
 // removes is first stopped with its old parameters; the rest is not touched.
 func (r *Runner) Configure(next *spec.Instance) {
-	r.incoming = next
+	r.incoming = next.WithRoles()
 	if r.spec == nil {
 		r.takeIncoming()
 	}
@@ -23,9 +23,13 @@ func (r *Runner) Changing() bool { return r.incoming != nil }
 
 // outdated reports whether a unit has to stop before the incoming version is in force.
 func (r *Runner) outdated(u *unit) bool {
-	next := r.incoming.Find(u.ID)
-	if next == nil {
+	i := slices.IndexFunc(r.incoming.Resources, func(next spec.Resource) bool { return next.Key() == u.Key() })
+	if i < 0 {
 		return true
+	}
+	next := &r.incoming.Resources[i]
+	if u.Promotable() != next.Promotable() {
+		return true // as when it is disabled: a primary must not run on without its record
 	}
 	sameJob := u.Stage == sdk.StageJob && u.Driver == next.Driver && u.Type == next.Type && slices.Equal(u.Cuts, next.Cuts)
 	if next.Disabled || sameJob && !u.LosesUndo(next) {
@@ -48,7 +52,7 @@ func (r *Runner) takeIncoming() bool {
 			r.bounceWithDependents(u)
 			ready = false
 		}
-		ready = ready && !r.provisions() && (u.action == nil || u.action.kind == port.CallStart)
+		ready = ready && !r.provisions() && (u.action == nil || u.action.kind == port.CallStart || u.catchingUp())
 	}
 	if !ready {
 		return false
@@ -70,10 +74,11 @@ func (r *Runner) takeIncoming() bool {
 
 // carryOver returns the unit for a resource's next version.
 func (r *Runner) carryOver(next *spec.Resource) *unit {
-	u := r.unit(next.ID)
-	if u == nil || !u.present {
+	i := slices.IndexFunc(r.units, func(u *unit) bool { return u.Key() == next.Key() })
+	if i < 0 || !r.units[i].present {
 		return newUnit(next)
 	}
+	u := r.units[i]
 	if next.Stage == sdk.StageJob && !next.Disabled { // the next run takes the new parameters
 		u.Resource, u.disabled, u.checkAt = next, false, 0
 		return u

@@ -26,6 +26,10 @@ const (
 // Probe has every resource checked afresh.
 func (r *Runner) Probe() {
 	r.probeCopies()
+	for _, c := range r.replicas {
+		c.changes++
+		c.probe = c.changes
+	}
 	for _, u := range r.units {
 		u.check.abort()
 		u.check, u.unchecked, u.checkAt = nil, true, 0
@@ -37,8 +41,8 @@ func (r *Runner) Probe() {
 
 // Probed reports whether every resource has been checked since the last [Runner.Probe].
 func (r *Runner) Probed() bool {
-	return r.incoming == nil && !r.provisions() && r.copiesProbed() &&
-		!slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked })
+	return r.incoming == nil && !r.provisions() && r.copiesProbed() && r.replicasProbed() &&
+		!slices.ContainsFunc(r.units, func(u *unit) bool { return u.unchecked && !u.busyReplica() })
 }
 
 // look begins the checks and watches that are due.
@@ -77,10 +81,10 @@ func (r *Runner) due(now, at boottime.Time) bool {
 func (r *Runner) beginCheck(now boottime.Time, u *unit) {
 	// A program's check may live on the shared disk, or ask the service's address
 	// and so another node. It says nothing until what it rests on is here.
-	if !u.present && !u.Storage() {
+	if !u.present && !u.Storage() && !u.Primary {
 		for _, base := range r.units {
 			switch {
-			case !u.DependsOn(base.Resource) || !base.checkable() || base.Optional:
+			case !u.DependsOn(base.Resource) || !base.checkable() || base.Optional || base.IsReplica():
 			case base.unchecked:
 				return
 			case base.status == spec.Down:
@@ -151,6 +155,11 @@ func (r *Runner) Notes(stored map[string]string) map[string]string {
 func (r *Runner) ForgetNotes() { clear(r.notes) }
 
 func (r *Runner) checked(now boottime.Time, u *unit, status spec.Status, detail string) {
+	if status != u.status && u.Standby {
+		for _, c := range r.replicas {
+			c.changes++
+		}
+	}
 	// Why a start failed says more than that the resource is still down.
 	if !u.faulty() || status != u.status && !u.unrestored {
 		u.status, u.detail = status, cluster.Shorten(detail)

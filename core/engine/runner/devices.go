@@ -60,6 +60,9 @@ func (c *DeviceClaim) ask(now boottime.Time, err error) bool {
 
 // claimOf outlasts a stop under the same slot, so that a restart in place needs no Consul.
 func (r *Runner) claimOf(u *unit) *DeviceClaim {
+	if u.IsReplica() {
+		return &DeviceClaim{} // its devices are its role's
+	}
 	if r.devices[u.ID] == nil {
 		r.devices[u.ID] = &DeviceClaim{ResourceDevices: cluster.ResourceDevices{Resource: u.ID}}
 	}
@@ -68,7 +71,7 @@ func (r *Runner) claimOf(u *unit) *DeviceClaim {
 
 func (r *Runner) deviceClaims() (claims []*DeviceClaim) {
 	for _, u := range r.units {
-		if claim := r.devices[u.ID]; claim != nil {
+		if claim := r.devices[u.ID]; claim != nil && !u.IsReplica() {
 			claims = append(claims, claim)
 		}
 	}
@@ -109,7 +112,7 @@ func (r *Runner) RecallDevices(earlier []cluster.ResourceDevices) {
 // dropUnwantedClaims ends the waits of starts that have been called off.
 func (r *Runner) dropUnwantedClaims() {
 	for _, u := range r.units {
-		if claim := r.devices[u.ID]; claim != nil && (r.mustStop(u) || !u.present && (!r.wanted(u) || r.incoming != nil)) {
+		if claim := r.devices[u.ID]; claim != nil && !u.IsReplica() && (r.mustStop(u) || !u.present && (!r.wanted(u) || r.incoming != nil)) {
 			claim.Wanted, claim.refusal, claim.triggered = nil, nil, false
 		}
 	}
@@ -123,7 +126,7 @@ func (r *Runner) dropRemovedClaims() {
 // awaitsDevices does not count the wait against the start, since Consul may be electing a leader.
 func (r *Runner) awaitsDevices(now boottime.Time, u *unit) bool {
 	claim := r.devices[u.ID]
-	if claim == nil {
+	if claim == nil || u.IsReplica() {
 		return false
 	}
 	if r.phase == cluster.Starting && r.awaitedAt != 0 {

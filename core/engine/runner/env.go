@@ -82,6 +82,8 @@ type Want struct {
 	Ended cluster.Token
 	// Lacking lists, by resource, the nodes that are owed a first copy from this owner.
 	Lacking map[string][]cluster.Peer
+	// Replications are by resource. There are none while the node cannot trust its view.
+	Replications map[string]*Replication
 }
 
 // Ownership is a node's hold on a service.

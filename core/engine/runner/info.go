@@ -95,3 +95,15 @@ func (r *Runner) Routines(now boottime.Time) []Routine {
 		}),
 	}, r.auditRoutine()...)
 }
+
+// infoOf gives a primary role its replica's facts.
+func (r *Runner) infoOf(u *unit) map[string]string {
+	if u.Primary {
+		for replica := range r.eachReplica {
+			if replica.ID == u.ID {
+				return replica.info
+			}
+		}
+	}
+	return u.info
+}

@@ -22,6 +22,9 @@ func (r *Runner) provision(now boottime.Time, u *unit) {
 	u.provisioned = r.want.Provision
 	failed := func(at boottime.Time, err error) { r.startFailed(at, u, fmt.Errorf("provisioning: %w", err)) }
 	call := port.Call{Kind: port.CallProvision, Resource: u.Resource, Leader: r.want.Leads || !u.Shared, Timeout: r.spec.Timeouts.Provision}
+	if u.Promotable() {
+		call.Leader = r.want.Replications[u.ID].Record != nil
+	}
 	claim, wasPresent := r.claimOf(u), u.present
 	if err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionProvision)); err != nil {
 		failed(now, err)
@@ -71,10 +74,14 @@ func (r *Runner) ProvisioningOutcome() (cluster.Outcome, bool) {
 	if e == nil || e.Provisioning != r.want.Provisioning || e.calling != nil || len(e.left) > 0 {
 		return cluster.Outcome{}, false
 	}
-	if e.err != nil {
-		return cluster.Outcome{Request: e.ID, Error: cluster.Shorten(e.err.Error())}, true
+	ended, err := true, e.err
+	if err == nil && e.Kind == cluster.Provision {
+		ended, err = r.ReplicasSettled()
 	}
-	return cluster.Outcome{Request: e.ID}, true
+	if err != nil {
+		return cluster.Outcome{Request: e.ID, Error: cluster.Shorten(err.Error())}, true
+	}
+	return cluster.Outcome{Request: e.ID}, ended
 }
 
 // provisions reports whether a call for that is under way.
@@ -97,6 +104,9 @@ func (r *Runner) runProvisioning() {
 	}
 	for e := r.provisioning; e.calling == nil && len(e.left) > 0 && !e.claim.waiting(); {
 		u := e.left[0]
+		if u.IsReplica() && u.action != nil {
+			return
+		}
 		e.left = e.left[1:]
 		r.callProvisioning(e, u)
 	}
@@ -124,6 +134,7 @@ func (r *Runner) callProvisioning(e *provisioning, u *unit) {
 	action := spec.ActionUnprovision
 	if e.Kind == cluster.Provision {
 		call.Kind, call.Timeout, action = port.CallProvision, r.spec.Timeouts.Provision, spec.ActionProvision
+		call.Leader = call.Leader && !u.Promotable()
 		// What it would be made on may be shared, and is not this node's to start.
 		beneath := slices.IndexFunc(r.units, func(base *unit) bool {
 			return base.Storage() && base.managed() && u.DependsOn(base.Resource) && base.status == spec.Down
@@ -145,6 +156,11 @@ func (r *Runner) callProvisioning(e *provisioning, u *unit) {
 	}
 	e.calling = &pending{kind: call.Kind}
 	e.calling.cancel = r.call(call, func(now boottime.Time, result port.Result) {
+		if u.Promotable() {
+			r.noteReplicaAction(u, call.Kind, result)
+			c := r.replicaOf(u.ID)
+			c.following, c.Unattached, c.Failed = 0, "", "" // they may have been for want of what has been made
+		}
 		switch e.calling, u.checkAt = nil, 0; {
 		case e.claim.ask(now, result.Err):
 			e.left = slices.Insert(e.left, 0, u)

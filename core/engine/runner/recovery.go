@@ -63,6 +63,12 @@ func (r *Runner) recoverNext(now boottime.Time) bool {
 		if !u.faulty() || u.bounce || u.action != nil || !r.wanted(u) || r.blocker(u) != nil || r.awaitsRecovery(u) {
 			continue
 		}
+		if u.IsReplica() && r.phase == cluster.Idle {
+			if r.restartReplica(now, u) {
+				return true
+			}
+			continue
+		}
 		if u.conditioned() || u.excused {
 			if r.restartBlameless(now, u) {
 				return true

@@ -24,7 +24,7 @@ func (r *Runner) Reread(ids []string) {
 	r.AbortReread()
 	r.rereading = &rereading{}
 	for _, u := range r.units {
-		if slices.Contains(ids, u.ID) || len(ids) == 0 && r.wanted(u) && (u.required() || !u.faulty()) {
+		if !u.IsReplica() && (slices.Contains(ids, u.ID) || len(ids) == 0 && r.wanted(u) && (u.required() || !u.faulty())) {
 			r.rereading.queue = append(r.rereading.queue, u.ID)
 		}
 	}

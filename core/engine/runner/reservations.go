@@ -55,24 +55,25 @@ func (r *Runner) dropSpentClearances() {
 
 // WaitingForSlot returns nil, or what lets a mount or a call go on once the slot has been written with the present [Runner.Holdings].
 func (r *Runner) WaitingForSlot() (permit func()) {
-	permitMount := r.waitingMount()
-	var waiting []*unit
+	permits := r.waitingPrimaries()
 	for _, u := range r.units {
 		if u.clearance == asked {
-			waiting = append(waiting, u)
+			permits = append(permits, func() {
+				if u.clearance == asked {
+					u.clearance = cleared
+				}
+			})
 		}
 	}
-	if waiting == nil {
-		return permitMount
+	if permitMount := r.waitingMount(); permitMount != nil {
+		permits = append(permits, permitMount)
+	}
+	if permits == nil {
+		return nil
 	}
 	return func() {
-		for _, u := range waiting {
-			if u.clearance == asked {
-				u.clearance = cleared
-			}
-		}
-		if permitMount != nil {
-			permitMount()
+		for _, permit := range permits {
+			permit()
 		}
 	}
 }

@@ -46,6 +46,7 @@ type Runner struct {
 	provisioning *provisioning
 	runs         map[string]cluster.Run
 	copies       map[string]*localCopy
+	replicas     map[string]*replica
 	// waitingSince is when a planned stop began to wait for syncs.
 	waitingSince boottime.Time
 	last         lastSyncs
@@ -89,15 +90,18 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	if !want.Ownership.planned() {
 		r.refusal = ""
 	}
+	r.takeTopologies()
 	r.followFreeze(now)
 	for r.transition(now) {
 	}
+	r.takeTopologies() // for a version that has just come into force
 	r.dropUnwantedClaims()
 	r.dropSpentClearances()
 	r.runSnapshot(now)
 	r.runAudit(now)
 	if r.phase == cluster.StopFailed {
 		r.reconcileCopies(now)
+		r.reconcileReplicas(now)
 		r.noteSlowCall(now)
 		return r.wakeAt
 	}
@@ -107,6 +111,7 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	r.rereadNext()
 	r.runJobs(now)
 	r.reconcileCopies(now)
+	r.reconcileReplicas(now)
 	r.reconcileMounts()
 	r.runProvisioning()
 	r.settleDoubts()
@@ -178,6 +183,9 @@ func (r *Runner) enter(now boottime.Time, phase cluster.Phase) {
 	r.awaitedAt, r.failedAs, r.thaw.stopRefused = 0, nil, false
 	for _, u := range r.units {
 		u.unjudged = u.unjudged && phase == cluster.StartFailed
+		if phase == cluster.Starting && u.IsReplica() && u.faulty() {
+			u.bounce, u.started = true, u.present
+		}
 		if phase == cluster.Starting && !u.started {
 			u.lack, u.setback.reason, u.ailingSince = lack{}, "", 0
 		}
@@ -237,7 +245,7 @@ func (r *Runner) Settled() bool {
 // Acting reports whether anything but a check is under way.
 func (r *Runner) Acting() bool {
 	return r.phase == cluster.Starting || r.phase == cluster.Stopping || r.provisions() ||
-		slices.ContainsFunc(r.units, func(u *unit) bool { return u.action != nil || u.job.running != nil })
+		slices.ContainsFunc(r.units, func(u *unit) bool { return u.action != nil && !u.catchingUp() || u.job.running != nil })
 }
 
 // Empty reports whether nothing at all may be running, standby resources included.
@@ -285,7 +293,7 @@ func (r *Runner) Abandon(now boottime.Time) {
 // With no names it restarts all but the standby resources.
 func (r *Runner) Restart(ids []string) {
 	for _, u := range r.units {
-		if u.managed() && (len(ids) == 0 && !u.Standby || slices.Contains(ids, u.ID)) {
+		if u.managed() && (len(ids) == 0 && (!u.Standby || u.IsReplica() && r.replicaOf(u.ID).RestartPending) || slices.Contains(ids, u.ID)) {
 			r.bounceWithDependents(u)
 		}
 	}
@@ -304,6 +312,9 @@ func (r *Runner) Revive() {
 func (r *Runner) Close() {
 	r.audit.running.abort()
 	r.mounts.endWatch()
+	for _, c := range r.replicas {
+		c.close()
+	}
 	for _, u := range r.units {
 		if u.keepsCopy() {
 			r.copyOf(u.ID).call.abort()

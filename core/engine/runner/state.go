@@ -46,10 +46,10 @@ func (r *Runner) Save() port.Saved {
 	for i, u := range r.units {
 		saved.Spec.Resources[i] = *u.Resource
 		if u.started && !u.unrestored {
-			saved.Started = append(saved.Started, u.ID)
+			saved.Started = append(saved.Started, u.Key())
 		}
 		if u.own {
-			saved.Own = append(saved.Own, u.ID)
+			saved.Own = append(saved.Own, u.Key())
 		}
 	}
 	return saved
@@ -64,9 +64,9 @@ func (r *Runner) Adopt(now boottime.Time, saved port.Saved, owner bool) {
 		r.mounts.began = saved.Began
 	}
 	for _, u := range r.units {
-		u.started = slices.Contains(saved.Started, u.ID)
+		u.started = slices.Contains(saved.Started, u.Key())
 		u.present = u.started || u.managed() && (owner || u.Standby) || u.runnable() && owner
-		u.own = u.present && slices.Contains(saved.Own, u.ID)
+		u.own = u.present && slices.Contains(saved.Own, u.Key())
 		u.unreserved = u.present // until a check has looked
 	}
 	switch {
@@ -153,19 +153,21 @@ func (r *Runner) Report(report *cluster.Instance) {
 	report.Devices, report.Action = r.reportDevices(), r.slow
 	report.Unattended = r.thaw.pending && r.phase != cluster.StopFailed
 	report.Copies, report.CopiesAfter = r.Copies()
+	report.Replicas = r.Replicas()
 	var required []spec.Status
 	var obstacles []string
 	for _, u := range r.units {
 		status := cluster.ResourceStatus{
 			ID: u.ID, Type: u.Type, Subset: u.Subset, Status: u.shown(), Detail: u.detail, Optional: u.Optional,
-			Tags: u.Tags, Container: u.Container, Job: u.runnable(), Info: u.info,
+			Tags: u.Tags, Container: u.Container, Job: u.runnable(), Info: r.infoOf(u),
 		}
 		if r.excepted(u) && !u.present {
 			status.Detail = "stopped by an operator"
 		}
-		report.Resources = append(report.Resources, status)
-		if !u.Optional && u.Stage != sdk.StageJob {
-			required = append(required, status.Status)
+		if r.standsFor(u) {
+			if report.Resources = append(report.Resources, status); !u.Optional && u.Stage != sdk.StageJob {
+				required = append(required, status.Status)
+			}
 		}
 		if r.phase == cluster.Running && u.faulty() && u.required() && !u.bounce && r.exhausted(r.now, u) != "" {
 			report.Unrecovered = true
@@ -176,6 +178,15 @@ func (r *Runner) Report(report *cluster.Instance) {
 	}
 	report.Avail, report.Obstacle = spec.Merge(required...), cluster.Shorten(strings.Join(obstacles, "; "))
 	report.Doubtful = r.doubtful()
+}
+
+// standsFor picks the part of a promotable resource that is shown: its role where it is, or should be, the primary.
+func (r *Runner) standsFor(u *unit) bool {
+	if !u.Promotable() {
+		return true
+	}
+	role := r.unit(u.ID)
+	return u.Primary == (role != nil && (r.phase != cluster.Idle || r.obstructs(role)))
 }
 
 func obstacle(u *unit) string {

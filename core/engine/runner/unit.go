@@ -127,7 +127,7 @@ func (u *unit) shown() spec.Status {
 		return spec.NotApplicable
 	case u.Standby && u.status == spec.Up:
 		return spec.StandbyUp
-	case u.Standby && u.status == spec.Down:
+	case u.Standby && u.status == spec.Down, u.IsReplica() && u.status == spec.Warn:
 		return spec.StandbyDown
 	}
 	return u.status
@@ -158,8 +158,9 @@ func (u *unit) stopLooking() {
 	u.check, u.watch = nil, nil
 }
 
+// unit returns the primary role for a promotable resource.
 func (r *Runner) unit(id string) *unit {
-	if i := slices.IndexFunc(r.units, func(u *unit) bool { return u.ID == id }); i >= 0 {
+	if i := slices.IndexFunc(r.units, func(u *unit) bool { return u.ID == id && !u.IsReplica() }); i >= 0 {
 		return r.units[i]
 	}
 	return nil

@@ -29,6 +29,7 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 // complete returns a resource as its driver gets it.
 func (h *Host) complete(instance *spec.Instance, r *spec.Resource) sdk.Resource {
 	resource := r.Resource
+	resource.Standby = r.Standby || r.Primary
 	resource.Places = h.Places(spec.Path(r.Service), r.ID)
 	resource.Places.ProcessGroup = beneath(h.ServiceGroup(spec.Path(r.Service)), r.SubsetGroup, r.ID)
 	if instance == nil {
@@ -36,7 +37,7 @@ func (h *Host) complete(instance *spec.Instance, r *spec.Resource) sdk.Resource 
 	}
 	resource.Siblings = make([]sdk.Resource, 0, len(instance.Resources))
 	for _, other := range instance.Resources {
-		if other.ID != r.ID && !other.Disabled {
+		if other.ID != r.ID && !other.Disabled && !other.Primary {
 			other.Siblings, other.Places = nil, sdk.Places{}
 			resource.Siblings = append(resource.Siblings, other.Resource)
 		}
@@ -99,6 +100,11 @@ func (h *Host) Do(ctx context.Context, instance *spec.Instance, call port.Call, 
 	defer func() { result.Warnings = warnings }()
 	s := h.subject(instance, call.Resource)
 	s.resource.Started, s.resource.Unfenced, s.devices = call.Started, call.Unfenced, deviceUseOf(call)
+	if s.resource.Topology = call.Topology; call.Resource.Promotable() {
+		if result, done := s.doForReplica(ctx, call, ongoing); done {
+			return result
+		}
+	}
 	if call.Kind == port.CallStart {
 		s.noteStart()
 		h.followMounts() // it must know what was mounted before

@@ -41,8 +41,8 @@ func (h *Host) gateOf(service spec.Path) *gate {
 // Admit comes before each of a runner's calls. During a pause a check waits, and an action ends the pause.
 func (h *Host) Admit(ctx context.Context, service spec.Path, kind port.CallKind) (leave func(), _ error) {
 	acts := kind == port.CallStart || kind == port.CallStop || kind == port.CallReload ||
-		kind == port.CallReread || kind == port.CallAdopt
-	if !acts && kind != port.CallStatus && kind != port.CallInfo {
+		kind == port.CallReread || kind == port.CallAdopt || kind == port.CallConfirm
+	if !acts && kind != port.CallStatus && kind != port.CallInfo && kind != port.CallReadReplica {
 		return func() {}, nil
 	}
 	g := h.gateOf(service)

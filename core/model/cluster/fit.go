@@ -13,7 +13,7 @@ const MaxReport = 300 << 10
 func (in *Instance) Fit() {
 	// JSON may make six bytes of one, and a resource with its run has three messages.
 	const mostPerLine = 20 * MaxMessage
-	if (len(in.Resources)+len(in.Failures)+len(in.Copies)+in.Audit.Size()+4)*mostPerLine <= MaxReport {
+	if (len(in.Resources)+len(in.Failures)+len(in.Copies)+6*len(in.Replicas)+in.Audit.Size()+4)*mostPerLine <= MaxReport {
 		return
 	}
 	for limit := MaxMessage / 2; limit > 0 && in.storedSize() > MaxReport; limit /= 2 {

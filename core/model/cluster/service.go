@@ -176,6 +176,8 @@ type Slot struct {
 	Mounts []string `json:"mounts,omitempty"`
 	// Notes are the latest [sdk.Status.Note] of each resource. They pass from owner to owner.
 	Notes map[string]string `json:"notes,omitempty"`
+	// Primaries say where the acknowledged commits of the promotable resources are.
+	Primaries Primaries `json:"primaries,omitempty"`
 	// Handover is set if an earlier owner ran the service.
 	Handover bool `json:"handover,omitempty"`
 	// Forced is set if an operator has put the service here against its hard affinity.
@@ -275,8 +277,9 @@ type Instance struct {
 	// Destroys is set while the service is being unprovisioned.
 	Destroys *Destruction `json:"destroys,omitempty"`
 	// Copies are the node's, as read after the owner with the token CopiesAfter had ended.
-	Copies      Copies `json:"copies,omitempty"`
-	CopiesAfter Token  `json:"copies_after,omitempty"`
+	Copies      Copies   `json:"copies,omitempty"`
+	CopiesAfter Token    `json:"copies_after,omitempty"`
+	Replicas    Replicas `json:"replicas,omitempty"`
 	// Stays is set while the owner puts off a move, as the last sync of the one before has failed.
 	Stays bool `json:"stays,omitempty"`
 	// FreshBoot is set from the node's boot until `orchestrate = start` has had its turn.

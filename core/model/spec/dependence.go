@@ -20,6 +20,10 @@ func (r *Resource) DependsOn(base *Resource) bool {
 	switch {
 	case base.Step >= r.Step || r.Stage == sdk.StageJob || r.Stage == sdk.StageAddress:
 		return false
+	case r.IsReplica():
+		return base.Standby && base.Storage() && !base.Promotable()
+	case r.Primary && r.ID == base.ID:
+		return true
 	case base.Stage == sdk.StageAddress:
 		return !r.Storage()
 	case base.Stage == sdk.StageFS && r.Stage == sdk.StageFS:
@@ -30,11 +34,11 @@ func (r *Resource) DependsOn(base *Resource) bool {
 
 // LiesIn reports whether r names a path at or below one that base names.
 func (r *Resource) LiesIn(base *Resource) bool {
-	return r.mentions(base.OrderKey) || slices.ContainsFunc(slices.Collect(maps.Values(base.Keywords)), r.mentions)
+	return r.Mentions(base.OrderKey) || slices.ContainsFunc(slices.Collect(maps.Values(base.Keywords)), r.Mentions)
 }
 
-// mentions reports whether any keyword names a path at or below dir.
-func (r *Resource) mentions(dir string) bool {
+// Mentions reports whether any keyword names a path at or below dir.
+func (r *Resource) Mentions(dir string) bool {
 	if !path.IsAbs(dir) {
 		return false
 	}

@@ -81,6 +81,9 @@ type Resource struct {
 	OrderKey string `json:"order_key,omitempty"`
 	// Copies is that of its [sdk.Type].
 	Copies bool `json:"copies,omitempty"`
+	// Replication is the driver's, for a promotable resource. Primary marks its role: see [Instance.WithRoles].
+	Replication sdk.Replication `json:"replication,omitempty"`
+	Primary     bool            `json:"primary,omitempty"`
 	// LiveKeywords are those whose change the driver applies without a restart.
 	LiveKeywords []string `json:"live_keywords,omitempty"`
 

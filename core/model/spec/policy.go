@@ -27,6 +27,9 @@ type Policy struct {
 	SoftAffinity        []Path   `json:"soft_affinity,omitempty"`
 	SoftAntiAffinity    []Path   `json:"soft_anti_affinity,omitempty"`
 
+	// ReplicaOf is a service with promotable resources, whose healthy replica this one runs with.
+	ReplicaOf Path `json:"replica_of,omitempty"`
+
 	Parents   []Relation `json:"parents,omitempty"`
 	Children  []Relation `json:"children,omitempty"`
 	Subgroups []Path     `json:"subgroups,omitempty"`
@@ -42,6 +45,14 @@ type Policy struct {
 	Placement   Placement   `json:"placement"`
 	// Priority is a sort key: the smaller is served first.
 	Priority int `json:"priority"`
+}
+
+// Followed lists ReplicaOf, if it is set.
+func (p *Policy) Followed() []Path {
+	if p.ReplicaOf == "" {
+		return nil
+	}
+	return []Path{p.ReplicaOf}
 }
 
 // Restriction is one resource's possible_owners.

@@ -25,6 +25,7 @@ func main() {
 	script := flag.String("story", "", "play the story in this file, instead of random faults")
 	meddle := flag.Bool("meddle", false, "add dozens of commands of an operator to the random faults")
 	pairs := flag.Bool("pairs", false, "make every cluster a pair")
+	replicated := flag.Bool("replicated", false, "give every cluster a replicated service")
 	flag.Parse()
 	debug.SetGCPercent(800)
 	run, err := runOf(*script, *meddle)
@@ -34,6 +35,8 @@ func main() {
 	}
 	if *pairs {
 		run = sim.Pair
+	} else if *replicated {
+		run = sim.Replicate
 	}
 	if *replay != 0 {
 		if run(*replay, os.Stdout).Err != nil {

@@ -1,0 +1,326 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/sdk"
+)
+
+// The rule that this file keeps: a replica is promoted only if it provably holds every acknowledged commit. The last
+// primary has them all. If its record promises a second copy, so has the furthest of the confirming nodes, but only
+// all of those together can show which that is. Only an operator's word lets a service start on less.
+
+// primaryOf is nil for a resource that has never had one.
+func (s *Service) primaryOf(resource string) *cluster.Primary {
+	if last := s.lastSlot(); last != nil {
+		return last.Primaries.Of(resource)
+	}
+	return nil
+}
+
+// ended reports whether a recorded primary is proved to take no more writes.
+func (s *Input) ended(svc *Service, record *cluster.Primary) bool {
+	last := svc.lastSlot()
+	return last.Token != record.Token || s.takeable(last)
+}
+
+// replicaOn is what a live node says of its copy in its present epoch, or nil.
+func (s *Input) replicaOn(svc *Service, name, resource string) *cluster.Replica {
+	if node := s.node(name); s.live(node) && svc.report(node) != nil {
+		return svc.report(node).Replicas.Of(resource)
+	}
+	return nil
+}
+
+// finalVersion is that of a whole copy which has been read since the primary could last send to it.
+func (s *Input) finalVersion(svc *Service, name string, record *cluster.Primary) (_ sdk.Version, known bool) {
+	c := s.replicaOn(svc, name, record.Resource)
+	if c == nil || c.After < record.Token || c.State != sdk.CopyWhole || c.Foreign || !c.Version.Includes(record.Base, s.Cluster) && name == record.Node {
+		return sdk.Version{}, false
+	}
+	return c.Version, !c.Version.IsZero() || name == record.Node
+}
+
+// requirement is the least that the next primary must have.
+type requirement struct {
+	sdk.Version
+	// holder has it, unless it is the record's base.
+	holder string
+	// unknown, if set, are nodes whose copies would have to be known for there to be any requirement.
+	unknown []string
+}
+
+func (s *Input) required(svc *Service, record *cluster.Primary) requirement {
+	primary := requirement{holder: record.Node}
+	version, known := s.finalVersion(svc, record.Node, record)
+	if primary.Version = version; !known {
+		primary.unknown = []string{record.Node}
+	}
+	if len(record.Confirming) == 0 || known && !record.Promises() && handedOver(svc.lastSlot()) {
+		return primary
+	}
+	furthest := requirement{Version: record.Base}
+	for _, name := range record.Confirming {
+		switch version, known := s.finalVersion(svc, name, record); {
+		case !known:
+			furthest.unknown = append(furthest.unknown, name)
+		case version.Token == uint64(record.Token) && !furthest.Includes(version, s.Cluster):
+			furthest.Version, furthest.holder = version, name
+		}
+	}
+	if !record.Promises() && len(furthest.unknown) < len(record.Confirming) {
+		furthest.unknown = nil // any one of them is within the lag that the file accepts
+	}
+	switch {
+	case furthest.unknown == nil && (!known || primary.Includes(furthest.Version, s.Cluster)):
+		return furthest
+	case !known:
+		primary.unknown = append(primary.unknown, furthest.unknown...)
+	}
+	return primary
+}
+
+func handedOver(slot *cluster.Slot) bool {
+	return !lost(slot) && slot.Released != cluster.ReleaseFailed
+}
+
+// awaitedReplicas lists the live nodes whose replicas have a say in the next promotion, and are about to be read.
+func (s *Input) awaitedReplicas(svc *Service) (names []string) {
+	for i := range s.Nodes {
+		node := &s.Nodes[i]
+		if report := svc.report(node); report != nil && s.live(node) &&
+			slices.ContainsFunc(report.Replicas, func(c cluster.Replica) bool { return s.awaits(svc, node.Name, &c) }) {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
+func (s *Input) awaits(svc *Service, name string, c *cluster.Replica) bool {
+	switch record := svc.primaryOf(c.Resource); {
+	case record == nil:
+		return c.Starting
+	case !s.ended(svc, record):
+		return false
+	case c.Replication == sdk.Scored:
+		return c.Starting || c.After < record.Token
+	default:
+		counts := slices.Contains(record.Confirming, name) || name == record.Node && (handedOver(svc.lastSlot()) || !record.Promises())
+		return counts && c.After < record.Token
+	}
+}
+
+// ruleOutReplica says why one of a node's replicas may not be promoted.
+func (p *planner) ruleOutReplica(svc *Service, node *Node) ruling {
+	report := svc.report(node)
+	if report == nil || len(report.Replicas) == 0 || p.slotOn(svc, node) != nil {
+		return ruling{}
+	}
+	for i := range report.Replicas {
+		if _, r := p.judgeReplica(svc, node, &report.Replicas[i]); r.applies() {
+			return r
+		}
+	}
+	return ruling{}
+}
+
+// judgeReplica returns the version that holds every acknowledged commit, or why the replica may lack some.
+func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (base sdk.Version, _ ruling) {
+	record, request := svc.primaryOf(c.Resource), cmp.Or(p.head(svc).placing(), &cluster.Request{})
+	running := record != nil && !p.ended(svc, record)
+	accepted := request.AcceptDataLoss && request.To == node.Name
+	refuse := func(advice string, why ...string) (sdk.Version, ruling) {
+		passing := c.Starting || !running && (record != nil && c.After < record.Token || p.awaitedReplicas(svc) != nil)
+		r := ruling{rule: RuleCopy, words: words{strings.Join(why, "")}, passing: passing, running: running, advice: advice}
+		if advice != noAdvice {
+			r.recency = later(recency{origin: noHistory}, p.recencyOf(c.Version))
+		}
+		return base, r
+	}
+	empty := c.State == sdk.CopyBlank || c.State == sdk.CopyUnreadable && c.Version.IsZero() && !c.Foreign
+	switch alone := !p.dataElsewhere(svc, node, c.Resource); {
+	case empty && alone && !running && request.Provision && c.Replication != sdk.Scored:
+		return base, ruling{}
+	case c.State == sdk.CopyBlank && alone && c.Replication != sdk.Scored:
+		return refuse(svc.command("provision"), " has no data of ", c.Resource, " yet")
+	case c.Failed != "":
+		return refuse(noAdvice, " has no working replica of ", c.Resource, ": ", c.Failed)
+	case c.State != sdk.CopyWhole:
+		return refuse(noAdvice, " has no whole copy of ", c.Resource, ": ", cmp.Or(c.Detail, "it is "+string(c.State)))
+	case c.Foreign && !running && (record == nil || alone || accepted):
+		if request.Adopt && (request.To == node.Name || c.Role == sdk.RolePrimary || alone) {
+			return base, ruling{}
+		}
+		advice := svc.command("start") + " --adopt"
+		if !p.promotedByHand(svc, c.Resource) {
+			advice += " --to " + node.Name
+		}
+		return refuse(advice, " has data of ", c.Resource, " that holdfast did not make")
+	case c.Foreign:
+		return refuse(noAdvice, " has data of ", c.Resource, " that holdfast did not make")
+	case accepted && (running || record == nil || c.After >= record.Token):
+		return c.Version, ruling{}
+	case c.Unfit != "":
+		return refuse("", " may not be promoted for ", c.Resource, ": ", c.Unfit)
+	case c.Replication == sdk.Scored || !running && p.awaitedReplicas(svc) != nil: // no start is made while any is awaited
+		return base, ruling{}
+	case running && !slices.Contains(record.Confirming, node.Name), running && !c.Streaming && record.Replication == sdk.Strict:
+		return refuse("", " is not in sync with the primary of ", c.Resource, because(cmp.Or(c.Unattached, c.Detail)))
+	case running:
+		return base, ruling{}
+	case record != nil && c.After < record.Token:
+		return refuse("", " has yet to read its copy of ", c.Resource)
+	}
+	required := p.requiredOfAll(svc, c.Resource)
+	if record != nil {
+		required = p.required(svc, record)
+	}
+	switch {
+	case required.unknown != nil:
+		base, r := refuse("", " may lack commits of ", c.Resource, " that are on ", p.describeUnknown(svc, c.Resource, required.unknown))
+		r.passing = r.passing || slices.ContainsFunc(required.unknown, func(name string) bool {
+			other := p.replicaOn(svc, name, c.Resource)
+			return other != nil && (other.Starting || record != nil && other.After < record.Token)
+		})
+		return base, r
+	case !c.Version.Includes(required.Version, p.Cluster), record != nil && c.Version.IsZero() && node.Name != record.Node:
+		if required.holder == "" {
+			return refuse("", " lacks commits of ", c.Resource, " that are on ", p.describeUnknown(svc, c.Resource, []string{record.Node}))
+		}
+		return refuse("", " is behind ", required.holder, " in ", c.Resource)
+	}
+	return required.Version, ruling{}
+}
+
+func because(reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return ": " + reason
+}
+
+func (s *Input) describeUnknown(svc *Service, resource string, names []string) string {
+	described := make([]string, len(names))
+	for i, name := range names {
+		switch c := s.replicaOn(svc, name, resource); {
+		case !s.live(s.node(name)):
+			described[i] = name + " (down)"
+		case c == nil || c.State == sdk.CopyWhole:
+			described[i] = name
+		default:
+			described[i] = name + " (its copy is " + string(c.State) + ")"
+		}
+	}
+	return strings.Join(described, " or ")
+}
+
+// requiredOfAll is for data without a record, as after a delete. Only all of the nodes together can tell which copy is the furthest.
+func (p *planner) requiredOfAll(svc *Service, resource string) (furthest requirement) {
+	for i := range p.Nodes {
+		node := &p.Nodes[i]
+		if node.State == "" || !svc.Lists(*node) || svc.disabledOn(node.Name) {
+			continue
+		}
+		switch c := p.replicaOn(svc, node.Name, resource); {
+		case !p.live(node), c != nil && c.State == sdk.CopyUnreadable:
+			furthest.unknown = append(furthest.unknown, node.Name)
+		case c != nil && !furthest.Includes(c.Version, p.Cluster):
+			furthest.Version, furthest.holder = c.Version, node.Name
+		}
+	}
+	return furthest
+}
+
+// dataElsewhere goes by what the other nodes have last said, even if they are down.
+func (p *planner) dataElsewhere(svc *Service, node *Node, resource string) bool {
+	for name, report := range svc.Instances {
+		if c := report.Replicas.Of(resource); c != nil && name != node.Name && p.node(name) != nil &&
+			(c.State == sdk.CopyWhole || c.State != sdk.CopyBlank && (c.Foreign || !c.Version.IsZero())) {
+			return true
+		}
+	}
+	// A primary that was lost may have made the first data without a word.
+	record := svc.primaryOf(resource)
+	return record != nil && record.Node != node.Name && lost(svc.lastSlot()) && p.node(record.Node) != nil && !p.live(p.node(record.Node))
+}
+
+func (p *planner) promotedByHand(svc *Service, resource string) bool {
+	return slices.ContainsFunc(p.Nodes, func(node Node) bool {
+		c := p.replicaOn(svc, node.Name, resource)
+		return c != nil && c.Role == sdk.RolePrimary
+	})
+}
+
+// Succeed returns the record of a node that becomes a resource's primary under a token, or else why it may not.
+// It names the nodes that can follow at once, so that the first commit already waits for a second copy.
+func Succeed(input *Input, svc *Service, name, resource string, token cluster.Token) (_ cluster.Primary, refusal string) {
+	p := newPlanner(input)
+	node, own := p.node(name), p.replicaOn(svc, name, resource)
+	record := svc.primaryOf(resource)
+	if own == nil || p.awaitedReplicas(svc) != nil || record != nil && !p.ended(svc, record) {
+		return cluster.Primary{}, ""
+	}
+	base, r := p.judgeReplica(svc, node, own)
+	if r.applies() && r.passing {
+		return cluster.Primary{}, ""
+	} else if r.applies() {
+		return cluster.Primary{}, r.reason(node)
+	}
+	next := cluster.Primary{Resource: resource, Node: name, Token: token, Replication: own.Replication}
+	next.Base = sdk.Version{Cluster: base.Cluster, Token: base.Token, Position: base.Position}
+	if own.Replication == sdk.Scored {
+		return next, ""
+	}
+	others, available := p.Others(svc, name)
+	for _, other := range available {
+		if c := p.replicaOn(svc, other, resource); c != nil && c.State == sdk.CopyWhole && c.Failed == "" && c.Unfit == "" && !own.Version.IsZero() &&
+			c.Version.SameOwner(own.Version) && c.Version.Position <= own.Version.Position &&
+			(record == nil || other == record.Node || slices.Contains(record.Confirming, other)) {
+			next.Confirming = append(next.Confirming, other)
+		}
+	}
+	if next.Confirming == nil && own.Replication == sdk.Strict {
+		next.Confirming = others
+	}
+	return next, ""
+}
+
+// Others lists, sorted, a service's nodes but one, and those of them that are to keep a replica now.
+func (s *Input) Others(svc *Service, but string) (others, available []string) {
+	for i := range s.Nodes {
+		if node := &s.Nodes[i]; node.Name != but && svc.Lists(*node) && !svc.disabledOn(node.Name) {
+			if others = append(others, node.Name); s.live(node) && !node.emptying() {
+				available = append(available, node.Name)
+			}
+		}
+	}
+	slices.Sort(others)
+	slices.Sort(available)
+	return others, available
+}
+
+// PrimaryOf returns a resource's record, or nil, and whether that primary is proved to have ended.
+func (s *Input) PrimaryOf(svc *Service, resource string) (_ *cluster.Primary, ended bool) {
+	record := svc.primaryOf(resource)
+	return record, record != nil && s.ended(svc, record)
+}
+
+// markScore ranks by the drivers' own choice, after a loss or a failure. A move back goes by the file, or it would never end.
+func (p *planner) markScore(svc *Service, node *Node) (mark int64) {
+	report := svc.report(node)
+	if report == nil || len(report.Replicas) == 0 {
+		return 0
+	}
+	request, last := svc.placing(), svc.lastSlot()
+	if last != nil && (p.owner(last) != nil ||
+		last.Released == cluster.ReleaseMoved && (svc.Policy.Failback || request != nil && request.Kind == cluster.RequestGiveback)) {
+		return 0
+	}
+	for _, c := range report.Replicas {
+		mark -= c.Score
+	}
+	return mark
+}
