@@ -270,7 +270,7 @@ func lagReplica(w *world, m *machine) {
 // wipeDatabase replaces the disk of a node that is not the primary.
 func wipeDatabase(w *world, m *machine) {
 	s := oneOf(w, w.setup.services...)
-	if d := m.databaseOf(s.path); s.replication != "" && !d.primary && d.state != sdk.CopyBlank {
+	if d := m.databaseOf(s.path); s.replication != "" && s.replication != sdk.Scored && !d.primary && d.state != sdk.CopyBlank {
 		w.faults++
 		w.tell(m.name, "FAULT loses its copy of the database of %s", s.path)
 		if d.wipe(); m.on() {
