@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kballard/go-shellquote"
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
@@ -145,5 +146,17 @@ func renderImport(t *text, result *importer.Result, dir string) {
 		t.paint(yellow, "The input defines no service.")
 	} else {
 		t.line("Next: holdfast plan %s", files)
+	}
+	renderSecretCommands(t, result, dir)
+}
+
+func renderSecretCommands(t *text, result *importer.Result, dir string) {
+	secrets := slices.DeleteFunc(slices.Clone(result.Files), func(f importer.File) bool { return !f.Secret })
+	if len(secrets) > 0 {
+		t.line("Before you apply, load the secrets, and then remove their files:")
+	}
+	for _, file := range secrets {
+		t.line("  holdfast secret set %s < %s",
+			strings.TrimPrefix(file.Path, importer.SecretsDir+"/"), shellquote.Join(filepath.Join(dir, file.Path)))
 	}
 }

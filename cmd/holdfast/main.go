@@ -64,7 +64,8 @@ func newApp() *cli.App {
 		Usage:           "keep services running on the right node of a cluster, and never on two",
 		HideHelpCommand: true,
 		Commands: slices.Concat(
-			category("Configuration", validateCommand(), planCommand(), applyCommand(), configCommand(), importCommand()),
+			category("Configuration", validateCommand(), planCommand(), applyCommand(), configCommand(), secretCommand(),
+				configMapCommand(), importCommand()),
 			category("Services", serviceCommands()...),
 			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), operationsCommand(),
 				eventsCommand(), timelineCommand(), logsCommand(), scheduleCommand(), doctorCommand()),

@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/backup"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
 func revokeCommand() *cli.Command {
@@ -55,14 +56,16 @@ func consulCommand() *cli.Command {
 
 func backupCommand() *cli.Command {
 	return &cli.Command{
-		Name: "backup", Usage: "save all configuration", ArgsUsage: "FILE", Flags: commonFlags(), Action: online(exactly(1), backUp),
+		Name: "backup", Usage: "save all configuration", ArgsUsage: "FILE", Action: online(exactly(1), backUp),
+		Flags: commonFlags(&cli.StringSliceFlag{Name: "recipient", Usage: "encrypt the secrets for this public `KEY` too"}),
 	}
 }
 
 func restoreCommand() *cli.Command {
 	return &cli.Command{
 		Name: "restore", Usage: "bring a backup's configuration back", ArgsUsage: "FILE",
-		Flags:  commonFlags(restartFlag(), &cli.BoolFlag{Name: "thaw", Usage: "let new services start at once, if they were started when saved"}),
+		Flags: commonFlags(restartFlag(), &cli.BoolFlag{Name: "thaw", Usage: "let new services start at once, if they were started when saved"},
+			&cli.StringFlag{Name: "identity", Usage: "open the secrets with the private key in `FILE`"}),
 		Action: online(exactly(1), restore),
 	}
 }
@@ -263,14 +266,14 @@ func backUp(c *call) error {
 	if old, err := os.Lstat(name); err == nil && !old.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file; name the file to write", name)
 	}
-	answer, err := c.membership().Backup(c.ctx, &membershipv1.BackupRequest{})
+	answer, err := c.membership().Backup(c.ctx, &membershipv1.BackupRequest{Recipients: c.StringSlice("recipient")})
 	if err != nil {
 		return err
 	}
 	if err := renameio.WriteFile(name, answer.GetArchive(), 0o600, renameio.WithStaticPermissions(0o600)); err != nil {
 		return err
 	}
-	return c.done(name, answer.GetSummary())
+	return c.doneWithNotes(name, answer.GetSummary(), answer.GetNotes())
 }
 
 func restore(c *call) error {
@@ -282,8 +285,14 @@ func restore(c *call) error {
 	if err != nil {
 		return err
 	}
+	var identity []byte
+	if c.IsSet("identity") {
+		if identity, err = readAtMost(c.String("identity"), valuefile.MaxSize); err != nil {
+			return err
+		}
+	}
 	answer, err := c.membership().Restore(c.ctx, &membershipv1.RestoreRequest{
-		Archive: archive, Thaw: c.Bool("thaw"), Restart: c.Bool("restart"),
+		Archive: archive, Thaw: c.Bool("thaw"), Restart: c.Bool("restart"), Identity: identity,
 	})
 	if err != nil {
 		return err

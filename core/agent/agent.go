@@ -30,6 +30,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/host/guard"
 	"github.com/holdfast-ha/holdfast/core/host/machine"
 	"github.com/holdfast-ha/holdfast/core/host/probe"
+	"github.com/holdfast-ha/holdfast/core/host/secrets"
 	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -96,6 +97,7 @@ type Agent struct {
 	drivers *drivers.Host
 	caps    *caps.Keeper
 	probes  *probe.Runner
+	values  *secrets.Files
 	// deadline is the one that the guard was last given.
 	deadline atomic.Int64
 
@@ -189,6 +191,11 @@ func (a *Agent) start() error {
 	if err := a.startHelpers(run, &nodeConfig); err != nil {
 		return err
 	}
+	keys, err := secrets.NodeKeys(key)
+	if err != nil {
+		return err
+	}
+	a.values = secrets.NewFiles(a.drivers.SharedRunDir(), keys)
 	if err := a.vetConsul(nodeConfig); err != nil {
 		return err
 	}
@@ -201,12 +208,15 @@ func (a *Agent) start() error {
 	}
 	a.node = node.New(nodeConfig, ports)
 	a.allowed.Set(a.node.View().Allowed())
+	a.wantValues()
 	go a.loop.run(a.node.Wake, func() server.State { return server.State{View: a.node.View().Freeze(), Condition: a.node.Condition()} })
 	go a.remember()
 	go a.dropOrphanedLogs()
 	go a.keepVetting()
 	go a.watchMembership(key.Public())
 	go a.noteDrivers()
+	go a.keepValues()
+	go a.keepEncrypted()
 	return a.serve(listener, key, memory.At)
 }
 
@@ -245,7 +255,7 @@ func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) e
 	a.closers = append(a.closers, stopPeers)
 	local, err := server.Listen(server.Config{
 		Agent: a, Node: a.config.Node, StateDir: a.config.StateDir, Drivers: a.drivers, Consul: a.consul, Keeper: a.keeper,
-		SavedAt: savedAt, Log: a.log,
+		SavedAt: savedAt, Log: a.log, Values: a.values,
 		Groups: a.config.Groups,
 	})
 	if err != nil {
@@ -273,6 +283,11 @@ func (a *Agent) Wait() error {
 	select {
 	case <-finished:
 	case <-time.After(lastCallsTimeout):
+	}
+	if end.goodbye == guard.Leaving {
+		if err := a.values.Close(); err != nil {
+			a.log.Warn("cannot remove the secrets from memory", "error", err)
+		}
 	}
 	a.close(end.goodbye)
 	return end.err

@@ -66,7 +66,9 @@ func (a *Agent) examine() ([]byte, error) {
 			host.Files = append(host.Files, service.File)
 		}
 	}
+	a.values.Sync()
 	checkup := host.Examine(ctx)
+	checkup.Values = a.examineValues(state.View)
 	if publisher := a.monitors.catalog; publisher != nil {
 		if err := publisher.Failure(); err != nil {
 			checkup.CatalogError = err.Error()

@@ -54,6 +54,7 @@ func (p *hostPort) Evaluate(file *config.File, facts config.Facts, done func(*sp
 		defer takeTurn(p.evaluations)()
 		ctx, cancel := context.WithTimeout(p.ctx, evaluateTimeout)
 		defer cancel()
+		p.values.Sync()
 		instance, problems := file.Instance(ctx, facts, p.config.Node, p.drivers, true)
 		if !problems.Failed() {
 			p.caps.Update(file.Path(), instance)
@@ -73,6 +74,7 @@ func (p *hostPort) Call(service spec.Path, instance *spec.Instance, call port.Ca
 			return
 		}
 		defer leave()
+		p.values.Sync()
 		switch call.Kind {
 		case port.CallReset:
 			deliver(port.Result{Err: p.reset(service, call)})
@@ -144,14 +146,20 @@ func (*hostPort) Load() cluster.Load { return machine.Load() }
 
 func (p *hostPort) Fence(target string, levels [][]spec.FenceDevice, done func(string, error)) {
 	go func() {
-		how, err := fence.Operator{Log: p.log}.Fence(p.ctx, target, levels)
+		located := make([][]spec.FenceDevice, len(levels))
+		for i, level := range levels {
+			for _, device := range level {
+				located[i] = append(located[i], p.locateSecrets(device))
+			}
+		}
+		how, err := fence.Operator{Log: p.log}.Fence(p.ctx, target, located)
 		p.loop.post(func() { done(how, err) })
 	}()
 }
 
 func (p *hostPort) CheckFence(target string, device spec.FenceDevice, done func(error)) {
 	go func() {
-		power, err := fence.Operator{Log: p.log}.Check(p.ctx, target, device)
+		power, err := fence.Operator{Log: p.log}.Check(p.ctx, target, p.locateSecrets(device))
 		if power == cluster.PowerOff {
 			err = port.ErrTargetOff
 		}

@@ -19,6 +19,7 @@ func (o observer) Changed() {
 	if allowed := o.node.View().Allowed(); len(allowed) > 0 {
 		o.allowed.Set(allowed)
 	}
+	o.wantValues()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	close(o.changed)

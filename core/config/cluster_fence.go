@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -23,7 +22,7 @@ func checkFenceKey(set *setting, problems *Problems) {
 		problems.errorf(set.place, "holdfast chooses the action; set power_on = true to have the node switched on again")
 	case family == "option" && spec.IsSecret(option, set.value):
 		problems.errorf(set.place, "anyone who can read the configuration would see this secret; "+
-			"put it in a file and set secret_file.%s to the file's path", option)
+			"store it with `holdfast secret set`, and set secret_file.%s to its name", option)
 	}
 }
 
@@ -119,10 +118,8 @@ func (e *evaluator) fenceDevice(s *section) spec.FenceDevice {
 			e.found.errorf(v.at, "the option %s is already given another way", option)
 		case family == "option":
 			device.Options[option] = v.text
-		case !filepath.IsAbs(v.text):
-			e.found.errorf(v.at, "must be the absolute path of a file")
 		default:
-			device.SecretFiles[option] = v.text
+			device.SecretFiles[option] = e.secretFile(v)
 		}
 	}
 	if fault := cmp.Or(device.Fault(), device.Exposure()); fault != "" {

@@ -27,7 +27,7 @@ var (
 		declare("nodes", keyword.List, "*", "Selects the nodes that the device can fence.").unscopable(),
 		declare("level", keyword.Int, "1", "Levels are tried from the lowest. Every device of a level must succeed."),
 		declare("option."+anyKey, keyword.String, "", "An option of the agent, such as option.ip. Passwords, tokens and keys are refused."),
-		declare("secret_file."+anyKey, keyword.String, "", "A file, on the node that fences, that holds the value of the option KEY."),
+		declare("secret_file."+anyKey, keyword.String, "", "The secret, as OBJECT/KEY, or the file that holds the value of the option KEY."),
 		declare("password_file", keyword.String, "", "Short for secret_file.password."),
 		declare("fabric", keyword.Bool, "false",
 			"The agent cuts the node off from its storage, and leaves it running. Always so for fence_brocade and its like."),
@@ -50,9 +50,9 @@ var (
 	storeKind = newKind("store#NAME", true, "A restic repository that holds snapshots.", []Declaration{
 		declare("repository", keyword.String, "",
 			"An absolute path, or one of restic's other locations, such as sftp:HOST:/PATH.").required(),
-		declare("password_file", keyword.String, "", "A file, on each node, that holds the repository's password.").required(),
+		declare("password_file", keyword.String, "", "The secret, as OBJECT/KEY, or the file that holds the repository's password.").required(),
 		declare("secret_file."+anyKey, keyword.String, "",
-			"A file, on each node, that holds the value of restic's variable KEY, such as aws_secret_access_key."),
+			"The secret or the file that holds the value of restic's variable KEY, such as aws_secret_access_key."),
 		declare("timeout", keyword.Duration, "24h", "The limit on making a snapshot. provision_timeout limits a restore."),
 	})
 )

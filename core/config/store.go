@@ -69,12 +69,6 @@ func (fc *fileContext) findStore(name string) (*section, error) {
 }
 
 func (e *evaluator) store(s *section) spec.Store {
-	file := func(v value) string {
-		if !v.failed && !filepath.IsAbs(v.text) {
-			e.found.errorf(v.at, "must be the absolute path of a file")
-		}
-		return v.text
-	}
 	repository := e.required(s, "repository")
 	switch {
 	case repository.failed:
@@ -83,10 +77,10 @@ func (e *evaluator) store(s *section) spec.Store {
 		e.found.errorf(repository.at, "must be an absolute path, or a location such as sftp:HOST:/PATH")
 	case !filepath.IsAbs(repository.text) && passwordInURL.MatchString(repository.text):
 		e.found.errorf(repository.at, "anyone who can read the configuration would see the password in it; "+
-			"leave that out, put the whole location in a file, and set secret_file.restic_repository to the file's path")
+			"leave that out, store the whole location as a secret, and set secret_file.restic_repository to its name")
 	}
 	store := spec.Store{Name: s.index, Repository: repository.text,
-		PasswordFile: file(e.required(s, "password_file")), Timeout: e.positive(e.filled(s, "timeout"))}
+		PasswordFile: e.secretFile(e.required(s, "password_file")), Timeout: e.positive(e.filled(s, "timeout"))}
 	for _, name := range slices.Sorted(maps.Keys(s.keys)) {
 		variable, secret := strings.CutPrefix(name, "secret_file.")
 		if !secret {
@@ -99,7 +93,7 @@ func (e *evaluator) store(s *section) spec.Store {
 			if store.SecretFiles == nil {
 				store.SecretFiles = map[string]string{}
 			}
-			store.SecretFiles[strings.ToUpper(variable)] = file(v)
+			store.SecretFiles[strings.ToUpper(variable)] = e.secretFile(v)
 		}
 	}
 	return store

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// secretsDir is where the files of [SecretsDir] belong on the nodes.
+	// secretsDir has the paths that secrets' names stand for. They serve in commands and mount options too.
 	secretsDir = "/etc/holdfast/secrets"
 	// SecretsDir holds the passwords, under the output directory.
 	SecretsDir = "cluster/secrets"
@@ -23,13 +23,13 @@ func IsSecret(name, value string) bool {
 	return spec.IsSecret(name, value) || secretText.MatchString(value)
 }
 
-// Secret puts a value in a file that only its owner can read, and returns the file's path on a node.
+// Secret puts a value in a file that only its owner can read, and returns the path that stands for it once it is loaded.
 func (im *Import) Secret(at Place, owner, key, value string) string {
 	owner = slug(owner, "secret")
 	name := path.Join(owner, im.names.take("secret-of-"+owner, key))
 	if im.Spend(at, len(value)) {
 		im.secrets = append(im.secrets, File{Path: path.Join(SecretsDir, name), Secret: true, text: value + "\n"})
 	}
-	im.Note(ToDo, at, "copy %s/%s to %s/%[2]s on every node, with its mode of 0600", SecretsDir, name, secretsDir)
+	im.Note(ToDo, at, "load a secret: holdfast secret set %[2]s < %[1]s/%[2]s", SecretsDir, name)
 	return path.Join(secretsDir, name)
 }

@@ -78,6 +78,9 @@ func createKey(path string) error {
 // Public is the key as the allow list holds it.
 func (k *Key) Public() string { return publicText(k.private.Public().(ed25519.PublicKey)) }
 
+// Private is for decrypting secrets.
+func (k *Key) Private() ed25519.PrivateKey { return k.private }
+
 func publicText(key ed25519.PublicKey) string {
 	return publicPrefix + base64.RawURLEncoding.EncodeToString(key)
 }

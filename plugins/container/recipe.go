@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
 // identityVariables are what package program gives every command.
@@ -91,6 +92,9 @@ func (c container) recipe() []string {
 	}
 	for _, o := range listOptions {
 		for _, word := range r.Words(o.keyword) {
+			if located, isValue := locateVolume(r, word); isValue && o.keyword == "volume_mounts" {
+				word = located
+			}
 			args = append(args, o.flag+"="+word)
 		}
 	}
@@ -115,14 +119,15 @@ func (c container) recipe() []string {
 
 func imageOf(r sdk.Resource) string { return cmp.Or(r.String("image"), defaultImage) }
 
-// credentialsDir holds config.json, where secrets_environment would look for the object.
-func credentialsDir(r sdk.Resource) string {
-	object := r.String("registry_creds")
-	if filepath.IsAbs(object) {
-		return object
-	}
-	if namespace, _ := splitService(r.Service); namespace != "" {
-		return filepath.Join("/etc/holdfast/namespaces", namespace, "secrets", object)
-	}
-	return filepath.Join("/etc/holdfast/secrets", object)
+// credentialsFile is the key config.json of the object that registry_creds names.
+func credentialsFile(r sdk.Resource) (string, error) {
+	return r.SecretFile(filepath.Join(r.String("registry_creds"), "config.json"))
+}
+
+// locateVolume returns a word of volume_mounts whose source is where this node has it. Only the
+// source of a secret or a config value can be elsewhere, and it is never made.
+func locateVolume(r sdk.Resource, mount string) (located string, isValue bool) {
+	source, rest, _ := strings.Cut(mount, ":")
+	_, isValue = valuefile.NameOf(source)
+	return valuefile.Locate(r.Places.SharedRunDir, source) + ":" + rest, isValue
 }

@@ -154,8 +154,12 @@ func (c container) fetchImage(ctx context.Context) (string, error) {
 	}
 	pull := c.command("pull", "--quiet", imageOf(c.Resource))
 	pull.Timeout = c.Duration("pull_timeout")
-	if dir := credentialsDir(c.Resource); c.Has("registry_creds") {
-		pull.Env = []string{"DOCKER_CONFIG=" + dir, "REGISTRY_AUTH_FILE=" + filepath.Join(dir, "config.json")}
+	if c.Has("registry_creds") {
+		file, err := credentialsFile(c.Resource)
+		if sdk.IsCondition(err) {
+			return "", err
+		}
+		pull.Env = []string{"DOCKER_CONFIG=" + filepath.Dir(file), "REGISTRY_AUTH_FILE=" + file}
 	}
 	if _, err := capture(ctx, changing, "pull", pull); err != nil && registryAway.MatchString(err.Error()) {
 		return "", sdk.Condition(err)
@@ -168,7 +172,11 @@ func (c container) fetchImage(ctx context.Context) (string, error) {
 func (c container) create(ctx context.Context, digest string) error {
 	for _, mount := range c.Words("volume_mounts") {
 		source, _, _ := strings.Cut(mount, ":")
-		if _, err := os.Lstat(source); errors.Is(err, fs.ErrNotExist) {
+		if _, isValue := locateVolume(c.Resource, mount); isValue {
+			if _, err := c.SecretFile(source); err != nil {
+				return err
+			}
+		} else if _, err := os.Lstat(source); errors.Is(err, fs.ErrNotExist) {
 			if err := os.MkdirAll(source, 0o755); err != nil {
 				return err
 			}

@@ -215,9 +215,29 @@ func (m mount) checkSignature(device string, found signature) error {
 	return fmt.Errorf("%s holds %s, but the type is %s", device, actual, m.name)
 }
 
+// optionsWithSecrets has the files in which this node keeps the secrets that the options name.
+func (m mount) optionsWithSecrets() ([]string, error) {
+	options := slices.Clone(m.options)
+	for i, option := range options {
+		if name, secret, _ := strings.Cut(option, "="); name == "credentials" || name == "cred" || name == "secretfile" {
+			file, err := m.r.SecretFile(secret)
+			if sdk.IsCondition(err) {
+				return nil, err
+			} else if err == nil { // else mount(8) says what is wrong
+				options[i] = name + "=" + file
+			}
+		}
+	}
+	return options, nil
+}
+
 // create goes through mount(8), which knows every type's options and helpers.
 func (m mount) create(ctx context.Context, lock *os.File, k *marker) error {
-	argv, options := []string{"mount", "--no-mtab", "--source", k.Source, "--target", k.Point}, m.options
+	argv := []string{"mount", "--no-mtab", "--source", k.Source, "--target", k.Point}
+	options, err := m.optionsWithSecrets()
+	if err != nil {
+		return err
+	}
 	if m.kind == kindBind {
 		// As a peer of its source it would collect mounts that then keep it busy.
 		options = append([]string{"bind", "private"}, options...)

@@ -96,6 +96,7 @@ func (c Command) prepare() (*exec.Cmd, prelude.Steps, error) {
 		return cmd, steps, nil
 	}
 	var err error
+	cmd.Args = locateValues(c.Resource, c.Argv)
 	cmd.Path, err = locate(c.Argv[0], cmd.Dir, cmd.Env)
 	return cmd, steps, err
 }

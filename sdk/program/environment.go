@@ -1,26 +1,19 @@
 package program
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/google/renameio/v2"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
-const (
-	configRoot   = "/etc/holdfast"
-	maxValueSize = 64 << 10
-	tokenFile    = "fencing-token"
-)
+const tokenFile = "fencing-token"
 
 // SaveToken keeps a grant's fencing token for all later commands of the resource.
 func SaveToken(r sdk.Resource, grant sdk.Grant) error {
@@ -71,20 +64,13 @@ func assignments(r sdk.Resource, keyword string, found *faults) []assignment {
 type fileVariable struct{ keyword, name, path string }
 
 func fileVariables(r sdk.Resource, found *faults) []fileVariable {
-	root := configRoot
-	if namespace, _, _ := splitService(r.Service); namespace != "root" {
-		root = filepath.Join(root, "namespaces", namespace)
-	}
 	var all []fileVariable
-	for _, store := range []string{"configs", "secrets"} {
-		keyword := store + "_environment"
+	for _, kind := range []valuefile.Kind{valuefile.Config, valuefile.Secret} {
+		keyword := string(kind) + "_environment"
 		for _, a := range assignments(r, keyword, found) {
-			switch {
-			case filepath.IsAbs(a.value):
-				all = append(all, fileVariable{keyword, a.name, a.value})
-			case fs.ValidPath(a.value) && strings.Contains(a.value, "/"):
-				all = append(all, fileVariable{keyword, a.name, filepath.Join(root, store, a.value)})
-			default:
+			if path, valid := kind.Path(r.Namespace(), a.value); valid {
+				all = append(all, fileVariable{keyword, a.name, path})
+			} else {
 				found.addf(keyword, "%s must name object/key or an absolute path", a.name)
 			}
 		}
@@ -92,27 +78,14 @@ func fileVariables(r sdk.Resource, found *faults) []fileVariable {
 	return all
 }
 
-// read returns the file's text without what editors add around it.
-func (v fileVariable) read() (string, error) {
-	file, err := os.OpenFile(v.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return "", err
+// locateValues replaces each argument that is the path of a secret or a config value, or ends in '=' and that, by where the value is.
+func locateValues(r sdk.Resource, argv []string) []string {
+	located := slices.Clone(argv)
+	for i, word := range argv {
+		at := strings.IndexByte(word, '=') + 1
+		located[i] = word[:at] + valuefile.Locate(r.Places.SharedRunDir, word[at:])
 	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", errors.Join(fmt.Errorf("%s is not a regular file", v.path), err)
-	}
-	content, err := io.ReadAll(io.LimitReader(file, maxValueSize+1))
-	switch value := string(content); {
-	case err != nil:
-		return "", err
-	case len(value) > maxValueSize:
-		return "", fmt.Errorf("%s is larger than %d KiB", v.path, maxValueSize>>10)
-	case strings.ContainsRune(value, 0):
-		return "", fmt.Errorf("%s holds a NUL byte, which no variable can; is it UTF-16?", v.path)
-	default:
-		return strings.TrimSuffix(strings.TrimSuffix(strings.TrimPrefix(value, "\ufeff"), "\n"), "\r"), nil
-	}
+	return located
 }
 
 // environment lists a command's variables. Of two with one name, the later counts.
@@ -123,7 +96,7 @@ func environment(r sdk.Resource, who account, found *faults) []string {
 		variables = append(variables, a.name+"="+a.value)
 	}
 	for _, v := range fileVariables(r, found) {
-		value, err := v.read()
+		value, err := r.ReadValue(v.path)
 		if err != nil {
 			found.addf(v.keyword, "%s: %w", v.name, err)
 		}

@@ -48,11 +48,11 @@ func Keywords() []keyword.Keyword {
 		},
 		{
 			Name: "configs_environment", Kind: keyword.Words, Example: "LEVEL=web/level",
-			Help: "Variables read from files on the node. NAME=object/key reads " + configRoot + "/configs/object/key; NAME=/path reads that file.",
+			Help: "Variables from config maps: NAME=object/key takes what `holdfast configmap set` has stored, and NAME=/path reads that file.",
 		},
 		{
 			Name: "secrets_environment", Kind: keyword.Words, Example: "PASSWORD=db/password",
-			Help: "Like configs_environment, with objects under " + configRoot + "/secrets. The values never leave the node.",
+			Help: "Like configs_environment, for what `holdfast secret set` has stored. The values are masked in statuses and events.",
 		},
 		{
 			Name: "log_size", Kind: keyword.Size, Default: "8m", Live: true,

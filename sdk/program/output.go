@@ -53,7 +53,7 @@ func secrets(r sdk.Resource) (values []string, readable bool) {
 	}
 	for _, v := range fileVariables(r, &found) {
 		if v.keyword == "secrets_environment" || secretVariable.MatchString(v.name) {
-			value, err := v.read()
+			value, err := r.ReadValue(v.path)
 			if err != nil {
 				return nil, false
 			}
@@ -186,6 +186,7 @@ func MaskLogged(r sdk.Resource, text string) string {
 		return ""
 	}
 	for _, sibling := range r.Siblings { // programs of one service pass them on
+		sibling.Places.SharedRunDir = r.Places.SharedRunDir
 		theirs, _ := secrets(sibling)
 		values = append(values, theirs...)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -164,7 +165,7 @@ func TestTrimmingKeepsTheNewestOutputWhole(t *testing.T) {
 
 func TestFaultyKeywordsAreRefusedWithTheCause(t *testing.T) {
 	huge := t.TempDir() + "/huge"
-	require.NoError(t, os.WriteFile(huge, bytes.Repeat([]byte("x"), maxValueSize+1), 0o600))
+	require.NoError(t, os.WriteFile(huge, bytes.Repeat([]byte("x"), valuefile.MaxSize+1), 0o600))
 	for _, c := range []struct {
 		keyword, value, message string
 		nodeOnly                bool

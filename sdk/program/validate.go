@@ -39,7 +39,7 @@ func Validate(v *sdk.Validation, r sdk.Resource, onNode bool) {
 			if mayComeLater(r, file.path) {
 				continue
 			}
-			if _, err := file.read(); err != nil {
+			if _, err := r.ReadValue(file.path); err != nil {
 				found.addf(file.keyword, "%s: %w", file.name, err)
 			}
 		}

@@ -33,6 +33,8 @@ var (
 		agentv1.AgentService_Doctor_FullMethodName:         {Role: Operator, ReadOnly: true},
 		agentv1.AgentService_Logs_FullMethodName:           {Role: Operator, ReadOnly: true},
 		agentv1.AgentService_GetConfig_FullMethodName:      {Role: Operator, ReadOnly: true},
+		agentv1.AgentService_ListSecrets_FullMethodName:    {Role: Operator, ReadOnly: true},
+		agentv1.AgentService_GetSecret_FullMethodName:      {Role: Operator, ReadOnly: true},
 		agentv1.AgentService_Apply_FullMethodName:          {Role: Operator},
 		agentv1.AgentService_Act_FullMethodName:            {Role: Operator},
 		agentv1.AgentService_ActOnNode_FullMethodName:      {Role: Operator},
@@ -77,6 +79,10 @@ func ToAsk(request proto.Message) Need {
 		}
 	case *agentv1.ActOnNodeRequest:
 		if !operatorNodeVerbs[r.GetVerb()] {
+			return Need{Role: Root, For: thisCommand}
+		}
+	case *agentv1.GetSecretRequest:
+		if !r.GetConfigMap() {
 			return Need{Role: Root, For: thisCommand}
 		}
 	case *agentv1.ApplyRequest:

@@ -34,6 +34,8 @@ type Backup struct {
 	ClusterID string                        `json:"cluster_id"`
 	Nodes     map[string]cluster.NodeIntent `json:"nodes"`
 	Intents   map[spec.Path]cluster.Intent  `json:"services"`
+	// Values have their data in files of their own, from which age too can decrypt a secret.
+	Values []cluster.Value `json:"values,omitempty"`
 
 	Allowed  []*cluster.Allowed         `json:"-"`
 	Settings cluster.Text               `json:"-"`
@@ -48,6 +50,9 @@ func Take(v *view.View) Backup {
 	}
 	for _, allowed := range b.Allowed {
 		b.Nodes[allowed.Node] = v.NodeIntent(allowed.Node)
+	}
+	for _, value := range v.Values() {
+		b.Values = append(b.Values, *value)
 	}
 	for _, path := range v.Paths() {
 		if service := v.Service(path); !service.Intent.Deleting {
@@ -69,9 +74,21 @@ func FileName(path spec.Path) string {
 	return "services/namespaces/" + string(path) + ".conf"
 }
 
+func valueFileName(value cluster.Value) string {
+	if value.Secret() {
+		return string(value.Name) + ".age"
+	}
+	return string(value.Name)
+}
+
 // Pack returns a gzipped tar archive.
 func (b Backup) Pack(now time.Time) ([]byte, error) {
-	manifest, err := json.MarshalIndent(b, "", "  ")
+	listed := b
+	listed.Values = slices.Clone(b.Values)
+	for i := range listed.Values {
+		listed.Values[i].Data = nil
+	}
+	manifest, err := json.MarshalIndent(listed, "", "  ")
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +97,9 @@ func (b Backup) Pack(now time.Time) ([]byte, error) {
 	}
 	for path, text := range b.Files {
 		files[FileName(path)] = string(text)
+	}
+	for _, value := range b.Values {
+		files[valueFileName(value)] = string(value.Data)
 	}
 	var plain, packed bytes.Buffer
 	archive := tar.NewWriter(&plain)
@@ -140,6 +160,13 @@ func Unpack(packed []byte) (Backup, error) {
 			return b, fmt.Errorf("%s is missing from it", FileName(path))
 		}
 		b.Files[path] = cluster.Text(text)
+	}
+	for i, value := range b.Values {
+		data, found := files[valueFileName(value)]
+		if !found || value.Name == "" {
+			return b, fmt.Errorf("%s is missing from it", valueFileName(value))
+		}
+		b.Values[i].Data = data
 	}
 	return b, nil
 }

@@ -46,6 +46,8 @@ type Checkup struct {
 	// ElectionTimeout is 0 if it is not known, as on a Consul client.
 	ElectionTimeout time.Duration `json:"election_timeout"`
 	CatalogError    string        `json:"catalog_error,omitempty"`
+	// Values tell where the node goes by another secret or config value than the cluster's, or by none.
+	Values []Finding `json:"values,omitempty"`
 	// OpenConsul says how Consul is open to callers without a token, if it is and that is not allowed.
 	OpenConsul string `json:"open_consul,omitempty"`
 }

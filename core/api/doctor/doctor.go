@@ -54,6 +54,7 @@ const (
 	CheckConsul      Check = "consul"
 	CheckDisk        Check = "disk"
 	CheckCatalog     Check = "catalog"
+	CheckSecrets     Check = "secrets"
 )
 
 // Finding is one thing that is wrong, with its fix.
@@ -262,6 +263,7 @@ func (e *examination) machine(node report.Node, c Checkup) {
 		found(Problem, CheckConsul, "turn Consul's ACLs on and give holdfast a token, or give --allow-open-consul",
 			"once stopped, its agent will not start again: %s", c.OpenConsul)
 	}
+	e.Findings = append(e.Findings, c.Values...)
 	if c.CatalogError != "" {
 		found(Warning, CheckCatalog, "let its Consul token write the catalog, or set --catalog=false",
 			"its services are not in Consul's catalog: %s", c.CatalogError)

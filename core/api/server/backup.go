@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
@@ -21,7 +22,7 @@ import (
 )
 
 // Backup works without Consul too, since that is when one is wanted most.
-func (m membershipAPI) Backup(ctx context.Context, _ *membershipv1.BackupRequest) (*membershipv1.BackupResponse, error) {
+func (m membershipAPI) Backup(ctx context.Context, request *membershipv1.BackupRequest) (*membershipv1.BackupResponse, error) {
 	trouble := ""
 	b, err := read(ctx, m.agent, func(state State) (backup.Backup, error) {
 		if trouble = state.Condition.Trouble; len(state.View.Allowed()) == 0 {
@@ -36,8 +37,12 @@ func (m membershipAPI) Backup(ctx context.Context, _ *membershipv1.BackupRequest
 	if trouble != "" {
 		summary += "; they may be out of date, as " + trouble
 	}
+	notes, err := m.encryptFor(b, request.GetRecipients())
+	if err != nil {
+		return nil, err
+	}
 	archive, err := b.Pack(time.Now())
-	return &membershipv1.BackupResponse{Archive: archive, Summary: summary}, err
+	return &membershipv1.BackupResponse{Archive: archive, Summary: summary, Notes: notes}, err
 }
 
 // Restore takes the nodes first, since the files are checked against them.
@@ -46,13 +51,25 @@ func (m membershipAPI) Restore(ctx context.Context, request *membershipv1.Restor
 	if err != nil {
 		return nil, fmt.Errorf("the backup cannot be used: %w", err)
 	}
+	keys, err := m.keysFor(request)
+	if err != nil {
+		return nil, err
+	}
 	notes, err := m.restoreNodes(ctx, b)
+	if err != nil {
+		return nil, err
+	}
+	more, unopened, err := m.restoreValues(ctx, b, keys)
 	if err != nil {
 		return nil, err
 	}
 	application, err := m.restoreFiles(ctx, b, request)
 	if err != nil {
 		return nil, err
+	}
+	if notes = append(notes, more...); len(unopened) > 0 && application.Error == "" {
+		application.Error = "all else is restored, but no key at hand opens these secrets: " + strings.Join(unopened, ", ") +
+			"; restore again with --identity and the backup's key or a former node's node.key, or set them anew"
 	}
 	if !request.GetThaw() && slices.ContainsFunc(application.Changes, func(c report.FileChange) bool {
 		return c.Stored && c.Kind == report.Create && c.Name != admission.ClusterName

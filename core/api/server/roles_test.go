@@ -85,6 +85,13 @@ var rows = []row{
 	{root, actOnNode(agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN)},
 	{root, actOnNode(agentv1.NodeVerb_NODE_VERB_FENCE)},
 
+	{operator, &agentv1.ListSecretsRequest{}},
+	{operator, &agentv1.GetSecretRequest{ConfigMap: true}},
+	{root, &agentv1.GetSecretRequest{}},
+	{root, &agentv1.SetSecretRequest{}},
+	{root, &agentv1.SetSecretRequest{ConfigMap: true}},
+	{root, &agentv1.DeleteSecretRequest{}},
+
 	{root, &agentv1.InitStoreRequest{}},
 	{root, &agentv1.ListSnapshotsRequest{}},
 	{root, &agentv1.GetSnapshotConfigRequest{}},

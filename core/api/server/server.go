@@ -24,6 +24,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	"github.com/holdfast-ha/holdfast/core/host/logs"
+	"github.com/holdfast-ha/holdfast/core/host/secrets"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
@@ -66,6 +67,7 @@ type Config struct {
 	Agent          Agent
 	Node, StateDir string
 	Drivers        *drivers.Host
+	Values         *secrets.Files
 	Consul         ConsulReader
 	Groups         access.Groups
 	// Keeper is nil unless Consul is managed.

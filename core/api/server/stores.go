@@ -19,6 +19,7 @@ func (a *api) repository(ctx context.Context, name string) (snapshot.Repository,
 		return snapshot.Repository{}, err
 	}
 	store, err := facts.Cluster.Store(facts, a.Node, strings.ToLower(name))
+	a.Values.Sync()
 	return a.Drivers.Repository(store), err
 }
 

@@ -30,6 +30,7 @@ type View struct {
 	fenceLocks []*cluster.FenceLock
 	services   *btree.Map[spec.Path, *Service]
 	operations operationIndex
+	values     []*cluster.Value
 
 	facts        config.Facts
 	factsVersion uint64
@@ -99,7 +100,7 @@ func (v *View) Apply(update kv.Update) Changes {
 		}
 	}
 	var changes Changes
-	drafts := map[spec.Path]*Service{}
+	drafts, ofValues := map[spec.Path]*Service{}, false
 	for _, entry := range entries {
 		previous := v.Entry(entry.Key)
 		if entry.Index == previous.Index && (entry.Record == nil) == (previous.Record == nil) {
@@ -121,12 +122,17 @@ func (v *View) Apply(update kv.Update) Changes {
 			drafts[path].take(entry, previous)
 		case entry.Key.Under(kv.Operations):
 			v.operations.take(entry, previous)
+		case entry.Key.Under(kv.Values):
+			ofValues = true
 		case entry.Key.Dates():
 			v.index = max(v.index, entry.Index)
 		case !entry.Key.Under(kv.Claims) && entry.Key != kv.EditsKey:
 			changes.Nodes = true
 			v.takeNodeRecord(entry, previous)
 		}
+	}
+	if ofValues {
+		v.listValues()
 	}
 	if changes.Nodes {
 		v.deriveFacts()

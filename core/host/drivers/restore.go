@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
 // restoreMarker is a file that exists while this node may have created a resource, and has not restored its data yet.
@@ -68,6 +70,10 @@ func (n restoreMarker) around(provision func() (created bool, err error)) error 
 // Repository reaches a store. restic runs outside the service's group, where its
 // memory would count against the caps of the programs.
 func (h *Host) Repository(store spec.Store) snapshot.Repository {
+	store.PasswordFile, store.SecretFiles = valuefile.Locate(h.SharedRunDir(), store.PasswordFile), maps.Clone(store.SecretFiles)
+	for variable, file := range store.SecretFiles {
+		store.SecretFiles[variable] = valuefile.Locate(h.SharedRunDir(), file)
+	}
 	return snapshot.Repository{
 		Store: store, Group: beneath(h.config.GroupRoot, "@stores"), CacheDir: beneath(h.config.StateDir, "cache", "restic"),
 	}

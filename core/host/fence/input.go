@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
 const maxSecretSize = 4 << 10
@@ -71,7 +72,7 @@ func (c *call) input(what action) string {
 func readSecret(path string) (string, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return "", err
+		return "", valuefile.Explain(path, err)
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {

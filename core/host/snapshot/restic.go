@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/program"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
 const (
@@ -139,7 +140,7 @@ func (r Repository) environment() (variables, secrets []string, _ error) {
 
 func readSecret(file string) (string, error) {
 	if info, err := os.Stat(file); err != nil {
-		return "", err
+		return "", valuefile.Explain(file, err)
 	} else if !info.Mode().IsRegular() || info.Size() > maxSecret {
 		return "", fmt.Errorf("%s is not a regular file of at most %d KiB", file, maxSecret>>10)
 	}

@@ -116,6 +116,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.FenceLock{}
 	case key.Under(Operations):
 		return &cluster.Operations{}
+	case key.Under(Values):
+		return &cluster.Value{}
 	case key.Under(Claims):
 		return &cluster.ClaimHolder{}
 	case key.Under(History) && key.Leaf() == fileLeaf:

@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
 // Key is a key, or a prefix of keys, below the cluster's own prefix.
@@ -45,6 +46,7 @@ const (
 	Claims              Key = State + "claims/"
 	Services            Key = State + "services/"
 	Operations          Key = State + "operations/"
+	Values              Key = State + "values/"
 
 	LatestKey Key = "latest"
 	Changes   Key = "changes/"
@@ -115,6 +117,9 @@ func FenceLockKey(target string) Key { return FenceLocks + Key(target) }
 
 // ClaimKey holds a [cluster.ClaimHolder].
 func ClaimKey(claim sdk.Claim) Key { return Claims + Key(url.PathEscape(string(claim))) }
+
+// ValueKey holds a [cluster.Value]. Reads go by prefix, and the leaf keeps db/pw2 out of db/pw's.
+func ValueKey(name valuefile.Name) Key { return Values + Key(name) + "/value" }
 
 func serviceKey(path spec.Path, leaf string) Key { return Services + Key(path.Flat()+"/"+leaf) }
 

@@ -1,6 +1,10 @@
 package kv
 
-import "github.com/holdfast-ha/holdfast/core/model/cluster"
+import (
+	"encoding/base64"
+
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+)
 
 // Consul's limits on one transaction. MaxBytes leaves room for its base64 and keys.
 const (
@@ -118,6 +122,8 @@ func Size(ops []Op) int {
 		switch record := op.Record.(type) {
 		case cluster.Text:
 			size += len(record)
+		case *cluster.Value:
+			size += base64.StdEncoding.EncodedLen(len(record.Data))
 		case *cluster.Slot:
 			size += perLine * len(record.Claims)
 		case *cluster.Instance:

@@ -44,9 +44,7 @@ func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
 	write(l, "under-pacemaker")
 
 	imported := importFiles(t, l, "pacemaker", l.WriteFile("cib.xml", owner.Must("cibadmin", "--query")))
-	for _, n := range l.Nodes() {
-		n.Sh("mkdir -p /etc/holdfast; cp -a " + imported + "/cluster/secrets /etc/holdfast/")
-	}
+	owner.Sh("set -e; cd " + imported + "; commands=$(grep -o 'holdfast secret set .*' report.txt); sh -ec \"$commands\"")
 	l.Holdfast("apply", imported+"/cluster/cluster.conf")
 	l.WaitOK("the fence device to pass its test", func() error { return l.Except(owner)[0].CLI("node", "fence", owner.Name, "--test").Err() })
 	owner.Must("crm_attribute", "--name", "maintenance-mode", "--update", "true")

@@ -1638,6 +1638,401 @@ func (x *ListOperationsResponse) GetDocument() []byte {
 	return nil
 }
 
+type SetSecretRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// OBJECT/KEY, or NAMESPACE:OBJECT/KEY.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The value is a config map's, and is stored in clear.
+	ConfigMap     bool   `protobuf:"varint,2,opt,name=config_map,json=configMap,proto3" json:"config_map,omitempty"`
+	Value         []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetSecretRequest) Reset() {
+	*x = SetSecretRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetSecretRequest) ProtoMessage() {}
+
+func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetSecretRequest.ProtoReflect.Descriptor instead.
+func (*SetSecretRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SetSecretRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetSecretRequest) GetConfigMap() bool {
+	if x != nil {
+		return x.ConfigMap
+	}
+	return false
+}
+
+func (x *SetSecretRequest) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type SetSecretResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Document      []byte                 `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetSecretResponse) Reset() {
+	*x = SetSecretResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetSecretResponse) ProtoMessage() {}
+
+func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetSecretResponse.ProtoReflect.Descriptor instead.
+func (*SetSecretResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *SetSecretResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
+type GetSecretRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	ConfigMap     bool                   `protobuf:"varint,2,opt,name=config_map,json=configMap,proto3" json:"config_map,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSecretRequest) Reset() {
+	*x = GetSecretRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSecretRequest) ProtoMessage() {}
+
+func (x *GetSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSecretRequest.ProtoReflect.Descriptor instead.
+func (*GetSecretRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *GetSecretRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetSecretRequest) GetConfigMap() bool {
+	if x != nil {
+		return x.ConfigMap
+	}
+	return false
+}
+
+type GetSecretResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Value         []byte                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSecretResponse) Reset() {
+	*x = GetSecretResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSecretResponse) ProtoMessage() {}
+
+func (x *GetSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSecretResponse.ProtoReflect.Descriptor instead.
+func (*GetSecretResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *GetSecretResponse) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type ListSecretsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ConfigMap     bool                   `protobuf:"varint,1,opt,name=config_map,json=configMap,proto3" json:"config_map,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSecretsRequest) Reset() {
+	*x = ListSecretsRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSecretsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSecretsRequest) ProtoMessage() {}
+
+func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
+func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ListSecretsRequest) GetConfigMap() bool {
+	if x != nil {
+		return x.ConfigMap
+	}
+	return false
+}
+
+type ListSecretsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Document      []byte                 `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSecretsResponse) Reset() {
+	*x = ListSecretsResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSecretsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSecretsResponse) ProtoMessage() {}
+
+func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
+func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ListSecretsResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
+type DeleteSecretRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	ConfigMap bool                   `protobuf:"varint,2,opt,name=config_map,json=configMap,proto3" json:"config_map,omitempty"`
+	// Delete it even if a file names it.
+	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteSecretRequest) Reset() {
+	*x = DeleteSecretRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteSecretRequest) ProtoMessage() {}
+
+func (x *DeleteSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteSecretRequest.ProtoReflect.Descriptor instead.
+func (*DeleteSecretRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *DeleteSecretRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DeleteSecretRequest) GetConfigMap() bool {
+	if x != nil {
+		return x.ConfigMap
+	}
+	return false
+}
+
+func (x *DeleteSecretRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+type DeleteSecretResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Document      []byte                 `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteSecretResponse) Reset() {
+	*x = DeleteSecretResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteSecretResponse) ProtoMessage() {}
+
+func (x *DeleteSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteSecretResponse.ProtoReflect.Descriptor instead.
+func (*DeleteSecretResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *DeleteSecretResponse) GetDocument() []byte {
+	if x != nil {
+		return x.Document
+	}
+	return nil
+}
+
 type AllowNodeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -1648,7 +2043,7 @@ type AllowNodeRequest struct {
 
 func (x *AllowNodeRequest) Reset() {
 	*x = AllowNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +2055,7 @@ func (x *AllowNodeRequest) String() string {
 func (*AllowNodeRequest) ProtoMessage() {}
 
 func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +2068,7 @@ func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeRequest.ProtoReflect.Descriptor instead.
 func (*AllowNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *AllowNodeRequest) GetNode() string {
@@ -1698,7 +2093,7 @@ type AllowNodeResponse struct {
 
 func (x *AllowNodeResponse) Reset() {
 	*x = AllowNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +2105,7 @@ func (x *AllowNodeResponse) String() string {
 func (*AllowNodeResponse) ProtoMessage() {}
 
 func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +2118,7 @@ func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeResponse.ProtoReflect.Descriptor instead.
 func (*AllowNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 type LabelNodeRequest struct {
@@ -1738,7 +2133,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +2145,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +2158,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *LabelNodeRequest) GetNode() string {
@@ -1789,7 +2184,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +2196,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +2209,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LabelNodeResponse) GetNode() string {
@@ -1838,7 +2233,7 @@ type ActOnNodeRequest struct {
 
 func (x *ActOnNodeRequest) Reset() {
 	*x = ActOnNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1850,7 +2245,7 @@ func (x *ActOnNodeRequest) String() string {
 func (*ActOnNodeRequest) ProtoMessage() {}
 
 func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1863,7 +2258,7 @@ func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeRequest.ProtoReflect.Descriptor instead.
 func (*ActOnNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ActOnNodeRequest) GetVerb() NodeVerb {
@@ -1904,7 +2299,7 @@ type ActOnNodeResponse struct {
 
 func (x *ActOnNodeResponse) Reset() {
 	*x = ActOnNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2311,7 @@ func (x *ActOnNodeResponse) String() string {
 func (*ActOnNodeResponse) ProtoMessage() {}
 
 func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2324,7 @@ func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeResponse.ProtoReflect.Descriptor instead.
 func (*ActOnNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ActOnNodeResponse) GetDocuments() [][]byte {
@@ -1948,7 +2343,7 @@ type TestFenceRequest struct {
 
 func (x *TestFenceRequest) Reset() {
 	*x = TestFenceRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1960,7 +2355,7 @@ func (x *TestFenceRequest) String() string {
 func (*TestFenceRequest) ProtoMessage() {}
 
 func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2368,7 @@ func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceRequest.ProtoReflect.Descriptor instead.
 func (*TestFenceRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *TestFenceRequest) GetNode() string {
@@ -1992,7 +2387,7 @@ type TestFenceResponse struct {
 
 func (x *TestFenceResponse) Reset() {
 	*x = TestFenceResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2004,7 +2399,7 @@ func (x *TestFenceResponse) String() string {
 func (*TestFenceResponse) ProtoMessage() {}
 
 func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2017,7 +2412,7 @@ func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceResponse.ProtoReflect.Descriptor instead.
 func (*TestFenceResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *TestFenceResponse) GetDocument() []byte {
@@ -2035,7 +2430,7 @@ type RestartAgentRequest struct {
 
 func (x *RestartAgentRequest) Reset() {
 	*x = RestartAgentRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2047,7 +2442,7 @@ func (x *RestartAgentRequest) String() string {
 func (*RestartAgentRequest) ProtoMessage() {}
 
 func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2060,7 +2455,7 @@ func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentRequest.ProtoReflect.Descriptor instead.
 func (*RestartAgentRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 type RestartAgentResponse struct {
@@ -2073,7 +2468,7 @@ type RestartAgentResponse struct {
 
 func (x *RestartAgentResponse) Reset() {
 	*x = RestartAgentResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2085,7 +2480,7 @@ func (x *RestartAgentResponse) String() string {
 func (*RestartAgentResponse) ProtoMessage() {}
 
 func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2098,7 +2493,7 @@ func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentResponse.ProtoReflect.Descriptor instead.
 func (*RestartAgentResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RestartAgentResponse) GetRun() string {
@@ -2117,7 +2512,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2129,7 +2524,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2142,7 +2537,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RecoverRequest) GetConfirmedDown() []string {
@@ -2161,7 +2556,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2173,7 +2568,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2186,7 +2581,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RecoverResponse) GetSummary() string {
@@ -2204,7 +2599,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2216,7 +2611,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2229,7 +2624,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 type ListNodesResponse struct {
@@ -2241,7 +2636,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2253,7 +2648,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2266,7 +2661,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListNodesResponse) GetDocument() []byte {
@@ -2284,7 +2679,7 @@ type ListDriversRequest struct {
 
 func (x *ListDriversRequest) Reset() {
 	*x = ListDriversRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2296,7 +2691,7 @@ func (x *ListDriversRequest) String() string {
 func (*ListDriversRequest) ProtoMessage() {}
 
 func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2309,7 +2704,7 @@ func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversRequest.ProtoReflect.Descriptor instead.
 func (*ListDriversRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
 }
 
 type ListDriversResponse struct {
@@ -2321,7 +2716,7 @@ type ListDriversResponse struct {
 
 func (x *ListDriversResponse) Reset() {
 	*x = ListDriversResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2728,7 @@ func (x *ListDriversResponse) String() string {
 func (*ListDriversResponse) ProtoMessage() {}
 
 func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2741,7 @@ func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversResponse.ProtoReflect.Descriptor instead.
 func (*ListDriversResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListDriversResponse) GetDocument() []byte {
@@ -2365,7 +2760,7 @@ type ShowDriverRequest struct {
 
 func (x *ShowDriverRequest) Reset() {
 	*x = ShowDriverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2772,7 @@ func (x *ShowDriverRequest) String() string {
 func (*ShowDriverRequest) ProtoMessage() {}
 
 func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2785,7 @@ func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverRequest.ProtoReflect.Descriptor instead.
 func (*ShowDriverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ShowDriverRequest) GetName() string {
@@ -2409,7 +2804,7 @@ type ShowDriverResponse struct {
 
 func (x *ShowDriverResponse) Reset() {
 	*x = ShowDriverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2421,7 +2816,7 @@ func (x *ShowDriverResponse) String() string {
 func (*ShowDriverResponse) ProtoMessage() {}
 
 func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2434,7 +2829,7 @@ func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverResponse.ProtoReflect.Descriptor instead.
 func (*ShowDriverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ShowDriverResponse) GetDocument() []byte {
@@ -2456,7 +2851,7 @@ type GetHistoryRequest struct {
 
 func (x *GetHistoryRequest) Reset() {
 	*x = GetHistoryRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2863,7 @@ func (x *GetHistoryRequest) String() string {
 func (*GetHistoryRequest) ProtoMessage() {}
 
 func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2876,7 @@ func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GetHistoryRequest) GetService() string {
@@ -2509,7 +2904,7 @@ type GetHistoryResponse struct {
 
 func (x *GetHistoryResponse) Reset() {
 	*x = GetHistoryResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2521,7 +2916,7 @@ func (x *GetHistoryResponse) String() string {
 func (*GetHistoryResponse) ProtoMessage() {}
 
 func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2534,7 +2929,7 @@ func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryResponse.ProtoReflect.Descriptor instead.
 func (*GetHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *GetHistoryResponse) GetDocument() []byte {
@@ -2560,7 +2955,7 @@ type GetScheduleRequest struct {
 
 func (x *GetScheduleRequest) Reset() {
 	*x = GetScheduleRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2967,7 @@ func (x *GetScheduleRequest) String() string {
 func (*GetScheduleRequest) ProtoMessage() {}
 
 func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2980,7 @@ func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScheduleRequest.ProtoReflect.Descriptor instead.
 func (*GetScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *GetScheduleRequest) GetSelector() *Selector {
@@ -2605,7 +3000,7 @@ type GetScheduleResponse struct {
 
 func (x *GetScheduleResponse) Reset() {
 	*x = GetScheduleResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2617,7 +3012,7 @@ func (x *GetScheduleResponse) String() string {
 func (*GetScheduleResponse) ProtoMessage() {}
 
 func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2630,7 +3025,7 @@ func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScheduleResponse.ProtoReflect.Descriptor instead.
 func (*GetScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *GetScheduleResponse) GetDocument() []byte {
@@ -2650,7 +3045,7 @@ type InitStoreRequest struct {
 
 func (x *InitStoreRequest) Reset() {
 	*x = InitStoreRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2662,7 +3057,7 @@ func (x *InitStoreRequest) String() string {
 func (*InitStoreRequest) ProtoMessage() {}
 
 func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2675,7 +3070,7 @@ func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitStoreRequest.ProtoReflect.Descriptor instead.
 func (*InitStoreRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *InitStoreRequest) GetStore() string {
@@ -2695,7 +3090,7 @@ type InitStoreResponse struct {
 
 func (x *InitStoreResponse) Reset() {
 	*x = InitStoreResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2707,7 +3102,7 @@ func (x *InitStoreResponse) String() string {
 func (*InitStoreResponse) ProtoMessage() {}
 
 func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2720,7 +3115,7 @@ func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitStoreResponse.ProtoReflect.Descriptor instead.
 func (*InitStoreResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *InitStoreResponse) GetStore() string {
@@ -2749,7 +3144,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2761,7 +3156,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2774,7 +3169,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{48}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListSnapshotsRequest) GetStore() string {
@@ -2801,7 +3196,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2813,7 +3208,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2826,7 +3221,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{49}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListSnapshotsResponse) GetDocument() []byte {
@@ -2849,7 +3244,7 @@ type GetSnapshotConfigRequest struct {
 
 func (x *GetSnapshotConfigRequest) Reset() {
 	*x = GetSnapshotConfigRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2861,7 +3256,7 @@ func (x *GetSnapshotConfigRequest) String() string {
 func (*GetSnapshotConfigRequest) ProtoMessage() {}
 
 func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2874,7 +3269,7 @@ func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotConfigRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{50}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *GetSnapshotConfigRequest) GetStore() string {
@@ -2908,7 +3303,7 @@ type GetSnapshotConfigResponse struct {
 
 func (x *GetSnapshotConfigResponse) Reset() {
 	*x = GetSnapshotConfigResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2920,7 +3315,7 @@ func (x *GetSnapshotConfigResponse) String() string {
 func (*GetSnapshotConfigResponse) ProtoMessage() {}
 
 func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2933,7 +3328,7 @@ func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotConfigResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{51}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *GetSnapshotConfigResponse) GetService() string {
@@ -3050,6 +3445,31 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x02id\x18\x03 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04wait\x18\x04 \x01(\bR\x04wait\"4\n" +
 	"\x16ListOperationsResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"[\n" +
+	"\x10SetSecretRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"config_map\x18\x02 \x01(\bR\tconfigMap\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"/\n" +
+	"\x11SetSecretResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"E\n" +
+	"\x10GetSecretRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"config_map\x18\x02 \x01(\bR\tconfigMap\")\n" +
+	"\x11GetSecretResponse\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\fR\x05value\"3\n" +
+	"\x12ListSecretsRequest\x12\x1d\n" +
+	"\n" +
+	"config_map\x18\x01 \x01(\bR\tconfigMap\"1\n" +
+	"\x13ListSecretsResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"^\n" +
+	"\x13DeleteSecretRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"config_map\x18\x02 \x01(\bR\tconfigMap\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"2\n" +
+	"\x14DeleteSecretResponse\x12\x1a\n" +
 	"\bdocument\x18\x01 \x01(\fR\bdocument\"8\n" +
 	"\x10AllowNodeRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x10\n" +
@@ -3152,7 +3572,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x0fNODE_VERB_FENCE\x10\x05\x12\x15\n" +
 	"\x11NODE_VERB_UNDRAIN\x10\x06\x12\x1c\n" +
 	"\x18NODE_VERB_FREEZE_CLUSTER\x10\a\x12\x1a\n" +
-	"\x16NODE_VERB_THAW_CLUSTER\x10\b2\xaf\x11\n" +
+	"\x16NODE_VERB_THAW_CLUSTER\x10\b2\x9e\x14\n" +
 	"\fAgentService\x12O\n" +
 	"\x06Status\x12 .holdfast.agent.v1.StatusRequest\x1a!.holdfast.agent.v1.StatusResponse0\x01\x12P\n" +
 	"\aExplain\x12!.holdfast.agent.v1.ExplainRequest\x1a\".holdfast.agent.v1.ExplainResponse\x12S\n" +
@@ -3171,6 +3591,10 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\tInitStore\x12#.holdfast.agent.v1.InitStoreRequest\x1a$.holdfast.agent.v1.InitStoreResponse\x12b\n" +
 	"\rListSnapshots\x12'.holdfast.agent.v1.ListSnapshotsRequest\x1a(.holdfast.agent.v1.ListSnapshotsResponse\x12n\n" +
 	"\x11GetSnapshotConfig\x12+.holdfast.agent.v1.GetSnapshotConfigRequest\x1a,.holdfast.agent.v1.GetSnapshotConfigResponse\x12V\n" +
+	"\tSetSecret\x12#.holdfast.agent.v1.SetSecretRequest\x1a$.holdfast.agent.v1.SetSecretResponse\x12V\n" +
+	"\tGetSecret\x12#.holdfast.agent.v1.GetSecretRequest\x1a$.holdfast.agent.v1.GetSecretResponse\x12\\\n" +
+	"\vListSecrets\x12%.holdfast.agent.v1.ListSecretsRequest\x1a&.holdfast.agent.v1.ListSecretsResponse\x12_\n" +
+	"\fDeleteSecret\x12&.holdfast.agent.v1.DeleteSecretRequest\x1a'.holdfast.agent.v1.DeleteSecretResponse\x12V\n" +
 	"\tAllowNode\x12#.holdfast.agent.v1.AllowNodeRequest\x1a$.holdfast.agent.v1.AllowNodeResponse\x12V\n" +
 	"\tLabelNode\x12#.holdfast.agent.v1.LabelNodeRequest\x1a$.holdfast.agent.v1.LabelNodeResponse\x12X\n" +
 	"\tActOnNode\x12#.holdfast.agent.v1.ActOnNodeRequest\x1a$.holdfast.agent.v1.ActOnNodeResponse0\x01\x12V\n" +
@@ -3195,7 +3619,7 @@ func file_holdfast_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_holdfast_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(Verb)(0),                         // 0: holdfast.agent.v1.Verb
 	(NodeVerb)(0),                     // 1: holdfast.agent.v1.NodeVerb
@@ -3223,40 +3647,48 @@ var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(*ActResponse)(nil),               // 23: holdfast.agent.v1.ActResponse
 	(*ListOperationsRequest)(nil),     // 24: holdfast.agent.v1.ListOperationsRequest
 	(*ListOperationsResponse)(nil),    // 25: holdfast.agent.v1.ListOperationsResponse
-	(*AllowNodeRequest)(nil),          // 26: holdfast.agent.v1.AllowNodeRequest
-	(*AllowNodeResponse)(nil),         // 27: holdfast.agent.v1.AllowNodeResponse
-	(*LabelNodeRequest)(nil),          // 28: holdfast.agent.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),         // 29: holdfast.agent.v1.LabelNodeResponse
-	(*ActOnNodeRequest)(nil),          // 30: holdfast.agent.v1.ActOnNodeRequest
-	(*ActOnNodeResponse)(nil),         // 31: holdfast.agent.v1.ActOnNodeResponse
-	(*TestFenceRequest)(nil),          // 32: holdfast.agent.v1.TestFenceRequest
-	(*TestFenceResponse)(nil),         // 33: holdfast.agent.v1.TestFenceResponse
-	(*RestartAgentRequest)(nil),       // 34: holdfast.agent.v1.RestartAgentRequest
-	(*RestartAgentResponse)(nil),      // 35: holdfast.agent.v1.RestartAgentResponse
-	(*RecoverRequest)(nil),            // 36: holdfast.agent.v1.RecoverRequest
-	(*RecoverResponse)(nil),           // 37: holdfast.agent.v1.RecoverResponse
-	(*ListNodesRequest)(nil),          // 38: holdfast.agent.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),         // 39: holdfast.agent.v1.ListNodesResponse
-	(*ListDriversRequest)(nil),        // 40: holdfast.agent.v1.ListDriversRequest
-	(*ListDriversResponse)(nil),       // 41: holdfast.agent.v1.ListDriversResponse
-	(*ShowDriverRequest)(nil),         // 42: holdfast.agent.v1.ShowDriverRequest
-	(*ShowDriverResponse)(nil),        // 43: holdfast.agent.v1.ShowDriverResponse
-	(*GetHistoryRequest)(nil),         // 44: holdfast.agent.v1.GetHistoryRequest
-	(*GetHistoryResponse)(nil),        // 45: holdfast.agent.v1.GetHistoryResponse
-	(*GetScheduleRequest)(nil),        // 46: holdfast.agent.v1.GetScheduleRequest
-	(*GetScheduleResponse)(nil),       // 47: holdfast.agent.v1.GetScheduleResponse
-	(*InitStoreRequest)(nil),          // 48: holdfast.agent.v1.InitStoreRequest
-	(*InitStoreResponse)(nil),         // 49: holdfast.agent.v1.InitStoreResponse
-	(*ListSnapshotsRequest)(nil),      // 50: holdfast.agent.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),     // 51: holdfast.agent.v1.ListSnapshotsResponse
-	(*GetSnapshotConfigRequest)(nil),  // 52: holdfast.agent.v1.GetSnapshotConfigRequest
-	(*GetSnapshotConfigResponse)(nil), // 53: holdfast.agent.v1.GetSnapshotConfigResponse
+	(*SetSecretRequest)(nil),          // 26: holdfast.agent.v1.SetSecretRequest
+	(*SetSecretResponse)(nil),         // 27: holdfast.agent.v1.SetSecretResponse
+	(*GetSecretRequest)(nil),          // 28: holdfast.agent.v1.GetSecretRequest
+	(*GetSecretResponse)(nil),         // 29: holdfast.agent.v1.GetSecretResponse
+	(*ListSecretsRequest)(nil),        // 30: holdfast.agent.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),       // 31: holdfast.agent.v1.ListSecretsResponse
+	(*DeleteSecretRequest)(nil),       // 32: holdfast.agent.v1.DeleteSecretRequest
+	(*DeleteSecretResponse)(nil),      // 33: holdfast.agent.v1.DeleteSecretResponse
+	(*AllowNodeRequest)(nil),          // 34: holdfast.agent.v1.AllowNodeRequest
+	(*AllowNodeResponse)(nil),         // 35: holdfast.agent.v1.AllowNodeResponse
+	(*LabelNodeRequest)(nil),          // 36: holdfast.agent.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),         // 37: holdfast.agent.v1.LabelNodeResponse
+	(*ActOnNodeRequest)(nil),          // 38: holdfast.agent.v1.ActOnNodeRequest
+	(*ActOnNodeResponse)(nil),         // 39: holdfast.agent.v1.ActOnNodeResponse
+	(*TestFenceRequest)(nil),          // 40: holdfast.agent.v1.TestFenceRequest
+	(*TestFenceResponse)(nil),         // 41: holdfast.agent.v1.TestFenceResponse
+	(*RestartAgentRequest)(nil),       // 42: holdfast.agent.v1.RestartAgentRequest
+	(*RestartAgentResponse)(nil),      // 43: holdfast.agent.v1.RestartAgentResponse
+	(*RecoverRequest)(nil),            // 44: holdfast.agent.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 45: holdfast.agent.v1.RecoverResponse
+	(*ListNodesRequest)(nil),          // 46: holdfast.agent.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),         // 47: holdfast.agent.v1.ListNodesResponse
+	(*ListDriversRequest)(nil),        // 48: holdfast.agent.v1.ListDriversRequest
+	(*ListDriversResponse)(nil),       // 49: holdfast.agent.v1.ListDriversResponse
+	(*ShowDriverRequest)(nil),         // 50: holdfast.agent.v1.ShowDriverRequest
+	(*ShowDriverResponse)(nil),        // 51: holdfast.agent.v1.ShowDriverResponse
+	(*GetHistoryRequest)(nil),         // 52: holdfast.agent.v1.GetHistoryRequest
+	(*GetHistoryResponse)(nil),        // 53: holdfast.agent.v1.GetHistoryResponse
+	(*GetScheduleRequest)(nil),        // 54: holdfast.agent.v1.GetScheduleRequest
+	(*GetScheduleResponse)(nil),       // 55: holdfast.agent.v1.GetScheduleResponse
+	(*InitStoreRequest)(nil),          // 56: holdfast.agent.v1.InitStoreRequest
+	(*InitStoreResponse)(nil),         // 57: holdfast.agent.v1.InitStoreResponse
+	(*ListSnapshotsRequest)(nil),      // 58: holdfast.agent.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),     // 59: holdfast.agent.v1.ListSnapshotsResponse
+	(*GetSnapshotConfigRequest)(nil),  // 60: holdfast.agent.v1.GetSnapshotConfigRequest
+	(*GetSnapshotConfigResponse)(nil), // 61: holdfast.agent.v1.GetSnapshotConfigResponse
 }
 var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: holdfast.agent.v1.StatusRequest.selector:type_name -> holdfast.agent.v1.Selector
 	3,  // 1: holdfast.agent.v1.SimulateRequest.apply:type_name -> holdfast.agent.v1.File
 	22, // 2: holdfast.agent.v1.SimulateRequest.act:type_name -> holdfast.agent.v1.ActRequest
-	30, // 3: holdfast.agent.v1.SimulateRequest.act_on_node:type_name -> holdfast.agent.v1.ActOnNodeRequest
+	38, // 3: holdfast.agent.v1.SimulateRequest.act_on_node:type_name -> holdfast.agent.v1.ActOnNodeRequest
 	3,  // 4: holdfast.agent.v1.ApplyRequest.files:type_name -> holdfast.agent.v1.File
 	0,  // 5: holdfast.agent.v1.ActRequest.verb:type_name -> holdfast.agent.v1.Verb
 	2,  // 6: holdfast.agent.v1.ActRequest.selector:type_name -> holdfast.agent.v1.Selector
@@ -3271,50 +3703,58 @@ var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	14, // 15: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
 	16, // 16: holdfast.agent.v1.AgentService.Doctor:input_type -> holdfast.agent.v1.DoctorRequest
 	18, // 17: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
-	44, // 18: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
-	46, // 19: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
+	52, // 18: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
+	54, // 19: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
 	20, // 20: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
 	22, // 21: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
 	24, // 22: holdfast.agent.v1.AgentService.ListOperations:input_type -> holdfast.agent.v1.ListOperationsRequest
-	48, // 23: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
-	50, // 24: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
-	52, // 25: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
-	26, // 26: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
-	28, // 27: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
-	30, // 28: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
-	32, // 29: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
-	34, // 30: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
-	36, // 31: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
-	38, // 32: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
-	40, // 33: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
-	42, // 34: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
-	5,  // 35: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
-	7,  // 36: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
-	9,  // 37: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
-	11, // 38: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
-	13, // 39: holdfast.agent.v1.AgentService.GetTimeline:output_type -> holdfast.agent.v1.GetTimelineResponse
-	15, // 40: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
-	17, // 41: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
-	19, // 42: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
-	45, // 43: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
-	47, // 44: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
-	21, // 45: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
-	23, // 46: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
-	25, // 47: holdfast.agent.v1.AgentService.ListOperations:output_type -> holdfast.agent.v1.ListOperationsResponse
-	49, // 48: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
-	51, // 49: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
-	53, // 50: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
-	27, // 51: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
-	29, // 52: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
-	31, // 53: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
-	33, // 54: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
-	35, // 55: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
-	37, // 56: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
-	39, // 57: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
-	41, // 58: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
-	43, // 59: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
-	35, // [35:60] is the sub-list for method output_type
-	10, // [10:35] is the sub-list for method input_type
+	56, // 23: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
+	58, // 24: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
+	60, // 25: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
+	26, // 26: holdfast.agent.v1.AgentService.SetSecret:input_type -> holdfast.agent.v1.SetSecretRequest
+	28, // 27: holdfast.agent.v1.AgentService.GetSecret:input_type -> holdfast.agent.v1.GetSecretRequest
+	30, // 28: holdfast.agent.v1.AgentService.ListSecrets:input_type -> holdfast.agent.v1.ListSecretsRequest
+	32, // 29: holdfast.agent.v1.AgentService.DeleteSecret:input_type -> holdfast.agent.v1.DeleteSecretRequest
+	34, // 30: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
+	36, // 31: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
+	38, // 32: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
+	40, // 33: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
+	42, // 34: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
+	44, // 35: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
+	46, // 36: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
+	48, // 37: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
+	50, // 38: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
+	5,  // 39: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
+	7,  // 40: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
+	9,  // 41: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
+	11, // 42: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
+	13, // 43: holdfast.agent.v1.AgentService.GetTimeline:output_type -> holdfast.agent.v1.GetTimelineResponse
+	15, // 44: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
+	17, // 45: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
+	19, // 46: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
+	53, // 47: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
+	55, // 48: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
+	21, // 49: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
+	23, // 50: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
+	25, // 51: holdfast.agent.v1.AgentService.ListOperations:output_type -> holdfast.agent.v1.ListOperationsResponse
+	57, // 52: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
+	59, // 53: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
+	61, // 54: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
+	27, // 55: holdfast.agent.v1.AgentService.SetSecret:output_type -> holdfast.agent.v1.SetSecretResponse
+	29, // 56: holdfast.agent.v1.AgentService.GetSecret:output_type -> holdfast.agent.v1.GetSecretResponse
+	31, // 57: holdfast.agent.v1.AgentService.ListSecrets:output_type -> holdfast.agent.v1.ListSecretsResponse
+	33, // 58: holdfast.agent.v1.AgentService.DeleteSecret:output_type -> holdfast.agent.v1.DeleteSecretResponse
+	35, // 59: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
+	37, // 60: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
+	39, // 61: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
+	41, // 62: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
+	43, // 63: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
+	45, // 64: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
+	47, // 65: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
+	49, // 66: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
+	51, // 67: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
+	39, // [39:68] is the sub-list for method output_type
+	10, // [10:39] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -3332,7 +3772,7 @@ func file_holdfast_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_agent_v1_agent_proto_rawDesc), len(file_holdfast_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   52,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

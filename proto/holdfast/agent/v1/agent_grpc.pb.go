@@ -37,6 +37,10 @@ const (
 	AgentService_InitStore_FullMethodName         = "/holdfast.agent.v1.AgentService/InitStore"
 	AgentService_ListSnapshots_FullMethodName     = "/holdfast.agent.v1.AgentService/ListSnapshots"
 	AgentService_GetSnapshotConfig_FullMethodName = "/holdfast.agent.v1.AgentService/GetSnapshotConfig"
+	AgentService_SetSecret_FullMethodName         = "/holdfast.agent.v1.AgentService/SetSecret"
+	AgentService_GetSecret_FullMethodName         = "/holdfast.agent.v1.AgentService/GetSecret"
+	AgentService_ListSecrets_FullMethodName       = "/holdfast.agent.v1.AgentService/ListSecrets"
+	AgentService_DeleteSecret_FullMethodName      = "/holdfast.agent.v1.AgentService/DeleteSecret"
 	AgentService_AllowNode_FullMethodName         = "/holdfast.agent.v1.AgentService/AllowNode"
 	AgentService_LabelNode_FullMethodName         = "/holdfast.agent.v1.AgentService/LabelNode"
 	AgentService_ActOnNode_FullMethodName         = "/holdfast.agent.v1.AgentService/ActOnNode"
@@ -72,6 +76,11 @@ type AgentServiceClient interface {
 	InitStore(ctx context.Context, in *InitStoreRequest, opts ...grpc.CallOption) (*InitStoreResponse, error)
 	ListSnapshots(ctx context.Context, in *ListSnapshotsRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
 	GetSnapshotConfig(ctx context.Context, in *GetSnapshotConfigRequest, opts ...grpc.CallOption) (*GetSnapshotConfigResponse, error)
+	// These are for the values of config maps too.
+	SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretResponse, error)
+	GetSecret(ctx context.Context, in *GetSecretRequest, opts ...grpc.CallOption) (*GetSecretResponse, error)
+	ListSecrets(ctx context.Context, in *ListSecretsRequest, opts ...grpc.CallOption) (*ListSecretsResponse, error)
+	DeleteSecret(ctx context.Context, in *DeleteSecretRequest, opts ...grpc.CallOption) (*DeleteSecretResponse, error)
 	AllowNode(ctx context.Context, in *AllowNodeRequest, opts ...grpc.CallOption) (*AllowNodeResponse, error)
 	LabelNode(ctx context.Context, in *LabelNodeRequest, opts ...grpc.CallOption) (*LabelNodeResponse, error)
 	ActOnNode(ctx context.Context, in *ActOnNodeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ActOnNodeResponse], error)
@@ -296,6 +305,46 @@ func (c *agentServiceClient) GetSnapshotConfig(ctx context.Context, in *GetSnaps
 	return out, nil
 }
 
+func (c *agentServiceClient) SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetSecretResponse)
+	err := c.cc.Invoke(ctx, AgentService_SetSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) GetSecret(ctx context.Context, in *GetSecretRequest, opts ...grpc.CallOption) (*GetSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetSecretResponse)
+	err := c.cc.Invoke(ctx, AgentService_GetSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) ListSecrets(ctx context.Context, in *ListSecretsRequest, opts ...grpc.CallOption) (*ListSecretsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSecretsResponse)
+	err := c.cc.Invoke(ctx, AgentService_ListSecrets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) DeleteSecret(ctx context.Context, in *DeleteSecretRequest, opts ...grpc.CallOption) (*DeleteSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteSecretResponse)
+	err := c.cc.Invoke(ctx, AgentService_DeleteSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) AllowNode(ctx context.Context, in *AllowNodeRequest, opts ...grpc.CallOption) (*AllowNodeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AllowNodeResponse)
@@ -419,6 +468,11 @@ type AgentServiceServer interface {
 	InitStore(context.Context, *InitStoreRequest) (*InitStoreResponse, error)
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	GetSnapshotConfig(context.Context, *GetSnapshotConfigRequest) (*GetSnapshotConfigResponse, error)
+	// These are for the values of config maps too.
+	SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error)
+	GetSecret(context.Context, *GetSecretRequest) (*GetSecretResponse, error)
+	ListSecrets(context.Context, *ListSecretsRequest) (*ListSecretsResponse, error)
+	DeleteSecret(context.Context, *DeleteSecretRequest) (*DeleteSecretResponse, error)
 	AllowNode(context.Context, *AllowNodeRequest) (*AllowNodeResponse, error)
 	LabelNode(context.Context, *LabelNodeRequest) (*LabelNodeResponse, error)
 	ActOnNode(*ActOnNodeRequest, grpc.ServerStreamingServer[ActOnNodeResponse]) error
@@ -485,6 +539,18 @@ func (UnimplementedAgentServiceServer) ListSnapshots(context.Context, *ListSnaps
 }
 func (UnimplementedAgentServiceServer) GetSnapshotConfig(context.Context, *GetSnapshotConfigRequest) (*GetSnapshotConfigResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSnapshotConfig not implemented")
+}
+func (UnimplementedAgentServiceServer) SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetSecret not implemented")
+}
+func (UnimplementedAgentServiceServer) GetSecret(context.Context, *GetSecretRequest) (*GetSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSecret not implemented")
+}
+func (UnimplementedAgentServiceServer) ListSecrets(context.Context, *ListSecretsRequest) (*ListSecretsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSecrets not implemented")
+}
+func (UnimplementedAgentServiceServer) DeleteSecret(context.Context, *DeleteSecretRequest) (*DeleteSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSecret not implemented")
 }
 func (UnimplementedAgentServiceServer) AllowNode(context.Context, *AllowNodeRequest) (*AllowNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AllowNode not implemented")
@@ -787,6 +853,78 @@ func _AgentService_GetSnapshotConfig_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_SetSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).SetSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_SetSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).SetSecret(ctx, req.(*SetSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_GetSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).GetSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_GetSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).GetSecret(ctx, req.(*GetSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_ListSecrets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSecretsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).ListSecrets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_ListSecrets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).ListSecrets(ctx, req.(*ListSecretsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_DeleteSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).DeleteSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_DeleteSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).DeleteSecret(ctx, req.(*DeleteSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_AllowNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AllowNodeRequest)
 	if err := dec(in); err != nil {
@@ -992,6 +1130,22 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetSnapshotConfig",
 			Handler:    _AgentService_GetSnapshotConfig_Handler,
+		},
+		{
+			MethodName: "SetSecret",
+			Handler:    _AgentService_SetSecret_Handler,
+		},
+		{
+			MethodName: "GetSecret",
+			Handler:    _AgentService_GetSecret_Handler,
+		},
+		{
+			MethodName: "ListSecrets",
+			Handler:    _AgentService_ListSecrets_Handler,
+		},
+		{
+			MethodName: "DeleteSecret",
+			Handler:    _AgentService_DeleteSecret_Handler,
 		},
 		{
 			MethodName: "AllowNode",

@@ -742,7 +742,9 @@ func (x *RepairConsulResponse) GetSetAside() string {
 }
 
 type BackupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Public keys, beside the nodes', for which the secrets are to be encrypted.
+	Recipients    []string `protobuf:"bytes,1,rep,name=recipients,proto3" json:"recipients,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -777,10 +779,18 @@ func (*BackupRequest) Descriptor() ([]byte, []int) {
 	return file_holdfast_membership_v1_membership_proto_rawDescGZIP(), []int{16}
 }
 
+func (x *BackupRequest) GetRecipients() []string {
+	if x != nil {
+		return x.Recipients
+	}
+	return nil
+}
+
 type BackupResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Archive       []byte                 `protobuf:"bytes,1,opt,name=archive,proto3" json:"archive,omitempty"`
 	Summary       string                 `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
+	Notes         []string               `protobuf:"bytes,3,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -829,13 +839,22 @@ func (x *BackupResponse) GetSummary() string {
 	return ""
 }
 
+func (x *BackupResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 type RestoreRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Archive []byte                 `protobuf:"bytes,1,opt,name=archive,proto3" json:"archive,omitempty"`
 	// Leave new services as the backup has them, instead of frozen.
 	Thaw bool `protobuf:"varint,2,opt,name=thaw,proto3" json:"thaw,omitempty"`
 	// Allow a change that restarts resources which depend on it.
-	Restart       bool `protobuf:"varint,3,opt,name=restart,proto3" json:"restart,omitempty"`
+	Restart bool `protobuf:"varint,3,opt,name=restart,proto3" json:"restart,omitempty"`
+	// A file with a private key that opens the secrets, if this node's does not.
+	Identity      []byte `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -889,6 +908,13 @@ func (x *RestoreRequest) GetRestart() bool {
 		return x.Restart
 	}
 	return false
+}
+
+func (x *RestoreRequest) GetIdentity() []byte {
+	if x != nil {
+		return x.Identity
+	}
+	return nil
 }
 
 type RestoreResponse struct {
@@ -981,15 +1007,20 @@ const file_holdfast_membership_v1_membership_proto_rawDesc = "" +
 	"\x13RepairConsulRequest\"G\n" +
 	"\x14RepairConsulResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
-	"\tset_aside\x18\x02 \x01(\tR\bsetAside\"\x0f\n" +
-	"\rBackupRequest\"D\n" +
+	"\tset_aside\x18\x02 \x01(\tR\bsetAside\"/\n" +
+	"\rBackupRequest\x12\x1e\n" +
+	"\n" +
+	"recipients\x18\x01 \x03(\tR\n" +
+	"recipients\"Z\n" +
 	"\x0eBackupResponse\x12\x18\n" +
 	"\aarchive\x18\x01 \x01(\fR\aarchive\x12\x18\n" +
-	"\asummary\x18\x02 \x01(\tR\asummary\"X\n" +
+	"\asummary\x18\x02 \x01(\tR\asummary\x12\x14\n" +
+	"\x05notes\x18\x03 \x03(\tR\x05notes\"t\n" +
 	"\x0eRestoreRequest\x12\x18\n" +
 	"\aarchive\x18\x01 \x01(\fR\aarchive\x12\x12\n" +
 	"\x04thaw\x18\x02 \x01(\bR\x04thaw\x12\x18\n" +
-	"\arestart\x18\x03 \x01(\bR\arestart\"C\n" +
+	"\arestart\x18\x03 \x01(\bR\arestart\x12\x1a\n" +
+	"\bidentity\x18\x04 \x01(\fR\bidentity\"C\n" +
 	"\x0fRestoreResponse\x12\x1a\n" +
 	"\bdocument\x18\x01 \x01(\fR\bdocument\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes2h\n" +
