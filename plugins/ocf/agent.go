@@ -24,6 +24,7 @@ const (
 	stateDir = "/run/resource-agents"
 
 	parameterPrefix = "OCF_RESKEY_"
+	metaPrefix      = parameterPrefix + "CRM_meta_"
 	reasonPrefix    = "ocf-exit-reason:"
 	// monitorInterval only tells the agent that a monitor is no probe.
 	monitorInterval = 10 * time.Second
@@ -48,7 +49,7 @@ const (
 var meanings = map[int]string{
 	exitFailed: "failed", exitArguments: "wrong parameters for this node", exitUnimplemented: "not implemented",
 	exitPermission: "no permission", exitNotInstalled: "not installed", exitNotConfigured: "wrong parameters for any node",
-	exitNotRunning: "not running", exitPromoted: "promoted, which holdfast does not manage", exitPromotedFailed: "promoted and failed",
+	exitNotRunning: "not running", exitPromoted: "promoted", exitPromotedFailed: "promoted and failed",
 	exitDegraded: "degraded", exitDegradedPromoted: "promoted and degraded",
 }
 
@@ -99,12 +100,12 @@ func (d *driver) Command(ctx context.Context, r sdk.Resource, action delegate.Ac
 		described, _ := d.catalog.describe(ctx, r, a)
 		command.Timeout = described.advisedTimeout(actionName(action))
 	}
-	command.Env = append(command.Env, updaterEnvironment(r)...)
+	command.Env = append(command.Env, standInEnvironment(r)...)
 	for _, word := range r.Words("params") {
 		command.Env = append(command.Env, parameterPrefix+word)
 	}
 	meta := func(name string, value time.Duration) {
-		command.Env = append(command.Env, parameterPrefix+"CRM_meta_"+name+"="+strconv.FormatInt(value.Milliseconds(), 10))
+		command.Env = append(command.Env, metaPrefix+name+"="+strconv.FormatInt(value.Milliseconds(), 10))
 	}
 	// Agents pace their escalation to SIGKILL by this.
 	left := cmp.Or(command.Timeout, time.Hour)

@@ -2,8 +2,10 @@
 package ocf
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/holdfast-ha/holdfast/plugins/internal/lvm"
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -12,9 +14,16 @@ import (
 )
 
 // Serve is the body of holdfast-driver-ocf.
-func Serve() { sdk.Serve(&driver{}) }
+func Serve() { sdk.Serve(&driver{instances: map[sdk.Places]*instance{}}) }
 
-type driver struct{ catalog catalog }
+type driver struct {
+	catalog catalog
+
+	mu        sync.Mutex
+	instances map[sdk.Places]*instance
+}
+
+var _ sdk.Promoter = (*driver)(nil)
 
 func (*driver) Describe() sdk.Description {
 	keywords := slices.Concat([]keyword.Keyword{{
@@ -31,6 +40,15 @@ func (*driver) Describe() sdk.Description {
 	}, {
 		Name: "check_level", Default: "0", Candidates: []string{"0", "10", "20"}, Live: true,
 		Help: "How deeply the agent checks a running resource.",
+	}, {
+		Name: "promotable", Kind: keyword.Bool,
+		Help: "Run the agent on each of the service's nodes, and promote it on the owner. Its promotion scores say which node that may be.",
+	}, {
+		Name: "promote_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for the promote action.",
+	}, {
+		Name: "demote_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for the demote action.",
+	}, {
+		Name: "notify_timeout", Kind: keyword.Duration, Live: true, Help: "The limit for a notification.",
 	}, {
 		Name: "unpromoted", Kind: keyword.Bool, Default: "false",
 		Help: "Accept an agent that offers promotion, because it also works as a plain resource that is only started and stopped.",
@@ -59,6 +77,9 @@ func (d *driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) err
 	if err := makeStateDir(); err != nil {
 		return err
 	}
+	if r.Bool("promotable") {
+		return d.change(ctx, r, func(p replica) error { return p.start(ctx, grant) })
+	}
 	a, _ := agentOf(r)
 	if group := readParameters(&sdk.Validation{}, r)[groupParameters[a.name]]; group != "" {
 		if err := lvm.Reveal(ctx, group); err != nil {
@@ -72,10 +93,20 @@ func (d *driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) err
 }
 
 func (d *driver) Stop(ctx context.Context, r sdk.Resource) error {
+	if r.Bool("promotable") {
+		return d.change(ctx, r, func(p replica) error { return p.shutDown(ctx) })
+	}
 	return delegate.Stop(ctx, d.manager(r), r)
 }
 
 func (d *driver) Status(ctx context.Context, r sdk.Resource) (sdk.Status, error) {
+	if r.Bool("promotable") {
+		p, err := d.replica(ctx, r)
+		if err != nil {
+			return sdk.Status{}, err
+		}
+		return p.monitor(ctx)
+	}
 	_ = makeStateDir() // few agents need it for a check, and those say so
 	return delegate.Status(ctx, d.manager(r), r)
 }
@@ -95,6 +126,12 @@ func (d *driver) Reread(ctx context.Context, r sdk.Resource, _ sdk.Grant) error 
 	case !described.offers(string(delegate.ActionReload)):
 		return sdk.ErrUnsupported
 	}
+	if r.Bool("promotable") {
+		return d.change(ctx, r, func(p replica) error {
+			answer, err := p.act(ctx, delegate.ActionReload)
+			return cmp.Or(err, answer)
+		})
+	}
 	exit, output, err := delegate.RunReload(ctx, d.Command(ctx, r, delegate.ActionReload))
 	if err != nil {
 		return err
@@ -102,6 +139,15 @@ func (d *driver) Reread(ctx context.Context, r sdk.Resource, _ sdk.Grant) error 
 	return d.Failure(r, delegate.ActionReload, exit, output)
 }
 
-func (d *driver) Adopt(ctx context.Context, r sdk.Resource) (sdk.Adoption, error) {
-	return delegate.Adopt(ctx, d.manager(r), r)
+func (d *driver) Adopt(ctx context.Context, r sdk.Resource) (adoption sdk.Adoption, err error) {
+	if !r.Bool("promotable") {
+		return delegate.Adopt(ctx, d.manager(r), r)
+	}
+	err = d.change(ctx, r, func(p replica) (err error) {
+		if adoption, err = delegate.Adopt(ctx, p.script(), p.resource()); adoption == sdk.Unconfined {
+			p.note(ctx, func(s *state) { s.record.Daemon = false })
+		}
+		return err
+	})
+	return adoption, err
 }

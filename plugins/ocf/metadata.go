@@ -21,6 +21,8 @@ const describeLimit = 20 * time.Second
 type metadata struct {
 	Parameters []parameter     `xml:"parameters>parameter"`
 	Actions    []advisedAction `xml:"actions>action"`
+	// realCommand is from its text.
+	realCommand string
 }
 
 type parameter struct {
@@ -87,6 +89,7 @@ func (c *catalog) describe(ctx context.Context, r sdk.Resource, a agent) (metada
 	}
 	r.Keywords = nil // its user, directory and secrets may be on a disk that is elsewhere
 	command := a.command(r, "meta-data")
+	command.Env = append(command.Env, standInEnvironment(r)...) // some ask for the node's name first
 	command.Timeout = describeLimit
 	exit, output, err := command.Capture(ctx, "meta-data")
 	if err != nil {
@@ -96,6 +99,7 @@ func (c *catalog) describe(ctx context.Context, r sdk.Resource, a agent) (metada
 	if err != nil {
 		return metadata{}, fmt.Errorf("%s meta-data %s, and its output cannot be read: %w", a.name, exit, err)
 	}
+	m.realCommand = realCommand(a)
 	c.known.Store(version, m)
 	return m, nil
 }

@@ -32,8 +32,6 @@ var (
 	optionallyPromotable = []string{"SAPInstance", "db2", "mysql", "pgsql", "redis"}
 )
 
-const noPromotion = "holdfast runs a service on one node and promotes nothing"
-
 // parameters are the values of `params`, by name.
 type parameters map[string]string
 
@@ -85,10 +83,15 @@ func (d *driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) (v s
 	}
 	v.DataDir = dataDir(a, given)
 	switch mode := given["rep_mode"]; {
+	case r.Bool("promotable"):
+		validatePromotable(&v, r, a)
+		if onNode {
+			d.inspect(ctx, &v, r, a, given)
+		}
 	case slices.Contains(alwaysPromotable, a.name):
-		v.Errorf("agent", "%s is a promotable agent, which keeps a copy running on each node; %s", a.name, noPromotion)
+		v.Errorf("agent", "%s is a promotable agent, which keeps a copy running on each node; set promotable = true", a.name)
 	case a.name == "pgsql" && (mode == "sync" || mode == "async"):
-		v.Errorf("params", "rep_mode=%s makes pgsql a promotable agent; %s. Put the data on a shared disk", mode, noPromotion)
+		v.Errorf("params", "rep_mode=%s makes pgsql a promotable agent; set promotable = true", mode)
 	case onNode:
 		d.inspect(ctx, &v, r, a, given)
 	}
@@ -96,6 +99,20 @@ func (d *driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) (v s
 		v.Cuts = []sdk.Cut{{ProcessGroup: r.Places.ProcessGroup}}
 	}
 	return v
+}
+
+func validatePromotable(v *sdk.Validation, r sdk.Resource, a agent) {
+	v.Replication = sdk.Scored
+	switch {
+	case r.Bool("unpromoted"):
+		v.Errorf("unpromoted", "cannot be set with promotable")
+	case a.name == "galera":
+		v.Errorf("agent", "galera is promoted on several nodes at once, and holdfast promotes one")
+	case r.Container != "":
+		v.Errorf("promotable", "a promotable agent cannot run in a container, which lacks the stand-ins for Pacemaker's commands")
+	case r.Has("user") && r.String("user") != "root" && r.String("user") != "0":
+		v.Errorf("user", "a promotable agent runs as root; most have a parameter for the user of their server")
+	}
 }
 
 func (d *driver) inspect(ctx context.Context, v *sdk.Validation, r sdk.Resource, a agent, given parameters) {
@@ -115,8 +132,18 @@ func (d *driver) inspect(ctx context.Context, v *sdk.Validation, r sdk.Resource,
 		v.Errorf("agent", "%v", err)
 		return
 	}
-	if m.offers("promote") && !r.Bool("unpromoted") && !slices.Contains(optionallyPromotable, a.name) {
-		v.Errorf("agent", "%s is a promotable agent; %s. If it also works unpromoted, set unpromoted = true", a.name, noPromotion)
+	switch promotable, offered := r.Bool("promotable"), m.offers(string(actionPromote)); {
+	case promotable && (!offered || !m.offers(string(actionDemote))):
+		v.Errorf("promotable", "%s has no promote and demote actions", a.name)
+	case !promotable && offered && !r.Bool("unpromoted") && !slices.Contains(optionallyPromotable, a.name):
+		v.Errorf("agent", "%s is a promotable agent; set promotable = true or, if it also works unpromoted, unpromoted = true", a.name)
+	}
+	if m.realCommand != "" {
+		report := v.Warnf
+		if r.Bool("promotable") {
+			report = v.Errorf
+		}
+		report("agent", "%s runs %s by that path, where holdfast cannot stand in for Pacemaker", a.name, m.realCommand)
 	}
 	checkParameters(v, a, m, given, fromEnvironment(r))
 }

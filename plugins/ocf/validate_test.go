@@ -27,7 +27,7 @@ func TestParametersAreCheckedAgainstTheMetadata(t *testing.T) {
 	}
 }
 
-func TestPromotableAgentsAreRefused(t *testing.T) {
+func TestPromotableAgentsAreRefusedAsPlainResources(t *testing.T) {
 	needStockAgents(t)
 	assert.Contains(t, newPuppet(t).open("app", "params=key=1").Problems(true), "agent: puppet is a promotable agent")
 	assert.Contains(t, stage.Open(t, "disk.ocf", "agent=ocf:linbit:drbd").Problems(false), "agent: drbd is a promotable agent")
