@@ -50,7 +50,7 @@ func (w *world) checkStart(m *machine, started *resource, token cluster.Token) {
 			}
 			shared := len(r.spec.Claims) > 0 && slices.Equal(r.spec.Claims, started.spec.Claims)
 			if shared || single && other != m && r.service == started.service && !r.spec.Standby {
-				w.fail(OneHolder, "two holders: %s starts %s %s while %s runs %s %s",
+				w.fail(map[bool]Guarantee{false: OneHolder, true: OnePrimary}[r.spec.Primary], "two holders: %s starts %s %s while %s runs %s %s",
 					m.name, started.service, started.spec.ID, other.name, r.service, r.spec.ID)
 			}
 		}

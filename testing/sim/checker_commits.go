@@ -41,6 +41,7 @@ func (w *world) acknowledge(d *database, commit *data) {
 
 func (w *world) checkPrimary(d *database) {
 	c := w.commitsOf(d.service)
+	w.note("%s is promoted on %s", d.service, d.machine.name)
 	w.tell(d.machine.name, "is the primary of %s under %d, confirmed by %v", d.service, d.owner.Token, d.confirming)
 	for _, m := range w.machines {
 		if m != d.machine && m.on() && m.databaseOf(d.service).primary {

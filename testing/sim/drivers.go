@@ -170,7 +170,7 @@ func (p hostPort) act(service spec.Path, call port.Call, done func(port.Result))
 	}
 	p.calls = append(slices.DeleteFunc(p.calls, func(c *driverCall) bool { return c.over }), pending)
 	takes, effect, outcome := w.upTo(5*time.Millisecond), true, error(nil)
-	if call.Kind == port.CallStart || call.Kind == port.CallStop || call.Kind == port.CallReload {
+	if call.Kind == port.CallStart || call.Kind == port.CallStop || call.Kind == port.CallReload || call.Kind == port.CallConfirm {
 		takes += p.actionsTake
 	}
 	if w.troubled && w.chance(w.setup.driverTrouble) {

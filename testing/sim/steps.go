@@ -48,6 +48,7 @@ var steps = map[string]step{
 	"break-check":  onNodes(func(m *machine) { m.beginCondition(brokenCheck) }),
 
 	"lag-replica":    onNodes(func(m *machine) { m.world.lagging[m] = 1 }),
+	"feed-replica":   onNodes(func(m *machine) { m.world.lagging[m] = 0 }),
 	"outlive-proofs": func(t *teller, _ []string) { t.setup.primariesOutlive = true },
 
 	"lose-leader":    func(t *teller, _ []string) { t.consul.elections = 1 },
