@@ -109,7 +109,8 @@ var behaviourKeywords = []Declaration{
 	declare("comp_timeout", keyword.Duration, "5m", "The limit on one call of a compliance module."),
 	declare("encapnodes", keyword.List, "", "The containers in which resources with encap run, each by its hostname, name or id. "+
 		"@encapnodes matches those resources.").unscopable(),
-	declare("snapshot_pause", keyword.Duration, "30s", "How long a snapshot may freeze the programs at a time. With 0 it never does."),
+	declare("snapshot_pause", keyword.Duration, "30s",
+		"How long a snapshot or a sync may freeze the programs at a time. With 0 neither does."),
 	declare("snapshot_exclude", keyword.Words, "", "The resources, by id, and the absolute paths that snapshots leave out."),
 	declare("restore_from", keyword.String, "",
 		"STORE SERVICE SNAPSHOT: the snapshot that fills newly provisioned file systems and directories.").unscopable(),

@@ -193,7 +193,7 @@ func (m *machine) touchDatabase(service spec.Path, call port.Call) (sdk.Replica,
 	switch role := call.Resource.Primary; {
 	case call.Kind == port.CallProvision && call.Leader && d.state == sdk.CopyBlank:
 		d.state = sdk.CopyWhole
-	case call.Kind == port.CallUnprovision:
+	case call.Kind == port.CallUnprovision && call.Resource.Replication != sdk.Scored:
 		d.wipe()
 		w.forgive(service)
 	case call.Kind == port.CallDetach:

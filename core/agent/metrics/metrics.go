@@ -109,6 +109,8 @@ var (
 	unfit         = gauge("service_unfit", "Whether a node lacks something that a service needs.", "service", "node")
 	failures      = gauge("service_failures", "A service's failures on a node that have neither expired nor been cleared.",
 		"service", "node")
+	replicaHealthy = gauge("replica_healthy", "Whether a replica is in sync with its primary.", "service", "resource", "node")
+	replicaLag     = gauge("replica_lag_bytes", "How far a replica that receives is behind its primary.", "service", "resource", "node")
 )
 
 type viewCollector func(context.Context) (report.Status, error)
@@ -172,6 +174,14 @@ func (look viewCollector) Collect(out chan<- prometheus.Metric) {
 			}
 			flag(running, slices.Contains(service.RunningOn, instance.Node), name, instance.Node)
 			flag(unfit, instance.Unfit != "", name, instance.Node)
+			for _, replica := range instance.Replicas {
+				if !instance.Holds {
+					flag(replicaHealthy, replica.Healthy, name, replica.Resource, instance.Node)
+				}
+				if replica.Following != "" {
+					number(replicaLag, float64(replica.LagBytes), name, replica.Resource, instance.Node)
+				}
+			}
 		}
 		for _, count := range service.Failures {
 			number(failures, float64(count.Count), name, count.Node)

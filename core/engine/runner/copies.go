@@ -257,7 +257,8 @@ func (r *Runner) promote(now boottime.Time, u *unit, c *localCopy) {
 func (r *Runner) promotionFailed(now boottime.Time, u *unit, c *localCopy, call port.Call, err error) {
 	detail := cluster.Shorten("its copy cannot be put to use: " + err.Error())
 	switch {
-	case errors.Is(err, sdk.ErrLeaseEnded) || r.want.Ownership == nil || !r.active():
+	case errors.Is(err, sdk.ErrLeaseEnded) || r.want.Ownership == nil || !r.active(),
+		r.phase == cluster.StartFailed && (c.Mirror || c.seen == 0): // the next try of the start has to promote it
 		c.promoteAt = now.Add(staleGrantDelay)
 	case r.phase == cluster.Starting && (c.Mirror || c.seen == 0) && sdk.IsCondition(err):
 		u.setback.begin(now, detail, 0)

@@ -353,7 +353,9 @@ func (r *Runner) follow(u *unit, c *replica) {
 			c.Unattached = reason
 			c.attach.fail(now)
 		default:
-			c.Unattached = ""
+			if c.Unattached = ""; uint64(c.tried) < t.Token {
+				c.detached = c.tried // it has left that primary for a later one
+			}
 			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "follows " + t.Primary})
 		}
 	})
