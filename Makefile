@@ -21,6 +21,7 @@ helpers:
 
 dist:
 	GOFLAGS=-trimpath scripts/dist.sh dist amd64 arm64
+	GOFLAGS=-trimpath scripts/dist-cli.sh dist darwin/arm64 darwin/amd64 windows/amd64
 
 test: build helpers
 	@scripts/install-test-packages.sh

@@ -7,8 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
@@ -27,25 +25,6 @@ func (p Places) attributeFile(name string) (string, error) {
 		return "", errors.New("a node has attributes only under an agent")
 	}
 	return filepath.Join(p.SharedRunDir, "attributes", name), CheckAttributeName(name)
-}
-
-// SetAttribute publishes a fact about the node, until the next reboot. An empty value removes it.
-// A probe of type attribute passes while the value is true or a number above 0.
-func (p Places) SetAttribute(name, value string) error {
-	file, err := p.attributeFile(name)
-	if err != nil {
-		return err
-	}
-	if value == "" {
-		if err := os.Remove(file); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
-	}
-	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
-		return err
-	}
-	return renameio.Symlink(value, file)
 }
 
 // Attribute is empty for one that is not set.

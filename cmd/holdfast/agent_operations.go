@@ -1,11 +1,15 @@
+//go:build linux
+
 package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"slices"
@@ -16,6 +20,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/agent"
 	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/api/client"
 	"github.com/holdfast-ha/holdfast/core/config/ini"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
@@ -32,6 +37,10 @@ func operable(command *cli.Command) *cli.Command {
 			Name: "operator-group", Value: "holdfast-operator", Usage: "the `GROUP` that may also start, stop and move services",
 		},
 		&cli.StringFlag{Name: "prioritizer-group", Value: "holdfast-prioritizer", Usage: "the `GROUP` that may also set their priority"},
+		&cli.StringFlag{Name: "on-call-group", Value: "holdfast-on-call", Usage: "the `GROUP` that may also fence nodes and confirm them down"},
+		&cli.StringFlag{Name: "api-listen", Usage: "serve the API over TLS at `IP:PORT`, to the holders of tokens"},
+		&cli.StringFlag{Name: "api-cert", Usage: "the `FILE` with your own certificate for it", DefaultText: "one from the cluster's authority"},
+		&cli.StringFlag{Name: "api-key", Usage: "the `FILE` with that certificate's key"},
 		&cli.BoolFlag{Name: "catalog", Value: true, Usage: "show running services in Consul's catalog and DNS"},
 		&cli.StringFlag{Name: "metrics", Usage: "serve Prometheus metrics at `HOST:PORT`"},
 		&cli.StringFlag{Name: "hook", Usage: "run `COMMAND` for each event on this node"},
@@ -123,7 +132,10 @@ func setFlag(c *cli.Context, name, value string) error {
 func readOperatingFlags(c *cli.Context, config *agent.Config) (err error) {
 	config.Groups = access.Groups{
 		access.Reader: c.String("read-group"), access.Operator: c.String("operator-group"),
-		access.Prioritizer: c.String("prioritizer-group"),
+		access.Prioritizer: c.String("prioritizer-group"), access.OnCall: c.String("on-call-group"),
+	}
+	if config.API, err = readAPIFlags(c); err != nil {
+		return err
 	}
 	monitoring := agent.Monitoring{Catalog: c.Bool("catalog"), Metrics: c.String("metrics"), HookTimeout: c.Duration("hook-timeout")}
 	if _, _, err := net.SplitHostPort(monitoring.Metrics); monitoring.Metrics != "" && err != nil {
@@ -138,6 +150,27 @@ func readOperatingFlags(c *cli.Context, config *agent.Config) (err error) {
 	self, err := os.Executable()
 	config.Monitoring, config.CanRestart = monitoring, func(ctx context.Context) error { return tryAgent(ctx, self) }
 	return err
+}
+
+func readAPIFlags(c *cli.Context) (agent.API, error) {
+	api := agent.API{Listen: c.String("api-listen"), CertFile: c.String("api-cert"), KeyFile: c.String("api-key")}
+	if ip, err := netip.ParseAddr(api.Listen); err == nil {
+		api.Listen = netip.AddrPortFrom(ip, client.DefaultPort).String()
+	} else if strings.HasPrefix(api.Listen, ":") {
+		api.Listen = "0.0.0.0" + api.Listen // which takes IPv6 too
+	}
+	switch address, err := netip.ParseAddrPort(api.Listen); {
+	case api.Listen != "" && (err != nil || address.Port() == 0):
+		return api, usageError("--api-listen must be IP:PORT, such as 0.0.0.0:7443")
+	case api.CertFile == "" && api.KeyFile == "":
+		return api, nil
+	case api.Listen == "" || api.CertFile == "" || api.KeyFile == "":
+		return api, usageError("--api-cert and --api-key need each other, and --api-listen")
+	}
+	if _, err := tls.LoadX509KeyPair(api.CertFile, api.KeyFile); err != nil {
+		return api, fmt.Errorf("--api-cert and --api-key: %w", err)
+	}
+	return api, nil
 }
 
 // tryAgent keeps a slip in the file, or a broken upgrade, from ending a working agent.

@@ -11,8 +11,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
+	"github.com/holdfast-ha/holdfast/core/api/client"
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/api/server"
 	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/config/ini"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -37,9 +37,9 @@ func readFiles(names []string) (files []*agentv1.File, problems config.Problems)
 		if pathError, ok := errors.AsType[*os.PathError](err); ok {
 			err = pathError.Err
 		}
-		if total += len(name) + len(text); total > server.MaxRequest/2 {
+		if total += len(name) + len(text); total > client.MaxRequest/2 {
 			return nil, config.Problems{
-				{File: name, Message: fmt.Sprintf("with this one the files pass the limit of %d MiB in all", server.MaxRequest/2>>20)},
+				{File: name, Message: fmt.Sprintf("with this one the files pass the limit of %d MiB in all", client.MaxRequest/2>>20)},
 			}
 		}
 		if err != nil {

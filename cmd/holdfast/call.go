@@ -22,15 +22,18 @@ import (
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
+const stateDirVariable = "HOLDFAST_STATE_DIR"
+
 func stateDirFlag() cli.Flag {
 	return &cli.StringFlag{
-		Name: "state-dir", Value: "/var/lib/holdfast", EnvVars: []string{"HOLDFAST_STATE_DIR"}, Usage: "the agent's state `DIR`",
+		Name: "state-dir", Value: "/var/lib/holdfast", EnvVars: []string{stateDirVariable}, Usage: "the agent's state `DIR`",
 	}
 }
 
 // commonFlags adds those that every command has.
 func commonFlags(own ...cli.Flag) []cli.Flag {
-	return append(own, &cli.StringFlag{Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "`FORMAT`: text or json"}, stateDirFlag())
+	output := &cli.StringFlag{Name: "output", Aliases: []string{"o"}, Value: "text", Usage: "`FORMAT`: text or json"}
+	return append(append(own, output, stateDirFlag()), remoteFlags()...)
 }
 
 // call is one run of a command.
@@ -41,7 +44,14 @@ type call struct {
 	json bool
 	// agent is nil until connect.
 	agent agentv1.AgentServiceClient
-	conn  *grpc.ClientConn
+	conn  connection
+	// target is set if the agent is reached over the network.
+	target *client.Target
+}
+
+type connection interface {
+	grpc.ClientConnInterface
+	io.Closer
 }
 
 // offline makes the action of a command that may do without an agent.
@@ -84,8 +94,15 @@ func (c *call) socket() string { return filepath.Join(c.String("state-dir"), cli
 
 func (c *call) connect() error {
 	c.disconnect()
+	if e, err := c.endpoint(); err != nil {
+		return err
+	} else if len(e.Addresses) > 0 {
+		return c.connectRemote(e)
+	}
 	conn, err := client.Dial(c.ctx, c.String("state-dir"))
 	switch {
+	case errors.Is(err, client.ErrWorkstation):
+		return err
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("permission denied on %s; run this as the agent's user, usually root", c.socket())
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
@@ -106,13 +123,20 @@ func (c *call) disconnect() {
 
 // explained puts gRPC's own errors in the user's terms.
 func (c *call) explained(err error) error {
+	where := c.socket()
+	if remote, ok := c.conn.(*client.Remote); ok {
+		where = remote.Address()
+	}
+	if errors.Is(err, client.ErrNodeLost) {
+		return fmt.Errorf("%s was lost before it had answered; the command may have taken effect, as `holdfast operations` shows", where)
+	}
 	switch status.Code(err) {
 	case codes.Canceled:
 		return errors.New("interrupted; what the agent had begun may still take effect")
 	case codes.DeadlineExceeded:
-		return fmt.Errorf("the agent at %s does not answer; ask another node", c.socket())
+		return fmt.Errorf("the agent at %s does not answer; ask another node", where)
 	case codes.Unavailable:
-		return fmt.Errorf("the agent at %s has ended or restarted; what it had accepted carries on, as `holdfast status` shows", c.socket())
+		return fmt.Errorf("the agent at %s has ended or restarted; what it had accepted carries on, as `holdfast status` shows", where)
 	case codes.ResourceExhausted:
 		if message := status.Convert(err).Message(); strings.Contains(message, "larger than max") {
 			return fmt.Errorf("the request is too large for your role (%s); give fewer files or names at once", message)

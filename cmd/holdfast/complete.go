@@ -61,8 +61,8 @@ func candidates(c *cli.Context, before []string, current string) (names []string
 	for _, word := range before {
 		switch sub := command.Command(word); {
 		case flag != "":
-			if flag == "state-dir" {
-				_ = c.Set(flag, word) // it is a string flag
+			if slices.Contains([]string{"state-dir", "context", "address", "token-file", "ca-file"}, flag) {
+				_ = c.Set(flag, word) // these take any string
 			}
 			flag = ""
 		case strings.HasPrefix(word, "-"):

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -163,6 +164,10 @@ func editDraft(c *call, stored *agentv1.GetConfigResponse, draft string) error {
 	// By custom the variable is shell text. Ctrl-C is the editor's to answer.
 	name := cmp.Or(os.Getenv("VISUAL"), os.Getenv("EDITOR"), "vi")
 	editor := exec.CommandContext(c.Context.Context, "/bin/sh", "-c", name+` "$1"`, "sh", draft)
+	if runtime.GOOS == "windows" {
+		name = cmp.Or(os.Getenv("VISUAL"), os.Getenv("EDITOR"), "notepad")
+		editor = exec.CommandContext(c.Context.Context, "cmd", append(append([]string{"/c"}, strings.Fields(name)...), draft)...)
+	}
 	editor.Stdin, editor.Stdout, editor.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if err := editor.Run(); err != nil {
 		return fmt.Errorf("the editor %s failed, so nothing was changed: %w", name, err)

@@ -3,36 +3,17 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/host/drivers"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
 func driverDirsFlag() cli.Flag {
 	return &cli.StringSliceFlag{Name: "driver-dir", Usage: "look for drivers in `DIR`, before those beside this binary"}
-}
-
-// localDrivers runs drivers without an agent. The caller closes the host.
-func (c *call) localDrivers() (*drivers.Host, error) {
-	dirs := c.StringSlice("driver-dir")
-	for _, dir := range dirs {
-		if _, err := os.ReadDir(dir); err != nil {
-			return nil, fmt.Errorf("--driver-dir: %w", err)
-		}
-	}
-	binary, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	return drivers.NewHost(drivers.Config{Dirs: append(dirs, filepath.Dir(binary))})
 }
 
 func driverCommand() *cli.Command {
@@ -50,7 +31,7 @@ func driverCommand() *cli.Command {
 }
 
 // agentOrLocal returns the local drivers, or nil once it has connected to an agent.
-func (c *call) agentOrLocal() (*drivers.Host, error) {
+func (c *call) agentOrLocal() (*driverHost, error) {
 	if !c.IsSet("driver-dir") {
 		if err := c.connect(); !errors.Is(err, errNoAgent) {
 			return nil, err

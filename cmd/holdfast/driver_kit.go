@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -18,7 +20,7 @@ func driverTestCommand() *cli.Command {
 		Description: "The keywords, with type=NAME among them if the driver has several types, describe a resource\n" +
 			"that is really started and stopped on this machine, many times. Without any, only the schema is checked.",
 		Flags:  commonFlags(&cli.BoolFlag{Name: "verbose", Usage: "show the driver's log"}),
-		Action: offline(atLeast(1), testDriver),
+		Action: onThisMachine(offline(atLeast(1), testDriver)),
 	}
 }
 

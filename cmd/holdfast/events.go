@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/holdfast-ha/holdfast/core/api/client"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
@@ -68,22 +71,55 @@ func showEvents(c *call) (err error) {
 	if err := c.connect(); err != nil {
 		return err
 	}
-	stream, err := c.agent.Events(c.ctx, request)
-	if err != nil {
-		return err
+	var past eventsSeen
+	last := int(request.GetLast())
+	if c.target != nil && request.GetFollow() { // all that are kept, to tell later which of the next node's are new
+		request.Last = math.MaxInt32
 	}
-	return c.untilInterrupted(receive(stream, func(answer *agentv1.EventsResponse) error {
-		for _, document := range answer.GetDocuments() {
-			event, err := decode[report.Event](document)
-			if err == nil && !event.Time.Before(since) {
-				err = showItem(c, event, renderEvent)
-			}
-			if err != nil {
-				return err
-			}
+	for {
+		stream, err := c.agent.Events(c.ctx, request)
+		if err != nil {
+			return err
 		}
-		return nil
-	}))
+		err = receive(stream, func(answer *agentv1.EventsResponse) error {
+			for _, document := range past.unseen(answer.GetDocuments(), last) {
+				event, err := decode[report.Event](document)
+				if err == nil && !event.Time.Before(since) {
+					err = showItem(c, event, renderEvent)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if !errors.Is(err, client.ErrNodeLost) || !request.GetFollow() {
+			return c.untilInterrupted(err)
+		}
+	}
+}
+
+// eventsSeen lets another node carry a stream of events on, with none lost and none repeated.
+type eventsSeen map[[sha256.Size]byte]bool
+
+// unseen gives only the last of the first batch.
+func (s *eventsSeen) unseen(documents [][]byte, last int) (fresh [][]byte) {
+	first := *s == nil
+	if first {
+		*s = eventsSeen{}
+	}
+	for _, document := range documents {
+		if !(*s)[sha256.Sum256(document)] {
+			fresh = append(fresh, document)
+		}
+	}
+	for _, document := range fresh {
+		(*s)[sha256.Sum256(document)] = true
+	}
+	if first {
+		return fresh[max(0, len(fresh)-last):]
+	}
+	return fresh
 }
 
 func renderEvent(t *text, event report.Event) {
@@ -112,7 +148,16 @@ func logsCommand() *cli.Command {
 }
 
 func showLogs(c *call) error {
-	stream, err := c.agent.Logs(c.ctx, &agentv1.LogsRequest{Service: c.Args().First(), Last: c.lines(), Follow: c.Bool("follow")})
+	request := &agentv1.LogsRequest{Service: c.Args().First(), Last: c.lines(), Follow: c.Bool("follow")}
+	err := readLogs(c, request)
+	for request.Last = 0; request.GetFollow() && errors.Is(err, client.ErrNodeLost); {
+		err = readLogs(c, request)
+	}
+	return err
+}
+
+func readLogs(c *call, request *agentv1.LogsRequest) error {
+	stream, err := c.agent.Logs(c.ctx, request)
 	if err != nil {
 		return err
 	}

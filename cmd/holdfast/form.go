@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -104,14 +106,14 @@ func initCommand() *cli.Command {
 		Name: "init", Usage: "set this machine up as the first node of a new cluster",
 		Description: "Without --consul, holdfast runs a Consul of its own on each node.",
 		Flags:       formFlags(&cli.StringFlag{Name: "node", Usage: "this node's `NAME`", DefaultText: "the short host name"}),
-		Action:      offline(exactly(0), initCluster),
+		Action:      onThisMachine(offline(exactly(0), initCluster)),
 	}
 }
 
 func joinCommand() *cli.Command {
 	return &cli.Command{
 		Name: "join", Usage: "set this machine up as a node, with the line that `node allow` printed", ArgsUsage: "ADDRESS KEY",
-		Flags: formFlags(), Action: offline(exactly(2), joinCluster),
+		Flags: formFlags(), Action: onThisMachine(offline(exactly(2), joinCluster)),
 	}
 }
 

@@ -10,9 +10,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/status"
-
-	"github.com/holdfast-ha/holdfast/core/host/fence"
-	"github.com/holdfast-ha/holdfast/core/host/probe"
 )
 
 // version is set by the linker.
@@ -34,8 +31,7 @@ func (e usageError) Error() string { return string(e) }
 var errShown = errors.New("failed")
 
 func main() {
-	fence.Relay()
-	probe.Child()
+	actAsHelper()
 	os.Exit(run(os.Args))
 }
 
@@ -69,7 +65,9 @@ func newApp() *cli.App {
 			category("Services", serviceCommands()...),
 			category("Looking", statusCommand(), monCommand(), explainCommand(), simulateCommand(), operationsCommand(),
 				eventsCommand(), timelineCommand(), logsCommand(), scheduleCommand(), doctorCommand()),
-			category("The cluster", operable(agentCommand()), guardCommand(), nodeCommand(), clusterCommand(), driverCommand(), versionCommand()),
+			category("The cluster", agentCommands()...),
+			category("The cluster", nodeCommand(), clusterCommand(), driverCommand(), versionCommand()),
+			category("From anywhere", tokenCommand(), contextCommand()),
 			category("The shell", shellCommands()...),
 		),
 		DisableSliceFlagSeparator: true,

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -23,6 +24,12 @@ the agent's state directory; also HOLDFAST_STATE_DIR
 .TP
 \fB\-o\fR, \fB\-\-output\fR \fIFORMAT\fR
 text or json
+.TP
+\fB\-\-address\fR \fIHOST\fR[:\fIPORT\fR],..., \fB\-\-token\-file\fR \fIFILE\fR, \fB\-\-ca\-file\fR \fIFILE\fR
+use the network API of these nodes, in turn; also HOLDFAST_ADDRESS, HOLDFAST_API_TOKEN and HOLDFAST_CA_FILE
+.TP
+\fB\-\-context\fR \fINAME\fR
+take those from a saved context; also HOLDFAST_CONTEXT
 .SH COMMANDS
 `
 
@@ -64,7 +71,7 @@ func printCommands(prefix string, commands []*cli.Command) {
 			fmt.Printf(".IP\n%s\n", roff(command.Description))
 		}
 		for _, flag := range command.VisibleFlags() {
-			if name := flag.Names()[0]; name != "output" && name != "state-dir" && name != "help" {
+			if name := flag.Names()[0]; !slices.Contains(strings.Fields("output state-dir help address token-file ca-file context"), name) {
 				names, usage, _ := strings.Cut(flag.String(), "\t")
 				fmt.Printf(".RS\n.TP\n\\fB%s\\fR\n%s\n.RE\n", roff(names), roff(strings.TrimSuffix(usage, " (default: false)")))
 			}

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/api/backup"
@@ -270,7 +269,7 @@ func backUp(c *call) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(name, answer.GetArchive(), 0o600, renameio.WithStaticPermissions(0o600)); err != nil {
+	if err := writePrivate(name, answer.GetArchive()); err != nil {
 		return err
 	}
 	return c.doneWithNotes(name, answer.GetSummary(), answer.GetNotes())

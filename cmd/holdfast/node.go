@@ -11,7 +11,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
-	"github.com/holdfast-ha/holdfast/core/peer"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -23,7 +22,7 @@ func nodeCommand() *cli.Command {
 	return &cli.Command{Name: "node", Usage: "admit, list, fence and maintain nodes", Subcommands: []*cli.Command{
 		{
 			Name: "key", Usage: "print this node's public key, making one if need be",
-			Flags: commonFlags(), Action: offline(exactly(0), printKey),
+			Flags: commonFlags(), Action: onThisMachine(offline(exactly(0), printKey)),
 		},
 		{Name: "allow", Usage: "let a node join", ArgsUsage: "NAME KEY", Flags: commonFlags(), Action: online(exactly(2), allowNode)},
 		{Name: "list", Usage: "list the allowed nodes", Flags: commonFlags(), Action: online(exactly(0), listNodes)},
@@ -60,24 +59,13 @@ func nodeCommand() *cli.Command {
 		},
 		{
 			Name: "repair-consul", Usage: "have this node's managed Consul fetch its data anew from the other servers",
-			Flags: commonFlags(), Action: online(exactly(0), repairConsul),
+			Flags: commonFlags(), Action: onOneNode(repairConsul),
 		},
 		{
 			Name: "restart-agent", Usage: "restart this node's agent from its binary, while its services run on",
-			Flags: commonFlags(timeoutFlag(2 * time.Minute)), Action: online(exactly(0), restartAgent),
+			Flags: commonFlags(timeoutFlag(2 * time.Minute)), Action: onOneNode(restartAgent),
 		},
 	}}
-}
-
-func printKey(c *call) error {
-	type document struct {
-		Key string `json:"key"`
-	}
-	key, err := peer.LoadKey(c.String("state-dir"))
-	if err != nil {
-		return err
-	}
-	return show(c, document{key.Public()}, func(t *text, d document) { t.line("%s", d.Key) })
 }
 
 func allowNode(c *call) error {
@@ -110,6 +98,10 @@ func renderNodes(t *text, list report.Nodes) {
 }
 
 func actOnNode(c *call, verb agentv1.NodeVerb) error {
+	ofCluster := verb == agentv1.NodeVerb_NODE_VERB_FREEZE_CLUSTER || verb == agentv1.NodeVerb_NODE_VERB_THAW_CLUSTER
+	if err := c.needNode(c.Args().First()); err != nil && !ofCluster {
+		return err
+	}
 	if c.Bool("dry-run") {
 		return dryRun(c, &agentv1.SimulateRequest{ActOnNode: &agentv1.ActOnNodeRequest{Verb: verb, Node: c.Args().First()}})
 	}
@@ -159,6 +151,9 @@ func labelNode(c *call) error {
 	if err := c.connect(); err != nil {
 		return err
 	}
+	if err := c.needNode(request.GetNode()); err != nil {
+		return err
+	}
 	answer, err := c.agent.LabelNode(c.ctx, request)
 	if err != nil {
 		return err
@@ -200,7 +195,7 @@ func (c *call) askAgent(ctx context.Context) (report.Agent, error) {
 
 func clusterCommand() *cli.Command {
 	return &cli.Command{Name: "cluster", Usage: "act on the whole cluster", Subcommands: []*cli.Command{
-		initCommand(), joinCommand(), consulCommand(), backupCommand(), restoreCommand(), recoverCommand(),
+		initCommand(), joinCommand(), consulCommand(), authorityCommand(), backupCommand(), restoreCommand(), recoverCommand(),
 		{
 			Name: "freeze", Usage: "freeze every node, those that join later too", Flags: commonFlags(),
 			Action: online(exactly(0), func(c *call) error { return actOnNode(c, agentv1.NodeVerb_NODE_VERB_FREEZE_CLUSTER) }),

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc"
 
+	"github.com/holdfast-ha/holdfast/core/api/client"
 	"github.com/holdfast-ha/holdfast/core/api/report"
 )
 
@@ -53,8 +54,15 @@ type resultsMessage[M any] interface {
 
 // track follows one call of the agent until it ends, or the user's timeout does.
 func track[M any, P resultsMessage[M]](ctx context.Context, t *tracker, stream grpc.ServerStreamingClient[M], err error) error {
+	begun := false
 	if err == nil {
-		err = receive(stream, func(message *M) error { return t.take(P(message).GetDocuments()) })
+		err = receive(stream, func(message *M) error {
+			begun = true
+			return t.take(P(message).GetDocuments())
+		})
+	}
+	if errors.Is(err, client.ErrNodeLost) && begun {
+		err = t.resume(ctx)
 	}
 	if err == nil || ctx.Err() == nil {
 		return err
@@ -73,29 +81,35 @@ func track[M any, P resultsMessage[M]](ctx context.Context, t *tracker, stream g
 }
 
 func (t *tracker) take(documents [][]byte) error {
-	if t.places == nil {
-		t.places = map[string]int{}
-	}
 	for _, document := range documents {
 		result, err := decode[report.Result](document)
+		if err == nil {
+			err = t.note(result)
+		}
 		if err != nil {
-			return err
-		}
-		if i, seen := t.places[result.Name]; seen {
-			t.results[i] = result
-		} else {
-			t.places[result.Name], t.results = len(t.results), append(t.results, result)
-		}
-		if t.json || result.Message == "" {
-			continue
-		}
-		if result.State == report.Failed {
-			complain(result.Name + ": " + withRemedy(result.Message, result.Remedy))
-		} else if err := show(t.call, result, renderResult); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (t *tracker) note(result report.Result) error {
+	if t.places == nil {
+		t.places = map[string]int{}
+	}
+	if i, seen := t.places[result.Name]; seen {
+		t.results[i] = result
+	} else {
+		t.places[result.Name], t.results = len(t.results), append(t.results, result)
+	}
+	switch {
+	case t.json || result.Message == "":
+		return nil
+	case result.State == report.Failed:
+		complain(result.Name + ": " + withRemedy(result.Message, result.Remedy))
+		return nil
+	}
+	return show(t.call, result, renderResult)
 }
 
 var stateColours = map[report.State]colour{report.Done: green, report.Waiting: faint, report.Failed: red, report.Superseded: yellow}

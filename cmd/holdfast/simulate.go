@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"github.com/urfave/cli/v2"
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
@@ -51,8 +50,7 @@ func simulate(c *call) error {
 		return err
 	}
 	if c.IsSet("save") { // it holds the services' files, which may hold secrets
-		if err := renameio.WriteFile(c.String("save"), append(answer.GetSnapshot(), '\n'),
-			0o600, renameio.WithStaticPermissions(0o600)); err != nil {
+		if err := writePrivate(c.String("save"), append(answer.GetSnapshot(), '\n')); err != nil {
 			return fmt.Errorf("saving %s: %w", c.String("save"), err)
 		}
 	}

@@ -61,6 +61,7 @@ type Config struct {
 	DriverDirs []string
 	Groups     access.Groups
 	Monitoring Monitoring
+	API        API
 	Version    string
 	Log        hclog.Logger
 
@@ -102,7 +103,9 @@ type Agent struct {
 	deadline atomic.Int64
 
 	monitors monitors
-	checkups singleflight.Group
+	// apiListener is nil unless the API is served over the network.
+	apiListener net.Listener
+	checkups    singleflight.Group
 	// unvetted is why Consul may not be read yet, or nil.
 	unvetted atomic.Pointer[error]
 
@@ -163,6 +166,9 @@ func (a *Agent) start() error {
 	}
 	a.closers = append(a.closers, func() { _ = listener.Close() })
 	if a.consul, err = a.connectConsul(key); err != nil {
+		return err
+	}
+	if err := a.listenForAPI(); err != nil {
 		return err
 	}
 	if err := a.prepareMonitors(); err != nil {
@@ -262,6 +268,9 @@ func (a *Agent) serve(listener net.Listener, key *peer.Key, savedAt time.Time) e
 		return err
 	}
 	a.closers = append(a.closers, func() { local.Close() })
+	if err := a.serveAPI(local); err != nil {
+		return err
+	}
 	a.serveMonitors(local)
 	a.log.Info("the agent is running", "node", a.config.Node, "listen", listener.Addr(), "lease", a.config.Lease, "version",
 		a.config.Version)

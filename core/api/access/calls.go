@@ -1,9 +1,13 @@
 package access
 
 import (
+	"cmp"
+
 	"google.golang.org/protobuf/proto"
 
+	accessv1 "github.com/holdfast-ha/holdfast/proto/holdfast/access/v1"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
 )
 
 const thisCommand = "this command"
@@ -14,6 +18,8 @@ type Call struct {
 	Role Role
 	// ReadOnly calls change nothing. They are counted apart, so that no flood of them holds a command up.
 	ReadOnly bool
+	// RunsPrograms is for calls that start restic or a fence agent. Few of one user's run at once.
+	RunsPrograms bool
 }
 
 // A call or a verb that is not listed needs root.
@@ -38,17 +44,35 @@ var (
 		agentv1.AgentService_Apply_FullMethodName:          {Role: Operator},
 		agentv1.AgentService_Act_FullMethodName:            {Role: Operator},
 		agentv1.AgentService_ActOnNode_FullMethodName:      {Role: Operator},
+
+		agentv1.AgentService_ListSnapshots_FullMethodName:     {Role: Operator, ReadOnly: true, RunsPrograms: true},
+		agentv1.AgentService_GetSnapshotConfig_FullMethodName: {Role: Operator, ReadOnly: true, RunsPrograms: true},
+		agentv1.AgentService_TestFence_FullMethodName:         {Role: Operator, ReadOnly: true, RunsPrograms: true},
+		agentv1.AgentService_RestartAgent_FullMethodName:      {Role: OnCall},
+		agentv1.AgentService_Recover_FullMethodName:           {Role: OnCall},
+
+		membershipv1.MembershipService_DescribeConsul_FullMethodName:  {Role: Operator, ReadOnly: true},
+		membershipv1.MembershipService_ExportAllowList_FullMethodName: {Role: Operator, ReadOnly: true},
+		membershipv1.MembershipService_RepairConsul_FullMethodName:    {Role: OnCall},
+		membershipv1.MembershipService_Introduce_FullMethodName:       {Role: Root, ReadOnly: true},
+
+		accessv1.AccessService_GetCaller_FullMethodName:    {Role: Reader, ReadOnly: true},
+		accessv1.AccessService_GetAuthority_FullMethodName: {Role: Reader, ReadOnly: true},
+		accessv1.AccessService_ListTokens_FullMethodName:   {Role: Root, ReadOnly: true},
 	}
-	operatorVerbs = map[agentv1.Verb]bool{
-		agentv1.Verb_VERB_START: true, agentv1.Verb_VERB_STOP: true, agentv1.Verb_VERB_RESTART: true,
-		agentv1.Verb_VERB_SWITCH: true, agentv1.Verb_VERB_GIVEBACK: true, agentv1.Verb_VERB_FREEZE: true,
-		agentv1.Verb_VERB_THAW: true, agentv1.Verb_VERB_CLEAR: true, agentv1.Verb_VERB_ABORT: true,
-		agentv1.Verb_VERB_RELOAD: true,
+	verbs = map[agentv1.Verb]Role{
+		agentv1.Verb_VERB_START: Operator, agentv1.Verb_VERB_STOP: Operator, agentv1.Verb_VERB_RESTART: Operator,
+		agentv1.Verb_VERB_SWITCH: Operator, agentv1.Verb_VERB_GIVEBACK: Operator, agentv1.Verb_VERB_FREEZE: Operator,
+		agentv1.Verb_VERB_THAW: Operator, agentv1.Verb_VERB_CLEAR: Operator, agentv1.Verb_VERB_ABORT: Operator,
+		agentv1.Verb_VERB_RELOAD: Operator, agentv1.Verb_VERB_COMPLIANCE_CHECK: Operator,
+		agentv1.Verb_VERB_COMPLIANCE_FIX: OnCall, agentv1.Verb_VERB_PROVISION: OnCall, agentv1.Verb_VERB_RUN: OnCall,
+		agentv1.Verb_VERB_SYNC: OnCall, agentv1.Verb_VERB_SNAPSHOT: OnCall,
 	}
-	operatorNodeVerbs = map[agentv1.NodeVerb]bool{
-		agentv1.NodeVerb_NODE_VERB_FREEZE: true, agentv1.NodeVerb_NODE_VERB_THAW: true, agentv1.NodeVerb_NODE_VERB_DRAIN: true,
-		agentv1.NodeVerb_NODE_VERB_UNDRAIN:        true,
-		agentv1.NodeVerb_NODE_VERB_FREEZE_CLUSTER: true, agentv1.NodeVerb_NODE_VERB_THAW_CLUSTER: true,
+	nodeVerbs = map[agentv1.NodeVerb]Role{
+		agentv1.NodeVerb_NODE_VERB_FREEZE: Operator, agentv1.NodeVerb_NODE_VERB_THAW: Operator,
+		agentv1.NodeVerb_NODE_VERB_DRAIN: Operator, agentv1.NodeVerb_NODE_VERB_UNDRAIN: Operator,
+		agentv1.NodeVerb_NODE_VERB_FREEZE_CLUSTER: Operator, agentv1.NodeVerb_NODE_VERB_THAW_CLUSTER: Operator,
+		agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN: OnCall, agentv1.NodeVerb_NODE_VERB_FENCE: OnCall,
 	}
 )
 
@@ -67,27 +91,27 @@ func (c Call) Need() Need { return Need{Role: c.Role, For: thisCommand} }
 func ToAsk(request proto.Message) Need {
 	switch r := request.(type) {
 	case *agentv1.ActRequest:
-		switch {
-		case !operatorVerbs[r.GetVerb()]:
-			return Need{Role: Root, For: thisCommand}
+		switch role := cmp.Or(verbs[r.GetVerb()], Root); {
+		case role >= OnCall:
+			return Need{Role: role, For: thisCommand}
 		case r.GetAssumeStopped():
-			return Need{Role: Root, For: "--assume-stopped"}
+			return Need{Role: OnCall, For: "--assume-stopped"}
 		case r.GetAcceptDataLoss():
-			return Need{Role: Root, For: "--accept-data-loss"}
+			return Need{Role: OnCall, For: "--accept-data-loss"}
 		case r.GetAdopt():
-			return Need{Role: Root, For: "--adopt"}
+			return Need{Role: OnCall, For: "--adopt"}
+		default:
+			return Need{Role: role, For: thisCommand}
 		}
 	case *agentv1.ActOnNodeRequest:
-		if !operatorNodeVerbs[r.GetVerb()] {
-			return Need{Role: Root, For: thisCommand}
-		}
+		return Need{Role: cmp.Or(nodeVerbs[r.GetVerb()], Root), For: thisCommand}
 	case *agentv1.GetSecretRequest:
 		if !r.GetConfigMap() {
 			return Need{Role: Root, For: thisCommand}
 		}
 	case *agentv1.ApplyRequest:
 		if r.GetAdopt() {
-			return Need{Role: Root, For: "--adopt"}
+			return Need{Role: OnCall, For: "--adopt"}
 		}
 	case *agentv1.SimulateRequest:
 		if r.GetSave() || len(r.GetApply()) > 0 {

@@ -1,7 +1,8 @@
-// Package access decides what a caller of the local API may do.
+// Package access decides what a caller of the API may do.
 package access
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -19,11 +20,22 @@ const (
 	Reader
 	Operator
 	Prioritizer
+	OnCall
 	Root
 )
 
 func (r Role) String() string {
-	return [...]string{"none", "read-only", "operator", "prioritizer", "root"}[r]
+	return [...]string{"none", "read-only", "operator", "prioritizer", "on-call", "root"}[r]
+}
+
+// ParseRole undoes [Role.String], for the roles that can be given.
+func ParseRole(name string) (Role, error) {
+	for role := Reader; role <= Root; role++ {
+		if role.String() == name {
+			return role, nil
+		}
+	}
+	return None, errors.New("the role must be read-only, operator, prioritizer, on-call or root")
 }
 
 // Groups names the Unix group of each role but root, by name or by number.
@@ -47,12 +59,18 @@ func (g Groups) Exist() bool {
 	return false
 }
 
-// Caller is a process at the other end of the socket.
+// Caller is a process at the other end of the socket, or the holder of a token.
 type Caller struct {
 	Name string
 	Role Role
 
 	groups Groups
+	token  string
+}
+
+// TokenHolder is the caller with a valid token.
+func TokenHolder(name string, role Role) Caller {
+	return Caller{Name: "token:" + name, Role: role, token: name}
 }
 
 // Identify gives a process its role. The agent's own user counts as root.
@@ -86,6 +104,9 @@ func (c Caller) Check(need Need) error {
 	switch {
 	case c.Role >= need.Role:
 		return nil
+	case c.token != "":
+		return fmt.Errorf("permission denied: %s needs the %s role, and the token %s has %s; use a token with that role",
+			need.For, need.Role, c.token, c.Role)
 	case c.groups[need.Role] == "" || need.Role == Root:
 		return fmt.Errorf("permission denied: %s needs root; run it with sudo", need.For)
 	}

@@ -34,6 +34,7 @@ type Backup struct {
 	ClusterID string                        `json:"cluster_id"`
 	Nodes     map[string]cluster.NodeIntent `json:"nodes"`
 	Intents   map[spec.Path]cluster.Intent  `json:"services"`
+	Tokens    []*cluster.APIToken           `json:"tokens,omitempty"`
 	// Values have their data in files of their own, from which age too can decrypt a secret.
 	Values []cluster.Value `json:"values,omitempty"`
 
@@ -48,6 +49,7 @@ func Take(v *view.View) Backup {
 		Format: cluster.Format, ClusterID: v.Facts().ClusterID, Allowed: v.Allowed(), Settings: v.SettingsText(),
 		Nodes: map[string]cluster.NodeIntent{}, Intents: map[spec.Path]cluster.Intent{}, Files: map[spec.Path]cluster.Text{},
 	}
+	b.Tokens = v.APITokens()
 	for _, allowed := range b.Allowed {
 		b.Nodes[allowed.Node] = v.NodeIntent(allowed.Node)
 	}
@@ -142,6 +144,9 @@ func Unpack(packed []byte) (Backup, error) {
 	}
 	if b.Format > cluster.Format {
 		return b, errors.New("it was written by a later release of holdfast")
+	}
+	if slices.ContainsFunc(b.Tokens, func(t *cluster.APIToken) bool { return t == nil || spec.CheckName(t.Name) != nil }) {
+		return b, fmt.Errorf("%s has a token without a valid name", manifestFile)
 	}
 	list, err := ParseAllowList(allowListFile, files[allowListFile])
 	if err != nil {

@@ -1,9 +1,5 @@
 package report
 
-import (
-	"github.com/holdfast-ha/holdfast/core/consul/managed"
-)
-
 // Consul is what `cluster consul` prints.
 type Consul struct {
 	Nodes []ConsulNode `json:"nodes"`
@@ -20,15 +16,7 @@ type Consul struct {
 
 // ConsulNode is the managed Consul on one node.
 type ConsulNode struct {
-	Name  string       `json:"name"`
-	Role  managed.Role `json:"role"`
-	Alive bool         `json:"alive"`
-}
-
-// DescribeConsul is the keeper's report as a document.
-func DescribeConsul(r managed.Report) Consul {
-	nodes := each(r.Nodes, func(n managed.NodeReport) ConsulNode { return ConsulNode(n) })
-	return Consul{
-		Nodes: nodes, Tolerates: r.Tolerates, Pending: r.Pending, Trouble: r.Trouble, Remedy: r.Remedy, Log: r.Log, LastLines: r.LastLines,
-	}
+	Name  string `json:"name"`
+	Role  string `json:"role"`
+	Alive bool   `json:"alive"`
 }

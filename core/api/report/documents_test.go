@@ -29,6 +29,7 @@ import (
 var update = flag.Bool("update", false, "rewrite testdata; lines may be added there, and none changed or removed")
 
 var documents = []reflect.Type{
+	reflect.TypeFor[report.Tokens](), reflect.TypeFor[report.Caller](),
 	reflect.TypeFor[report.Values](), reflect.TypeFor[report.ValueChange](),
 	reflect.TypeFor[report.Status](), reflect.TypeFor[report.Nodes](), reflect.TypeFor[report.Explanation](),
 	reflect.TypeFor[report.Simulation](), reflect.TypeFor[report.Validation](), reflect.TypeFor[report.Application](),

@@ -3,7 +3,6 @@ package report
 import (
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/host/snapshot"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
@@ -20,11 +19,4 @@ type Snapshot struct {
 	Time      time.Time `json:"time"`
 	Node      string    `json:"node"`
 	Resources []string  `json:"resources"`
-}
-
-// ListSnapshots describes what a store holds.
-func ListSnapshots(store string, snapshots []snapshot.Snapshot) Snapshots {
-	return Snapshots{Store: store, Snapshots: each(snapshots, func(s snapshot.Snapshot) Snapshot {
-		return Snapshot{ID: s.ID, Service: s.Service, Time: s.Time, Node: s.Node, Resources: s.Resources}
-	})}
 }

@@ -63,6 +63,15 @@ func (m membershipAPI) Restore(ctx context.Context, request *membershipv1.Restor
 	if err != nil {
 		return nil, err
 	}
+	for _, saved := range b.Tokens {
+		change, err := m.agent.submit(ctx, command.RestoreToken(*saved, callerName(ctx)))
+		if err != nil {
+			return nil, fmt.Errorf("restoring the token %s: %w", saved.Name, err)
+		}
+		if len(change.Ops) > 0 && saved.Valid(time.Now()) {
+			notes = append(notes, fmt.Sprintf("The token %s is valid again, with the %s role.", saved.Name, saved.Role))
+		}
+	}
 	application, err := m.restoreFiles(ctx, b, request)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"net"
 	"sync"
@@ -13,20 +14,24 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
 // acceptPause is the wait after an error such as a lack of file descriptors.
 const acceptPause = 100 * time.Millisecond
 
-// caller is the process at the other end of a connection.
+// caller is the process at the other end of the socket, or the holder of a token.
 type caller struct {
 	access.Caller
 	user *account
+	// token is nil on the socket. valid ends with it.
+	token *cluster.APIToken
+	valid context.Context
 }
 
 func (caller) AuthType() string { return "SO_PEERCRED" }
 
-// account is what all processes of one Unix user and role share.
+// account is what all processes of one Unix user and role share, or all holders of one token.
 type account struct {
 	connections     atomic.Int64
 	reads, commands *quota
@@ -60,7 +65,7 @@ func accept(socket net.Listener, identify func(uid uint32, gids []uint32) access
 				_ = conn.Close()
 				return
 			}
-			from := caller{Caller: identify(uid, gids)}
+			from := caller{Caller: identify(uid, gids), valid: context.Background()}
 			known, _ := users.LoadOrStore(userKey{uid, from.Role}, newAccount(from.Role))
 			from.user = known.(*account)
 			identified := &connection{Conn: conn, caller: from}

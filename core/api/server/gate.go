@@ -28,13 +28,10 @@ func gate(role access.Role) []grpc.ServerOption {
 		grpc.Creds(socketCredentials{insecure.NewCredentials()}),
 		grpc.MaxRecvMsgSize(limitsOf(role).requestBytes),
 		grpc.MaxHeaderListSize(maxText),
-		grpc.InTapHandle(admitCall),
-		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-			if err := admitRequest(ctx, request.(proto.Message)); err != nil {
-				return nil, err
-			}
-			return handler(ctx, request)
+		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
+			return admitCall(ctx, info.FullMethodName)
 		}),
+		grpc.ChainUnaryInterceptor(gateUnary),
 		grpc.ChainStreamInterceptor(func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 			return handler(server, gatedStream{stream})
 		}),
@@ -55,8 +52,8 @@ type ticketKey struct{}
 
 func ticketOf(ctx context.Context) ticket { return ctx.Value(ticketKey{}).(ticket) }
 
-func admitCall(ctx context.Context, info *tap.Info) (_ context.Context, err error) {
-	call, from := access.CallOf(info.FullMethodName), callerOf(ctx)
+func admitCall(ctx context.Context, method string) (_ context.Context, err error) {
+	call, from := access.CallOf(method), callerOf(ctx)
 	if err := permit(ctx, call.Need()); err != nil {
 		return ctx, err
 	}
@@ -77,6 +74,19 @@ func admitRequest(ctx context.Context, request proto.Message) error {
 	}
 	time.Sleep(time.Until(ticketOf(ctx).begin))
 	return nil
+}
+
+func gateUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if err := admitRequest(ctx, request.(proto.Message)); err != nil {
+		return nil, err
+	}
+	if programs := ticketOf(ctx).quota.programs; access.CallOf(info.FullMethod).RunsPrograms && callerOf(ctx).Role != access.Root {
+		if err := programs.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer programs.Release(1)
+	}
+	return handler(ctx, request)
 }
 
 type gatedStream struct{ grpc.ServerStream }
@@ -112,7 +122,13 @@ func compute[T any](ctx context.Context, f func() (T, error)) (value T, err erro
 	return f()
 }
 
+// callerKey is for a call from the network, whose connection does not tell the caller.
+type callerKey struct{}
+
 func callerOf(ctx context.Context) caller {
+	if from, ok := ctx.Value(callerKey{}).(caller); ok {
+		return from
+	}
 	from, _ := peer.FromContext(ctx)
 	return from.AuthInfo.(caller)
 }

@@ -14,14 +14,12 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/api/client"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
 // docs/access.md states these limits.
 const (
-	// MaxRequest bounds a request of root's in bytes, and so the files of one apply.
-	MaxRequest = 128 << 20
-
 	// maxServices bounds the names in a selector, and the files in a request.
 	maxServices = 50_000
 	// maxPatterns bounds a selector's globs, each of which is tried on every service,
@@ -47,7 +45,7 @@ type limits struct{ requestBytes, callsAtOnce, callsPerSecond int }
 func limitsOf(role access.Role) limits {
 	switch {
 	case role == access.Root:
-		return limits{requestBytes: MaxRequest, callsAtOnce: 1024, callsPerSecond: 2000}
+		return limits{requestBytes: client.MaxRequest, callsAtOnce: 1024, callsPerSecond: 2000}
 	case role >= access.Operator:
 		return limits{requestBytes: 8 << 20, callsAtOnce: 64, callsPerSecond: 200}
 	}
@@ -59,12 +57,13 @@ type quota struct {
 	limits
 	open atomic.Int64
 	rate *rate.Limiter
-	busy *semaphore.Weighted
+	// busy is taken to use a processor, and programs to wait for one that the call has started.
+	busy, programs *semaphore.Weighted
 }
 
 func newQuota(role access.Role) *quota {
 	l := limitsOf(role)
-	return &quota{limits: l, rate: rate.NewLimiter(rate.Limit(l.callsPerSecond), l.callsPerSecond), busy: semaphore.NewWeighted(maxBusy)}
+	return &quota{limits: l, rate: perSecond(l.callsPerSecond), busy: semaphore.NewWeighted(maxBusy), programs: semaphore.NewWeighted(maxBusy)}
 }
 
 // admit counts a call until its context ends, and says when it may begin.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/holdfast-ha/holdfast/core/api/access"
+	accessv1 "github.com/holdfast-ha/holdfast/proto/holdfast/access/v1"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
 )
@@ -18,6 +19,7 @@ import (
 const (
 	reader   = access.Reader
 	operator = access.Operator
+	onCall   = access.OnCall
 	root     = access.Root
 )
 
@@ -49,7 +51,7 @@ var rows = []row{
 	{operator, &agentv1.GetConfigRequest{}},
 	{operator, &agentv1.GetHistoryRequest{}},
 	{operator, &agentv1.ApplyRequest{}},
-	{root, &agentv1.ApplyRequest{Adopt: true}},
+	{onCall, &agentv1.ApplyRequest{Adopt: true}},
 
 	{operator, act(agentv1.Verb_VERB_START)},
 	{operator, act(agentv1.Verb_VERB_STOP)},
@@ -63,17 +65,17 @@ var rows = []row{
 	{operator, act(agentv1.Verb_VERB_RELOAD)},
 	{root, act(agentv1.Verb_VERB_UNSPECIFIED)},
 	{root, act(agentv1.Verb_VERB_DELETE)},
-	{root, act(agentv1.Verb_VERB_PROVISION)},
+	{onCall, act(agentv1.Verb_VERB_PROVISION)},
 	{root, act(agentv1.Verb_VERB_UNPROVISION)},
 	{root, act(agentv1.Verb_VERB_PURGE)},
-	{root, act(agentv1.Verb_VERB_RUN)},
-	{root, act(agentv1.Verb_VERB_SYNC)},
-	{root, act(agentv1.Verb_VERB_SNAPSHOT)},
-	{root, act(agentv1.Verb_VERB_COMPLIANCE_CHECK)},
-	{root, act(agentv1.Verb_VERB_COMPLIANCE_FIX)},
-	{root, &agentv1.ActRequest{Verb: agentv1.Verb_VERB_START, Adopt: true}},
-	{root, &agentv1.ActRequest{Verb: agentv1.Verb_VERB_SWITCH, AcceptDataLoss: true}},
-	{root, &agentv1.ActRequest{Verb: agentv1.Verb_VERB_CLEAR, AssumeStopped: true}},
+	{onCall, act(agentv1.Verb_VERB_RUN)},
+	{onCall, act(agentv1.Verb_VERB_SYNC)},
+	{onCall, act(agentv1.Verb_VERB_SNAPSHOT)},
+	{operator, act(agentv1.Verb_VERB_COMPLIANCE_CHECK)},
+	{onCall, act(agentv1.Verb_VERB_COMPLIANCE_FIX)},
+	{onCall, &agentv1.ActRequest{Verb: agentv1.Verb_VERB_START, Adopt: true}},
+	{onCall, &agentv1.ActRequest{Verb: agentv1.Verb_VERB_SWITCH, AcceptDataLoss: true}},
+	{onCall, &agentv1.ActRequest{Verb: agentv1.Verb_VERB_CLEAR, AssumeStopped: true}},
 
 	{operator, actOnNode(agentv1.NodeVerb_NODE_VERB_FREEZE)},
 	{operator, actOnNode(agentv1.NodeVerb_NODE_VERB_THAW)},
@@ -82,8 +84,8 @@ var rows = []row{
 	{operator, actOnNode(agentv1.NodeVerb_NODE_VERB_FREEZE_CLUSTER)},
 	{operator, actOnNode(agentv1.NodeVerb_NODE_VERB_THAW_CLUSTER)},
 	{root, actOnNode(agentv1.NodeVerb_NODE_VERB_UNSPECIFIED)},
-	{root, actOnNode(agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN)},
-	{root, actOnNode(agentv1.NodeVerb_NODE_VERB_FENCE)},
+	{onCall, actOnNode(agentv1.NodeVerb_NODE_VERB_CONFIRM_DOWN)},
+	{onCall, actOnNode(agentv1.NodeVerb_NODE_VERB_FENCE)},
 
 	{operator, &agentv1.ListSecretsRequest{}},
 	{operator, &agentv1.GetSecretRequest{ConfigMap: true}},
@@ -93,22 +95,28 @@ var rows = []row{
 	{root, &agentv1.DeleteSecretRequest{}},
 
 	{root, &agentv1.InitStoreRequest{}},
-	{root, &agentv1.ListSnapshotsRequest{}},
-	{root, &agentv1.GetSnapshotConfigRequest{}},
+	{operator, &agentv1.ListSnapshotsRequest{}},
+	{operator, &agentv1.GetSnapshotConfigRequest{}},
 	{root, &agentv1.AllowNodeRequest{}},
 	{root, &agentv1.LabelNodeRequest{}},
-	{root, &agentv1.TestFenceRequest{}},
-	{root, &agentv1.RestartAgentRequest{}},
-	{root, &agentv1.RecoverRequest{}},
+	{operator, &agentv1.TestFenceRequest{}},
+	{onCall, &agentv1.RestartAgentRequest{}},
+	{onCall, &agentv1.RecoverRequest{}},
 	{root, &membershipv1.IntroduceRequest{}},
 	{root, &membershipv1.RevokeNodeRequest{}},
 	{root, &membershipv1.RemoveNodeRequest{}},
-	{root, &membershipv1.ExportAllowListRequest{}},
+	{operator, &membershipv1.ExportAllowListRequest{}},
 	{root, &membershipv1.LoadAllowListRequest{}},
-	{root, &membershipv1.DescribeConsulRequest{}},
-	{root, &membershipv1.RepairConsulRequest{}},
+	{operator, &membershipv1.DescribeConsulRequest{}},
+	{onCall, &membershipv1.RepairConsulRequest{}},
 	{root, &membershipv1.BackupRequest{}},
 	{root, &membershipv1.RestoreRequest{}},
+
+	{reader, &accessv1.GetCallerRequest{}},
+	{reader, &accessv1.GetAuthorityRequest{}},
+	{root, &accessv1.CreateTokenRequest{}},
+	{root, &accessv1.ListTokensRequest{}},
+	{root, &accessv1.RevokeTokenRequest{}},
 }
 
 // methodOf relies on the rule of buf's linter that a call's request is named after it.

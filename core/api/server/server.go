@@ -1,4 +1,4 @@
-// Package server serves the agent's local API, on a Unix socket in the state directory.
+// Package server serves the agent's API: on a Unix socket in the state directory and, to the holders of tokens, over TLS.
 package server
 
 import (
@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"net/http"
 	"sync"
 	"time"
 
@@ -27,6 +28,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/host/secrets"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	accessv1 "github.com/holdfast-ha/holdfast/proto/holdfast/access/v1"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 	membershipv1 "github.com/holdfast-ha/holdfast/proto/holdfast/membership/v1"
 )
@@ -86,6 +88,8 @@ type Server struct {
 	endStreams context.CancelFunc
 	// scrapes is the quota of the metrics, which have no caller.
 	scrapes *quota
+	// network is nil before [Server.ServeNetwork].
+	network *http.Server
 }
 
 // api implements the calls.
@@ -100,6 +104,7 @@ type api struct {
 	rootCommands, otherCommands *semaphore.Weighted
 
 	applier *admission.Applier
+	opened  openedAuthority
 }
 
 var errEnding = status.Error(codes.Unavailable, "the agent is ending")
@@ -135,7 +140,8 @@ func serve(config Config, identify func(uid uint32, gids []uint32) access.Caller
 	return s, nil
 }
 
-func (a *api) register(server *grpc.Server) {
+func (a *api) register(server grpc.ServiceRegistrar) {
+	accessv1.RegisterAccessServiceServer(server, accessAPI{agent: a})
 	agentv1.RegisterAgentServiceServer(server, a)
 	membershipv1.RegisterMembershipServiceServer(server, membershipAPI{agent: a})
 }
@@ -144,6 +150,13 @@ func (a *api) register(server *grpc.Server) {
 func (s *Server) Close() {
 	_ = s.socket.Close()
 	s.endStreams()
+	if s.network != nil { // its calls first, as a gRPC server that stops would cut them short
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		if s.network.Shutdown(ctx) != nil {
+			_ = s.network.Close()
+		}
+	}
 	var stopping sync.WaitGroup
 	for _, server := range s.roles {
 		stopping.Go(func() {
@@ -161,13 +174,19 @@ type streamWithContext struct {
 
 func (s streamWithContext) Context() context.Context { return s.ctx }
 
+// endWithServer ends a stream with the server, and with its caller's token.
 func (a *api) endWithServer(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	defer context.AfterFunc(a.serving, cancel)()
+	valid := callerOf(ctx).valid
+	defer context.AfterFunc(valid, cancel)()
 	err := handler(server, streamWithContext{stream, ctx})
-	if err != nil && a.serving.Err() != nil {
+	switch {
+	case err != nil && a.serving.Err() != nil:
 		return errEnding
+	case err != nil && valid.Err() != nil:
+		return context.Cause(valid)
 	}
 	return err
 }

@@ -106,6 +106,8 @@ func blankRecord(key Key) cluster.Record {
 		return &cluster.Changes{}
 	case key.Under(AllowList):
 		return &cluster.Allowed{}
+	case key.Under(APITokens):
+		return &cluster.APIToken{}
 	case key.Under(NodeIntents):
 		return &cluster.NodeIntent{}
 	case key.Under(NodeReports):

@@ -46,6 +46,7 @@ const (
 	Claims              Key = State + "claims/"
 	Services            Key = State + "services/"
 	Operations          Key = State + "operations/"
+	APITokens           Key = State + "tokens/"
 	Values              Key = State + "values/"
 
 	LatestKey Key = "latest"
@@ -100,6 +101,9 @@ func ChangesKey(node string, sequence uint64) Key {
 
 // AllowedKey holds a [cluster.Allowed].
 func AllowedKey(node string) Key { return AllowList + Key(node) }
+
+// APITokenKey holds a [cluster.APIToken].
+func APITokenKey(name string) Key { return APITokens + Key(name) }
 
 // NodeIntentKey holds a [cluster.NodeIntent].
 func NodeIntentKey(node string) Key { return NodeIntents + Key(node) }

@@ -18,7 +18,7 @@ func TestRolesOfRealUsers(t *testing.T) {
 	sandbox.NeedProgram(t, "setpriv")
 	t.Parallel()
 	l := lab.New(t, lab.WithLongLease(lab.Config{
-		Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true, AgentFlags: []string{"--prioritizer-group", "7103"}},
+		Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true, AgentFlags: []string{"--prioritizer-group", "7103", "--on-call-group", "7104"}},
 	}))
 	n := l.Node("n1")
 	n.Must("mount", "--bind", l.WriteFile("group", "root:x:0:\nholdfast-read:x:7101:\nholdfast-operator:x:7102:\n"), "/etc/group")
@@ -32,12 +32,13 @@ func TestRolesOfRealUsers(t *testing.T) {
 	l.Apply("web", text)
 	l.WaitUp("web")
 
-	const stranger, reader, operator, prioritizer, root = 0, 1, 2, 3, 4
+	const stranger, reader, operator, prioritizer, onCall, root = 0, 1, 2, 3, 4, 5
 	users := [][]string{
 		stranger:    {"--reuid=7000", "--regid=7000", "--clear-groups"},
 		reader:      {"--reuid=7001", "--regid=7101", "--clear-groups"},
 		operator:    {"--reuid=7002", "--regid=7000", "--groups=" + strings.Repeat("7999,", 100) + "7102"},
 		prioritizer: {"--reuid=7003", "--regid=7000", "--groups=7101,7103"},
+		onCall:      {"--reuid=7004", "--regid=7000", "--groups=7104"},
 		root:        {"--reuid=0"},
 	}
 	as := func(user int, command ...string) lab.Result {
@@ -55,6 +56,7 @@ func TestRolesOfRealUsers(t *testing.T) {
 		{operator, "simulate --apply " + l.Dir + "/web.conf"},
 		{operator, "config show web"},
 		{operator, "logs web"},
+		{operator, "node export"},
 		{operator, "stop web"},
 		{operator, "start web"},
 		{operator, "node freeze"},
@@ -67,10 +69,10 @@ func TestRolesOfRealUsers(t *testing.T) {
 		{root, "simulate --apply " + other},
 		{root, "apply " + l.WriteFile("new.conf", "[DEFAULT]\nnodes = n1\n")},
 		{root, "apply " + l.WriteFile("cluster.conf", "[cluster]\nname = shop\n")},
-		{root, "clear web --assume-stopped"},
+		{onCall, "clear web --assume-stopped"},
 		{root, "node label n1 az=east"},
 		{root, "delete new"},
-		{root, "node restart-agent"},
+		{onCall, "node restart-agent"},
 	} {
 		command := append([]string{program}, strings.Fields(c.command)...)
 		refused := as(c.least-1, command...)
@@ -82,8 +84,8 @@ func TestRolesOfRealUsers(t *testing.T) {
 			assert.NoError(t, allowed.Err(), c.command)
 		}
 	}
-	for _, command := range []string{"node fence n1", "node confirm-down n1", "node fence --test n1", "cluster recover"} {
-		assert.Contains(t, as(prioritizer, append([]string{program}, strings.Fields(command)...)...).Stderr, "needs root", command)
+	for _, command := range []string{"node fence n1", "node confirm-down n1", "cluster recover"} {
+		assert.Contains(t, as(prioritizer, append([]string{program}, strings.Fields(command)...)...).Stderr, "the group 7104 gives it", command)
 	}
 	assert.Contains(t, as(reader, program, "stop", "web").Stderr, "the group holdfast-operator gives it")
 
