@@ -2,7 +2,9 @@ package importer
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +34,11 @@ type Fencing struct {
 var (
 	agentName  = lazyregexp.New(`^[\w/.+-]+$`)
 	optionName = lazyregexp.New(`^[a-z0-9][a-z0-9_]*$`)
+
+	oneMachineAgents = lazyregexp.New(`^fence_(ipmi|ilo|idrac|drac$|imm|redfish|amt|rsa|rsb|irmc|alom|hds_cb$)`)
+	// nameAgents find the machine by the node's name if they are given no plug.
+	nameAgents     = []string{"fence_kdump", "fence_xvm", "fence_virt"}
+	newOptionNames = map[string]string{"ipaddr": "ip", "port": "plug", "domain": "plug"}
 )
 
 func (f Fence) fault() string {
@@ -64,8 +71,56 @@ type fenceSection struct {
 	values map[string]map[string]string
 }
 
-// SetFencing writes the fence devices of all nodes.
-func (im *Import) SetFencing(all []Fencing) {
+// SwitchesOneMachine reports whether the agent switches the machine at its address, whichever node it is asked about.
+func (f Fence) SwitchesOneMachine() bool {
+	return oneMachineAgents.MatchString(path.Base(f.Agent)) && !strings.HasSuffix(f.Agent, "moonshot")
+}
+
+// machine is the same for two uses that would switch the same thing. It is empty if the agent goes by the node's name.
+func (f Fence) machine() string {
+	given := map[string]string{}
+	for _, option := range f.Options {
+		if option.Value != "" {
+			given[cmp.Or(newOptionNames[option.Name], option.Name)] = strings.ToLower(option.Value)
+		}
+	}
+	switch {
+	case f.Reserves(), given["plug"] == "" && slices.Contains(nameAgents, path.Base(f.Agent)):
+		return ""
+	case f.SwitchesOneMachine():
+		return fmt.Sprintf("%q", []string{cmp.Or(given["ip"], given["plug"]), given["ipport"], given["target"], given["systems_uri"]})
+	}
+	return fmt.Sprintf("%s %q", f.Agent, given)
+}
+
+// faultAmbiguous finds the devices that would switch one machine for two nodes. For one of those, the wrong machine would be called off.
+func faultAmbiguous(all []Fencing) {
+	type use struct {
+		*Fence
+		node string
+	}
+	byMachine := map[string][]use{}
+	for _, fencing := range all {
+		for _, level := range fencing.Levels {
+			for i := range level {
+				if machine := level[i].machine(); machine != "" && level[i].fault() == "" {
+					byMachine[machine] = append(byMachine[machine], use{&level[i], fencing.Node})
+				}
+			}
+		}
+	}
+	for _, uses := range byMachine {
+		if first, last := uses[0].node, uses[len(uses)-1].node; first != last {
+			for _, u := range uses {
+				u.Fault = "it would switch the same machine for " + first + " and for " + last + "; give each node its own address or plug"
+			}
+		}
+	}
+}
+
+// SetFencing writes the fence devices of all nodes. at is where the input lists the nodes.
+func (im *Import) SetFencing(at Place, all []Fencing) {
+	faultAmbiguous(all)
 	var sections []*fenceSection
 	byName := map[string]*fenceSection{}
 	for _, fencing := range all {
@@ -92,15 +147,26 @@ func (im *Import) SetFencing(all []Fencing) {
 	for _, section := range sections {
 		section.write(im)
 	}
+	if im.isPair = len(all) == 2; im.isPair && len(im.fenced) < 2 {
+		im.Note(ToDo, at, "two nodes form a pair, in which nothing fails over unattended unless each has a fence device that switches power; "+
+			"add those, or a third machine as a witness")
+	}
 }
 
 // usable drops a level whole: half of it, such as one of two power supplies, would prove nothing.
 func (im *Import) usable(level []Fence) bool {
 	for _, f := range level {
+		if f.Reserves() {
+			im.noteReservations(f)
+		}
+	}
+	for _, f := range level {
 		if fault := f.fault(); fault != "" {
-			im.Note(Dropped, f.At, "the fence device %.80q: %s", f.Device, fault)
+			if !f.Reserves() {
+				im.Note(Dropped, f.At, "the fence device %.80q: %s", f.Device, fault)
+			}
 			for _, other := range level {
-				if other.Device != f.Device {
+				if other.Device != f.Device && !other.Reserves() {
 					im.Note(Dropped, other.At, "the fence device %.80q, where it works only together with %.80q", other.Device, f.Device)
 				}
 			}
@@ -124,7 +190,9 @@ func (s *fenceSection) add(im *Import, node string, level int, f Fence) {
 		set("timeout", Duration(f.Timeout))
 	}
 	for _, option := range f.Options {
-		if option.Value != "" && im.Spend(f.At, len(option.Value)) {
+		if option.Name == "delay" {
+			im.Note(Unneeded, f.At, "the delay of the fence device %.80q: holdfast itself keeps two nodes from fencing each other", f.Device)
+		} else if option.Value != "" && im.Spend(f.At, len(option.Value)) {
 			set("option."+option.Name, option.Value)
 		}
 	}
@@ -173,9 +241,12 @@ func (s *Service) warnOfUnfenced() {
 	if len(s.nodes) == 0 {
 		bare = []string{"its nodes"}
 	}
+	watchdog := "give the agents --watchdog"
+	if s.im.isPair {
+		watchdog = "a witness and --watchdog"
+	}
 	if len(bare) > 0 {
-		s.Note(ToDo, s.At,
-			"it leaves a lost node only with proof that the node is harmless; add a fence device for %s, or give the agents --watchdog",
-			strings.Join(bare, ", "))
+		s.Note(ToDo, s.At, "it leaves a lost node only with proof that the node is harmless; add a fence device for %s, or %s",
+			strings.Join(bare, ", "), watchdog)
 	}
 }

@@ -113,15 +113,21 @@ func configuration(files []importer.File) []importer.File {
 	return slices.DeleteFunc(slices.Clone(files), func(f importer.File) bool { return f.Secret || f.Path == importer.ReportName })
 }
 
-func TestExamplesAreTranslatedIntoValidFiles(t *testing.T) {
-	host := realDrivers(t)
-	validate := func(made []importer.File) config.Problems {
-		var files []*agentv1.File
-		for _, file := range made {
-			files = append(files, &agentv1.File{Name: file.Path, Text: []byte(file.Text())})
-		}
-		return admission.Validate(t.Context(), files, host).ConfigProblems()
+func apiFiles(made []importer.File) (files []*agentv1.File) {
+	for _, file := range made {
+		files = append(files, &agentv1.File{Name: file.Path, Text: []byte(file.Text())})
 	}
+	return files
+}
+
+func validator(t *testing.T, host *drivers.Host) importer.Validator {
+	return func(made []importer.File) config.Problems {
+		return admission.Validate(t.Context(), apiFiles(made), host).ConfigProblems()
+	}
+}
+
+func TestExamplesAreTranslatedIntoValidFiles(t *testing.T) {
+	validate := validator(t, realDrivers(t))
 	for _, e := range examples(t) {
 		t.Run(e.name, func(t *testing.T) {
 			result, err := translate(e.format, validate, e.sources(t, unchanged)...)

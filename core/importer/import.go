@@ -33,7 +33,13 @@ type Import struct {
 	// cluster are the sections of cluster.conf.
 	cluster []*Section
 	// fenced are the nodes that have a fence device.
-	fenced  map[string]bool
+	fenced map[string]bool
+	// isPair is set for a cluster of two nodes.
+	isPair bool
+	// reserving is set if the nodes were fenced by SCSI reservations, perhaps of the reservedDevices.
+	reserving       bool
+	reservedDevices Catalog[bool]
+
 	secrets []File
 	notes   []Note
 	names   names

@@ -65,6 +65,9 @@ func (n *Node) Take() *Node {
 // Settle counts the node and all in it as dealt with.
 func (n *Node) Settle() { n.taken, n.settled = true, true }
 
+// Settled reports whether the node has been dealt with as a whole.
+func (n *Node) Settled() bool { return n.settled }
+
 // All takes the children that have one of the names, in the file's order.
 func (n *Node) All(names ...string) []*Node {
 	if n == nil {

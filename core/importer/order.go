@@ -2,6 +2,7 @@ package importer
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 )
@@ -64,7 +65,9 @@ func (s *Service) Arrange() {
 	for _, r := range slices.Backward(s.Resources) {
 		for _, first := range earlier[r] {
 			if first.ocf && first.Stage != Address && r.Stage <= Export && !r.Inactive {
-				first.Stage = min(first.Stage, r.Stage, FS)
+				if first.Stage = min(first.Stage, r.Stage, FS); first.Has("promotable") {
+					first.Stage = Disk // the group fs has no promotable resources
+				}
 			}
 		}
 	}
@@ -88,19 +91,35 @@ func (s *Service) Arrange() {
 		}
 	}
 	slices.SortStableFunc(s.Resources, func(a, b *Resource) int { return order.rank(a) - order.rank(b) })
-	s.number()
+	s.number(earlier)
+	s.scheduleChecks()
 }
 
-func (s *Service) number() {
+// StartsBefore reports whether one resource of an arranged service starts before another, and so stops after it.
+func (r *Resource) StartsBefore(other *Resource) bool {
+	return slices.Index(r.service.Resources, r) < slices.Index(r.service.Resources, other)
+}
+
+// maySortBefore reports whether the drivers of storage, which have an order of their own, may start r before first.
+func (r *Resource) maySortBefore(first *Resource) bool {
+	if r.Stage == Disk {
+		return r.value("type") != first.value("type")
+	}
+	return path.Clean(r.mount.Point) <= path.Clean(first.mount.Point)
+}
+
+func (s *Service) number(earlier map[*Resource][]*Resource) {
 	byGroup := map[string][]*Resource{}
 	for _, r := range s.Resources {
 		r.Group = groups[r.Stage]
 		byGroup[r.Group] = append(byGroup[r.Group], r)
 	}
 	for _, group := range byGroup {
-		// The drivers of storage have an order of their own, which only subsets overrule.
-		forced := group[0].Stage <= FS && len(group) > 1 &&
-			slices.ContainsFunc(group, func(r *Resource) bool { return r.ocf && !r.Inactive })
+		// Only subsets overrule the drivers' order.
+		forced := group[0].Stage <= FS && len(group) > 1 && slices.ContainsFunc(group, func(r *Resource) bool {
+			overtakes := func(first *Resource) bool { return first.Stage == r.Stage && !first.Inactive && r.maySortBefore(first) }
+			return !r.Inactive && (r.ocf || slices.ContainsFunc(earlier[r], overtakes))
+		})
 		for i, r := range group {
 			// Resources start in the order of their names as text, so the numbers are padded.
 			if r.Index = fmt.Sprintf("%0*d", len(strconv.Itoa(len(group))), i+1); forced {

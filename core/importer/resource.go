@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
@@ -39,6 +40,9 @@ type Resource struct {
 	service *Service
 	// ocf agents can start in an earlier stage than their own.
 	ocf bool
+	// mount is set if the fs driver makes it.
+	mount    Mount
+	interval time.Duration
 }
 
 // Add appends a resource. Those of one stage start in the order in which they were added.
@@ -116,7 +120,10 @@ func (r *Resource) SetMount(m Mount) (native bool) {
 	r.Require("dev", m.Device, "device")
 	r.Require("mnt", m.Point, "mount point")
 	r.Text("mnt_opt", r.mountOptions(m))
-	r.Contained = m.Type == "tmpfs"
+	r.Contained, r.mount = m.Type == "tmpfs", m
+	if m.IsShared() && !m.IsRemote() {
+		r.service.Note(ToDo, r.At, "%s: %s needs its lock manager, which holdfast does not run; keep that running by other means", r.Label, m.Type)
+	}
 	return true
 }
 

@@ -50,6 +50,7 @@ func (im *Import) Finish(validate Validator) (*Result, error) {
 	for _, s := range im.services {
 		s.setRelations()
 		s.loseUnwritable()
+		s.reserveDisks()
 		s.warnOfUnfenced()
 	}
 	for _, section := range im.cluster {
@@ -95,7 +96,7 @@ func (im *Import) disableDependents() {
 	var lost []*Service
 	for _, s := range im.services {
 		for _, r := range s.relations {
-			if r.kind == Parents || r.kind == HardAffinity || r.kind == Subgroups {
+			if r.kind == Parents || r.kind == HardAffinity || r.kind == ReplicaOf || r.kind == Subgroups {
 				dependants[r.other] = append(dependants[r.other], dependant{s, r.at})
 			}
 		}

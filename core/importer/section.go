@@ -28,8 +28,8 @@ type Section struct {
 }
 
 type entry struct {
-	key, line string
-	comments  []string
+	key, value, line string
+	comments         []string
 }
 
 func (s *Section) header() string {
@@ -52,7 +52,7 @@ func (s *Section) Set(key, value string, comments ...string) {
 	if value == "" || !s.im.Spend(s.At, len(value)+len(s.entries)) {
 		return
 	}
-	e := entry{key, key + " = " + value + "\n", comments}
+	e := entry{key, value, key + " = " + value + "\n", comments}
 	if !needsNoQuotes.MatchString(value) {
 		const header = "[s]\n"
 		text, err := ini.Set(header, "s", key, value)
@@ -72,6 +72,13 @@ func (s *Section) Set(key, value string, comments ...string) {
 // Has reports whether a key is set.
 func (s *Section) Has(key string) bool {
 	return slices.ContainsFunc(s.entries, func(e entry) bool { return e.key == key })
+}
+
+func (s *Section) value(key string) string {
+	if i := slices.IndexFunc(s.entries, func(e entry) bool { return e.key == key }); i >= 0 {
+		return s.entries[i].value
+	}
+	return ""
 }
 
 // SetDuration sets nothing for zero.

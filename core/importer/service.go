@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/core/config/ini"
 )
@@ -20,6 +21,8 @@ type Service struct {
 	relations   []relation
 	leader      *Service
 	needsBrace  bool
+	// longestCheck is the longest timeout of a resource's check.
+	longestCheck time.Duration
 }
 
 // Relation is a keyword that names other services.
@@ -30,13 +33,14 @@ const (
 	Subgroups        Relation = "subgroups"
 	Parents          Relation = "parents"
 	Children         Relation = "children"
+	ReplicaOf        Relation = "replica_of"
 	HardAffinity     Relation = "hard_affinity"
 	HardAntiAffinity Relation = "hard_anti_affinity"
 	SoftAffinity     Relation = "soft_affinity"
 	SoftAntiAffinity Relation = "soft_anti_affinity"
 )
 
-var relations = []Relation{Subgroups, Parents, Children, HardAffinity, HardAntiAffinity, SoftAffinity, SoftAntiAffinity}
+var relations = []Relation{Subgroups, Parents, Children, ReplicaOf, HardAffinity, HardAntiAffinity, SoftAffinity, SoftAntiAffinity}
 
 type relation struct {
 	kind  Relation
@@ -156,6 +160,11 @@ func (s *Service) Relate(at Place, kind Relation, other *Service) bool {
 		return true
 	}
 	return false
+}
+
+// Follows reports whether the service runs beside a replica of the other.
+func (s *Service) Follows(other *Service) bool {
+	return slices.ContainsFunc(s.relations, func(r relation) bool { return r.kind == ReplicaOf && r.other == other })
 }
 
 func (s *Service) waitsFor(other *Service, seen map[*Service]bool) bool {

@@ -29,9 +29,10 @@ type PacemakerConfig struct {
 	Token time.Duration
 	// Hasty is for tests, not for comparisons: links come up sooner, and Pacemaker
 	// does not slow down under the machine's load, which namespaces do not hide.
-	Hasty      bool
-	Primitives []Primitive
-	Groups     []Group
+	Hasty       bool
+	Primitives  []Primitive
+	Groups      []Group
+	Promotables []Promotable
 }
 
 // Pacemaker is a cluster of all nodes of a lab. It needs root.

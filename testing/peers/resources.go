@@ -37,3 +37,10 @@ func Address(id, ip string) Primitive {
 func Program(id, command string) Primitive {
 	return Primitive{ID: id, Agent: Agent{"ocf", "lab", "program"}, Params: map[string]string{"command": command}, Monitor: MonitorInterval}
 }
+
+// Promotable is a clone, named after its primitive with -clone, of which one instance is promoted.
+type Promotable struct {
+	Primitive
+	// Follower is the id of a resource that starts where an instance has been promoted.
+	Follower string
+}

@@ -16,6 +16,8 @@ type builder struct {
 	service    *importer.Service
 	primitives []*primitive
 	exports    map[string]*export
+	// allowed are the service's nodes. owners is nil unless some of those may only have a replica.
+	allowed, owners []string
 }
 
 var (
@@ -24,22 +26,42 @@ var (
 		awsvip awseip aws-vpc-move-ip aliyun-vpc-move-ip gcp-vpc-move-ip gcp-vpc-move-route gcp-vpc-move-vip openstack-virtual-ip`)
 	diskAgents = strings.Fields("LVM LVM-activate Raid1 mdraid crypt iscsi sfex ZFS azure-disk gcp-pd-move rbd drbd")
 
-	// boundAgents call Pacemaker or Corosync.
-	boundAgents = strings.Fields("ethmonitor lvmlockd clvm storage-mon azure-events azure-events-az rabbitmq-cluster o2cb")
+	// boundAgents need Pacemaker, Corosync or their lock manager, whoever provides them.
+	boundAgents = lazyregexp.New(`(?i)^(pingd|remote|controld|dlm|o2cb|clvmd?|cmirrord|lvmlockd|EvmsSCC|ClusterMon|SysInfo|NodeUtilization|` +
+		`Health(CPU|IOWait|SMART)|SystemHealth|storage-mon|azure-events(-az)?|rabbitmq-(cluster|server-ha)|galera|SAPHana\w*|drbd-attr|` +
+		`(lxd|machine)-info|openstack-\S+|Nova\w+|nova-compute-wait|booth-site|geostore|sharedrsc)$`)
+	// freeAgents are those of Pacemaker's own that work without it.
+	freeAgents = strings.Fields("dummy stateful ping attribute ifspeed")
 
 	programTimeouts = map[string]string{"start": "start_timeout", "stop": "stop_timeout", "monitor": "check_timeout"}
 )
 
 func (b *builder) add(p *primitive) {
 	s := b.service
-	for _, set := range p.parameters.conditional {
-		s.Disable(set.Place, "parameters of %s depend on a rule; write them as KEYWORD@NODE", p.id)
-	}
 	if b.addToExports(p) {
+		b.refuseUnknownParameters(p)
 		return
 	}
 	agent := strings.Join(slices.DeleteFunc([]string{p.class, p.provider, p.agent}, func(part string) bool { return part == "" }), ":")
 	p.resource = s.Add(p.node.Place, importer.App, p.id+" ("+agent+")")
+	if len(p.parameters.conditional) == 0 || len(b.allowed) == 0 {
+		b.translate(p)
+	} else {
+		p.resource.SetOnEach(b.allowed, func(node string) {
+			p.parameters = b.settingsOn(b.node(node), nil, "instance_attributes", p.sources...)
+			b.translate(p)
+		})
+	}
+	if p.top.promotable && b.owners != nil {
+		p.resource.Set("possible_owners", strings.Join(b.owners, " "), "The other nodes only have a replica.")
+	}
+	if p.meta.flag(false, "allow-migrate") {
+		s.Note(importer.Differs, p.meta.find("allow-migrate").node.Place, "allow-migrate: %s now moves by a stop and a start", p.id)
+	}
+}
+
+func (b *builder) translate(p *primitive) {
+	b.refuseUnknownParameters(p)
 	if why := p.obstacle(); why != "" {
 		b.asOCF(p)
 		p.resource.Disable(why)
@@ -58,12 +80,45 @@ func (b *builder) add(p *primitive) {
 	b.reportParameters(p)
 }
 
+func (b *builder) refuseUnknownParameters(p *primitive) {
+	for _, set := range p.parameters.conditional {
+		b.service.Disable(set.Place, "parameters of %s depend on a rule; write them as KEYWORD@NODE", p.id)
+	}
+	if why := p.withheld(); why != "" {
+		b.service.Disable(p.node.Place, "%s: %s", p.id, why)
+	}
+}
+
+// withheld says which parameter has only a stand-in for its value.
+func (p *primitive) withheld() string {
+	for _, given := range p.parameters.pairs {
+		switch given.value {
+		case "******":
+			return "crm has hidden its " + given.name + "; import the output of `crm configure show obscure:none`"
+		case "lrm://":
+			return "its " + given.name + " is kept by cibsecret, and has to be filled in"
+		}
+	}
+	return ""
+}
+
 // reportParameters notes the parameters that were not translated. ReportRest would miss those that another
 // resource has read from a shared set.
 func (b *builder) reportParameters(p *primitive) {
 	for _, unread := range p.parameters.rest() {
-		b.service.Note(importer.Dropped, unread.node.Place, "the parameter %.80s of %s", unread.name, p.id)
+		switch name := strings.ToLower(unread.name); {
+		case isDefault(parameterDefaults, name, unread.value):
+		case slices.Contains(parameterTuning, name), isMeta(name):
+			b.service.Note(importer.Unneeded, unread.node.Place, "the parameter %.80s of %s: the driver does without it", unread.name, p.id)
+		default:
+			b.service.Note(importer.Dropped, unread.node.Place, "the parameter %.80s of %s", unread.name, p.id)
+		}
 	}
+}
+
+// isMeta is true of what Heartbeat kept among the parameters. It has no effect there, and no agent declares it.
+func isMeta(name string) bool {
+	return slices.Contains([]string{"target_role", "target-role", "is_managed", "is-managed"}, strings.ToLower(name))
 }
 
 // obstacle says why holdfast cannot run the primitive.
@@ -71,17 +126,17 @@ func (p *primitive) obstacle() string {
 	switch {
 	case p.class == "bundle":
 		return "bundles are not translated; write a [container#1] section"
-	case p.top.promotable:
-		return "it is a promotable clone, and holdfast promotes nothing; " +
-			"put the data on shared storage, or add a resource that promotes and demotes it"
 	case p.agent == "":
 		return "it lacks its type"
 	case !slices.Contains([]string{"ocf", "lsb", "systemd", "service"}, p.class):
 		return "holdfast has no driver for that class"
-	case p.is(boundAgents...), p.class == "ocf" && strings.EqualFold(p.provider, "pacemaker") && !strings.EqualFold(p.agent, "Dummy"):
+	case boundAgents.MatchString(p.agent),
+		p.class == "ocf" && strings.EqualFold(p.provider, "pacemaker") && !slices.Contains(freeAgents, strings.ToLower(p.agent)):
 		return "that agent works only with Pacemaker or Corosync"
 	case p.is("LVM-activate") && slices.Contains([]string{"lvmlockd", "clvmd"}, strings.ToLower(p.parameters.peek("vg_access_mode"))):
 		return "the volume group is shared through a lock manager; give it a system id instead"
+	case p.top.promotable:
+		return p.obstacleToPromotion()
 	}
 	return ""
 }
@@ -90,6 +145,8 @@ func (p *primitive) obstacle() string {
 func (b *builder) asNative(p *primitive) map[string]string {
 	r, get := p.resource, p.parameters.get
 	switch {
+	case p.top.promotable:
+		return b.asReplica(p)
 	case p.is("IPaddr", "IPaddr2", "IPv6addr") && p.isPlainAddress():
 		b.asAddress(p)
 	case p.is("Filesystem"):
@@ -173,7 +230,7 @@ func (b *builder) asOCF(p *primitive) {
 	switch {
 	case p.is(addressAgents...):
 		r.Stage = importer.Address
-	case p.is(diskAgents...) || strings.EqualFold(p.agent, "drbd"):
+	case p.is(diskAgents...) || p.isDRBD():
 		r.Stage = importer.Disk
 	}
 	if p.class != "ocf" {
@@ -181,9 +238,8 @@ func (b *builder) asOCF(p *primitive) {
 	}
 	var parameters []importer.Option
 	for _, given := range p.parameters.rest() {
-		// Heartbeat kept these among the parameters, and no agent declares them.
-		if slices.Contains([]string{"target_role", "target-role", "is_managed", "is-managed"}, strings.ToLower(given.name)) {
-			b.service.Note(importer.Dropped, given.node.Place,
+		if isMeta(given.name) {
+			b.service.Note(importer.Unneeded, given.node.Place,
 				"the parameter %s of %s, which counts only as a meta attribute", given.name, p.id)
 		} else {
 			parameters = append(parameters, importer.Option{Name: given.name, Value: given.value})
@@ -195,7 +251,7 @@ func (b *builder) asOCF(p *primitive) {
 	}
 	r.SetOCF(provider+":"+p.agent, parameters)
 	r.Text("instance", p.id)
-	if monitor := b.operation(p, "monitor"); monitor.node != nil {
+	if monitor := p.monitor(); monitor.node != nil {
 		given := b.settings(nil, "instance_attributes", monitor.node)
 		if slices.Contains([]string{"0", "10", "20"}, given.peek("ocf_check_level")) {
 			r.Set("check_level", given.get("ocf_check_level"))

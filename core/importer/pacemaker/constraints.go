@@ -1,7 +1,6 @@
 package pacemaker
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -12,11 +11,13 @@ import (
 type link struct {
 	node *importer.Node
 	// follower is placed with leader, or started after it.
-	follower, leader target
+	follower, leader member
 	// score is that of a colocation; for an order it is infinity or, if that is optional, 0.
 	score int
 	// stopsFirst is set for a symmetrical order.
 	stopsFirst bool
+	// onlyStops is set for an order that has the follower stop after the leader, and says nothing of starts.
+	onlyStops bool
 	// fault says why it cannot be translated.
 	fault string
 }
@@ -31,6 +32,21 @@ type member struct {
 
 func (m member) isPromoted() bool { return m.aspect == "promoted" || m.aspect == "master" }
 
+func (m member) isUnpromoted() bool { return m.aspect == "unpromoted" || m.aspect == "slave" }
+
+// isReplica reports whether a constraint means instances of a promotable clone other than just the promoted one.
+func (m member) isReplica() bool {
+	return m.top.promotable && !m.isPromoted() && m.aspect != "promote" && m.aspect != "demote"
+}
+
+// nodes are those where one of its primitives may run in the role that is meant.
+func (m member) nodes(p *primitive) *nodeSet {
+	if m.isReplica() {
+		return p.started
+	}
+	return p.active
+}
+
 func (t *translation) readConstraints(configuration *importer.Node) {
 	for _, n := range configuration.Under("constraints", "rsc_location", "rsc_colocation", "rsc_order", "rsc_ticket") {
 		switch n.Name {
@@ -42,7 +58,7 @@ func (t *translation) readConstraints(configuration *importer.Node) {
 			t.readOrder(n)
 		default:
 			for _, m := range t.allMembers(n) {
-				t.links = append(t.links, link{node: n, follower: m.target, leader: m.target,
+				t.links = append(t.links, link{node: n, follower: m, leader: m,
 					score: infinity, fault: "holdfast has no tickets, so it could run at two sites"})
 			}
 			n.Settle()
@@ -114,41 +130,16 @@ func (t *translation) cross(at importer.Place, followers, leaders []member, visi
 	}
 }
 
-func (t *translation) readLocation(n *importer.Node) {
-	members := t.allMembers(n)
-	if pattern := n.Get("rsc-pattern"); pattern != "" {
-		pattern, inverted := strings.CutPrefix(pattern, "!")
-		matcher, err := regexp.Compile(pattern)
-		if err != nil {
-			t.Refuse(n.Place, "%s: its rsc-pattern: %v", n.Label, err)
-			return
-		}
-		for _, top := range t.tops {
-			if t.Spend(n.Place, len(pattern)) && matcher.MatchString(top.id) != inverted {
-				members = append(members, member{target: target{top: top}})
-			}
-		}
-	}
-	if len(members) == 0 && n.Get("rsc") == "" {
-		t.Dismiss(importer.Unneeded, n, "it places no service")
-	} else if len(members) == 0 {
-		n.Settle() // the search for its resource has said why
-	}
-	for _, m := range members {
-		m.top.locations = append(m.top.locations, n)
-	}
-}
-
 func (t *translation) readColocation(n *importer.Node) {
 	score, fault := t.score(n, "score", 0), ""
-	if attribute := n.Get("node-attribute"); attribute != "" && !strings.EqualFold(attribute, "#uname") {
+	if attribute := n.Get("node-attribute"); attribute != "" && !t.tellsNodesApart(strings.ToLower(attribute)) {
 		fault = "it compares an attribute of the nodes, not the nodes"
 	}
 	add := func(follower, leader member) {
 		if score == infinity && fault == "" {
 			join(follower, leader)
 		}
-		t.links = append(t.links, link{node: n, follower: follower.target, leader: leader.target, score: score, fault: fault})
+		t.links = append(t.links, link{node: n, follower: follower, leader: leader, score: score, fault: fault})
 	}
 	sets := t.sets(n, "role")
 	if len(sets) == 0 {
@@ -168,6 +159,18 @@ func (t *translation) readColocation(n *importer.Node) {
 	}
 }
 
+// tellsNodesApart reports whether each node has a value of its own for an attribute.
+func (t *translation) tellsNodesApart(attribute string) bool {
+	if attribute == "#uname" || attribute == "#id" {
+		return true
+	}
+	values := map[string]bool{"": true}
+	for _, node := range t.nodes {
+		values[node.attributes.lower(attribute)] = true
+	}
+	return len(t.nodes) > 0 && len(values) > len(t.nodes)
+}
+
 // join makes one service of two resources that must be on one node, unless either runs on several.
 func join(follower, leader member) {
 	single := func(m member) bool { return !m.top.cloned || m.top.promotable && m.isPromoted() }
@@ -185,13 +188,13 @@ func (t *translation) readOrder(n *importer.Node) {
 	symmetrical := flagOf(n, "symmetrical")
 	add := func(then, first member) {
 		stops := func(m member) bool { return slices.Contains([]string{"stop", "demote"}, m.aspect) }
-		l := link{node: n, follower: then.target, leader: first.target, score: score, stopsFirst: symmetrical}
+		l := link{node: n, follower: then, leader: first, score: score, stopsFirst: symmetrical}
 		switch {
 		case !stops(first) && !stops(then):
 		case stops(first) && stops(then) && symmetrical:
 			l.follower, l.leader = l.leader, l.follower
 		default:
-			l.score, l.fault = 0, "only starts can be ordered; stops go in reverse"
+			l.score, l.fault, l.onlyStops = 0, "only starts can be ordered; stops go in reverse", stops(first) && stops(then)
 		}
 		t.links = append(t.links, l)
 	}
@@ -216,36 +219,69 @@ func (l link) bind() {
 		return
 	}
 	for _, p := range l.follower.primitives {
-		if l.isOrder() && l.follower.top.head() == l.leader.top.head() {
-			p.after = append(p.after, l.leader.primitives...)
-		}
-		if l.score == infinity {
-			p.needs = append(p.needs, l.leader.primitives...)
+		for _, leader := range l.leader.primitives {
+			if p == leader {
+				continue
+			}
+			if l.score == infinity {
+				p.needs = append(p.needs, leader)
+			}
+			switch {
+			case !l.isOrder() && l.score == infinity:
+				l.follower.nodes(p).confineTo(l.leader.nodes(leader))
+			case !l.isOrder() || p.top.head() != leader.top.head():
+			case l.leader.isReplica() && l.follower.isReplica():
+				p.after = append(p.after, leader)
+			case l.leader.isReplica():
+				p.afterReplicas = append(p.afterReplicas, leader)
+			default:
+				p.after = append(p.after, leader)
+			}
 		}
 	}
+}
+
+// stopsInOrder reports whether the reverse of their service's start order is what a link asks of stops.
+func (l link) stopsInOrder() bool {
+	for _, then := range l.follower.primitives {
+		for _, first := range l.leader.primitives {
+			if then.resource != nil && first.resource != nil && first.resource.StartsBefore(then.resource) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // relate turns a link into the keywords of services.
 func (l link) relate() {
 	at, s, other := l.node.Place, l.follower.top.head().service, l.leader.top.head().service
+	if s == nil || other == nil {
+		return // a probe stands for it, and needs neither order nor company
+	}
 	mandatory := l.score == infinity || l.score == -infinity
 	switch {
 	case l.fault != "" && mandatory:
 		s.Disable(at, "%s: %s", l.node.Label, l.fault)
+	case l.fault != "" && s == other && (l.onlyStops && l.stopsInOrder() || l.follower.top == l.leader.top && l.leader.top.promotable):
 	case l.fault != "":
 		s.Note(importer.Dropped, at, "%s: %s", l.node.Label, l.fault)
 	case s == other && l.score == -infinity:
 		s.Disable(at, "%s keeps apart what other constraints keep together", l.node.Label)
 	case s == other && l.score < 0:
 		s.Note(importer.Dropped, at, "%s keeps apart what other constraints keep together", l.node.Label)
-	case s == other:
+	case s == other && !l.isOrder() && l.score == infinity && (l.follower.isUnpromoted() || l.leader.isUnpromoted()):
+		s.Disable(at, "%s puts beside a replica what other constraints put beside the primary", l.node.Label)
+	case s == other && l.isOrder() && mandatory && l.follower.isReplica() && !l.leader.isReplica():
+		s.Note(importer.Differs, at, "%s: only the promotion waits for %s, and the replicas start without it", l.node.Label, l.leader.top.id)
+	case s == other, l.relateToReplicas(s, other):
 	case l.isOrder() && mandatory:
 		s.StartAfter(at, other, l.stopsFirst)
 	case l.isOrder():
 		s.Note(importer.Dropped, at, "%s is optional; parents = %s would make it a condition", l.node.Label, other.Name)
 	case l.score == infinity:
 		s.Relate(at, importer.HardAffinity, other)
-		s.Note(importer.Differs, at, "it starts only where %s is up, but is not moved if that fails there", other.Name)
+		s.Note(importer.Differs, at, "it starts only where %s is up, but is not stopped if that fails and no other node will do", other.Name)
 	case l.score == -infinity:
 		s.Relate(at, importer.HardAntiAffinity, other)
 		other.Relate(at, importer.HardAntiAffinity, s)

@@ -1,204 +1,158 @@
 package pacemaker
 
 import (
-	"cmp"
-	"slices"
-	"strconv"
+	"regexp"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
 )
 
-// scores are the sums of a service's location constraints. A node that none names is absent.
-type scores map[string]int
+// scores are sums of location constraints. A node that none names is absent.
+type scores map[*clusterNode]int
 
-func (t *translation) place(s *importer.Service, tops []*top, primitives []*primitive) (nodes []string) {
-	sums := scores{}
-	for _, top := range tops {
-		for _, n := range top.locations {
-			t.addLocation(s, n, sums)
-		}
+func (s scores) add(more scores) {
+	for node, score := range more {
+		s[node] = addScores(s[node], score)
 	}
-	symmetric := t.properties.flag(true, "symmetric-cluster")
-	for _, node := range t.nodes {
-		switch score, named := sums[node.name]; {
-		case score < 0 && score > -infinity:
-			s.Note(importer.Differs, s.At, "%s has a negative score, so it is left out of nodes", node.name)
-		case score >= 0 && (named || symmetric):
-			nodes = append(nodes, node.name)
-		}
-	}
-	if len(nodes) == 0 && (len(t.nodes) > 0 || !symmetric) {
-		s.Disable(s.At, "its location constraints leave it no node")
-	}
-	s.RunOn(nodes)
-	stickiness := 0
-	for _, p := range primitives {
-		stickiness = addScores(stickiness, p.meta.number(t.properties.number(0, "default-resource-stickiness"), "resource-stickiness"))
-	}
-	tiers := importer.Tiers(nodes, func(node string) int { return sums[node] })
-	if len(tiers) < 2 {
-		return nodes
-	}
-	returns := func(better, worse []string) bool { return sums[better[0]] > addScores(sums[worse[0]], stickiness) }
-	always := true
-	for i := 1; i < len(tiers); i++ {
-		always = always && returns(tiers[i-1], tiers[i])
-	}
-	failback := returns(tiers[0], tiers[1])
-	if !always && returns(tiers[0], tiers[len(tiers)-1]) {
-		s.Note(importer.Differs, s.At,
-			"its stickiness outweighed some of its preferences and not others; now failback is %t for all", failback)
-	}
-	s.Prefer(tiers, failback)
-	return nodes
 }
 
-func (t *translation) addLocation(s *importer.Service, n *importer.Node, sums scores) {
-	if id := n.Get("id"); strings.HasPrefix(id, "cli-") {
-		s.Note(importer.ToDo, n.Place,
-			"%s is left from a move by hand, and counts like any other; if that is not meant, change nodes or the preferences", n.Label)
+// location is a constraint as it applies to one resource, in the role that its aspect names.
+type location struct {
+	node *importer.Node
+	member
+}
+
+// whereabouts is where Pacemaker would run a primitive.
+type whereabouts struct {
+	// scores count for every instance, and promotion only for the promoted one.
+	scores, promotion scores
+	// discovered are the nodes with resource-discovery="exclusive". If there are any, the others are ruled out.
+	discovered scores
+	// started are the nodes that may have an instance, and active those that may have the promoted or only one.
+	started, active *nodeSet
+}
+
+func (t *translation) readLocation(n *importer.Node) {
+	members := t.allMembers(n)
+	if pattern := n.Get("rsc-pattern"); pattern != "" {
+		pattern, inverted := strings.CutPrefix(pattern, "!")
+		matcher, err := regexp.Compile(pattern)
+		if err != nil {
+			t.Refuse(n.Place, "%s: its rsc-pattern: %v", n.Label, err)
+			return
+		}
+		for _, top := range t.tops {
+			if t.Spend(n.Place, len(pattern)) && matcher.MatchString(top.id) != inverted {
+				members = append(members, member{target: target{top, top.primitives}})
+			}
+		}
 	}
-	if !appliesToActive(s, n) {
+	if len(members) == 0 && n.Get("rsc") == "" {
+		t.Dismiss(importer.Unneeded, n, "it places no service")
+	} else if len(members) == 0 {
+		n.Settle() // the search for its resource has said why
+	}
+	for _, m := range members {
+		if role := n.Lower("role"); role != "" {
+			m.aspect = role
+		}
+		m.top.locations = append(m.top.locations, location{n, m})
+	}
+}
+
+// locate works out the nodes of a top's primitives, before any colocation with others. It does so once.
+func (t *translation) locate(top *top) {
+	if top.located {
 		return
 	}
+	top.located = true
+	nodes := t.allNodes()
+	for _, p := range top.primitives {
+		if !t.Spend(p.node.Place, len(nodes)*targetCost) {
+			nodes = nil
+		}
+		p.whereabouts = whereabouts{scores{}, scores{}, scores{}, newNodeSet(nodes), nil}
+		if p.active = p.started; top.promotable {
+			p.active = newNodeSet(nodes)
+			p.active.confineTo(p.started)
+		}
+	}
+	for _, l := range top.locations {
+		t.addLocation(l)
+	}
+	symmetric := t.properties.flag(true, "symmetric-cluster")
+	for i, p := range top.primitives {
+		for _, node := range nodes {
+			score, named := p.scores[node]
+			if _, discovered := p.discovered[node]; score < 0 || !named && !symmetric || len(p.discovered) > 0 && !discovered {
+				p.started.remove(node)
+			}
+			if p.promotion[node] == -infinity {
+				p.active.remove(node)
+			}
+		}
+		if i > 0 && !top.scattered {
+			p.started.confineTo(top.primitives[i-1].started)
+			p.active.confineTo(top.primitives[i-1].active)
+		}
+	}
+}
+
+func (t *translation) addLocation(l location) {
+	n, top := l.node, l.top
+	switch id := n.Get("id"); {
+	case strings.HasPrefix(id, "cli-"):
+		top.note(importer.ToDo, n.Place,
+			"%s is left from a move by hand, and counts like any other; if that is not meant, change nodes or the preferences", n.Label)
+	case strings.HasPrefix(id, "drbd-fence-by-"):
+		top.note(importer.ToDo, n.Place,
+			"%s is DRBD's ban on a node with old data, and becomes possible_owners; remove that once the copies are in sync", n.Label)
+	}
 	if name := n.Get("node"); name != "" {
-		switch node, score := t.node(name), t.score(n, "score", 0); {
+		switch node, score := findNode(t.allNodes(), name), t.score(n, "score", 0); {
 		case node != nil:
-			sums[node.name] = addScores(sums[node.name], score)
+			t.addScores(l, scores{node: score})
 		case score < 0 && len(t.nodes) == 0:
-			s.Disable(n.Place, "%s keeps it off %.80q, but the CIB lists no nodes to choose from", n.Label, name)
+			top.note(importer.Disabled, n.Place, "%s keeps it off %.80q, but the CIB lists no nodes to choose from", n.Label, name)
 		default:
-			s.Note(importer.Dropped, n.Place, "%s: %.80q is not a node of the cluster", n.Label, name)
+			top.note(importer.Dropped, n.Place, "%s: %.80q is not a node of the cluster", n.Label, name)
 		}
 	}
 	for _, rule := range n.All("rule") {
-		if rule = t.resolve(rule); appliesToActive(s, rule) {
-			t.addRule(s, n, rule, sums)
+		rule, ruled := t.resolve(rule), l
+		if role := rule.Lower("role"); role != "" {
+			ruled.aspect = role
 		}
+		t.addScores(ruled, t.scoresOfRule(ruled, rule))
 	}
 }
 
-func appliesToActive(s *importer.Service, n *importer.Node) bool {
-	if role := n.Lower("role"); role == "slave" || role == "unpromoted" || role == "stopped" {
-		s.Note(importer.Dropped, n.Place, "%s places a role that holdfast does not have", n.Label)
-		n.Settle()
-		return false
-	}
-	return true
-}
-
-func (t *translation) addRule(s *importer.Service, constraint, rule *importer.Node, sums scores) {
-	score, attribute := t.score(rule, "score", 0), rule.Get("score-attribute")
-	e := &evaluation{translation: t}
-	if len(t.nodes) == 0 {
-		e.obstacle = "the nodes, which the CIB does not list"
-	}
-	found := scores{}
-	for _, e.node = range t.nodes {
-		if attribute != "" {
-			text, _ := e.attribute(attribute)
-			score, _ = parseScore(text)
-		}
-		if e.holds(rule, 0) {
-			found[e.node.name] = score
-		}
-	}
-	if e.obstacle == "" {
-		for node, score := range found {
-			sums[node] = addScores(sums[node], score)
-		}
+// addScores follows Pacemaker, for which a constraint on unpromoted instances is one on all, as each starts so.
+func (t *translation) addScores(l location, found scores) {
+	exclusive := l.node.Lower("resource-discovery") == "exclusive"
+	if l.aspect == "stopped" || l.isPromoted() && !l.top.promotable {
+		l.top.note(importer.Unneeded, l.node.Place, "%s places a role that the resource does not run in", l.node.Label)
 		return
 	}
-	rule.Settle()
-	if score < 0 && !e.harmless && !strings.HasPrefix(constraint.Get("id"), "cli-") {
-		s.Disable(rule.Place, "%s keeps it off nodes by %s", constraint.Label, e.obstacle)
-	} else {
-		s.Note(importer.Dropped, rule.Place, "%s depends on %s", constraint.Label, e.obstacle)
-	}
-}
-
-// evaluation tries a rule on one node after another.
-type evaluation struct {
-	*translation
-	node *clusterNode
-	// obstacle is something in the rule that is known only while the cluster runs.
-	obstacle string
-	// harmless obstacles tell of a node's health, and not of what it may run.
-	harmless bool
-}
-
-func (e *evaluation) hinder(obstacle string, harmless bool) {
-	if e.obstacle == "" || e.harmless {
-		e.obstacle, e.harmless = obstacle, harmless
-	}
-}
-
-func (e *evaluation) holds(rule *importer.Node, depth int) bool {
-	if depth == importer.MaxDepth {
-		e.Refuse(rule.Place, "rules are nested deeper than the limit of %d, or refer to each other", importer.MaxDepth)
-	}
-	rule.Get("score")
-	some, all := false, true
-	for _, n := range rule.Children {
-		if !e.Spend(n.Place, n.Size()) {
-			return false
+	for i, p := range l.primitives {
+		if !t.Spend(l.node.Place, len(found)) {
+			return
 		}
-		holds := false
-		switch n.Take().Name {
-		case "rule":
-			holds = e.holds(e.resolve(n), depth+1)
-		case "expression":
-			holds = e.compares(n)
-		default:
-			e.hinder("a <"+n.Name+">", false)
+		if l.isPromoted() {
+			p.promotion.add(found)
+		} else {
+			p.scores.add(found)
 		}
-		some, all = some || holds, all && holds
+		if exclusive {
+			p.discovered.add(found)
+		}
+		if i == 0 && !l.top.scattered {
+			// The first of a group gets the score. For the others, the nodes only count as named.
+			named := scores{}
+			for node := range found {
+				named[node] = 0
+			}
+			found = named
+		}
 	}
-	if rule.Lower("boolean-op") == "or" {
-		return some
-	}
-	return all
-}
-
-func (e *evaluation) attribute(name string) (value string, defined bool) {
-	switch name = strings.ToLower(name); name {
-	case "#uname":
-		return e.node.name, true
-	case "#id":
-		return e.node.id, true
-	case "#kind":
-		return "cluster", true
-	}
-	if !slices.ContainsFunc(e.nodes, func(n *clusterNode) bool { return n.attributes.peek(name) != "" }) {
-		health := strings.Contains(name, "ping") || strings.HasPrefix(name, "ethmonitor") || strings.HasPrefix(name, "#health")
-		e.hinder("the attribute "+strconv.Quote(name)+", which nodes have only while Pacemaker runs", health)
-	}
-	value = e.node.attributes.get(name)
-	return value, value != ""
-}
-
-func (e *evaluation) compares(n *importer.Node) bool {
-	if source := n.Lower("value-source"); source != "" && source != "literal" {
-		e.hinder("a value that is taken from the resource", false)
-	}
-	have, defined := e.attribute(n.Get("attribute"))
-	operation, want, kind := n.Lower("operation"), n.Get("value"), n.Lower("type")
-	order := strings.Compare(strings.ToLower(have), strings.ToLower(want))
-	a, errA := strconv.ParseFloat(have, 64)
-	b, errB := strconv.ParseFloat(want, 64)
-	switch {
-	case kind == "version":
-		e.hinder("a comparison of versions", false)
-	case errA == nil && errB == nil && kind != "string" && (kind != "" || operation != "eq" && operation != "ne"):
-		order = cmp.Compare(a, b)
-	}
-	holds, known := map[string]bool{
-		"defined": defined, "not_defined": !defined, "eq": defined && order == 0, "ne": !defined || order != 0,
-		"lt": defined && order < 0, "lte": defined && order <= 0, "gt": defined && order > 0, "gte": defined && order >= 0,
-	}[operation]
-	if !known {
-		e.hinder("the unknown operation "+strconv.Quote(operation), false)
-	}
-	return holds
 }

@@ -1,12 +1,13 @@
-// Package pacemaker translates a CIB.
+// Package pacemaker translates a CIB, given as XML or in the words of the crm shell.
 package pacemaker
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
+	"github.com/holdfast-ha/holdfast/core/importer/pacemaker/crm"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // translation is one CIB on its way.
@@ -19,29 +20,48 @@ type translation struct {
 
 	properties, resourceDefaults, operationDefaults *settings
 
-	nodes   []*clusterNode
-	tops    []*top
-	devices []*primitive
-	links   []link
+	// nodes are the members, and outsiders the guests and remote nodes.
+	nodes, outsiders []*clusterNode
+	tops             []*top
+	devices          []*primitive
+	links            []link
+	// sensors are by the attribute that they set.
+	sensors map[string]*sensor
+	// undecided are the sets of attributes whose rules could not be evaluated.
+	undecided map[*importer.Node]bool
 }
 
-type clusterNode struct {
-	name, id   string
-	attributes *settings
+var (
+	// pcsText is in what `pcs config`, `pcs status` and `pcs config --output-format=cmd` print.
+	pcsText = lazyregexp.New(`(?mi)^\s*(Cluster Name:|(Corosync|Pacemaker) Nodes:|(Resource|Group|Clone|Master): \S|pcs \w)`)
+	// corosyncText is in a corosync.conf.
+	corosyncText = lazyregexp.New(`(?m)^\s*(totem|nodelist|quorum)\s*\{`)
+)
+
+func parse(source importer.Source) (*importer.Node, error) {
+	data, err := source.Text()
+	at, text := importer.Place{File: source.Name}, strings.TrimSpace(string(data))
+	switch {
+	case err != nil:
+		return nil, err
+	case text == "" || text[0] == '<' || strings.HasSuffix(text, "</cib>"):
+		return importer.ParseXML(source)
+	case pcsText.MatchString(text):
+		return nil, at.Errorf("this is the text of pcs, which leaves parts out and changes from release to release; " +
+			"save the CIB with `pcs cluster cib > cib.xml`, or take cib.xml from the archive of `pcs config backup`")
+	case corosyncText.MatchString(text):
+		return nil, at.Errorf("this is a corosync.conf, which has no resources; save the CIB with `cibadmin --query`")
+	}
+	return crm.Parse(source.Name, string(data))
 }
 
-// Translate reads the output of `cibadmin --query`.
+// Translate reads the output of `cibadmin --query` or of `crm configure show`.
 func Translate(source importer.Source) (*importer.Import, error) {
-	root, err := importer.ParseXML(source)
+	root, err := parse(source)
 	if err != nil {
-		if text, _ := source.Text(); text != nil && !bytes.Contains(text, []byte("</")) &&
-			!bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
-			err = importer.Place{File: source.Name}.Errorf(
-				"this is not XML; save the CIB with `cibadmin --query`, not with crm or pcs config")
-		}
 		return nil, err
 	}
-	t := &translation{Import: importer.New("pacemaker")}
+	t := &translation{Import: importer.New("pacemaker"), undecided: map[*importer.Node]bool{}}
 	configuration := root
 	if root.Name == "cib" {
 		root.Rest() // versions and counters
@@ -63,8 +83,20 @@ func Translate(source importer.Source) (*importer.Import, error) {
 	t.readNodes(configuration)
 	t.readResources(configuration)
 	t.readConstraints(configuration)
+	t.findSensors()
+	for _, top := range t.tops {
+		t.locate(top)
+	}
+	if t.Err() != nil {
+		return nil, t.Err()
+	}
 	t.makeServices()
 	t.makeFencing(configuration)
+	for set := range t.undecided {
+		t.Dismiss(importer.Dropped, set, "it applies only under a rule")
+	}
+	t.settleHarmless(root, configuration)
+	t.dismissUnreadAttributes()
 	t.ReportRest(root)
 	return t.Import, t.Err()
 }
@@ -82,6 +114,9 @@ func (t *translation) index(n *importer.Node) {
 	}
 }
 
+// wholeCIB ends a complaint about a reference, since `crm configure show` leaves out ids that are in use.
+const wholeCIB = "; `cibadmin --query` gives the CIB with all its ids"
+
 // resolve follows an id-ref.
 func (t *translation) resolve(n *importer.Node) *importer.Node {
 	id := n.Get("id-ref")
@@ -90,27 +125,21 @@ func (t *translation) resolve(n *importer.Node) *importer.Node {
 	}
 	other := t.byID.Find(id)
 	if other == nil || other.Name != n.Name || other.Peek("id-ref") != "" {
-		t.Refuse(n.Place, "the id-ref %.80q names no <%s>", id, n.Name)
+		t.Refuse(n.Place, "the id-ref %.80q names no <%s>"+wholeCIB, id, n.Name)
 		return n
 	}
 	return other.Take()
 }
 
-var unneededProperties = strings.Fields(`dc-version cluster-infrastructure last-lrm-refresh expected-quorum-votes dc-deadtime
-	cluster-delay cluster-recheck-interval pe-error-series-max pe-warn-series-max pe-input-series-max election-timeout
-	transition-delay crmd-transition-delay cluster-ipc-limit stop-orphan-resources stop-orphan-actions concurrent-fencing startup-fencing`)
-
 func (t *translation) readProperties(configuration *importer.Node) {
 	p := t.settings(nil, "cluster_property_set", configuration.All("crm_config")...)
 	t.properties, t.ClusterName = p, p.get("cluster-name")
-	for _, name := range unneededProperties {
-		if found := p.find(name); found != nil {
-			t.Dismiss(importer.Unneeded, found.node, "it concerns Pacemaker's own workings")
-		}
-	}
-	if policy := p.find("no-quorum-policy"); policy != nil && !strings.EqualFold(policy.value, "stop") {
-		t.Note(importer.Differs, policy.node.Place,
-			"no-quorum-policy: a node without quorum always stops its services; two nodes need a witness")
+	switch policy := p.find("no-quorum-policy"); {
+	case policy == nil || strings.EqualFold(policy.value, "stop"):
+	case len(configuration.Under("nodes", "node")) == 2:
+		t.Dismiss(importer.Unneeded, policy.node, "two nodes form a pair, in which each keeps its services when it loses the other")
+	default:
+		t.Note(importer.Differs, policy.node.Place, "no-quorum-policy: a node without quorum always stops its services")
 	}
 	if !p.flag(true, "start-failure-is-fatal") {
 		t.Note(importer.Differs, p.find("start-failure-is-fatal").node.Place,
@@ -119,36 +148,4 @@ func (t *translation) readProperties(configuration *importer.Node) {
 	if p.flag(false, "have-watchdog") {
 		t.Note(importer.ToDo, p.find("have-watchdog").node.Place, "have-watchdog: stop sbd, and give the agents --watchdog")
 	}
-}
-
-func (t *translation) readNodes(configuration *importer.Node) {
-	for _, n := range configuration.Under("nodes", "node") {
-		if kind := n.Lower("type"); kind == "remote" || kind == "ping" {
-			t.Dismiss(importer.Dropped, n, "it is no full member; to run services, it needs an agent like any other node")
-			continue
-		}
-		node := &clusterNode{name: t.NodeName(n.Place, n.Get("uname", "id")),
-			id: n.Get("id"), attributes: t.settings(nil, "instance_attributes", n)}
-		if t.node(node.name) != nil {
-			t.Dismiss(importer.Dropped, n, "an earlier node has that name")
-			continue
-		}
-		if t.nodes = append(t.nodes, node); len(t.nodes) > importer.MaxNodes {
-			t.Refuse(n.Place, "there are more than the limit of %d nodes", importer.MaxNodes)
-			return
-		}
-		for _, state := range [][2]string{{"standby", "drain"}, {"maintenance", "freeze"}} {
-			if node.attributes.flag(false, state[0]) {
-				t.Note(importer.ToDo, node.attributes.find(state[0]).node.Place,
-					"%s is in %s; to keep it so, run `holdfast node %s %[1]s`", node.name, state[0], state[1])
-			}
-		}
-	}
-}
-
-func (t *translation) node(name string) *clusterNode {
-	if i := slices.IndexFunc(t.nodes, func(n *clusterNode) bool { return strings.EqualFold(n.name, name) }); i >= 0 {
-		return t.nodes[i]
-	}
-	return nil
 }

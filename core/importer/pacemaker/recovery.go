@@ -2,6 +2,7 @@ package pacemaker
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,8 @@ type operation struct {
 	node *importer.Node
 	meta *settings
 	name string
+	// role is in lower case.
+	role string
 	// interval is zero for what is not repeated.
 	interval time.Duration
 }
@@ -26,9 +29,7 @@ func (t *translation) readOperation(n *importer.Node) operation {
 		t.Dismiss(importer.Unneeded, n, "it is not enabled")
 		op.name = ""
 	}
-	if strings.EqualFold(n.Peek("role"), "started") {
-		n.Get("role")
-	}
+	op.role = n.Lower("role")
 	return op
 }
 
@@ -36,10 +37,23 @@ func (op operation) get(name string) string {
 	return strings.ToLower(cmp.Or(op.node.Get(name), op.meta.get(name)))
 }
 
-// operation finds the first of a name, or one that has only the defaults.
-func (b *builder) operation(p *primitive, name string) operation {
+// monitor is the most frequent check of a running instance. Its node is nil if there is none.
+func (p *primitive) monitor() (found operation) {
 	for _, op := range p.operations {
-		if op.name == name && (name != "monitor" || op.interval > 0) && op.node.Peek("role") != "Stopped" {
+		if op.name == "monitor" && op.interval > 0 && op.role != "stopped" && (found.node == nil || op.interval < found.interval) {
+			found = op
+		}
+	}
+	return found
+}
+
+// operation finds the one of a name, or one that has only the defaults.
+func (b *builder) operation(p *primitive, name string) operation {
+	if monitor := p.monitor(); name == "monitor" && monitor.node != nil {
+		return monitor
+	}
+	for _, op := range p.operations {
+		if op.name == name && name != "monitor" {
 			return op
 		}
 	}
@@ -48,18 +62,18 @@ func (b *builder) operation(p *primitive, name string) operation {
 
 // setTimeouts gives each operation's timeout to the keyword that the resource's driver has for it.
 func (b *builder) setTimeouts(p *primitive, keywords map[string]string) {
-	for _, name := range []string{"start", "stop", "monitor"} {
-		if op := b.operation(p, name); keywords[name] != "" {
-			p.resource.SetDuration(keywords[name], parseDuration(b.Import, p.node.Place, "timeout", op.get("timeout")))
-		}
+	for _, name := range slices.Sorted(maps.Keys(keywords)) {
+		p.resource.SetTimeout(keywords[name], parseDuration(b.Import, p.node.Place, "timeout", b.operation(p, name).get("timeout")))
 	}
 	for _, op := range p.operations {
-		switch {
+		switch used := b.operation(p, op.name); {
 		case op.name == "":
-		case !slices.Contains([]string{"start", "stop", "monitor"}, op.name):
-			b.Dismiss(importer.Dropped, op.node, "holdfast only starts, stops and checks")
-		case op.node != b.operation(p, op.name).node:
+		case op.name == "monitor" && op.interval > 0 && op.node != used.node && p.top.promotable && op.role != used.role:
+			b.Dismiss(importer.Unneeded, op.node, "both roles are checked as often as the more frequent was")
+		case op.interval > 0 && (op.name != "monitor" || op.node != used.node):
 			b.Dismiss(importer.Dropped, op.node, "a resource has one check, which is repeated")
+		case op.node != used.node, keywords[op.name] == "" && !slices.Contains([]string{"start", "stop", "monitor"}, op.name):
+			b.Dismiss(importer.Unneeded, op.node, "it only tunes an action")
 		case keywords[op.name] == "" && op.get("timeout") != "":
 			b.service.Note(importer.Unneeded, op.node.Place,
 				"the timeout for the %s of %s: the service's own timeouts apply", op.name, p.id)
@@ -70,17 +84,15 @@ func (b *builder) setTimeouts(p *primitive, keywords map[string]string) {
 // setRecovery translates what follows a failure.
 func (b *builder) setRecovery() {
 	s := b.service
-	var interval, window time.Duration
+	var window time.Duration
 	var unchecked, unlimited []string
 	for _, p := range b.primitives {
 		if p.resource == nil || p.resource.Inactive {
 			continue
 		}
 		monitor := b.operation(p, "monitor")
-		if monitor.node == nil {
+		if p.resource.CheckEvery(monitor.interval); monitor.node == nil {
 			unchecked = append(unchecked, p.id)
-		} else if interval == 0 || monitor.interval < interval {
-			interval = monitor.interval
 		}
 		expiry := p.meta.duration("failure-timeout")
 		window = max(window, expiry)
@@ -97,9 +109,8 @@ func (b *builder) setRecovery() {
 		}
 		b.setOnFail(p, monitor)
 	}
-	if interval > 0 {
-		s.Set("monitor_schedule", "@"+importer.Duration(max(interval.Round(time.Second), time.Second)))
-	}
+	b.setOnStopFailure()
+	b.reportLoneRestarts()
 	s.SetDuration("failure_window", window)
 	if unchecked != nil {
 		s.Note(importer.Differs, s.At, "it now checks what had no monitor operation: %s", strings.Join(unchecked, ", "))
@@ -130,12 +141,46 @@ func (b *builder) setOnFail(p *primitive, monitor operation) {
 		s.Note(importer.Differs, start.node.Place,
 			"on-fail for the start of %s: a failed start is rolled back, and the next node tries", p.id)
 	}
-	switch stop := b.operation(p, "stop"); stop.get("on-fail") {
-	case "", "restart":
-	case "block", "fence":
-		s.Set("on_stop_failure", stop.get("on-fail"))
-	default:
-		s.Note(importer.Differs, cmp.Or(stop.node, p.node).Place,
-			"on-fail for the stop of %s: a failed stop blocks the service or fences the node", p.id)
+}
+
+// setOnStopFailure picks the one outcome that the service has for all its resources.
+func (b *builder) setOnStopFailure() {
+	s, usual, chosen := b.service, "block", ""
+	if b.properties.flag(true, "stonith-enabled", "fencing-enabled") {
+		usual = "fence"
+	}
+	for _, p := range b.primitives {
+		if action := b.operation(p, "stop").get("on-fail"); action == "fence" || action == "block" && chosen == "" {
+			chosen = action
+		}
+	}
+	s.Set("on_stop_failure", chosen)
+	for _, p := range b.primitives {
+		stop := b.operation(p, "stop")
+		switch at, action := cmp.Or(stop.node, p.node).Place, cmp.Or(stop.get("on-fail"), usual); {
+		case action != "block" && action != "fence" && action != "restart":
+			s.Note(importer.Differs, at, "on-fail for the stop of %s: a failed stop blocks the service or fences the node", p.id)
+		case action == "block" && chosen == "fence":
+			s.Note(importer.Differs, at, "a failed stop of %s was to block, and now fences the node, as on_stop_failure is for the whole service", p.id)
+		case action == "fence" && chosen == "block":
+			s.Note(importer.Differs, at, "a failed stop of %s was to fence the node, and now blocks, as on_stop_failure is for the whole service", p.id)
+		}
+	}
+}
+
+// reportLoneRestarts notes the programs that Pacemaker restarted along with one before them. To holdfast, no program rests on another.
+func (b *builder) reportLoneRestarts() {
+	isApp := func(p *primitive) bool {
+		return p.resource != nil && p.resource.Stage == importer.App && !p.resource.Inactive
+	}
+	var left []string
+	for _, p := range b.primitives {
+		if isApp(p) && slices.ContainsFunc(p.after, isApp) {
+			left = append(left, p.id)
+		}
+	}
+	if left != nil {
+		b.service.Note(importer.Differs, b.service.At,
+			"a restart in place of one program no longer restarts those after it: %s; for that, set recovery = relocate", strings.Join(left, ", "))
 	}
 }

@@ -1,6 +1,7 @@
 package pacemaker
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -17,10 +18,20 @@ type top struct {
 	primitives []*primitive
 	// cloned is set for what runs on several nodes at once.
 	cloned, promotable bool
-	locations          []*importer.Node
+	// scattered is set for a group whose members need not share a node.
+	scattered bool
+	locations []location
+	located   bool
+	probes    []string
+	// findings wait for the service to have a name.
+	findings []importer.Note
 	// joined leads to the top whose service this one shares.
 	joined  *top
 	service *importer.Service
+}
+
+func (t *top) note(kind importer.Kind, at importer.Place, format string, args ...any) {
+	t.findings = append(t.findings, importer.Note{Kind: kind, Place: at, Message: fmt.Sprintf(format, args...)})
 }
 
 func (t *top) head() *top {
@@ -42,7 +53,14 @@ type primitive struct {
 	top                        *top
 	// after are the primitives that start first; needs, those without which it does not run.
 	after, needs []*primitive
-	stopped      bool
+	// afterReplicas have only to be started first, and may be promoted later.
+	afterReplicas []*primitive
+	stopped       bool
+	// replaced is set if probes do its work.
+	replaced bool
+	whereabouts
+	// sources are the elements that give it parameters.
+	sources []*importer.Node
 	// resource may be shared with others, such as the other clients of an export.
 	resource *importer.Resource
 }
@@ -69,6 +87,8 @@ func (t *translation) readResources(configuration *importer.Node) {
 		t.readResource(n, top, t.resourceDefaults, nil)
 		if len(top.primitives) > 0 {
 			t.tops = append(t.tops, top)
+		} else {
+			settleMeta(n) // of fence devices, which run nowhere in particular
 		}
 	}
 	for _, tag := range configuration.Under("tags", "tag") {
@@ -78,6 +98,16 @@ func (t *translation) readResources(configuration *importer.Node) {
 			}
 		}
 		t.Note(importer.Differs, tag.Place, "%s counts in constraints, but commands do not know it", tag.Label)
+	}
+}
+
+func settleMeta(n *importer.Node) {
+	for _, child := range n.Children {
+		if child.Name == "meta_attributes" {
+			child.Settle()
+		} else if slices.Contains(resourceElements, child.Name) {
+			settleMeta(child)
+		}
 	}
 }
 
@@ -107,8 +137,19 @@ func (t *translation) readResource(n *importer.Node, top *top, meta *settings, o
 			t.readResource(member, top, meta, owners)
 		}
 		members := top.primitives[from:]
+		// A clone has an attribute of this name too, which its group does not inherit.
+		own := t.settings(nil, "meta_attributes", n)
+		ordered := own.flag(true, "ordered")
+		if top.scattered = !own.flag(true, "collocated"); top.scattered && len(members) > 1 {
+			top.note(importer.Differs, n.Place, "the members of %s could run on different nodes, and now run on one", n.Get("id"))
+		}
 		for i := 1; i < len(members); i++ {
-			members[i].after, members[i].needs = append(members[i].after, members[i-1]), append(members[i].needs, members[i-1])
+			if ordered {
+				members[i].after = append(members[i].after, members[i-1])
+			}
+			if ordered || !top.scattered {
+				members[i].needs = append(members[i].needs, members[i-1])
+			}
 		}
 		if len(n.All("primitive")) == 0 {
 			t.Dismiss(importer.Dropped, n, "it has no members")
@@ -135,10 +176,18 @@ func (t *translation) readPrimitive(n *importer.Node, top *top, meta *settings, 
 	}
 	p := &primitive{
 		node: n, id: n.Get("id"), class: kind.Lower("class"), provider: kind.Get("provider"), agent: kind.Get("type"), top: top,
-		parameters: t.settings(nil, "instance_attributes", slices.Concat(owners, outer)...),
-		meta:       t.settings(meta, "meta_attributes", owners...),
+		sources: slices.Concat(owners, outer), meta: t.settings(meta, "meta_attributes", owners...),
 	}
-	p.stopped = p.meta.lower("target-role") == "stopped"
+	p.parameters = t.settings(nil, "instance_attributes", p.sources...)
+	role := p.meta.lower("target-role")
+	// What is never promoted is as good as stopped to the resources that need it.
+	p.stopped = role == "stopped" || top.promotable && member{aspect: role}.isUnpromoted()
+	if guest := p.meta.find("remote-node"); guest != nil {
+		t.addOutsider(n.Place, guest.value, guestNode)
+		top.note(importer.Dropped, guest.node.Place, "remote-node: the guest of %s is no node; to run services, it needs an agent", p.id)
+	} else if p.class == "ocf" && strings.EqualFold(p.agent, "remote") {
+		t.addOutsider(n.Place, p.id, remoteNode)
+	}
 	for _, owner := range owners {
 		for _, operations := range owner.All("operations") {
 			for _, op := range t.resolve(operations).All("op") {

@@ -16,6 +16,12 @@ func (t *translation) makeServices() {
 	var heads []*top
 	joined := map[*top][]*top{}
 	for _, top := range t.tops {
+		if top.primitives = slices.DeleteFunc(slices.Clone(top.primitives), isReplaced); len(top.primitives) == 0 {
+			for _, found := range top.findings {
+				t.Note(importer.Dropped, found.Place, "%s, which is now a probe: %s", top.id, found.Message)
+			}
+			continue
+		}
 		if joined[top.head()] == nil {
 			heads = append(heads, top.head())
 		}
@@ -27,12 +33,18 @@ func (t *translation) makeServices() {
 		}
 		head.service = t.makeService(head, joined[head])
 	}
-	for _, l := range t.links {
-		if t.Err() == nil {
-			l.relate()
+	// Colocations come first, since following a replica makes an order after it needless.
+	for _, orders := range []bool{false, true} {
+		for _, l := range t.links {
+			if t.Err() == nil && l.isOrder() == orders {
+				l.relate()
+			}
 		}
 	}
+	t.setPriorities()
 }
+
+func isReplaced(p *primitive) bool { return p.replaced }
 
 // spreadStops marks what Pacemaker keeps stopped along with a stopped resource.
 func (t *translation) spreadStops() {
@@ -43,7 +55,7 @@ func (t *translation) spreadStops() {
 			for _, needed := range p.needs {
 				neededBy[needed] = append(neededBy[needed], p)
 			}
-			if p.stopped {
+			if p.stopped = p.stopped || t.hasNoNode(p); p.stopped {
 				stopped = append(stopped, p)
 			}
 		}
@@ -57,12 +69,13 @@ func (t *translation) spreadStops() {
 	}
 }
 
-// namesake picks the resource after which the service is named: the first group, or else the one that the others follow.
+// namesake picks the resource after which the service is named: the first group, or else the one that the others follow,
+// unless that is only their disk.
 func namesake(head *top, tops []*top) *top {
 	if i := slices.IndexFunc(tops, func(t *top) bool { return t.node.Name == "group" }); i >= 0 {
 		return tops[i]
 	}
-	if i := slices.IndexFunc(tops, func(t *top) bool { return !t.cloned }); head.cloned && i >= 0 {
+	if i := slices.IndexFunc(tops, func(t *top) bool { return !t.cloned }); i >= 0 && slices.ContainsFunc(head.primitives, (*primitive).isDRBD) {
 		return tops[i]
 	}
 	return head
@@ -80,16 +93,27 @@ func (t *translation) makeService(head *top, tops []*top) *importer.Service {
 		s.Note(importer.Differs, s.At,
 			"%s are colocated, so they become one service, which stops and moves as a whole", strings.Join(ids, ", "))
 	}
-	primitives := inStartOrder(s, tops)
-	nodes := t.place(s, tops, primitives)
+	for _, top := range tops {
+		for _, found := range top.findings {
+			if found.Kind == importer.Disabled {
+				s.Disable(found.Place, "%s", found.Message)
+			} else {
+				s.Note(found.Kind, found.Place, "%s", found.Message)
+			}
+		}
+	}
+	b := &builder{translation: t, service: s, primitives: t.inStartOrder(s, tops)}
+	b.allowed = b.place()
+	b.setProbes(tops)
 	s.Set("orchestrate", "ha")
 	s.Set("recovery", "restart")
-	if len(tops) == 1 && head.cloned {
-		t.makeFlex(s, head, nodes)
+	for _, top := range tops {
+		if top.cloned {
+			b.readClone(top)
+		}
 	}
-	b := &builder{translation: t, service: s, primitives: primitives}
-	for _, p := range primitives {
-		if !t.Spend(p.node.Place, len(primitives)) {
+	for _, p := range b.primitives {
+		if !t.Spend(p.node.Place, len(b.primitives)) {
 			return s
 		}
 		b.add(p)
@@ -101,7 +125,27 @@ func (t *translation) makeService(head *top, tops []*top) *importer.Service {
 	return s
 }
 
-func inStartOrder(s *importer.Service, tops []*top) []*primitive {
+// startsAfter reports whether p waits for other, directly or not.
+func (t *translation) startsAfter(p, other *primitive, seen map[*primitive]bool) bool {
+	if p == other || seen[p] {
+		return p == other
+	}
+	seen[p] = true
+	return t.Spend(p.node.Place, len(p.after)) &&
+		slices.ContainsFunc(p.after, func(first *primitive) bool { return t.startsAfter(first, other, seen) })
+}
+
+func (t *translation) inStartOrder(s *importer.Service, tops []*top) []*primitive {
+	for _, top := range tops {
+		for _, p := range top.primitives {
+			for _, replica := range p.afterReplicas {
+				// A replica runs before its service starts, so its place in the order is that of its promotion.
+				if !t.startsAfter(replica, p, map[*primitive]bool{}) {
+					p.after = append(p.after, replica)
+				}
+			}
+		}
+	}
 	var sorted []*primitive
 	done := map[*primitive]bool{}
 	var visit func(p *primitive)
@@ -123,33 +167,37 @@ func inStartOrder(s *importer.Service, tops []*top) []*primitive {
 			visit(p)
 		}
 	}
-	return sorted
+	return slices.DeleteFunc(sorted, isReplaced)
 }
 
-func (t *translation) makeFlex(s *importer.Service, clone *top, nodes []string) {
+func (b *builder) readClone(clone *top) {
+	s, meta := b.service, clone.meta
+	if perNode := meta.number(1, "clone-node-max"); perNode > 1 {
+		s.Disable(meta.find("clone-node-max").node.Place, "it runs %d copies on a node, and holdfast runs one", perNode)
+	}
+	if meta.flag(false, "globally-unique") {
+		s.Note(importer.Dropped, meta.find("globally-unique").node.Place, "globally-unique: the instances have no numbers")
+	}
+	if notify := meta.flag(false, "notify"); clone.promotable {
+		return
+	} else if notify {
+		s.Note(importer.Dropped, meta.find("notify").node.Place, "notify: the instances are not told of each other")
+	}
+	most := meta.number(infinity, "clone-max")
+	if slices.ContainsFunc(b.links, func(l link) bool {
+		return l.follower.top == clone && !l.isOrder() && l.score == infinity && l.fault == "" && (!l.leader.top.cloned || l.leader.isPromoted())
+	}) {
+		most = min(most, 1) // it is tied to what runs on one node
+	}
+	b.Spend(clone.node.Place, len(b.links))
 	s.Set("topology", "flex")
-	if most := clone.meta.number(infinity, "clone-max"); most < len(nodes) || len(nodes) == 0 && most < infinity {
+	if most < len(b.allowed) || len(b.allowed) == 0 && most < infinity {
 		s.Set("flex_target", strconv.Itoa(max(most, 0)))
 		if most <= 0 {
 			s.Set("flex_min", "0")
 		}
 	} else {
 		s.Set("flex_target", "{#nodes}")
-	}
-	if clone.promotable {
-		return
-	}
-	if perNode := clone.meta.number(1, "clone-node-max"); perNode > 1 {
-		s.Disable(clone.meta.find("clone-node-max").node.Place, "it runs %d copies on a node, and holdfast runs one", perNode)
-	}
-	for _, name := range []string{"globally-unique", "notify"} {
-		if clone.meta.flag(false, name) {
-			s.Note(importer.Dropped, clone.meta.find(name).node.Place,
-				"%s: the instances have no numbers, and are not told of each other", name)
-		}
-	}
-	if p := clone.meta.find("interleave"); p != nil {
-		s.Note(importer.Unneeded, p.node.Place, "interleave: an instance never waits for all of another service's")
 	}
 }
 
@@ -158,13 +206,20 @@ func (b *builder) setState() {
 	s, everyStopped := b.service, !slices.ContainsFunc(b.primitives, func(p *primitive) bool { return !p.stopped })
 	for _, p := range b.primitives {
 		running := func(other *primitive) bool { return other.resource == p.resource && !other.stopped }
-		if p.stopped && !everyStopped && p.resource != nil && !slices.ContainsFunc(b.primitives, running) {
+		// A replica would run even while its service is stopped.
+		if p.stopped && (!everyStopped || p.top.promotable) && p.resource != nil && !slices.ContainsFunc(b.primitives, running) {
 			p.resource.Set("disable", "true", "Pacemaker kept it stopped.")
-			s.Note(importer.Differs, p.node.Place, "%s was kept stopped by a target-role, so that resource has disable = true", p.id)
+			why := "by a target-role, or with something that it needs"
+			if b.hasNoNode(p) {
+				why = "for want of a node"
+			}
+			s.Note(importer.Differs, p.node.Place, "%s was kept stopped %s, so that resource has disable = true", p.id, why)
 		}
 	}
-	if everyStopped {
-		s.StayStopped(s.At, "a target-role kept it stopped")
+	if everyStopped && !slices.ContainsFunc(b.primitives, b.hasNoNode) {
+		s.StayStopped(s.At, "Pacemaker kept it stopped, by a target-role or with something that it needs")
+	} else if everyStopped {
+		s.StayStopped(s.At, "Pacemaker had no node for it")
 	}
 	if b.properties.flag(false, "stop-all-resources") {
 		s.StayStopped(b.properties.find("stop-all-resources").node.Place, "stop-all-resources kept it stopped")

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
-	"github.com/holdfast-ha/holdfast/sdk/keyword"
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
@@ -32,6 +31,11 @@ type settings struct {
 
 // settings gathers the sets of a kind. Those of earlier owners win.
 func (t *translation) settings(parent *settings, kind string, owners ...*importer.Node) *settings {
+	return t.settingsOn(nil, parent, kind, owners...)
+}
+
+// settingsOn is like settings, and with a node includes the sets whose rules hold there.
+func (t *translation) settingsOn(node *clusterNode, parent *settings, kind string, owners ...*importer.Node) *settings {
 	s := &settings{im: t.Import, parent: parent, byName: map[string][]*pair{}}
 	for _, owner := range owners {
 		var sets []*importer.Node
@@ -43,12 +47,19 @@ func (t *translation) settings(parent *settings, kind string, owners ...*importe
 			if !t.Spend(set.Place, set.Size()) {
 				return s
 			}
-			if set.Last("rule") != nil {
-				t.Dismiss(importer.Dropped, set, "it applies only under a rule")
-				s.conditional = append(s.conditional, set)
-				continue
-			}
 			set.Get("score")
+			if rule := set.Last("rule"); rule != nil {
+				e := &evaluation{translation: t, node: node, reached: -1}
+				holds := node != nil && e.holds(t.resolve(rule), 0)
+				if node == nil || e.obstacle != "" {
+					t.undecided[set], s.conditional = true, append(s.conditional, set)
+					continue
+				}
+				if delete(t.undecided, set); !holds {
+					set.Settle()
+					continue
+				}
+			}
 			t.readPairs(s, set)
 		}
 	}
@@ -65,7 +76,7 @@ func (t *translation) readPairs(s *settings, set *importer.Node) {
 			source := n
 			if id := n.Peek("id-ref"); id != "" {
 				if source = t.byID.Find(id); source == nil || source.Name != n.Name {
-					t.Refuse(n.Place, "the id-ref %.80q names no <nvpair>", id)
+					t.Refuse(n.Place, "the id-ref %.80q names no <nvpair>"+wholeCIB, id)
 					return
 				}
 				t.Spend(n.Place, source.Size())
@@ -175,6 +186,12 @@ func (s *settings) duration(names ...string) time.Duration {
 	return 0
 }
 
+// peekDuration reads a time without counting it as translated.
+func (s *settings) peekDuration(name string) time.Duration {
+	d, _ := readDuration(s.peek(name))
+	return d
+}
+
 const infinity = 1_000_000
 
 func parseScore(text string) (score int, valid bool) {
@@ -212,18 +229,52 @@ func (t *translation) score(n *importer.Node, name string, fallback int) int {
 }
 
 var (
-	longUnits   = strings.NewReplacer("msec", "ms", "usec", "us", "sec", "s", "min", "m", "hr", "h")
-	isoDuration = lazyregexp.New(`^p(\d+d)?t?((?:\d+[hms])*)$`)
+	// Pacemaker goes by the beginning of a unit, and ignores a fraction.
+	plainDuration = lazyregexp.New(`^(\d{1,9})(?:\.\d*)?\s*(ms|us|s|m|h|$)`)
+	isoDuration   = lazyregexp.New(`^p(t|\d{1,9}[ymwdhs])+$`)
+	isoPart       = lazyregexp.New(`t|(\d+)([ymwdhs])`)
 )
+
+const day = 24 * time.Hour
+
+var units = map[string]time.Duration{
+	"us": time.Microsecond, "ms": time.Millisecond, "": time.Second, "s": time.Second, "m": time.Minute, "h": time.Hour,
+	"d": day, "w": 7 * day, "month": 30 * day, "y": 365 * day,
+}
+
+func readDuration(text string) (total time.Duration, valid bool) {
+	const longest = 10 * 365 * day
+	add := func(count, unit string) {
+		n, _ := strconv.ParseInt(count, 10, 64)
+		total = min(total+min(time.Duration(n), longest/units[unit])*units[unit], longest)
+	}
+	text = strings.ToLower(text)
+	if plain := plainDuration.FindStringSubmatch(text); plain != nil {
+		add(plain[1], plain[2])
+		return total, true
+	}
+	if !isoDuration.MatchString(text) {
+		return 0, false
+	}
+	// Only M needs the T before it, without which it is months.
+	ofTime := false
+	for _, part := range isoPart.FindAllStringSubmatch(text, -1) {
+		switch {
+		case part[0] == "t":
+			ofTime = true
+		case part[2] == "m" && !ofTime:
+			add(part[1], "month")
+		default:
+			add(part[1], part[2])
+		}
+	}
+	return total, true
+}
 
 // parseDuration returns zero, with a note, for what is no time.
 func parseDuration(im *importer.Import, at importer.Place, name, text string) time.Duration {
-	text = strings.ToLower(text)
-	if iso := isoDuration.FindStringSubmatch(text); iso != nil && (iso[2] == "" || strings.Contains(text, "t")) {
-		text = iso[1] + iso[2]
-	}
-	d, err := keyword.ParseDuration(longUnits.Replace(text))
-	if err != nil && text != "" {
+	d, valid := readDuration(text)
+	if !valid && text != "" {
 		im.Note(importer.Dropped, at, "%s is not a time", name)
 	}
 	return d

@@ -22,10 +22,9 @@ type device struct {
 }
 
 var (
-	// oneMachineAgents switch the machine at their address, whichever node they are asked about.
-	oneMachineAgents = lazyregexp.New(`^fence_(ipmi|ilo|idrac|drac$|imm|redfish|amt|rsa|rsb|irmc|alom|hds_cb$)`)
-	glueOptions      = map[string]string{"ipaddr": "ip", "userid": "username", "passwd": "password", "priv": "privlvl"}
-	mapEntry         = lazyregexp.New(`([^\s;:=]+)[:=]((?:\\.|[^\s;])+)`)
+	glueOptions = map[string]string{"ipaddr": "ip", "userid": "username", "passwd": "password", "priv": "privlvl"}
+	pcmkTuning  = lazyregexp.New(`^pcmk_(delay_(max|base)|action_limit|\w+_(retries|timeout))$`)
+	mapEntry    = lazyregexp.New(`([^\s;:=]+)[:=]((?:\\.|[^\s;])+)`)
 )
 
 func (t *translation) makeFencing(configuration *importer.Node) {
@@ -65,7 +64,7 @@ func (t *translation) makeFencing(configuration *importer.Node) {
 				"the fence device %.80q: %s", d.Device, cmp.Or(d.Fault, "no node of the cluster is fenced by it"))
 		}
 	}
-	t.SetFencing(all)
+	t.SetFencing(cmp.Or(configuration.Last("nodes"), configuration).Place, all)
 }
 
 func (t *translation) levelsOf(node *clusterNode, levels []*importer.Node, devices *importer.Catalog[*device]) [][]importer.Fence {
@@ -147,6 +146,10 @@ func (t *translation) readDevice(p *primitive) *device {
 	t.readHosts(d, p, hosts)
 	for _, unread := range given.rest() {
 		option := importer.FenceOption(unread.name, unread.value)
+		if pcmkTuning.MatchString(option.Name) {
+			t.Note(importer.Unneeded, unread.node.Place, "the parameter %.80s of %s: %s", unread.name, p.id, ownWorkings)
+			continue
+		}
 		if strings.HasPrefix(option.Name, "pcmk_") || option.Name == "option" {
 			t.Note(importer.Dropped, unread.node.Place, "the parameter %.80s of %s", unread.name, p.id)
 			continue
@@ -166,7 +169,9 @@ func (t *translation) readDevice(p *primitive) *device {
 		d.Fault = "its target-role is Stopped"
 	case len(given.conditional) > 0:
 		d.Fault = "its parameters depend on a rule"
-	case p.meta.lower("provides") == "unfencing":
+	case p.withheld() != "":
+		d.Fault = p.withheld()
+	case p.meta.lower("provides") == "unfencing" && !d.Reserves():
 		d.Fault = "it needs unfencing, which holdfast does not do"
 	}
 	return d
@@ -191,7 +196,7 @@ func (t *translation) readHosts(d *device, p *primitive, hosts string) {
 	given.get("pcmk_host_check")
 	argument := given.lower("pcmk_host_argument")
 	fixed := given.peek("plug") != "" || given.peek("port") != "" ||
-		oneMachineAgents.MatchString(d.Agent) && argument == "" && mapped == nil
+		d.SwitchesOneMachine() && argument == "" && mapped == nil
 	switch {
 	case fixed || argument == "none" || d.Agent == "fence_kdump":
 		d.plugOption = ""
@@ -203,7 +208,7 @@ func (t *translation) readHosts(d *device, p *primitive, hosts string) {
 			d.plugs[node.name] = node.name
 		}
 	}
-	if fixed && len(d.plugs) > 1 {
+	if fixed && len(d.plugs) > 1 && !d.Reserves() {
 		d.Fault = "it switches one machine, and no pcmk_host_list says which node that is"
 	}
 }

@@ -58,7 +58,7 @@ func (t *translation) makeFencing(root *importer.Node, members []*importer.Node)
 			t.Note(importer.Unneeded, d.node.Place, "%s: no node uses it", d.node.Label)
 		}
 	}
-	t.SetFencing(all)
+	t.SetFencing(root.Place, all)
 }
 
 func (t *translation) readMethod(method *importer.Node, devices *importer.Catalog[*device], unfenced []string) []importer.Fence {

@@ -154,25 +154,28 @@ func (b *builder) readSubtree(use, n *importer.Node, outer subtree) subtree {
 	return own
 }
 
-func (b *builder) checkEvery(interval time.Duration) {
-	if interval > 0 {
-		b.interval = min(cmp.Or(b.interval, interval), interval)
-	}
-}
+// agentIntervals are those of the agents' own checks, where they are more frequent than holdfast's.
+var agentIntervals = map[string]time.Duration{"ip": 20 * time.Second, "script": 30 * time.Second}
 
 func (b *builder) readActions(r *importer.Resource, use, n *importer.Node) {
 	enforced := n.Name == "script" && isYes(holder("__enforce_timeouts", use, n).Get("__enforce_timeouts"))
+	interval := agentIntervals[n.Name]
 	for _, action := range slices.Concat(n.All("action"), use.All("action")) {
 		name := action.Lower("name")
 		if name == "status" || name == "monitor" {
-			name = "check"
-			action.Get("depth")
-			b.checkEvery(b.duration(action, "interval"))
+			if depth := action.Get("depth"); !slices.Contains([]string{"", "*", "0"}, depth) {
+				b.Dismiss(importer.Dropped, action, "a resource has one check, and no deeper ones")
+				continue
+			}
+			name, interval = "check", cmp.Or(b.duration(action, "interval"), interval)
 		}
 		if enforced && slices.Contains([]string{"start", "stop", "check"}, name) {
-			r.SetDuration(name+"_timeout", b.duration(action, "timeout"))
+			r.SetTimeout(name+"_timeout", b.duration(action, "timeout"))
+		} else {
+			action.Get("timeout") // rgmanager did not enforce it
 		}
 	}
+	r.CheckEvery(interval)
 }
 
 // translate returns the resource that an element becomes, if any, and sets what its children inherit.
@@ -191,17 +194,17 @@ func (b *builder) translate(n *importer.Node, in *scope) *importer.Resource {
 		b.asAddress(r, n)
 	case "fs", "clusterfs", "netfs", "mount":
 		b.asMount(r, n)
+		if b.lastMount != nil {
+			r.After = append(r.After, b.lastMount)
+		}
+		b.lastMount = r
 		in.path, in.fsid = n.Get("mountpoint"), n.Get("fsid")
 	case "lvm":
 		b.asVolume(r, n)
 	case "script":
-		const scriptInterval = 30 * time.Second
 		r.Set("type", "lsb")
 		if r.Require("script", n.Get("file"), "file"); !r.Inactive && !path.IsAbs(n.Get("file")) {
 			r.Disable("its file, " + strconv.Quote(n.Get("file")) + ", is not an absolute path")
-		}
-		if len(n.All("action")) == 0 {
-			b.checkEvery(scriptInterval)
 		}
 	case "export":
 		b.asSambaShare(r, n, *in)

@@ -69,9 +69,6 @@ func (t *translation) readCluster(root *importer.Node) {
 	for _, n := range root.All("cman", "totem", "dlm", "gfs_controld", "logging", "fence_daemon", "fence_xvmd", "group", "gulm") {
 		t.Dismiss(importer.Unneeded, n, "it configures a daemon of the old cluster")
 	}
-	if cman := root.Last("cman"); cman.Peek("two_node") == "1" {
-		t.Note(importer.ToDo, cman.Place, "two_node: two nodes need a third Consul server, with a witness agent beside it")
-	}
 	for _, n := range root.All("quorumd") {
 		t.Dismiss(importer.Dropped, n, "holdfast has no quorum disk or heuristics; a witness breaks ties")
 	}

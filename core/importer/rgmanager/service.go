@@ -19,8 +19,8 @@ type builder struct {
 	settings *importer.Node
 	bodies   []*importer.Node
 	exports  map[string]*export
-	// interval is the shortest between two checks.
-	interval time.Duration
+	// lastMount is the one that rgmanager started before the next, whatever their mount points.
+	lastMount *importer.Resource
 }
 
 // defaultRestarts is holdfast's number under recovery = restart.
@@ -59,7 +59,8 @@ func (t *translation) concludeDefinition(n *importer.Node) {
 	uses, used := t.uses[n]
 	switch {
 	case len(uses) > 1:
-		t.Share(keyOf(n), uses, "restart", "restart_window", "optional", "subset", "start_timeout", "stop_timeout", "check_timeout")
+		t.Share(keyOf(n), uses, "restart", "restart_window", "optional", "subset",
+			"start_timeout", "stop_timeout", "check_timeout", "check_interval")
 	case !used && keyOf(n) != "" && t.definitions.Find(kindOf(n)+" "+keyOf(n)) == n:
 		t.Dismiss(importer.Unneeded, n, "no service uses it")
 	}
@@ -117,9 +118,6 @@ func (b *builder) build() {
 		flag.Set("type", "flag")
 		flag.Contained = true
 		s.Note(importer.Differs, s.At, "it has no resources, so a flag shows where it runs")
-	}
-	if b.interval > 0 {
-		s.Set("monitor_schedule", "@"+importer.Duration(max(b.interval.Round(time.Second), time.Second)))
 	}
 	s.Arrange()
 }

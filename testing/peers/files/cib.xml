@@ -35,8 +35,20 @@
 {{- range .Groups}}<group id="{{.ID}}">
 {{range .Members}}{{template "primitive" .}}{{end}}</group>
 {{end -}}
+{{- range .Promotables}}<clone id="{{.ID}}-clone">
+  <meta_attributes id="{{.ID}}-meta">
+    <nvpair id="{{.ID}}-promotable" name="promotable" value="true"/>
+    <nvpair id="{{.ID}}-notify" name="notify" value="true"/>
+  </meta_attributes>
+{{template "primitive" .Primitive}}</clone>
+{{end -}}
 </resources>
-<constraints/>
+<constraints>
+{{- range .Promotables}}
+  <rsc_colocation id="with-{{.ID}}" score="INFINITY" rsc="{{.Follower}}" with-rsc="{{.ID}}-clone" with-rsc-role="Promoted"/>
+  <rsc_order id="after-{{.ID}}" first="{{.ID}}-clone" first-action="promote" then="{{.Follower}}" then-action="start"/>
+{{- end}}
+</constraints>
 <rsc_defaults>
   <meta_attributes id="defaults"><nvpair id="stickiness" name="resource-stickiness" value="100"/></meta_attributes>
 </rsc_defaults>

@@ -44,9 +44,7 @@ func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
 	write(l, "under-pacemaker")
 
 	imported := importFiles(t, l, "pacemaker", l.WriteFile("cib.xml", owner.Must("cibadmin", "--query")))
-	owner.Sh("set -e; cd " + imported + "; commands=$(grep -o 'holdfast secret set .*' report.txt); sh -ec \"$commands\"")
-	l.Holdfast("apply", imported+"/cluster/cluster.conf")
-	l.WaitOK("the fence device to pass its test", func() error { return l.Except(owner)[0].CLI("node", "fence", owner.Name, "--test").Err() })
+	prepare(l, imported, owner)
 	owner.Must("crm_attribute", "--name", "maintenance-mode", "--update", "true")
 	owner.Must("crm_resource", "--wait")
 	adopt(t, l, imported, "web", owner)
@@ -69,6 +67,13 @@ func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
 	heir.Must("crm_resource", "--refresh")
 	heir.Must("crm_attribute", "--name", "maintenance-mode", "--update", "false")
 	requireRecords(t, l, "under-pacemaker", "under-holdfast")
+}
+
+// prepare loads the imported secrets and cluster.conf, and tests the owner's fence device.
+func prepare(l *lab.Lab, imported string, owner *lab.Node) {
+	owner.Sh("set -e; cd " + imported + "; commands=$(grep -o 'holdfast secret set .*' report.txt); sh -ec \"$commands\"")
+	l.Holdfast("apply", imported+"/cluster/cluster.conf")
+	l.WaitOK("the fence device to pass its test", func() error { return l.Except(owner)[0].CLI("node", "fence", owner.Name, "--test").Err() })
 }
 
 func write(l *lab.Lab, record string) {
