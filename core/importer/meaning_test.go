@@ -79,6 +79,9 @@ func TestPacemakersPlacementKeepsItsMeaning(t *testing.T) {
 			lines("a[DEFAULT] nodes = n3"), nil},
 		{"any node may be the coordinator", "primitive a Dummy\nlocation l a rule -inf: #is_dc eq false",
 			lines("a[DEFAULT] nodes = n1 n2 n3", "differs: a: .*#is_dc.*"), nil},
+		{"a ban by an attribute that is set at run time disables", "primitive a Dummy\nlocation l a rule -inf: shipping ne 1",
+			lines(`disabled: a: .*the attribute "shipping".*`), nil},
+		{"what ran without quorum no longer does", "primitive a Dummy meta requires=nothing", lines("differs: : .*without quorum.*"), nil},
 		{"parameters under rules get scopes",
 			"primitive a IPaddr2 params 2: rule site eq west nic=eth9 params 1: ip=192.0.2.1 nic=eth0",
 			lines("a[ip#1] name = 192.0.2.1", "a[ip#1] dev@n1 = eth0", "a[ip#1] dev@n3 = eth9"), lines("not-translated.*")},
@@ -157,6 +160,12 @@ func TestPromotableClonesBecomeReplicas(t *testing.T) {
 		{"a program between the start and the promotion",
 			withPrimary + "primitive gate Dummy\ncolocation d inf: gate ip\norder o dbs:start gate:start\norder p gate:start dbs:promote",
 			lines("dbs[app#1] instance = gate", "dbs[app#2] instance = db"), nil},
+		{"the slower check of a role keeps its timeout, and its on-fail is reported",
+			"primitive db Stateful op monitor interval=5 timeout=9 op monitor interval=7 role=Promoted timeout=50 on-fail=fence\nms dbs db",
+			lines("dbs[app#1] check_timeout = 50s", "differs: : .*the on-fail of the more frequent check"), nil},
+		{"a finite preference does not move a primary", db + "location l dbs 50: n2", lines("dbs[DEFAULT] preferred_owners = n2"),
+			lines(".*failback = true")},
+		{"an infinite one does", db + "location l dbs role=Promoted inf: n2", lines("dbs[DEFAULT] failback = true"), nil},
 		{"a stopped clone has no replicas", "primitive db Stateful\nms dbs db meta target-role=Stopped", lines("dbs[app#1] disable = true"), nil},
 		{"two primaries", "primitive db Stateful\nms dbs db meta master-max=2", lines("disabled: dbs: .*promoted on 2 nodes at once.*"), nil},
 		{"fewer replicas than nodes", "primitive db Stateful\nms dbs db meta clone-max=2", lines("disabled: dbs: .*which of its 3 nodes.*"), nil},
@@ -190,6 +199,11 @@ func TestFenceDevicesProveWhatTheySay(t *testing.T) {
 }
 
 func TestRgmanagersServicesKeepTheirMeaning(t *testing.T) {
+	checkMeanings(t, "rgmanager", `<cluster><clusternodes><clusternode name="n1"><unfence><device name="d" action="on"/></unfence>
+		</clusternode></clusternodes><fencedevices><fencedevice name="d" agent="%s"/></fencedevices></cluster>`, []meaning{
+		{"reservations need no unfencing", "fence_scsi", lines("not-needed: : <unfence>.*"), lines("not-translated.*")},
+		{"a switch's ports do", "fence_brocade", lines("not-translated: : <unfence>.*"), nil},
+	})
 	const fenced = `<fence><method name="1"><device name="d"/></method></fence>`
 	const nodes = `<cluster><clusternodes><clusternode name="n1">` + fenced + `</clusternode><clusternode name="n2">` + fenced +
 		`</clusternode></clusternodes>%s</cluster>`
@@ -203,6 +217,9 @@ func TestRgmanagersServicesKeepTheirMeaning(t *testing.T) {
 		{"an agent that goes by the node's name", device(`agent="fence_xvm"`), lines("cluster[fence#d] nodes = n1 n2"), nil},
 		{"fence_scsi reserves the disks", device(`agent="fence_scsi"`) + service(mounts), lines("s[fs#2] scsireserv = true"), nil},
 		{"mounts keep their order", service(mounts), lines("s[fs#1] mnt = /b", "s[fs#1] subset = step1"), nil},
+		{"two_node needs devices that switch power", `<cman two_node="1"/>` + device(`agent="fence_scsi"`),
+			lines("todo: : two nodes form a pair.*"), nil},
+		{"and nothing else", `<cman two_node="1"/>` + device(`agent="fence_xvm"`), nil, lines("todo:.*", "not-translated.*")},
 		{"each check keeps its interval",
 			service(`<ip address="192.0.2.1"/><script file="/x"><action name="status" depth="*" interval="1h"/></script>`),
 			lines("s[ip#1] check_interval = 20s", "s[app#1] check_interval = 1h"), lines(".*monitor_schedule.*")},

@@ -93,6 +93,8 @@ func (t *translation) settlePair(set, n *importer.Node) (empty bool) {
 	case value == "" || value == "#default", isDefault(defaults, name, value):
 		n.Settle()
 		return true
+	case name == "requires" && strings.EqualFold(value, "nothing"):
+		t.Dismiss(importer.Differs, n, "a node without quorum runs nothing")
 	case slices.Contains(tuning, name), strings.HasPrefix(name, "node-health-") && t.properties.peek("node-health-strategy") == "":
 		t.Dismiss(importer.Unneeded, n, ownWorkings)
 	case strings.HasPrefix(name, "master-") && set.Name == "instance_attributes", strings.HasSuffix(name, "-repl-info"):

@@ -117,13 +117,15 @@ func (b *builder) prefer(nodes []string, sums scores) {
 		always = always && returns(tiers[i-1], tiers[i])
 	}
 	failback := returns(tiers[0], tiers[1])
-	if !always && returns(tiers[0], tiers[len(tiers)-1]) {
+	switch {
+	case slices.ContainsFunc(b.primitives, isScored):
+		// Whether a finite preference outweighed the primary's own score is up to the agent, and a needless move can lose writes.
+		failback = failback && score(tiers[0][0]) >= infinity
+		b.service.Note(importer.Differs, b.service.At,
+			"its preferences were added to its agent's promotion scores; now they only decide between equal scores, and failback is %t", failback)
+	case !always && returns(tiers[0], tiers[len(tiers)-1]):
 		b.service.Note(importer.Differs, b.service.At,
 			"its stickiness outweighed some of its preferences and not others; now failback is %t for all", failback)
-	}
-	if slices.ContainsFunc(b.primitives, isScored) {
-		b.service.Note(importer.Differs, b.service.At,
-			"its preferences were added to its agent's promotion scores; after a failure they now only decide between equal scores")
 	}
 	b.service.Prefer(tiers, failback)
 }

@@ -69,7 +69,7 @@ func (b *builder) asReplica(p *primitive) (timeouts map[string]string) {
 		r.Set("type", "drbd")
 		r.Require("res", p.parameters.get("drbd_resource"), "drbd_resource")
 		b.service.Note(importer.ToDo, p.node.Place,
-			"%s: remove the crm-fence-peer and crm-unfence-peer handlers from DRBD's files, as holdfast does their work", p.id)
+			"%s: see that /proc/drbd shows version 8.4, and remove the crm-fence-peer and crm-unfence-peer handlers from DRBD's files", p.id)
 		return map[string]string{}
 	}
 	b.asOCF(p)

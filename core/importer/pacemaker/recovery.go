@@ -47,6 +47,16 @@ func (p *primitive) monitor() (found operation) {
 	return found
 }
 
+// checksOtherRole reports whether op is the check of the role that [primitive.monitor] is not for.
+func (p *primitive) checksOtherRole(op operation) bool {
+	return p.top.promotable && op.name == "monitor" && op.interval > 0 && op.role != "stopped" &&
+		member{aspect: op.role}.isPromoted() != member{aspect: p.monitor().role}.isPromoted()
+}
+
+func (b *builder) timeout(p *primitive, op operation) time.Duration {
+	return parseDuration(b.Import, cmp.Or(op.node, p.node).Place, "timeout", op.get("timeout"))
+}
+
 // operation finds the one of a name, or one that has only the defaults.
 func (b *builder) operation(p *primitive, name string) operation {
 	if monitor := p.monitor(); name == "monitor" && monitor.node != nil {
@@ -63,12 +73,20 @@ func (b *builder) operation(p *primitive, name string) operation {
 // setTimeouts gives each operation's timeout to the keyword that the resource's driver has for it.
 func (b *builder) setTimeouts(p *primitive, keywords map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(keywords)) {
-		p.resource.SetTimeout(keywords[name], parseDuration(b.Import, p.node.Place, "timeout", b.operation(p, name).get("timeout")))
+		limit := b.timeout(p, b.operation(p, name))
+		for _, op := range p.operations {
+			if name == "monitor" && p.checksOtherRole(op) {
+				limit = max(limit, b.timeout(p, op))
+			}
+		}
+		p.resource.SetTimeout(keywords[name], limit)
 	}
 	for _, op := range p.operations {
 		switch used := b.operation(p, op.name); {
 		case op.name == "":
-		case op.name == "monitor" && op.interval > 0 && op.node != used.node && p.top.promotable && op.role != used.role:
+		case p.checksOtherRole(op) && cmp.Or(op.get("on-fail"), "restart") != cmp.Or(used.get("on-fail"), "restart"):
+			b.Dismiss(importer.Differs, op.node, "both roles now have the interval and the on-fail of the more frequent check")
+		case p.checksOtherRole(op):
 			b.Dismiss(importer.Unneeded, op.node, "both roles are checked as often as the more frequent was")
 		case op.interval > 0 && (op.name != "monitor" || op.node != used.node):
 			b.Dismiss(importer.Dropped, op.node, "a resource has one check, which is repeated")

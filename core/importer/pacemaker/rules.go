@@ -8,7 +8,10 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
+
+var healthAttribute = lazyregexp.New(`(^|[^a-z])ping|^ethmonitor|^#health`)
 
 // evaluation tries a rule on one node after another.
 type evaluation struct {
@@ -151,8 +154,7 @@ func (e *evaluation) attribute(name string) (value string, defined bool) {
 		return found.value(e.node, e.reached)
 	}
 	if !slices.ContainsFunc(e.allNodes(), func(n *clusterNode) bool { return n.attributes.peek(name) != "" }) {
-		health := strings.Contains(name, "ping") || strings.HasPrefix(name, "ethmonitor") || strings.HasPrefix(name, "#health")
-		e.hinder("the attribute "+strconv.Quote(name)+", which nodes have only while Pacemaker runs", health)
+		e.hinder("the attribute "+strconv.Quote(name)+", which nodes have only while Pacemaker runs", healthAttribute.MatchString(name))
 	}
 	value = e.node.attributes.get(name)
 	return value, value != ""

@@ -41,11 +41,14 @@ func (t *translation) makeFencing(root *importer.Node, members []*importer.Node)
 		fencing := importer.Fencing{Node: t.nodes[i]}
 		var unfenced []string
 		for _, unfence := range member.All("unfence") {
+			kind, why := importer.Unneeded, "a service registers with its disks when it starts"
 			for _, use := range unfence.All("device") {
 				unfenced = append(unfenced, use.Get("name"))
+				if d := byName.Find(use.Get("name")); d == nil || !(importer.Fence{Agent: d.agent}).Reserves() {
+					kind, why = importer.Dropped, "a node does not open its own ports at start; after it has been fenced, switch them on by hand"
+				}
 			}
-			t.Dismiss(importer.Dropped, unfence,
-				"a node does not open its own ports at start; after it has been fenced, switch them on by hand")
+			t.Dismiss(kind, unfence, why)
 		}
 		for _, method := range member.Under("fence", "method") {
 			method.Get("name")
