@@ -130,17 +130,27 @@ func (d *driver) ask(ctx context.Context, argv ...string) (string, error) {
 	return output, err
 }
 
+// loadModule comes before drbdadm, which goes by the module's version.
+func (d *driver) loadModule(ctx context.Context) error {
+	if _, err := os.Stat(d.module); err != nil {
+		if err := d.run(ctx, "modprobe", "drbd"); err != nil {
+			return err
+		}
+	}
+	text, err := os.ReadFile(filepath.Join(d.module, "version"))
+	if version := strings.TrimSpace(string(text)); err == nil && !strings.HasPrefix(version, "8.4.") {
+		return fmt.Errorf("the drbd module is version %s, and holdfast needs 8.4, which comes with Linux", version)
+	}
+	return err
+}
+
 func (res resource) config(ctx context.Context) (config, error) {
+	if err := res.loadModule(ctx); err != nil {
+		return config{}, err
+	}
 	commands, err := res.ask(ctx, "drbdadm", "--dry-run", "up", res.name)
 	if err != nil {
 		return config{}, err
-	}
-	// drbdadm has loaded the module, if there is one.
-	switch version, err := os.ReadFile(filepath.Join(res.module, "version")); {
-	case err != nil:
-		return config{}, errors.New("the kernel has no drbd module")
-	case !strings.HasPrefix(string(version), "8.4."):
-		return config{}, fmt.Errorf("the drbd module is version %s, and holdfast needs 8.4, which comes with Linux", strings.TrimSpace(string(version)))
 	}
 	return parseConfig(commands)
 }

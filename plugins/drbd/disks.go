@@ -137,6 +137,10 @@ func (res resource) prepareDisks(ctx context.Context) (created bool, err error) 
 		if err := res.run(ctx, v.drbdmeta("create-md", "--force")...); err != nil {
 			return false, err
 		}
+		// By this, blkid tells the disk from the peer's.
+		if err := res.run(ctx, v.drbdmeta("write-dev-uuid", fmt.Sprintf("%016X", rand.Uint64()))...); err != nil {
+			return false, err
+		}
 	}
 	return true, nil
 }
