@@ -37,13 +37,15 @@ type outline struct {
 type resourceClaim struct {
 	resource string
 	claim    sdk.Claim
+	// local is set if each node has a disk of its own by that name.
+	local bool
 }
 
 func (fc *fileContext) outline(node string, in *spec.Instance) outline {
 	o := outline{node: node, proof: in.Proof, hasMonitorAction: len(in.MonitorActions) > 0}
 	for _, r := range in.Resources {
 		for _, claim := range r.Claims {
-			o.claims = append(o.claims, resourceClaim{r.ID, claim})
+			o.claims = append(o.claims, resourceClaim{r.ID, claim, r.LocalDisk()})
 		}
 		if subset := fc.subsetOf(fc.byName[r.ID].group, r); subset != nil && !slices.Contains(o.subsets, subset) {
 			o.subsets = append(o.subsets, subset)
@@ -103,7 +105,7 @@ func (e *evaluator) checkOwnClaims(in *spec.Instance) {
 	for _, r := range in.Resources {
 		at := e.byName[r.ID].place
 		for _, claim := range r.Claims {
-			if r.Standby {
+			if r.Standby && !r.LocalDisk() { // a shared one is refused at its start
 				e.found.errorf(at, "a standby resource runs on every node, but %s can be held by only one", describeClaim(claim))
 			}
 			// A disk and its file system may claim one device; nothing can share an address.
@@ -121,7 +123,7 @@ func (b *builder) checkFlexClaims(instances []outline) {
 	holders := map[sdk.Claim]string{}
 	for _, in := range instances {
 		for _, c := range in.claims {
-			if holder, held := holders[c.claim]; held && holder != in.node {
+			if holder, held := holders[c.claim]; held && holder != in.node && !c.local {
 				b.found.errorf(b.byName[c.resource].place,
 					"several instances of this flex service would hold %s; give each node its own with KEYWORD@NODE",
 					describeClaim(c.claim))

@@ -87,6 +87,10 @@ func (l volume) start(ctx context.Context, grant sdk.Grant) error {
 		return err
 	}
 	if err := l.group.activate(ctx, taken, "lvchange", l.String()); err != nil {
+		// A standby volume is started as soon as its file is applied.
+		if l.r.Standby && l.missing(ctx) {
+			return sdk.Condition(fmt.Errorf("there is no volume %s: `holdfast provision` makes it", l))
+		}
 		return err
 	}
 	if !l.group.isActive(l.name) {
@@ -131,6 +135,11 @@ func (l volume) find(ctx context.Context) (*row, error) {
 		return &volumes[i], nil
 	}
 	return nil, err
+}
+
+func (l volume) missing(ctx context.Context) bool {
+	found, err := l.find(ctx)
+	return found == nil && err == nil
 }
 
 func (l volume) provision(ctx context.Context) (bool, error) {

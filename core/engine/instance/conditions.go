@@ -17,6 +17,7 @@ func (in *instance) wantOfConditions(want *runner.Want, service *view.Service) {
 	if policy == nil {
 		return
 	}
+	want.ProvisionAsked = service.Intent.Request != nil && service.Intent.Request.Provision
 	_, led := s.plan.LeaderOf(in.path)
 	want.Related = led || len(policy.Parents)+len(policy.Subgroups)+len(policy.HardAffinity)+len(policy.ReplicaOf) > 0
 	want.Elsewhere = slices.ContainsFunc(service.Slots, func(slot *cluster.Slot) bool {

@@ -2,7 +2,9 @@ package instance
 
 import (
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/runner"
@@ -27,6 +29,8 @@ type rival struct {
 	identity sdk.Claim
 	// wanting rivals do not have it yet, and passing ones may soon have done with it.
 	wanting, passing bool
+	// twin is the same service's standby disk on another node.
+	twin bool
 }
 
 func (r rival) String() string {
@@ -58,13 +62,33 @@ func (s *Services) rivals(own *view.Service, node string, identities []sdk.Claim
 			}
 			passing := report.Phase == cluster.Starting || report.Phase == cluster.Stopping || report.Phase == cluster.Idle
 			for _, devices := range report.Devices {
-				add(rival{node: name, passing: passing}, devices.Held)
+				add(rival{node: name, passing: passing && !devices.Standby}, devices.Held)
 				add(rival{node: name, passing: true, wanting: true}, devices.Wanted)
 			}
 		}
 	}
 	slices.SortStableFunc(rivals, func(a, b rival) int { return a.compare(b.service, b.node) })
 	return rivals
+}
+
+// twins lists the nodes on which the service has any of the identities as a standby disk. A lost node counts, as nothing stops those.
+func twins(service *view.Service, node string, identities []sdk.Claim) (twins []rival) {
+	// Copies of one another hold the same file system.
+	identities = slices.DeleteFunc(slices.Clone(identities), func(identity sdk.Claim) bool {
+		return strings.HasPrefix(string(identity), string(sdk.DeviceClaim("UUID="))) && !strings.Contains(string(identity), "/")
+	})
+	for _, name := range slices.Sorted(maps.Keys(service.Instances)) {
+		for _, devices := range service.Instances[name].Devices {
+			twin := rival{service: service.Path, node: name, twin: true}
+			if twin.identity = cluster.Clash(identities, devices.Held, false); twin.identity == "" {
+				twin.identity, twin.wanting, twin.passing = cluster.Clash(identities, devices.Wanted, false), true, true
+			}
+			if twin.identity != "" && name != node && devices.Standby {
+				twins = append(twins, twin)
+			}
+		}
+	}
+	return twins
 }
 
 func (r rival) compare(service spec.Path, node string) int {
@@ -103,6 +127,9 @@ func (in *instance) settleDevices(service *view.Service) {
 	for _, claim := range in.runner.AwaitedDevices() {
 		fresh := slices.DeleteFunc(slices.Clone(claim.Wanted), func(c sdk.Claim) bool { return slices.Contains(claim.Held, c) })
 		rivals := append(s.rivals(service, s.Config.Name, fresh), s.destroyers(in.path, fresh)...)
+		if claim.Standby {
+			rivals = append(twins(service, s.Config.Name, fresh), rivals...)
+		}
 		lasting := slices.IndexFunc(rivals, func(r rival) bool { return !r.passing })
 		switch written := in.wrote(claim); {
 		case len(rivals) == 0 && written && !claim.Withheld:
@@ -127,9 +154,13 @@ func (in *instance) settleDevices(service *view.Service) {
 }
 
 func refusalBy(r rival) error {
-	if cluster.IsAnonymous(r.identity) {
+	// A signature that two of a service's nodes see is more likely one disk than a copy.
+	if cluster.IsAnonymous(r.identity) && (!r.twin || !strings.Contains(string(r.identity), "/")) {
 		return fmt.Errorf("its disk has no id, and cannot be told from one that %s holds on %s; give each a serial number",
 			r.service, r.node)
+	}
+	if r.twin {
+		return fmt.Errorf("a standby disk must be each node's own, but %s has this one too (%s); remove standby from it", r.node, r.identity)
 	}
 	return fmt.Errorf("its device is in use under another name: %s", r)
 }

@@ -44,7 +44,9 @@ func (in *instance) wantOfReplicas(want *runner.Want, service *view.Service, slo
 		case record == nil || record.Token != slot.Token:
 			_, r.Refusal = placement.Succeed(input, &service.Service, s.Config.Name, id, slot.Token)
 		case in.ownsRecords(slot):
-			r.Record = record
+			if r.Record = record; !s.state.inSafeMode && s.member.Leased() {
+				r.Grant = in.grant(slot)
+			}
 		}
 	}
 }

@@ -32,6 +32,7 @@ func (r *Runner) stopNext(now boottime.Time) bool {
 		case u.Storage() && r.snapshot.calling != nil:
 		case u.job.running != nil:
 			u.job.running.abort()
+		case u.action != nil && u.action.kind == port.CallConfirm && r.holdsUpStop(u) && !r.want.Urgent:
 		case u.action != nil && (u.action.kind != port.CallStop && u.action.kind != port.CallAdopt || r.want.Urgent && !u.action.urgent):
 			u.action.abort()
 		case u.action != nil || u.Step != last.Step || r.phase == cluster.StopFailed:

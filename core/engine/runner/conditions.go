@@ -235,6 +235,7 @@ func (r *Runner) conditionOf(now boottime.Time, u *unit) string {
 		if leaves && (u.setback.reason != "" || u.lack.lasts() && u.started && r.due(now, u.lack.reportAt)) {
 			return cmp.Or(u.setback.reason, u.lack.reason)
 		}
+	case u.LocalDisk() && u.Provision && r.want.ProvisionAsked: // it may be missing because it has yet to be made
 	case u.lack.reason != "" && (u.started || !r.mayBeProvided(u)) &&
 		(u.lack.lasts() || r.want.Elsewhere && !r.due(now, u.lack.endedAt.Add(returnDelay))):
 		return u.lack.reason

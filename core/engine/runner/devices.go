@@ -66,6 +66,7 @@ func (r *Runner) claimOf(u *unit) *DeviceClaim {
 	if r.devices[u.ID] == nil {
 		r.devices[u.ID] = &DeviceClaim{ResourceDevices: cluster.ResourceDevices{Resource: u.ID}}
 	}
+	r.devices[u.ID].Standby = u.Standby
 	return r.devices[u.ID]
 }
 
@@ -102,7 +103,7 @@ func (r *Runner) reportDevices() (report []cluster.ResourceDevices) {
 // RecallDevices takes back what an earlier run of the agent held for the resources that it left.
 func (r *Runner) RecallDevices(earlier []cluster.ResourceDevices) {
 	for _, devices := range earlier {
-		if u := r.unit(devices.Resource); u != nil && u.present && !u.Standby {
+		if u := r.unit(devices.Resource); u != nil && u.present && u.Standby == devices.Standby {
 			claim := r.claimOf(u)
 			claim.ResourceDevices, claim.adds = devices, true
 		}
@@ -113,7 +114,9 @@ func (r *Runner) RecallDevices(earlier []cluster.ResourceDevices) {
 func (r *Runner) dropUnwantedClaims() {
 	for _, u := range r.units {
 		if claim := r.devices[u.ID]; claim != nil && !u.IsReplica() && (r.mustStop(u) || !u.present && (!r.wanted(u) || r.incoming != nil)) {
-			claim.Wanted, claim.refusal, claim.triggered = nil, nil, false
+			if claim.Wanted, claim.refusal, claim.triggered = nil, nil, false; claim.Standby && !u.present {
+				claim.Held = nil
+			}
 		}
 	}
 }

@@ -109,3 +109,17 @@ func TestCheckThatAStartCutsShortIsMadeUpWhenTheStartIsCalledOff(t *testing.T) {
 	b.pass(0)
 	assert.True(t, b.Probed(), "no node may start the service until this one has looked")
 }
+
+func TestStandbyDiskIsClaimedWithoutASlotUntilItStops(t *testing.T) {
+	b := newDiskBench()
+	b.unit("fs#1").Standby, b.want.Mode = true, Passive
+	b.pass(0)
+	b.awaited(t).Grant()
+	assert.Equal(t, "start fs#1", b.pass(0))
+	b.ForgetVerdict()
+	assert.Equal(t, []cluster.ResourceDevices{{Resource: "fs#1", Held: []sdk.Claim{"disk:a"}, Standby: true}}, b.report().Devices)
+
+	b.want.Mode = Off
+	assert.Equal(t, "stop fs#1", b.pass(0))
+	assert.Empty(t, b.report().Devices)
+}

@@ -68,6 +68,8 @@ type Want struct {
 	Leads bool
 	// Provision is the id of a request to provision each resource before its start, or 0.
 	Provision uint64
+	// ProvisionAsked is set on every node while such a request is under way.
+	ProvisionAsked bool
 	// Inherited says that an earlier owner may have provisioned, and been lost
 	// before it could restore. What is found empty then counts as new.
 	Inherited bool

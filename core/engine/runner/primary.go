@@ -96,6 +96,12 @@ func (r *Runner) promoted(role *unit) bool {
 	return r.active() && role.started && role.present && !role.faulty() && !role.bounce
 }
 
+// holdsUpStop is true of a disk's primary while what lies on it is being stopped. That writes, and so may wait for a lost replica.
+func (r *Runner) holdsUpStop(role *unit) bool {
+	return role.Storage() && role.started && role.present && !role.faulty() && r.mustStop(role) &&
+		slices.ContainsFunc(r.units, func(u *unit) bool { return u.Step > role.Step && r.mustStop(u) })
+}
+
 // confirm takes the next step towards having the replicas that are in sync confirm the commits.
 func (r *Runner) confirm(now boottime.Time, u *unit, replica *replica, want *Replication) {
 	c, role := &replica.confirmation, r.unit(u.ID)
@@ -103,18 +109,24 @@ func (r *Runner) confirm(now boottime.Time, u *unit, replica *replica, want *Rep
 		return
 	}
 	c.follow(want.Record)
-	if !r.promoted(role) {
+	grant, stopping := r.want.Grant, r.holdsUpStop(role)
+	if stopping {
+		grant = want.Grant
+	} else if !r.promoted(role) {
 		if clear(c.absent); c.stage == enforcing && role.action == nil {
 			c.enter(unchanging) // a promotion goes by the record
 		}
 		return
 	}
 	switch {
-	case u.Replication == sdk.Scored || role.action != nil || r.want.Grant == nil:
+	case u.Replication == sdk.Scored || role.action != nil || grant == nil:
 	case c.stage == enforcing:
-		r.enforce(role, c)
+		r.enforce(role, c, *grant)
 	case c.stage == unchanging && replica.seen != 0 && r.due(now, c.retry.at):
 		target := cluster.Primary{Replication: u.Replication, Confirming: r.inSync(now, u, replica, want)}
+		if stopping && len(target.Confirming) > 0 {
+			return
+		}
 		if !c.enforced || target.Replication != want.Record.Replication || !slices.Equal(target.Confirming, want.Record.Confirming) {
 			c.target = target
 			c.enter(widening)
@@ -167,9 +179,9 @@ func (r *Runner) tellOfConfirming(u *unit, record, target *cluster.Primary) {
 	}
 }
 
-func (r *Runner) enforce(role *unit, c *confirmation) {
+func (r *Runner) enforce(role *unit, c *confirmation, grant sdk.Grant) {
 	call := port.Call{
-		Kind: port.CallConfirm, Resource: role.Resource, Grant: *r.want.Grant, Confirming: awaited(&c.target), Timeout: r.spec.Timeouts.Status,
+		Kind: port.CallConfirm, Resource: role.Resource, Grant: grant, Confirming: awaited(&c.target), Timeout: r.spec.Timeouts.Status,
 	}
 	serial := c.serial
 	c.enforced = false

@@ -36,6 +36,7 @@ func (r *Runner) provision(now boottime.Time, u *unit) {
 		if r.phase == cluster.Starting {
 			r.phaseEnds = at.Add(r.spec.Timeouts.Start)
 		}
+		u.retryProvisioned(result)
 		switch {
 		case aborted:
 			u.bounce, u.provisioned = true, 0
@@ -47,6 +48,21 @@ func (r *Runner) provision(now boottime.Time, u *unit) {
 			r.Provisioned = r.Provisioned || r.want.Leads
 			r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "provisioned", Took: cluster.Duration(at.Sub(now))})
 		}
+	})
+}
+
+// retryProvisioned starts a standby disk again, which could not start before it was made.
+func (u *unit) retryProvisioned(result port.Result) {
+	if result.Err == nil && u.LocalDisk() && u.faulty() {
+		u.bounce, u.setback.reason = true, ""
+	}
+}
+
+// awaitsLocalDisk holds up the provisioning of a unit while it, or a standby disk beneath it, is on its way up.
+func (r *Runner) awaitsLocalDisk(u *unit) bool {
+	return slices.ContainsFunc(r.units, func(disk *unit) bool {
+		return disk.LocalDisk() && (disk == u || u.DependsOn(disk.Resource)) &&
+			(disk.action != nil || disk.bounce || !disk.started && r.wanted(disk) && r.want.Grant != nil && r.blocker(disk) == nil)
 	})
 }
 
@@ -104,7 +120,7 @@ func (r *Runner) runProvisioning() {
 	}
 	for e := r.provisioning; e.calling == nil && len(e.left) > 0 && !e.claim.waiting(); {
 		u := e.left[0]
-		if u.IsReplica() && u.action != nil {
+		if u.IsReplica() && u.action != nil || r.awaitsLocalDisk(u) {
 			return
 		}
 		e.left = e.left[1:]
@@ -149,7 +165,7 @@ func (r *Runner) callProvisioning(e *provisioning, u *unit) {
 		}
 	}
 	fail := func(err error) { e.left, e.err = nil, fmt.Errorf("%s: %w", u.ID, err) }
-	e.claim.Resource = u.ID
+	e.claim.Resource, e.claim.Standby = u.ID, u.Standby
 	if err := cmp.Or(e.claim.prepare(&call), r.unmet(u, action)); err != nil {
 		fail(err)
 		return
@@ -161,6 +177,7 @@ func (r *Runner) callProvisioning(e *provisioning, u *unit) {
 			c := r.replicaOf(u.ID)
 			c.following, c.Unattached, c.Failed = 0, "", "" // they may have been for want of what has been made
 		}
+		u.retryProvisioned(result)
 		switch e.calling, u.checkAt = nil, 0; {
 		case e.claim.ask(now, result.Err):
 			e.left = slices.Insert(e.left, 0, u)

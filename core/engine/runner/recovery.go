@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"fmt"
+	"maps"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -51,7 +52,7 @@ func (r *Runner) GaveUp() (Verdict, bool) {
 // ForgetVerdict forgets the verdict and the devices, once the slot that they were about is gone.
 func (r *Runner) ForgetVerdict() {
 	r.givingUp = nil
-	clear(r.devices)
+	maps.DeleteFunc(r.devices, func(_ string, claim *DeviceClaim) bool { return !claim.Standby })
 }
 
 // recoverNext deals with one failed resource, and reports whether anything changed.

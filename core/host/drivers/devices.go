@@ -26,7 +26,7 @@ type deviceUse struct {
 func deviceUseOf(call port.Call) deviceUse {
 	use := deviceUse{held: call.Devices, triggered: call.Triggered, whole: call.Resource.WantsReservation()}
 	switch {
-	case call.Resource.Standby: // it holds no slot
+	case call.Resource.Standby && !call.Resource.LocalDisk():
 	case call.Kind == port.CallProvision && call.Leader:
 		use.names = call.Resource.ProvisionedDevices()
 	case call.Kind == port.CallStart, call.Kind == port.CallIdentify, call.Kind == port.CallReload && use.whole:

@@ -28,6 +28,8 @@ type ResourceDevices struct {
 	Held     []sdk.Claim `json:"held,omitempty"`
 	// Wanted become Held once their node has seen them written, and no rival.
 	Wanted []sdk.Claim `json:"wanted,omitempty"`
+	// Standby devices are in use on each of the service's nodes, so they must be each node's own.
+	Standby bool `json:"standby,omitempty"`
 }
 
 // Destruction is what an unprovision would destroy on one node.

@@ -52,3 +52,6 @@ func appendNew[T comparable](list, more []T) []T {
 	}
 	return list
 }
+
+// LocalDisk reports whether the resource is a disk that runs on each node, and so must be each node's own. No slot holds its claims.
+func (r *Resource) LocalDisk() bool { return r.Standby && r.Stage == sdk.StageDisk && !r.Promotable() }
