@@ -173,6 +173,13 @@ func TestClaimsWithinAService(t *testing.T) {
 	assertProblems(t, check(t, ha+"topology = flex\n"+ip+"name@n2 = 10.0.0.2"))
 }
 
+func TestAStandbyDiskIsAcceptedOnceAllNodesCanTellItFromASharedOne(t *testing.T) {
+	facts, file := factsOf(t, ""), fileOf("db", ha+"fencing = lease\n[disk#1]\ntype = vg\nstandby = true\n")
+	assert.NoError(t, checkIn(t, facts, file).Err())
+	facts.HasOldMembers = true
+	assert.ErrorContains(t, checkIn(t, facts, file).Err(), "a standby disk needs holdfast to be upgraded on every node")
+}
+
 func TestRelationsBetweenServices(t *testing.T) {
 	for _, c := range []struct{ a, b, c, want string }{
 		{"parents = b", "parents = c\nchildren = a", "children = b", ""},

@@ -107,6 +107,8 @@ func (e *evaluator) checkOwnClaims(in *spec.Instance) {
 		for _, claim := range r.Claims {
 			if r.Standby && !r.LocalDisk() { // a shared one is refused at its start
 				e.found.errorf(at, "a standby resource runs on every node, but %s can be held by only one", describeClaim(claim))
+			} else if r.Standby && e.facts.HasOldMembers {
+				e.found.errorf(at, "a standby disk needs holdfast to be upgraded on every node; `holdfast status` says where it is not")
 			}
 			// A disk and its file system may claim one device; nothing can share an address.
 			if r.Stage == sdk.StageAddress {

@@ -53,6 +53,8 @@ func (fakeDrivers) Validate(_ context.Context, _ string, r sdk.Resource, onNode 
 		v.Errorf("user", "no such user")
 	case r.Group() == "fs" && r.Has("dev"):
 		v.Claims = []sdk.Claim{sdk.DeviceClaim(r.String("dev"))}
+	case r.Group() == "disk" && r.Standby:
+		v.Claims = []sdk.Claim{sdk.DeviceClaim("/dev/local")}
 	case r.Group() == "ip":
 		if address, err := netip.ParseAddr(r.String("name")); err != nil {
 			v.Errorf("name", "is not an address")
