@@ -60,14 +60,16 @@ var leastLVM = program.Need{
 func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	v := handlerOf(r).validate(onNode)
 	reservationOf(r).Validate(ctx, &v, onNode, devicesOf(r, false))
+	v.OrderKey = map[string]string{typeRaw: "1", typeLoop: "1", typeGroup: "2", typeVolume: "3"}[r.Type]
+	if r.Standby { // a replicated disk may lie on these, and beneath the others
+		v.OrderKey = "0" + v.OrderKey
+	}
 	if r.Type == typeRaw {
-		v.OrderKey = "1"
 		return v
 	}
 	if onNode && r.Type != typeLoop {
 		leastLVM.Validate(ctx, &v)
 	}
-	v.OrderKey = map[string]string{typeLoop: "1", typeGroup: "2", typeVolume: "3"}[r.Type]
 	// Neither a loop's link nor pvs says what runs: after a boot they may lead to other disks.
 	device, made := path.Join("/dev", r.String("vg"), r.String("name")), onNode
 	if r.Type == typeLoop {

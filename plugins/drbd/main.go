@@ -72,7 +72,7 @@ func (d *driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.
 	res := d.open(r)
 	v := sdk.Validation{
 		Replication: sdk.Synchronous, Claims: []sdk.Claim{sdk.Claim("drbd:" + res.name)},
-		OrderKey: "4", // after loop devices, volume groups and volumes
+		OrderKey: "04", // after the disk driver's standby disks, which it lies on, and before its others
 	}
 	if !nameForm.MatchString(res.name) || res.name == "all" || minorForm.MatchString(res.name) {
 		v.Errorf("res", "%q is not the name of one DRBD resource", res.name)
