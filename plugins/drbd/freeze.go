@@ -64,15 +64,12 @@ func (res resource) keepSentinel() (err error) {
 	return writeJSON(res.path(markSentinel), s)
 }
 
-// silenceable reports whether all that may use the disk is in the service's process group, or serves through its addresses.
+// silenceable reports whether all that may use the disk is in the service's process group. A share may be served by the kernel.
 func silenceable(siblings []sdk.Resource) bool {
-	addressed := slices.ContainsFunc(siblings, func(s sdk.Resource) bool { return s.Group() == "ip" })
 	return !slices.ContainsFunc(siblings, func(s sdk.Resource) bool {
 		switch s.Group() {
 		case "ip", "disk", "fs", "sync", "task":
 			return s.Type == "ocf"
-		case "share":
-			return s.Type == "ocf" || !addressed
 		}
 		return s.Type != "simple" && s.Type != "forking"
 	})
