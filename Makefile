@@ -32,7 +32,7 @@ test: build helpers
 
 # What keeps emulated machines busy for minutes.
 test-slow:
-	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations'
+	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations ./testing/suite/drbd'
 
 # As root, the demo also has a disk and fence devices.
 demo: build helpers
