@@ -34,7 +34,7 @@ const setUp = `
 		>/etc/lvm/lvm.conf
 	resource() {
 		echo "resource r$1 { device /dev/drbd$1; disk $2; meta-disk internal; handlers { $3 }
-			disk { c-plan-ahead 0; resync-rate 100M; } net { ping-int 3; ping-timeout 40; connect-int 7; }
+			disk { c-plan-ahead 0; resync-rate 2M; } net { ping-int 3; ping-timeout 40; connect-int 7; }
 			on one { address 192.0.2.1:779$1; } on two { address 192.0.2.2:779$1; } }" >/etc/drbd.d/r$1.res
 	}
 	resource 0 /dev/local/db 'fence-peer "exit 7";'
@@ -145,6 +145,7 @@ func (s *story) join(machines ...machine) {
 		// A driver that had to fetch its pages one by one would seem to hang.
 		m.Sh("mkdir -p /run/lock; ip address add " + m.link + "/24 dev eth0; cat " + filepath.Dir(s.holdfast) + "/* >/dev/null")
 		s.prepare(m)
+		m.Start("dmesg", "--follow", "--time-format", "iso")
 		if before[m.Name] = joins(m); before[m.Name] == 0 {
 			s.must("node", "allow", m.Name, m.Must(s.holdfast, "node", "key"))
 			m.Sh("sync")
@@ -212,9 +213,6 @@ func newStory(t *testing.T, names [2]string, prepare func(machine), drivers ...s
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(s.cli("status").Stdout, s.cli("events").Stdout)
-			for _, m := range []machine{s.one, s.two} {
-				t.Log(m, m.Run("sh", "-c", "cat /proc/drbd; dmesg | tail -40").Stdout)
-			}
 		}
 	})
 	s.join(s.one, s.two)
