@@ -1,6 +1,7 @@
 package drbd
 
 import (
+	"strings"
 	"sync"
 	"testing"
 
@@ -60,7 +61,11 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 	require.Error(t, one.Run("drbdadm", "primary", "r0").Err())
 	require.Error(t, s.cli("switch", "db", "--to", "one").Err())
 	s.must("stop", "db")
-	require.Contains(t, s.cli("start", "db", "--to", "one").Stderr, "behind two")
+	s.poll("both copies to be read", func() bool {
+		refusal := s.cli("start", "db", "--to", "one")
+		require.Error(t, refusal.Err())
+		return strings.Contains(refusal.Stderr, "behind two") && !strings.Contains(s.cli("explain", "db").Stdout, "unreadable")
+	})
 	s.must("start", "db")
 	s.serves(two)
 
