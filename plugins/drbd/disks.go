@@ -1,6 +1,7 @@
 package drbd
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -98,6 +99,23 @@ func (res resource) peekAtDisks(ctx context.Context) (found sdk.Replica, err err
 		err = errors.New("its disks are being prepared")
 	}
 	return found, err
+}
+
+// diskWithData looks only at the disks' beginnings, where signatures are, and also while they are mounted.
+func (res resource) diskWithData(ctx context.Context) string {
+	c, _ := res.config(ctx)
+	head := make([]byte, 128<<10)
+	for _, v := range c.volumes {
+		disk, err := os.Open(v.disk)
+		if err != nil {
+			continue
+		}
+		length, _ := disk.ReadAt(head, 0)
+		if _ = disk.Close(); len(bytes.Trim(head[:length], "\x00")) > 0 {
+			return v.disk
+		}
+	}
+	return ""
 }
 
 // prepareDisks writes metadata to the disks that have none, if they hold nothing but zeros. It leaves a foreign copy as it is.

@@ -63,6 +63,9 @@ drbdsetup-84 connect r0 ipv4:10.77.0.201:7789 ipv4:10.77.0.202:7789 --shared-sec
         }
     }
 }`
+	// noMetadata stands for drbdmeta's exit status 1.
+	noMetadata = "No valid meta data found"
+
 	askState = "drbdsetup events2 --now --statistics r0"
 	askFiles = "drbdadm --dry-run up r0"
 	askShown = "drbdsetup show r0"
@@ -120,6 +123,9 @@ func (n *node) answer(_ context.Context, argv ...string) (string, error) {
 	answer, known := n.answers[command]
 	if !known && argv[1] != "--dry-run" {
 		n.changes = append(n.changes, command)
+	}
+	if answer == noMetadata {
+		return "", exec.CommandContext(n.t.Context(), "false").Run()
 	}
 	if next := n.leadsTo[command]; next != "" {
 		n.answers[askState] = next
@@ -360,4 +366,20 @@ func TestForeignDataIsLeftAlone(t *testing.T) {
 		assert.True(t, n.read().Foreign)
 		assert.Empty(t, n.changes)
 	}
+}
+
+func TestADiskWithDataIsNotBlank(t *testing.T) {
+	n, disk := newNode(t, "exists -\n"), filepath.Join(t.TempDir(), "disk")
+	n.answers[askFiles] = strings.ReplaceAll(dryRun, "/dev/vdb", disk)
+	n.answers["drbdmeta 0 v08 "+disk+" internal get-gi"] = noMetadata
+	content := make([]byte, 1<<20)
+	require.NoError(t, os.WriteFile(disk, content, 0o600))
+	assert.Equal(t, sdk.Replica{State: sdk.CopyBlank, Role: sdk.RoleStopped}, n.read())
+
+	copy(content[0x10040:], "_BHRfS_M")
+	require.NoError(t, os.WriteFile(disk, content, 0o600))
+	found := n.read()
+	assert.True(t, found.Foreign)
+	assert.Equal(t, sdk.CopyPartial, found.State)
+	assert.Contains(t, found.Detail, disk+" holds data")
 }

@@ -121,6 +121,13 @@ func (d *driver) ReadReplica(ctx context.Context, r sdk.Resource) (sdk.Replica, 
 	if found.State != sdk.CopyBlank {
 		found.Version, found.Foreign = kept.Version, !kept.ours() && (s.up || err == nil)
 	}
+	// Or the service would be provisioned on the other node, and start empty.
+	if !s.up && !kept.ours() && !found.Foreign {
+		if device := res.diskWithData(ctx); device != "" {
+			found.State, found.Foreign = sdk.CopyPartial, true
+			found.Detail = fmt.Sprintf("%s holds data that DRBD does not mirror; if that is not needed, run: blkdiscard --zeroout %[1]s", device)
+		}
+	}
 	found.Unfit, found.Detail = cmp.Or(kept.Doubt, found.Unfit), cmp.Or(found.Detail, res.trouble(s))
 	// The last primary's side of a split brain is the one that the service goes on with.
 	if res.has(markSplit) && !s.primary && cmp.Or(r.Topology.Primary, r.Topology.Previous) != r.Node {

@@ -122,11 +122,12 @@ func TestDisksAreTakenOnlyIfBlankOrAdopted(t *testing.T) {
 	s := newPair(t)
 	l, one, two := s.lab, s.one, s.two
 
-	t.Log("a disk with data is not provisioned")
+	t.Log("a disk with data is not provisioned, nor does the service start empty on the other node")
 	one.Sh("printf kept | dd of=/dev/vdc conv=fsync")
 	const old = "\n[disk#1]\ntype = drbd\nres = r1\n"
 	l.Apply("old", service+old)
 	require.Contains(t, s.cli("provision", "old").Stderr, "/dev/vdc holds data")
+	require.NotContains(t, s.cli("events").Stdout, "disk#1: provisioned")
 	s.must("delete", "old")
 
 	t.Log("a running pair is adopted, and its primary stays in use")
