@@ -16,6 +16,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/config"
+	"github.com/holdfast-ha/holdfast/core/config/ini"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -148,7 +149,7 @@ func editConfig(c *call) error {
 		draft = filepath.Join(dir, "namespaces", stored.GetService()+".conf")
 	}
 	err = editDraft(c, stored, draft)
-	if text, unread := readFile(draft); err != nil && unread == nil && !bytes.Equal(text, stored.GetText()) {
+	if text, unread := readAtMost(draft, ini.MaxSize); err != nil && unread == nil && !bytes.Equal(text, stored.GetText()) {
 		return fmt.Errorf("%s\nYour text is kept in %s", status.Convert(c.explained(err)).Message(), draft)
 	}
 	return cmp.Or(err, os.RemoveAll(dir))
@@ -172,7 +173,7 @@ func editDraft(c *call, stored *agentv1.GetConfigResponse, draft string) error {
 	if err := editor.Run(); err != nil {
 		return fmt.Errorf("the editor %s failed, so nothing was changed: %w", name, err)
 	}
-	text, err := readFile(draft)
+	text, err := readAtMost(draft, ini.MaxSize)
 	if err != nil {
 		return err
 	}

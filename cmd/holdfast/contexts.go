@@ -21,7 +21,7 @@ const localContext = "local"
 
 // savedContexts is the user's file of clusters. It holds no token, only the name of its file.
 type savedContexts struct {
-	Current  string             `json:"current,omitempty"`
+	Current  string              `json:"current,omitempty"`
 	Contexts map[string]endpoint `json:"contexts"`
 }
 

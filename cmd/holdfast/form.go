@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -19,10 +20,14 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/agent"
 	"github.com/holdfast-ha/holdfast/core/agent/setup"
+	"github.com/holdfast-ha/holdfast/core/api/client"
+	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/consul"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/peer"
+	accessv1 "github.com/holdfast-ha/holdfast/proto/holdfast/access/v1"
+	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
@@ -182,6 +187,9 @@ func initCluster(c *call) error {
 	if err != nil {
 		return err
 	}
+	if saved.Name == node.Name && !saved.Joined && saved.Managed == node.Managed && c.agreesWith(saved) {
+		return c.done(node.Name, "unchanged")
+	}
 	if _, id, err := agent.Remembered(stateDir); err != nil || id != "" || saved.Name != "" {
 		return cmp.Or(err, fmt.Errorf("%s belongs to a cluster already; "+
 			"to start afresh, stop the agent and any Consul that it started, and empty the directory", stateDir))
@@ -202,6 +210,40 @@ func initCluster(c *call) error {
 		return err
 	}
 	return c.saveNode(node, "the first node of a new cluster")
+}
+
+// agreesWith reports whether the flags that are given say what was saved.
+func (c *call) agreesWith(saved setup.Node) bool {
+	listen, _ := parseAddress("--listen", c.String("listen")) // a wrong one differs
+	if c.IsSet("listen") && listen != saved.Listen || c.IsSet("witness") && c.Bool("witness") != saved.Witness {
+		return false
+	}
+	if saved.Managed {
+		return givenConsulFlag(c.Context) == ""
+	}
+	reach, reachErr := overrideConsul(c.Context, saved.Consul)
+	open, openErr := allowsOpenConsul(c.Context, saved.AllowOpenConsul)
+	return reachErr == nil && openErr == nil && reflect.DeepEqual(reach, saved.Consul) && open == saved.AllowOpenConsul
+}
+
+// worksWith reports whether this machine's agent is in touch with a cluster that has a given member.
+func (c *call) worksWith(member netip.AddrPort, key string) bool {
+	ctx, cancel := context.WithTimeout(c.ctx, formTimeout)
+	defer cancel()
+	conn, err := client.Dial(ctx, c.String("state-dir"))
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	// An error leaves a document empty, which does not decode.
+	asked, _ := accessv1.NewAccessServiceClient(conn).GetCaller(ctx, &accessv1.GetCallerRequest{})
+	caller, err := decode[report.Caller](asked.GetDocument())
+	if err != nil || caller.Trouble != "" {
+		return false
+	}
+	listed, _ := agentv1.NewAgentServiceClient(conn).ListNodes(ctx, &agentv1.ListNodesRequest{})
+	nodes, err := decode[report.Nodes](listed.GetDocument())
+	return err == nil && slices.ContainsFunc(nodes.Nodes, func(n report.Node) bool { return n.Key == key && n.Address == member.String() })
 }
 
 // useConsul checks that an existing Consul holds the given cluster, or none.
@@ -250,6 +292,7 @@ func joinCluster(c *call) error {
 	if err != nil {
 		return err
 	}
+	repeated := node.Name != "" && c.agreesWith(node)
 	if c.IsSet("witness") {
 		node.Witness = c.Bool("witness")
 	}
@@ -262,6 +305,9 @@ func joinCluster(c *call) error {
 		return err
 	}
 	grant, err := c.enrol(node.Listen, member, memberKey)
+	if repeated && !errors.Is(err, peer.ErrRefused) && c.worksWith(member, memberKey) { // that member may be down
+		return c.done(node.Name, "unchanged")
+	}
 	if err != nil {
 		return err
 	}

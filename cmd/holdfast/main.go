@@ -17,9 +17,10 @@ var version = "0.1.0"
 
 // The exit statuses.
 const (
-	exitDone   = 0
-	exitFailed = 1
-	exitUsage  = 2
+	exitDone    = 0
+	exitFailed  = 1
+	exitUsage   = 2
+	exitChanges = 3
 )
 
 // usageError is a wrong command line.
@@ -29,6 +30,9 @@ func (e usageError) Error() string { return string(e) }
 
 // errShown fails a command whose output has said why.
 var errShown = errors.New("failed")
+
+// errChanges is the answer of `plan --exit-code`.
+var errChanges = errors.New("there are changes")
 
 func main() {
 	actAsHelper()
@@ -45,6 +49,8 @@ func run(args []string) int {
 	switch {
 	case err == nil:
 		return exitDone
+	case errors.Is(err, errChanges):
+		return exitChanges
 	case errors.As(err, &usage):
 		fmt.Fprintf(os.Stderr, "holdfast: %s\nRun `%s --help` for the usage.\n", printable(err.Error()), name)
 		return exitUsage

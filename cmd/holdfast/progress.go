@@ -67,10 +67,7 @@ func track[M any, P resultsMessage[M]](ctx context.Context, t *tracker, stream g
 	if err == nil || ctx.Err() == nil {
 		return err
 	}
-	message := fmt.Sprintf("stopped waiting after %s", t.Duration("timeout"))
-	if t.ctx.Err() != nil {
-		message = "stopped waiting"
-	}
+	message := t.stoppedWaiting()
 	if len(t.results) == 0 {
 		return errors.New(message + "; the command may still take effect")
 	}
@@ -78,6 +75,13 @@ func track[M any, P resultsMessage[M]](ctx context.Context, t *tracker, stream g
 		message += ", unless you run `holdfast " + t.undo + "`"
 	}
 	return errors.New(message + "; `holdfast operations` will show its outcome")
+}
+
+func (t *tracker) stoppedWaiting() string {
+	if t.ctx.Err() != nil {
+		return "stopped waiting"
+	}
+	return fmt.Sprintf("stopped waiting after %s", t.Duration("timeout"))
 }
 
 func (t *tracker) take(documents [][]byte) error {

@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 	"github.com/holdfast-ha/holdfast/testing/stage"
 )
@@ -63,7 +64,7 @@ func testEngine(t *testing.T, e engine) {
 			conformance.Test(b, stage.Self, stage.Sample(string(e), "image="+image, "command=sleep 600", "stop_timeout=1"))
 		},
 		"keywords": testKeywords, "restart": testRestart, "foreign": testForeign, "joined": testJoined, "failure": testFailure,
-		"pull": testPull, "variables": testVariables, "kill": testKill, "reload": testReload,
+		"pull": testPull, "variables": testVariables, "kill": testKill, "reload": testReload, "secrets": testSecrets,
 		"lost": func(b bench) { stage.StopWithoutRunDir(b.T, b.open("stop_timeout=1").Subject, sdk.Up) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -126,6 +127,20 @@ func testKeywords(b bench) {
 	assert.Equal(b, sdk.Status{State: sdk.NotApplicable}, s.Is())
 	require.NoError(b, s.Stop())
 	assert.NotContains(b, b.cli("ps --all"), b.name(), "the engine would keep the secret")
+}
+
+func testSecrets(b bench) {
+	dir := b.TempDir()
+	s := b.open("detach=false", "entrypoint=sh -c", "secrets_environment=PASSWORD=db/password",
+		"volume_mounts=/etc/holdfast/secrets/db/key:/key:ro "+dir+":/out", `command='echo $PASSWORD $(cat /key) >/out/seen'`)
+	values := valuefile.Dir(s.Resource.Places.SharedRunDir) + "/secrets/db"
+	stage.Sh(b, `mkdir -p "$1"; echo s3cret >"$1/password"`, values)
+	require.ErrorContains(b, s.Start(), "this node lacks the secret db/key")
+	assert.NoDirExists(b, "/etc/holdfast/secrets/db/key")
+	stage.Sh(b, `echo k3y >"$1/key"`, values)
+	require.NoError(b, s.Start())
+	assert.Equal(b, "s3cret k3y", stage.Sh(b, `cat "$1/seen"`, dir))
+	require.NoError(b, s.Stop())
 }
 
 func testVariables(b bench) {

@@ -42,6 +42,7 @@ var (
 		agentv1.AgentService_ListSecrets_FullMethodName:    {Role: Operator, ReadOnly: true},
 		agentv1.AgentService_GetSecret_FullMethodName:      {Role: Operator, ReadOnly: true},
 		agentv1.AgentService_Apply_FullMethodName:          {Role: Operator},
+		agentv1.AgentService_AwaitApplied_FullMethodName:   {Role: Operator},
 		agentv1.AgentService_Act_FullMethodName:            {Role: Operator},
 		agentv1.AgentService_ActOnNode_FullMethodName:      {Role: Operator},
 
@@ -58,7 +59,7 @@ var (
 
 		accessv1.AccessService_GetCaller_FullMethodName:    {Role: Reader, ReadOnly: true},
 		accessv1.AccessService_GetAuthority_FullMethodName: {Role: Reader, ReadOnly: true},
-		accessv1.AccessService_ListTokens_FullMethodName:   {Role: Root, ReadOnly: true},
+		accessv1.AccessService_ListTokens_FullMethodName:   {Role: Operator, ReadOnly: true},
 	}
 	verbs = map[agentv1.Verb]Role{
 		agentv1.Verb_VERB_START: Operator, agentv1.Verb_VERB_STOP: Operator, agentv1.Verb_VERB_RESTART: Operator,

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aymanbagabas/go-udiff"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
@@ -111,6 +112,9 @@ func (a *Applier) checkAndStore(ctx context.Context, o Order, application *repor
 	application.NeedsRestart = slices.ContainsFunc(application.Changes, interrupts)
 	switch {
 	case o.Request.GetDryRun():
+		for i, edit := range p.edits {
+			application.Changes[earlier+i].Diff = udiff.Unified("stored", edit.Source.FileName, string(edit.Replaces), edit.Source.Text)
+		}
 		return nil
 	case application.NeedsRestart && !o.Request.GetRestart() && application.Transactions > 0:
 		return errors.New("they would now interrupt resources; give --restart to allow that")

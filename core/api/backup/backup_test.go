@@ -23,7 +23,7 @@ func sample() Backup {
 		Nodes:   map[string]cluster.NodeIntent{"n2": {Frozen: true, Labels: map[string]string{"rack": "a"}}},
 		Intents: map[spec.Path]cluster.Intent{"web": {ID: "a", Stopped: true}, "test/svc/web": {ID: "b", Home: "n2"}},
 		Files:   map[spec.Path]cluster.Text{"web": "# one\n", "test/svc/web": "# another\n"},
-		Values: []cluster.Value{{Name: "secrets/db/password", Data: []byte("\xff")}, {Name: "configs/web/level", Data: []byte("info")}},
+		Values:  []cluster.Value{{Name: "secrets/db/password", Data: []byte("\xff")}, {Name: "configs/web/level", Data: []byte("info")}},
 	}
 }
 

@@ -16,7 +16,7 @@ type Application struct {
 	Transactions int `json:"transactions"`
 	// Error says why valid files were not stored, or not all of them.
 	Error string `json:"error,omitempty"`
-	// Results tell of the starts that follow --adopt.
+	// Results tell of the starts that follow --adopt, the deletions of --prune, and the services that --wait has waited for.
 	Results []Result `json:"results,omitempty"`
 }
 
@@ -30,6 +30,7 @@ const (
 	Unchanged ChangeKind = "unchanged"
 	// Affected services keep their file, but read something of cluster.conf that changes.
 	Affected ChangeKind = "affected"
+	Delete   ChangeKind = "delete"
 )
 
 // FileChange is what becomes of one service, or of "cluster".
@@ -41,6 +42,10 @@ type FileChange struct {
 	Revision uint64 `json:"revision,omitempty"`
 	// Request is the id of the start that --adopt made.
 	Request uint64 `json:"request,omitempty"`
+	// Diff is in the unified format. Only a plan has it.
+	Diff string `json:"diff,omitempty"`
+	// RunningOn is for a service that --prune deletes.
+	RunningOn []string `json:"running_on,omitempty"`
 	// Nodes are those where something that runs is touched.
 	Nodes []NodeChange `json:"nodes,omitempty"`
 }

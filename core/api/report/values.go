@@ -17,9 +17,6 @@ type Value struct {
 	UsedBy []string `json:"used_by"`
 }
 
-// Delete is the kind of change that removes a value or a service.
-const Delete ChangeKind = "delete"
-
 // ValueChange is what `set` and `delete` print.
 type ValueChange struct {
 	Name     string     `json:"name"`

@@ -16,6 +16,12 @@ import (
 // certificateSource gives the certificate for a handshake.
 type certificateSource func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 
+// calledAs is how a client has reached the node. The name is empty unless it is one of the node's with a domain.
+type calledAs struct {
+	address netip.Addr
+	name    string
+}
+
 // issuedCertificates has the cluster's authority sign one for each address at which the node is called, floating ones included.
 func (a *api) issuedCertificates() certificateSource {
 	const maxAddresses = 4096
@@ -26,7 +32,7 @@ func (a *api) issuedCertificates() certificateSource {
 	var mu sync.Mutex
 	var issuer *trust.Authority
 	var since time.Time
-	issued := map[netip.Addr]*tls.Certificate{}
+	issued := map[calledAs]*tls.Certificate{}
 	return func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		state, err := a.Agent.State(hello.Context())
 		if err != nil {
@@ -45,11 +51,15 @@ func (a *api) issuedCertificates() certificateSource {
 			issuer, since = authority, now
 			clear(issued)
 		}
-		address := hello.Conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
-		if issued[address] == nil {
-			issued[address], err = authority.Issue(names, address.AsSlice(), now)
+		called, hosts := calledAs{address: hello.Conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()}, names
+		asked := strings.ToLower(hello.ServerName)
+		if short, _, hasDomain := strings.Cut(asked, "."); hasDomain && slices.Contains(names, short) {
+			called.name, hosts = asked, append(slices.Clip(names), asked)
 		}
-		return issued[address], err
+		if issued[called] == nil {
+			issued[called], err = authority.Issue(hosts, called.address.AsSlice(), now)
+		}
+		return issued[called], err
 	}
 }
 

@@ -131,4 +131,6 @@ func (c *networkConn) Close() error {
 }
 
 // allowRequest counts a request that no token's quota has taken.
-func (c *networkConn) allowRequest() bool { return c.from.requests.Allow() && c.listener.all.requests.Allow() }
+func (c *networkConn) allowRequest() bool {
+	return c.from.requests.Allow() && c.listener.all.requests.Allow()
+}

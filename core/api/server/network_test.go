@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/cookiejar"
+	"net/http/httptest"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -251,7 +252,7 @@ func TestJSONHasTheDocumentsAndRefusesSlips(t *testing.T) {
 		{"GET /v1/act?verb=VERB_STOP&selector.terms=web", "", 405, "POST"},
 		{"GET /v1/nothing", "", 404, "no such call"},
 		{"GET /v1/explain?service=" + strings.Repeat("a", maxText+1), "", 429, "longer than"},
-		{"GET /v1/tokens", "", 403, "needs the root role, and the token ann has operator"},
+		{"POST /v1/create-token", "", 403, "needs the root role, and the token ann has operator"},
 	} {
 		got := s.ask(c.line, ann, c.body)
 		assert.Equal(t, c.code, got.code, c.line)
@@ -366,6 +367,39 @@ func TestTheClientPrefersANodeThatIsInTouchAndGoesOnWhenItEnds(t *testing.T) {
 	awaitTrouble(false)
 	second.server.Close()
 	awaitTrouble(true)
+}
+
+func TestAFloodWithoutATokenIsRefusedAndOneWithATokenIsNot(t *testing.T) {
+	agent := newTokenAgent()
+	ann := bearer(agent.create(t, "ann", reader))
+	conn := &networkConn{listener: limitListener(nil), from: newAllowance(1)}
+	conn.from.requests.SetLimit(rate.Every(time.Hour))
+	handler := newSite(t, agent, Network{}).server.network.Handler
+	ask := func(path string, header http.Header) int {
+		ctx, end := context.WithCancel(context.WithValue(t.Context(), connKey{}, conn))
+		defer end()
+		request, response := httptest.NewRequestWithContext(ctx, http.MethodGet, path, nil), httptest.NewRecorder()
+		request.Header = header
+		handler.ServeHTTP(response, request)
+		return response.Code
+	}
+	for range requestsPerSecond {
+		require.Equal(t, http.StatusServiceUnavailable, ask("/v1/health/nothing", http.Header{}))
+	}
+	assert.Equal(t, http.StatusTooManyRequests, ask("/v1/health/nothing", http.Header{}))
+	assert.Equal(t, http.StatusOK, ask("/v1/status", ann))
+}
+
+func TestACertificateIsForTheNodesNameInAnyDomain(t *testing.T) {
+	s := newSite(t, newTokenAgent(), Network{})
+	for name, valid := range map[string]bool{"n1": true, "N1.example.com": true, "n2.example.com": false, "example.com": false} {
+		dialer := tls.Dialer{Config: s.browser.Transport.(*http.Transport).TLSClientConfig.Clone()}
+		dialer.Config.ServerName = name
+		conn, err := dialer.DialContext(t.Context(), "tcp", s.address)
+		if assert.Equal(t, valid, err == nil, "%s: %v", name, err) && valid {
+			require.NoError(t, conn.Close())
+		}
+	}
 }
 
 func TestAnAddressGetsItsShareOfConnectionsAndNoMore(t *testing.T) {

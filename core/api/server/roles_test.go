@@ -51,6 +51,7 @@ var rows = []row{
 	{operator, &agentv1.GetConfigRequest{}},
 	{operator, &agentv1.GetHistoryRequest{}},
 	{operator, &agentv1.ApplyRequest{}},
+	{operator, &agentv1.AwaitAppliedRequest{}},
 	{onCall, &agentv1.ApplyRequest{Adopt: true}},
 
 	{operator, act(agentv1.Verb_VERB_START)},
@@ -115,7 +116,7 @@ var rows = []row{
 	{reader, &accessv1.GetCallerRequest{}},
 	{reader, &accessv1.GetAuthorityRequest{}},
 	{root, &accessv1.CreateTokenRequest{}},
-	{root, &accessv1.ListTokensRequest{}},
+	{operator, &accessv1.ListTokensRequest{}},
 	{root, &accessv1.RevokeTokenRequest{}},
 }
 

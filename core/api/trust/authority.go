@@ -60,7 +60,9 @@ func NewAuthority(now time.Time) ([]byte, error) {
 	return append(encode("CERTIFICATE", certificate), encode("PRIVATE KEY", private)...), err
 }
 
-func encode(kind string, der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}) }
+func encode(kind string, der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
+}
 
 // ParseAuthority reads what [NewAuthority] returns.
 func ParseAuthority(text []byte) (*Authority, error) {

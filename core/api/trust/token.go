@@ -34,7 +34,9 @@ func ParseToken(text string) (Token, error) {
 }
 
 // Text is the token as its holder has it.
-func (t Token) Text() string { return strings.Join([]string{tokenPrefix, string(t.Pin), t.secret, t.Name}, "_") }
+func (t Token) Text() string {
+	return strings.Join([]string{tokenPrefix, string(t.Pin), t.secret, t.Name}, "_")
+}
 
 // Hash is what the cluster keeps. A fast one will do, as the secret is random.
 func (t Token) Hash() string {

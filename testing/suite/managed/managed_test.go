@@ -87,7 +87,8 @@ func (s *story) form() {
 	}
 	refused(t, n1, "run `holdfast cluster init`", "agent")
 	n1.Holdfast("cluster", "init")
-	refused(t, n1, "belongs to a cluster already", "cluster", "init")
+	require.Equal(t, "n1: unchanged", n1.Holdfast("cluster", "init"))
+	refused(t, n1, "belongs to a cluster already", "cluster", "init", "--witness")
 	s.startAgent(n1)
 	roles, _ := settled(t, n1)
 	require.Equal(t, map[managed.Role][]string{managed.Leader: {"n1"}}, roles)

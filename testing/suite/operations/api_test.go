@@ -8,10 +8,12 @@ import (
 	"crypto/x509"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +24,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 // workstation is the lab's client, which has the nodes' addresses and a token.
@@ -36,11 +39,12 @@ type workstation struct {
 
 func TestAWorkstationRunsTheClusterWithOnlyAToken(t *testing.T) {
 	t.Parallel()
+	sandbox.NeedProgram(t, "/usr/lib/ocf/resource.d/pacemaker/Stateful")
 	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 3, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--api-listen", "0.0.0.0:7443"}}}))
 	nodes := leaderLast(l)
 	w := &workstation{Lab: l, t: t, first: nodes[0], second: nodes[1], third: nodes[2], password: rand.Text()}
 	w.token = w.first.Holdfast("token", "create", "ann", "--role", "root", "--expires", "1d")
-	for _, chapter := range []func(){w.apply, w.speakJSON, w.flood, w.failOver, w.drain, w.revoke} {
+	for _, chapter := range []func(){w.apply, w.speakJSON, w.lookAround, w.flood, w.failOver, w.drain, w.revoke} {
 		chapter()
 	}
 }
@@ -117,13 +121,21 @@ func (w *workstation) awaitServed(on *lab.Node) {
 		given, _ := os.ReadFile(on.LocalPath("given"))
 		return contains(string(given), fmt.Sprintf("%x", sha256.Sum256([]byte(w.password+"\n"))))
 	})
+	w.awaitHealth("web", on)
+	w.awaitHealth("web?role=replica")
+	w.awaitHealth("db", on)
+}
+
+// awaitHealth waits until just these nodes say yes.
+func (w *workstation) awaitHealth(of string, healthy ...*lab.Node) {
+	w.t.Helper()
 	for _, n := range w.Nodes() {
-		want := map[bool]int{true: http.StatusOK, false: http.StatusServiceUnavailable}[n == on]
-		w.Wait("the health of web on "+n.Name, func() bool {
+		want := map[bool]int{true: http.StatusOK, false: http.StatusServiceUnavailable}[slices.Contains(healthy, n)]
+		w.Wait(fmt.Sprintf("the health of %s to be %d on %s", of, want, n), func() bool {
 			if !n.IsOn() {
 				return true
 			}
-			code, _ := w.get(w.t.Context(), w.newBrowser(false), n, "/v1/health/web", "")
+			code, _ := w.get(w.t.Context(), w.newBrowser(false), n, "/v1/health/"+of, "")
 			return code == want
 		})
 	}
@@ -159,9 +171,14 @@ func (w *workstation) apply() {
 	setting := w.begin(w.password, "secret", "set", "web/password")
 	require.NoError(w.t, setting.awaitEnd(), setting.output())
 	program := w.WriteFile("program", `echo "$PASSWORD" | sha256sum > `+lab.Local+`/given; exec `+w.Binary("labserver"))
-	w.must("apply", w.WriteFile("web.conf", web("/bin/sh "+program, w.first, w.second, w.third)+"secrets_environment = PASSWORD=web/password\n"))
+	applied := w.must("apply", "--wait",
+		w.WriteFile("web.conf", web("/bin/sh "+program, w.first, w.second, w.third)+"secrets_environment = PASSWORD=web/password\n"),
+		w.WriteFile("db.conf", fmt.Sprintf("[DEFAULT]\nnodes = %s %s %s\norchestrate = ha\nfencing = lease\nhard_affinity = web\n"+
+			"[app#1]\ntype = ocf\nagent = pacemaker:Stateful\npromotable = true\nparams = state=%s/state\n", w.first, w.second, w.third, lab.Local)))
+	assert.Contains(w.t, applied, "web: running on "+w.first.Name)
 	w.Observe(lab.Address(webIP))
 	w.awaitServed(w.first)
+	w.awaitHealth("db?role=replica", w.second, w.third)
 }
 
 var viewAge = regexp.MustCompile(`"view_age[a-z_]*": ?[0-9.]+|\s`)
@@ -176,13 +193,26 @@ func (w *workstation) speakJSON() {
 	code, unknown := w.get(w.t.Context(), browser, w.second, "/v1/health/nothing", "")
 	assert.Equal(w.t, http.StatusServiceUnavailable, code)
 	assert.Equal(w.t, elsewhere, unknown)
-	code, _ = w.get(w.t.Context(), browser, w.first, "/v1/health/web?role=replica", "")
-	assert.Equal(w.t, http.StatusServiceUnavailable, code)
 }
 
-// flood goes past each limit for longer than a lease. It is paced, to leave the processors to other tests.
+func (w *workstation) lookAround() {
+	operator := w.must("token", "create", "dee", "--role", "operator")
+	for _, command := range []string{
+		"status web", "explain web", "operations", "events", "timeline web", "logs web", "schedule", "simulate --fail " + w.third.Name,
+		"config show web", "config get web nodes --eval", "config history web", "plan " + w.Dir + "/web.conf", "secret list", "configmap list",
+		"node list", "node export", "driver list", "driver show ip", "token list", "cluster ca", "version",
+	} {
+		result := w.as(operator, strings.Fields(command)...)
+		assert.NoError(w.t, result.Err(), command)
+	}
+	assert.Contains(w.t, w.as(operator, "doctor").Stdout, " problem") // which fails if it finds something
+	assert.Contains(w.t, w.as(operator, "secret", "show", "web/password").Stderr, "needs the root role")
+	assert.Equal(w.t, w.password, w.must("secret", "show", "web/password"))
+}
+
+// flood lasts longer than a lease, and ends with more connections than a host may have. It is paced, to leave the processors to other tests.
 func (w *workstation) flood() {
-	program, before := w.first.Process("labserver"), len(w.first.Log())
+	program, logged := w.first.Process("labserver"), len(w.first.Log())
 	reader := w.must("token", "create", "flood", "--role", "read-only")
 	lasting, stop := context.WithCancel(w.t.Context())
 	var flooders sync.WaitGroup
@@ -207,8 +237,20 @@ func (w *workstation) flood() {
 	}
 	began := time.Now()
 	w.Wait("the flood to outlast a lease", func() bool { return time.Since(began) > lab.LongLease+time.Second })
-	w.t.Log(refused.Load(), "requests were refused")
-	assert.NotContains(w.t, w.first.Log()[before:], "the lease has ended")
+	before := refused.Load()
+	var idle []net.Conn
+	w.Wait("a connection to be refused", func() bool {
+		for range 32 {
+			conn, err := w.Client().Dial(w.t.Context(), "tcp", w.first.IP+":7443")
+			require.NoError(w.t, err)
+			idle = append(idle, conn)
+		}
+		return refused.Load() > before
+	})
+	for _, conn := range idle {
+		conn.Close()
+	}
+	assert.NotContains(w.t, w.first.Log()[logged:], "the lease has ended")
 	assert.True(w.t, program.Alive())
 }
 
@@ -230,6 +272,7 @@ func (w *workstation) failOver() {
 	require.NoError(w.t, start.awaitEnd(), start.output())
 
 	w.awaitServed(w.second)
+	w.awaitHealth("db?role=replica", w.third)
 	w.WaitOK("the events to tell of the failover", func() error { return contains(events.output(), w.second.Name+" start   web") })
 	assert.Equal(w.t, 1, strings.Count(events.output(), "slow: applied"), "the second node repeats nothing")
 	assert.Contains(w.t, events.output(), "(by token:ann)")

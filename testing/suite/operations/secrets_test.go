@@ -39,7 +39,9 @@ func TestASecretIsInClearOnlyInItsProgram(t *testing.T) {
 	later.NoAgent = true
 	l := lab.New(t, lab.Config{Nodes: 4, BMC: true, NodeConfig: member, PerNode: map[string]lab.NodeConfig{"n3": later, "n4": {NoAgent: true}}})
 	s := &secretStory{Lab: l, t: t, n1: l.Node("n1"), n2: l.Node("n2"), n3: l.Node("n3"), consul: l.Node("n4")}
-	for _, chapter := range []func(){s.start, s.serveDevices, s.admit, s.change, s.outlastConsul, s.revoke, s.search, s.rebuild} {
+	for _, chapter := range []func(){
+		s.start, s.serveDevices, s.admit, s.change, s.outlastConsul, s.revoke, s.search, s.override, s.rebuild,
+	} {
 		chapter()
 	}
 }
@@ -205,6 +207,18 @@ func (s *secretStory) search() {
 	}
 	files := owner.RunInput(s.password(), "sh", "-c", "grep -rlFs -D skip -f - /run/holdfast /dev/shm | xargs stat -f -c %T").Stdout
 	require.Equal(s.t, "tmpfs\n", files)
+}
+
+func (s *secretStory) override() {
+	owner := s.WaitUp("db", s.n1, s.n3)
+	owner.Sh(`set -e; mkdir -p /run/etc/holdfast/secrets/db; echo own > /run/etc/holdfast/secrets/db/password
+		mount -t overlay -o ro,lowerdir=/run/etc:/etc etc /etc`)
+	s.waitSays(owner, "/etc/holdfast/secrets/db/password differs from the secret db/password", "doctor")
+	s.passwords = append(s.passwords, "own")
+	owner.Holdfast("restart", "db")
+	s.waitGiven(owner)
+	s.setPassword(s.n1)
+	s.waitSays(owner, "is used in its place", "events")
 }
 
 // rebuild restores a backup on a machine with a new key.

@@ -1296,6 +1296,104 @@ func (x *ApplyResponse) GetDocument() []byte {
 	return nil
 }
 
+type AwaitAppliedRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Services *Selector              `protobuf:"bytes,1,opt,name=services,proto3" json:"services,omitempty"`
+	// Services that a change of cluster.conf has touched. Their nodes are asked for new reports.
+	Affected      *Selector `protobuf:"bytes,2,opt,name=affected,proto3" json:"affected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AwaitAppliedRequest) Reset() {
+	*x = AwaitAppliedRequest{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AwaitAppliedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AwaitAppliedRequest) ProtoMessage() {}
+
+func (x *AwaitAppliedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AwaitAppliedRequest.ProtoReflect.Descriptor instead.
+func (*AwaitAppliedRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *AwaitAppliedRequest) GetServices() *Selector {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *AwaitAppliedRequest) GetAffected() *Selector {
+	if x != nil {
+		return x.Affected
+	}
+	return nil
+}
+
+type AwaitAppliedResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One result each, sent whenever it changes.
+	Documents     [][]byte `protobuf:"bytes,1,rep,name=documents,proto3" json:"documents,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AwaitAppliedResponse) Reset() {
+	*x = AwaitAppliedResponse{}
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AwaitAppliedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AwaitAppliedResponse) ProtoMessage() {}
+
+func (x *AwaitAppliedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AwaitAppliedResponse.ProtoReflect.Descriptor instead.
+func (*AwaitAppliedResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *AwaitAppliedResponse) GetDocuments() [][]byte {
+	if x != nil {
+		return x.Documents
+	}
+	return nil
+}
+
 type ActRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Verb          Verb                   `protobuf:"varint,1,opt,name=verb,proto3,enum=holdfast.agent.v1.Verb" json:"verb,omitempty"`
@@ -1330,7 +1428,7 @@ type ActRequest struct {
 
 func (x *ActRequest) Reset() {
 	*x = ActRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1342,7 +1440,7 @@ func (x *ActRequest) String() string {
 func (*ActRequest) ProtoMessage() {}
 
 func (x *ActRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1355,7 +1453,7 @@ func (x *ActRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActRequest.ProtoReflect.Descriptor instead.
 func (*ActRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ActRequest) GetVerb() Verb {
@@ -1487,7 +1585,7 @@ type ActResponse struct {
 
 func (x *ActResponse) Reset() {
 	*x = ActResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1597,7 @@ func (x *ActResponse) String() string {
 func (*ActResponse) ProtoMessage() {}
 
 func (x *ActResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1610,7 @@ func (x *ActResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActResponse.ProtoReflect.Descriptor instead.
 func (*ActResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ActResponse) GetDocuments() [][]byte {
@@ -1537,7 +1635,7 @@ type ListOperationsRequest struct {
 
 func (x *ListOperationsRequest) Reset() {
 	*x = ListOperationsRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1647,7 @@ func (x *ListOperationsRequest) String() string {
 func (*ListOperationsRequest) ProtoMessage() {}
 
 func (x *ListOperationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1660,7 @@ func (x *ListOperationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOperationsRequest.ProtoReflect.Descriptor instead.
 func (*ListOperationsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListOperationsRequest) GetSelector() *Selector {
@@ -1603,7 +1701,7 @@ type ListOperationsResponse struct {
 
 func (x *ListOperationsResponse) Reset() {
 	*x = ListOperationsResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1713,7 @@ func (x *ListOperationsResponse) String() string {
 func (*ListOperationsResponse) ProtoMessage() {}
 
 func (x *ListOperationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1726,7 @@ func (x *ListOperationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOperationsResponse.ProtoReflect.Descriptor instead.
 func (*ListOperationsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListOperationsResponse) GetDocument() []byte {
@@ -1651,7 +1749,7 @@ type SetSecretRequest struct {
 
 func (x *SetSecretRequest) Reset() {
 	*x = SetSecretRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +1761,7 @@ func (x *SetSecretRequest) String() string {
 func (*SetSecretRequest) ProtoMessage() {}
 
 func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +1774,7 @@ func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SetSecretRequest) GetName() string {
@@ -1709,7 +1807,7 @@ type SetSecretResponse struct {
 
 func (x *SetSecretResponse) Reset() {
 	*x = SetSecretResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1721,7 +1819,7 @@ func (x *SetSecretResponse) String() string {
 func (*SetSecretResponse) ProtoMessage() {}
 
 func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1734,7 +1832,7 @@ func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SetSecretResponse) GetDocument() []byte {
@@ -1754,7 +1852,7 @@ type GetSecretRequest struct {
 
 func (x *GetSecretRequest) Reset() {
 	*x = GetSecretRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +1864,7 @@ func (x *GetSecretRequest) String() string {
 func (*GetSecretRequest) ProtoMessage() {}
 
 func (x *GetSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1779,7 +1877,7 @@ func (x *GetSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSecretRequest.ProtoReflect.Descriptor instead.
 func (*GetSecretRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetSecretRequest) GetName() string {
@@ -1805,7 +1903,7 @@ type GetSecretResponse struct {
 
 func (x *GetSecretResponse) Reset() {
 	*x = GetSecretResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1915,7 @@ func (x *GetSecretResponse) String() string {
 func (*GetSecretResponse) ProtoMessage() {}
 
 func (x *GetSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1928,7 @@ func (x *GetSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSecretResponse.ProtoReflect.Descriptor instead.
 func (*GetSecretResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetSecretResponse) GetValue() []byte {
@@ -1849,7 +1947,7 @@ type ListSecretsRequest struct {
 
 func (x *ListSecretsRequest) Reset() {
 	*x = ListSecretsRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1959,7 @@ func (x *ListSecretsRequest) String() string {
 func (*ListSecretsRequest) ProtoMessage() {}
 
 func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +1972,7 @@ func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
 func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListSecretsRequest) GetConfigMap() bool {
@@ -1893,7 +1991,7 @@ type ListSecretsResponse struct {
 
 func (x *ListSecretsResponse) Reset() {
 	*x = ListSecretsResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2003,7 @@ func (x *ListSecretsResponse) String() string {
 func (*ListSecretsResponse) ProtoMessage() {}
 
 func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1918,7 +2016,7 @@ func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
 func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListSecretsResponse) GetDocument() []byte {
@@ -1940,7 +2038,7 @@ type DeleteSecretRequest struct {
 
 func (x *DeleteSecretRequest) Reset() {
 	*x = DeleteSecretRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1952,7 +2050,7 @@ func (x *DeleteSecretRequest) String() string {
 func (*DeleteSecretRequest) ProtoMessage() {}
 
 func (x *DeleteSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1965,7 +2063,7 @@ func (x *DeleteSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSecretRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSecretRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeleteSecretRequest) GetName() string {
@@ -1998,7 +2096,7 @@ type DeleteSecretResponse struct {
 
 func (x *DeleteSecretResponse) Reset() {
 	*x = DeleteSecretResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2010,7 +2108,7 @@ func (x *DeleteSecretResponse) String() string {
 func (*DeleteSecretResponse) ProtoMessage() {}
 
 func (x *DeleteSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2023,7 +2121,7 @@ func (x *DeleteSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSecretResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSecretResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DeleteSecretResponse) GetDocument() []byte {
@@ -2043,7 +2141,7 @@ type AllowNodeRequest struct {
 
 func (x *AllowNodeRequest) Reset() {
 	*x = AllowNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2153,7 @@ func (x *AllowNodeRequest) String() string {
 func (*AllowNodeRequest) ProtoMessage() {}
 
 func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2166,7 @@ func (x *AllowNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeRequest.ProtoReflect.Descriptor instead.
 func (*AllowNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *AllowNodeRequest) GetNode() string {
@@ -2093,7 +2191,7 @@ type AllowNodeResponse struct {
 
 func (x *AllowNodeResponse) Reset() {
 	*x = AllowNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2105,7 +2203,7 @@ func (x *AllowNodeResponse) String() string {
 func (*AllowNodeResponse) ProtoMessage() {}
 
 func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2118,7 +2216,7 @@ func (x *AllowNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowNodeResponse.ProtoReflect.Descriptor instead.
 func (*AllowNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 type LabelNodeRequest struct {
@@ -2133,7 +2231,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2243,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2256,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LabelNodeRequest) GetNode() string {
@@ -2184,7 +2282,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2196,7 +2294,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2209,7 +2307,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LabelNodeResponse) GetNode() string {
@@ -2233,7 +2331,7 @@ type ActOnNodeRequest struct {
 
 func (x *ActOnNodeRequest) Reset() {
 	*x = ActOnNodeRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2245,7 +2343,7 @@ func (x *ActOnNodeRequest) String() string {
 func (*ActOnNodeRequest) ProtoMessage() {}
 
 func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2258,7 +2356,7 @@ func (x *ActOnNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeRequest.ProtoReflect.Descriptor instead.
 func (*ActOnNodeRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ActOnNodeRequest) GetVerb() NodeVerb {
@@ -2299,7 +2397,7 @@ type ActOnNodeResponse struct {
 
 func (x *ActOnNodeResponse) Reset() {
 	*x = ActOnNodeResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2311,7 +2409,7 @@ func (x *ActOnNodeResponse) String() string {
 func (*ActOnNodeResponse) ProtoMessage() {}
 
 func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2324,7 +2422,7 @@ func (x *ActOnNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActOnNodeResponse.ProtoReflect.Descriptor instead.
 func (*ActOnNodeResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ActOnNodeResponse) GetDocuments() [][]byte {
@@ -2343,7 +2441,7 @@ type TestFenceRequest struct {
 
 func (x *TestFenceRequest) Reset() {
 	*x = TestFenceRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2453,7 @@ func (x *TestFenceRequest) String() string {
 func (*TestFenceRequest) ProtoMessage() {}
 
 func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2368,7 +2466,7 @@ func (x *TestFenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceRequest.ProtoReflect.Descriptor instead.
 func (*TestFenceRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *TestFenceRequest) GetNode() string {
@@ -2387,7 +2485,7 @@ type TestFenceResponse struct {
 
 func (x *TestFenceResponse) Reset() {
 	*x = TestFenceResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2399,7 +2497,7 @@ func (x *TestFenceResponse) String() string {
 func (*TestFenceResponse) ProtoMessage() {}
 
 func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2412,7 +2510,7 @@ func (x *TestFenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestFenceResponse.ProtoReflect.Descriptor instead.
 func (*TestFenceResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *TestFenceResponse) GetDocument() []byte {
@@ -2430,7 +2528,7 @@ type RestartAgentRequest struct {
 
 func (x *RestartAgentRequest) Reset() {
 	*x = RestartAgentRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2442,7 +2540,7 @@ func (x *RestartAgentRequest) String() string {
 func (*RestartAgentRequest) ProtoMessage() {}
 
 func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2455,7 +2553,7 @@ func (x *RestartAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentRequest.ProtoReflect.Descriptor instead.
 func (*RestartAgentRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 type RestartAgentResponse struct {
@@ -2468,7 +2566,7 @@ type RestartAgentResponse struct {
 
 func (x *RestartAgentResponse) Reset() {
 	*x = RestartAgentResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2578,7 @@ func (x *RestartAgentResponse) String() string {
 func (*RestartAgentResponse) ProtoMessage() {}
 
 func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2591,7 @@ func (x *RestartAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartAgentResponse.ProtoReflect.Descriptor instead.
 func (*RestartAgentResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RestartAgentResponse) GetRun() string {
@@ -2512,7 +2610,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2524,7 +2622,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2537,7 +2635,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RecoverRequest) GetConfirmedDown() []string {
@@ -2556,7 +2654,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2568,7 +2666,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2581,7 +2679,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RecoverResponse) GetSummary() string {
@@ -2599,7 +2697,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2611,7 +2709,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2624,7 +2722,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
 }
 
 type ListNodesResponse struct {
@@ -2636,7 +2734,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2648,7 +2746,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2661,7 +2759,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{45}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListNodesResponse) GetDocument() []byte {
@@ -2679,7 +2777,7 @@ type ListDriversRequest struct {
 
 func (x *ListDriversRequest) Reset() {
 	*x = ListDriversRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2691,7 +2789,7 @@ func (x *ListDriversRequest) String() string {
 func (*ListDriversRequest) ProtoMessage() {}
 
 func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +2802,7 @@ func (x *ListDriversRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversRequest.ProtoReflect.Descriptor instead.
 func (*ListDriversRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{46}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{48}
 }
 
 type ListDriversResponse struct {
@@ -2716,7 +2814,7 @@ type ListDriversResponse struct {
 
 func (x *ListDriversResponse) Reset() {
 	*x = ListDriversResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2728,7 +2826,7 @@ func (x *ListDriversResponse) String() string {
 func (*ListDriversResponse) ProtoMessage() {}
 
 func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +2839,7 @@ func (x *ListDriversResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDriversResponse.ProtoReflect.Descriptor instead.
 func (*ListDriversResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{47}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListDriversResponse) GetDocument() []byte {
@@ -2760,7 +2858,7 @@ type ShowDriverRequest struct {
 
 func (x *ShowDriverRequest) Reset() {
 	*x = ShowDriverRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2772,7 +2870,7 @@ func (x *ShowDriverRequest) String() string {
 func (*ShowDriverRequest) ProtoMessage() {}
 
 func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[48]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2785,7 +2883,7 @@ func (x *ShowDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverRequest.ProtoReflect.Descriptor instead.
 func (*ShowDriverRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{48}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ShowDriverRequest) GetName() string {
@@ -2804,7 +2902,7 @@ type ShowDriverResponse struct {
 
 func (x *ShowDriverResponse) Reset() {
 	*x = ShowDriverResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2816,7 +2914,7 @@ func (x *ShowDriverResponse) String() string {
 func (*ShowDriverResponse) ProtoMessage() {}
 
 func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[49]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2829,7 +2927,7 @@ func (x *ShowDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowDriverResponse.ProtoReflect.Descriptor instead.
 func (*ShowDriverResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{49}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ShowDriverResponse) GetDocument() []byte {
@@ -2851,7 +2949,7 @@ type GetHistoryRequest struct {
 
 func (x *GetHistoryRequest) Reset() {
 	*x = GetHistoryRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2863,7 +2961,7 @@ func (x *GetHistoryRequest) String() string {
 func (*GetHistoryRequest) ProtoMessage() {}
 
 func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[50]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2876,7 +2974,7 @@ func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{50}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *GetHistoryRequest) GetService() string {
@@ -2904,7 +3002,7 @@ type GetHistoryResponse struct {
 
 func (x *GetHistoryResponse) Reset() {
 	*x = GetHistoryResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2916,7 +3014,7 @@ func (x *GetHistoryResponse) String() string {
 func (*GetHistoryResponse) ProtoMessage() {}
 
 func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[51]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2929,7 +3027,7 @@ func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryResponse.ProtoReflect.Descriptor instead.
 func (*GetHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{51}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *GetHistoryResponse) GetDocument() []byte {
@@ -2955,7 +3053,7 @@ type GetScheduleRequest struct {
 
 func (x *GetScheduleRequest) Reset() {
 	*x = GetScheduleRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[52]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2967,7 +3065,7 @@ func (x *GetScheduleRequest) String() string {
 func (*GetScheduleRequest) ProtoMessage() {}
 
 func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[52]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2980,7 +3078,7 @@ func (x *GetScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScheduleRequest.ProtoReflect.Descriptor instead.
 func (*GetScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{52}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *GetScheduleRequest) GetSelector() *Selector {
@@ -3000,7 +3098,7 @@ type GetScheduleResponse struct {
 
 func (x *GetScheduleResponse) Reset() {
 	*x = GetScheduleResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[53]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3012,7 +3110,7 @@ func (x *GetScheduleResponse) String() string {
 func (*GetScheduleResponse) ProtoMessage() {}
 
 func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[53]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3025,7 +3123,7 @@ func (x *GetScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScheduleResponse.ProtoReflect.Descriptor instead.
 func (*GetScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{53}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *GetScheduleResponse) GetDocument() []byte {
@@ -3045,7 +3143,7 @@ type InitStoreRequest struct {
 
 func (x *InitStoreRequest) Reset() {
 	*x = InitStoreRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[54]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3057,7 +3155,7 @@ func (x *InitStoreRequest) String() string {
 func (*InitStoreRequest) ProtoMessage() {}
 
 func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[54]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3070,7 +3168,7 @@ func (x *InitStoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitStoreRequest.ProtoReflect.Descriptor instead.
 func (*InitStoreRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{54}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *InitStoreRequest) GetStore() string {
@@ -3090,7 +3188,7 @@ type InitStoreResponse struct {
 
 func (x *InitStoreResponse) Reset() {
 	*x = InitStoreResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[55]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3102,7 +3200,7 @@ func (x *InitStoreResponse) String() string {
 func (*InitStoreResponse) ProtoMessage() {}
 
 func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[55]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3115,7 +3213,7 @@ func (x *InitStoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitStoreResponse.ProtoReflect.Descriptor instead.
 func (*InitStoreResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{55}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *InitStoreResponse) GetStore() string {
@@ -3144,7 +3242,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[56]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3156,7 +3254,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[56]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3169,7 +3267,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{56}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ListSnapshotsRequest) GetStore() string {
@@ -3196,7 +3294,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[57]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3208,7 +3306,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[57]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3221,7 +3319,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{57}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ListSnapshotsResponse) GetDocument() []byte {
@@ -3244,7 +3342,7 @@ type GetSnapshotConfigRequest struct {
 
 func (x *GetSnapshotConfigRequest) Reset() {
 	*x = GetSnapshotConfigRequest{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[58]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3256,7 +3354,7 @@ func (x *GetSnapshotConfigRequest) String() string {
 func (*GetSnapshotConfigRequest) ProtoMessage() {}
 
 func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[58]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3269,7 +3367,7 @@ func (x *GetSnapshotConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotConfigRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{58}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *GetSnapshotConfigRequest) GetStore() string {
@@ -3303,7 +3401,7 @@ type GetSnapshotConfigResponse struct {
 
 func (x *GetSnapshotConfigResponse) Reset() {
 	*x = GetSnapshotConfigResponse{}
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[59]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3315,7 +3413,7 @@ func (x *GetSnapshotConfigResponse) String() string {
 func (*GetSnapshotConfigResponse) ProtoMessage() {}
 
 func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[59]
+	mi := &file_holdfast_agent_v1_agent_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3328,7 +3426,7 @@ func (x *GetSnapshotConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotConfigResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{59}
+	return file_holdfast_agent_v1_agent_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *GetSnapshotConfigResponse) GetService() string {
@@ -3416,7 +3514,12 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\arestart\x18\x03 \x01(\bR\arestart\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"+\n" +
 	"\rApplyResponse\x12\x1a\n" +
-	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x92\x04\n" +
+	"\bdocument\x18\x01 \x01(\fR\bdocument\"\x87\x01\n" +
+	"\x13AwaitAppliedRequest\x127\n" +
+	"\bservices\x18\x01 \x01(\v2\x1b.holdfast.agent.v1.SelectorR\bservices\x127\n" +
+	"\baffected\x18\x02 \x01(\v2\x1b.holdfast.agent.v1.SelectorR\baffected\"4\n" +
+	"\x14AwaitAppliedResponse\x12\x1c\n" +
+	"\tdocuments\x18\x01 \x03(\fR\tdocuments\"\x92\x04\n" +
 	"\n" +
 	"ActRequest\x12+\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x17.holdfast.agent.v1.VerbR\x04verb\x127\n" +
@@ -3572,7 +3675,7 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\x0fNODE_VERB_FENCE\x10\x05\x12\x15\n" +
 	"\x11NODE_VERB_UNDRAIN\x10\x06\x12\x1c\n" +
 	"\x18NODE_VERB_FREEZE_CLUSTER\x10\a\x12\x1a\n" +
-	"\x16NODE_VERB_THAW_CLUSTER\x10\b2\x9e\x14\n" +
+	"\x16NODE_VERB_THAW_CLUSTER\x10\b2\x81\x15\n" +
 	"\fAgentService\x12O\n" +
 	"\x06Status\x12 .holdfast.agent.v1.StatusRequest\x1a!.holdfast.agent.v1.StatusResponse0\x01\x12P\n" +
 	"\aExplain\x12!.holdfast.agent.v1.ExplainRequest\x1a\".holdfast.agent.v1.ExplainResponse\x12S\n" +
@@ -3585,7 +3688,8 @@ const file_holdfast_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"GetHistory\x12$.holdfast.agent.v1.GetHistoryRequest\x1a%.holdfast.agent.v1.GetHistoryResponse\x12\\\n" +
 	"\vGetSchedule\x12%.holdfast.agent.v1.GetScheduleRequest\x1a&.holdfast.agent.v1.GetScheduleResponse\x12J\n" +
-	"\x05Apply\x12\x1f.holdfast.agent.v1.ApplyRequest\x1a .holdfast.agent.v1.ApplyResponse\x12F\n" +
+	"\x05Apply\x12\x1f.holdfast.agent.v1.ApplyRequest\x1a .holdfast.agent.v1.ApplyResponse\x12a\n" +
+	"\fAwaitApplied\x12&.holdfast.agent.v1.AwaitAppliedRequest\x1a'.holdfast.agent.v1.AwaitAppliedResponse0\x01\x12F\n" +
 	"\x03Act\x12\x1d.holdfast.agent.v1.ActRequest\x1a\x1e.holdfast.agent.v1.ActResponse0\x01\x12g\n" +
 	"\x0eListOperations\x12(.holdfast.agent.v1.ListOperationsRequest\x1a).holdfast.agent.v1.ListOperationsResponse0\x01\x12V\n" +
 	"\tInitStore\x12#.holdfast.agent.v1.InitStoreRequest\x1a$.holdfast.agent.v1.InitStoreResponse\x12b\n" +
@@ -3619,7 +3723,7 @@ func file_holdfast_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_holdfast_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_holdfast_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
 var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(Verb)(0),                         // 0: holdfast.agent.v1.Verb
 	(NodeVerb)(0),                     // 1: holdfast.agent.v1.NodeVerb
@@ -3643,121 +3747,127 @@ var file_holdfast_agent_v1_agent_proto_goTypes = []any{
 	(*GetConfigResponse)(nil),         // 19: holdfast.agent.v1.GetConfigResponse
 	(*ApplyRequest)(nil),              // 20: holdfast.agent.v1.ApplyRequest
 	(*ApplyResponse)(nil),             // 21: holdfast.agent.v1.ApplyResponse
-	(*ActRequest)(nil),                // 22: holdfast.agent.v1.ActRequest
-	(*ActResponse)(nil),               // 23: holdfast.agent.v1.ActResponse
-	(*ListOperationsRequest)(nil),     // 24: holdfast.agent.v1.ListOperationsRequest
-	(*ListOperationsResponse)(nil),    // 25: holdfast.agent.v1.ListOperationsResponse
-	(*SetSecretRequest)(nil),          // 26: holdfast.agent.v1.SetSecretRequest
-	(*SetSecretResponse)(nil),         // 27: holdfast.agent.v1.SetSecretResponse
-	(*GetSecretRequest)(nil),          // 28: holdfast.agent.v1.GetSecretRequest
-	(*GetSecretResponse)(nil),         // 29: holdfast.agent.v1.GetSecretResponse
-	(*ListSecretsRequest)(nil),        // 30: holdfast.agent.v1.ListSecretsRequest
-	(*ListSecretsResponse)(nil),       // 31: holdfast.agent.v1.ListSecretsResponse
-	(*DeleteSecretRequest)(nil),       // 32: holdfast.agent.v1.DeleteSecretRequest
-	(*DeleteSecretResponse)(nil),      // 33: holdfast.agent.v1.DeleteSecretResponse
-	(*AllowNodeRequest)(nil),          // 34: holdfast.agent.v1.AllowNodeRequest
-	(*AllowNodeResponse)(nil),         // 35: holdfast.agent.v1.AllowNodeResponse
-	(*LabelNodeRequest)(nil),          // 36: holdfast.agent.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),         // 37: holdfast.agent.v1.LabelNodeResponse
-	(*ActOnNodeRequest)(nil),          // 38: holdfast.agent.v1.ActOnNodeRequest
-	(*ActOnNodeResponse)(nil),         // 39: holdfast.agent.v1.ActOnNodeResponse
-	(*TestFenceRequest)(nil),          // 40: holdfast.agent.v1.TestFenceRequest
-	(*TestFenceResponse)(nil),         // 41: holdfast.agent.v1.TestFenceResponse
-	(*RestartAgentRequest)(nil),       // 42: holdfast.agent.v1.RestartAgentRequest
-	(*RestartAgentResponse)(nil),      // 43: holdfast.agent.v1.RestartAgentResponse
-	(*RecoverRequest)(nil),            // 44: holdfast.agent.v1.RecoverRequest
-	(*RecoverResponse)(nil),           // 45: holdfast.agent.v1.RecoverResponse
-	(*ListNodesRequest)(nil),          // 46: holdfast.agent.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),         // 47: holdfast.agent.v1.ListNodesResponse
-	(*ListDriversRequest)(nil),        // 48: holdfast.agent.v1.ListDriversRequest
-	(*ListDriversResponse)(nil),       // 49: holdfast.agent.v1.ListDriversResponse
-	(*ShowDriverRequest)(nil),         // 50: holdfast.agent.v1.ShowDriverRequest
-	(*ShowDriverResponse)(nil),        // 51: holdfast.agent.v1.ShowDriverResponse
-	(*GetHistoryRequest)(nil),         // 52: holdfast.agent.v1.GetHistoryRequest
-	(*GetHistoryResponse)(nil),        // 53: holdfast.agent.v1.GetHistoryResponse
-	(*GetScheduleRequest)(nil),        // 54: holdfast.agent.v1.GetScheduleRequest
-	(*GetScheduleResponse)(nil),       // 55: holdfast.agent.v1.GetScheduleResponse
-	(*InitStoreRequest)(nil),          // 56: holdfast.agent.v1.InitStoreRequest
-	(*InitStoreResponse)(nil),         // 57: holdfast.agent.v1.InitStoreResponse
-	(*ListSnapshotsRequest)(nil),      // 58: holdfast.agent.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),     // 59: holdfast.agent.v1.ListSnapshotsResponse
-	(*GetSnapshotConfigRequest)(nil),  // 60: holdfast.agent.v1.GetSnapshotConfigRequest
-	(*GetSnapshotConfigResponse)(nil), // 61: holdfast.agent.v1.GetSnapshotConfigResponse
+	(*AwaitAppliedRequest)(nil),       // 22: holdfast.agent.v1.AwaitAppliedRequest
+	(*AwaitAppliedResponse)(nil),      // 23: holdfast.agent.v1.AwaitAppliedResponse
+	(*ActRequest)(nil),                // 24: holdfast.agent.v1.ActRequest
+	(*ActResponse)(nil),               // 25: holdfast.agent.v1.ActResponse
+	(*ListOperationsRequest)(nil),     // 26: holdfast.agent.v1.ListOperationsRequest
+	(*ListOperationsResponse)(nil),    // 27: holdfast.agent.v1.ListOperationsResponse
+	(*SetSecretRequest)(nil),          // 28: holdfast.agent.v1.SetSecretRequest
+	(*SetSecretResponse)(nil),         // 29: holdfast.agent.v1.SetSecretResponse
+	(*GetSecretRequest)(nil),          // 30: holdfast.agent.v1.GetSecretRequest
+	(*GetSecretResponse)(nil),         // 31: holdfast.agent.v1.GetSecretResponse
+	(*ListSecretsRequest)(nil),        // 32: holdfast.agent.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),       // 33: holdfast.agent.v1.ListSecretsResponse
+	(*DeleteSecretRequest)(nil),       // 34: holdfast.agent.v1.DeleteSecretRequest
+	(*DeleteSecretResponse)(nil),      // 35: holdfast.agent.v1.DeleteSecretResponse
+	(*AllowNodeRequest)(nil),          // 36: holdfast.agent.v1.AllowNodeRequest
+	(*AllowNodeResponse)(nil),         // 37: holdfast.agent.v1.AllowNodeResponse
+	(*LabelNodeRequest)(nil),          // 38: holdfast.agent.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),         // 39: holdfast.agent.v1.LabelNodeResponse
+	(*ActOnNodeRequest)(nil),          // 40: holdfast.agent.v1.ActOnNodeRequest
+	(*ActOnNodeResponse)(nil),         // 41: holdfast.agent.v1.ActOnNodeResponse
+	(*TestFenceRequest)(nil),          // 42: holdfast.agent.v1.TestFenceRequest
+	(*TestFenceResponse)(nil),         // 43: holdfast.agent.v1.TestFenceResponse
+	(*RestartAgentRequest)(nil),       // 44: holdfast.agent.v1.RestartAgentRequest
+	(*RestartAgentResponse)(nil),      // 45: holdfast.agent.v1.RestartAgentResponse
+	(*RecoverRequest)(nil),            // 46: holdfast.agent.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 47: holdfast.agent.v1.RecoverResponse
+	(*ListNodesRequest)(nil),          // 48: holdfast.agent.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),         // 49: holdfast.agent.v1.ListNodesResponse
+	(*ListDriversRequest)(nil),        // 50: holdfast.agent.v1.ListDriversRequest
+	(*ListDriversResponse)(nil),       // 51: holdfast.agent.v1.ListDriversResponse
+	(*ShowDriverRequest)(nil),         // 52: holdfast.agent.v1.ShowDriverRequest
+	(*ShowDriverResponse)(nil),        // 53: holdfast.agent.v1.ShowDriverResponse
+	(*GetHistoryRequest)(nil),         // 54: holdfast.agent.v1.GetHistoryRequest
+	(*GetHistoryResponse)(nil),        // 55: holdfast.agent.v1.GetHistoryResponse
+	(*GetScheduleRequest)(nil),        // 56: holdfast.agent.v1.GetScheduleRequest
+	(*GetScheduleResponse)(nil),       // 57: holdfast.agent.v1.GetScheduleResponse
+	(*InitStoreRequest)(nil),          // 58: holdfast.agent.v1.InitStoreRequest
+	(*InitStoreResponse)(nil),         // 59: holdfast.agent.v1.InitStoreResponse
+	(*ListSnapshotsRequest)(nil),      // 60: holdfast.agent.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),     // 61: holdfast.agent.v1.ListSnapshotsResponse
+	(*GetSnapshotConfigRequest)(nil),  // 62: holdfast.agent.v1.GetSnapshotConfigRequest
+	(*GetSnapshotConfigResponse)(nil), // 63: holdfast.agent.v1.GetSnapshotConfigResponse
 }
 var file_holdfast_agent_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: holdfast.agent.v1.StatusRequest.selector:type_name -> holdfast.agent.v1.Selector
 	3,  // 1: holdfast.agent.v1.SimulateRequest.apply:type_name -> holdfast.agent.v1.File
-	22, // 2: holdfast.agent.v1.SimulateRequest.act:type_name -> holdfast.agent.v1.ActRequest
-	38, // 3: holdfast.agent.v1.SimulateRequest.act_on_node:type_name -> holdfast.agent.v1.ActOnNodeRequest
+	24, // 2: holdfast.agent.v1.SimulateRequest.act:type_name -> holdfast.agent.v1.ActRequest
+	40, // 3: holdfast.agent.v1.SimulateRequest.act_on_node:type_name -> holdfast.agent.v1.ActOnNodeRequest
 	3,  // 4: holdfast.agent.v1.ApplyRequest.files:type_name -> holdfast.agent.v1.File
-	0,  // 5: holdfast.agent.v1.ActRequest.verb:type_name -> holdfast.agent.v1.Verb
-	2,  // 6: holdfast.agent.v1.ActRequest.selector:type_name -> holdfast.agent.v1.Selector
-	2,  // 7: holdfast.agent.v1.ListOperationsRequest.selector:type_name -> holdfast.agent.v1.Selector
-	1,  // 8: holdfast.agent.v1.ActOnNodeRequest.verb:type_name -> holdfast.agent.v1.NodeVerb
-	2,  // 9: holdfast.agent.v1.GetScheduleRequest.selector:type_name -> holdfast.agent.v1.Selector
-	4,  // 10: holdfast.agent.v1.AgentService.Status:input_type -> holdfast.agent.v1.StatusRequest
-	6,  // 11: holdfast.agent.v1.AgentService.Explain:input_type -> holdfast.agent.v1.ExplainRequest
-	8,  // 12: holdfast.agent.v1.AgentService.Simulate:input_type -> holdfast.agent.v1.SimulateRequest
-	10, // 13: holdfast.agent.v1.AgentService.Events:input_type -> holdfast.agent.v1.EventsRequest
-	12, // 14: holdfast.agent.v1.AgentService.GetTimeline:input_type -> holdfast.agent.v1.GetTimelineRequest
-	14, // 15: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
-	16, // 16: holdfast.agent.v1.AgentService.Doctor:input_type -> holdfast.agent.v1.DoctorRequest
-	18, // 17: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
-	52, // 18: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
-	54, // 19: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
-	20, // 20: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
-	22, // 21: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
-	24, // 22: holdfast.agent.v1.AgentService.ListOperations:input_type -> holdfast.agent.v1.ListOperationsRequest
-	56, // 23: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
-	58, // 24: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
-	60, // 25: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
-	26, // 26: holdfast.agent.v1.AgentService.SetSecret:input_type -> holdfast.agent.v1.SetSecretRequest
-	28, // 27: holdfast.agent.v1.AgentService.GetSecret:input_type -> holdfast.agent.v1.GetSecretRequest
-	30, // 28: holdfast.agent.v1.AgentService.ListSecrets:input_type -> holdfast.agent.v1.ListSecretsRequest
-	32, // 29: holdfast.agent.v1.AgentService.DeleteSecret:input_type -> holdfast.agent.v1.DeleteSecretRequest
-	34, // 30: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
-	36, // 31: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
-	38, // 32: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
-	40, // 33: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
-	42, // 34: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
-	44, // 35: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
-	46, // 36: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
-	48, // 37: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
-	50, // 38: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
-	5,  // 39: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
-	7,  // 40: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
-	9,  // 41: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
-	11, // 42: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
-	13, // 43: holdfast.agent.v1.AgentService.GetTimeline:output_type -> holdfast.agent.v1.GetTimelineResponse
-	15, // 44: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
-	17, // 45: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
-	19, // 46: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
-	53, // 47: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
-	55, // 48: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
-	21, // 49: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
-	23, // 50: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
-	25, // 51: holdfast.agent.v1.AgentService.ListOperations:output_type -> holdfast.agent.v1.ListOperationsResponse
-	57, // 52: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
-	59, // 53: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
-	61, // 54: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
-	27, // 55: holdfast.agent.v1.AgentService.SetSecret:output_type -> holdfast.agent.v1.SetSecretResponse
-	29, // 56: holdfast.agent.v1.AgentService.GetSecret:output_type -> holdfast.agent.v1.GetSecretResponse
-	31, // 57: holdfast.agent.v1.AgentService.ListSecrets:output_type -> holdfast.agent.v1.ListSecretsResponse
-	33, // 58: holdfast.agent.v1.AgentService.DeleteSecret:output_type -> holdfast.agent.v1.DeleteSecretResponse
-	35, // 59: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
-	37, // 60: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
-	39, // 61: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
-	41, // 62: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
-	43, // 63: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
-	45, // 64: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
-	47, // 65: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
-	49, // 66: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
-	51, // 67: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
-	39, // [39:68] is the sub-list for method output_type
-	10, // [10:39] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	2,  // 5: holdfast.agent.v1.AwaitAppliedRequest.services:type_name -> holdfast.agent.v1.Selector
+	2,  // 6: holdfast.agent.v1.AwaitAppliedRequest.affected:type_name -> holdfast.agent.v1.Selector
+	0,  // 7: holdfast.agent.v1.ActRequest.verb:type_name -> holdfast.agent.v1.Verb
+	2,  // 8: holdfast.agent.v1.ActRequest.selector:type_name -> holdfast.agent.v1.Selector
+	2,  // 9: holdfast.agent.v1.ListOperationsRequest.selector:type_name -> holdfast.agent.v1.Selector
+	1,  // 10: holdfast.agent.v1.ActOnNodeRequest.verb:type_name -> holdfast.agent.v1.NodeVerb
+	2,  // 11: holdfast.agent.v1.GetScheduleRequest.selector:type_name -> holdfast.agent.v1.Selector
+	4,  // 12: holdfast.agent.v1.AgentService.Status:input_type -> holdfast.agent.v1.StatusRequest
+	6,  // 13: holdfast.agent.v1.AgentService.Explain:input_type -> holdfast.agent.v1.ExplainRequest
+	8,  // 14: holdfast.agent.v1.AgentService.Simulate:input_type -> holdfast.agent.v1.SimulateRequest
+	10, // 15: holdfast.agent.v1.AgentService.Events:input_type -> holdfast.agent.v1.EventsRequest
+	12, // 16: holdfast.agent.v1.AgentService.GetTimeline:input_type -> holdfast.agent.v1.GetTimelineRequest
+	14, // 17: holdfast.agent.v1.AgentService.Logs:input_type -> holdfast.agent.v1.LogsRequest
+	16, // 18: holdfast.agent.v1.AgentService.Doctor:input_type -> holdfast.agent.v1.DoctorRequest
+	18, // 19: holdfast.agent.v1.AgentService.GetConfig:input_type -> holdfast.agent.v1.GetConfigRequest
+	54, // 20: holdfast.agent.v1.AgentService.GetHistory:input_type -> holdfast.agent.v1.GetHistoryRequest
+	56, // 21: holdfast.agent.v1.AgentService.GetSchedule:input_type -> holdfast.agent.v1.GetScheduleRequest
+	20, // 22: holdfast.agent.v1.AgentService.Apply:input_type -> holdfast.agent.v1.ApplyRequest
+	22, // 23: holdfast.agent.v1.AgentService.AwaitApplied:input_type -> holdfast.agent.v1.AwaitAppliedRequest
+	24, // 24: holdfast.agent.v1.AgentService.Act:input_type -> holdfast.agent.v1.ActRequest
+	26, // 25: holdfast.agent.v1.AgentService.ListOperations:input_type -> holdfast.agent.v1.ListOperationsRequest
+	58, // 26: holdfast.agent.v1.AgentService.InitStore:input_type -> holdfast.agent.v1.InitStoreRequest
+	60, // 27: holdfast.agent.v1.AgentService.ListSnapshots:input_type -> holdfast.agent.v1.ListSnapshotsRequest
+	62, // 28: holdfast.agent.v1.AgentService.GetSnapshotConfig:input_type -> holdfast.agent.v1.GetSnapshotConfigRequest
+	28, // 29: holdfast.agent.v1.AgentService.SetSecret:input_type -> holdfast.agent.v1.SetSecretRequest
+	30, // 30: holdfast.agent.v1.AgentService.GetSecret:input_type -> holdfast.agent.v1.GetSecretRequest
+	32, // 31: holdfast.agent.v1.AgentService.ListSecrets:input_type -> holdfast.agent.v1.ListSecretsRequest
+	34, // 32: holdfast.agent.v1.AgentService.DeleteSecret:input_type -> holdfast.agent.v1.DeleteSecretRequest
+	36, // 33: holdfast.agent.v1.AgentService.AllowNode:input_type -> holdfast.agent.v1.AllowNodeRequest
+	38, // 34: holdfast.agent.v1.AgentService.LabelNode:input_type -> holdfast.agent.v1.LabelNodeRequest
+	40, // 35: holdfast.agent.v1.AgentService.ActOnNode:input_type -> holdfast.agent.v1.ActOnNodeRequest
+	42, // 36: holdfast.agent.v1.AgentService.TestFence:input_type -> holdfast.agent.v1.TestFenceRequest
+	44, // 37: holdfast.agent.v1.AgentService.RestartAgent:input_type -> holdfast.agent.v1.RestartAgentRequest
+	46, // 38: holdfast.agent.v1.AgentService.Recover:input_type -> holdfast.agent.v1.RecoverRequest
+	48, // 39: holdfast.agent.v1.AgentService.ListNodes:input_type -> holdfast.agent.v1.ListNodesRequest
+	50, // 40: holdfast.agent.v1.AgentService.ListDrivers:input_type -> holdfast.agent.v1.ListDriversRequest
+	52, // 41: holdfast.agent.v1.AgentService.ShowDriver:input_type -> holdfast.agent.v1.ShowDriverRequest
+	5,  // 42: holdfast.agent.v1.AgentService.Status:output_type -> holdfast.agent.v1.StatusResponse
+	7,  // 43: holdfast.agent.v1.AgentService.Explain:output_type -> holdfast.agent.v1.ExplainResponse
+	9,  // 44: holdfast.agent.v1.AgentService.Simulate:output_type -> holdfast.agent.v1.SimulateResponse
+	11, // 45: holdfast.agent.v1.AgentService.Events:output_type -> holdfast.agent.v1.EventsResponse
+	13, // 46: holdfast.agent.v1.AgentService.GetTimeline:output_type -> holdfast.agent.v1.GetTimelineResponse
+	15, // 47: holdfast.agent.v1.AgentService.Logs:output_type -> holdfast.agent.v1.LogsResponse
+	17, // 48: holdfast.agent.v1.AgentService.Doctor:output_type -> holdfast.agent.v1.DoctorResponse
+	19, // 49: holdfast.agent.v1.AgentService.GetConfig:output_type -> holdfast.agent.v1.GetConfigResponse
+	55, // 50: holdfast.agent.v1.AgentService.GetHistory:output_type -> holdfast.agent.v1.GetHistoryResponse
+	57, // 51: holdfast.agent.v1.AgentService.GetSchedule:output_type -> holdfast.agent.v1.GetScheduleResponse
+	21, // 52: holdfast.agent.v1.AgentService.Apply:output_type -> holdfast.agent.v1.ApplyResponse
+	23, // 53: holdfast.agent.v1.AgentService.AwaitApplied:output_type -> holdfast.agent.v1.AwaitAppliedResponse
+	25, // 54: holdfast.agent.v1.AgentService.Act:output_type -> holdfast.agent.v1.ActResponse
+	27, // 55: holdfast.agent.v1.AgentService.ListOperations:output_type -> holdfast.agent.v1.ListOperationsResponse
+	59, // 56: holdfast.agent.v1.AgentService.InitStore:output_type -> holdfast.agent.v1.InitStoreResponse
+	61, // 57: holdfast.agent.v1.AgentService.ListSnapshots:output_type -> holdfast.agent.v1.ListSnapshotsResponse
+	63, // 58: holdfast.agent.v1.AgentService.GetSnapshotConfig:output_type -> holdfast.agent.v1.GetSnapshotConfigResponse
+	29, // 59: holdfast.agent.v1.AgentService.SetSecret:output_type -> holdfast.agent.v1.SetSecretResponse
+	31, // 60: holdfast.agent.v1.AgentService.GetSecret:output_type -> holdfast.agent.v1.GetSecretResponse
+	33, // 61: holdfast.agent.v1.AgentService.ListSecrets:output_type -> holdfast.agent.v1.ListSecretsResponse
+	35, // 62: holdfast.agent.v1.AgentService.DeleteSecret:output_type -> holdfast.agent.v1.DeleteSecretResponse
+	37, // 63: holdfast.agent.v1.AgentService.AllowNode:output_type -> holdfast.agent.v1.AllowNodeResponse
+	39, // 64: holdfast.agent.v1.AgentService.LabelNode:output_type -> holdfast.agent.v1.LabelNodeResponse
+	41, // 65: holdfast.agent.v1.AgentService.ActOnNode:output_type -> holdfast.agent.v1.ActOnNodeResponse
+	43, // 66: holdfast.agent.v1.AgentService.TestFence:output_type -> holdfast.agent.v1.TestFenceResponse
+	45, // 67: holdfast.agent.v1.AgentService.RestartAgent:output_type -> holdfast.agent.v1.RestartAgentResponse
+	47, // 68: holdfast.agent.v1.AgentService.Recover:output_type -> holdfast.agent.v1.RecoverResponse
+	49, // 69: holdfast.agent.v1.AgentService.ListNodes:output_type -> holdfast.agent.v1.ListNodesResponse
+	51, // 70: holdfast.agent.v1.AgentService.ListDrivers:output_type -> holdfast.agent.v1.ListDriversResponse
+	53, // 71: holdfast.agent.v1.AgentService.ShowDriver:output_type -> holdfast.agent.v1.ShowDriverResponse
+	42, // [42:72] is the sub-list for method output_type
+	12, // [12:42] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_holdfast_agent_v1_agent_proto_init() }
@@ -3772,7 +3882,7 @@ func file_holdfast_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_agent_v1_agent_proto_rawDesc), len(file_holdfast_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   60,
+			NumMessages:   62,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,6 +32,7 @@ const (
 	AgentService_GetHistory_FullMethodName        = "/holdfast.agent.v1.AgentService/GetHistory"
 	AgentService_GetSchedule_FullMethodName       = "/holdfast.agent.v1.AgentService/GetSchedule"
 	AgentService_Apply_FullMethodName             = "/holdfast.agent.v1.AgentService/Apply"
+	AgentService_AwaitApplied_FullMethodName      = "/holdfast.agent.v1.AgentService/AwaitApplied"
 	AgentService_Act_FullMethodName               = "/holdfast.agent.v1.AgentService/Act"
 	AgentService_ListOperations_FullMethodName    = "/holdfast.agent.v1.AgentService/ListOperations"
 	AgentService_InitStore_FullMethodName         = "/holdfast.agent.v1.AgentService/InitStore"
@@ -71,6 +72,8 @@ type AgentServiceClient interface {
 	GetHistory(ctx context.Context, in *GetHistoryRequest, opts ...grpc.CallOption) (*GetHistoryResponse, error)
 	GetSchedule(ctx context.Context, in *GetScheduleRequest, opts ...grpc.CallOption) (*GetScheduleResponse, error)
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
+	// AwaitApplied ends once each service is as its stored file asks, or has failed to be.
+	AwaitApplied(ctx context.Context, in *AwaitAppliedRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AwaitAppliedResponse], error)
 	Act(ctx context.Context, in *ActRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ActResponse], error)
 	ListOperations(ctx context.Context, in *ListOperationsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListOperationsResponse], error)
 	InitStore(ctx context.Context, in *InitStoreRequest, opts ...grpc.CallOption) (*InitStoreResponse, error)
@@ -237,9 +240,28 @@ func (c *agentServiceClient) Apply(ctx context.Context, in *ApplyRequest, opts .
 	return out, nil
 }
 
+func (c *agentServiceClient) AwaitApplied(ctx context.Context, in *AwaitAppliedRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AwaitAppliedResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[3], AgentService_AwaitApplied_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[AwaitAppliedRequest, AwaitAppliedResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_AwaitAppliedClient = grpc.ServerStreamingClient[AwaitAppliedResponse]
+
 func (c *agentServiceClient) Act(ctx context.Context, in *ActRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ActResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[3], AgentService_Act_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[4], AgentService_Act_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -258,7 +280,7 @@ type AgentService_ActClient = grpc.ServerStreamingClient[ActResponse]
 
 func (c *agentServiceClient) ListOperations(ctx context.Context, in *ListOperationsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListOperationsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[4], AgentService_ListOperations_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[5], AgentService_ListOperations_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -367,7 +389,7 @@ func (c *agentServiceClient) LabelNode(ctx context.Context, in *LabelNodeRequest
 
 func (c *agentServiceClient) ActOnNode(ctx context.Context, in *ActOnNodeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ActOnNodeResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[5], AgentService_ActOnNode_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[6], AgentService_ActOnNode_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -463,6 +485,8 @@ type AgentServiceServer interface {
 	GetHistory(context.Context, *GetHistoryRequest) (*GetHistoryResponse, error)
 	GetSchedule(context.Context, *GetScheduleRequest) (*GetScheduleResponse, error)
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
+	// AwaitApplied ends once each service is as its stored file asks, or has failed to be.
+	AwaitApplied(*AwaitAppliedRequest, grpc.ServerStreamingServer[AwaitAppliedResponse]) error
 	Act(*ActRequest, grpc.ServerStreamingServer[ActResponse]) error
 	ListOperations(*ListOperationsRequest, grpc.ServerStreamingServer[ListOperationsResponse]) error
 	InitStore(context.Context, *InitStoreRequest) (*InitStoreResponse, error)
@@ -524,6 +548,9 @@ func (UnimplementedAgentServiceServer) GetSchedule(context.Context, *GetSchedule
 }
 func (UnimplementedAgentServiceServer) Apply(context.Context, *ApplyRequest) (*ApplyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Apply not implemented")
+}
+func (UnimplementedAgentServiceServer) AwaitApplied(*AwaitAppliedRequest, grpc.ServerStreamingServer[AwaitAppliedResponse]) error {
+	return status.Error(codes.Unimplemented, "method AwaitApplied not implemented")
 }
 func (UnimplementedAgentServiceServer) Act(*ActRequest, grpc.ServerStreamingServer[ActResponse]) error {
 	return status.Error(codes.Unimplemented, "method Act not implemented")
@@ -776,6 +803,17 @@ func _AgentService_Apply_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _AgentService_AwaitApplied_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(AwaitAppliedRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentServiceServer).AwaitApplied(m, &grpc.GenericServerStream[AwaitAppliedRequest, AwaitAppliedResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_AwaitAppliedServer = grpc.ServerStreamingServer[AwaitAppliedResponse]
 
 func _AgentService_Act_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ActRequest)
@@ -1194,6 +1232,11 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Logs",
 			Handler:       _AgentService_Logs_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "AwaitApplied",
+			Handler:       _AgentService_AwaitApplied_Handler,
 			ServerStreams: true,
 		},
 		{
