@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -35,10 +36,24 @@ func main() {
 		}
 		return
 	}
+	if *shell {
+		if err := listenOnMachine(); err != nil {
+			log.Fatal(err)
+		}
+	}
 	lab.Program(func(t lab.T) {
 		root := sandbox.Privileged()
+		config := lab.Config{BMC: root}
+		var listener net.Listener
+		if *shell {
+			var err error
+			if listener, err = inheritedListener(); err != nil {
+				t.Fatalf("%v", err)
+			}
+			config.AgentFlags = []string{"--api-listen", "0.0.0.0:" + apiPort}
+		}
 		say("Starting three nodes, each with a Consul server and an agent.")
-		d := demo{lab.New(t, lab.Config{BMC: root}), t}
+		d := demo{lab.New(t, config), t}
 		d.failOver()
 		if root {
 			d.carryDisk()
@@ -46,6 +61,7 @@ func main() {
 			say("As root, the demo goes on to carry a disk across a fenced power loss: loop devices need root.")
 		}
 		if *shell {
+			d.serveDashboard(listener)
 			d.shell()
 		}
 		say("Cleaning up.")
