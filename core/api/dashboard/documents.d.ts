@@ -99,6 +99,7 @@ declare namespace Doc {
 
   interface Replica {
     resource: string;
+    replication: string;
     role: string;
     state?: string;
     detail?: string;

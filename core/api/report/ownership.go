@@ -90,7 +90,7 @@ func (r *ownershipReader) read(e Event) {
 	switch {
 	case e.Resource != "":
 	case e.Kind == cluster.EventPlace && strings.HasPrefix(what, "starting with fencing token"):
-		if lost, found := strings.CutSuffix(reason, " was lost"); found && !r.seen[span.Service] && !r.evictions[lost].Time.IsZero() {
+		if lost, _, found := strings.Cut(reason, " was lost"); found && !r.seen[span.Service] && !r.evictions[lost].Time.IsZero() {
 			r.begin(Span{Service: span.Service, Node: lost, Phase: SpanRunning}) // its start is older than the events
 			r.lose(lost, span.Service)
 		}

@@ -40,32 +40,34 @@ func spansOf(only spec.Path, last int, lines ...string) (spans []string) {
 
 const silence = "its peers heard nothing from it for its lease of 3s"
 
+const takeover = "n1 was lost; its best choice"
+
 var failover = []string{
 	"1 n1 place web starting with fencing token 7: its best choice",
 	"2 n1 start web started",
 	"3 n3 place db starting with fencing token 8: its best choice",
 	"20 n2 member - evicted n1: " + silence,
-	"21 n2 place web starting with fencing token 9: n1 was lost",
+	"21 n2 place web starting with fencing token 9: " + takeover,
 	"22 n2 start web started",
 }
 
 func TestAFailoverIsDrawnWithTheSilenceBeforeIt(t *testing.T) {
 	assert.Equal(t, []string{
 		"web n1 starting 1-2 its best choice", "web n1 running 2-17", "web n1 silent 17-20 " + silence,
-		"web n2 starting 21-22 n1 was lost", "web n2 running 22-",
+		"web n2 starting 21-22 " + takeover, "web n2 running 22-",
 	}, spansOf("web", 100, failover...))
 }
 
 func TestAnOwnerWhoseStartIsNoLongerKeptIsStillDrawn(t *testing.T) {
 	assert.Equal(t, []string{
-		"web n1 running -17", "web n1 silent 17-20 " + silence, "web n2 starting 21-22 n1 was lost", "web n2 running 22-",
+		"web n1 running -17", "web n1 silent 17-20 " + silence, "web n2 starting 21-22 " + takeover, "web n2 running 22-",
 	}, spansOf("", 100, failover[3:]...))
 	assert.Equal(t, []string{"web n1 running -5", "web n1 stopping 5-6 it is to move"},
 		spansOf("", 100, "5 n1 place web stopping: it is to move", "6 n1 stop web stopped"))
 }
 
 func TestSpansThatEndedBeforeTheLastEventsAreLeftOut(t *testing.T) {
-	assert.Equal(t, []string{"web n2 starting 21-22 n1 was lost", "web n2 running 22-"}, spansOf("web", 2, failover...))
+	assert.Equal(t, []string{"web n2 starting 21-22 " + takeover, "web n2 running 22-"}, spansOf("web", 2, failover...))
 }
 
 func TestALeaseThatEndsAndComesBackIsAStopAndAStart(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/holdfast-ha/holdfast/core/api/access"
+	"github.com/holdfast-ha/holdfast/core/api/dashboard"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
@@ -86,8 +87,7 @@ func (s *Server) ServeNetwork(config Network) (err error) {
 	if f.gateway, err = newGateway(s.api); err != nil {
 		return err
 	}
-	pages := http.NotFoundHandler()
-	f.public.Handle("GET /", pages)
+	f.public.Handle("GET /", dashboard.Handler())
 	f.public.HandleFunc("GET "+healthPrefix+"{service...}", f.health)
 	f.public.HandleFunc("GET "+sessionPath, f.showSession)
 	f.public.HandleFunc("POST "+sessionPath, f.signIn)

@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,8 @@ const (
 	listenerVariable = "HOLDFAST_DEMO_LISTENER"
 	// nodeTimeout is how soon a node that is off or cut off is passed over.
 	nodeTimeout = 2 * time.Second
+	// Not every browser takes a cookie with this prefix over plain HTTP, even from loopback.
+	secureCookie, plainCookie = "__Host-holdfast", "holdfast-demo"
 )
 
 // listenOnMachine listens where the machine's browser can reach it. The lab runs in a copy of this program
@@ -58,7 +61,14 @@ func (d demo) serveDashboard(listener net.Listener) {
 	token, authority := d.Holdfast("token", "create", "demo", "--role", "root"), x509.NewCertPool()
 	authority.AppendCertsFromPEM([]byte(d.Holdfast("cluster", "ca")))
 	proxy := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "https", "cluster" },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host = "https", "cluster"
+			replaceIn(r.Out.Header["Cookie"], plainCookie, secureCookie)
+		},
+		ModifyResponse: func(r *http.Response) error {
+			replaceIn(r.Header["Set-Cookie"], secureCookie, plainCookie)
+			return nil
+		},
 		Transport: &http.Transport{
 			DialTLSContext:    func(ctx context.Context, _, _ string) (net.Conn, error) { return d.dialAnyNode(ctx, authority) },
 			ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: nodeTimeout, PingTimeout: nodeTimeout},
@@ -67,6 +77,12 @@ func (d demo) serveDashboard(listener net.Listener) {
 	}
 	go func() { _ = (&http.Server{Handler: proxy, ReadHeaderTimeout: time.Minute}).Serve(listener) }()
 	say("The dashboard, for a browser on this machine:\n  address  http://%s/\n  token    %s", listener.Addr(), token)
+}
+
+func replaceIn(values []string, from, to string) {
+	for i := range values {
+		values[i] = strings.ReplaceAll(values[i], from, to)
+	}
 }
 
 func (d demo) dialAnyNode(ctx context.Context, authority *x509.CertPool) (_ net.Conn, err error) {

@@ -12,7 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
@@ -72,7 +75,22 @@ func (b browser) do(actions ...chromedp.Action[chromedp.Void]) {
 
 func (b browser) resize(width, height int64) { b.do(chromedp.EmulateViewport(width, height)) }
 
-func (b browser) press(keys string) { b.do(chromedp.KeyEvent(keys)) }
+// press sends each key with its text, as a keyboard does. chromedp would send the text apart, and the page could not prevent it.
+func (b browser) press(keys string) {
+	b.t.Helper()
+	b.do(chromedp.Func(func(ctx context.Context, target *chromedp.Target) error {
+		for _, key := range keys {
+			events := kb.Encode(key)
+			events[0].Text = events[1].Text
+			for _, event := range []int{0, len(events) - 1} {
+				if _, err := cdp.Call(ctx, target, input.DispatchKeyEvent, *events[event]); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}))
+}
 
 func quote(text string) string {
 	quoted, _ := json.Marshal(text) // a string cannot fail

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 const (
@@ -31,6 +32,7 @@ type visit struct {
 }
 
 func TestAnAdministratorWatchesAndRunsAClusterInABrowser(t *testing.T) {
+	sandbox.NeedProgram(t, "/usr/lib/ocf/resource.d/pacemaker/Stateful")
 	config := lab.Config{NodeConfig: lab.NodeConfig{AgentFlags: []string{"--api-listen", "0.0.0.0:" + apiPort}}}
 	v := &visit{Lab: lab.New(t, lab.WithLongLease(config))}
 	v.home = v.ConsulLeader()
@@ -54,13 +56,16 @@ func (v *visit) file(lines string) string {
 func (v *visit) setUp() {
 	program := v.WriteFile("program.sh", "echo '"+markup+"'\nexec sleep infinity\n")
 	app := "[app#1]\ntype = simple\nstart = /bin/sh " + program + "\n"
-	web := v.file("[ip#1]\nname = 10.77.0.100\n\n" + app)
+	web := v.file("probes = uplink\n\n[ip#1]\nname = 10.77.0.100\n\n" + app)
 	v.Holdfast("apply", v.WriteFile("cluster.conf", "[probe#uplink]\ntype = link\ninterface = eth0\n"))
 	v.Apply("web", web)
 	v.WaitUp("web", v.owner)
 	v.Apply("web", web+"# "+markup+"\n")
 	v.Apply("cache", v.file("hard_affinity = web\n\n"+app))
 	v.Apply("mail", v.file(app))
+	v.Holdfast("apply", v.WriteFile("db.conf", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\nfencing = lease\n\n[app#1]\ntype = ocf\n"+
+		"agent = pacemaker:Stateful\npromotable = true\nparams = state=%s/state\n", v.heir, v.owner, lab.Local)))
+	v.WaitUp("db", v.heir)
 	v.WaitUp("cache", v.owner)
 	v.WaitUp("mail", v.owner)
 }
@@ -76,11 +81,12 @@ func (v *visit) enter() {
 	v.see("[role=alert]", "token")
 	v.shoot("sign-in")
 	v.signIn(token)
-	v.see(now, "Everything is all right", "3 of 3 services up")
+	v.see(now, "Everything is all right", "4 of 4 services up")
 	v.await("document.cookie === '' && !JSON.stringify([localStorage, sessionStorage, location.href]).includes(" + quote(token) + ")")
 	v.do(chromedp.Reload())
 	v.see(".connection", "Live from "+v.home.Name)
 	v.see(fmt.Sprintf("[data-service=web] [data-node=%s]", v.owner), "up")
+	v.see("[data-service=db] .cell", "primary", "replica")
 	v.see(next, "Ready for a failure")
 	v.shoot("overview")
 }
@@ -104,6 +110,10 @@ func (v *visit) lookAround() {
 	v.click(".episodes li:last-child a", "Revision")
 	v.see(".file", "10.77.0.100")
 	v.seeNo(".file .added")
+	v.visit("service/db")
+	v.see("[aria-label=Replicas] tr", v.heir.Name+"app#1primary", v.owner.Name+"app#1replica"+v.heir.Name)
+	v.seeNo("[aria-label=Replicas] .warn")
+	v.shoot("replicas")
 	v.visit("service/" + markup)
 	v.see("h1", "There is no service <b id=planted>")
 	v.visit("node/" + v.owner.Name)
@@ -119,10 +129,10 @@ func (v *visit) command() {
 	v.see("dialog", "would be interrupted", "web stops on "+v.owner.Name)
 	v.press(kb.Escape)
 	v.focused(buttons)
-	assert.Contains(v.t, v.home.Holdfast("stop", "web", "--dry-run"), "cache would stay down")
+	assert.Contains(v.t, v.home.Holdfast("stop", "web", "--dry-run"), "cache would run, but not as it should")
 	v.visit("service/web")
 	v.click(buttons, "Stop")
-	v.see("dialog", "cache would stay down")
+	v.see("dialog", "cache would not run as it should")
 	v.shoot("preview")
 	v.click("dialog button", "Cancel")
 
@@ -152,6 +162,7 @@ func (v *visit) give(button, preview string) {
 	v.click(confirm, button)
 	v.see("dialog .outcome .badge", "done")
 	if button == "Switch" {
+		v.see("dialog .progress li", "mail on "+v.owner.Name+": stopped", "mail on "+v.heir.Name+": started")
 		v.shoot("outcome")
 	}
 	v.click("dialog button", "Close")
@@ -163,9 +174,10 @@ func (v *visit) failOver() {
 	v.see(now, "Everything is all right")
 	v.owner.PowerOff()
 	v.see(fmt.Sprintf("[data-service=web] [data-node=%s]", v.heir), "up")
-	v.see(now, v.owner.Name+" is out of the cluster", "3 of 3 services up")
+	v.see(now, v.owner.Name+" is out of the cluster", "4 of 4 services up")
 	v.see("[aria-label=Findings]", v.owner.Name+" is not in the cluster")
 	v.see(next, "Not ready for a failure")
+	v.see(".grid tbody tr:first-child", "No other node could take app#1 over from "+v.heir.Name)
 	v.see(".episodes a", "failed over to "+v.heir.Name)
 	v.shoot("failover")
 	v.click(".episodes a", "failed over to "+v.heir.Name)

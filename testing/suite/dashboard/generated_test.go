@@ -117,7 +117,7 @@ func TestThePagesStaySmallAndUsableWithAThousandServices(t *testing.T) {
 
 	b.visit("service/s000")
 	b.see("[aria-label=Replicas] tr", "primary", "replican13 MiB · 1.5 s", "confirms writes")
-	b.shoot("replicas")
+	b.shoot("lag")
 
 	// The outcome of a command is found even though its call ended first.
 	b.visit("service/s999")

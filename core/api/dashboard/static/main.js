@@ -49,7 +49,9 @@ function app() {
 function title() {
   if (!live.status) return "holdfast";
   const { tone, headline } = present(live.status);
-  return [tone !== "good" && headline, route()[1], live.status.cluster, "holdfast"].filter(Boolean).join(" · ");
+  const [kind, name] = route();
+  const parts = [tone !== "good" && headline, kind === "timeline" ? "Timeline" : name, live.status.cluster, "holdfast"];
+  return [...new Set(parts)].filter(Boolean).join(" · ");
 }
 
 onRedraw(() => {

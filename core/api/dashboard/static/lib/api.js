@@ -35,6 +35,7 @@ export function hasKey() {
  * @property {object} [body] makes it a POST
  * @property {string} [method]
  * @property {AbortSignal} [signal]
+ * @property {boolean} [latest] reads only the last of the documents that arrive together
  */
 
 /** @param {{code: number, message: string}} error */
@@ -97,7 +98,7 @@ export async function* stream(name, options) {
       const lines = chunk.value.split("\n");
       lines[0] = rest + lines[0];
       rest = lines.pop() ?? "";
-      yield lines.filter(Boolean).map(parse);
+      yield lines.filter(Boolean).slice(options.latest ? -1 : 0).map(parse);
     }
   } finally {
     clearTimeout(timer);

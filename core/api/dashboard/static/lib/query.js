@@ -72,6 +72,7 @@ async function refresh(entry, load, version, rest) {
   const took = streamed || entry.answer.error ? 0 : ended - began;
   Object.assign(entry, { loading: false, version, ended, rest: Math.max(rest, Math.min(took * restFactor, longestRest)) });
   redraw();
+  setTimeout(redraw, entry.rest + 1); // for a change that comes while it rests
 }
 
 /** Ends the queries that the last drawing did not ask for. */

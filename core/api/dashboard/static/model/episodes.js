@@ -38,6 +38,11 @@ function evicted({ kind, message }) {
   return kind === "member" ? /^evicted (\S+):/.exec(message)?.[1] : undefined;
 }
 
+/** @param {Pick<Doc.Span, "reason">} span */
+function isTakeover({ reason = "" }) {
+  return /^\S+ was lost\b/.test(reason);
+}
+
 /** @param {Doc.Event} event */
 function isCause(event) {
   return ["command", "failure", "lease", "probe"].includes(event.kind) || (event.kind === "member" && !event.message.startsWith("left"));
@@ -51,7 +56,7 @@ function underWay(spans) {
   /** @type {Map<string, number>} */
   const ends = new Map();
   return spans.flatMap(({ service, phase, reason, start, end }) => {
-    const from = reason?.endsWith(" was lost") ? Math.min(ends.get(service) ?? start, start) : start;
+    const from = isTakeover({ reason }) ? Math.min(ends.get(service) ?? start, start) : start;
     ends.set(service, end);
     return phase === "running" || end === Infinity ? [] : [{ from, end }];
   });
@@ -104,7 +109,7 @@ function title(steps, changed) {
   const unique = (/** @type {(string | undefined)[]} */ names) => [...new Set(names.flatMap((name) => name ?? []))];
   const lost = unique(steps.map(evicted));
   if (lost.length > 0) {
-    const starts = changed.filter((span) => span.reason?.endsWith(" was lost"));
+    const starts = changed.filter(isTakeover);
     const loss = `${named(lost, "node")} ${lost.length > 1 ? "were" : "was"} lost`;
     const [services, heirs] = [unique(starts.map((span) => span.service)), unique(starts.map((span) => span.node))];
     return starts.length > 0 ? `${loss}; ${named(services, "service")} failed over to ${named(heirs, "node")}` : loss;

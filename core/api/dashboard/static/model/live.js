@@ -33,10 +33,10 @@ async function follow(signal) {
   for (let pause = 250; !signal.aborted; pause = Math.min(pause * 2, longestPause)) {
     let problem = "";
     try {
-      for await (const documents of stream("status", { query: { follow: true }, signal })) {
+      for await (const documents of stream("status", { query: { follow: true }, latest: true, signal })) {
         live.heardAt = Date.now();
         if (documents.length === 0) continue;
-        Object.assign(live, { status: documents.at(-1), version: live.version + 1, lost: false });
+        Object.assign(live, { status: documents[0], version: live.version + 1, lost: false });
         pause = 250;
         redraw();
       }

@@ -55,7 +55,10 @@ export function serviceNotes(service) {
     }
     for (const { role, healthy, alone, resource, detail, state } of instance.replicas ?? []) {
       if (role === "replica" && !healthy) add("warn", `${on}, the replica of ${resource} is not healthy: ${detail || state}`);
-      if (alone && service.instances.length > 1) add("warn", `No other node could take ${resource} over from ${instance.node}`);
+      const backed = service.instances.some((other) => other.replicas?.some((copy) => copy.resource === resource && copy.healthy));
+      if (role === "primary" && (alone || !backed) && service.instances.length > 1) {
+        add("warn", `No other node could take ${resource} over from ${instance.node}`);
+      }
     }
   }
   return notes;

@@ -1,5 +1,7 @@
 // The words of `holdfast status`, each with its tone.
 
+import { bytes, duration, parseDuration } from "../lib/format.js";
+
 /** @type {Record<string, Tone>} */
 const statusTones = { "up": "good", "stdby up": "good", "warn": "warn", "stdby down": "warn", "unknown": "unknown", "undef": "unknown" };
 
@@ -55,10 +57,19 @@ export function instanceState({ phase, holds, unfit, status, replicas = [] }, no
   if (!phase) return holds && node?.state !== "unknown" ? { tone: "bad", word: "held" } : { tone: "unknown", word: "no report" };
   if (phase.endsWith("failed")) return { tone: "bad", word: phase };
   if (phase === "starting" || phase === "stopping") return { tone: "busy", word: phase };
+  if (status === "up" && replicas.some(({ role }) => role === "primary")) return { tone: "good", word: "primary" };
   if (phase !== "idle") return status === "down" ? { tone: "bad", word: status } : statusState(status);
   if (unfit) return { tone: "warn", word: "unfit" };
   if (replicas.some(({ role }) => role === "replica")) return { tone: replicas.every((r) => r.healthy) ? "good" : "warn", word: "replica" };
   return status === "down" ? { tone: "idle", word: "idle" } : statusState(status);
+}
+
+/**
+ * How far a replica is behind, in data and in time, as far as either is known.
+ * @param {Doc.Replica} replica
+ */
+export function lag({ lag: time, lag_bytes: size }) {
+  return [size && bytes(size), time && duration(parseDuration(time))].flatMap((text) => text || []);
 }
 
 /**

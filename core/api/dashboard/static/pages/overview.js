@@ -27,17 +27,26 @@ function answer(question, { tone, headline, detail }) {
     h("div", null, h("p", { class: "eyebrow" }, question), h("h2", { "aria-live": "polite" }, headline), h("p", null, detail)));
 }
 
+/** @param {string[]} names */
+function tally(names) {
+  /** @type {Map<string, number>} */
+  const counts = new Map();
+  for (const name of names) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return counts;
+}
+
 /** @param {Doc.Status} status */
 function nodeTiles({ nodes, services, pair }) {
-  /** @type {Map<string, number>} */
-  const loads = new Map();
-  for (const name of services.flatMap((service) => service.running_on)) loads.set(name, (loads.get(name) ?? 0) + 1);
+  const loads = tally(services.flatMap((service) => service.running_on));
+  const replicas = tally(services.flatMap(({ instances }) => instances.filter((i) => i.replicas?.some(({ role }) => role === "replica")))
+    .map(({ node }) => node));
   return h("ul", { "class": "tiles", "aria-label": "Nodes" }, nodes.map((node) => {
+    const copies = replicas.get(node.name) ?? false;
     const faults = nodeNotes(node).filter(({ tone }) => tone === "bad").length;
     return h("li", { key: node.name }, h("a", { "href": href("node", node.name), "data-node": node.name },
       h("strong", null, node.name),
       badge(nodeState(node)),
-      h("p", null, node.state !== "unknown" && h("span", null, count(loads.get(node.name) ?? 0, "service")),
+      h("p", null, node.state !== "unknown" && h("span", null, count(loads.get(node.name) ?? 0, "service"), copies && ` · ${count(copies, "replica")}`),
         nodeFlags(node).map(flag), pair?.nodes.includes(node.name) && flag(`pair: ${pair.state}`),
         faults > 0 && badge({ tone: "bad", word: count(faults, "fault") }))));
   }));

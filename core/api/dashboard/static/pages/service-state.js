@@ -2,10 +2,10 @@
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, duration, moment, parseDuration } from "../lib/format.js";
+import { moment } from "../lib/format.js";
 import { query } from "../lib/query.js";
 import { live } from "../model/live.js";
-import { instanceState, statusState } from "../model/states.js";
+import { instanceState, lag, statusState } from "../model/states.js";
 import { operationsCard } from "../parts/operations.js";
 import { badge, card, flag, link, loaded, prose, quiet, remedy, table } from "../parts/widgets.js";
 
@@ -24,15 +24,20 @@ function resourceRow({ id, type, status, detail, optional }, { holds, runs }) {
   ];
 }
 
+/** @param {Doc.Instance[]} instances */
+function ownersFirst(instances) {
+  return instances.toSorted((a, b) => Number(b.holds ?? false) - Number(a.holds ?? false));
+}
+
 /**
- * The owners come first, and show their resources from the start.
+ * The owners show their resources from the start.
  * @param {Doc.Instance[]} instances
  * @param {Doc.Status} status
  */
 function resources(instances, status) {
   if (instances.length === 0) return quiet("No node reports on it.");
   const owned = instances.some(({ holds }) => holds);
-  return instances.toSorted((a, b) => Number(b.holds ?? false) - Number(a.holds ?? false)).map((instance, i) =>
+  return ownersFirst(instances).map((instance, i) =>
     h("details", { key: instance.node, open: owned ? instance.holds : i === 0 },
       h("summary", null,
         h("strong", null, instance.node),
@@ -45,19 +50,19 @@ function resources(instances, status) {
 }
 
 /** @param {Doc.Replica} replica */
-function lag({ role, lag: time, lag_bytes: size, healthy }) {
-  const known = [size && bytes(size), time && duration(parseDuration(time))].filter(Boolean).join(" · ");
-  return role === "replica" ? known || (healthy ? "none" : "not known") : "";
+function lagOf(replica) {
+  const measured = replica.healthy && replica.replication !== "scored"; // an OCF agent gives a score, and no lag
+  return replica.role === "replica" && (lag(replica).join(" · ") || (measured ? "none" : "not known"));
 }
 
 /** @param {Doc.Service} service */
 function replicasCard({ instances }) {
-  const rows = instances.flatMap(({ node, replicas = [] }) => replicas.map((replica) => [
+  const rows = ownersFirst(instances).flatMap(({ node, replicas = [] }) => replicas.map((replica) => [
     link("node", node),
     replica.resource,
-    badge({ tone: replica.role === "stopped" ? "idle" : replica.healthy ? "good" : "warn", word: replica.role }),
+    badge({ tone: replica.role === "stopped" ? "idle" : replica.healthy || replica.role === "primary" ? "good" : "warn", word: replica.role }),
     replica.following && link("node", replica.following),
-    h("span", { class: "figure" }, lag(replica)),
+    h("span", { class: "figure" }, lagOf(replica)),
     [
       h("span", { class: "detail" }, [replica.state, replica.detail].filter(Boolean).join(": ")),
       replica.confirms && flag("confirms writes"),
@@ -104,8 +109,8 @@ export function stateTab(service, status) {
   const explanation = query(`explain ${name}`, (signal) => call("explain", { query: { service: name }, signal }), when);
   return h("div", { class: "columns" },
     h("div", { class: "stack" },
-      card("Resources", null, loaded(detailed, ({ services }) => resources(services[0]?.instances ?? [], status))),
       replicasCard(service),
+      card("Resources", null, loaded(detailed, ({ services }) => resources(services[0]?.instances ?? [], status))),
       copiesCard(service)),
     h("div", { class: "stack" }, card("Why it is where it is", null, loaded(explanation, placement)), operationsCard(subject)));
 }

@@ -2,6 +2,7 @@
 
 import { call, describe, Refusal, stream } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { moment } from "../lib/format.js";
 import { query } from "../lib/query.js";
 import { redraw } from "../lib/redraw.js";
 import { commandLine, meanings, protocolVerb, requests } from "../model/commands.js";
@@ -16,14 +17,22 @@ import { badge, dialog, dismiss, notes, pending, prose, remedy } from "./widgets
 
 /**
  * @typedef {object} Attempt
+ * @property {number} id
  * @property {Command} command
  * @property {AbortController} control
  * @property {Doc.Result[]} [results] is set once the command has been sent
+ * @property {(string | undefined)[]} [services] are those that it was forecast to touch
+ * @property {number} [ended] is when the outcome came
  * @property {boolean} [broken] is set if the connection ended before the outcome
  */
 
+const maxSteps = 8;
+/** Events reach Consul a little after the outcome does. */
+const lastEventsDelay = 2000;
+
 /** @type {Attempt | undefined} */
 let attempt;
+let attempts = 0;
 
 /** Ends only the waiting: a command that has been given goes on. */
 export function closeCommand() {
@@ -43,7 +52,7 @@ export function commandButtons(commands) {
   return h("div", { "class": "buttons", "role": "group", "aria-label": "Commands" }, allowed.map((command) => h("button", {
     key: command.verb,
     disabled: !current(),
-    on: { click: () => (attempt = { command, control: new AbortController() }) },
+    on: { click: () => (attempt = { id: ++attempts, command, control: new AbortController() }) },
   }, label(command.verb))));
 }
 
@@ -90,6 +99,7 @@ function preview(given, status) {
       { version: shape(status), every: 10_000 })
     : {};
   const { interrupted, unmet } = value ? costs(value, status, subject) : { interrupted: [], unmet: [] };
+  given.services = [subject, ...(value?.steps ?? []).map((step) => step.service)].filter(Boolean);
   const strands = command.verb === "drain" && unmet.some(({ down }) => down);
   command.force &&= strands;
   const refused = error || value?.refusals?.some(({ service }) => service === subject);
@@ -132,15 +142,33 @@ function recover(given, results) {
 }
 
 /**
+ * The events that the command has led to.
+ * @param {Attempt} given
+ * @param {number} id of its operation
+ */
+function steps(given, id) {
+  const load = async (/** @type {AbortSignal} */ signal) => {
+    const { operations } = await call("operations", { body: { ...requests(given.command).subject, id }, signal });
+    const { events } = /** @type {Doc.Ownership} */ (await call("timeline", { query: { last: 500 }, signal }));
+    const began = Date.parse(operations[0]?.began);
+    return events.filter(({ time, service, kind }) => Date.parse(time) >= began && kind !== "command" && given.services?.includes(service));
+  };
+  const settled = given.ended !== undefined && performance.now() - given.ended > lastEventsDelay;
+  return query(`steps ${id}`, load, { every: settled ? Infinity : 500, version: given.ended }).value ?? [];
+}
+
+/**
  * @param {Attempt} given
  * @param {Doc.Result[]} results
  */
 function progress(given, results) {
   const trouble = given.broken && recover(given, results);
   const last = results.at(-1) ?? { state: "waiting" };
-  const earlier = results.filter(({ message }, i) => message && i < results.length - 1 && message !== results[i + 1].message);
+  if (last.state !== "waiting") given.ended ??= performance.now();
+  const id = results.find(({ operation }) => operation)?.operation;
   return h("div", { class: "progress", role: "status" },
-    h("ol", null, earlier.slice(-8).map(({ message = "" }) => h("li", null, prose(message)))),
+    h("ol", null, id && steps(given, id).slice(-maxSteps).map(({ time, service, node, message }) =>
+      h("li", null, h("time", null, moment(time)), h("span", null, h("strong", null, service), ` on ${node}: `, prose(message))))),
     h("div", { class: "outcome" }, badge(resultState(last)),
       h("div", null, prose(last.message || "The command is on its way."), remedy(last.remedy))),
     notes((last.kills ?? []).map(({ resource, node, message }) => ({ tone: "warn", text: `${resource} on ${node}: ${message}` }))),
@@ -150,15 +178,16 @@ function progress(given, results) {
 /** @param {Doc.Status} status */
 export function commandDialog(status) {
   if (!attempt) return null;
-  const { command, results } = attempt;
+  const { id, command, results } = attempt;
   const title = `${label(command.verb)} ${command.name}`;
   const { body, button } = results ? { body: progress(attempt, results), button: null } : preview(attempt, status);
   const focus = (/** @type {HTMLElement} */ element) => results && element.focus();
-  return dialog("command", title, closeCommand,
+  const closed = () => attempt?.id === id && closeCommand(); // the browser tells of it late, perhaps after the next has been asked for
+  return h("div", { key: id }, dialog("command", title, closed,
     h("h2", null, title),
     h("div", { class: "body" }, body),
     h("footer", null,
       h("code", null, commandLine(command)),
       h("button", { key: results ? "close" : "cancel", mounted: focus, on: { click: dismiss } }, results ? "Close" : "Cancel"),
-      button));
+      button)));
 }

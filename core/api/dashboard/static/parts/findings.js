@@ -13,7 +13,7 @@ let shown = firstShown;
 /** @param {Doc.Finding} finding */
 function item({ severity, message, fix, service, node }) {
   return note({ tone: severity === "problem" ? "bad" : "warn", text: message, remedy: fix },
-    h("p", { class: "about" }, severity, service && [" · ", link("service", service)], node && [" · ", link("node", node)]));
+    h("b", null, severity), service && [" · ", link("service", service)], node && [" · ", link("node", node)]);
 }
 
 /** @param {Doc.Status} status */

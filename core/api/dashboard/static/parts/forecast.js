@@ -8,7 +8,7 @@ import { notes, prose, quiet } from "./widgets.js";
 const maxShown = 30;
 
 /** @type {Record<string, string>} */
-const stepWords = { lose: "is lost with", stop: "stops on", start: "starts on" };
+const stepWords = { stop: "stops on", start: "starts on" };
 
 /**
  * What the change itself costs: a service that already waits is no news, unless the change is about it.
@@ -31,8 +31,10 @@ export function costs({ steps, unmet }, status, subject) {
  * @param {string} [subject] the service that a command is about
  */
 export function forecast(simulation, status, subject) {
-  const { steps, refusals = [] } = simulation;
+  const { refusals = [] } = simulation;
   const { interrupted, unmet } = costs(simulation, status, subject);
+  // The services that are lost are named once, and a proof matters only to them.
+  const steps = simulation.steps.filter(({ kind }) => kind !== "lose" && (kind !== "prove" || interrupted.length > 0));
   /** @type {Note[]} */
   const outcome = refusals.filter(({ service }) => service === subject).map(({ reason }) => ({ tone: "bad", text: `It would fail: ${reason}` }));
   if (interrupted.length > 0) outcome.push({ tone: "warn", text: `${named(interrupted, "service")} would be interrupted.` });
@@ -45,7 +47,7 @@ export function forecast(simulation, status, subject) {
     notes(outcome),
     steps.length > 0 && h("ol", null, steps.slice(0, maxShown).map(({ kind, service, node, reason }) =>
       h("li", null, icon("arrow"), h("div", null,
-        service ? [h("strong", null, service), ` ${stepWords[kind] ?? kind} `] : "Proof for ", h("strong", null, node),
+        service && [h("strong", null, service), ` ${stepWords[kind] ?? kind} `], h("strong", null, node), !service && " is proven to have stopped",
         h("span", { class: "reason" }, prose(reason)))))),
     steps.length > maxShown && quiet(`And ${count(steps.length - maxShown, "more step")}.`),
     simulation.notes?.map((text) => quiet(`Note: ${text}`)));

@@ -3,7 +3,7 @@
 import { h, remembered } from "../lib/dom.js";
 import { count, named } from "../lib/format.js";
 import { needsAttention, survey } from "../model/health.js";
-import { instanceState } from "../model/states.js";
+import { instanceState, lag } from "../model/states.js";
 import { badge, card, filterBox, flag, link, prose, quiet, segments } from "./widgets.js";
 
 const pageSize = 50;
@@ -46,11 +46,13 @@ function serviceRow({ service, state, note }, nodes) {
       const instance = instances.get(node.name);
       if (!instance) return h("td", { class: "cell" });
       const cell = instanceState(instance, node);
+      const behind = instance.replicas?.find((replica) => replica.lag_bytes);
       const title = `${service.name} on ${node.name}: ${cell.word}`;
       if (nodes.length > roomyNodes && cell.word === "idle") { // most cells of a large grid, so the cheapest
         return h("td", { "class": "cell dot", "aria-label": cell.word, title });
       }
-      return h("td", { "class": instance.holds ? "cell holds" : "cell", "data-node": node.name, title }, badge(cell));
+      return h("td", { "class": instance.holds ? "cell holds" : "cell", "data-node": node.name, title }, badge(cell),
+        behind && h("small", null, `${lag(behind)[0]} behind`));
     }));
 }
 

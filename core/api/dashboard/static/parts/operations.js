@@ -14,7 +14,7 @@ const maxShown = 5;
 function item(operation) {
   const { command, state, message, remedy, by, began } = operation;
   return note({ tone: resultState(operation).tone, text: `${command}: ${message ?? state}`, remedy },
-    h("p", { class: "about" }, [state, by, began && moment(began)].filter(Boolean).join(" · ")));
+    h("b", null, state), by && ` · ${by}`, began && ` · ${moment(began)}`);
 }
 
 /** @param {Record<string, string>} subject */

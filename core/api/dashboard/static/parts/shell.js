@@ -29,6 +29,7 @@ function arrive(main) {
  */
 export function shell(user, page) {
   const [kind, name] = route();
+  const cluster = live.status?.cluster;
   const tab = (/** @type {string} */ to, /** @type {string} */ label) =>
     h("a", { "href": href(to), "aria-current": to === kind ? "page" : undefined }, label);
   const expiry = user.expires ? `The token expires ${moment(user.expires)}` : "The token does not expire";
@@ -36,7 +37,7 @@ export function shell(user, page) {
     h("button", { class: "skip", on: { click: () => document.querySelector("main")?.focus() } }, "Skip to the content"),
     h("header", { class: "bar" },
       h("a", { class: "brand", href: href() }, h("img", { src: "icon.svg", alt: "" }), "holdfast",
-        live.status?.cluster && h("span", null, live.status.cluster)),
+        cluster !== "holdfast" && cluster && h("span", null, cluster)),
       h("nav", { "class": "tabs", "aria-label": "Pages" }, tab("", "Overview"), tab("timeline", "Timeline")),
       h("div", { class: "tools" },
         connection(),

@@ -9,7 +9,8 @@ import { icon } from "./icons.js";
 
 /** @param {State} state */
 export function badge({ tone, word }) {
-  return h("span", { class: `badge ${tone}` }, icon(tone), h("span", null, word));
+  // A replica must not look like a second owner where the word has no room.
+  return h("span", { class: `badge ${tone}` }, icon(word === "replica" && tone === "good" ? "replica" : tone), h("span", null, word));
 }
 
 /** @param {string} word */
@@ -28,22 +29,24 @@ export function link(kind, name) {
 /**
  * A message of the agent's, which puts commands between backquotes.
  * @param {string} text
+ * @param {RegExp} code by default only holdfast's commands, as the rest may be a program's own words
  */
-export function prose(text) {
-  return text.split(/`(holdfast [^`]+)`/).map((part, i) => (i % 2 ? h("code", null, part) : part));
+export function prose(text, code = /`(holdfast [^`]+)`/) {
+  return text.split(code).map((part, i) => (i % 2 ? h("code", null, part) : part));
 }
 
 /** @param {string | undefined} text a command, or a sentence that may name one */
 export function remedy(text) {
-  return text && h("div", { class: "remedy" }, text.startsWith("holdfast ") ? h("code", null, text) : prose(text));
+  return text && h("div", { class: "remedy" }, text.startsWith("holdfast ") ? h("code", null, text) : prose(text, /`([^`]+)`/));
 }
 
 /**
  * @param {Note} note
- * @param {...Child} more
+ * @param {...Child} about goes in small type above it
  */
-export function note({ tone, text, remedy: fix }, ...more) {
-  return h("li", { class: `note ${tone}` }, icon(tone), h("div", null, prose(text), remedy(fix), more));
+export function note({ tone, text, remedy: fix }, ...about) {
+  const label = about.length > 0 && h("p", { class: "about" }, about);
+  return h("li", { class: `note ${tone}` }, icon(tone), h("div", null, label, prose(text), remedy(fix)));
 }
 
 /** @param {Note[]} list */
@@ -142,7 +145,7 @@ export function segments(choices, chosen, choose) {
  * A dialog that keeps the focus while it is drawn, and gives it back.
  * @param {string} kind
  * @param {string} label
- * @param {() => void} closed
+ * @param {() => unknown} closed
  * @param {...Child} body
  */
 export function dialog(kind, label, closed, ...body) {
