@@ -92,13 +92,16 @@ export async function* stream(name, options) {
   try {
     const { body } = await send(name, options, silence.signal);
     const reader = /** @type {ReadableStream} */ (body).pipeThrough(new TextDecoderStream()).getReader();
-    for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+    for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
       clearTimeout(timer);
       timer = arm();
       const lines = chunk.value.split("\n");
       lines[0] = rest + lines[0];
       rest = lines.pop() ?? "";
-      yield lines.filter(Boolean).slice(options.latest ? -1 : 0).map(parse);
+      yield lines
+        .filter(Boolean)
+        .slice(options.latest ? -1 : 0)
+        .map(parse);
     }
   } finally {
     clearTimeout(timer);

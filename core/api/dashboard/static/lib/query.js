@@ -38,8 +38,15 @@ const longestRest = 30_000;
  * @returns {Answer<T>}
  */
 export function query(key, load, { every = Infinity, version, rest = 200 } = {}) {
-  const entry = entries.get(key) ??
-    { answer: {}, control: new AbortController(), used: true, loading: false, version, ended: -Infinity, rest: 0 };
+  const entry = entries.get(key) ?? {
+    answer: {},
+    control: new AbortController(),
+    used: true,
+    loading: false,
+    version,
+    ended: -Infinity,
+    rest: 0,
+  };
   entries.set(key, entry);
   entry.used = true;
   const age = performance.now() - entry.ended;

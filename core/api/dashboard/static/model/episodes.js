@@ -65,7 +65,9 @@ function underWay(spans) {
 /** @param {Doc.Ownership} ownership */
 function cut(ownership) {
   const spans = ownership.spans.map((span) => ({
-    ...span, start: span.from ? Date.parse(span.from) : -Infinity, end: span.to ? Date.parse(span.to) : Infinity,
+    ...span,
+    start: span.from ? Date.parse(span.from) : -Infinity,
+    end: span.to ? Date.parse(span.to) : Infinity,
   }));
   const busy = underWay(spans);
   /** @type {Step[][]} */

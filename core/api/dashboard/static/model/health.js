@@ -19,11 +19,15 @@ const surveys = new WeakMap();
  * @param {Doc.Status} status
  */
 export function survey(status) {
-  const rows = surveys.get(status) ?? status.services.map((service) => {
-    const state = serviceState(service);
-    const [note] = serviceNotes(service).sort((a, b) => concerns[b.tone] - concerns[a.tone]);
-    return { service, state, note, concern: Math.max(concerns[state.tone], concerns[note?.tone ?? "idle"]) };
-  }).sort((a, b) => Math.max(b.concern, concerns.busy) - Math.max(a.concern, concerns.busy));
+  const rows =
+    surveys.get(status) ??
+    status.services
+      .map((service) => {
+        const state = serviceState(service);
+        const [note] = serviceNotes(service).sort((a, b) => concerns[b.tone] - concerns[a.tone]);
+        return { service, state, note, concern: Math.max(concerns[state.tone], concerns[note?.tone ?? "idle"]) };
+      })
+      .sort((a, b) => Math.max(b.concern, concerns.busy) - Math.max(a.concern, concerns.busy));
   surveys.set(status, rows);
   return rows;
 }
@@ -65,7 +69,9 @@ export function present(status) {
     stopped && `${stopped} stopped`,
     frozen && `${frozen} frozen`,
     `${nodes.filter((node) => node.state === "up").length} of ${count(nodes.length, "node")} up`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
   if (down.length) return { tone: "bad", headline: say(down, "service", "is down", "are down"), detail };
   if (agent.partner_trouble) return { tone: "bad", headline: "The pair is degraded", detail };
   if (away.length) return { tone: "warn", headline: say(away, "node", "is out of the cluster", "are out of the cluster"), detail };

@@ -5,11 +5,11 @@ import { count, moment } from "../lib/format.js";
 /** @type {Record<string, string>} */
 const proofs = {
   "": "nothing shows that it has stopped its services",
-  "lease": "its addresses and programs have ended, but it may still be switched on",
-  "watchdog": "its watchdog has reset it since",
-  "fabric": "it is cut off from its storage",
-  "device": "its fence device has switched it off",
-  "operator": "an operator has said that it is off",
+  lease: "its addresses and programs have ended, but it may still be switched on",
+  watchdog: "its watchdog has reset it since",
+  fabric: "it is cut off from its storage",
+  device: "its fence device has switched it off",
+  operator: "an operator has said that it is off",
 };
 
 /** Collects notes, each once. */
@@ -47,7 +47,7 @@ export function serviceNotes(service) {
     for (const run of instance.runs ?? []) {
       if (instance.holds && run.error) add("warn", `${on}, the last run of ${run.resource} failed: ${run.error}`);
     }
-    for (const copy of [...instance.copies ?? [], ...instance.replicas ?? []]) {
+    for (const copy of [...(instance.copies ?? []), ...(instance.replicas ?? [])]) {
       for (const path of copy.set_aside ?? []) add("warn", `${on}, files of ${copy.resource} that had diverged are set aside in ${path}`);
     }
     for (const { module, status, detail } of instance.compliance?.modules ?? []) {

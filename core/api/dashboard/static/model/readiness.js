@@ -14,13 +14,27 @@ const shapes = new WeakMap();
  * @param {Doc.Status} status
  */
 export function shape(status) {
-  const text = shapes.get(status) ?? JSON.stringify([
-    Boolean(status.agent.trouble), status.frozen, status.pair, status.nodes,
-    status.services.map((s) => [
-      s.name, s.revision, s.status, s.running_on, s.frozen, s.stopped, s.failed, s.failures, s.wait?.stuck, s.request?.kind,
-      s.instances.filter((instance) => instance.phase && !instance.unfit && (instance.replicas ?? []).every((r) => r.healthy)).length,
-    ]),
-  ]);
+  const text =
+    shapes.get(status) ??
+    JSON.stringify([
+      Boolean(status.agent.trouble),
+      status.frozen,
+      status.pair,
+      status.nodes,
+      status.services.map((s) => [
+        s.name,
+        s.revision,
+        s.status,
+        s.running_on,
+        s.frozen,
+        s.stopped,
+        s.failed,
+        s.failures,
+        s.wait?.stuck,
+        s.request?.kind,
+        s.instances.filter((instance) => instance.phase && !instance.unfit && (instance.replicas ?? []).every((r) => r.healthy)).length,
+      ]),
+    ]);
   shapes.set(status, text);
   return text;
 }

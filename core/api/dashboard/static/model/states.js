@@ -3,7 +3,7 @@
 import { bytes, duration, parseDuration } from "../lib/format.js";
 
 /** @type {Record<string, Tone>} */
-const statusTones = { "up": "good", "stdby up": "good", "warn": "warn", "stdby down": "warn", "unknown": "unknown", "undef": "unknown" };
+const statusTones = { up: "good", "stdby up": "good", warn: "warn", "stdby down": "warn", unknown: "unknown", undef: "unknown" };
 
 /** @type {Record<string, Tone>} */
 const nodeTones = { up: "good", down: "bad", isolated: "bad", joining: "busy", leaving: "busy", unknown: "unknown" };

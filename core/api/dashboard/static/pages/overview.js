@@ -22,9 +22,12 @@ const fewNodes = 7;
  * @param {import("../model/health.js").Verdict} verdict
  */
 function answer(question, { tone, headline, detail }) {
-  return h("section", { "class": `verdict ${tone}`, "aria-label": question },
+  return h(
+    "section",
+    { class: `verdict ${tone}`, "aria-label": question },
     h("span", { class: "emblem" }, icon(tone)),
-    h("div", null, h("p", { class: "eyebrow" }, question), h("h2", { "aria-live": "polite" }, headline), h("p", null, detail)));
+    h("div", null, h("p", { class: "eyebrow" }, question), h("h2", { "aria-live": "polite" }, headline), h("p", null, detail)),
+  );
 }
 
 /** @param {string[]} names */
@@ -38,25 +41,48 @@ function tally(names) {
 /** @param {Doc.Status} status */
 function nodeTiles({ nodes, services, pair }) {
   const loads = tally(services.flatMap((service) => service.running_on));
-  const replicas = tally(services.flatMap(({ instances }) => instances.filter((i) => i.replicas?.some(({ role }) => role === "replica")))
-    .map(({ node }) => node));
-  return h("ul", { "class": "tiles", "aria-label": "Nodes" }, nodes.map((node) => {
-    const copies = replicas.get(node.name) ?? false;
-    const faults = nodeNotes(node).filter(({ tone }) => tone === "bad").length;
-    return h("li", { key: node.name }, h("a", { "href": href("node", node.name), "data-node": node.name },
-      h("strong", null, node.name),
-      badge(nodeState(node)),
-      h("p", null, node.state !== "unknown" && h("span", null, count(loads.get(node.name) ?? 0, "service"), copies && ` · ${count(copies, "replica")}`),
-        nodeFlags(node).map(flag), pair?.nodes.includes(node.name) && flag(`pair: ${pair.state}`),
-        faults > 0 && badge({ tone: "bad", word: count(faults, "fault") }))));
-  }));
+  const replicas = tally(
+    services
+      .flatMap(({ instances }) => instances.filter((i) => i.replicas?.some(({ role }) => role === "replica")))
+      .map(({ node }) => node),
+  );
+  return h(
+    "ul",
+    { class: "tiles", "aria-label": "Nodes" },
+    nodes.map((node) => {
+      const copies = replicas.get(node.name) ?? false;
+      const faults = nodeNotes(node).filter(({ tone }) => tone === "bad").length;
+      return h(
+        "li",
+        { key: node.name },
+        h(
+          "a",
+          { href: href("node", node.name), "data-node": node.name },
+          h("strong", null, node.name),
+          badge(nodeState(node)),
+          h(
+            "p",
+            null,
+            node.state !== "unknown" &&
+              h("span", null, count(loads.get(node.name) ?? 0, "service"), copies && ` · ${count(copies, "replica")}`),
+            nodeFlags(node).map(flag),
+            pair?.nodes.includes(node.name) && flag(`pair: ${pair.state}`),
+            faults > 0 && badge({ tone: "bad", word: count(faults, "fault") }),
+          ),
+        ),
+      );
+    }),
+  );
 }
 
 /** @param {Doc.Status} status */
 export function overviewPage(status) {
-  return h("div", { class: `overview ${status.nodes.length > fewNodes ? "large" : ""} ${current() ? "" : "old"}` },
+  return h(
+    "div",
+    { class: `overview ${status.nodes.length > fewNodes ? "large" : ""} ${current() ? "" : "old"}` },
     h("h1", { class: "unseen" }, "Overview"),
     h("div", { class: "verdicts" }, answer("Now", present(status)), answer("Next failure", readiness(status))),
     nodeTiles(status),
-    h("div", { class: "columns" }, grid(status), h("aside", { class: "stack" }, findingsCard(status), recentCard(status))));
+    h("div", { class: "columns" }, grid(status), h("aside", { class: "stack" }, findingsCard(status), recentCard(status))),
+  );
 }

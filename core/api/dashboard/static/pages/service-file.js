@@ -26,11 +26,21 @@ async function linesOf(service, revision, signal) {
 /** @param {Line[]} lines */
 function listing(lines) {
   let number = 0;
-  return h("div", { "class": "file", "tabindex": 0, "role": "group", "aria-label": "Text" }, lines.map(({ sign, text }) => {
-    const change = { " ": "", "+": "added", "-": "removed" }[sign];
-    const kind = /^\s*\[/.test(text) ? "section" : /^\s*[#;]/.test(text) ? "comment" : "";
-    return h("p", { class: `${change} ${kind}` }, h("span", null, sign !== "-" && ++number), h("span", null, sign), h("span", null, text));
-  }));
+  return h(
+    "div",
+    { class: "file", tabindex: 0, role: "group", "aria-label": "Text" },
+    lines.map(({ sign, text }) => {
+      const change = { " ": "", "+": "added", "-": "removed" }[sign];
+      const kind = /^\s*\[/.test(text) ? "section" : /^\s*[#;]/.test(text) ? "comment" : "";
+      return h(
+        "p",
+        { class: `${change} ${kind}` },
+        h("span", null, sign !== "-" && ++number),
+        h("span", null, sign),
+        h("span", null, text),
+      );
+    }),
+  );
 }
 
 /**
@@ -38,7 +48,10 @@ function listing(lines) {
  * @param {Doc.Revisions["revisions"]} revisions the latest first
  */
 function revisionsOf(name, revisions) {
-  const position = Math.max(revisions.findIndex(({ revision }) => String(revision) === route()[3]), 0);
+  const position = Math.max(
+    revisions.findIndex(({ revision }) => String(revision) === route()[3]),
+    0,
+  );
   const { revision } = revisions[position];
   const earlier = revisions.at(position + 1)?.revision;
   const against = showChanges ? earlier : undefined;
@@ -46,13 +59,47 @@ function revisionsOf(name, revisions) {
     const lines = await linesOf(name, revision, signal);
     return diff(against ? await linesOf(name, against, signal) : lines, lines);
   });
-  const tools = earlier && segments([[true, `Changes since ${earlier}`], [false, "Text only"]], showChanges, (show) => (showChanges = show));
-  return h("div", { class: "columns" },
+  const tools =
+    earlier &&
+    segments(
+      [
+        [true, `Changes since ${earlier}`],
+        [false, "Text only"],
+      ],
+      showChanges,
+      (show) => (showChanges = show),
+    );
+  return h(
+    "div",
+    { class: "columns" },
     card(`Revision ${revision}`, tools || null, loaded(text, listing)),
-    card("History", null, h("ul", { class: "episodes" }, revisions.map((each, i) => h("li", { key: each.revision },
-      h("a", { "href": href("service", name, "file", String(each.revision)), "aria-current": i === position },
-        h("span", null, `Revision ${each.revision}`, i === 0 && flag("current"), each.applied_by && h("small", null, each.applied_by)),
-        each.applied_at && h("time", null, moment(each.applied_at))))))));
+    card(
+      "History",
+      null,
+      h(
+        "ul",
+        { class: "episodes" },
+        revisions.map((each, i) =>
+          h(
+            "li",
+            { key: each.revision },
+            h(
+              "a",
+              { href: href("service", name, "file", String(each.revision)), "aria-current": i === position },
+              h(
+                "span",
+                null,
+                `Revision ${each.revision}`,
+                i === 0 && flag("current"),
+                each.applied_by && h("small", null, each.applied_by),
+              ),
+              each.applied_at && h("time", null, moment(each.applied_at)),
+            ),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 /** @param {Doc.Service} service */
@@ -60,5 +107,7 @@ export function fileTab({ name, revision }) {
   if (!may("history")) return card("File", null, denied("read service files"));
   /** @type {import("../lib/query.js").Answer<Doc.Revisions>} */
   const history = query(`history ${name}`, (signal) => call("history", { query: { service: name }, signal }), { version: revision });
-  return loaded(history, ({ revisions }) => (revisions.length > 0 ? revisionsOf(name, revisions.toReversed()) : quiet("No file is stored.")));
+  return loaded(history, ({ revisions }) =>
+    revisions.length > 0 ? revisionsOf(name, revisions.toReversed()) : quiet("No file is stored."),
+  );
 }

@@ -50,8 +50,15 @@ function log(all) {
   const wanted = view.text.toLowerCase();
   const lines = all.filter(({ kind, source, text }) => kind.startsWith(view.kind) && `${source} ${text}`.toLowerCase().includes(wanted));
   if (lines.length === 0) return quiet(all.length === 0 ? "Nothing has been logged." : "No line matches.");
-  return h("div", { "class": "log", "tabindex": 0, "role": "group", "aria-label": "Lines" }, h("div", null,
-    lines.map(({ number, kind, source, text }) => h("p", { key: number, class: kind }, h("span", null, source), h("span", null, text)))));
+  return h(
+    "div",
+    { class: "log", tabindex: 0, role: "group", "aria-label": "Lines" },
+    h(
+      "div",
+      null,
+      lines.map(({ number, kind, source, text }) => h("p", { key: number, class: kind }, h("span", null, source), h("span", null, text))),
+    ),
+  );
 }
 
 /** @param {Doc.Service} service */
@@ -60,7 +67,15 @@ export function logsTab({ name }) {
   /** @type {import("../lib/query.js").Answer<Line[]>} */
   const answer = query(`logs ${name}`, (signal, publish) => follow(name, signal, publish), { every: 1000 });
   const tools = [
-    segments([["", "All"], ["output", "Output"], ["event", "Events"]], view.kind, (kind) => (view.kind = kind)),
+    segments(
+      [
+        ["", "All"],
+        ["output", "Output"],
+        ["event", "Events"],
+      ],
+      view.kind,
+      (kind) => (view.kind = kind),
+    ),
     filterBox("Filter lines", view.text, (text) => (view.text = text)),
   ];
   return card("Logs", tools, loaded(answer, log));

@@ -36,10 +36,18 @@ export function servicePage(status, name, tab) {
     service.running_on.length > 0 && h("span", { class: "quiet" }, `on ${named(service.running_on, "node")}`),
     service.frozen && flag("frozen"),
   ];
-  return h("div", { class: current() ? "" : "old" },
+  return h(
+    "div",
+    { class: current() ? "" : "old" },
     heading("Service", name, states, commandButtons(serviceCommands(service))),
     h("div", { class: "card alerts" }, notes(serviceNotes(service))),
-    h("nav", { "class": "tabs underlined", "aria-label": "Service" }, tabs.map(([address, label]) =>
-      h("a", { "href": href("service", name, address), "aria-current": address === chosen ? "page" : undefined }, label))),
-    h("div", { key: chosen }, draw(service, status)));
+    h(
+      "nav",
+      { class: "tabs underlined", "aria-label": "Service" },
+      tabs.map(([address, label]) =>
+        h("a", { href: href("service", name, address), "aria-current": address === chosen ? "page" : undefined }, label),
+      ),
+    ),
+    h("div", { key: chosen }, draw(service, status)),
+  );
 }

@@ -13,12 +13,23 @@ function submit(event) {
 
 export function signInPage() {
   const mounted = (/** @type {HTMLElement} */ input) => input.focus();
-  return h("main", { class: "entrance", key: "sign-in" },
-    h("form", { class: "card", on: { submit } },
+  return h(
+    "main",
+    { class: "entrance", key: "sign-in" },
+    h(
+      "form",
+      { class: "card", on: { submit } },
       h("img", { src: "icon.svg", alt: "" }),
       h("h1", null, "Sign in to holdfast"),
-      h("label", { class: "field" }, "Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off", mounted })),
+      h(
+        "label",
+        { class: "field" },
+        "Token",
+        h("input", { name: "token", type: "password", required: true, autocomplete: "off", mounted }),
+      ),
       h("div", { role: "alert" }, session.problem && notes([{ tone: "bad", text: session.problem }])),
       h("button", { class: "primary" }, "Sign in"),
-      h("p", { class: "quiet" }, prose("To get one, run `holdfast token create NAME --role operator` on a node."))));
+      h("p", { class: "quiet" }, prose("To get one, run `holdfast token create NAME --role operator` on a node.")),
+    ),
+  );
 }

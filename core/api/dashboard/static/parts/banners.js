@@ -21,7 +21,12 @@ export function connection() {
  * @param {...import("../lib/dom.js").Child} text
  */
 function banner(tone, headline, ...text) {
-  return h("div", { class: `banner ${tone}`, key: headline }, icon(tone), h("p", null, h("strong", { role: "alert" }, headline), " ", text));
+  return h(
+    "div",
+    { class: `banner ${tone}`, key: headline },
+    icon(tone),
+    h("p", null, h("strong", { role: "alert" }, headline), " ", text),
+  );
 }
 
 /**
@@ -32,8 +37,13 @@ function elsewhere({ nodes, agent }) {
   const host = (/** @type {Doc.Node} */ node) => node.address?.replace(/:\d+$/, "");
   const direct = nodes.some((node) => node.name === agent.node && host(node) === location.hostname);
   const others = nodes.filter((node) => node.name !== agent.node && ["up", "unknown"].includes(node.state) && node.address).slice(0, 4);
-  return direct && others.length > 0 && [" Try another node:", others.map((node) =>
-    [" ", h("a", { href: `https://${host(node)}:${location.port || 443}/${location.hash}` }, node.name)])];
+  return (
+    direct &&
+    others.length > 0 && [
+      " Try another node:",
+      others.map((node) => [" ", h("a", { href: `https://${host(node)}:${location.port || 443}/${location.hash}` }, node.name)]),
+    ]
+  );
 }
 
 export function banners() {
@@ -41,14 +51,27 @@ export function banners() {
   const list = [];
   if (!connected()) {
     const age = duration(Math.max(Math.round((Date.now() - heardAt) / 1000), 1) * 1000);
-    list.push(banner("bad", `No connection to ${status?.agent.node ?? "the node"}.`, problem && [prose(problem), ". "],
-      status && `This is the cluster as it was at ${moment(heardAt)}, ${age} ago. `, "The page reconnects by itself.",
-      status && elsewhere(status)));
+    list.push(
+      banner(
+        "bad",
+        `No connection to ${status?.agent.node ?? "the node"}.`,
+        problem && [prose(problem), ". "],
+        status && `This is the cluster as it was at ${moment(heardAt)}, ${age} ago. `,
+        "The page reconnects by itself.",
+        status && elsewhere(status),
+      ),
+    );
   } else if (status?.agent.trouble) {
     const { node, trouble, halted, view_age_seconds: age } = status.agent;
-    list.push(banner("bad", halted ? `${node} is in safe mode.` : `${node} is cut off from the cluster.`,
-      age === null ? "It has not seen the cluster yet." : `This view is ${duration(Math.max(Math.round(age), 1) * 1000)} old.`,
-      elsewhere(status), h("span", { class: "cause" }, prose(trouble))));
+    list.push(
+      banner(
+        "bad",
+        halted ? `${node} is in safe mode.` : `${node} is cut off from the cluster.`,
+        age === null ? "It has not seen the cluster yet." : `This view is ${duration(Math.max(Math.round(age), 1) * 1000)} old.`,
+        elsewhere(status),
+        h("span", { class: "cause" }, prose(trouble)),
+      ),
+    );
   }
   if (status?.agent.partner_trouble) list.push(banner("bad", "The pair is degraded:", prose(status.agent.partner_trouble)));
   if (status?.frozen) {

@@ -20,7 +20,8 @@ const legend = { running: "running", starting: "starting", stopping: "stopping",
  * @param {number} length
  */
 function ticks(length) {
-  const step = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 6e4, 12e4, 3e5, 6e5, 12e5].find((ms) => ms * 5 > length) ??
+  const step =
+    [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 6e4, 12e4, 3e5, 6e5, 12e5].find((ms) => ms * 5 > length) ??
     Math.ceil(length / 4 / 36e5) * 36e5;
   return Array.from({ length: Math.floor(length / step) + 1 }, (_, i) => i * step);
 }
@@ -40,23 +41,49 @@ export function chart({ start, end, steps, services }) {
   });
 
   /** @param {Span} span */
-  const bar = ({ phase, reason, start: from, end: to }) => h("span", {
-    class: `span ${phase}`,
-    title: [phase, Number.isFinite(to - from) && `for ${duration(to - from)}`, reason && `(${reason})`].filter(Boolean).join(" "),
-    style: { ...at(from), width: `${percent(to) - percent(from)}%` },
-  }, h("span", null, phase));
+  const bar = ({ phase, reason, start: from, end: to }) =>
+    h(
+      "span",
+      {
+        class: `span ${phase}`,
+        title: [phase, Number.isFinite(to - from) && `for ${duration(to - from)}`, reason && `(${reason})`].filter(Boolean).join(" "),
+        style: { ...at(from), width: `${percent(to) - percent(from)}%` },
+      },
+      h("span", null, phase),
+    );
 
   /** @type {(label: import("../lib/dom.js").Child, kind: string, ...content: import("../lib/dom.js").Child[]) => import("../lib/dom.js").Tag} */
   const lane = (label, kind, ...content) => h("div", { class: `lane ${kind}` }, h("span", null, label), h("div", null, content));
   const rules = marks.map(({ time }) => h("i", { style: at(time) }));
 
-  return h("figure", { class: "chart" },
-    lane("Step", "marks", marks.map(({ time, first, last }) => h("b", { style: at(time) }, first === last ? first : `${first}–${last}`))),
-    [...services].slice(0, maxServices).map(([service, spans]) => h("div", { "key": service, "data-service": service },
-      h("h3", null, link("service", service), outage(spans) > 0 && h("small", null, `interrupted for ${duration(outage(spans))}`)),
-      [...new Set(spans.map(({ node }) => node))].map((node) =>
-        lane(link("node", node), "track", rules, spans.filter((span) => span.node === node).map(bar))))),
-    lane("", "axis", ticks(length).map((ms) => h("span", { style: at(start + ms) }, ms === 0 ? "0" : duration(ms)))),
+  return h(
+    "figure",
+    { class: "chart" },
+    lane(
+      "Step",
+      "marks",
+      marks.map(({ time, first, last }) => h("b", { style: at(time) }, first === last ? first : `${first}–${last}`)),
+    ),
+    [...services].slice(0, maxServices).map(([service, spans]) =>
+      h(
+        "div",
+        { key: service, "data-service": service },
+        h("h3", null, link("service", service), outage(spans) > 0 && h("small", null, `interrupted for ${duration(outage(spans))}`)),
+        [...new Set(spans.map(({ node }) => node))].map((node) =>
+          lane(link("node", node), "track", rules, spans.filter((span) => span.node === node).map(bar)),
+        ),
+      ),
+    ),
+    lane(
+      "",
+      "axis",
+      ticks(length).map((ms) => h("span", { style: at(start + ms) }, ms === 0 ? "0" : duration(ms))),
+    ),
     services.size > maxServices && quiet(`And ${count(services.size - maxServices, "more service")}. Each has a timeline on its own page.`),
-    h("figcaption", null, Object.entries(legend).map(([phase, words]) => h("span", null, h("span", { class: `span ${phase}` }), words))));
+    h(
+      "figcaption",
+      null,
+      Object.entries(legend).map(([phase, words]) => h("span", null, h("span", { class: `span ${phase}` }), words)),
+    ),
+  );
 }

@@ -49,11 +49,21 @@ function label(verb) {
 export function commandButtons(commands) {
   const allowed = commands.filter((command) => may(protocolVerb(command)));
   if (allowed.length === 0) return h("p", { class: "quiet" }, `The ${session.user?.role} role gives no commands.`);
-  return h("div", { "class": "buttons", "role": "group", "aria-label": "Commands" }, allowed.map((command) => h("button", {
-    key: command.verb,
-    disabled: !current(),
-    on: { click: () => (attempt = { id: ++attempts, command, control: new AbortController() }) },
-  }, label(command.verb))));
+  return h(
+    "div",
+    { class: "buttons", role: "group", "aria-label": "Commands" },
+    allowed.map((command) =>
+      h(
+        "button",
+        {
+          key: command.verb,
+          disabled: !current(),
+          on: { click: () => (attempt = { id: ++attempts, command, control: new AbortController() }) },
+        },
+        label(command.verb),
+      ),
+    ),
+  );
 }
 
 /** @param {Attempt} given */
@@ -80,9 +90,17 @@ async function give(given) {
 function destination(command, status) {
   const instances = status.services.find(({ name }) => name === command.name)?.instances ?? [];
   const change = (/** @type {{target: HTMLSelectElement}} */ event) => (command.to = event.target.value || undefined);
-  return h("label", { class: "field" }, "Node", h("select", { on: { change } },
-    h("option", { value: "" }, command.verb === "switch" ? "The best other node" : "The best node"),
-    instances.filter(({ holds }) => !holds).map(({ node }) => h("option", { key: node, value: node }, node))));
+  return h(
+    "label",
+    { class: "field" },
+    "Node",
+    h(
+      "select",
+      { on: { change } },
+      h("option", { value: "" }, command.verb === "switch" ? "The best other node" : "The best node"),
+      instances.filter(({ holds }) => !holds).map(({ node }) => h("option", { key: node, value: node }, node)),
+    ),
+  );
 }
 
 /**
@@ -95,8 +113,10 @@ function preview(given, status) {
   const subject = command.on === "service" ? command.name : undefined;
   /** @type {import("../lib/query.js").Answer<Doc.Simulation>} */
   const { value, error } = dryRun
-    ? query(`dry run ${commandLine({ ...command, force: false })}`, (signal) => call("simulate", { body: dryRun, signal }),
-      { version: shape(status), every: 10_000 })
+    ? query(`dry run ${commandLine({ ...command, force: false })}`, (signal) => call("simulate", { body: dryRun, signal }), {
+        version: shape(status),
+        every: 10_000,
+      })
     : {};
   const { interrupted, unmet } = value ? costs(value, status, subject) : { interrupted: [], unmet: [] };
   given.services = [subject, ...(value?.steps ?? []).map((step) => step.service)].filter(Boolean);
@@ -111,14 +131,33 @@ function preview(given, status) {
     body: [
       h("p", null, meanings[command.on][command.verb]),
       ["start", "switch"].includes(command.verb) && destination(command, status),
-      h("div", { "aria-live": "polite" }, error ? notes([{ tone: "bad", text: error }])
-        : shown ? forecast(shown, status, subject) : dryRun && pending("Working out what it would interrupt…")),
-      strands && h("label", { class: "check" }, h("input", { type: "checkbox", on: { change: force } }),
-        "Drain it even though a service would then run nowhere"),
+      h(
+        "div",
+        { "aria-live": "polite" },
+        error
+          ? notes([{ tone: "bad", text: error }])
+          : shown
+            ? forecast(shown, status, subject)
+            : dryRun && pending("Working out what it would interrupt…"),
+      ),
+      strands &&
+        h(
+          "label",
+          { class: "check" },
+          h("input", { type: "checkbox", on: { change: force } }),
+          "Drain it even though a service would then run nowhere",
+        ),
     ],
-    button: h("button", {
-      key: "give", class: interrupted.length > 0 ? "primary risky" : "primary", disabled: !ready, on: { click: () => give(given) },
-    }, label(command.verb)),
+    button: h(
+      "button",
+      {
+        key: "give",
+        class: interrupted.length > 0 ? "primary risky" : "primary",
+        disabled: !ready,
+        on: { click: () => give(given) },
+      },
+      label(command.verb),
+    ),
   };
 }
 
@@ -166,13 +205,28 @@ function progress(given, results) {
   const last = results.at(-1) ?? { state: "waiting" };
   if (last.state !== "waiting") given.ended ??= performance.now();
   const id = results.find(({ operation }) => operation)?.operation;
-  return h("div", { class: "progress", role: "status" },
-    h("ol", null, id && steps(given, id).slice(-maxSteps).map(({ time, service, node, message }) =>
-      h("li", null, h("time", null, moment(time)), h("span", null, h("strong", null, service), ` on ${node}: `, prose(message))))),
-    h("div", { class: "outcome" }, badge(resultState(last)),
-      h("div", null, prose(last.message || "The command is on its way."), remedy(last.remedy))),
+  return h(
+    "div",
+    { class: "progress", role: "status" },
+    h(
+      "ol",
+      null,
+      id &&
+        steps(given, id)
+          .slice(-maxSteps)
+          .map(({ time, service, node, message }) =>
+            h("li", null, h("time", null, moment(time)), h("span", null, h("strong", null, service), ` on ${node}: `, prose(message))),
+          ),
+    ),
+    h(
+      "div",
+      { class: "outcome" },
+      badge(resultState(last)),
+      h("div", null, prose(last.message || "The command is on its way."), remedy(last.remedy)),
+    ),
     notes((last.kills ?? []).map(({ resource, node, message }) => ({ tone: "warn", text: `${resource} on ${node}: ${message}` }))),
-    trouble && notes([{ tone: "warn", text: trouble }]));
+    trouble && notes([{ tone: "warn", text: trouble }]),
+  );
 }
 
 /** @param {Doc.Status} status */
@@ -183,11 +237,22 @@ export function commandDialog(status) {
   const { body, button } = results ? { body: progress(attempt, results), button: null } : preview(attempt, status);
   const focus = (/** @type {HTMLElement} */ element) => results && element.focus();
   const closed = () => attempt?.id === id && closeCommand(); // the browser tells of it late, perhaps after the next has been asked for
-  return h("div", { key: id }, dialog("command", title, closed,
-    h("h2", null, title),
-    h("div", { class: "body" }, body),
-    h("footer", null,
-      h("code", null, commandLine(command)),
-      h("button", { key: results ? "close" : "cancel", mounted: focus, on: { click: dismiss } }, results ? "Close" : "Cancel"),
-      button)));
+  return h(
+    "div",
+    { key: id },
+    dialog(
+      "command",
+      title,
+      closed,
+      h("h2", null, title),
+      h("div", { class: "body" }, body),
+      h(
+        "footer",
+        null,
+        h("code", null, commandLine(command)),
+        h("button", { key: results ? "close" : "cancel", mounted: focus, on: { click: dismiss } }, results ? "Close" : "Cancel"),
+        button,
+      ),
+    ),
+  );
 }

@@ -15,7 +15,10 @@ const view = { text: "", troubleOnly: false, page: 0 };
 /** @param {import("../model/health.js").Row} row */
 function matches({ service, state }) {
   const words = [service.name, service.app, state.word, service.frozen && "frozen", ...service.running_on].filter(Boolean).join(" ");
-  return view.text.toLowerCase().split(/\s+/).every((term) => words.toLowerCase().includes(term));
+  return view.text
+    .toLowerCase()
+    .split(/\s+/)
+    .every((term) => words.toLowerCase().includes(term));
 }
 
 /**
@@ -37,9 +40,16 @@ function keydown(event) {
  */
 function serviceRow({ service, state, note }, nodes) {
   const instances = new Map(service.instances.map((instance) => [instance.node, instance]));
-  return h("tr", { "key": service.name, "data-service": service.name },
-    h("th", { scope: "row" }, link("service", service.name), service.app && service.app !== "default" && h("small", null, service.app),
-      note && h("p", { class: "why", title: note.text }, note.text)),
+  return h(
+    "tr",
+    { key: service.name, "data-service": service.name },
+    h(
+      "th",
+      { scope: "row" },
+      link("service", service.name),
+      service.app && service.app !== "default" && h("small", null, service.app),
+      note && h("p", { class: "why", title: note.text }, note.text),
+    ),
     h("td", { class: "status" }, badge(state), service.frozen && flag("frozen")),
     h("td", { class: "owners" }, named(service.running_on, "node")),
     nodes.map((node) => {
@@ -48,12 +58,18 @@ function serviceRow({ service, state, note }, nodes) {
       const cell = instanceState(instance, node);
       const behind = instance.replicas?.find((replica) => replica.lag_bytes);
       const title = `${service.name} on ${node.name}: ${cell.word}`;
-      if (nodes.length > roomyNodes && cell.word === "idle") { // most cells of a large grid, so the cheapest
-        return h("td", { "class": "cell dot", "aria-label": cell.word, title });
+      if (nodes.length > roomyNodes && cell.word === "idle") {
+        // most cells of a large grid, so the cheapest
+        return h("td", { class: "cell dot", "aria-label": cell.word, title });
       }
-      return h("td", { "class": instance.holds ? "cell holds" : "cell", "data-node": node.name, title }, badge(cell),
-        behind && h("small", null, `${lag(behind)[0]} behind`));
-    }));
+      return h(
+        "td",
+        { class: instance.holds ? "cell holds" : "cell", "data-node": node.name, title },
+        badge(cell),
+        behind && h("small", null, `${lag(behind)[0]} behind`),
+      );
+    }),
+  );
 }
 
 const keptRow = remembered(serviceRow, pageSize * 2);
@@ -64,8 +80,16 @@ function pager(total) {
   const last = Math.min(first + pageSize, total);
   const turn = (/** @type {string} */ label, /** @type {number} */ step, /** @type {boolean} */ disabled) =>
     h("button", { disabled, on: { click: () => (view.page += step) } }, label);
-  return total > pageSize && h("footer", null,
-    h("span", null, `${first + 1}–${last} of ${count(total, "service")}`), turn("Previous", -1, first === 0), turn("Next", 1, last === total));
+  return (
+    total > pageSize &&
+    h(
+      "footer",
+      null,
+      h("span", null, `${first + 1}–${last} of ${count(total, "service")}`),
+      turn("Previous", -1, first === 0),
+      turn("Next", 1, last === total),
+    )
+  );
 }
 
 /** @param {Doc.Status} status */
@@ -76,18 +100,46 @@ export function grid(status) {
   const nodes = status.nodes.filter((node) => !node.witness).map(({ name, state }) => ({ name, state }));
   view.page = Math.max(0, Math.min(view.page, Math.ceil(rows.length / pageSize) - 1));
   const tools = [
-    segments([[false, "All"], [true, `Need attention · ${all.filter(needsAttention).length}`]], view.troubleOnly,
-      (troubleOnly) => Object.assign(view, { troubleOnly, page: 0 })),
+    segments(
+      [
+        [false, "All"],
+        [true, `Need attention · ${all.filter(needsAttention).length}`],
+      ],
+      view.troubleOnly,
+      (troubleOnly) => Object.assign(view, { troubleOnly, page: 0 }),
+    ),
     filterBox("Filter services", view.text, (text) => Object.assign(view, { text, page: 0 })),
   ];
-  return card("Services", tools,
-    rows.length === 0 ? quiet(view.text ? "No service matches." : "No service needs attention.") : h("div", { class: "scroll" },
-      h("table", { class: nodes.length > roomyNodes ? "grid dense" : "grid" },
-        h("thead", null, h("tr", null,
-          h("th", { scope: "col" }, "Service"),
-          h("th", { scope: "col" }, "Status"),
-          h("th", { scope: "col", class: "owners" }, "Runs on"),
-          nodes.map((node) => h("th", { scope: "col", class: "cell" }, link("node", node.name))))),
-        h("tbody", { on: { keydown } }, rows.slice(view.page * pageSize, (view.page + 1) * pageSize).map((row) => keptRow(row, nodes))))),
-    pager(rows.length));
+  return card(
+    "Services",
+    tools,
+    rows.length === 0
+      ? quiet(view.text ? "No service matches." : "No service needs attention.")
+      : h(
+          "div",
+          { class: "scroll" },
+          h(
+            "table",
+            { class: nodes.length > roomyNodes ? "grid dense" : "grid" },
+            h(
+              "thead",
+              null,
+              h(
+                "tr",
+                null,
+                h("th", { scope: "col" }, "Service"),
+                h("th", { scope: "col" }, "Status"),
+                h("th", { scope: "col", class: "owners" }, "Runs on"),
+                nodes.map((node) => h("th", { scope: "col", class: "cell" }, link("node", node.name))),
+              ),
+            ),
+            h(
+              "tbody",
+              { on: { keydown } },
+              rows.slice(view.page * pageSize, (view.page + 1) * pageSize).map((row) => keptRow(row, nodes)),
+            ),
+          ),
+        ),
+    pager(rows.length),
+  );
 }

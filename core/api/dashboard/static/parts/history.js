@@ -25,8 +25,11 @@ const maxSteps = 200;
  * @returns {import("../lib/query.js").Answer<Doc.Ownership>}
  */
 function ownership(status, service, last) {
-  return query(`timeline ${service} ${last}`, (signal) => call("timeline", { query: { service, last }, signal }),
-    { version: shape(status), every: 15_000, rest: 1000 });
+  return query(`timeline ${service} ${last}`, (signal) => call("timeline", { query: { service, last }, signal }), {
+    version: shape(status),
+    every: 15_000,
+    rest: 1000,
+  });
 }
 
 /**
@@ -35,9 +38,23 @@ function ownership(status, service, last) {
  * @param {Episode} [chosen]
  */
 function index(list, page, chosen) {
-  return h("ul", { class: "episodes" }, list.map((episode) => h("li", { key: episode.id },
-    h("a", { "href": href(...page, episode.id), "aria-current": episode === chosen },
-      icon(episode.tone), h("span", null, episode.title), h("time", null, moment(episode.start))))));
+  return h(
+    "ul",
+    { class: "episodes" },
+    list.map((episode) =>
+      h(
+        "li",
+        { key: episode.id },
+        h(
+          "a",
+          { href: href(...page, episode.id), "aria-current": episode === chosen },
+          icon(episode.tone),
+          h("span", null, episode.title),
+          h("time", null, moment(episode.start)),
+        ),
+      ),
+    ),
+  );
 }
 
 /**
@@ -49,20 +66,32 @@ function stepRow(step, start, number) {
   const { at, node, service, resource, message, took, by } = step;
   const subject = [service, resource].filter(Boolean).join(" ");
   const more = [took && `took ${duration(parseDuration(took))}`, by && `by ${by}`].filter(Boolean).join(" · ");
-  return h("li", null,
-    h("b", null, number), h("time", { title: moment(at) }, `+${((at - start) / 1000).toFixed(2)} s`), icon(eventTone(step)),
+  return h(
+    "li",
+    null,
+    h("b", null, number),
+    h("time", { title: moment(at) }, `+${((at - start) / 1000).toFixed(2)} s`),
+    icon(eventTone(step)),
     h("span", { class: "node" }, node),
-    h("p", null, subject && [h("strong", null, subject), " "], prose(message), more && h("small", null, more)));
+    h("p", null, subject && [h("strong", null, subject), " "], prose(message), more && h("small", null, more)),
+  );
 }
 
 /** @param {Episode} episode */
 function story(episode) {
   const { title, start, end, steps, services } = episode;
-  return h("section", { class: "card story" },
+  return h(
+    "section",
+    { class: "card story" },
     h("header", null, h("h2", null, title), h("span", { class: "quiet" }, moment(start), end > start && ` · ${duration(end - start)}`)),
     services.size > 0 && chart(episode),
-    h("ol", { class: "steps" }, steps.slice(0, maxSteps).map((step, i) => stepRow(step, start, i + 1))),
-    steps.length > maxSteps && quiet(prose(`And ${count(steps.length - maxSteps, "more step")}, which \`holdfast events\` lists.`)));
+    h(
+      "ol",
+      { class: "steps" },
+      steps.slice(0, maxSteps).map((step, i) => stepRow(step, start, i + 1)),
+    ),
+    steps.length > maxSteps && quiet(prose(`And ${count(steps.length - maxSteps, "more step")}, which \`holdfast events\` lists.`)),
+  );
 }
 
 /**
@@ -74,8 +103,10 @@ export function history(status, service, page) {
   return loaded(ownership(status, service, maxEvents), (document) => {
     const list = episodes(document).filter(({ steps, services }) => !service || services.size > 0 || steps.some((step) => step.service));
     const id = route()[page.length];
-    const chosen = list.find(({ steps }) => steps.some(({ time, node }) => `${time} ${node}` === id)) ??
-      list.find(({ services }) => services.size > 0) ?? list[0];
+    const chosen =
+      list.find(({ steps }) => steps.some(({ time, node }) => `${time} ${node}` === id)) ??
+      list.find(({ services }) => services.size > 0) ??
+      list[0];
     if (!chosen) return card("History", null, quiet("No events are kept."));
     return h("div", { class: "columns" }, story(chosen), card("History", null, index(list.slice(0, maxEpisodes), page, chosen)));
   });
@@ -83,6 +114,11 @@ export function history(status, service, page) {
 
 /** @param {Doc.Status} status */
 export function recentCard(status) {
-  return card("Recently", h("a", { href: href("timeline") }, "Timeline"), loaded(ownership(status, "", 500), (document) =>
-    document.events.length === 0 ? quiet("No events are kept.") : index(episodes(document).slice(0, 5), ["timeline"])));
+  return card(
+    "Recently",
+    h("a", { href: href("timeline") }, "Timeline"),
+    loaded(ownership(status, "", 500), (document) =>
+      document.events.length === 0 ? quiet("No events are kept.") : index(episodes(document).slice(0, 5), ["timeline"]),
+    ),
+  );
 }

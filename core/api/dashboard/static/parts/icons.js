@@ -20,5 +20,5 @@ const paths = {
 
 /** @param {keyof typeof paths} name */
 export function icon(name) {
-  return h("svg", { "class": `icon ${name}`, "viewBox": "0 0 16 16", "aria-hidden": true }, h("path", { d: paths[name] }));
+  return h("svg", { class: `icon ${name}`, viewBox: "0 0 16 16", "aria-hidden": true }, h("path", { d: paths[name] }));
 }

@@ -26,8 +26,13 @@ addEventListener("keydown", (event) => {
 });
 
 export function searchButton() {
-  return h("button", { "class": "finder", "aria-label": "Search", "aria-keyshortcuts": "/", "on": { click: open } },
-    icon("search"), h("span", null, "Search"), h("kbd", null, "/"));
+  return h(
+    "button",
+    { class: "finder", "aria-label": "Search", "aria-keyshortcuts": "/", on: { click: open } },
+    icon("search"),
+    h("span", null, "Search"),
+    h("kbd", null, "/"),
+  );
 }
 
 /** @param {Doc.Status} status */
@@ -37,7 +42,10 @@ function matches(status) {
   return [
     ...survey(status).map(({ service, state }) => ({ kind: "service", name: service.name, app: service.app ?? "", state })),
     ...status.nodes.map((node) => ({ kind: "node", name: node.name, app: "", state: nodeState(node) })),
-  ].filter(({ name, app }) => `${name} ${app}`.toLowerCase().includes(text)).sort((a, b) => rank(a.name) - rank(b.name)).slice(0, maxMatches);
+  ]
+    .filter(({ name, app }) => `${name} ${app}`.toLowerCase().includes(text))
+    .sort((a, b) => rank(a.name) - rank(b.name))
+    .slice(0, maxMatches);
 }
 
 /** @param {Doc.Status} status */
@@ -61,15 +69,46 @@ export function searchDialog(status) {
       event.preventDefault();
     },
   };
-  return dialog("search", "Search", () => (search.open = false),
-    h("label", null, icon("search"), h("input", {
-      "placeholder": "Go to a service or a node", "aria-label": "Service or node", "role": "combobox", "aria-expanded": true,
-      "aria-controls": "matches", "aria-activedescendant": `match-${search.position}`, "spellcheck": "false", "autocapitalize": "off", on,
-    })),
-    h("div", { id: "matches", role: "listbox" }, found.map(({ kind, name, state }, i) =>
-      h("a", {
-        "id": `match-${i}`, "role": "option", "aria-selected": i === search.position, "tabindex": -1,
-        "href": href(kind, name), "on": { click: dismiss },
-      }, h("strong", null, name), h("small", null, kind), badge(state)))),
-    found.length === 0 && quiet("Nothing has that name."));
+  return dialog(
+    "search",
+    "Search",
+    () => (search.open = false),
+    h(
+      "label",
+      null,
+      icon("search"),
+      h("input", {
+        placeholder: "Go to a service or a node",
+        "aria-label": "Service or node",
+        role: "combobox",
+        "aria-expanded": true,
+        "aria-controls": "matches",
+        "aria-activedescendant": `match-${search.position}`,
+        spellcheck: "false",
+        autocapitalize: "off",
+        on,
+      }),
+    ),
+    h(
+      "div",
+      { id: "matches", role: "listbox" },
+      found.map(({ kind, name, state }, i) =>
+        h(
+          "a",
+          {
+            id: `match-${i}`,
+            role: "option",
+            "aria-selected": i === search.position,
+            tabindex: -1,
+            href: href(kind, name),
+            on: { click: dismiss },
+          },
+          h("strong", null, name),
+          h("small", null, kind),
+          badge(state),
+        ),
+      ),
+    ),
+    found.length === 0 && quiet("Nothing has that name."),
+  );
 }

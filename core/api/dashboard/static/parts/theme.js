@@ -16,5 +16,5 @@ export function themeButton() {
     localStorage.setItem(item, style.colorScheme);
   };
   const label = `Use the ${other} theme`;
-  return h("button", { "class": "bare", "title": label, "aria-label": label, "on": { click } }, icon("theme"));
+  return h("button", { class: "bare", title: label, "aria-label": label, on: { click } }, icon("theme"));
 }

@@ -51,7 +51,14 @@ export function note({ tone, text, remedy: fix }, ...about) {
 
 /** @param {Note[]} list */
 export function notes(list) {
-  return list.length > 0 && h("ul", { class: "notes" }, list.map((each) => note(each)));
+  return (
+    list.length > 0 &&
+    h(
+      "ul",
+      { class: "notes" },
+      list.map((each) => note(each)),
+    )
+  );
 }
 
 /**
@@ -60,7 +67,7 @@ export function notes(list) {
  * @param {...Child} body
  */
 export function card(title, tools, ...body) {
-  return h("section", { "class": "card", "key": title, "aria-label": title }, h("header", null, h("h2", null, title), tools), body);
+  return h("section", { class: "card", key: title, "aria-label": title }, h("header", null, h("h2", null, title), tools), body);
 }
 
 /**
@@ -68,9 +75,34 @@ export function card(title, tools, ...body) {
  * @param {Child[][]} rows
  */
 export function table(headings, rows) {
-  return h("div", { class: "scroll" }, h("table", { class: "list" },
-    h("thead", null, h("tr", null, headings.map((heading) => h("th", { scope: "col" }, heading)))),
-    h("tbody", null, rows.map((cells) => h("tr", null, cells.map((cell) => h("td", null, cell)))))));
+  return h(
+    "div",
+    { class: "scroll" },
+    h(
+      "table",
+      { class: "list" },
+      h(
+        "thead",
+        null,
+        h(
+          "tr",
+          null,
+          headings.map((heading) => h("th", { scope: "col" }, heading)),
+        ),
+      ),
+      h(
+        "tbody",
+        null,
+        rows.map((cells) =>
+          h(
+            "tr",
+            null,
+            cells.map((cell) => h("td", null, cell)),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 /** @param {...Child} text */
@@ -112,11 +144,17 @@ export function missing(text) {
  * @param {Child} buttons
  */
 export function heading(kind, name, states, buttons) {
-  return h("div", { class: "heading" },
-    h("div", null,
+  return h(
+    "div",
+    { class: "heading" },
+    h(
+      "div",
+      null,
       h("p", { class: "eyebrow" }, h("a", { href: href() }, "Overview"), ` / ${kind}`),
-      h("div", { class: "title" }, h("h1", null, name), states)),
-    buttons);
+      h("div", { class: "title" }, h("h1", null, name), states),
+    ),
+    buttons,
+  );
 }
 
 /**
@@ -126,7 +164,7 @@ export function heading(kind, name, states, buttons) {
  */
 export function filterBox(label, value, set) {
   const on = { input: (/** @type {{target: HTMLInputElement}} */ event) => set(event.target.value) };
-  return h("input", { "type": "search", "placeholder": label, "aria-label": label, "spellcheck": "false", value, on });
+  return h("input", { type: "search", placeholder: label, "aria-label": label, spellcheck: "false", value, on });
 }
 
 /**
@@ -137,8 +175,13 @@ export function filterBox(label, value, set) {
  * @param {(choice: T) => void} choose
  */
 export function segments(choices, chosen, choose) {
-  return h("div", { class: "segments", role: "group" }, choices.map(([choice, label]) =>
-    h("button", { "type": "button", "aria-pressed": choice === chosen, "on": { click: () => choose(choice) } }, label)));
+  return h(
+    "div",
+    { class: "segments", role: "group" },
+    choices.map(([choice, label]) =>
+      h("button", { type: "button", "aria-pressed": choice === chosen, on: { click: () => choose(choice) } }, label),
+    ),
+  );
 }
 
 /**
@@ -150,7 +193,7 @@ export function segments(choices, chosen, choose) {
  */
 export function dialog(kind, label, closed, ...body) {
   const mounted = (/** @type {HTMLDialogElement} */ element) => element.showModal();
-  return h("dialog", { "class": kind, "key": kind, "aria-label": label, "closedby": "any", mounted, "on": { close: closed } }, body);
+  return h("dialog", { class: kind, key: kind, "aria-label": label, closedby: "any", mounted, on: { close: closed } }, body);
 }
 
 /** Closes the dialog that an event came from. @param {{target: HTMLElement}} event */
