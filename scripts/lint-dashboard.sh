@@ -1,12 +1,11 @@
 #!/bin/sh
-# Lints and type-checks the dashboard's scripts. It needs Node.js; building holdfast does not.
+# Lints and type-checks the dashboard's scripts, with tools that it installs. Building holdfast needs none of them.
 set -eu
 cd "$(dirname "$0")/../core/api/dashboard"
+npm() { ../../../scripts/tool.sh npm "$@"; }
 
 if ! cmp -s package-lock.json node_modules/.installed; then
 	npm ci --ignore-scripts --no-audit --no-fund --loglevel error
 	cp package-lock.json node_modules/.installed
 fi
-node_modules/.bin/tsc --project .
-node_modules/.bin/eslint .
-node_modules/.bin/prettier --check --log-level warn static documents.d.ts
+npm run --silent lint

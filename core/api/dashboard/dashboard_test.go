@@ -1,9 +1,13 @@
 package dashboard
 
 import (
+	"bytes"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -32,6 +36,26 @@ func TestEveryFileIsServedWithItsTypeAndThePolicy(t *testing.T) {
 		return nil
 	}))
 	assert.Contains(t, get(t, "/", "").Body.String(), "<!doctype html>")
+}
+
+// The type checker holds the scripts to documents.d.ts, and this holds that to the documents.
+func TestThePagesReadOnlyFieldsThatTheDocumentsHave(t *testing.T) {
+	samples, err := filepath.Glob("../report/testdata/*.json")
+	require.NoError(t, err)
+	var documents []byte
+	for _, sample := range samples {
+		text, err := os.ReadFile(sample)
+		require.NoError(t, err)
+		documents = append(documents, text...)
+	}
+	declarations, err := os.ReadFile("documents.d.ts")
+	require.NoError(t, err)
+	namespace, _, _ := strings.Cut(string(declarations), "\n}\n")
+	fields := regexp.MustCompile(`(\w+)\??: `).FindAllStringSubmatch(namespace, -1)
+	require.NotEmpty(t, fields)
+	for _, field := range fields {
+		assert.True(t, bytes.Contains(documents, []byte(`"`+field[1]+`":`)), field[1])
+	}
 }
 
 func TestNothingElseIsServed(t *testing.T) {

@@ -32,6 +32,7 @@ type visit struct {
 }
 
 func TestAnAdministratorWatchesAndRunsAClusterInABrowser(t *testing.T) {
+	t.Parallel()
 	sandbox.NeedProgram(t, "/usr/lib/ocf/resource.d/pacemaker/Stateful")
 	config := lab.Config{NodeConfig: lab.NodeConfig{AgentFlags: []string{"--api-listen", "0.0.0.0:" + apiPort}}}
 	v := &visit{Lab: lab.New(t, lab.WithLongLease(config))}
@@ -192,11 +193,11 @@ func (v *visit) failOver() {
 	v.await("getComputedStyle(document.body).colorScheme === 'dark'")
 	v.shoot("timeline-dark")
 	v.resize(375, 720)
-	for page, ready := range map[string]string{"timeline": ".chart", "": ".grid .owners", "service/web": ".ranking"} {
+	for page, ready := range map[string]string{"timeline": "chart", "": "owners", "service/db": "ranking", "node/" + v.heir.Name: "forecast"} {
 		v.visit(page)
-		v.see(ready, "")
+		v.see("."+ready, "")
 		v.fits()
-		v.shoot("phone" + ready)
+		v.shoot("phone-" + ready)
 	}
 	v.resize(1280, 800)
 	v.click("[aria-label='Use the light theme']", "")
@@ -229,8 +230,10 @@ func (v *visit) loseTouch() {
 
 	// A network that drops everything closes no connection.
 	v.visit("service/web")
+	v.see(".lead", "runs on")
 	v.home.Isolate()
 	v.see(".banner", "No connection to "+v.home.Name)
+	v.seeNo(".banner .cause") // such as the end of the last session
 	v.see(buttons+":disabled", "Freeze")
 	v.shoot("no-connection")
 	v.Heal()

@@ -87,6 +87,7 @@ func serveDocuments(t *testing.T, statuses <-chan report.Status) string {
 }
 
 func TestThePagesStaySmallAndUsableWithAThousandServices(t *testing.T) {
+	t.Parallel()
 	statuses := make(chan report.Status, 2)
 	address := serveDocuments(t, statuses)
 	b := newBrowser(t, "")

@@ -28,16 +28,16 @@ const entries = new Map();
 const retryPause = 2000;
 /** A query rests so many times as long as it took, so that a slow one cannot keep an agent busy. */
 const restFactor = 4;
-const longestRest = 30_000;
 
 /**
  * @template T
  * @param {string} key
  * @param {(signal: AbortSignal, publish: (value: T) => void) => Promise<T>} load may publish values before it ends
- * @param {{every?: number, version?: unknown, rest?: number}} [when] to load again: after `every` ms, or when the version changes
+ * @param {{every?: number, version?: unknown, rest?: number, longestRest?: number}} [when] to load again: after `every` ms,
+ * or when the version changes
  * @returns {Answer<T>}
  */
-export function query(key, load, { every = Infinity, version, rest = 200 } = {}) {
+export function query(key, load, { every = Infinity, version, rest = 200, longestRest = 1000 } = {}) {
   const entry = entries.get(key) ?? {
     answer: {},
     control: new AbortController(),
@@ -51,7 +51,7 @@ export function query(key, load, { every = Infinity, version, rest = 200 } = {})
   entry.used = true;
   const age = performance.now() - entry.ended;
   const wanted = age >= (entry.answer.error ? retryPause : every) || entry.version !== version;
-  if (wanted && age >= entry.rest && !entry.loading && !document.hidden) refresh(entry, load, version, rest);
+  if (wanted && age >= entry.rest && !entry.loading && !document.hidden) refresh(entry, load, version, rest, longestRest);
   return { ...entry.answer, outdated: entry.version !== version };
 }
 
@@ -61,8 +61,9 @@ export function query(key, load, { every = Infinity, version, rest = 200 } = {})
  * @param {(signal: AbortSignal, publish: (value: T) => void) => Promise<T>} load
  * @param {unknown} version
  * @param {number} rest
+ * @param {number} longestRest
  */
-async function refresh(entry, load, version, rest) {
+async function refresh(entry, load, version, rest, longestRest) {
   const began = performance.now();
   let streamed = false;
   entry.loading = true;

@@ -36,7 +36,7 @@ async function follow(signal) {
       for await (const documents of stream("status", { query: { follow: true }, latest: true, signal })) {
         live.heardAt = Date.now();
         if (documents.length === 0) continue;
-        Object.assign(live, { status: documents[0], version: live.version + 1, lost: false });
+        Object.assign(live, { status: documents[0], version: live.version + 1, lost: false, problem: "" });
         pause = 250;
         redraw();
       }

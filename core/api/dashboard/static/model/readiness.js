@@ -47,7 +47,7 @@ export function shape(status) {
 export function findings(status) {
   const load = async (/** @type {AbortSignal} */ signal) =>
     may("doctor") ? (await call("doctor", { signal })).findings : simulateLosses(status, signal);
-  return query("findings", load, { version: shape(status), every: 60_000, rest: 2000 });
+  return query("findings", load, { version: shape(status), every: 60_000, rest: 2000, longestRest: 120_000 });
 }
 
 /**

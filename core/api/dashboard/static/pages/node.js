@@ -31,6 +31,7 @@ function ifItFailed({ name, state }, status) {
   const answer = query(`fail ${name}`, (signal) => call("simulate", { query: { fail: name }, signal }), {
     version: shape(status),
     every: 30_000,
+    longestRest: 10_000,
     rest: 1000,
   });
   return loaded(answer, (simulation) => forecast(simulation, status));

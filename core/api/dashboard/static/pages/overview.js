@@ -16,6 +16,8 @@ import { badge, flag } from "../parts/widgets.js";
 
 /** With more nodes than this, their tiles are small, and the grid takes the page's whole width. */
 const fewNodes = 7;
+/** With no more services than this, there is room below the grid. */
+const fewServices = 6;
 
 /**
  * @param {string} question
@@ -77,12 +79,18 @@ function nodeTiles({ nodes, services, pair }) {
 
 /** @param {Doc.Status} status */
 export function overviewPage(status) {
+  const short = status.services.length <= fewServices && status.nodes.length <= fewNodes;
   return h(
     "div",
     { class: `overview ${status.nodes.length > fewNodes ? "large" : ""} ${current() ? "" : "old"}` },
     h("h1", { class: "unseen" }, "Overview"),
     h("div", { class: "verdicts" }, answer("Now", present(status)), answer("Next failure", readiness(status))),
     nodeTiles(status),
-    h("div", { class: "columns" }, grid(status), h("aside", { class: "stack" }, findingsCard(status), recentCard(status))),
+    h(
+      "div",
+      { class: "columns" },
+      h("div", { class: "stack" }, grid(status), short && recentCard(status)),
+      h("aside", { class: "stack" }, findingsCard(status), !short && recentCard(status)),
+    ),
   );
 }

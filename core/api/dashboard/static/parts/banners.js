@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { duration, moment } from "../lib/format.js";
 import { connected, live } from "../model/live.js";
 import { icon } from "./icons.js";
-import { badge, prose } from "./widgets.js";
+import { anyCode, badge, prose } from "./widgets.js";
 
 export function connection() {
   const agent = live.status?.agent;
@@ -55,10 +55,10 @@ export function banners() {
       banner(
         "bad",
         `No connection to ${status?.agent.node ?? "the node"}.`,
-        problem && [prose(problem), ". "],
         status && `This is the cluster as it was at ${moment(heardAt)}, ${age} ago. `,
         "The page reconnects by itself.",
         status && elsewhere(status),
+        problem && h("span", { class: "cause" }, prose(problem)),
       ),
     );
   } else if (status?.agent.trouble) {
@@ -69,7 +69,7 @@ export function banners() {
         halted ? `${node} is in safe mode.` : `${node} is cut off from the cluster.`,
         age === null ? "It has not seen the cluster yet." : `This view is ${duration(Math.max(Math.round(age), 1) * 1000)} old.`,
         elsewhere(status),
-        h("span", { class: "cause" }, prose(trouble)),
+        h("span", { class: "cause" }, prose(trouble, anyCode)),
       ),
     );
   }

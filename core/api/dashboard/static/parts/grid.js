@@ -4,6 +4,7 @@ import { h, remembered } from "../lib/dom.js";
 import { count, named } from "../lib/format.js";
 import { needsAttention, survey } from "../model/health.js";
 import { instanceState, lag } from "../model/states.js";
+import { icon } from "./icons.js";
 import { badge, card, filterBox, flag, link, prose, quiet, segments } from "./widgets.js";
 
 const pageSize = 50;
@@ -48,7 +49,7 @@ function serviceRow({ service, state, note }, nodes) {
       { scope: "row" },
       link("service", service.name),
       service.app && service.app !== "default" && h("small", null, service.app),
-      note && h("p", { class: "why", title: note.text }, note.text),
+      note && h("p", { class: "why", title: note.text }, icon(note.tone), note.text),
     ),
     h("td", { class: "status" }, badge(state), service.frozen && flag("frozen")),
     h("td", { class: "owners" }, named(service.running_on, "node")),

@@ -28,6 +28,7 @@ function ownership(status, service, last) {
   return query(`timeline ${service} ${last}`, (signal) => call("timeline", { query: { service, last }, signal }), {
     version: shape(status),
     every: 15_000,
+    longestRest: 10_000,
     rest: 1000,
   });
 }

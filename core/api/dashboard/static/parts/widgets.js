@@ -26,6 +26,9 @@ export function link(kind, name) {
   return h("a", { href: href(kind, name) }, name);
 }
 
+/** For a message that is all holdfast's own. */
+export const anyCode = /`([^`]+)`/;
+
 /**
  * A message of the agent's, which puts commands between backquotes.
  * @param {string} text
@@ -37,7 +40,7 @@ export function prose(text, code = /`(holdfast [^`]+)`/) {
 
 /** @param {string | undefined} text a command, or a sentence that may name one */
 export function remedy(text) {
-  return text && h("div", { class: "remedy" }, text.startsWith("holdfast ") ? h("code", null, text) : prose(text, /`([^`]+)`/));
+  return text && h("div", { class: "remedy" }, text.startsWith("holdfast ") ? h("code", null, text) : prose(text, anyCode));
 }
 
 /**
