@@ -72,6 +72,7 @@ scale: build helpers
 
 lint:
 	@scripts/tool.sh golangci-lint run ./...
+	@scripts/lint-dashboard.sh
 	@cd proto && ../scripts/tool.sh buf lint
 	@cd proto && ../scripts/tool.sh buf breaking --against baseline.binpb
 
