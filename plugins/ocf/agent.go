@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -101,6 +102,9 @@ func (d *driver) Command(ctx context.Context, r sdk.Resource, action delegate.Ac
 		command.Timeout = described.advisedTimeout(actionName(action))
 	}
 	command.Env = append(command.Env, standInEnvironment(r)...)
+	if !slices.ContainsFunc(r.Words("environment"), func(word string) bool { return strings.HasPrefix(word, "HA_debug=") }) {
+		command.Env = append(command.Env, "HA_debug=0") // or pgsqlms logs each of its steps
+	}
 	for _, word := range r.Words("params") {
 		command.Env = append(command.Env, parameterPrefix+word)
 	}

@@ -117,7 +117,7 @@ func TestTheAgentGetsItsEnvironment(t *testing.T) {
 	require.NoError(t, s.Start())
 	for _, variable := range []string{
 		`OCF_RESKEY_text=a $(b) "c"`, "OCF_RESKEY_key=s3cret", "OCF_ROOT=/usr/lib/ocf", "OCF_RESOURCE_INSTANCE=conformance_app_1",
-		"OCF_RESOURCE_TYPE=puppet", "OCF_RESKEY_CRM_meta_timeout=7000", "HOLDFAST_FENCING_TOKEN=1",
+		"OCF_RESOURCE_TYPE=puppet", "OCF_RESKEY_CRM_meta_timeout=7000", "HOLDFAST_FENCING_TOKEN=1", "HA_debug=0",
 	} {
 		assert.Contains(t, p.saw("start"), variable+"\n")
 	}

@@ -28,6 +28,8 @@ type report struct {
 	Promotion promotion `json:"promotion,omitzero"`
 	// Follows is the id of the promotion that the instance has been told of, until it is told of the demotion.
 	Follows string `json:"follows,omitempty"`
+	// Holds is that id too, until the instance stops.
+	Holds string `json:"holds,omitempty"`
 	// Notice asks the others to notify their instances, and Heard is the id of the last that this node has dealt with.
 	Notice notice `json:"notice,omitzero"`
 	Heard  string `json:"heard,omitempty"`
@@ -40,7 +42,11 @@ type promotion struct {
 	Token   uint64 `json:"fencing_token"`
 	Adopted bool   `json:"adopted,omitempty"`
 	Ended   bool   `json:"ended,omitempty"`
+	// Crashed is set if it has ended without a demotion.
+	Crashed bool `json:"crashed,omitempty"`
 }
+
+func (p promotion) version() sdk.Version { return sdk.Version{Cluster: p.Cluster, Token: p.Token} }
 
 // cluster is what a node knows of a resource. The driver keeps it in a file for the stand-ins.
 type cluster struct {

@@ -36,6 +36,8 @@ type state struct {
 	// status is the latest monitor's, and exit its exit status.
 	status sdk.Status
 	exit   int
+	// launching is set while an instance that was just found stopped is being started.
+	launching bool
 }
 
 // instance is a promotable resource on this node.

@@ -134,8 +134,39 @@ func (s state) pending() (notice, bool) {
 // listens reports whether there is an instance to notify.
 func (s state) listens() bool { return s.record.own() && s.Own.runs() }
 
+// rescore runs a monitor unless each replica has a score that lets it be promoted.
+func (p replica) rescore(ctx context.Context) {
+	s := p.now()
+	if slices.ContainsFunc(s.running(), func(node string) bool {
+		score, scored := p.attributes(s).score(node, instanceName(p.r))
+		return !scored || score < 0
+	}) {
+		_, _ = p.check(ctx) // the next Status reports a failure
+	}
+}
+
+// owesFollow reports whether the primary has been promoted again in place, for which holdfast's agent calls no Follow.
+func (s state) owesFollow() bool {
+	promoted := s.reportOf(s.primary()).Promotion
+	return s.Own.Role == sdk.RoleReplica && s.primary() != s.Node && promoted.ID != "" && promoted.ID != s.Own.Follows &&
+		s.record.Version == promoted.version()
+}
+
+func (p replica) followAgain(ctx context.Context) {
+	if a, _ := agentOf(p.r); a.name != "mysql" {
+		_ = p.follow(ctx) // logged, and tried again
+		return
+	}
+	// That agent would have its replica skip to where the primary is now. Left alone, it reconnects and misses nothing.
+	p.note(ctx, func(s *state) {
+		if s.owesFollow() {
+			s.join(s.reportOf(s.primary()).Promotion)
+		}
+	})
+}
+
 // attend does what an instance is owed between the calls of holdfast's agent, until ctx ends: the notifications of what other
-// nodes do, and monitors. Agents set scores, and hold elections, in their monitors, so a few of those follow each change.
+// nodes do, and monitors. Agents set scores, and hold elections, in their monitors, so a few of those may follow each change.
 func (p replica) attend(ctx context.Context) {
 	const firstPause, lastPause = time.Second, 16 * time.Second
 	pause, monitor := firstPause, time.NewTimer(firstPause)
@@ -156,6 +187,9 @@ func (p replica) attend(ctx context.Context) {
 		if n, found := s.pending(); found {
 			run(func(ctx context.Context) { p.during(n.Plan).tell(ctx, before, n.Action) })
 			p.note(ctx, func(s *state) { s.Own.Heard = n.ID })
+		}
+		if s.owesFollow() {
+			run(p.followAgain)
 		}
 		was, is := known.running(), s.running()
 		for _, node := range s.nodes() {
@@ -181,7 +215,7 @@ func (p replica) attend(ctx context.Context) {
 			return
 		case <-changed:
 		case <-monitor.C:
-			run(func(ctx context.Context) { _, _ = p.check(ctx) }) // the next Status reports a failure
+			run(p.rescore)
 			if pause *= 2; pause <= lastPause {
 				monitor.Reset(pause)
 			}

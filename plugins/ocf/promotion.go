@@ -30,6 +30,11 @@ func (d *driver) change(ctx context.Context, r sdk.Resource, actions func(replic
 // take records the instance as holdfast's own.
 func take(s *state) { s.record.Boot, s.Own.Foreign = s.Own.Boot, false }
 
+// join records the promotion that the instance follows, which may be none.
+func (s *state) join(promoted promotion) {
+	s.Own.Follows, s.Own.Holds, s.record.Version = promoted.ID, promoted.ID, cmp.Or(promoted.version(), s.record.Version)
+}
+
 func (p replica) start(ctx context.Context, grant sdk.Grant) error {
 	status, err := p.check(ctx)
 	s := p.now()
@@ -70,16 +75,26 @@ func (p replica) start(ctx context.Context, grant sdk.Grant) error {
 
 // launch starts an instance that is stopped.
 func (p replica) launch(ctx context.Context, grant sdk.Grant) error {
+	p.note(ctx, func(s *state) { s.launching = true })
+	defer p.note(ctx, func(s *state) { s.launching = false })
 	// An agent that is told of no primary may discard its place in the replication.
 	waiting, cancel := delegate.MostOf(ctx, reportPatience)
 	defer cancel()
-	p.await(waiting, func(s state) bool {
-		return s.primary() != "" || len(s.where(func(r report) bool { return r.Role == "" })) == 0
-	})
+	var silent []string
+	if !p.await(waiting, func(s state) bool {
+		silent = s.where(func(r report) bool { return r.Role == "" })
+		return s.primary() != "" || len(silent) == 0
+	}) {
+		sdk.Logger(ctx).Warn("starting without word of the instances on other nodes", "nodes", silent)
+	}
 	s := p.now()
 	primary := s.primary()
 	if foreign := s.where(func(r report) bool { return r.Foreign && r.Role == sdk.RolePrimary }); primary == "" && len(foreign) > 0 {
 		return sdk.Condition(fmt.Errorf("%s runs a primary that holdfast did not start; stop it or adopt it", foreign[0]))
+	}
+	if better := p.betterCopies(s); len(better) > 0 && s.lastPrimary() == s.Node { // they would reconnect to it
+		return sdk.Condition(fmt.Errorf("its crash has lost data that %s still has in memory, so that node is to take over; "+
+			"to give that data up, run `holdfast stop %s --force`", better[0], p.r.Service))
 	}
 	if err := errors.Join(p.attributes(s).set(key{untilReboot, s.Node, banName(instanceName(p.r))}, ""), p.update(func(s *state) {
 		take(s)
@@ -92,8 +107,11 @@ func (p replica) launch(ctx context.Context, grant sdk.Grant) error {
 		return err
 	}
 	// Its start has made it follow, and a notification of that promotion would set it back to where the primary was then.
-	follows, daemon := s.reportOf(primary).Promotion.ID, p.hasProcesses()
-	p.note(ctx, func(s *state) { s.record.Daemon, s.Own.Follows = daemon, follows })
+	promoted, daemon := s.reportOf(primary).Promotion, p.hasProcesses()
+	p.note(ctx, func(s *state) {
+		s.record.Daemon = daemon
+		s.join(promoted)
+	})
 	p.tell(ctx, after, delegate.ActionStart)
 	switch status, err := p.check(ctx); {
 	case err != nil:
@@ -104,6 +122,16 @@ func (p replica) launch(ctx context.Context, grant sdk.Grant) error {
 		return fmt.Errorf("the start action succeeded, but %s", status.Detail)
 	}
 	return nil
+}
+
+// betterCopies lists the replicas that have the last primary's data in memory, if this node has only what it had last saved.
+// Redis's scores do not tell them apart, and its replicas copy whatever their primary has.
+func (p replica) betterCopies(s state) []string {
+	last := s.reportOf(s.lastPrimary()).Promotion
+	if a, _ := agentOf(p.r); a.name != "redis" || last.ID == "" || s.Own.Holds == last.ID || s.lastPrimary() == s.Node && !last.Crashed {
+		return nil
+	}
+	return s.where(func(r report) bool { return r.runs() && r.Holds == last.ID })
 }
 
 // stop ends an instance of holdfast's own that is not promoted.
@@ -118,8 +146,11 @@ func (p replica) stop(ctx context.Context) error {
 		if s.exit >= exitArguments && s.exit <= exitNotRunning { // what shows a crash must not look foreign
 			s.record.Boot, s.record.Daemon = "", false
 		}
+		if last := &s.record.Promotion; last.ID != "" && !last.Ended {
+			last.Crashed = true
+		}
 		endPromotion(s)
-		s.status, s.Own.Role, s.Own.Follows = sdk.Status{State: sdk.Down}, sdk.RoleStopped, ""
+		s.status, s.Own.Role, s.Own.Follows, s.Own.Holds = sdk.Status{State: sdk.Down}, sdk.RoleStopped, "", ""
 	})
 	return nil
 }
@@ -182,10 +213,16 @@ func (p replica) demote(ctx context.Context) error {
 
 func (d *driver) Demote(ctx context.Context, r sdk.Resource) error {
 	return d.change(ctx, r, func(p replica) error {
-		if s := p.now(); !s.record.own() || !s.record.Granted && s.Own.Role != sdk.RolePrimary {
+		s := p.now()
+		if !s.record.own() || !s.record.Granted && s.Own.Role != sdk.RolePrimary {
 			return nil
 		}
-		return p.during(transition{Primary: r.Node, Demote: r.Node}).demote(ctx)
+		plan := transition{Primary: r.Node, Demote: r.Node}
+		if s.exit == exitPromotedFailed && !p.ended() && !sdk.Urgent(ctx) && s.Topology.Primary == s.Node {
+			// Only its agent can show that an adopted server has ended, and may have to recover it for that.
+			plan.Promote = r.Node
+		}
+		return p.during(plan).demote(ctx)
 	})
 }
 
@@ -273,7 +310,7 @@ func (d *driver) Detach(ctx context.Context, r sdk.Resource) error {
 				return nil
 			}
 			p.detach(ctx)
-			_, _ = p.check(ctx) // for a fresh score; the next Status reports a failure
+			p.rescore(ctx)
 			return ctx.Err()
 		})
 	})
@@ -340,7 +377,7 @@ func (p replica) follow(ctx context.Context) error {
 	}
 	return p.update(func(s *state) {
 		take(s)
-		s.Own.Follows, s.record.Version = promoted.ID, sdk.Version{Cluster: promoted.Cluster, Token: promoted.Token}
+		s.join(promoted)
 	})
 }
 
@@ -348,6 +385,11 @@ func (p replica) follow(ctx context.Context) error {
 func (p replica) monitor(ctx context.Context) (status sdk.Status, err error) {
 	waiting, cancel := halfOf(ctx)
 	defer cancel()
+	go func() {
+		// A start waits for the other nodes' reports, and each node's first report for its checks.
+		p.await(waiting, func(s state) bool { return s.launching })
+		cancel()
+	}()
 	if p.turn.Acquire(waiting, 1) != nil {
 		if status = p.now().status; status.State == "" {
 			err = errors.New("another action of its agent is under way")
@@ -391,12 +433,15 @@ func (p replica) describe(s state) (sdk.Replica, error) {
 	}
 	score, scored := attributes.score(s.Node, instance)
 	banned, _ := attributes.get(key{untilReboot, s.Node, banName(instance)}) // read above
+	better := p.betterCopies(s)
 	switch found.Score = score; {
 	case s.Own.Role == sdk.RolePrimary:
 	case !s.Own.runs():
 		found.Unfit = "it is not running"
 	case banned != "":
 		found.Unfit = "its agent has banned it until its next start"
+	case len(better) > 0:
+		found.Unfit = better[0] + " has later data in memory"
 	case !scored:
 		found.Unfit = "its agent has given it no promotion score"
 	case score < 0:

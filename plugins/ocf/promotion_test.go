@@ -2,9 +2,12 @@ package ocf
 
 import (
 	"context"
+	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,9 +30,11 @@ type actor struct {
 	dir string
 }
 
-func newActor(t *testing.T) actor {
+func newActor(t *testing.T) actor { return newActorNamed(t, "actor") }
+
+func newActorNamed(t *testing.T, name string) actor {
 	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(dir+"/actor", []byte(`#!/bin/sh
+	require.NoError(t, os.WriteFile(dir+"/"+name, []byte(`#!/bin/sh
 cd "$(dirname "$0")"
 [ "$1" != meta-data ] || exec echo '<resource-agent><actions>
 	<action name="promote"/><action name="demote"/><action name="notify"/></actions></resource-agent>'
@@ -45,7 +50,7 @@ start | demote) echo 0 >state; crm_master -v 5 ;;
 promote) echo 8 >state ;;
 stop) echo 7 >state; crm_master -D ;;
 esac`), 0o755))
-	a := actor{stage.Open(t, "app.ocf", "agent="+dir+"/actor", "promotable=true", "stop_grace=1ms"), t, dir}
+	a := actor{stage.Open(t, "app.ocf", "agent="+dir+"/"+name, "promotable=true", "stop_grace=1ms"), t, dir}
 	a.Grant.Cluster = "c"
 	a.Resource.Topology = sdk.Topology{Serial: 1, Cluster: "c", Members: []sdk.Member{{Node: "n1", Live: true}}}
 	a.put("state", "7")
@@ -118,6 +123,73 @@ func TestAReplicaHearsOfEachPromotionOnceAndNotOfOneBeforeItsStart(t *testing.T)
 	assert.True(t, a.replica().Streaming)
 }
 
+func TestAReplicaHearsOfAPrimaryThatIsPromotedAgainInPlace(t *testing.T) {
+	a := newActor(t)
+	a.lead("2")
+	require.NoError(t, a.Start())
+	require.NoError(t, a.follow("2"))
+	a.did()
+	driver, r := a.Driver, a.Resource
+	go func() { _ = driver.WatchReplica(t.Context(), r, func() {}) }()
+	a.Resource.Topology.Members = slices.Clone(r.Topology.Members)
+	a.meet(`{"role":"primary","promotion":{"id":"again","cluster":"c","fencing_token":2}}`)
+	a.Resource.Topology.Members[1].Live = true
+	require.Eventually(t, func() bool { return a.replica().Streaming }, time.Minute, 10*time.Millisecond)
+	assert.Equal(t, "post-demote post-promote", a.did())
+}
+
+func TestAStatusDoesNotWaitForAStart(t *testing.T) {
+	a := newActor(t)
+	a.put("start.hook", "touch starting; until [ -e answered ]; do sleep 0.02; done")
+	started := make(chan error)
+	driver, r := a.Driver, a.Resource
+	go func() { started <- a.Start() }()
+	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.FileExists(t, a.dir+"/starting") }, time.Minute, 10*time.Millisecond)
+	status, err := driver.Status(t.Context(), r) // without a deadline
+	require.NoError(t, err)
+	assert.Equal(t, sdk.Down, status.State)
+	a.put("answered", "")
+	require.NoError(t, <-started)
+}
+
+func TestACrashedRedisPrimaryStaysDownWhileAReplicaHasItsData(t *testing.T) {
+	a := newActorNamed(t, "redis")
+	promote := func() {
+		a.meet("{}")
+		require.NoError(t, a.Start())
+		require.NoError(t, a.MakePrimary())
+		var own report
+		require.NoError(t, json.Unmarshal([]byte(a.replica().Facts[reportFact]), &own))
+		a.meet(`{"role":"replica","holds":"` + own.Promotion.ID + `"}`)
+		a.Resource.Topology.Members[1].Live = true
+	}
+	promote()
+	require.NoError(t, a.Stop())
+	require.NoError(t, a.Start(), "a clean stop saves the data")
+
+	promote()
+	a.put("state", "7")
+	a.reboot()
+	err := a.Start()
+	require.ErrorContains(t, err, "n2 still has in memory")
+	assert.True(t, sdk.IsCondition(err))
+	a.meet(`{"role":"replica"}`) // it has been restarted too
+	a.Resource.Topology.Members[1].Live = true
+	require.NoError(t, a.Start())
+}
+
+func TestARedisReplicaThatStartsAfterItsPrimaryWasLostGivesWayToOneThatRanOn(t *testing.T) {
+	a := newActorNamed(t, "redis")
+	a.meet(`{"role":"primary","promotion":{"id":"lost","cluster":"c","fencing_token":2}}`)
+	topology := &a.Resource.Topology
+	topology.Members = append(topology.Members,
+		sdk.Member{Node: "n3", Live: true, Facts: map[string]string{reportFact: `{"role":"replica","holds":"lost"}`}})
+	require.NoError(t, a.Start())
+	assert.Equal(t, "n3 has later data in memory", a.replica().Unfit)
+	topology.Members[2].Live = false
+	assert.Empty(t, a.replica().Unfit)
+}
+
 func TestAPrimaryThatCannotBeDemotedIsStoppedOrTheDemotionFails(t *testing.T) {
 	a := newActor(t)
 	require.NoError(t, a.Start())
@@ -169,7 +241,7 @@ func TestACrashedPrimaryIsRecoveredOnlyIfNoOtherHasTakenOver(t *testing.T) {
 		a.put("state", "9")
 		a.reboot()
 		// As pgsqlms does.
-		a.put("notify.hook", `[ "$(meta operation)-$(meta promote_uname)" != demote-n1 ] || echo 8 >state`)
+		a.put("notify.hook", `[ "$(meta type)-$(meta operation)-$(meta promote_uname)" != pre-demote-n1 ] || echo 8 >state`)
 		for _, action := range []string{"demote", "stop"} {
 			a.put(action+".hook", `[ "$(cat state)" != 9 ] || exit 1`)
 		}
@@ -184,6 +256,21 @@ func TestACrashedPrimaryIsRecoveredOnlyIfNoOtherHasTakenOver(t *testing.T) {
 			assert.Equal(t, sdk.Status{State: sdk.Up}, a.Is())
 		}
 	}
+}
+
+func TestAFailedPrimaryWhoseProcessesAreUnknownIsRecoveredSoThatItCanBeDemoted(t *testing.T) {
+	a := newActor(t)
+	a.put("state", "8")
+	a.Grant.Adopt, a.Resource.Topology.Primary = true, "n1"
+	require.NoError(t, a.MakePrimary())
+	a.put("state", "9")
+	a.put("notify.hook", `[ "$(meta type)-$(meta operation)-$(meta promote_uname)" != pre-demote-n1 ] || echo 8 >state`)
+	for _, action := range []string{"demote", "stop"} {
+		a.put(action+".hook", `[ "$(cat state)" != 9 ] || exit 1`)
+	}
+	assert.Equal(t, sdk.Warn, a.Is().State)
+	require.NoError(t, a.Demote())
+	assert.Equal(t, sdk.Status{State: sdk.Up}, a.Is())
 }
 
 func TestAForeignPrimaryIsLeftAloneUntilItIsAdopted(t *testing.T) {

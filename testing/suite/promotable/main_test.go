@@ -3,13 +3,16 @@ package promotable
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -25,15 +28,24 @@ const (
 	dataDir    = lab.Local + "/db"
 )
 
-// newLab has fence devices, which an OCF agent needs to fail over, and names that resolve, by which the agents find their primary.
+// nameNodes has the nodes' names resolve, by which the agents find their primary. The mount is in the sandbox's namespace.
+var nameNodes = sync.OnceValue(func() error {
+	hosts, err := os.CreateTemp("", "hosts")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(hosts.Name())
+	_, err = hosts.WriteString("127.0.0.1 localhost\n10.77.0.1 n1\n10.77.0.2 n2\n10.77.0.3 n3\n")
+	return errors.Join(err, hosts.Chmod(0o644), hosts.Close(), unix.Mount(hosts.Name(), "/etc/hosts", "", unix.MS_BIND, ""))
+})
+
+// newLab has fence devices, which an OCF agent needs to fail over.
 func newLab(t *testing.T, programs ...string) *lab.Lab {
+	t.Parallel()
 	for _, program := range programs {
 		sandbox.NeedProgram(t, program)
 	}
-	hosts := filepath.Join(t.TempDir(), "hosts")
-	require.NoError(t, os.WriteFile(hosts, []byte("127.0.0.1 localhost\n10.77.0.1 n1\n10.77.0.2 n2\n10.77.0.3 n3\n"), 0o644))
-	require.NoError(t, unix.Mount(hosts, "/etc/hosts", "", unix.MS_BIND, "")) // in the sandbox's mount namespace
-	t.Cleanup(func() { _ = unix.Unmount("/etc/hosts", unix.MNT_DETACH) })
+	require.NoError(t, nameNodes())
 	// A lease that lapsed by itself would crash a primary, from which not every agent recovers.
 	l := lab.New(t, lab.WithLongLease(lab.Config{BMC: true}))
 	l.Apply("cluster", l.FenceConfig())
@@ -101,30 +113,35 @@ func waitHealthy(l *lab.Lab, primary *lab.Node, replicas ...*lab.Node) {
 
 // server is a replicated store of words.
 type server struct {
+	// pidFile has the server's process id in its first line.
+	pidFile string
 	// write goes through the service's address, and may be repeated.
 	write func(word string) error
 	// read lists a node's words in alphabetical order.
 	read func(n *lab.Node) lab.Result
 	// takesWrites asks a node's own server.
 	takesWrites func(n *lab.Node) bool
+	// electsOne is set for an agent that scores only the node which it elects, once there is no primary.
+	electsOne bool
 	// repair, if set, is what an admin has to do for a primary that has lost power.
 	repair func(n *lab.Node)
 }
 
-// switchOverAndLosePower writes a word under each of three primaries. Every node must end up with all three.
-func (s server) switchOverAndLosePower(t *testing.T, l *lab.Lab) {
+// survive writes a word at first, and after each of a switchover, a crash of the server and a power loss. Every node must get them all.
+func (s server) survive(t *testing.T, l *lab.Lab) {
 	var words []string
 	replicated := func(primary *lab.Node, nodes ...*lab.Node) {
 		for _, n := range nodes {
-			l.WaitOK(fmt.Sprint(n, " to have ", words), func() error {
-				if result := s.read(n); !slices.Equal(strings.Fields(result.Stdout), words) {
-					return fmt.Errorf("it says %q %s", result.Stdout, result.Stderr)
-				}
-				return nil
-			})
-			require.Equal(t, n == primary, s.takesWrites(n), n.Name)
+			// MariaDB tries to reconnect once a minute, and an agent may start its server writable, and change that next.
+			require.EventuallyWithT(t, func(t *assert.CollectT) {
+				result := s.read(n)
+				require.Equal(t, strings.Join(words, "\n"), strings.TrimSpace(result.Stdout), result.Stderr)
+				require.Equal(t, n == primary, s.takesWrites(n), "whether it takes writes")
+			}, 2*lab.WaitLimit, 250*time.Millisecond, n.Name)
 		}
-		waitHealthy(l, primary, slices.DeleteFunc(nodes, func(n *lab.Node) bool { return n == primary })...)
+		if !s.electsOne {
+			waitHealthy(l, primary, slices.DeleteFunc(nodes, func(n *lab.Node) bool { return n == primary })...)
+		}
 	}
 	write := func(word string) {
 		l.WaitOK("a write to be acknowledged", func() error { return s.write(word) })
@@ -132,25 +149,32 @@ func (s server) switchOverAndLosePower(t *testing.T, l *lab.Lab) {
 	}
 
 	first := l.WaitUp("db")
-	waitHealthy(l, first, l.Except(first)...)
+	replicated(first, l.Except()...)
 	write("a")
 	replicated(first, l.Except()...)
 
 	second := l.Except(first, l.ConsulLeader())[0]
-	first.Holdfast("switch", "db", "--to", second.Name)
+	first.Holdfast("switch", "db", "--to", second.Name, fmt.Sprint("--accept-data-loss=", s.electsOne))
 	l.WaitUp("db", second)
 	write("b")
 	replicated(second, l.Except()...)
 
-	second.PowerOff()
-	third := l.WaitUp("db", l.Except(second)...)
+	second.Sh("kill -KILL $(head -1 " + s.pidFile + ")")
 	write("c")
-	replicated(third, l.Except(second)...)
-
-	second.PowerOn()
-	if s.repair != nil {
-		s.repair(second)
-	}
+	third := l.WaitUp("db")
 	replicated(third, l.Except()...)
-	t.Log(third.Holdfast("events"))
+
+	third.PowerOff()
+	fourth := l.WaitUp("db", l.Except(third)...)
+	write("d")
+	replicated(fourth, l.Except(third)...)
+
+	third.PowerOn()
+	if s.repair != nil {
+		s.repair(third)
+	}
+	replicated(fourth, l.Except()...)
+	for _, n := range l.Nodes() {
+		assert.NotContains(t, n.Log(), "starting without word", n.Name)
+	}
 }

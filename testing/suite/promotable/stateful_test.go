@@ -1,6 +1,7 @@
 package promotable
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,8 +12,9 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
-func TestStatefulIsAdoptedPromotedAndSurvivesASwitchoverAndAPowerLoss(t *testing.T) {
-	l := newLab(t, agents+"pacemaker/Stateful")
+func TestStatefulIsAdoptedAndSurvivesASwitchoverAPowerLossAndFailingProbes(t *testing.T) {
+	l := newLab(t, agents+"pacemaker/Stateful", agents+"heartbeat/ethmonitor", "ping", "arping", "bc")
+	publishAttributes(l)
 	const state, calls = lab.Local + "/state", lab.Local + "/calls"
 	waitRoles := func(primary *lab.Node, replicas ...*lab.Node) {
 		require.Equal(t, primary, l.WaitUp("db", append(replicas, primary)...))
@@ -62,7 +64,60 @@ func TestStatefulIsAdoptedPromotedAndSurvivesASwitchoverAndAPowerLoss(t *testing
 	third := l.WaitUp("db", l.Except(second)...)
 	waitRoles(third, l.Except(second, third)...)
 	second.PowerOn() // its file still says that it is promoted
+	plugIn(second)
 	l.Wait("the former primary to be demoted", func() bool { return second.Run("cat", state).Stdout == "Unpromoted\n" })
 	l.WaitOK("the former primary to be fit", func() error { return third.CLI("switch", "db", "--to", second.Name).Err() })
 	waitRoles(second, l.Except(second)...)
+
+	l.Apply("cluster", l.FenceConfig()+attributeProbe("gateway", "pingd")+attributeProbe("uplink", "ethmonitor-up0"))
+	l.Holdfast("config", "set", "db", "probes=gateway uplink")
+	l.WaitOK("the probes to pass", func() error {
+		if status := second.CLI("status").Stdout; strings.Count(status, "passing") != 2*len(l.Nodes()) {
+			return errors.New(status)
+		}
+		return nil
+	})
+	second.Sh("ip link set cable down")
+	third = l.WaitUp("db", l.Except(second)...)
+	third.Must("ip", "address", "del", gateway+"/32", "dev", "lo")
+	last := l.WaitUp("db", l.Except(second, third)...)
+	waitRoles(last, second, third)
+	explanation := last.Holdfast("explain", "db")
+	assert.Contains(t, explanation, "fails the probe uplink")
+	assert.Contains(t, explanation, "fails the probe gateway")
+}
+
+// gateway is an address that each node has for itself, so that one node can lose it.
+const gateway = "10.79.0.1"
+
+func plugIn(n *lab.Node) {
+	n.Sh("ip link add up0 type veth peer name cable && ip link set up0 up && ip link set cable up")
+	n.Must("ip", "address", "add", gateway+"/32", "dev", "lo")
+}
+
+// publishAttributes runs ping and ethmonitor on each node.
+func publishAttributes(l *lab.Lab) {
+	for _, n := range l.Nodes() {
+		plugIn(n)
+	}
+	l.Apply("network", `[DEFAULT]
+nodes = *
+topology = flex
+flex_target = {#nodes}
+orchestrate = ha
+[app#ping]
+type = ocf
+agent = pacemaker:ping
+params = host_list=`+gateway+` attempts=1 timeout=1
+check_interval = 3s
+[app#link]
+type = ocf
+agent = ethmonitor
+params = interface=up0 link_status_only=true repeat_count=1
+check_interval = 3s
+`)
+}
+
+func attributeProbe(name, attribute string) string {
+	return fmt.Sprintf("[probe#%s]\ntype = attribute\nname = %s\ninterval = 200ms\n", name, attribute)
 }
