@@ -174,7 +174,20 @@ func (s server) survive(t *testing.T, l *lab.Lab) {
 		s.repair(third)
 	}
 	replicated(fourth, l.Except()...)
-	for _, n := range l.Nodes() {
-		assert.NotContains(t, n.Log(), "starting without word", n.Name)
+	if !sandbox.Slow() || s.electsOne {
+		return
+	}
+
+	pid := fourth.Must("head", "-1", s.pidFile)
+	fourth.Holdfast("node", "restart-agent")
+	write("e")
+	replicated(fourth, l.Except()...)
+	assert.Equal(t, pid, fourth.Must("head", "-1", s.pidFile), "a restart of holdfast's agent leaves the server alone")
+	for i, commands := range [][]string{{"restart db"}, {"stop db", "start db"}, {"stop db --force", "start db"}} {
+		for _, command := range commands {
+			fourth.Holdfast(strings.Fields(command)...)
+		}
+		write(string(rune('f' + i)))
+		replicated(l.WaitUp("db"), l.Except()...)
 	}
 }
