@@ -230,7 +230,8 @@ func (c comparison) isPermitted(id string, ours, theirs []string) bool {
 
 // isExcused looks for a note that foretells the difference, on any service that constraints connect with the resource.
 func (c comparison) isExcused(of *generatedTop, ours, theirs []string) bool {
-	excuses := []string{"becomes soft_", "not stopped to make room", "keeps apart what other constraints keep together"}
+	excuses := []string{"becomes soft_", "not stopped to make room", "keeps apart what other constraints keep together",
+		"now confines a member"}
 	if len(theirs) < len(ours) {
 		excuses = append(excuses, "is not stopped when", "is not stopped if")
 	}

@@ -61,6 +61,12 @@ func TestPacemakersPlacementKeepsItsMeaning(t *testing.T) {
 	checkMeanings(t, "pacemaker", threeNodes, []meaning{
 		{"exclusive discovery confines", "primitive a Dummy\nlocation l a resource-discovery=exclusive 0: n2\nlocation m a 50: n1",
 			lines("a[DEFAULT] nodes = n2"), lines("not-translated.*")},
+		{"a member of a group too", "primitive a Dummy\nprimitive b Dummy\ngroup g a b\nlocation l b resource-discovery=exclusive 0: n2",
+			lines("g[DEFAULT] nodes = n2", "differs: g: .*now confines a member.*"), nil},
+		{"a clone's own preferences rank the nodes that its follower is banned from", "primitive a Dummy\nclone as a meta clone-max=2\n" +
+			"primitive b Stateful\nms bs b\ncolocation c inf: bs:Promoted as\n" +
+			"location l as 5: n3\nlocation m bs -inf: n1\nlocation n bs role=Promoted -inf: n3",
+			lines("as[DEFAULT] preferred_owners = n2 n3 n1"), nil},
 		{"a follower's ban is reported as lost failover", two + "location l b -inf: n3",
 			lines("a[DEFAULT] nodes = n1 n2", "differs: a: a no longer fails over to n3,.*"), lines("differs: a: b no longer.*")},
 		{"a leader's ban loses nothing", two + "location l a -inf: n3", lines("a[DEFAULT] nodes = n1 n2"), lines(".*no longer fails.*")},
@@ -171,6 +177,25 @@ func TestPromotableClonesBecomeReplicas(t *testing.T) {
 		{"fewer replicas than nodes", "primitive db Stateful\nms dbs db meta clone-max=2", lines("disabled: dbs: .*which of its 3 nodes.*"), nil},
 		{"unless scores say where", "primitive db Stateful\nms dbs db meta clone-max=2\nlocation l dbs rule 10: site eq east",
 			lines("dbs[DEFAULT] nodes = n1 n2"), nil},
+	})
+}
+
+func TestDRBDIsPromotedBeforeWhatLiesOnIt(t *testing.T) {
+	const stack = `primitive mirror ocf:linbit:drbd drbd_resource=r0 %s
+		ms mirrors mirror meta notify=true
+		primitive vg LVM-activate vgname=data vg_access_mode=system_id
+		primitive fs Filesystem device=/dev/data/a directory=/a fstype=xfs
+		group g vg fs
+		colocation c inf: g mirrors:Master
+		order o mirrors:promote g:start
+		`
+	const pair = "location l mirrors -inf: n3"
+	checkMeanings(t, "pacemaker", threeNodes, []meaning{
+		{"a volume group and its mount", fmt.Sprintf(stack, "") + pair,
+			lines("g[DEFAULT] nodes = n1 n2", "g[disk#1] type = drbd", "g[disk#1] res = r0", "g[disk#2] type = vg", "g[fs#1] mnt = /a"),
+			lines("not-translated.*", ".*no driver.*")},
+		{"three copies", fmt.Sprintf(stack, ""), lines("disabled: g: .*two copies.*"), nil},
+		{"a file that holdfast would not read", fmt.Sprintf(stack, "drbdconf=/opt/drbd.conf") + pair, lines("disabled: g: .*drbdconf.*"), nil},
 	})
 }
 

@@ -134,6 +134,10 @@ func (t *translation) addScores(l location, found scores) {
 		l.top.note(importer.Unneeded, l.node.Place, "%s places a role that the resource does not run in", l.node.Label)
 		return
 	}
+	if exclusive && len(l.primitives) < len(l.top.primitives) {
+		l.top.note(importer.Differs, l.node.Place,
+			"%s: exclusive discovery now confines a member of a group, which Pacemaker also started where it had not probed it", l.node.Label)
+	}
 	for i, p := range l.primitives {
 		if !t.Spend(l.node.Place, len(found)) {
 			return

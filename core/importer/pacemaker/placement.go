@@ -63,7 +63,9 @@ func (b *builder) addFollowers(clone *top, sums scores) {
 				continue
 			}
 			for _, node := range b.nodes {
-				if sums[node] += p.scores[node] + p.promotion[node]; !p.active.has[node] {
+				if p.active.has[node] {
+					sums[node] += p.scores[node] + p.promotion[node]
+				} else {
 					sums[node] -= infinity
 				}
 			}
