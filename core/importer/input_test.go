@@ -155,6 +155,7 @@ func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
 		{"pacemaker", "location l a 5: n1 hush", "in:1: a word on this line does not belong"},
 		{"pacemaker", "location l a rule 5: site is east", "needs a test such as"},
 		{"pacemaker", "node n1\nxml <group id='g'> \\\n</clone>", "in:3: not well-formed XML: </clone> comes while the <group> of line 2"},
+		{"pacemaker", "node n1\nxml <meta_attributes id='m'/>", "in:2: the shell does not say whether these are defaults"},
 		{"pacemaker", "<cluster/>", "its format is rgmanager"},
 		{"pacemaker", "<resources/>", "in:1: <resources> is no <cib> with a <configuration>"},
 		{"pacemaker", cib("<resources><group id='a'/>\n<group id='a'/></resources>"), `in:2: the id "a" is also that of line 1`},

@@ -116,6 +116,7 @@ func TestPacemakersResourcesKeepTheirMeaning(t *testing.T) {
 		{"agents that need Pacemaker are known under any provider",
 			"primitive a ocf:vendor:SAPHanaController\nprimitive b ocf:vendor:cmirrord\nprimitive c ocf:pacemaker:HealthCPU",
 			lines("disabled: a: .*only with Pacemaker.*", "disabled: b: .*only with Pacemaker.*", "disabled: c: .*only with Pacemaker.*"), nil},
+		{"the shell's warnings are no statements", "\x1b[33mWARNING\x1b[0m: it's odd\nprimitive a Dummy", lines("a[app#1] instance = a"), nil},
 		{"a hidden password is not taken for the real one", "primitive a mysql test_passwd=******", lines("disabled: a: .*crm has hidden.*"), nil},
 		{"defaults, empty elements and tuning are no losses", `primitive a IPaddr2 ip=192.0.2.1 arp_count=9 lvs_support=no \
 			meta priority=0 multiple-active=stop_start op monitor interval=5 start-delay=2 op meta-data timeout=5 utilization cpu=1

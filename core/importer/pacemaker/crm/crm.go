@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 type parser struct {
@@ -21,11 +22,14 @@ type parser struct {
 	monitors []*importer.Node
 }
 
+// colour is in the shell's warnings even when its output is a file.
+var colour = lazyregexp.New(`\x1b\[[0-9;]*m`)
+
 // Parse returns the <configuration> that a text describes.
 func Parse(file, text string) (*importer.Node, error) {
 	root := &importer.Node{Place: importer.Place{File: file, Line: 1}, Name: "configuration", Label: "the configuration"}
 	p := &parser{sections: map[string]*importer.Node{}, configuration: root.Take()}
-	for sc := (&scanner{file: file, rest: text, line: 1}); sc.rest != ""; {
+	for sc := (&scanner{file: file, rest: colour.ReplaceAllString(text, ""), line: 1}); sc.rest != ""; {
 		s, err := sc.next()
 		if err == nil {
 			err = p.read(s)
@@ -159,7 +163,10 @@ func (p *parser) readXML(s *statement) error {
 		_, err = importer.ParseXML(importer.Source{Name: s.file, Data: []byte(strings.Repeat("\n", s.last-1) + text)})
 		return cmp.Or(err, s.errorf("not well-formed XML"))
 	}
-	n = lowered(n, s.last-1)
+	if n = lowered(n, s.last-1); n.Name == "meta_attributes" {
+		return n.Errorf("the shell does not say whether these are defaults of resources or of operations; " +
+			"import the output of `cibadmin --query`")
+	}
 	parent := p.configuration
 	if section := xmlSections[n.Name]; section != "" {
 		parent = p.section(s, section)

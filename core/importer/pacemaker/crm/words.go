@@ -43,7 +43,7 @@ func (sc *scanner) next() (*statement, error) {
 	for continued := true; continued && sc.rest != ""; sc.line++ {
 		var line string
 		line, sc.rest, _ = strings.Cut(sc.rest, "\n")
-		if len(s.words) == 0 && begun == 0 && strings.HasPrefix(strings.TrimSpace(line), "#") {
+		if len(s.words) == 0 && begun == 0 && isRemark(line) {
 			continued = false
 			continue
 		}
@@ -85,6 +85,11 @@ func (sc *scanner) next() (*statement, error) {
 	}
 	end()
 	return s, nil
+}
+
+// isRemark is true of a comment, and of the messages that the shell prints among its statements.
+func isRemark(line string) bool {
+	return strings.HasPrefix(strings.TrimSpace(line), "#") || strings.HasPrefix(line, "WARNING: ") || strings.HasPrefix(line, "INFO: ")
 }
 
 const maxXML = 256 << 10
