@@ -30,6 +30,8 @@ var probeKind = newKind("probe#NAME", true, "A check that each node makes of its
 	declare("fall", keyword.Int, "3", "How many runs in a row must fail for a passing probe to fail."),
 	declare("rise", keyword.Int, "3", "How many runs in a row must pass for a failing probe to pass."),
 	declare("command", keyword.Command, "", "For exec: a command that exits with status 0 while all is well."),
+	declare("user", keyword.String, "", "For exec: the user to run the command as. By default, the agent's."),
+	declare("group", keyword.String, "", "For exec: the group to run the command as. By default, the user's."),
 	declare("interface", keyword.List, "", "For link: network interfaces, one of which must be up and have a carrier.").alias("dev"),
 	declare("target", keyword.List, "", "For ping, hosts; for tcp, HOST:PORT. One of them must answer."),
 	declare("url", keyword.List, "", "For http: URLs, one of which must answer a GET with a status from 200 to 399."),
@@ -44,7 +46,7 @@ var probeKind = newKind("probe#NAME", true, "A check that each node makes of its
 
 // probeKeywords are those that belong to a type. The first is required.
 var probeKeywords = map[spec.ProbeType][]string{
-	spec.ProbeExec:      {"command"},
+	spec.ProbeExec:      {"command", "user", "group"},
 	spec.ProbeLink:      {"interface"},
 	spec.ProbePing:      {"target"},
 	spec.ProbeTCP:       {"target"},
@@ -123,7 +125,7 @@ func (e *evaluator) probe(s *section) spec.Probe {
 	case subject.text == "":
 		e.found.errorf(subject.at, "is required for type = %s", p.Type)
 	case p.Type == spec.ProbeExec:
-		p.Command = e.shared.command(subject)
+		p.Command, p.User, p.Group = e.shared.command(subject), e.read(s, "user").text, e.read(s, "group").text
 	case p.Type == spec.ProbeDisk:
 		e.readDiskProbe(s, subject, &p)
 	default:

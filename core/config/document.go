@@ -46,7 +46,11 @@ func readDocument(fileName, text string, classify func(*section, *Problems) *Sec
 	d := &document{fileName: fileName, byName: map[string]*section{}}
 	parsed, problems := ini.Read(text)
 	for _, p := range problems {
-		d.problems.add(place{fileName, p.Line, p.Section, p.Key}, p.Warning, p.Message)
+		if at := (place{fileName, p.Line, p.Section, p.Key}); p.Tolerable {
+			d.problems.refusef(runnable, at, "%s", p.Message)
+		} else {
+			d.problems.add(at, p.Warning, p.Message)
+		}
 	}
 	if parsed == nil {
 		d.unreadable = true
@@ -84,6 +88,7 @@ func newSection(at place) *section {
 func (d *document) addSetting(s *section, entry ini.Entry) {
 	set := &setting{place: place{d.fileName, entry.Line, s.section, entry.Key}, value: entry.Value, folded: entry.Folded}
 	set.name, set.scope, _ = strings.Cut(entry.Key, "@")
+	d.checkStrays(set.place, entry)
 	if earlier := s.keys[set.name][set.scope]; earlier != nil {
 		d.problems.warnf(set.place, "also set on line %d; this later value counts", earlier.line)
 	}

@@ -63,17 +63,25 @@ func (c catalog) missing(group, name string) string {
 		names = append(names, t.Name)
 	}
 	slices.Sort(names)
+	rules, known := groups[group]
+	otherGroup, otherType := suggestion(group, slices.Collect(maps.Keys(c))), suggestion(name, names)
+	if known {
+		otherGroup = ""
+	}
+	if slices.Contains(strings.Fields(rules.types), name) {
+		otherType = "; holdfast has none for this type of OpenSVC's"
+	}
 	switch {
 	case len(names) == 0 && name == "":
-		return "no driver is installed for " + group + " resources" + suggestion(group, slices.Collect(maps.Keys(c)))
+		return "no driver is installed for " + group + " resources" + otherGroup
 	case name == "":
 		return "is required; the installed drivers offer " + strings.Join(names, ", ")
 	}
 	message := "no driver is installed for " + group + ` resources of type "` + name + `"`
 	if len(names) == 0 {
-		return message + suggestion(group, slices.Collect(maps.Keys(c)))
+		return message + otherGroup
 	}
-	return message + cmp.Or(suggestion(name, names), "; there are "+strings.Join(names, ", "))
+	return message + cmp.Or(otherType, "; there are "+strings.Join(names, ", "))
 }
 
 // findTypes settles each resource's type, and reports whether all have one.
@@ -104,6 +112,33 @@ func (e *evaluator) findTypes(c catalog) (complete bool) {
 		}
 	}
 	return complete
+}
+
+// dropConsequences leaves one error for a resource without a driver, and none for the keywords that refer to it.
+func (e *evaluator) dropConsequences() {
+	var mentions []string
+	for _, s := range e.file.resources {
+		if e.types[s] != nil || s.isImplicit() || s.unscoped("ref") != "" || e.disabled(s) {
+			continue
+		}
+		// A mount names a volume as NAME/PATH or NAME:PATH.
+		unnamed := "-vol-" + s.index
+		for _, name := range []string{s.section, cmp.Or(s.unscoped("name"), unnamed), cmp.Or(e.referenced(s, "name").text, unnamed)} {
+			mentions = append(mentions, name+"/", name+":")
+		}
+		mentions = append(mentions, "{"+s.section+".")
+	}
+	if mentions == nil {
+		return
+	}
+	e.found = slices.DeleteFunc(e.found, func(p Problem) bool {
+		s := e.byName[p.Section]
+		name, scope, _ := strings.Cut(p.Keyword, "@")
+		if s == nil || p.File != e.file.fileName || e.types[s] == nil || s.keys[name][scope] == nil {
+			return false
+		}
+		return slices.ContainsFunc(mentions, func(mention string) bool { return strings.Contains(s.keys[name][scope].value, mention) })
+	})
 }
 
 func (e *evaluator) checkRef(s *section) bool {

@@ -117,6 +117,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 			r.DataPaths, r.Devices, r.Overwrites = verdict.DataPaths, verdict.Devices, verdict.Overwrites
 		}
 	}
+	e.dropConsequences()
 	e.arrange(in.Resources)
 	e.checkOwnClaims(in)
 	b.checkPromotable(e, in)

@@ -49,7 +49,7 @@ func (f *File) Values(facts Facts, nodes []string) []ValueUse {
 	return unique(uses)
 }
 
-// Values lists the secrets of fence devices and stores.
+// Values lists the secrets of fence devices, stores and probes.
 func (c *ClusterFile) Values(facts Facts) []valuefile.Name {
 	if c == nil {
 		return nil
@@ -58,9 +58,9 @@ func (c *ClusterFile) Values(facts Facts) []valuefile.Name {
 	var names []valuefile.Name
 	for _, node := range fc.facts.Nodes {
 		e := fc.on(node.Name)
-		for _, s := range slices.Concat(fc.ofKind(fenceKind), fc.ofKind(storeKind)) {
+		for _, s := range slices.Concat(fc.ofKind(fenceKind), fc.ofKind(storeKind), fc.ofKind(probeKind)) {
 			for name := range s.keys {
-				if name == "password_file" || strings.HasPrefix(name, "secret_file.") {
+				if s.kind == probeKind && name == "command" || name == "password_file" || strings.HasPrefix(name, "secret_file.") {
 					names = append(names, valuesIn(spec.RootNamespace, name, e.referenced(s, name).text)...)
 				}
 			}

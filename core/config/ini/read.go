@@ -2,11 +2,13 @@
 package ini
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/holdfast-ha/holdfast/core/config/stray"
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
@@ -41,6 +43,8 @@ type Entry struct {
 	Line  int
 	// Folded are the value's further lines that could pass for entries.
 	Folded []Folded
+	// Protected is set for a value between triple quotes or backticks.
+	Protected bool
 
 	lastLine int
 	// lead and comment are what stands before and after the value.
@@ -60,6 +64,8 @@ type Problem struct {
 	Line                  int
 	Section, Key, Message string
 	Warning               bool
+	// Tolerable is set if the text can be read all the same.
+	Tolerable bool
 }
 
 var (
@@ -82,7 +88,12 @@ func Read(text string) (*Document, []Problem) {
 	if problem := checkEncoding(text); problem != nil {
 		return nil, []Problem{*problem}
 	}
-	r := reader{lines: strings.Split(strings.TrimPrefix(text, byteOrderMark), "\n"), section: Default}
+	r := reader{section: Default}
+	if line, found := stray.EndsInCtrlZ(text); found {
+		r.problems = []Problem{{Line: line, Message: stray.CtrlZ, Tolerable: true}}
+		text = strings.TrimRight(strings.TrimRightFunc(text, unicode.IsSpace), "\x1a")
+	}
+	r.lines = strings.Split(strings.TrimPrefix(text, byteOrderMark), "\n")
 	for r.more() {
 		raw := r.take()
 		switch line := strings.TrimSpace(raw); {
@@ -129,6 +140,11 @@ func (r *reader) fail(line int, key, message string) {
 	r.problems = append(r.problems, Problem{Line: line, Section: r.section, Key: key, Message: message})
 }
 
+// failLine is for a line that makes no sense, perhaps for what was pasted into it.
+func (r *reader) failLine(text, message string) {
+	r.fail(r.line, "", cmp.Or(stray.Find(text).Message, message))
+}
+
 func isComment(trimmed string) bool { return trimmed != "" && (trimmed[0] == '#' || trimmed[0] == ';') }
 
 func onlyComment(rest string) bool {
@@ -169,17 +185,17 @@ func (r *reader) readHeader(line string) {
 func (r *reader) readEntry(raw string) {
 	separator := strings.IndexAny(raw, "=:")
 	if separator < 0 {
-		r.fail(r.line, "", "expected KEYWORD = VALUE; indent the line if it continues a value")
+		r.failLine(raw, "expected KEYWORD = VALUE; indent the line if it continues a value")
 		return
 	}
 	key, valid := keyName(raw[:separator])
 	if !valid {
-		r.fail(r.line, "", "what stands before the first '=' or ':' is not a keyword; indent the line if it continues a value")
+		r.failLine(strings.TrimSpace(raw[:separator]), "what stands before the first '=' or ':' is not a keyword; indent the line if it continues a value")
 		return
 	}
 	rest := strings.TrimLeftFunc(raw[separator+1:], unicode.IsSpace)
 	entry := Entry{Section: r.section, Key: key, Line: r.line, lead: raw[:len(raw)-len(rest)]}
-	if !r.readProtected(&entry, rest) {
+	if entry.Protected = r.readProtected(&entry, rest); !entry.Protected {
 		r.readPlain(&entry, rest)
 		r.readContinuation(&entry, indentOf(raw))
 	}

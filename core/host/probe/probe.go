@@ -63,9 +63,12 @@ func (r *Runner) Run(ctx context.Context, p spec.Probe) error {
 
 // execute returns the command's last line. While a process of the probe's last run outlives its SIGKILL, no other is started.
 func (r *Runner) execute(ctx context.Context, p spec.Probe, argv []string, env ...string) (program.Exit, string, error) {
-	places := sdk.Places{RunDir: filepath.Join(r.sharedRunDir, "probes", p.Name), ProcessGroup: filepath.Join(r.group, p.Name)}
+	places := sdk.Places{
+		RunDir: filepath.Join(r.sharedRunDir, "probes", p.Name), SharedRunDir: r.sharedRunDir, ProcessGroup: filepath.Join(r.group, p.Name),
+	}
+	account := map[string]string{"user": p.User, "group": p.Group}
 	command := program.Command{
-		Resource: sdk.Resource{ID: "probe#" + p.Name, Node: r.node, Places: places}, Argv: argv, Env: env, Timeout: p.Timeout,
+		Resource: sdk.Resource{ID: "probe#" + p.Name, Node: r.node, Places: places, Keywords: account}, Argv: argv, Env: env, Timeout: p.Timeout,
 	}
 	exit, output, err := command.Capture(ctx, "probe")
 	output = strings.TrimSpace(program.Mask(command.Resource, output))

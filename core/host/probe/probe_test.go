@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -254,4 +255,22 @@ func TestDiskOnADeadMountFailsAndLeavesNoProcesses(t *testing.T) {
 		pids, err := procgroup.Open(r.group).Pids()
 		return err == nil && len(pids) == 0
 	}, ample, time.Millisecond)
+}
+
+func TestExecRunsAsItsUser(t *testing.T) {
+	sandbox.NeedRoot(t, "another user")
+	p := shell(`test "$(id -un):$(id -gn)" = nobody:daemon`, ample)
+	p.User, p.Group = "nobody", "daemon"
+	assert.NoError(t, newRunner(t).Run(t.Context(), p))
+	p.User = "no-such-user"
+	assert.ErrorContains(t, newRunner(t).Run(t.Context(), p), "no-such-user")
+}
+
+func TestExecIsGivenTheFileOfASecret(t *testing.T) {
+	r := newRunner(t)
+	file := filepath.Join(valuefile.Dir(r.sharedRunDir), "secrets/db/check")
+	require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o700))
+	require.NoError(t, os.WriteFile(file, []byte("exit 7"), 0o600))
+	p := spec.Probe{Name: "p", Type: spec.ProbeExec, Timeout: ample, Command: []string{"sh", valuefile.Root + "/secrets/db/check"}}
+	assert.EqualError(t, r.Run(t.Context(), p), "sh exited with status 7")
 }

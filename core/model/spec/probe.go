@@ -31,6 +31,8 @@ type Probe struct {
 	Invalid string
 
 	Command []string
+	// User and Group are empty for the agent's.
+	User, Group string
 	// Targets are the interfaces, hosts, addresses, URLs, DNS names or attributes to try. One that answers is enough.
 	Targets   []string
 	VerifyTLS bool
