@@ -86,6 +86,8 @@ type Call struct {
 	// Topology is [sdk.Resource.Topology]. Confirming is for CallConfirm, and for the start of a primary role.
 	Topology   sdk.Topology
 	Confirming []string
+	// Cause is that of a stop.
+	Cause StopCause
 	// Urgent is set for a stop without the lease.
 	Urgent bool
 	// Leader is set if provisioning may create or destroy the resource's data, and a start restore it.
@@ -147,3 +149,18 @@ type Due struct {
 	// Plain intervals take no notice of the wall clock.
 	Plain bool
 }
+
+// StopCause tells stop triggers why they run.
+type StopCause string
+
+// The causes of a stop.
+const (
+	// StopAsked follows stop, delete, a drain or the node's shutdown.
+	StopAsked   StopCause = "stop"
+	StopRestart StopCause = "restart"
+	// StopMove is a switch, a failback or another move from a sound node.
+	StopMove  StopCause = "move"
+	StopProbe StopCause = "probe"
+	// StopFault follows a failure, a condition of the node or the loss of the lease.
+	StopFault StopCause = "fault"
+)

@@ -87,7 +87,7 @@ func decisionOf(d placement.Decision) Decision {
 	decision := Decision{
 		Service: d.Service, Hold: d.Hold, Lost: d.Lost, Fail: d.Fail, Remove: d.Remove, Wait: (*Wait)(d.Wait),
 		Starts:   each(d.Starts, func(s placement.Start) Start { return Start{Slot: s.Slot, Node: s.Node, Reason: s.Reason} }),
-		Stops:    each(d.Stops, func(s placement.Stop) Stop { return Stop(s) }),
+		Stops:    each(d.Stops, func(s placement.Stop) Stop { return Stop{Slot: s.Slot, Node: s.Node, Cause: s.Cause, Reason: s.Reason} }),
 		Unproved: each(d.Unproved, func(u placement.Unproved) Unproved { return Unproved(u) }),
 	}
 	if d.Finish != nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
+	"github.com/holdfast-ha/holdfast/core/engine/placement"
 	"github.com/holdfast-ha/holdfast/core/engine/runner"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -37,6 +38,8 @@ type instance struct {
 	quorumCheck uint64
 	// release is why that slot is being given up. Once it is set, nothing starts under it.
 	release cluster.ReleaseCause
+	// leftFor is the rule that the node broke, if that is why.
+	leftFor placement.Rule
 	// stayUntil puts off the next unasked move, after one that had to be called off.
 	stayUntil boottime.Time
 	// adopting is set if the slot was taken in order to adopt what was found here.
@@ -162,7 +165,7 @@ func (in *instance) reconcileOwnership(slot *cluster.Slot) {
 	if decision := s.plan.Of(in.path); decision != nil && !s.state.inSafeMode && !s.state.paused {
 		for _, stop := range decision.Stops {
 			if stop.Slot == slot.Number && stop.Node == s.Config.Name && !in.staying(stop) && (in.idle() || in.takeTurn()) {
-				in.release = stop.Cause
+				in.release, in.leftFor = stop.Cause, stop.Rule
 				in.Event(cluster.Event{Kind: cluster.EventPlace, Message: "stopping: " + stop.Reason})
 			}
 		}
@@ -198,6 +201,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		service.Policy != nil && !s.candidate(service):
 		want.Mode = runner.Off
 	}
+	want.Cause = in.stopCause(want)
 	// A node that is about to restart finishes the starts that it has begun.
 	mayStart := service != nil && state.informed && !state.inSafeMode && !state.overpromised && s.member.Leased() && want.Mode != runner.Off &&
 		(!state.paused || in.runner.Phase() == cluster.Starting)
@@ -229,6 +233,22 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		want.Notes = slot.Notes
 	}
 	return want
+}
+
+// stopCause is what the stop triggers are told.
+func (in *instance) stopCause(want runner.Want) port.StopCause {
+	moved := in.release == cluster.ReleaseMoved
+	switch {
+	case want.Urgent || in.release == cluster.ReleaseFailed || moved && in.leftFor == placement.RuleCondition:
+		return port.StopFault
+	case moved && in.leftFor == placement.RuleProbe:
+		return port.StopProbe
+	case moved:
+		return port.StopMove
+	case want.Mode == runner.Active:
+		return port.StopRestart
+	}
+	return port.StopAsked
 }
 
 // covers reports whether a slot records all that its owner may be holding.

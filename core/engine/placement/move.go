@@ -57,6 +57,13 @@ func (j *job) move(slot *cluster.Slot, to *Node, reason string) {
 	j.reserve(j.svc, to)
 }
 
+// blame records the rule for which an instance leaves its node.
+func (j *job) blame(slot *cluster.Slot, rule Rule) {
+	if i := slices.IndexFunc(j.out.Stops, func(stop Stop) bool { return stop.Slot == slot.Number }); i >= 0 {
+		j.out.Stops[i].Rule = rule
+	}
+}
+
 // rehome moves an instance whose node no longer suits it, one at a time.
 func (j *job) rehome() {
 	if len(j.out.Stops)+len(j.out.Starts) > 0 {
@@ -78,6 +85,7 @@ func (j *job) rehome() {
 		to, h := find("")
 		if h == nil {
 			j.move(slot, to.node, misfit.reason(node))
+			j.blame(slot, misfit.rule)
 			return
 		}
 		h.Reason = misfit.reason(node) + ", but it cannot move: " + h.Reason

@@ -54,6 +54,8 @@ type Stop struct {
 	Node   string
 	Cause  cluster.ReleaseCause
 	Reason string
+	// Rule is set for a move from a node that no longer suits the service.
+	Rule Rule
 }
 
 // Unproved is an ended epoch and the proof that one of its slots needs.

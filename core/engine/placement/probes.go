@@ -146,6 +146,7 @@ func (j *job) leaveFailingNodes() {
 			h.Reason, h.Stuck = why+", but it stays: "+h.Reason, false
 			j.wait(h)
 		}
+		j.blame(slot, RuleProbe)
 	}
 }
 

@@ -216,6 +216,9 @@ func (r *Runner) stop(now boottime.Time, u *unit) {
 		return
 	}
 	call := port.Call{Kind: port.CallStop, Resource: u.Resource, Timeout: r.remaining(now, r.spec.Timeouts.Stop), Urgent: r.want.Urgent}
+	if call.Cause = r.want.Cause; r.givingUp != nil {
+		call.Cause = port.StopFault
+	}
 	if call.Forgotten = u.forgotten; u.forced {
 		call.Timeout, call.Urgent = forcedLimit, true
 	}

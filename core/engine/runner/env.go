@@ -56,6 +56,8 @@ type Want struct {
 	Busy bool
 	// Urgent is set while the node has no lease. Stops then wait only briefly for programs.
 	Urgent bool
+	// Cause is that of any stop, unless the runner has given the service up.
+	Cause port.StopCause
 	// Grant is nil while nothing may be started, standby resources included.
 	Grant *sdk.Grant
 	// FailuresElsewhere count towards the service's failure limit.

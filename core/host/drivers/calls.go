@@ -63,6 +63,7 @@ type subject struct {
 	resource sdk.Resource
 	hooks    map[spec.Action]spec.Hooks
 	devices  deviceUse
+	cause    port.StopCause
 }
 
 func (h *Host) subject(instance *spec.Instance, r *spec.Resource) subject {

@@ -31,6 +31,7 @@ func (s subject) noteStart() {
 // stop checks afterwards that the resource has gone, if the driver may have lost its record of the start.
 func (s subject) stop(ctx context.Context, call port.Call) (kills []string, err error) {
 	ctx, killed := sdk.WithStop(ctx, call.Urgent)
+	s.cause = call.Cause
 	file, job := s.startFile(), call.Resource.Stage == sdk.StageJob
 	err = s.actThen(ctx, spec.ActionStop, nil, func(ctx context.Context, c sdk.Client) error {
 		if err := c.Stop(ctx, s.resource); err != nil || job || file == "" || call.Settling {

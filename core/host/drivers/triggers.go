@@ -140,6 +140,8 @@ func (s subject) fire(ctx context.Context, t trigger, grant *sdk.Grant) error {
 		command.Env = []string{"HOLDFAST_FENCING_TOKEN=" + strconv.FormatUint(grant.FencingToken, 10)}
 	} else if t.action == spec.ActionRun {
 		command.Env = []string{"HOLDFAST_TASK_ERROR=the run did not finish"}
+	} else if s.cause != "" {
+		command.Env = []string{"HOLDFAST_STOP_CAUSE=" + string(s.cause)}
 	}
 	if deadline, bounded := ctx.Deadline(); bounded && !t.blocking {
 		// One that hangs must leave the action time to succeed.
