@@ -16,14 +16,15 @@ import (
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/importer/keepalived"
 	"github.com/holdfast-ha/holdfast/core/importer/pacemaker"
+	"github.com/holdfast-ha/holdfast/core/importer/patroni"
 	"github.com/holdfast-ha/holdfast/core/importer/rgmanager"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
 func importCommand() *cli.Command {
 	return &cli.Command{
-		Name: "import", Usage: "translate the files of rgmanager, pacemaker or keepalived, without an agent", ArgsUsage: "FORMAT FILE...",
-		Description: "For keepalived, give every node's file, as NODE=FILE.",
+		Name: "import", Usage: "translate the files of rgmanager, pacemaker, keepalived or patroni, without an agent", ArgsUsage: "FORMAT FILE...",
+		Description: "For keepalived and patroni, give every node's file, as NODE=FILE. For patroni, add the output of `patronictl show-config`.",
 		Flags:       commonFlags(&cli.StringFlag{Name: "out", Usage: "the `DIR` to write to; no file in it is overwritten"}, driverDirsFlag()),
 		Action:      offline(atLeast(1), importFiles),
 	}
@@ -35,6 +36,12 @@ var clusterWideFormats = map[string]func(importer.Source) (*importer.Import, err
 	"pacemaker": pacemaker.Translate,
 }
 
+// perNodeFormats have a file for each node.
+var perNodeFormats = map[string]func([]importer.Source) (*importer.Import, error){
+	"keepalived": keepalived.Translate,
+	"patroni":    patroni.Translate,
+}
+
 func importFiles(c *call) error {
 	format, names := strings.ToLower(c.Args().First()), c.Args().Tail()
 	whole := clusterWideFormats[format]
@@ -42,8 +49,8 @@ func importFiles(c *call) error {
 	case format == "opensvc":
 		return errors.New("OpenSVC's files need no import: check them with `holdfast validate FILE...`, " +
 			"which names any driver that is lacking, and apply them")
-	case whole == nil && format != "keepalived":
-		return usageError(fmt.Sprintf("%q is not a format; there are rgmanager, pacemaker and keepalived", c.Args().First()))
+	case whole == nil && perNodeFormats[format] == nil:
+		return usageError(fmt.Sprintf("%q is not a format; there are rgmanager, pacemaker, keepalived and patroni", c.Args().First()))
 	case len(names) == 0:
 		return usageError("an argument is missing: the FILE to import")
 	case whole != nil && len(names) > 1:
@@ -59,7 +66,7 @@ func importFiles(c *call) error {
 	if whole != nil {
 		translation, err = whole(sources[0])
 	} else {
-		translation, err = keepalived.Translate(sources)
+		translation, err = perNodeFormats[format](sources)
 	}
 	if err != nil {
 		return err
@@ -147,16 +154,24 @@ func renderImport(t *text, result *importer.Result, dir string) {
 	} else {
 		t.line("Next: holdfast plan %s", files)
 	}
-	renderSecretCommands(t, result, dir)
+	renderLoadCommands(t, result, dir)
 }
 
-func renderSecretCommands(t *text, result *importer.Result, dir string) {
-	secrets := slices.DeleteFunc(slices.Clone(result.Files), func(f importer.File) bool { return !f.Secret })
-	if len(secrets) > 0 {
-		t.line("Before you apply, load the secrets, and then remove their files:")
-	}
-	for _, file := range secrets {
-		t.line("  holdfast secret set %s < %s",
-			strings.TrimPrefix(file.Path, importer.SecretsDir+"/"), shellquote.Join(filepath.Join(dir, file.Path)))
+func renderLoadCommands(t *text, result *importer.Result, dir string) {
+	for _, secret := range []bool{false, true} {
+		heading := "Before you apply, load the config values:"
+		if secret {
+			heading = "Before you apply, load the secrets, and then remove their files:"
+		}
+		for _, file := range result.Files {
+			if file.Load == "" || file.Secret != secret {
+				continue
+			}
+			if heading != "" {
+				t.line("%s", heading)
+			}
+			heading = ""
+			t.line("  %s < %s", file.Load, shellquote.Join(filepath.Join(dir, file.Path)))
+		}
 	}
 }

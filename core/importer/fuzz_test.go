@@ -16,6 +16,7 @@ import (
 func FuzzRgmanager(f *testing.F)  { fuzz(f, "rgmanager") }
 func FuzzPacemaker(f *testing.F)  { fuzz(f, "pacemaker") }
 func FuzzKeepalived(f *testing.F) { fuzz(f, "keepalived") }
+func FuzzPatroni(f *testing.F)    { fuzz(f, "patroni") }
 
 // fuzz wants any input refused with its place, or turned into files that stay in their directory and can be read.
 func fuzz(f *testing.F, format string) {

@@ -177,7 +177,9 @@ func (g *generated) cib(whole bool, status string) string {
 	if whole {
 		constraints = append(constraints, g.others...)
 	}
-	slices.SortFunc(constraints, func(a, b string) int { return strings.Compare(a[strings.Index(a, " id="):], b[strings.Index(b, " id="):]) })
+	slices.SortFunc(constraints, func(a, b string) int {
+		return strings.Compare(a[strings.Index(a, " id="):], b[strings.Index(b, " id="):])
+	})
 	var resources []string
 	for _, top := range g.tops {
 		resources = append(resources, top.xml)

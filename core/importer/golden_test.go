@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/importer/keepalived"
 	"github.com/holdfast-ha/holdfast/core/importer/pacemaker"
+	"github.com/holdfast-ha/holdfast/core/importer/patroni"
 	"github.com/holdfast-ha/holdfast/core/importer/rgmanager"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
@@ -81,6 +82,8 @@ func translate(format string, validate importer.Validator, sources ...importer.S
 		im, err = pacemaker.Translate(sources[0])
 	case "rgmanager":
 		im, err = rgmanager.Translate(sources[0])
+	case "patroni":
+		im, err = patroni.Translate(sources)
 	default:
 		im, err = keepalived.Translate(sources)
 	}
@@ -110,7 +113,7 @@ func realDrivers(t *testing.T) *drivers.Host {
 }
 
 func configuration(files []importer.File) []importer.File {
-	return slices.DeleteFunc(slices.Clone(files), func(f importer.File) bool { return f.Secret || f.Path == importer.ReportName })
+	return slices.DeleteFunc(slices.Clone(files), func(f importer.File) bool { return f.Load != "" || f.Path == importer.ReportName })
 }
 
 func apiFiles(made []importer.File) (files []*agentv1.File) {

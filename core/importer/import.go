@@ -40,11 +40,12 @@ type Import struct {
 	reserving       bool
 	reservedDevices Catalog[bool]
 
-	secrets []File
-	notes   []Note
-	names   names
-	spent   int
-	err     error
+	// values are the files of secrets and config values.
+	values []File
+	notes  []Note
+	names  names
+	spent  int
+	err    error
 }
 
 // New begins a translation.

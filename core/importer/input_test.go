@@ -44,6 +44,8 @@ func TestFilesAsPeopleSaveThemGiveTheSameResult(t *testing.T) {
 		if e.format == "keepalived" {
 			ways["keywords in capitals"] = replacing(`(?m)^\s*(@n\d )?[a-z_]+\b`, strings.ToUpper)
 			ways["tabs between words"] = replacing(`(?m)^\s*[a-z_]+ `, func(word string) string { return word + "\t " })
+		} else if e.format == "patroni" {
+			delete(ways, "tabs")
 		} else {
 			ways["names in capitals"] = replacing(`</?[a-z_-]+| [a-z_-]+="`, func(name string) string {
 				if name == ` version="` {
@@ -166,6 +168,17 @@ func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
 		{"pacemaker", cib(fmt.Sprintf(located, "<rule id='r'><rule id-ref='r'/></rule>")), "or refer to each other"},
 		{"pacemaker", cib(fmt.Sprintf(located,
 			"<rule id='0'/>"+doubling("<rule id='%d'><rule id-ref='%d'/><rule id-ref='%[2]d'/></rule>"))), "passes the limit of 64 MiB"},
+
+		{"patroni", "# nothing\n", "in: the file is empty"},
+		{"patroni", "- a", "in: this is neither a patroni.yml"},
+		{"patroni", "ttl: 30", "in: no file has a scope"},
+		{"patroni", "scope: a", "in: nothing tells which node"},
+		{"patroni", "scope: a\nname: b: c", "in:2: not well-formed YAML"},
+		{"patroni", "tags:\n\ta: b", "this file has tabs"},
+		{"patroni", "password: *hush", "put it in quotes"},
+		{"patroni", "a: &a [*a]", "or refer to each other"},
+		{"patroni", "v0: &v0 a\n" + doubling("v%d: &v%[1]d [*v%d, *v%[2]d]\n"), "passes the limit of 64 MiB"},
+		{"patroni", strings.Repeat("#", 1<<20+1), "larger than the limit of 1 MiB"},
 
 		{"keepalived", "! nothing\n", "in: there is no vrrp_instance"},
 		{"keepalived", "<cib/>", "in: this is XML"},

@@ -35,6 +35,8 @@ type File struct {
 	// Path is under the output directory.
 	Path   string `json:"path"`
 	Secret bool   `json:"secret,omitempty"`
+	// Load, for a secret or a config value, is the command that takes the file as its input.
+	Load string `json:"load,omitempty"`
 
 	text string
 }
@@ -65,7 +67,7 @@ func (im *Import) Finish(validate Validator) (*Result, error) {
 	im.reportProblems(validate(im.configuration()))
 	im.disableDependents()
 	result := &Result{Format: im.Format, Services: []Summary{},
-		Files: slices.Concat(im.configuration(), im.secrets), Notes: append([]Note{}, im.sortedNotes()...)}
+		Files: slices.Concat(im.configuration(), im.values), Notes: append([]Note{}, im.sortedNotes()...)}
 	for _, s := range im.services {
 		result.Services = append(result.Services, Summary{s.Name, s.fileName(), s.At, s.disabled()})
 	}

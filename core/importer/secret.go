@@ -5,13 +5,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
-)
-
-const (
-	// secretsDir has the paths that secrets' names stand for. They serve in commands and mount options too.
-	secretsDir = "/etc/holdfast/secrets"
-	// SecretsDir holds the passwords, under the output directory.
-	SecretsDir = "cluster/secrets"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
 var secretText = lazyregexp.New(`(?i)(pass(w(or)?d)?|pwd|secret|token|api[_-]?key)["']?\s*[=:]\s*\S|--?pass(w(or)?d)?\s+\S` +
@@ -25,11 +19,21 @@ func IsSecret(name, value string) bool {
 
 // Secret puts a value in a file that only its owner can read, and returns the path that stands for it once it is loaded.
 func (im *Import) Secret(at Place, owner, key, value string) string {
+	return im.value(valuefile.Secret, at, owner, key, value)
+}
+
+// ConfigValue is like [Import.Secret], for a config map.
+func (im *Import) ConfigValue(at Place, owner, key, value string) string {
+	return im.value(valuefile.Config, at, owner, key, value)
+}
+
+func (im *Import) value(kind valuefile.Kind, at Place, owner, key, value string) string {
 	owner = slug(owner, "secret")
-	name := path.Join(owner, im.names.take("secret-of-"+owner, key))
-	if im.Spend(at, len(value)) {
-		im.secrets = append(im.secrets, File{Path: path.Join(SecretsDir, name), Secret: true, text: value + "\n"})
+	name := path.Join(owner, im.names.take(string(kind)+"-of-"+owner, key))
+	file := File{Path: path.Join("cluster", string(kind), name), Secret: kind == valuefile.Secret, text: value + "\n"}
+	if file.Load = kind.Command() + " set " + name; im.Spend(at, len(value)) {
+		im.values = append(im.values, file)
 	}
-	im.Note(ToDo, at, "load a secret: holdfast secret set %[2]s < %[1]s/%[2]s", SecretsDir, name)
-	return path.Join(secretsDir, name)
+	im.Note(ToDo, at, "load a %s: %s < %s", kind.Noun(), file.Load, file.Path)
+	return path.Join(valuefile.Root, string(kind), name)
 }

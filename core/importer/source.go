@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/holdfast-ha/holdfast/core/config/stray"
 )
 
 // Source is a file of the input.
@@ -55,9 +57,11 @@ func readAtMost(name string, room int) ([]byte, error) {
 // Text is the file decoded as its byte order mark says, with LF for every kind of line end.
 func (s Source) Text() ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), s.Data)
-	switch {
+	switch line, ctrlZ := stray.EndsInCtrlZ(string(text)); {
 	case err != nil:
 		return nil, Place{File: s.Name}.Errorf("%v", err)
+	case ctrlZ:
+		return nil, Place{s.Name, line}.Errorf("%s", stray.CtrlZ)
 	case bytes.IndexByte(text, 0) >= 0:
 		return nil, Place{File: s.Name}.Errorf("the file holds NUL bytes, so it is binary, or UTF-16 without a byte order mark; " +
 			"save it as UTF-8 text")

@@ -17,14 +17,20 @@ type Keepalived struct {
 // given as "10.77.0.100/24", about 3.5 s later.
 func StartKeepalived(t lab.T, l *lab.Lab, prefix string) *Keepalived {
 	t.Helper()
+	return StartKeepalivedWith(t, l, prefix, "", "")
+}
+
+// StartKeepalivedWith adds blocks to each node's file, and lines to its instance.
+func StartKeepalivedWith(t lab.T, l *lab.Lab, prefix, blocks, lines string) *Keepalived {
+	t.Helper()
 	k := &Keepalived{lab: l, configs: map[*lab.Node]string{}}
 	logOnFailure(t, l, "keepalived", func(n *lab.Node) string { return n.LogOf("setpriv") })
 	type instance struct {
-		Node, Prefix string
-		Priority     int
+		Node, Prefix, Blocks, Lines string
+		Priority                    int
 	}
 	for i, n := range l.Nodes() {
-		text := render(t, "keepalived.conf", instance{Node: n.Name, Prefix: prefix, Priority: max(150-50*i, 1)})
+		text := render(t, "keepalived.conf", instance{Node: n.Name, Prefix: prefix, Blocks: blocks, Lines: lines, Priority: max(150-50*i, 1)})
 		k.configs[n] = l.WriteFile("keepalived/"+n.Name+".conf", text)
 		n.Must("chmod", "644", k.configs[n]) // keepalived skips an executable file
 		k.Start(n)

@@ -3,7 +3,6 @@ package keepalived
 
 import (
 	"bytes"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,22 +19,29 @@ type view struct {
 	// guessed names come from a router_id or a file's name, and may be wrong.
 	guessed bool
 
-	globals            *importer.Node
-	scripts, processes importer.Catalog[*importer.Node]
-	// tracked are the scripts and processes that some instance depends on.
-	tracked map[*importer.Node]bool
+	globals *importer.Node
+	// alerts is set if VRRP's changes were mailed.
+	alerts bool
+	// definitions are by the name of the block that tracks them, and tracked are those that some instance depends on.
+	definitions map[string]*importer.Catalog[*importer.Node]
+	tracked     map[*importer.Node]bool
 }
 
 type translation struct {
 	*importer.Import
 	views []*view
+	// probes has the names of those written so far, by all that they say.
+	probes map[string]string
+	// trackedAt are the places of the definitions that any node tracks.
+	trackedAt map[importer.Place]bool
 }
 
 // Translate reads the files, each of which is one node's unless it has @ lines for several.
 func Translate(sources []importer.Source) (*importer.Import, error) {
-	t := &translation{Import: importer.New("keepalived")}
+	t := &translation{Import: importer.New("keepalived"), probes: map[string]string{}, trackedAt: map[importer.Place]bool{}}
 	for _, source := range sources {
-		if text, _ := source.Text(); bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
+		text, _ := source.Text()
+		if text = bytes.TrimSpace(text); bytes.HasPrefix(text, []byte("<")) && !bytes.HasPrefix(text, []byte("<%")) {
 			return nil, importer.Place{File: source.Name}.Errorf(
 				"this is XML, not a keepalived.conf; its format may be pacemaker or rgmanager")
 		}
@@ -53,10 +59,14 @@ func Translate(sources []importer.Source) (*importer.Import, error) {
 		t.Refuse(importer.Place{File: sources[0].Name},
 			"there is no vrrp_instance, so nothing fails over; if they are in included files, put those beside this one")
 	}
+	rest := t.assignServers(units)
 	for _, u := range units {
 		if t.Err() == nil {
 			t.makeService(u)
 		}
+	}
+	if rest != nil && t.Err() == nil {
+		t.balanceEverywhere(rest)
 	}
 	for _, v := range t.views {
 		t.dismissRest(v)
@@ -161,64 +171,20 @@ func dirName(v *view) string {
 	return filepath.Base(strings.TrimSuffix(strings.TrimSuffix(dir, "/keepalived"), "/etc"))
 }
 
+// definitionKinds has, for each block that defines something to track, the block that names it.
+var definitionKinds = map[string]string{
+	"vrrp_script": "track_script", "vrrp_track_process": "track_process", "vrrp_track_file": "track_file", "track_file": "track_file",
+}
+
 func (t *translation) readGlobals(v *view) {
-	v.globals = &importer.Node{}
+	v.globals, v.alerts = &importer.Node{}, alerts(v.root)
 	for _, block := range v.root.All("global_defs") {
 		v.globals.Children = append(v.globals.Children, block.Children...)
 	}
-	for _, n := range v.root.All("vrrp_script", "vrrp_track_process") {
-		catalog := &v.scripts
-		if n.Name == "vrrp_track_process" {
-			catalog = &v.processes
-		}
-		catalog.Add(n.Arg(0), n)
-	}
-}
-
-var (
-	protocolKeywords = strings.Fields(`router_id enable_script_security max_auto_priority lvs_id dynamic_interfaces
-		virtual_router_id state unicast_peer unicast_src_ip mcast_src_ip unicast_ttl authentication version debug accept native_ipv6
-		promote_secondaries lvs_sync_daemon_interface strict_mode skip_check_adv_addr check_unicast_src
-		global_tracking sync_group_tracking_weight
-		vrrp_version vrrp_strict vrrp_skip_check_adv_addr vrrp_mcast_group4 vrrp_mcast_group6 vrrp_iptables vrrp_priority vrrp_no_swap`)
-	mailKeywords = strings.Fields("notification_email notification_email_from smtp_server smtp_connect_timeout smtp_alert smtp_helo_name")
-)
-
-// dismissSettings explains the keywords of a block that have no counterpart.
-func (t *translation) dismissSettings(block *importer.Node) {
-	for _, n := range block.Children {
-		switch {
-		case slices.Contains(protocolKeywords, n.Name):
-			t.Dismiss(importer.Unneeded, n, "it concerns VRRP, or keepalived's own workings")
-		case strings.Contains(n.Name, "garp") || strings.Contains(n.Name, "gna_"):
-			t.Dismiss(importer.Unneeded, n, "an address is announced at once, and seven more times in five seconds")
-		case slices.Contains(mailKeywords, n.Name):
-			t.Dismiss(importer.Dropped, n, "holdfast sends no mail; the agent's --hook command can")
-		case n.Name == "advert_int":
-			t.Dismiss(importer.Differs, n, "the agents' --lease sets how soon a lost node is replaced")
-		case n.Name == "use_vmac" || n.Name == "use_ipvlan":
-			t.Dismiss(importer.Differs, n, "the addresses go on the interface itself, with the MAC address of each node")
+	v.definitions = map[string]*importer.Catalog[*importer.Node]{"track_script": {}, "track_process": {}, "track_file": {}}
+	for _, n := range v.root.Children {
+		if kind := definitionKinds[n.Name]; kind != "" {
+			v.definitions[kind].Add(n.Take().Arg(0), n)
 		}
 	}
-}
-
-func (t *translation) dismissRest(v *view) {
-	t.dismissSettings(v.globals)
-	for _, n := range v.root.All("vrrp_script", "vrrp_track_process") {
-		if !v.tracked[n] {
-			t.Dismiss(importer.Unneeded, n, "nothing in "+v.root.File+" tracks it")
-		}
-	}
-	for _, n := range v.root.All("include", "virtual_server", "virtual_server_group") {
-		if n.Name == "include" {
-			n.Settle()
-			t.Note(importer.ToDo, n.Place, "%s; if the node has such files, copy them and import again", missingInclude(n))
-		} else {
-			t.Dismiss(importer.Dropped, n, "holdfast does not balance load")
-		}
-	}
-}
-
-func missingInclude(n *importer.Node) string {
-	return fmt.Sprintf("include finds no file at %.200q", n.Attrs[len(n.Attrs)-1].Value)
 }

@@ -56,6 +56,11 @@ func (p *parser) readFile(source importer.Source, depth int) {
 	for raw := range strings.Lines(string(text)) {
 		at.Line++
 		line := strings.TrimSpace(withoutComment(raw))
+		if !strings.Contains(strings.ToLower(line), "auth_pass") {
+			if p.ProofreadLine(at, line); p.Err() != nil {
+				return
+			}
+		}
 		if defining == "" {
 			if line = p.forHost(at, line); line == "" {
 				continue
@@ -205,7 +210,7 @@ func (p *parser) begin(at importer.Place, word string) *importer.Node {
 		n.Label = n.Name
 	}
 	block := p.open[len(p.open)-1]
-	if listBlocks[block.Name] {
+	if listBlocks[block.Name] && (block.Name != "track_file" || len(block.Attrs) == 0) { // with a name, it is a definition
 		// Such a line has no keyword: its first word is a value.
 		n.Attrs, n.Label = []*importer.Attr{{Place: at, Value: word}}, "this line of "+block.Name
 	}
@@ -215,7 +220,7 @@ func (p *parser) begin(at importer.Place, word string) *importer.Node {
 
 var listBlocks = map[string]bool{
 	"virtual_ipaddress": true, "virtual_ipaddress_excluded": true, "virtual_routes": true, "group": true,
-	"track_script": true, "track_interface": true, "track_process": true,
+	"track_script": true, "track_interface": true, "track_process": true, "track_file": true,
 }
 
 func (p *parser) brace(at importer.Place, brace string) {
@@ -223,6 +228,9 @@ func (p *parser) brace(at importer.Place, brace string) {
 	case brace == "}" && len(p.open) == 1:
 		p.Refuse(at, "this } closes nothing")
 	case brace == "}":
+		if block := p.open[len(p.open)-1]; len(block.Children)+len(block.Attrs) == 0 {
+			block.Settle() // nothing is lost with it
+		}
 		p.open = p.open[:len(p.open)-1]
 	case p.last == nil:
 		p.Refuse(at, "this { follows no keyword")

@@ -15,6 +15,10 @@ type builder struct {
 	// unit has the best node first.
 	unit     unit
 	failback bool
+	// anywhere is set if the service may run on every node of the cluster.
+	anywhere bool
+	// hasFaults and hasWeights say that some probe stands for a tracker without a weight, and with one.
+	hasFaults, hasWeights bool
 	// addresses are in the order of their start.
 	addresses []*importer.Resource
 	// watched are the interfaces whose carrier an address checks.
@@ -31,23 +35,26 @@ func (t *translation) makeService(u unit) {
 	if group := u[0].instances[0].group; group != nil {
 		named = group
 	}
-	priorities := map[*share]int{}
-	for _, own := range u {
-		priorities[own] = t.priority(own)
-	}
-	slices.SortStableFunc(u, func(a, b *share) int { return priorities[b] - priorities[a] })
 	s := t.Service(named.Place, named.Arg(0))
 	b := &builder{translation: t, service: s, unit: u, watched: map[link]bool{}}
+	for _, own := range u {
+		own.trackers, own.priority = b.readTrackers(own), t.priority(own)
+		for _, tr := range own.trackers {
+			own.priority = min(own.priority+tr.bonus(), max(own.priority, ownerPriority-1))
+		}
+	}
+	slices.SortStableFunc(u, func(a, b *share) int { return b.priority - a.priority })
 	b.place()
 	s.Set("orchestrate", "ha")
 	s.Set("recovery", "relocate")
 	b.addAddresses()
+	b.addProbes()
 	b.addHooks()
-	b.addTrackers()
+	b.addBalancer()
 	b.chooseFencing()
 	for _, own := range u {
 		for _, block := range own.blocks {
-			t.dismissSettings(block)
+			t.dismissSettings(own.view, block)
 			b.disableForUntranslated(block)
 		}
 	}
@@ -62,11 +69,11 @@ func (b *builder) place() {
 		if node := own.view.node; node != "" {
 			nodes = append(nodes, node)
 		}
-		priorities[own.view.node], certain = b.priority(own), certain && own.view.node != "" && !own.view.guessed
+		priorities[own.view.node], certain = own.priority, certain && own.view.node != "" && !own.view.guessed
 		b.preempts(s, own)
 	}
 	b.failback = b.preempts(s, b.unit[0])
-	switch {
+	switch b.anywhere = true; {
 	case len(b.views) == 1:
 		s.RunOn(nil)
 		s.Note(importer.ToDo, s.At,
@@ -74,6 +81,7 @@ func (b *builder) place() {
 				"import every node's file together, or set nodes, preferred_owners and failback")
 	case certain || len(b.unit) < len(b.views) && len(nodes) == len(b.unit):
 		s.RunOn(nodes)
+		b.anywhere = false
 	default:
 		s.Set("nodes", "*", "The files do not name their nodes for certain, so this is every node of the cluster.")
 	}
@@ -91,17 +99,17 @@ func (b *builder) place() {
 }
 
 // setEach sets a keyword that may differ between nodes. value spells it for one of them.
-func (b *builder) setEach(set func(key, value string), key string, value func(*share) string) {
+func (u unit) setEach(s *importer.Service, set func(key, value string), key string, value func(*share) string) {
 	// The plain keyword serves a node that has no name, or else the best.
-	base := b.unit[max(0, slices.IndexFunc(b.unit, func(own *share) bool { return own.view.node == "" }))]
+	base := u[max(0, slices.IndexFunc(u, func(own *share) bool { return own.view.node == "" }))]
 	usual := value(base)
 	set(key, usual)
-	for _, own := range b.unit {
+	for _, own := range u {
 		if own == base {
 			continue
 		}
 		if text := value(own); text != usual && text == "" {
-			b.service.Note(importer.Differs, own.blocks[0].Place,
+			s.Note(importer.Differs, own.blocks[0].Place,
 				"%s gets the other nodes' %s, though its file has none", own.view.node, key)
 		} else if text != usual {
 			set(key+"@"+own.view.node, text)
@@ -160,6 +168,8 @@ func (b *builder) addAddresses() {
 	var names []string
 	byName := map[string]map[*share]address{}
 	for _, own := range b.unit {
+		// Nodes may call their interfaces differently, so the zones of a link-local address are matched by their order.
+		zones := map[string][]string{}
 		for _, in := range own.instances {
 			in.Last("interface").Arg(0)
 			for _, line := range in.addresses() {
@@ -167,6 +177,12 @@ func (b *builder) addAddresses() {
 					continue
 				}
 				name := addressOf(line.Peek(""))
+				if zone := in.zoneOf(line); zone != "" {
+					if !slices.Contains(zones[name], zone) {
+						zones[name] = append(zones[name], zone)
+					}
+					name += strings.Repeat(" ", slices.Index(zones[name], zone))
+				}
 				if byName[name] == nil {
 					names, byName[name] = append(names, name), map[*share]address{}
 				}
@@ -179,15 +195,16 @@ func (b *builder) addAddresses() {
 	}
 	for _, name := range names {
 		if b.Err() == nil {
-			b.addAddress(name, byName[name])
+			b.addAddress(strings.TrimSpace(name), byName[name])
 		}
 	}
-	b.disableForGlobals(byName)
+	b.disableForNamespace()
 	if len(names) == 0 {
 		flag := s.Add(s.At, importer.FS, "a flag, in place of an address")
 		flag.Set("type", "flag")
 		flag.Contained, b.addresses = true, []*importer.Resource{flag}
-		s.Note(importer.Differs, s.At, "it has no address, so a flag shows where it runs")
+		s.Note(importer.ToDo, s.At, "it has no address by which --adopt could find its master, so apply it to a frozen cluster, "+
+			"and give `holdfast start %s --to MASTER`", s.Name)
 	}
 }
 
@@ -196,8 +213,8 @@ func (b *builder) addAddress(name string, byShare map[*share]address) {
 	r := b.service.Add(first.line.Place, importer.Address, "the address "+name)
 	r.SetAddress(name)
 	of := func(own *share) address { return cmp.Or(byShare[own], first) }
-	b.setEach(r.Text, "netmask", func(own *share) string { return of(own).length })
-	b.setEach(r.Text, "dev", func(own *share) string { return of(own).device })
+	b.unit.setEach(b.service, r.Text, "netmask", func(own *share) string { return of(own).length })
+	b.unit.setEach(b.service, r.Text, "dev", func(own *share) string { return of(own).device })
 	if !first.tracked {
 		r.Set("check_carrier", "false")
 	}
@@ -207,27 +224,13 @@ func (b *builder) addAddress(name string, byShare map[*share]address) {
 	b.addresses = append(b.addresses, r)
 }
 
-// disableForGlobals disables a service whose addresses are there for a virtual_server, or are out of reach.
-func (b *builder) disableForGlobals(addresses map[string]map[*share]address) {
+func (b *builder) disableForNamespace() {
 	for _, own := range b.unit {
 		if !b.Spend(b.service.At, len(own.view.root.Children)) {
 			return
 		}
 		if n := own.view.root.Last("net_namespace"); n != nil {
 			b.service.Disable(n.Place, "its addresses are in a network namespace, and holdfast raises them in the agent's")
-		}
-		for _, n := range own.view.root.All("virtual_server", "virtual_server_group") {
-			if !b.Spend(n.Place, n.Size()) {
-				return
-			}
-			words := []string{n.Peek("")}
-			for _, line := range n.Children {
-				words = append(words, line.Name)
-			}
-			if i := slices.IndexFunc(words, func(word string) bool { return addresses[addressOf(word)] != nil }); i >= 0 {
-				b.service.Disable(n.Place, "a virtual_server balances the load on %s, which holdfast does not do; "+
-					"keep keepalived running with only its virtual_server blocks, or do without them", words[i])
-			}
 		}
 	}
 }
@@ -240,6 +243,9 @@ func (b *builder) disableForUntranslated(block *importer.Node) {
 			b.service.Disable(n.Place, "%s", missingInclude(n))
 			n.Settle()
 		case "virtual_rules":
+			if len(n.Children) == 0 {
+				continue
+			}
 			b.service.Disable(n.Place, "%s is not translated; run `ip` from post_start and pre_stop", n.Name)
 			n.Settle()
 		default:

@@ -2,27 +2,156 @@ package keepalived
 
 import (
 	"cmp"
-	"slices"
+	"fmt"
+	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/importer"
-	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
 )
 
-// daemonStart is the time allowed to what a notify_master script starts.
-const daemonStart = 5 * time.Second
-
-// tracker is a script, an interface or a process that a node's instance depends on.
+// tracker is a script, an interface, a process or a file that a node's instance depends on.
 type tracker struct {
-	at    importer.Place
-	label string
-	// command succeeds while all is well.
-	command           string
+	at          importer.Place
+	name, label string
+	// words are a command that succeeds while all is well. device is set too if that only tests a carrier.
+	words             []string
+	account           account
+	device            string
 	interval, timeout time.Duration
-	fall, weight      int
+	fall, rise        int
+	// weight is as the file has it, and reverse swaps success and failure.
+	weight  int
+	reverse bool
+	// ignored says why its failure has no effect.
+	ignored string
+}
+
+// loss is the priority that its failure costs. With none, a failure rules the node out.
+func (tr *tracker) loss() int { return max(tr.weight, -tr.weight) }
+
+// bonus is what it adds to the priority while all is well.
+func (tr *tracker) bonus() int {
+	if tr.ignored != "" || (tr.weight > 0) == tr.reverse {
+		return 0
+	}
+	return tr.loss()
+}
+
+// line is its command for a shell that runs as root.
+func (tr *tracker) line() string { return importer.Quote(tr.account.wrap(tr.words)...) }
+
+func shell(script string) []string { return []string{"/bin/sh", "-c", script} }
+
+func newTracker(at importer.Place, name string) *tracker {
+	return &tracker{at: at, name: name, interval: time.Second, fall: 1, rise: 1}
+}
+
+func trackInterface(at importer.Place, name string) *tracker {
+	tr := newTracker(at, name)
+	tr.label, tr.device, tr.words = "the interface "+name, name, []string{"grep", "-qx", "1", "/sys/class/net/" + name + "/carrier"}
+	return tr
+}
+
+// readTrackers lists what the node's instances and their group track.
+func (b *builder) readTrackers(own *share) (trackers []*tracker) {
+	for _, block := range own.blocks {
+		for _, list := range block.All("track_script", "track_interface", "track_process", "track_file") {
+			for _, line := range list.Children {
+				if line.Name == "include" || !b.Spend(line.Place, len(block.Children)) {
+					continue
+				}
+				if tr := b.readTracker(own, list.Name, line); tr != nil {
+					b.heedRole(own, tr)
+					trackers = append(trackers, tr)
+				}
+			}
+		}
+	}
+	for _, in := range own.instances {
+		if n := in.Last("interface"); n.Arg(0) != "" && in.Last("dont_track_primary") == nil {
+			trackers = append(trackers, trackInterface(n.Place, n.Arg(0)))
+		}
+	}
+	return trackers
+}
+
+// heedRole applies keepalived's exceptions for weights.
+func (b *builder) heedRole(own *share, tr *tracker) {
+	group := own.instances[0].group
+	grouped := group != nil && group.Last("sync_group_tracking_weight") == nil && group.Last("global_tracking") == nil
+	switch {
+	case tr.weight == 0:
+	case grouped && tr.device != "":
+		tr.weight = 0
+	case grouped:
+		tr.ignored = "keepalived ignores weights in a sync group without sync_group_tracking_weight"
+	case b.priority(own) == ownerPriority:
+		tr.ignored = "keepalived ignores weights at priority 255"
+	}
+}
+
+// readTracker returns nil for a line that it has reported.
+func (b *builder) readTracker(own *share, kind string, line *importer.Node) *tracker {
+	name := line.Take().Arg(0)
+	tr := trackInterface(line.Place, name)
+	if kind != "track_interface" {
+		definition := own.view.definitions[kind].Find(name)
+		if definition == nil || !b.Spend(line.Place, definition.Size()) {
+			b.service.Note(importer.Dropped, line.Place, "%s: nothing defines %.80q, so keepalived ignored it too", kind, name)
+			line.Settle()
+			return nil
+		}
+		tr = b.readDefinition(own.view, kind, definition)
+	}
+	b.readWeight(tr, line, 1)
+	switch {
+	case kind == "track_file" && tr.weight != 0:
+		b.service.Note(importer.Dropped, line.Place, "%s: a number in a file cannot change a node's rank; use `holdfast node drain`", tr.label)
+		return nil
+	case tr.words == nil:
+		b.service.Note(importer.Dropped, line.Place, "%s names nothing to check", tr.label)
+		return nil
+	case tr.reverse:
+		tr.words, tr.device, tr.fall, tr.rise = shell("! "+importer.Quote(tr.words...)), "", tr.rise, tr.fall
+	}
+	return tr
+}
+
+// readWeight takes `weight N [reverse]` from the arguments, beginning at one of them.
+func (b *builder) readWeight(tr *tracker, n *importer.Node, from int) {
+	for i := from; n != nil && i < len(n.Attrs); i++ {
+		word := strings.ToLower(n.Attrs[i].Value)
+		if weight, err := strconv.ParseInt(word, 10, 32); err == nil {
+			tr.weight = int(weight)
+		} else if word == "reverse" || word == "noreverse" {
+			tr.reverse = word == "reverse"
+		} else if word != "weight" {
+			continue
+		}
+		n.Arg(i)
+	}
+}
+
+func (b *builder) readDefinition(v *view, kind string, n *importer.Node) *tracker {
+	v.tracked[n], b.trackedAt[n.Place] = true, true
+	tr := newTracker(n.Place, n.Arg(0))
+	tr.label = n.Label
+	switch kind {
+	case "track_script":
+		b.readScript(tr, v, n)
+	case "track_process":
+		b.readProcess(tr, n)
+	default:
+		if tr.weight = 1; n.Last("file") != nil {
+			tr.words = shell("! " + importer.Quote("grep", "-qs", "^[-+ 0]*[1-9]", n.Last("file").Arg(0)))
+		}
+	}
+	b.readWeight(tr, n.Last("weight"), 0)
+	return tr
 }
 
 func (b *builder) seconds(block *importer.Node, name string, fallback time.Duration) time.Duration {
@@ -31,156 +160,57 @@ func (b *builder) seconds(block *importer.Node, name string, fallback time.Durat
 		return fallback
 	}
 	d, err := keyword.ParseDuration(n.Arg(0))
-	if err != nil || d <= 0 || d > 24*time.Hour {
+	if err != nil || d < 0 || d > 24*time.Hour {
 		b.Note(importer.Dropped, n.Place, "%s is not a number of seconds, up to a day", name)
 		return fallback
 	}
-	return d
+	return cmp.Or(d, fallback)
 }
 
-// readTracker returns nil for a line that adds nothing.
-func (b *builder) readTracker(own *share, kind string, line *importer.Node) *tracker {
-	name := line.Take().Arg(0)
-	tr := &tracker{at: line.Place, interval: time.Second, fall: 1}
-	var definition *importer.Node
-	switch kind {
-	case "track_interface":
-		tr.label, tr.command = "the interface "+name, importer.Quote("grep", "-qx", "1", "/sys/class/net/"+name+"/carrier")
-	case "track_script":
-		definition = own.view.scripts.Find(name)
-	default:
-		definition = own.view.processes.Find(name)
-	}
-	if definition != nil && b.Spend(line.Place, definition.Size()) {
-		b.readDefinition(tr, own.view, definition)
-	} else if kind != "track_interface" {
-		b.service.Note(importer.Dropped, line.Place, "%s: nothing defines %.80q", kind, name)
-		line.Settle()
-		return nil
-	}
-	for i := 1; i < len(line.Attrs); i++ {
-		switch word := strings.ToLower(line.Attrs[i].Value); word {
-		case "weight":
-			if weight, err := strconv.Atoi(line.Arg(i + 1)); err == nil {
-				line.Arg(i)
-				tr.weight = weight
-			}
-		case "reverse":
-			line.Arg(i)
-			tr.weight, tr.command = -tr.weight, ""
-		}
-	}
-	if tr.command == "" {
-		b.service.Note(importer.Dropped, line.Place, "%s, which has no command, or a weight in reverse", tr.label)
-		return nil
-	}
-	if kind == "track_interface" && b.watched[link{own, name}] {
-		return nil // the address's own check covers it
-	}
-	return tr
-}
-
-func (b *builder) readDefinition(tr *tracker, v *view, n *importer.Node) {
-	v.tracked[n] = true
-	tr.at, tr.label, tr.weight = n.Place, n.Label, b.number(n, "weight", 0)
-	if weight := n.Last("weight"); weight != nil && len(weight.Attrs) > 1 && strings.EqualFold(weight.Arg(1), "reverse") {
-		return
-	}
-	if process := n.Last("process"); process != nil && n.Name == "vrrp_track_process" {
-		tr.command = importer.Quote("pgrep", "-x", "--", process.Arg(0))
-		return
-	}
+func (b *builder) readScript(tr *tracker, v *view, n *importer.Node) {
 	if script, user := n.Last("script"), n.Last("user"); script != nil {
-		tr.command = importer.Quote(asUser(v, user.Arg(0), user.Arg(1), b.words(script, script.Arg(0)))...)
+		tr.words, tr.account = b.words(script, script.Arg(0)), b.accountOf(v, script, user.Arg(0), user.Arg(1))
 	}
-	tr.interval = b.seconds(n, "interval", time.Second)
-	tr.timeout, tr.fall = b.seconds(n, "timeout", tr.interval), b.number(n, "fall", 1)
-	if b.number(n, "rise", 1) > 1 {
-		b.service.Note(importer.Dropped, n.Last("rise").Place, "rise: one success is enough")
-	}
-}
-
-func (b *builder) addTrackers() {
-	var labels []string
-	byLabel := map[string]map[*share]*tracker{}
-	for _, own := range b.unit {
-		for _, block := range own.blocks {
-			for _, list := range block.All("track_script", "track_interface", "track_process") {
-				for _, line := range list.Children {
-					if line.Name == "include" {
-						continue
-					}
-					tr := b.readTracker(own, list.Name, line)
-					if tr == nil {
-						continue
-					}
-					if byLabel[tr.label] == nil {
-						labels, byLabel[tr.label] = append(labels, tr.label), map[*share]*tracker{}
-					}
-					byLabel[tr.label][own] = cmp.Or(byLabel[tr.label][own], tr)
-				}
-			}
-		}
-	}
-	var interval time.Duration
-	for _, label := range labels {
-		if b.Err() != nil {
-			return
-		}
-		tr := b.addTracker(byLabel[label])
-		interval = min(cmp.Or(interval, tr.interval), tr.interval)
-	}
-	if labels != nil {
-		b.service.Set("monitor_schedule", "@"+importer.Duration(max(interval.Round(time.Second), time.Second)))
+	b.Note(importer.ToDo, n.Place, "%s: only its exit status counts now; if it stops keepalived to give way, have it fail instead", n.Label)
+	const shortest = 100 * time.Millisecond
+	tr.interval = max(b.seconds(n, "interval", time.Second), shortest)
+	tr.timeout, tr.fall, tr.rise = b.seconds(n, "timeout", tr.interval), max(b.number(n, "fall", 1), 1), max(b.number(n, "rise", 1), 1)
+	if initial := n.Last("init_fail"); initial != nil {
+		b.Dismiss(importer.Unneeded, initial, "a service waits for a probe's first run")
 	}
 }
 
-func (b *builder) addTracker(byShare map[*share]*tracker) *tracker {
-	s := b.service
-	tr := byShare[b.unit[slices.IndexFunc(b.unit, func(own *share) bool { return byShare[own] != nil })]]
-	r := s.Add(tr.at, importer.App, tr.label)
-	r.Comment("It starts nothing, and is up while its check succeeds.")
-	b.setEach(b.setCommand(r), "check", func(own *share) string {
-		if byShare[own] == nil {
-			return "/bin/true"
+func (b *builder) readProcess(tr *tracker, n *importer.Node) {
+	process := n.Last("process")
+	if process.Arg(0) == "" {
+		return
+	}
+	var words []string
+	for _, word := range process.Attrs {
+		words = append(words, word.Take())
+	}
+	// The kernel keeps so much of a name.
+	const longestName = 15
+	pattern, match := regexp.QuoteMeta(strings.Join(words, " ")), n.Last("param_match")
+	tr.words = []string{"pgrep", "-x", "--", pattern}
+	if full := n.Last("full_command") != nil; full || match != nil || len(words) > 1 || len(words[0]) > longestName {
+		switch how := strings.ToLower(match.Arg(0)); {
+		case len(words) > 1 && how == "initial":
+		case len(words) > 1 && how == "partial", len(words) == 1 && match == nil:
+			pattern += "( |$)"
+		default:
+			pattern += "$"
 		}
-		return byShare[own].command
-	})
-	r.SetDuration("check_timeout", tr.timeout)
-	if r.CheckOnly = true; b.addresses[0].Stage != importer.Address {
-		r.Disable("without an address to go by, its check would find the service running on every node")
+		tr.words = []string{"pgrep", "-f", "--", "^" + pattern}
 	}
-	if !b.outweighs(tr) {
-		r.Set("optional", "true", "Its weight was too small to move the addresses.")
-		s.Note(importer.Differs, tr.at, "%s could not move the addresses, "+
-			"as its weight does not bridge the priorities or nothing preempts; it only shows in the status", tr.label)
-		return tr
+	if least, most := b.number(n, "quorum", 1), b.number(n, "quorum_max", math.MaxInt32); least != 1 || most != math.MaxInt32 {
+		count := importer.Quote(tr.words...)
+		tr.words = shell(fmt.Sprintf("%s | wc -l | { read n; test $n -ge %d && test $n -le %d; }", count, min(least, most), most))
 	}
-	if fall := min(tr.fall, spec.MaxFailureCount); fall > 1 {
-		// A restart of such an app only waits for its check to succeed, and so does its start.
-		patience := max(tr.interval, time.Second)
-		if slices.ContainsFunc(b.addresses, func(r *importer.Resource) bool { return r.Has("post_start") }) {
-			patience = max(patience, daemonStart)
-		}
-		r.Set("restart", strconv.Itoa(fall-1),
-			"fall was "+strconv.Itoa(tr.fall)+". Each restart gives the check ready_timeout to succeed again.")
-		r.SetDuration("ready_timeout", patience)
-		r.SetDuration("restart_window", 2*time.Duration(fall)*(patience+tr.timeout))
-	}
-	s.Note(importer.Differs, tr.at, "%s is checked only where the service runs; "+
-		"a failure moves it, and rules that node out for failure_window or until `holdfast clear`", tr.label)
-	if tr.weight != 0 {
-		s.Note(importer.Differs, tr.at,
-			"%s had a weight, so the addresses stayed up when it failed on every node; now they go down", tr.label)
-	}
-	return tr
+	delay := b.seconds(n, "delay", 0)
+	tr.fall = 1 + runs(b.seconds(n, "terminate_delay", delay), tr.interval)
+	tr.rise = 1 + runs(b.seconds(n, "fork_delay", delay), tr.interval)
 }
 
-// outweighs reports whether the tracker's failure takes the addresses from the best node.
-func (b *builder) outweighs(tr *tracker) bool {
-	if tr.weight == 0 || len(b.unit) == 1 {
-		return true
-	}
-	gap := b.priority(b.unit[0]) - b.priority(b.unit[1])
-	return max(tr.weight, -tr.weight) > gap && b.preempts(b.service, b.unit[1])
-}
+// runs is how many intervals cover a time.
+func runs(d, interval time.Duration) int { return int((d + interval - 1) / interval) }

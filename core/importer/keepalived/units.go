@@ -2,6 +2,7 @@ package keepalived
 
 import (
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -37,6 +38,17 @@ func (in *instance) addresses() []*importer.Node {
 	return lines
 }
 
+// zoneOf tells a link-local address apart from the same one on another interface. It is empty for any other.
+func (in *instance) zoneOf(line *importer.Node) string {
+	if address, _ := netip.ParseAddr(addressOf(line.Peek(""))); !address.Is6() || !address.IsLinkLocalUnicast() {
+		return ""
+	}
+	if i := slices.IndexFunc(line.Attrs, func(a *importer.Attr) bool { return strings.EqualFold(a.Value, "dev") }); i >= 0 {
+		return "%" + line.Arg(i+1)
+	}
+	return "%" + in.Last("interface").Arg(0)
+}
+
 // addressOf gives one spelling to the address that a word holds.
 func addressOf(word string) string {
 	text, _, _ := strings.Cut(word, "/")
@@ -52,6 +64,11 @@ type share struct {
 	instances []*instance
 	// blocks are the instances and then their groups.
 	blocks []*importer.Node
+	// servers are its virtual servers, with their groups.
+	servers  []*importer.Node
+	trackers []*tracker
+	// priority is the node's while all its trackers pass.
+	priority int
 }
 
 // unit is what moves together: an instance or a sync group, in the view of each node that has it.
@@ -72,7 +89,7 @@ func (t *translation) readUnits() []unit {
 			all = append(all, in)
 			// Instances are matched by address: names may differ between nodes, and an id may be used again on another network.
 			for _, line := range in.addresses() {
-				join(in, addressOf(line.Peek("")))
+				join(in, addressOf(line.Peek(""))+in.zoneOf(line))
 			}
 			join(in, "id "+in.Last("virtual_router_id").Arg(0)+" "+strings.ToLower(in.name))
 			if in.group != nil {
@@ -185,7 +202,7 @@ func (t *translation) preempts(s *importer.Service, own *share) bool {
 			preempts = false
 		}
 		if t.number(in.Node, "preempt_delay", 0) > 0 {
-			s.Note(importer.Dropped, in.Last("preempt_delay").Place, "preempt_delay: a failback does not wait")
+			s.Note(importer.Dropped, in.Last("preempt_delay").Place, "preempt_delay: a failback waits only for the node's probes to pass")
 		}
 	}
 	return preempts

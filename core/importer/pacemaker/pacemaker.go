@@ -57,11 +57,15 @@ func parse(source importer.Source) (*importer.Node, error) {
 
 // Translate reads the output of `cibadmin --query` or of `crm configure show`.
 func Translate(source importer.Source) (*importer.Import, error) {
+	im := importer.New("pacemaker")
+	if err := im.Proofread(source); err != nil {
+		return nil, err
+	}
 	root, err := parse(source)
 	if err != nil {
 		return nil, err
 	}
-	t := &translation{Import: importer.New("pacemaker"), undecided: map[*importer.Node]bool{}}
+	t := &translation{Import: im, undecided: map[*importer.Node]bool{}}
 	configuration := root
 	if root.Name == "cib" {
 		root.Rest() // versions and counters

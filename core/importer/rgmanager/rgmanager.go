@@ -32,12 +32,16 @@ type translation struct {
 
 // Translate reads the file.
 func Translate(source importer.Source) (*importer.Import, error) {
+	im := importer.New("rgmanager")
+	if err := im.Proofread(source); err != nil {
+		return nil, err
+	}
 	root, err := importer.ParseXML(source)
 	if err != nil {
 		return nil, err
 	}
 	t := &translation{
-		Import: importer.New("rgmanager"), uses: map[*importer.Node][]*importer.Resource{},
+		Import: im, uses: map[*importer.Node][]*importer.Resource{},
 		owners: map[*importer.Node]*importer.Service{}, clients: map[*importer.Node]string{},
 	}
 	var managers []*importer.Node
