@@ -1,13 +1,13 @@
 package migration
 
 import (
-	"os"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 	"github.com/holdfast-ha/holdfast/testing/peers"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -108,13 +108,17 @@ func TestAPairWithTrackedScriptsMovesFromKeepalivedAndOutlastsAPowerLoss(t *test
 	l.Observe(lab.Address(serviceIP))
 	requireAllAnswered, removed := witnessClient(t, l, n1), witnessAddress(t, n1)
 
-	imported := importFiles(t, l, "keepalived", "n1="+keepalived.ConfigFile(n1), "n2="+keepalived.ConfigFile(n2))
-	probes, err := os.ReadFile(imported + "/cluster/cluster.conf")
-	require.NoError(t, err)
-	l.Apply("cluster", string(probes)+l.FenceConfig())
+	page := manual.Read(t, "migration.md", "n1/keepalived.conf", keepalived.ConfigFile(n1), "n2/keepalived.conf", keepalived.ConfigFile(n2))
+	steps := page.Section("From keepalived")
+	follow(t, l, n2, steps.Command("holdfast import"))
+	n2.Sh("cat " + l.WriteFile("devices", l.FenceConfig()) + " >>" + l.Dir + "/new/cluster/cluster.conf")
+	follow(t, l, n2, page.Command("holdfast apply new/cluster"))
 	keepalived.Stop(n2)
+	n1.Must("rm", "/dev/shm/told")
 	keepalived.Kill(n1)
-	adopt(t, l, imported, "web", n1)
+	follow(t, l, n2, steps.Command("holdfast apply --adopt"))
+	require.Equal(t, n1, l.WaitUp("web"))
+	t.Log("at the adoption, the master was told:", n1.Run("cat", "/dev/shm/told").Stdout)
 	requireAllAnswered()
 	require.Equal(t, "default via 10.77.0.254 dev eth0, "+ownRoute, routes(n1))
 
@@ -167,10 +171,10 @@ func TestAnInstanceWithoutAnAddressStartsWhereItIsToldAndMovesByItsScript(t *tes
 			notify_backup "rm /dev/shm/attached"
 		}`))
 	l.Holdfast("apply", imported+"/cluster/cluster.conf")
-	l.Holdfast("cluster", "freeze")
-	l.Holdfast("apply", imported+"/cloud.conf")
-	l.Holdfast("start", "cloud", "--to", "n2")
-	l.Holdfast("cluster", "thaw")
+	steps := manual.Read(t, "migration.md", "new/", imported+"/").Section("From keepalived")
+	for _, start := range []string{"cluster freeze", "apply " + imported, "start cloud --to n2", "cluster thaw"} {
+		follow(t, l, n1, steps.Command("holdfast "+start))
+	}
 	require.FileExists(t, n2.Path("/dev/shm/attached"))
 	require.NoFileExists(t, n1.Path("/dev/shm/attached"))
 

@@ -43,3 +43,9 @@ func failOver(l *lab.Lab, service string, owner *lab.Node) *lab.Node {
 	owner.PowerOff()
 	return l.WaitUp(service, l.Node(probe.WaitFor(l.Except(owner)...).Node))
 }
+
+// follow runs commands of the manual in the lab's directory.
+func follow(t *testing.T, l *lab.Lab, n *lab.Node, commands string) {
+	t.Helper()
+	t.Log(commands, "\n", n.Sh("cd "+l.Dir+"; exec 2>&1\n"+commands))
+}
