@@ -203,8 +203,7 @@ func (b *builder) addAddresses() {
 		flag := s.Add(s.At, importer.FS, "a flag, in place of an address")
 		flag.Set("type", "flag")
 		flag.Contained, b.addresses = true, []*importer.Resource{flag}
-		s.Note(importer.ToDo, s.At, "it has no address by which --adopt could find its master, so apply it to a frozen cluster, "+
-			"and give `holdfast start %s --to MASTER`", s.Name)
+		s.Note(importer.ToDo, s.At, "it has no address by which --adopt could find its master, so freeze the other nodes while you apply it")
 	}
 }
 

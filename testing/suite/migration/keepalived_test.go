@@ -118,7 +118,7 @@ func TestAPairWithTrackedScriptsMovesFromKeepalivedAndOutlastsAPowerLoss(t *test
 	keepalived.Kill(n1)
 	follow(t, l, n2, steps.Command("holdfast apply --adopt"))
 	require.Equal(t, n1, l.WaitUp("web"))
-	t.Log("at the adoption, the master was told:", n1.Run("cat", "/dev/shm/told").Stdout)
+	awaitTold(n1, "master")
 	requireAllAnswered()
 	require.Equal(t, "default via 10.77.0.254 dev eth0, "+ownRoute, routes(n1))
 
@@ -153,7 +153,7 @@ func TestAPairWithTrackedScriptsMovesFromKeepalivedAndOutlastsAPowerLoss(t *test
 	awaitTold(n2, "stop")
 }
 
-func TestAnInstanceWithoutAnAddressStartsWhereItIsToldAndMovesByItsScript(t *testing.T) {
+func TestAnInstanceWithoutAnAddressStartsOnItsMasterAndMovesByItsScript(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.WithLongLease(lab.Config{}))
 	n1, n2 := l.Node("n1"), l.Node("n2")
@@ -172,7 +172,7 @@ func TestAnInstanceWithoutAnAddressStartsWhereItIsToldAndMovesByItsScript(t *tes
 		}`))
 	l.Holdfast("apply", imported+"/cluster/cluster.conf")
 	steps := manual.Read(t, "migration.md", "new/", imported+"/").Section("From keepalived")
-	for _, start := range []string{"cluster freeze", "apply " + imported, "start cloud --to n2", "cluster thaw"} {
+	for _, start := range []string{"node freeze n1", "apply --adopt " + imported + "/cloud", "node thaw n1"} {
 		follow(t, l, n1, steps.Command("holdfast "+start))
 	}
 	require.FileExists(t, n2.Path("/dev/shm/attached"))
