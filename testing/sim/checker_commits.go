@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
@@ -18,6 +19,8 @@ type commits struct {
 	began  *data
 	// forgiven is the token before which an operator has given commits up.
 	forgiven uint64
+	// deleted is set from a service's first slot until that, or a later one, has a record of a primary.
+	deleted bool
 }
 
 func (w *world) commitsOf(service spec.Path) *commits {
@@ -31,7 +34,7 @@ func (w *world) commitsOf(service spec.Path) *commits {
 func (w *world) acknowledge(d *database, commit *data) {
 	c := w.commitsOf(d.service)
 	switch {
-	case !w.setup.service(d.service).replication.Waits() || d.owner.Token < c.forgiven:
+	case !d.replication.Waits() || d.owner.Token < c.forgiven:
 	case d.owner.Token < c.latest && !c.began.includes(commit):
 		w.fail(NoLostCommit, "a commit is lost: %s acknowledges one of %s after another node has been promoted", d.machine.name, d.service)
 	case !c.acknowledged.includes(commit):
@@ -48,10 +51,22 @@ func (w *world) checkPrimary(d *database) {
 			w.fail(OnePrimary, "two primaries: %s is promoted for %s while %s takes writes", d.machine.name, d.service, m.name)
 		}
 	}
+	if !d.replication.Waits() {
+		c.acknowledged, c.forgiven = nil, d.owner.Token
+	}
 	if !d.data.includes(c.acknowledged) {
 		w.fail(NoLostCommit, "a commit is lost: %s is promoted for %s without one that was acknowledged", d.machine.name, d.service)
 	}
 	c.latest, c.began = d.owner.Token, d.data
+}
+
+// checkFirstData is for a provisioning, whose empty database must not stand beside one that holds the commits.
+func (w *world) checkFirstData(d *database) {
+	for _, m := range w.machines {
+		if owed := w.commitsOf(d.service).acknowledged; owed != nil && m.databaseOf(d.service).data.includes(owed) {
+			w.fail(NoLostCommit, "%s makes %s anew, while %s has its commits", d.machine.name, d.service, m.name)
+		}
+	}
 }
 
 func (w *world) forgive(service spec.Path) {
@@ -59,18 +74,32 @@ func (w *world) forgive(service spec.Path) {
 	c.acknowledged, c.forgiven = nil, c.latest+1
 }
 
-// noteForgiveness finds the slots that are taken on an operator's word. It is given the slot before the write.
+// noteForgiveness finds the primaries that are chosen on an operator's word. It is given the slot before the write.
 func (w *world) noteForgiveness(entry kv.Entry) {
 	slot, isSlot := entry.Record.(*cluster.Slot)
 	path, _ := entry.Key.Service()
-	if last := w.checker.slots[entry.Key]; !isSlot || w.setup.service(path).replication == "" || last != nil && last.Token == slot.Token {
+	last := w.checker.slots[entry.Key]
+	if !isSlot || w.setup.service(path).replication == "" {
 		return
+	}
+	c := w.commitsOf(path)
+	c.deleted = c.deleted || !slot.Handover && (last == nil || last.Token != slot.Token)
+	record := slot.Primaries.Of(databaseID)
+	if record == nil || record.Token != slot.Token || last != nil && last.Primaries.Of(databaseID) != nil &&
+		last.Primaries.Of(databaseID).Token == record.Token {
+		return
+	}
+	// After a delete, nothing tells of the nodes that the file leaves out.
+	text, _ := w.consul.Get(kv.FileKey(path)).Record.(cluster.Text)
+	if c.deleted && w.setup.service(path).nodes == "" && !strings.Contains(string(text), "nodes = *") {
+		w.forgive(path)
 	}
 	intent, _ := w.consul.Get(kv.IntentKey(path)).Record.(*cluster.Intent)
 	if request := intent.Request; request != nil && request.AcceptDataLoss && request.To == slot.Owner ||
-		w.setup.copiesWiped && (!slot.Handover || request != nil && request.Provision) {
+		w.setup.copiesWiped && (c.deleted || request != nil && request.Provision) {
 		w.forgive(path)
 	}
+	c.deleted = false
 }
 
 // replicaAmiss names a replica that is not back, or that its primary does not count on.

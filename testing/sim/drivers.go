@@ -173,6 +173,9 @@ func (p hostPort) act(service spec.Path, call port.Call, done func(port.Result))
 	if call.Kind == port.CallStart || call.Kind == port.CallStop || call.Kind == port.CallReload || call.Kind == port.CallConfirm {
 		takes += p.actionsTake
 	}
+	if call.Kind == port.CallStop && p.stopsFail {
+		effect, outcome = false, errDriver
+	}
 	if w.troubled && w.chance(w.setup.driverTrouble) {
 		w.setup.failuresExpected = true
 		w.faults++

@@ -36,6 +36,8 @@ type machine struct {
 	pace time.Duration
 	// votesTake and actionsTake hold up its votes and evictions, and its drivers' starts and stops.
 	votesTake, actionsTake time.Duration
+	// stopsFail is set while none of its drivers' stops works.
+	stopsFail bool
 	// miswired is set while its fence device controls a machine that is off.
 	miswired bool
 	// deviceDead is set while that does not answer.

@@ -66,7 +66,9 @@ func (w *world) meddle() {
 		case 1:
 			edited.program = oneOf(w, "v1", "v2")
 		default:
-			if !s.flex && s.replication == "" {
+			if s.replication != "" {
+				w.editReplication(&edited)
+			} else if !s.flex {
 				edited.disk = oneOf(w, "", "d1", "d2")
 				w.setup.failuresExpected = w.setup.failuresExpected || edited.disk != "" && edited.disk != s.disk
 			}

@@ -27,6 +27,8 @@ type database struct {
 	primary    bool
 	confirming []string
 	waiting    *data
+	// replication is what its file asked for at the promotion.
+	replication sdk.Replication
 	// followers says when each replica was last heard.
 	followers map[string]instant
 	// source is the primary that it follows, under sourceToken. attachments counts the changes of that.
@@ -192,6 +194,7 @@ func (m *machine) touchDatabase(service spec.Path, call port.Call) (sdk.Replica,
 	w, d := m.world, m.databaseOf(service)
 	switch role := call.Resource.Primary; {
 	case call.Kind == port.CallProvision && call.Leader && d.state == sdk.CopyBlank:
+		w.checkFirstData(d)
 		d.state = sdk.CopyWhole
 	case call.Kind == port.CallUnprovision && call.Resource.Replication != sdk.Scored:
 		d.wipe()
@@ -206,7 +209,7 @@ func (m *machine) touchDatabase(service spec.Path, call port.Call) (sdk.Replica,
 		}
 		d.detach()
 		d.owner, d.primary, d.followers = sdk.Version{Cluster: call.Grant.Cluster, Token: call.Grant.FencingToken}, true, map[string]instant{}
-		d.confirming, d.waiting = call.Confirming, nil
+		d.confirming, d.waiting, d.replication = call.Confirming, nil, call.Resource.Replication
 		w.checkPrimary(d)
 	case call.Kind == port.CallConfirm:
 		if !d.primary {
@@ -271,11 +274,45 @@ func lagReplica(w *world, m *machine) {
 func wipeDatabase(w *world, m *machine) {
 	s := oneOf(w, w.setup.services...)
 	if d := m.databaseOf(s.path); s.replication != "" && s.replication != sdk.Scored && !d.primary && d.state != sdk.CopyBlank {
-		w.faults++
-		w.tell(m.name, "FAULT loses its copy of the database of %s", s.path)
-		if d.wipe(); m.on() {
-			m.end("ends", d.is)
+		d.lose()
+	}
+}
+
+func (d *database) lose() {
+	m, w := d.machine, d.machine.world
+	w.faults++
+	w.tell(m.name, "FAULT loses its copy of the database of %s", d.service)
+	if d.wipe(); m.on() {
+		m.end("ends", d.is)
+	}
+	w.setup.failuresExpected = true
+}
+
+// rollBack has a disk forget its last writes, as one does that is put back to a snapshot.
+func (d *database) rollBack() {
+	for range 5 {
+		d.data = d.data.parent
+	}
+}
+
+// editReplication changes which nodes keep a database, what its commits wait for, or whether the file has it at all.
+func (w *world) editReplication(s *service) {
+	w.setup.failuresExpected = true
+	switch w.random.IntN(3) {
+	case 0:
+		s.withoutDatabase = true
+	case 1:
+		if s.replication != sdk.Scored {
+			s.replication = oneOf(w, sdk.Synchronous, sdk.Asynchronous)
 		}
-		w.setup.failuresExpected = true
+	default:
+		if len(w.machines) > 2 || len(w.machines) == 2 && s.replication != sdk.Strict {
+			left := oneOf(w, w.machines...)
+			for _, m := range w.machines {
+				if m != left {
+					s.nodes += " " + m.name
+				}
+			}
+		}
 	}
 }

@@ -107,7 +107,7 @@ func (w *world) restoreConsul() {
 }
 
 // recoverCluster is the operator's `cluster recover`, on a node whose status asks for it.
-func (w *world) recoverCluster() {
+func (w *world) recoverCluster(confirmedDown ...string) {
 	inSafeMode := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool {
 		return m.agent == nil || !m.agent.node.Condition().InSafeMode
 	})
@@ -125,11 +125,12 @@ func (w *world) recoverCluster() {
 		}
 		views[next.name] = view.Restore("", lastView.Entries())
 		next = nil
-		if missing := views.Missing(); len(missing) > 0 {
+		missing := slices.DeleteFunc(views.Missing(), func(m *cluster.Member) bool { return slices.Contains(confirmedDown, m.Node) })
+		if len(missing) > 0 {
 			next = w.machine(missing[0].Node)
 		}
 	}
-	plan, err := views.Plan(nil)
+	plan, err := views.Plan(confirmedDown)
 	if err == nil {
 		err = plan.Write(context.Background(), rebuilder{w.consul}, on.name, w.random.Uint64())
 	}

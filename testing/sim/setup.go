@@ -35,7 +35,7 @@ type setup struct {
 	strict        bool
 	driverTrouble float64
 	ambushes      bool
-	// meddling is set for [Meddle].
+	// meddling is set for [Focus.Meddling].
 	meddling bool
 	// promptGuards are started again at once after a crash, where otherwise that may take a lease.
 	promptGuards bool
@@ -62,6 +62,8 @@ type service struct {
 	synced  bool
 	// replication is set if it has a database.
 	replication sdk.Replication
+	// withoutDatabase leaves that out of the file.
+	withoutDatabase bool
 }
 
 func (s *setup) service(path spec.Path) *service { return s.services[numberOf(string(path))] }
@@ -88,7 +90,7 @@ func (s *service) text() string {
 	if s.synced {
 		text.WriteString("[sync#1]\nschedule = @1m\n")
 	}
-	if s.replication != "" {
+	if s.replication != "" && !s.withoutDatabase {
 		fmt.Fprintf(&text, "[db#1]\nname = %s\n", s.replication)
 	}
 	if s.standby {

@@ -49,6 +49,8 @@ var steps = map[string]step{
 
 	"lag-replica":    onNodes(func(m *machine) { m.world.lagging[m] = 1 }),
 	"feed-replica":   onNodes(func(m *machine) { m.world.lagging[m] = 0 }),
+	"wipe-database":  onNodes(func(m *machine) { m.databaseOf("s1").lose() }),
+	"roll-back":      onNodes(func(m *machine) { m.databaseOf("s1").rollBack() }),
 	"outlive-proofs": func(t *teller, _ []string) { t.setup.primariesOutlive = true },
 
 	"lose-leader":    func(t *teller, _ []string) { t.consul.elections = 1 },
@@ -70,6 +72,7 @@ var steps = map[string]step{
 	"kill-tether":  onNodes(func(m *machine) { m.world.setup.failuresExpected = true; m.killTether() }),
 	"miswire":      onNodes(func(m *machine) { m.miswired = true }),
 	"break-device": onNodes(func(m *machine) { m.deviceDead = true }),
+	"break-stops":  onNodes(func(m *machine) { m.stopsFail, m.world.setup.failuresExpected = true, true }),
 	"slow-drivers": func(t *teller, args []string) { t.machine(args[0]).actionsTake = t.duration(args[1]) },
 	"slow-votes":   func(t *teller, args []string) { t.machine(args[0]).votesTake = t.duration(args[1]) },
 }
@@ -181,6 +184,8 @@ func (t *teller) describe(s *service, options []string) {
 			s.nodes = strings.ReplaceAll(value, ",", " ")
 		case "replicated":
 			s.replication = sdk.Replication(cmp.Or(value, string(sdk.Synchronous)))
+		case "no-database":
+			s.withoutDatabase = true
 		case "synced":
 			s.synced = true
 		default:
@@ -218,7 +223,7 @@ func (t *teller) heal([]string) {
 	t.consul.elections, t.consul.busy = 0, false
 	for _, m := range t.machines {
 		m.votesTake, m.actionsTake, m.miswired, m.deviceDead = 0, 0, false, false
-		m.uplink, m.conditions = uplink{}, nil
+		m.uplink, m.conditions, m.stopsFail = uplink{}, nil, false
 		if a := m.agent; a != nil {
 			a.slowGuard = false
 			a.thaw()
@@ -262,9 +267,10 @@ func (t *teller) operate(args []string) {
 	}
 	switch verb := words[0]; verb {
 	case "recover":
-		t.recoverCluster()
-	case "drain":
-		n.Submit(command.NodeDrain.On(words[1], "operator"), func(_ command.Change, err error) { answer(err) })
+		t.recoverCluster(words[1:]...)
+	case "drain", "freeze-node":
+		nodeVerb := map[string]command.NodeVerb{"drain": command.NodeDrain, "freeze-node": command.NodeFreeze}[verb]
+		n.Submit(nodeVerb.On(words[1], "operator"), func(_ command.Change, err error) { answer(err) })
 	case "confirm-down":
 		n.ConfirmDown(words[1], "operator", answer)
 	case "fence":

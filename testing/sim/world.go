@@ -81,36 +81,23 @@ type Outcome struct {
 }
 
 // Run simulates one seed. If timeline is not nil, it gets all that happens.
-func Run(seed uint64, timeline io.Writer) Outcome {
-	w := newWorld(seed, timeline)
-	w.build()
-	w.play()
-	return w.outcome()
+func Run(seed uint64, timeline io.Writer) Outcome { return Focus{}.Run(seed, timeline) }
+
+// Focus narrows what a seed makes of the cluster.
+type Focus struct {
+	// Meddling is for a small cluster whose operator gives dozens of commands amid the faults.
+	// What only a rare sequence of commands leads to is much more common there.
+	Meddling bool
+	// Paired is for two machines with the managed Consul.
+	Paired bool
+	// Replicated is for a cluster that has a replicated service, as every fourth seed does.
+	Replicated bool
 }
 
-// Meddle is [Run] for a small cluster whose operator gives dozens of commands amid the faults.
-// What only a rare sequence of commands leads to is much more common there.
-func Meddle(seed uint64, timeline io.Writer) Outcome {
+// Run is [Run] within the focus.
+func (f Focus) Run(seed uint64, timeline io.Writer) Outcome {
 	w := newWorld(seed, timeline)
-	w.setup.meddling = true
-	w.build()
-	w.play()
-	return w.outcome()
-}
-
-// Pair is [Run] for two machines with the managed Consul.
-func Pair(seed uint64, timeline io.Writer) Outcome {
-	w := newWorld(seed, timeline)
-	w.setup.paired = true
-	w.build()
-	w.play()
-	return w.outcome()
-}
-
-// Replicate is [Run] for a cluster that has a replicated service, as every fourth seed does.
-func Replicate(seed uint64, timeline io.Writer) Outcome {
-	w := newWorld(seed, timeline)
-	w.setup.replicated = true
+	w.setup.meddling, w.setup.paired, w.setup.replicated = f.Meddling, f.Paired, f.Replicated || w.setup.replicated
 	w.build()
 	w.play()
 	return w.outcome()

@@ -28,15 +28,10 @@ func main() {
 	replicated := flag.Bool("replicated", false, "give every cluster a replicated service")
 	flag.Parse()
 	debug.SetGCPercent(800)
-	run, err := runOf(*script, *meddle)
+	run, err := runOf(*script, sim.Focus{Meddling: *meddle, Paired: *pairs, Replicated: *replicated})
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
-	}
-	if *pairs {
-		run = sim.Pair
-	} else if *replicated {
-		run = sim.Replicate
 	}
 	if *replay != 0 {
 		if run(*replay, os.Stdout).Err != nil {
@@ -78,11 +73,9 @@ func main() {
 type runFunc func(seed uint64, timeline io.Writer) sim.Outcome
 
 // runOf plays the story in a file, or without one random faults.
-func runOf(path string, meddle bool) (runFunc, error) {
-	if path == "" && meddle {
-		return sim.Meddle, nil
-	} else if path == "" {
-		return sim.Run, nil
+func runOf(path string, focus sim.Focus) (runFunc, error) {
+	if path == "" {
+		return focus.Run, nil
 	}
 	text, err := os.ReadFile(path)
 	if err != nil {
