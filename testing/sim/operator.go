@@ -129,6 +129,8 @@ func (w *world) tidy() {
 			w.act(command.Action{Verb: command.Thaw}, s.path)
 		case stored.Intent.Request == nil && stored.Intent.Provisioning == nil && s.replication != "" && lacksData(v, s.path):
 			w.act(command.Action{Verb: command.Provision}, s.path)
+		case w.setup.copiesWiped && !stored.Intent.Stopped && strings.Contains(placement.Explain(v.Input(), s.path).Why, "the data is gone"):
+			w.act(command.Action{Verb: command.Stop}, s.path) // status then says how to go on
 		case stored.Intent.Request == nil && w.setup.copiesWiped && lacksFitCopy(v, s.path) != "":
 			w.act(command.Action{Verb: command.Start, To: lacksFitCopy(v, s.path), AcceptDataLoss: true}, s.path)
 		case stored.Intent.Request == nil && stored.Intent.Provisioning == nil &&

@@ -75,11 +75,17 @@ func absentCopy(v *view.View, service *view.Service, live []string) string {
 		if report == nil || slices.Contains(live, name) {
 			continue
 		}
-		for _, c := range report.Copies {
-			written, _ := service.File.Eval(v.Facts(), name, c.Resource+".unprovision")
-			if destroyed, err := keyword.ParseBool(written); c.Mirror && !c.Shared && c.State != sdk.CopyBlank && (destroyed || err != nil) {
-				return name
-			}
+		destroys := func(resource string) bool {
+			written, _ := service.File.Eval(v.Facts(), name, resource+".unprovision")
+			destroyed, err := keyword.ParseBool(written)
+			return destroyed || err != nil
+		}
+		if slices.ContainsFunc(report.Copies, func(c cluster.Copy) bool {
+			return c.Mirror && !c.Shared && c.State != sdk.CopyBlank && destroys(c.Resource)
+		}) || slices.ContainsFunc(report.Replicas, func(c cluster.Replica) bool {
+			return c.Replication != sdk.Scored && !c.Foreign && c.State != sdk.CopyBlank && destroys(c.Resource)
+		}) {
+			return name
 		}
 	}
 	return ""

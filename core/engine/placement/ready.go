@@ -45,13 +45,13 @@ func (p *planner) survey(svc *Service) (found []string, h *hindrance) {
 			continue
 		}
 		report := svc.report(node)
-		if report == nil || report.Probe != svc.Intent.Probe && report.Unfit == "" || report.Unattended && !node.Frozen && !svc.Intent.Frozen {
+		if svc.unanswered(report) || report.Unattended && !node.Frozen && !svc.Intent.Frozen {
 			if !node.Witness && position(svc.Policy, node, i) >= 0 {
 				silent = append(silent, node.Name)
 			}
 		}
 		switch {
-		case report == nil || p.slotOn(svc, node) != nil:
+		case report == nil || report.ReplicaStuck || p.slotOn(svc, node) != nil:
 		case failedPhase(report.Phase):
 			return nil, brokenOn(svc, node.Name)
 		case active(report):
@@ -73,6 +73,11 @@ func (p *planner) survey(svc *Service) (found []string, h *hindrance) {
 		return nil, passing("the copy of its data has yet to be read on %s", strings.Join(awaited, ", "))
 	}
 	return found, h
+}
+
+// unanswered reports whether a node has yet to look at the service since its file was applied, or a command was given.
+func (s *Service) unanswered(report *cluster.Instance) bool {
+	return report == nil || report.Probe != s.Intent.Probe && report.Unfit == ""
 }
 
 func (p *planner) adopting(svc *Service) bool {

@@ -32,7 +32,7 @@ func (s *Input) serves(svc *Service, node string, c *cluster.Replica) bool {
 	case c.Replication == sdk.Scored:
 		return c.Unfit == ""
 	}
-	return slices.Contains(record.Confirming, node)
+	return record.InSync(node)
 }
 
 func (s *Input) allReplicas(svc *Service, node *Node, test func(*cluster.Replica) bool) bool {

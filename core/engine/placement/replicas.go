@@ -13,18 +13,19 @@ import (
 // primary has them all. If its record promises a second copy, so has the furthest of the confirming nodes, but only
 // all of those together can show which that is. Only an operator's word lets a service start on less.
 
-// primaryOf is nil for a resource that has never had one.
-func (s *Service) primaryOf(resource string) *cluster.Primary {
-	if last := s.lastSlot(); last != nil {
-		return last.Primaries.Of(resource)
+// primaryOf is nil for a resource that has never had one. A service that was once flex has several slots.
+func (s *Service) primaryOf(resource string) (latest *cluster.Primary) {
+	for _, slot := range s.Slots {
+		if record := slot.Primaries.Of(resource); record != nil && (latest == nil || record.Token > latest.Token) {
+			latest = record
+		}
 	}
-	return nil
+	return latest
 }
 
 // ended reports whether a recorded primary is proved to take no more writes.
 func (s *Input) ended(svc *Service, record *cluster.Primary) bool {
-	last := svc.lastSlot()
-	return last.Token != record.Token || s.takeable(last)
+	return !slices.ContainsFunc(svc.Slots, func(slot *cluster.Slot) bool { return slot.Token == record.Token && !s.takeable(slot) })
 }
 
 // replicaOn is what a live node says of its copy in its present epoch, or nil.
@@ -53,13 +54,29 @@ type requirement struct {
 	unknown []string
 }
 
-func (s *Input) required(svc *Service, record *cluster.Primary) requirement {
+// required goes by the record, which may be nil, as far as that can be trusted.
+func (s *Input) required(svc *Service, resource string, record *cluster.Primary) requirement {
+	if record == nil {
+		return s.requiredOfAll(svc, resource)
+	}
+	required := s.requiredByRecord(svc, record)
+	if record.Rebuilt {
+		all := s.requiredOfAll(svc, resource)
+		if !required.Includes(all.Version, s.Cluster) {
+			required.Version, required.holder = all.Version, all.holder
+		}
+		required.unknown = slices.Compact(slices.Sorted(slices.Values(slices.Concat(required.unknown, all.unknown))))
+	}
+	return required
+}
+
+func (s *Input) requiredByRecord(svc *Service, record *cluster.Primary) requirement {
 	primary := requirement{holder: record.Node}
 	version, known := s.finalVersion(svc, record.Node, record)
 	if primary.Version = version; !known {
 		primary.unknown = []string{record.Node}
 	}
-	if len(record.Confirming) == 0 || known && !record.Promises() && handedOver(svc.lastSlot()) {
+	if len(record.Confirming) == 0 {
 		return primary
 	}
 	furthest := requirement{Version: record.Base}
@@ -75,7 +92,10 @@ func (s *Input) required(svc *Service, record *cluster.Primary) requirement {
 		furthest.unknown = nil // any one of them is within the lag that the file accepts
 	}
 	switch {
-	case furthest.unknown == nil && (!known || primary.Includes(furthest.Version, s.Cluster)):
+	case known && !primary.Includes(furthest.Version, s.Cluster): // its disk has lost writes
+		return requirement{Version: furthest.Version, holder: furthest.holder}
+	case known && !record.Promises() && handedOver(svc.lastSlot()):
+	case furthest.unknown == nil:
 		return furthest
 	case !known:
 		primary.unknown = append(primary.unknown, furthest.unknown...)
@@ -108,7 +128,8 @@ func (s *Input) awaits(svc *Service, name string, c *cluster.Replica) bool {
 	case c.Replication == sdk.Scored:
 		return c.Starting || c.After < record.Token
 	default:
-		counts := slices.Contains(record.Confirming, name) || name == record.Node && (handedOver(svc.lastSlot()) || !record.Promises())
+		counts := record.Rebuilt || slices.Contains(record.Confirming, name) ||
+			name == record.Node && (handedOver(svc.lastSlot()) || !record.Promises())
 		return counts && c.After < record.Token
 	}
 }
@@ -118,6 +139,9 @@ func (p *planner) ruleOutReplica(svc *Service, node *Node) ruling {
 	report := svc.report(node)
 	if report == nil || len(report.Replicas) == 0 || p.slotOn(svc, node) != nil {
 		return ruling{}
+	}
+	if report.ReplicaStuck {
+		return ruling{rule: RuleCopy, words: words{" cannot stop its replica: ", report.Error}, advice: svc.command("clear")}
 	}
 	for i := range report.Replicas {
 		if _, r := p.judgeReplica(svc, node, &report.Replicas[i]); r.applies() {
@@ -150,8 +174,10 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 		return refuse(noAdvice, " has no working replica of ", c.Resource, ": ", c.Failed)
 	case c.State != sdk.CopyWhole:
 		return refuse(noAdvice, " has no whole copy of ", c.Resource, ": ", cmp.Or(c.Detail, "it is "+string(c.State)))
-	case c.Foreign && !running && (record == nil || alone || accepted):
-		if request.Adopt && (request.To == node.Name || c.Role == sdk.RolePrimary || alone) {
+	case c.Foreign && !running && (record == nil || accepted || !p.madeElsewhere(svc, node, c.Resource)):
+		// A replica has a primary somewhere, and so may a node that has not been heard.
+		only := alone && c.Role != sdk.RoleReplica && p.requiredOfAll(svc, c.Resource).unknown == nil
+		if request.Adopt && (request.To == node.Name || c.Role == sdk.RolePrimary || only) {
 			return base, ruling{}
 		}
 		advice := svc.command("start") + " --adopt"
@@ -167,17 +193,14 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 		return refuse("", " may not be promoted for ", c.Resource, ": ", c.Unfit)
 	case c.Replication == sdk.Scored || !running && p.awaitedReplicas(svc) != nil: // no start is made while any is awaited
 		return base, ruling{}
-	case running && !slices.Contains(record.Confirming, node.Name), running && !c.Streaming && record.Replication == sdk.Strict:
+	case running && !record.InSync(node.Name), running && !c.Streaming && record.Replication == sdk.Strict:
 		return refuse("", " is not in sync with the primary of ", c.Resource, because(cmp.Or(c.Unattached, c.Detail)))
 	case running:
 		return base, ruling{}
 	case record != nil && c.After < record.Token:
 		return refuse("", " has yet to read its copy of ", c.Resource)
 	}
-	required := p.requiredOfAll(svc, c.Resource)
-	if record != nil {
-		required = p.required(svc, record)
-	}
+	required := p.required(svc, c.Resource, record)
 	switch {
 	case required.unknown != nil:
 		base, r := refuse("", " may lack commits of ", c.Resource, " that are on ", p.describeUnknown(svc, c.Resource, required.unknown))
@@ -218,33 +241,55 @@ func (s *Input) describeUnknown(svc *Service, resource string, names []string) s
 }
 
 // requiredOfAll is for data without a record, as after a delete. Only all of the nodes together can tell which copy is the furthest.
-func (p *planner) requiredOfAll(svc *Service, resource string) (furthest requirement) {
-	for i := range p.Nodes {
-		node := &p.Nodes[i]
-		if node.State == "" || !svc.Lists(*node) || svc.disabledOn(node.Name) {
-			continue
+func (s *Input) requiredOfAll(svc *Service, resource string) (furthest requirement) {
+	var strangers []string
+	for _, name := range slices.Concat(svc.Policy.Nodes, svc.Policy.DRPNodes) {
+		switch node, c := s.node(name), s.replicaOn(svc, name, resource); {
+		case svc.disabledOn(name), node != nil && node.Witness:
+		case node == nil || node.State == "":
+			strangers = append(strangers, name)
+		case !s.live(node), svc.unanswered(svc.report(node)), c == nil && svc.report(node).Unfit != "", c != nil && c.State == sdk.CopyUnreadable:
+			furthest.unknown = append(furthest.unknown, name)
+		case c != nil && !furthest.Includes(c.Version, s.Cluster):
+			furthest.Version, furthest.holder = c.Version, name
 		}
-		switch c := p.replicaOn(svc, node.Name, resource); {
-		case !p.live(node), c != nil && c.State == sdk.CopyUnreadable:
-			furthest.unknown = append(furthest.unknown, node.Name)
-		case c != nil && !furthest.Includes(c.Version, p.Cluster):
-			furthest.Version, furthest.holder = c.Version, node.Name
-		}
+	}
+	if furthest.Cluster != s.Cluster { // data that is older than the cluster may be on a node that has yet to join it
+		furthest.unknown = append(furthest.unknown, strangers...)
 	}
 	return furthest
 }
 
 // dataElsewhere goes by what the other nodes have last said, even if they are down.
-func (p *planner) dataElsewhere(svc *Service, node *Node, resource string) bool {
-	for name, report := range svc.Instances {
-		if c := report.Replicas.Of(resource); c != nil && name != node.Name && p.node(name) != nil &&
-			(c.State == sdk.CopyWhole || c.State != sdk.CopyBlank && (c.Foreign || !c.Version.IsZero())) {
-			return true
-		}
+func (s *Input) dataElsewhere(svc *Service, node *Node, resource string) bool {
+	return s.madeElsewhere(svc, node, resource) ||
+		s.anyOther(svc, node, resource, func(c *cluster.Replica) bool { return c.Foreign && c.State != sdk.CopyBlank })
+}
+
+// madeElsewhere is [Input.dataElsewhere] for the data that holdfast has made or adopted.
+func (s *Input) madeElsewhere(svc *Service, node *Node, resource string) bool {
+	if s.anyOther(svc, node, resource, func(c *cluster.Replica) bool {
+		return !c.Foreign && (c.State == sdk.CopyWhole || c.State != sdk.CopyBlank && !c.Version.IsZero())
+	}) {
+		return true
 	}
 	// A primary that was lost may have made the first data without a word.
 	record := svc.primaryOf(resource)
-	return record != nil && record.Node != node.Name && lost(svc.lastSlot()) && p.node(record.Node) != nil && !p.live(p.node(record.Node))
+	return record != nil && record.Node != node.Name && lost(svc.lastSlot()) && s.node(record.Node) != nil && !s.live(s.node(record.Node))
+}
+
+func (s *Input) anyOther(svc *Service, node *Node, resource string, test func(*cluster.Replica) bool) bool {
+	for name, report := range svc.Instances {
+		if c := report.Replicas.Of(resource); c != nil && name != node.Name && s.node(name) != nil && test(c) {
+			return true
+		}
+	}
+	return false
+}
+
+// DataElsewhere reports whether another node has data of a resource, so that this one must not make it anew.
+func (s *Input) DataElsewhere(svc *Service, name, resource string) bool {
+	return s.dataElsewhere(svc, s.node(name), resource)
 }
 
 func (p *planner) promotedByHand(svc *Service, resource string) bool {
@@ -263,6 +308,11 @@ func Succeed(input *Input, svc *Service, name, resource string, token cluster.To
 	if own == nil || p.awaitedReplicas(svc) != nil || record != nil && !p.ended(svc, record) {
 		return cluster.Primary{}, ""
 	}
+	// A resource that is added to a running service has not had what comes before any start.
+	if slices.ContainsFunc(svc.Slots, func(slot *cluster.Slot) bool { return slot.Token != token && !p.takeable(slot) }) ||
+		slices.ContainsFunc(p.Nodes, func(other Node) bool { return p.live(&other) && svc.Lists(other) && svc.unanswered(svc.report(&other)) }) {
+		return cluster.Primary{}, ""
+	}
 	base, r := p.judgeReplica(svc, node, own)
 	if r.applies() && r.passing {
 		return cluster.Primary{}, ""
@@ -278,7 +328,7 @@ func Succeed(input *Input, svc *Service, name, resource string, token cluster.To
 	for _, other := range available {
 		if c := p.replicaOn(svc, other, resource); c != nil && c.State == sdk.CopyWhole && c.Failed == "" && c.Unfit == "" && !own.Version.IsZero() &&
 			c.Version.SameOwner(own.Version) && c.Version.Position <= own.Version.Position &&
-			(record == nil || other == record.Node || slices.Contains(record.Confirming, other)) {
+			(record == nil || other == record.Node || record.InSync(other)) {
 			next.Confirming = append(next.Confirming, other)
 		}
 	}
@@ -300,6 +350,18 @@ func (s *Input) Others(svc *Service, but string) (others, available []string) {
 	slices.Sort(others)
 	slices.Sort(available)
 	return others, available
+}
+
+// Heirs lists those of the nodes that nothing but their replicas could keep from taking a service over.
+func Heirs(input *Input, svc *Service, names []string) []string {
+	p := newPlanner(input)
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		node := p.node(name)
+		_, final := svc.failures(name)
+		report := svc.report(node)
+		return p.unavailable(node).applies() || p.disallowed(svc, node).applies() || final != nil ||
+			report == nil || report.Unfit != "" || report.Condition != ""
+	})
 }
 
 // PrimaryOf returns a resource's record, or nil, and whether that primary is proved to have ended.

@@ -22,7 +22,7 @@ func (w *world) settleReplicas(svc *Service, node *Node) {
 		if record == nil || ended && c.After >= record.Token {
 			continue
 		}
-		if record.Node == node.Name || slices.Contains(record.Confirming, node.Name) && c.State == sdk.CopyWhole {
+		if record.Node == node.Name || record.InSync(node.Name) && c.State == sdk.CopyWhole {
 			c.Version = sdk.Version{Cluster: w.Cluster, Token: uint64(record.Token), Position: unsent}
 		}
 		if c.Role == sdk.RolePrimary && ended {

@@ -101,6 +101,13 @@ func (t Views) Plan(confirmedDown []string) (Plan, error) {
 			intent := *record
 			intent.Probe++
 			plan.Records[entry.Key] = &intent
+		case *cluster.Slot:
+			slot := *record
+			for _, primary := range record.Primaries {
+				primary.Rebuilt = primary.Replication.Waits()
+				slot.Primaries = slot.Primaries.With(primary)
+			}
+			plan.Records[entry.Key] = &slot
 		default:
 			plan.Records[entry.Key] = record
 		}

@@ -101,7 +101,9 @@ func (r *Runner) Advance(now boottime.Time, want Want) boottime.Time {
 	r.runAudit(now)
 	if r.phase == cluster.StopFailed {
 		r.reconcileCopies(now)
-		r.reconcileReplicas(now)
+		if r.reconcileReplicas(now); len(r.replicas) > 0 && r.unitsStopped() {
+			r.look(now) // other nodes go by what it finds
+		}
 		r.noteSlowCall(now)
 		return r.wakeAt
 	}

@@ -153,7 +153,7 @@ func (r *Runner) Report(report *cluster.Instance) {
 	report.Devices, report.Action = r.reportDevices(), r.slow
 	report.Unattended = r.thaw.pending && r.phase != cluster.StopFailed
 	report.Copies, report.CopiesAfter = r.Copies()
-	report.Replicas = r.Replicas()
+	report.Replicas, report.ReplicaStuck = r.Replicas(), r.replicaStuck()
 	var required []spec.Status
 	var obstacles []string
 	for _, u := range r.units {
@@ -178,6 +178,12 @@ func (r *Runner) Report(report *cluster.Instance) {
 	}
 	report.Avail, report.Obstacle = spec.Merge(required...), cluster.Shorten(strings.Join(obstacles, "; "))
 	report.Doubtful = r.doubtful()
+}
+
+// replicaStuck reports whether a failed stop has left a service with replicas nothing that needs the slot.
+func (r *Runner) replicaStuck() bool {
+	return r.phase == cluster.StopFailed && len(r.Promotable()) > 0 && r.unitsStopped() && len(r.mounts.devices) == 0 &&
+		!slices.ContainsFunc(r.units, func(u *unit) bool { return r.obstructs(u) || !u.Standby && u.checkable() && u.status == spec.Undefined })
 }
 
 // standsFor picks the part of a promotable resource that is shown: its role where it is, or should be, the primary.

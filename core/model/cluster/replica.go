@@ -41,8 +41,17 @@ type Primary struct {
 	Token       Token           `json:"fencing_token"`
 	Replication sdk.Replication `json:"replication"`
 	// Confirming are sorted. Under [sdk.Asynchronous] they are merely in sync.
-	Confirming []string    `json:"confirming,omitempty"`
-	Base       sdk.Version `json:"base,omitzero"`
+	Confirming []string `json:"confirming,omitempty"`
+	// Spare are the other nodes that are in sync, sorted. No commit is acknowledged on their word.
+	Spare []string    `json:"spare,omitempty"`
+	Base  sdk.Version `json:"base,omitzero"`
+	// Rebuilt is set by `cluster recover`, which may have lacked a later record, until the primary has written it again.
+	Rebuilt bool `json:"rebuilt,omitempty"`
+}
+
+// InSync reports whether a node's replica is close behind the primary.
+func (p *Primary) InSync(node string) bool {
+	return slices.Contains(p.Confirming, node) || slices.Contains(p.Spare, node)
 }
 
 // Promises reports whether a node other than the primary has each acknowledged commit.

@@ -250,6 +250,8 @@ type Instance struct {
 	Resources []ResourceStatus `json:"resources,omitempty"`
 	// Error is the cause of the phases StartFailed and StopFailed.
 	Error string `json:"error,omitempty"`
+	// ReplicaStuck is set under StopFailed if all that is left is a replica, or what lies beneath one. Other nodes may take over.
+	ReplicaStuck bool `json:"replica_stuck,omitempty"`
 	// Unrecovered is set if a required resource has failed, and is not to be restarted in place.
 	Unrecovered bool `json:"unrecovered,omitempty"`
 	// Unattended is set from a freeze until the node has looked at what was done by hand meanwhile.
