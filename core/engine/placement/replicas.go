@@ -92,8 +92,12 @@ func (s *Input) requiredByRecord(svc *Service, record *cluster.Primary) requirem
 		furthest.unknown = nil // any one of them is within the lag that the file accepts
 	}
 	switch {
-	case known && !primary.Includes(furthest.Version, s.Cluster): // its disk has lost writes
-		return requirement{Version: furthest.Version, holder: furthest.holder}
+	case known && !primary.Includes(furthest.Version, s.Cluster):
+		// Its disk has lost writes, unless it has just sent its last in a clean stop.
+		if handedOver(svc.lastSlot()) {
+			furthest.unknown = nil
+		}
+		return furthest
 	case known && !record.Promises() && handedOver(svc.lastSlot()):
 	case furthest.unknown == nil:
 		return furthest
@@ -206,7 +210,7 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 		base, r := refuse("", " may lack commits of ", c.Resource, " that are on ", p.describeUnknown(svc, c.Resource, required.unknown))
 		r.passing = r.passing || slices.ContainsFunc(required.unknown, func(name string) bool {
 			other := p.replicaOn(svc, name, c.Resource)
-			return other != nil && (other.Starting || record != nil && other.After < record.Token)
+			return other != nil && (other.Starting || record != nil && other.After < record.Token) || p.yetToAnswer(svc, p.node(name))
 		})
 		return base, r
 	case !c.Version.Includes(required.Version, p.Cluster), record != nil && c.Version.IsZero() && node.Name != record.Node:
@@ -216,6 +220,10 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 		return refuse("", " is behind ", required.holder, " in ", c.Resource)
 	}
 	return required.Version, ruling{}
+}
+
+func (s *Input) yetToAnswer(svc *Service, node *Node) bool {
+	return s.live(node) && svc.Lists(*node) && svc.unanswered(svc.report(node))
 }
 
 func because(reason string) string {
@@ -305,12 +313,12 @@ func Succeed(input *Input, svc *Service, name, resource string, token cluster.To
 	p := newPlanner(input)
 	node, own := p.node(name), p.replicaOn(svc, name, resource)
 	record := svc.primaryOf(resource)
-	if own == nil || p.awaitedReplicas(svc) != nil || record != nil && !p.ended(svc, record) {
+	if own == nil || svc.Policy == nil || p.awaitedReplicas(svc) != nil || record != nil && !p.ended(svc, record) {
 		return cluster.Primary{}, ""
 	}
 	// A resource that is added to a running service has not had what comes before any start.
 	if slices.ContainsFunc(svc.Slots, func(slot *cluster.Slot) bool { return slot.Token != token && !p.takeable(slot) }) ||
-		slices.ContainsFunc(p.Nodes, func(other Node) bool { return p.live(&other) && svc.Lists(other) && svc.unanswered(svc.report(&other)) }) {
+		slices.ContainsFunc(p.Nodes, func(other Node) bool { return p.yetToAnswer(svc, &other) }) {
 		return cluster.Primary{}, ""
 	}
 	base, r := p.judgeReplica(svc, node, own)

@@ -144,3 +144,83 @@ func TestAForecastKnowsWhetherAFailoverWouldSucceedNow(t *testing.T) {
 		require.Equal(t, c.runsOn == nil, len(forecast.Unmet) == 1, "%+v", c)
 	}
 }
+
+// deleted leaves the copies without a record.
+func (r replicated) deleted() replicated {
+	replicas := r.db.Instances["n1"].Replicas
+	r.db.Slots = nil
+	r.db.rest("n1")
+	r.db.Instances["n1"].Replicas = replicas
+	return r
+}
+
+func TestDataWithoutARecordWaitsForANodeThatCannotReadItsCopy(t *testing.T) {
+	r := newReplicated(sdk.Synchronous).deleted()
+	r.db.Instances["n3"].Replicas, r.db.Instances["n3"].Unfit = nil, "no such driver"
+	assert.Contains(t, r.why(), "n1 may lack commits of app#1 that are on n3")
+	r.db.Instances["n3"].Unfit = "" // as where the resource is disabled
+	assert.Contains(t, r.why(), "it starts on n1")
+}
+
+func TestDataOfAnEarlierClusterWaitsForTheNodesThatHaveYetToJoin(t *testing.T) {
+	r := newReplicated(sdk.Synchronous).deleted()
+	r.node("n3").State = ""
+	delete(r.db.Instances, "n3")
+	assert.Contains(t, r.why(), "it starts on n1")
+	r.Cluster = "founded anew"
+	assert.Contains(t, r.why(), "n1 may lack commits of app#1 that are on n3")
+}
+
+func TestAPrimaryThatIsBehindItsReplicaIsNotBelieved(t *testing.T) {
+	r := newReplicated(sdk.Synchronous, "n2", "n3")
+	r.lose("n3")
+	r.db.rest("n1")
+	r.db.Slots[0].Released, r.replica("n2").Version.Position = cluster.ReleaseLost, 101
+	assert.Contains(t, r.why(), "may lack commits of app#1 that are on n3 (down)")
+}
+
+func TestTwoOwnersOfWhatWasAFlexServiceAreNotBothPromoted(t *testing.T) {
+	r := newReplicated(sdk.Scored)
+	first, second := r.db.Slots[0], &cluster.Slot{Number: 1, Owner: "n2", Epoch: 1, Token: 8}
+	first.Primaries, r.db.Slots = nil, append(r.db.Slots, second)
+	for _, slot := range r.db.Slots {
+		record, _ := Succeed(r.Input, r.db, slot.Owner, "app#1", slot.Token)
+		assert.Zero(t, record)
+	}
+
+	second.Released = cluster.ReleaseStopped
+	record, _ := Succeed(r.Input, r.db, "n1", "app#1", first.Token)
+	first.Primaries = first.Primaries.With(record)
+	found, ended := r.PrimaryOf(r.db, "app#1")
+	require.NotNil(t, found)
+	assert.Equal(t, "n1", found.Node)
+	assert.False(t, ended)
+}
+
+func TestAdoptionPromotesNothingUnaskedThatMayHaveAPrimaryElsewhere(t *testing.T) {
+	r := newReplicated(sdk.Synchronous).deleted()
+	r.db.Intent.Request = &cluster.Request{ID: 1, Kind: cluster.RequestStart, Adopt: true}
+	r.replica("n1").Replica = sdk.Replica{State: sdk.CopyWhole, Role: sdk.RoleStopped, Foreign: true}
+	r.replica("n2").Replica, r.replica("n3").Replica = sdk.Replica{State: sdk.CopyBlank}, sdk.Replica{State: sdk.CopyBlank}
+	assert.Contains(t, r.why(), "it starts on n1")
+
+	r.replica("n1").Role = sdk.RoleReplica
+	assert.Contains(t, r.why(), "n1 has data of app#1 that holdfast did not make")
+
+	r.replica("n1").Role = sdk.RoleStopped
+	r.evict(r.node("n3"), spec.ProofLease)
+	delete(r.db.Instances, "n3")
+	assert.Contains(t, r.why(), "n1 has data of app#1 that holdfast did not make")
+}
+
+func TestAnAdoptionThatHasFailedCanBeTriedAgain(t *testing.T) {
+	r := newReplicated(sdk.Synchronous)
+	r.db.rest("n1")
+	r.db.Slots[0].Released = cluster.ReleaseFailed
+	r.lose()
+	for _, node := range r.db.Policy.Nodes {
+		r.replica(node).Replica = sdk.Replica{State: sdk.CopyWhole, Role: sdk.RoleStopped, Foreign: true}
+	}
+	r.db.Intent.Request = &cluster.Request{ID: 1, Kind: cluster.RequestStart, To: "n1", Before: 7, Adopt: true}
+	assert.Contains(t, r.why(), "it starts on n1")
+}
