@@ -147,10 +147,8 @@ func TestAForecastKnowsWhetherAFailoverWouldSucceedNow(t *testing.T) {
 
 // deleted leaves the copies without a record.
 func (r replicated) deleted() replicated {
-	replicas := r.db.Instances["n1"].Replicas
 	r.db.Slots = nil
 	r.db.rest("n1")
-	r.db.Instances["n1"].Replicas = replicas
 	return r
 }
 
