@@ -9,6 +9,7 @@ import (
 
 func TestAPurgeIsRefusedWhileANodeThatIsDownHasAReplica(t *testing.T) {
 	b := newScene(t)
+	b.do(b.applying("web", "[DEFAULT]\nnodes = n1 n2\n[app#1]\ntype = postgres\n"))
 	b.members(cluster.Left)
 	has := func(state sdk.CopyState) {
 		b.report("n1", func(r *cluster.Instance) {

@@ -33,6 +33,8 @@ func (in *instance) wantOfReplicas(want *runner.Want, service *view.Service, slo
 		}
 		r.Adopt = in.askedToAdopt()
 		r.Others, r.Available = input.Others(&service.Service, s.Config.Name)
+		r.Heirs = placement.Heirs(input, &service.Service, r.Available)
+		r.DataElsewhere = input.DataElsewhere(&service.Service, s.Config.Name, id)
 		for _, node := range r.Available {
 			if report := service.CurrentReport(input.FindNode(node)); report != nil {
 				if c := report.Replicas.Of(id); c != nil && c.State == sdk.CopyWhole && c.Version.Token == uint64(slot.Token) {

@@ -35,7 +35,7 @@ type confirmation struct {
 	// token is that of the slot which all this is about.
 	token cluster.Token
 	stage stage
-	// target is the record to arrive at. Only its replication, nodes and base are set.
+	// target is the record to arrive at. Only its replication, lists of nodes and base are set.
 	target cluster.Primary
 	// serial tells one step from the next.
 	serial uint64
@@ -63,14 +63,33 @@ func (r *Runner) Amend(record cluster.Primary) cluster.Primary {
 	switch c := &r.replicaOf(record.Resource).confirmation; {
 	case c.token != record.Token:
 	case c.stage == narrowing:
-		record.Replication, record.Confirming, record.Base = c.target.Replication, c.target.Confirming, c.target.Base
+		record.Base = c.target.Base
+		c.arrive(&record)
 	case c.stage != widening:
 	case !c.target.Promises():
-		record.Replication, record.Confirming = c.target.Replication, c.target.Confirming
+		c.arrive(&record)
 	case record.Promises():
-		record.Confirming = slices.Compact(slices.Sorted(slices.Values(slices.Concat(record.Confirming, c.target.Confirming))))
+		record.Confirming = sorted(record.Confirming, c.target.Confirming)
+	}
+	for u := range r.eachReplica {
+		if u.ID == record.Resource && outdatedBy(u, &record) {
+			record.Replication, record.Confirming, record.Spare = u.Replication, nil, sorted(record.Confirming, record.Spare)
+		}
 	}
 	return record
+}
+
+func (c *confirmation) arrive(record *cluster.Primary) {
+	record.Replication, record.Confirming, record.Spare, record.Rebuilt = c.target.Replication, c.target.Confirming, c.target.Spare, false
+}
+
+// outdatedBy is true of a record that would let a failover lose what the resource's file now asks to keep.
+func outdatedBy(u *unit, record *cluster.Primary) bool {
+	return u.Replication.Waits() && !record.Replication.Waits()
+}
+
+func sorted(lists ...[]string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
 }
 
 // waitingPrimaries is [Runner.WaitingForSlot] for the steps that are writes. One is needed even if the view has it, as
@@ -123,11 +142,13 @@ func (r *Runner) confirm(now boottime.Time, u *unit, replica *replica, want *Rep
 	case c.stage == enforcing:
 		r.enforce(role, c, *grant)
 	case c.stage == unchanging && replica.seen != 0 && r.due(now, c.retry.at):
-		target := cluster.Primary{Replication: u.Replication, Confirming: r.inSync(now, u, replica, want)}
+		target := cluster.Primary{Replication: u.Replication}
+		target.Confirming, target.Spare = r.divide(r.inSync(now, u, replica, want), replica, want)
 		if stopping && len(target.Confirming) > 0 {
 			return
 		}
-		if !c.enforced || target.Replication != want.Record.Replication || !slices.Equal(target.Confirming, want.Record.Confirming) {
+		if !c.enforced || want.Record.Rebuilt || target.Replication != want.Record.Replication ||
+			!slices.Equal(target.Confirming, want.Record.Confirming) || !slices.Equal(target.Spare, want.Record.Spare) {
 			c.target = target
 			c.enter(widening)
 			r.tellOfConfirming(u, want.Record, &target)
@@ -142,16 +163,48 @@ func (c *confirmation) follow(record *cluster.Primary) {
 	}
 }
 
-// inSync lists the nodes that should confirm commits.
+// keepsUp reports whether a node is in sync at this moment.
+func (c *replica) keepsUp(node string, want *Replication) bool {
+	return want != nil && want.Record != nil && (want.Record.InSync(node) || slices.Contains(want.Following, node)) &&
+		slices.ContainsFunc(c.Followers, func(f sdk.Follower) bool { return f.Node == node && f.InSync })
+}
+
+// divide picks the confirming nodes among those in sync. Any of them may be the only one with the last commit, so
+// each should be able to take over. Of several resources, one node confirms all, or none might be the furthest in each.
+func (r *Runner) divide(nodes []string, own *replica, want *Replication) (confirming, spare []string) {
+	chosen := func(node string) bool { return slices.Contains(want.Heirs, node) }
+	if !slices.ContainsFunc(want.Heirs, func(node string) bool { return own.keepsUp(node, want) }) {
+		chosen = func(string) bool { return true }
+	}
+	common, resources := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return !chosen(node) }), 0
+	for u, c := range r.eachReplica {
+		if u.Replication != sdk.Scored {
+			common = slices.DeleteFunc(common, func(node string) bool { return !c.keepsUp(node, r.want.Replications[u.ID]) })
+			resources++
+		}
+	}
+	if resources > 1 && len(common) > 0 {
+		chosen = func(node string) bool { return node == common[0] }
+	}
+	for _, node := range nodes {
+		if chosen(node) {
+			confirming = append(confirming, node)
+		} else {
+			spare = append(spare, node)
+		}
+	}
+	return confirming, spare
+}
+
+// inSync lists the nodes that keep up, or did until a moment ago.
 func (r *Runner) inSync(now boottime.Time, u *unit, replica *replica, want *Replication) (nodes []string) {
 	c := &replica.confirmation
 	for _, node := range want.Available {
-		recorded := slices.Contains(want.Record.Confirming, node)
-		switch synced := slices.ContainsFunc(replica.Followers, func(f sdk.Follower) bool { return f.Node == node && f.InSync }); {
-		case synced && (recorded || slices.Contains(want.Following, node)):
+		switch {
+		case replica.keepsUp(node, want):
 			delete(c.absent, node)
 			nodes = append(nodes, node)
-		case recorded:
+		case want.Record.InSync(node):
 			if c.absent[node] = cmp.Or(c.absent[node], now); !r.due(now, c.absent[node].Add(absencePatience)) {
 				nodes = append(nodes, node)
 			}
@@ -168,14 +221,14 @@ func (r *Runner) inSync(now boottime.Time, u *unit, replica *replica, want *Repl
 }
 
 func (r *Runner) tellOfConfirming(u *unit, record, target *cluster.Primary) {
-	switch {
-	case slices.Equal(record.Confirming, target.Confirming):
+	switch nodes := sorted(target.Confirming, target.Spare); {
+	case slices.Equal(sorted(record.Confirming, record.Spare), nodes):
 	case len(target.Confirming) == 0:
 		r.env.Event(cluster.Event{
 			Kind: cluster.EventWarning, Resource: u.ID, Message: "no replica is in sync: it goes on alone, and no other node can take over",
 		})
 	default:
-		r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "in sync: " + strings.Join(target.Confirming, ", ")})
+		r.env.Event(cluster.Event{Kind: cluster.EventStart, Resource: u.ID, Message: "in sync: " + strings.Join(nodes, ", ")})
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
@@ -23,7 +24,8 @@ func (r *Runner) provision(now boottime.Time, u *unit) {
 	failed := func(at boottime.Time, err error) { r.startFailed(at, u, fmt.Errorf("provisioning: %w", err)) }
 	call := port.Call{Kind: port.CallProvision, Resource: u.Resource, Leader: r.want.Leads || !u.Shared, Timeout: r.spec.Timeouts.Provision}
 	if u.Promotable() {
-		call.Leader = r.want.Replications[u.ID].Record != nil
+		want := r.want.Replications[u.ID]
+		call.Leader = want.Record != nil && (!want.DataElsewhere || u.Replication == sdk.Scored)
 	}
 	claim, wasPresent := r.claimOf(u), u.present
 	if err := cmp.Or(claim.prepare(&call), r.unmet(u, spec.ActionProvision)); err != nil {

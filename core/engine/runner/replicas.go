@@ -41,6 +41,10 @@ type Replication struct {
 	Grant *sdk.Grant
 	// Others are the service's other nodes. Available are those that are to keep a replica, and Following those whose replicas name this primary.
 	Others, Available, Following []string
+	// Heirs are the available nodes that nothing but their replicas could keep from taking over.
+	Heirs []string
+	// DataElsewhere is set if another node has data, so that none is to be made here.
+	DataElsewhere bool
 }
 
 // replica is what the runner knows of this node's copy of one promotable resource.
@@ -207,6 +211,9 @@ func (r *Runner) readReplica(now boottime.Time, u *unit, c *replica) {
 			found, failure = c.Replica.Replica, cmp.Or(failure, result.Err.Error())
 			found.Streaming = false
 		}
+		if after < c.After { // it was overdue, and has ended before it could be cancelled
+			failure = cmp.Or(failure, "it has yet to be read again")
+		}
 		if failure != "" {
 			found.State, found.Detail = sdk.CopyUnreadable, failure
 		}
@@ -303,6 +310,9 @@ func (r *Runner) attach(now boottime.Time, u *unit, c *replica, want *Replicatio
 			u.action.abort()
 		}
 	}
+	if t.Token != 0 && uint64(max(c.tried, c.After)) >= t.Token { // a recovery has taken that primary's end back
+		c.detached, c.tried, c.After = 0, 0, 0
+	}
 	switch role := r.unit(u.ID); {
 	case u.action != nil || role != nil && role.present || r.provisions():
 	case c.detached < want.Ended:
@@ -380,7 +390,7 @@ func (r *Runner) awaitsReplica(u *unit) bool {
 	case u.started && !r.owesProvision(u):
 		return false
 	case u.Primary:
-		return undecided || !c.current() || c.confirmation.stage == widening
+		return undecided || !c.current() || c.confirmation.stage == widening || want.Record != nil && outdatedBy(u, want.Record)
 	case r.owesProvision(u):
 		return undecided
 	}
