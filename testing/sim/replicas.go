@@ -232,7 +232,8 @@ func (m *machine) touchDatabase(service spec.Path, call port.Call) (sdk.Replica,
 func (d *database) flush() {
 	w := d.machine.world
 	for _, m := range w.machines {
-		if to := m.databaseOf(d.service); to.source == d && w.cut[d.machine.number][m.number] == 0 && w.lagging[m] == 0 && d.data.includes(to.data) {
+		to := m.databaseOf(d.service)
+		if to.source == d && w.cut[d.machine.number][m.number] == 0 && w.lagging[m] == 0 && d.data.includes(to.data) {
 			to.data = d.data
 		}
 	}

@@ -63,8 +63,11 @@ func (in *instance) compose(service *view.Service) {
 	} else if earlier := s.publishedReport(in.path); earlier != nil {
 		report.Copies = earlier.Copies // a node that cannot read the file may still have the newest data
 		for _, c := range earlier.Replicas {
-			unread := sdk.Replica{State: sdk.CopyUnreadable, Detail: cmp.Or(in.unfit, "it has yet to be read"), Role: c.Role, Version: c.Version, Facts: c.Facts}
-			report.Replicas = append(report.Replicas, cluster.Replica{Resource: c.Resource, Replication: c.Replication, Replica: unread, After: lastToken(service)})
+			unread := sdk.Replica{State: sdk.CopyUnreadable, Detail: cmp.Or(in.unfit, "it has yet to be read")}
+			unread.Role, unread.Version, unread.Facts = c.Role, c.Version, c.Facts
+			report.Replicas = append(report.Replicas, cluster.Replica{
+				Resource: c.Resource, Replication: c.Replication, Replica: unread, After: lastToken(service),
+			})
 		}
 	}
 	if len(report.Failures) == 0 {

@@ -39,7 +39,8 @@ func (s *Input) replicaOn(svc *Service, name, resource string) *cluster.Replica 
 // finalVersion is that of a whole copy which has been read since the primary could last send to it.
 func (s *Input) finalVersion(svc *Service, name string, record *cluster.Primary) (_ sdk.Version, known bool) {
 	c := s.replicaOn(svc, name, record.Resource)
-	if c == nil || c.After < record.Token || c.State != sdk.CopyWhole || c.Foreign || !c.Version.Includes(record.Base, s.Cluster) && name == record.Node {
+	if c == nil || c.After < record.Token || c.State != sdk.CopyWhole || c.Foreign ||
+		!c.Version.Includes(record.Base, s.Cluster) && name == record.Node {
 		return sdk.Version{}, false
 	}
 	return c.Version, !c.Version.IsZero() || name == record.Node
@@ -334,7 +335,8 @@ func Succeed(input *Input, svc *Service, name, resource string, token cluster.To
 	}
 	others, available := p.Others(svc, name)
 	for _, other := range available {
-		if c := p.replicaOn(svc, other, resource); c != nil && c.State == sdk.CopyWhole && c.Failed == "" && c.Unfit == "" && !own.Version.IsZero() &&
+		c := p.replicaOn(svc, other, resource)
+		if c != nil && c.State == sdk.CopyWhole && c.Failed == "" && c.Unfit == "" && !own.Version.IsZero() &&
 			c.Version.SameOwner(own.Version) && c.Version.Position <= own.Version.Position &&
 			(record == nil || other == record.Node || record.InSync(other)) {
 			next.Confirming = append(next.Confirming, other)

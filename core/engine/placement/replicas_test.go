@@ -29,7 +29,8 @@ func newReplicated(replication sdk.Replication, confirming ...string) replicated
 		input.Nodes = append(input.Nodes, Node{Name: fmt.Sprint("n", i+1), State: cluster.Active, Epoch: 1})
 	}
 	for _, node := range policy.Nodes {
-		found := sdk.Replica{State: sdk.CopyWhole, Role: sdk.RoleReplica, Streaming: true, Version: sdk.Version{Cluster: "c", Token: 7, Position: 100}}
+		found := sdk.Replica{State: sdk.CopyWhole, Role: sdk.RoleReplica, Streaming: true}
+		found.Version = sdk.Version{Cluster: "c", Token: 7, Position: 100}
 		db.Instances[node] = &cluster.Instance{
 			Epoch: 1, Probe: 1, Phase: cluster.Idle, Avail: spec.StandbyUp, Proof: spec.ProofLease,
 			Replicas: cluster.Replicas{{Resource: "app#1", Replication: replication, Replica: found}},

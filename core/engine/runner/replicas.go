@@ -39,7 +39,8 @@ type Replication struct {
 	Adopt   bool
 	// Grant is set with Record while the node has its lease, even as it gives the service up.
 	Grant *sdk.Grant
-	// Others are the service's other nodes. Available are those that are to keep a replica, and Following those whose replicas name this primary.
+	// Others are the service's other nodes. Available are those that are to keep a replica,
+	// and Following those whose replicas name this primary.
 	Others, Available, Following []string
 	// Heirs are the available nodes that nothing but their replicas could keep from taking over.
 	Heirs []string
