@@ -141,6 +141,14 @@ func TestDisksAreTakenOnlyIfBlankOrAdopted(t *testing.T) {
 	s.confirming("old", one, "two")
 	require.Equal(t, "kept", two.Must("head", "-c4", "/dev/vdc"))
 
+	t.Log("the secondary's disk is replaced by a blank one, which is filled")
+	s.must("freeze", "old")
+	two.Sh("drbdadm down r1; dd if=/dev/zero of=/dev/vdc bs=1M count=8 conv=fsync")
+	s.confirming("old", one)
+	s.must("thaw", "old")
+	s.confirming("old", one, "two")
+	require.Equal(t, "kept", two.Must("head", "-c4", "/dev/vdc"))
+
 	t.Log("a standby volume that both nodes see is refused on the second")
 	one.Sh("vgcreate --setautoactivation n both /dev/vdd; lvcreate -Zn -an -L 4m -n same both")
 	l.Apply("same", service+"[disk#1]\ntype = lv\nvg = both\nname = same\nstandby = true")

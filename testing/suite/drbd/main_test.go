@@ -24,14 +24,14 @@ func TestMain(m *testing.M) { lab.Main(m) }
 
 const (
 	// The lease and the watchdog's timeout are long, as the guests' processors are emulated.
-	lease, watchdog = "20s", "40s"
+	lease, watchdog = "40s", "40s"
 	records         = "http://10.77.0.100:8080/records"
 )
 
 // setUp leaves the fencing policy out of the files, and gives r0 a handler that would let anyone be promoted.
 const setUp = `
-	echo 'devices { global_filter = ["a|/dev/vd[bd]|", "a|/dev/drbd2|", "r|.*|"] } activation { monitoring = 0 } backup { backup = 0 archive = 0 }' \
-		>/etc/lvm/lvm.conf
+	echo 'devices { global_filter = ["a|/dev/vd[bd]|", "a|/dev/drbd2|", "r|.*|"] }
+		activation { monitoring = 0 } backup { backup = 0 archive = 0 }' >/etc/lvm/lvm.conf
 	resource() {
 		echo "resource r$1 { device /dev/drbd$1; disk $2; meta-disk internal; handlers { $3 }
 			disk { c-plan-ahead 0; resync-rate 2M; } net { ping-int 3; ping-timeout 40; connect-int 7; }

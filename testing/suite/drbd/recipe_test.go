@@ -1,7 +1,6 @@
 package drbd
 
 import (
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -9,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/guest"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -22,8 +22,7 @@ var (
 func TestTheRecipeForNFS(t *testing.T) {
 	sandbox.NeedProgram(t, "rpc.nfsd")
 	sandbox.NeedProgram(t, "mount.nfs")
-	page, err := os.ReadFile("../../../docs/recipes/nfs-on-drbd.md")
-	require.NoError(t, err)
+	page := manual.Read(t, "recipes/nfs-on-drbd.md")
 	var resFile string
 	save := func(m machine, file string) {
 		name, _, _ := strings.Cut(strings.TrimPrefix(file, "# "), "\n")
@@ -38,7 +37,7 @@ func TestTheRecipeForNFS(t *testing.T) {
 	client.Sh("mkdir -p /mnt; ip address add 192.0.2.3/24 dev eth0")
 	guests := map[string]*guest.Guest{"nfs1": s.one.Guest, "nfs2": s.two.Guest, "client": client}
 
-	for _, step := range stepForm.FindAllStringSubmatch(string(page), -1) {
+	for _, step := range stepForm.FindAllStringSubmatch(page.Text, -1) {
 		switch block := step[1]; {
 		case strings.HasPrefix(step[0], "Cut"):
 			s.two.PowerOff()
@@ -71,7 +70,7 @@ func (s *story) typeIn(guests map[string]*guest.Guest, transcript string) {
 			s.Log(output)
 			require.NotContains(s, output, "warning")
 		} else if shown := strings.TrimSpace(line); shown != "…" {
-			s.poll(command+" to print "+shown, func() bool { return strings.Contains(at.Sh(command), shown) })
+			s.poll(command+" to print "+shown, func() bool { return strings.Contains(at.Run("sh", "-c", command).Stdout, shown) })
 		}
 	}
 }
