@@ -162,7 +162,9 @@ func (n *node) askHandler(meanwhile func()) int {
 
 func TestOnlyOneResourceCanBeNamed(t *testing.T) {
 	n := newNode(t, "")
-	for name, fails := range map[string]bool{"r0": false, "web.data-1": false, "all": true, "minor-0": true, "-c": true, "../x": true, "r0/1": true} {
+	for name, fails := range map[string]bool{
+		"r0": false, "web.data-1": false, "all": true, "minor-0": true, "-c": true, "../x": true, "r0/1": true,
+	} {
 		n.r.Keywords["res"] = name
 		v := n.Validate(t.Context(), n.r, false)
 		assert.Equal(t, fails, v.Failed(), name)
@@ -355,7 +357,7 @@ func TestASplitBrainIsReportedAndLeftAlone(t *testing.T) {
 func TestForeignDataIsLeftAlone(t *testing.T) {
 	for _, state := range []string{primaryInSync, secondaryCutOff, "exists -\n"} {
 		n := newNode(t, state)
-		n.answers["drbdmeta 0 v08 /dev/vdb internal get-gi"] = "0000000000000004:0000000000000000:0000000000000000:0000000000000000:0:0:0:0:0:0:0\n"
+		n.answers["drbdmeta 0 v08 /dev/vdb internal get-gi"] = "0000000000000004" + strings.Repeat(":0000000000000000", 3) + ":0:0:0:0:0:0:0\n"
 		created, err := n.Provision(t.Context(), n.r, true)
 		require.NoError(t, err)
 		assert.False(t, created)
@@ -382,4 +384,24 @@ func TestADiskWithDataIsNotBlank(t *testing.T) {
 	assert.True(t, found.Foreign)
 	assert.Equal(t, sdk.CopyPartial, found.State)
 	assert.Contains(t, found.Detail, disk+" holds data")
+}
+
+func FuzzReports(f *testing.F) {
+	for _, seed := range []string{primaryInSync, primaryFrozen, secondaryCutOff, dryRun, shownOptions, "0000000000000004:0:0:0:1:1"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if s, _ := parseState(text); s.inSync() {
+			assert.GreaterOrEqual(t, strings.Count(text, "disk:UpToDate"), 2)
+		}
+		if c, err := parseConfig(text); err == nil {
+			assert.NotEmpty(t, c.volumes)
+		}
+		if m, _ := parseMetadata(text); m.disk == consistent {
+			assert.Contains(t, text, ":1:1")
+		}
+		if parseShown(text).freezes(1) {
+			assert.Contains(t, text, freezing)
+		}
+	})
 }
