@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { lab.Main(m) }
 
 const (
 	// The lease and the watchdog's timeout are long, as the guests' processors are emulated.
-	lease, watchdog = "40s", "40s"
+	lease, watchdog = "40s", "70s"
 	records         = "http://10.77.0.100:8080/records"
 )
 
@@ -158,6 +158,18 @@ func (s *story) join(machines ...machine) {
 	}
 }
 
+// powerOff is confirmed by the machine's fence device, which can switch nothing off by itself.
+func (s *story) powerOff(m machine) {
+	m.PowerOff()
+	s.lab.WriteFile(m.Name+".off", "")
+}
+
+func (s *story) powerOn(m machine) {
+	require.NoError(s, os.Remove(filepath.Join(s.lab.Dir, m.Name+".off")))
+	m.PowerOn()
+	s.join(m)
+}
+
 // confirming waits until the cluster has recorded that these nodes, or none, confirm a service's writes.
 func (s *story) confirming(service string, primary machine, nodes ...string) {
 	s.Helper()
@@ -200,7 +212,8 @@ func newStory(t *testing.T, names [2]string, prepare func(machine), drivers ...s
 	shared := guest.NewDisk(t, 16)
 	boot := func(name, link string) machine {
 		g := guest.New(t, guest.Config{
-			Name: name, Lab: l, Disks: []string{guest.NewDisk(t, 32), guest.NewDisk(t, 8), shared, guest.NewDisk(t, 24)},
+			Name: name, Lab: l, Patience: 2 * guest.WaitLimit,
+			Disks: []string{guest.NewDisk(t, 32), guest.NewDisk(t, 8), shared, guest.NewDisk(t, 24)},
 			Env: []string{
 				"DM_DISABLE_UDEV=1", "HOLDFAST_STATE_DIR=" + guest.Persistent + "/holdfast",
 				"PATH=" + filepath.Dir(s.holdfast) + ":" + os.Getenv("PATH") + ":/usr/sbin:/sbin",
@@ -216,6 +229,11 @@ func newStory(t *testing.T, names [2]string, prepare func(machine), drivers ...s
 		}
 	})
 	s.join(s.one, s.two)
+	var devices string
+	for _, m := range []machine{s.one, s.two} {
+		devices += fmt.Sprintf("[stonith#%s]\ncommand = /usr/bin/test -e %s/%[1]s.off\n", m, l.Dir)
+	}
+	l.Apply("cluster", devices)
 	return s
 }
 

@@ -40,10 +40,9 @@ func TestTheRecipeForNFS(t *testing.T) {
 	for _, step := range stepForm.FindAllStringSubmatch(page.Text, -1) {
 		switch block := step[1]; {
 		case strings.HasPrefix(step[0], "Cut"):
-			s.two.PowerOff()
+			s.powerOff(s.two)
 		case strings.HasPrefix(step[0], "Turn"):
-			s.two.PowerOn()
-			s.join(s.two)
+			s.powerOn(s.two)
 		case strings.HasPrefix(block, "# /etc/drbd.d/"):
 			resFile = block
 			save(s.one, block)
