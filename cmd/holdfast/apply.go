@@ -39,12 +39,10 @@ func validate(c *call) error {
 	if err != nil {
 		return err
 	}
-	host, err := c.localDrivers()
+	validation, err := c.validation(in)
 	if err != nil {
 		return err
 	}
-	defer host.Close()
-	validation := admission.Validate(c.ctx, in.files, host).With(in.problems)
 	c.tellProblems(validation.Problems)
 	err = show(c, validation, func(t *text, validation report.Validation) {
 		if validation.Valid {
@@ -55,6 +53,27 @@ func validate(c *call) error {
 		return errShown
 	}
 	return err
+}
+
+// validation leaves the check to the cluster on a workstation, which need not have drivers.
+func (c *call) validation(in *inputs) (report.Validation, error) {
+	e, err := c.endpoint()
+	if err != nil {
+		return report.Validation{}, err
+	}
+	if len(e.Addresses) > 0 && !c.IsSet("driver-dir") {
+		if err := c.connect(); err != nil {
+			return report.Validation{}, err
+		}
+		plan, _, err := c.plan(in)
+		return plan.Validation, err
+	}
+	host, err := c.localDrivers()
+	if err != nil {
+		return report.Validation{}, err
+	}
+	defer host.Close()
+	return admission.Validate(c.ctx, in.files, host).With(in.problems), nil
 }
 
 func restartFlag() cli.Flag {
@@ -107,7 +126,9 @@ func (c *call) plan(in *inputs) (plan report.Application, deletions []report.Fil
 		plan = report.Application{Validation: plan.With(in.problems), Changes: []report.FileChange{}}
 	}
 	if plan.Valid && c.Bool("prune") {
-		deletions, err = c.pruned(plan)
+		if deletions, err = c.pruned(plan); err == nil {
+			err = refuseOrphans(in.files, deletions)
+		}
 		plan.Changes = withDeletions(plan.Changes, deletions)
 	}
 	return plan, deletions, err

@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/config/ini"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const (
@@ -130,9 +131,15 @@ func passedOver(within string) bool {
 
 func isConf(name string) bool { return strings.EqualFold(path.Ext(name), ".conf") }
 
+// inNamespace matches a directory whose place names its services.
+var inNamespace = lazyregexp.New(`/namespaces(/[^/]+(/svc)?)?$`)
+
 // readDir leaves nothing out in silence, since --prune would delete its services.
 func (in *inputs) readDir(dir string) {
 	in.whole = true
+	if full, err := filepath.Abs(dir); err == nil && inNamespace.MatchString(filepath.ToSlash(full)) {
+		dir = full
+	}
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(within string, entry fs.DirEntry, err error) error {
 		name := filepath.Join(dir, within)
 		info, _ := os.Stat(name)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/admission"
 	"github.com/holdfast-ha/holdfast/core/api/report"
+	"github.com/holdfast-ha/holdfast/core/config"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
@@ -52,6 +53,30 @@ func (c *call) pruned(plan report.Application) (deletions []report.FileChange, e
 		}
 	}
 	return deletions, err
+}
+
+// refuseOrphans keeps a deletion from leaving a service that runs on, but could never start again.
+func refuseOrphans(files []*agentv1.File, deletions []report.FileChange) error {
+	going := namesOf(deletions)
+	for _, file := range files {
+		path, _ := admission.PathOf(file) // the cluster has found the files valid
+		if path == "" || len(going) == 0 {
+			continue
+		}
+		parsed, _ := config.Parse(config.Source{Path: path, FileName: file.GetName(), Text: string(file.GetText())})
+		policy, _ := parsed.Policy(config.Facts{})
+		needs := slices.Concat(policy.Subgroups, policy.HardAffinity, policy.Followed())
+		for _, parent := range policy.Parents {
+			needs = append(needs, parent.Service)
+		}
+		for _, needed := range needs {
+			if slices.Contains(going, string(needed)) {
+				return fmt.Errorf("--prune would delete %[1]s, which %[2]s needs; add the file of %[1]s, or take it out of %[3]s",
+					needed, path, file.GetName())
+			}
+		}
+	}
+	return nil
 }
 
 // withDeletions adds them to changes. What cluster.conf would do to a service that goes is of no interest.

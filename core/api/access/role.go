@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/holdfast-ha/holdfast/sdk/nss"
 )
@@ -31,7 +32,7 @@ func (r Role) String() string {
 // ParseRole undoes [Role.String], for the roles that can be given.
 func ParseRole(name string) (Role, error) {
 	for role := Reader; role <= Root; role++ {
-		if role.String() == name {
+		if strings.EqualFold(role.String(), name) {
 			return role, nil
 		}
 	}

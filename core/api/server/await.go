@@ -1,6 +1,7 @@
 package server
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -9,12 +10,46 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/engine/command"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	agentv1 "github.com/holdfast-ha/holdfast/proto/holdfast/agent/v1"
 )
 
-// failurePatience is how long a failure has to last. It outlasts a node's next look at what a service lacked, such as a secret.
-const failurePatience = 8 * time.Second
+// How long an outcome has to last.
+const (
+	// failurePatience outlasts a node's next look at what a service lacked, such as a secret.
+	failurePatience = 8 * time.Second
+	// steadyTime lets a program be seen to end that does so as soon as it has read its settings.
+	steadyTime = 3 * time.Second
+)
+
+// outcome is a service's result, with what tells one run of it from the next.
+type outcome struct {
+	report.Result
+	// run is empty unless the service has an owner.
+	run string
+}
+
+// awaited is the latest outcome of a service, and when it was first seen.
+type awaited struct {
+	last  outcome
+	since time.Time
+}
+
+// see turns an outcome that has yet to last into a wait.
+func (w *awaited) see(o outcome, now time.Time) report.Result {
+	if o.State != w.last.State || o.State == report.Done && o.run != w.last.run {
+		w.since = now
+	}
+	w.last = o
+	switch lasted := now.Sub(w.since); {
+	case o.State == report.Failed && lasted < failurePatience:
+		o.State = report.Waiting
+	case o.State == report.Done && o.run != "" && lasted < steadyTime:
+		o.State, o.Message = report.Waiting, "waiting to see that it stays up"
+	}
+	return o.Result
+}
 
 func (a *api) AwaitApplied(request *agentv1.AwaitAppliedRequest, stream grpc.ServerStreamingServer[agentv1.AwaitAppliedResponse]) error {
 	ctx := stream.Context()
@@ -22,8 +57,7 @@ func (a *api) AwaitApplied(request *agentv1.AwaitAppliedRequest, stream grpc.Ser
 	if err != nil {
 		return err
 	}
-	// failingSince has the services that are awaited.
-	failingSince := map[spec.Path]time.Time{}
+	pending := map[spec.Path]*awaited{}
 	for _, selector := range []*agentv1.Selector{request.GetServices(), request.GetAffected()} {
 		if selectorOf(selector).Empty() {
 			continue
@@ -33,7 +67,7 @@ func (a *api) AwaitApplied(request *agentv1.AwaitAppliedRequest, stream grpc.Ser
 			return err
 		}
 		for _, path := range paths {
-			if failingSince[path] = (time.Time{}); selector == request.GetAffected() {
+			if pending[path] = new(awaited); selector == request.GetAffected() {
 				if _, err := a.submit(ctx, command.Recheck(path)); err != nil {
 					return err
 				}
@@ -45,19 +79,10 @@ func (a *api) AwaitApplied(request *agentv1.AwaitAppliedRequest, stream grpc.Ser
 	})
 	return a.watch(ctx, command.Selector{}, func(s moment) (bool, error) {
 		results, err := compute(ctx, func() (results []report.Result, _ error) {
-			for _, path := range slices.Sorted(maps.Keys(failingSince)) {
-				result := s.applied(path)
-				switch {
-				case result.State != report.Failed:
-					failingSince[path] = time.Time{}
-				case failingSince[path].IsZero():
-					failingSince[path] = time.Now()
-				}
-				if result.State == report.Failed && time.Since(failingSince[path]) < failurePatience {
-					result.State = report.Waiting
-				}
+			for _, path := range slices.Sorted(maps.Keys(pending)) {
+				result := pending[path].see(s.applied(path), time.Now())
 				if results = append(results, result); result.State != report.Waiting {
-					delete(failingSince, path)
+					delete(pending, path)
 				}
 			}
 			return results, nil
@@ -65,14 +90,24 @@ func (a *api) AwaitApplied(request *agentv1.AwaitAppliedRequest, stream grpc.Ser
 		if err != nil {
 			return false, err
 		}
-		return len(failingSince) == 0, progress.tell(results...)
+		return len(pending) == 0, progress.tell(results...)
 	})
 }
 
-func (s moment) applied(path spec.Path) report.Result {
+func (s moment) applied(path spec.Path) outcome {
 	if s.agent.Trouble != "" { // its view stands still
-		return report.Result{Name: string(path), State: report.Waiting, Message: "waiting: " + s.agent.Trouble}
+		return outcome{Result: report.Result{Name: string(path), State: report.Waiting, Message: "waiting: " + s.agent.Trouble}}
 	}
-	progress := command.Applied(s.view, path)
-	return report.Result{Name: string(path), State: report.State(progress.State), Message: progress.Message, Remedy: progress.Remedy}
+	p := command.Applied(s.view, path)
+	o := outcome{Result: report.Result{Name: string(path), State: report.State(p.State), Message: p.Message, Remedy: p.Remedy}}
+	if p.State != cluster.Done {
+		return o
+	}
+	input := s.view.InputOf(path)
+	for _, owner := range input.Owners(path) {
+		if instance := input.FindService(path).CurrentReport(input.FindNode(owner)); instance != nil {
+			o.run += fmt.Sprint(instance.Token, instance.Failures)
+		}
+	}
+	return o
 }

@@ -34,7 +34,9 @@ type accessAPI struct {
 
 func (t accessAPI) CreateToken(ctx context.Context, request *accessv1.CreateTokenRequest) (*accessv1.CreateTokenResponse, error) {
 	now := time.Now().UTC()
-	record := cluster.APIToken{Name: strings.ToLower(request.GetName()), Role: request.GetRole(), By: callerName(ctx), Created: now}
+	record := cluster.APIToken{
+		Name: strings.ToLower(request.GetName()), Role: strings.ToLower(request.GetRole()), By: callerName(ctx), Created: now,
+	}
 	if err := spec.CheckName(record.Name); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -48,6 +49,8 @@ func (a *api) SetSecret(ctx context.Context, request *agentv1.SetSecretRequest) 
 		return nil, fmt.Errorf("a value may have %d KiB at most", valuefile.MaxSize>>10)
 	case name.Kind() == valuefile.Secret && valuefile.Trim(string(request.GetValue())) == "":
 		return nil, errors.New("the value is empty, so nothing was changed")
+	case name == authorityName():
+		return nil, errors.New("that is the network API's authority, which holdfast makes itself; for your own certificate, use --api-cert")
 	}
 	change, err := a.setValue(ctx, name, request.GetValue(), true)
 	if err != nil {
@@ -106,8 +109,12 @@ func (a *api) holdersOf(ctx context.Context, name valuefile.Name) ([]string, err
 	})
 }
 
-func namesOfUsers(users []view.ValueUser) []string {
+// namesOfUsers counts the network API as a user of its authority, which every token names.
+func namesOfUsers(v *view.View, name valuefile.Name, users []view.ValueUser) []string {
 	names := []string{}
+	if name == authorityName() && slices.ContainsFunc(v.APITokens(), func(t *cluster.APIToken) bool { return t.Valid(time.Now()) }) {
+		names = append(names, "API tokens")
+	}
 	for _, user := range users {
 		names = append(names, cmp.Or(string(user.Service), admission.ClusterName))
 	}
@@ -126,7 +133,7 @@ func (a *api) DeleteSecret(ctx context.Context, request *agentv1.DeleteSecretReq
 	if v.Value(name) == nil {
 		return nil, noSuchValue(name)
 	}
-	if users := namesOfUsers(v.ValueUsers()[name]); len(users) > 0 && !request.GetForce() {
+	if users := namesOfUsers(v, name, v.ValueUsers()[name]); len(users) > 0 && !request.GetForce() {
 		return nil, fmt.Errorf("%s is used by %s, which may need it even to stop; change that first, or give --force",
 			name.Describe(), strings.Join(users, ", "))
 	}
@@ -148,7 +155,7 @@ func (a *api) ListSecrets(ctx context.Context, request *agentv1.ListSecretsReque
 			if value.Name.Kind() == kindOf(request) {
 				list.Values = append(list.Values, report.Value{
 					Name: value.Name.String(), Revision: value.Revision, SetBy: value.SetBy, SetAt: value.SetAt.Truncate(time.Second),
-					UsedBy: namesOfUsers(users[value.Name]),
+					UsedBy: namesOfUsers(state.View, value.Name, users[value.Name]),
 				})
 			}
 		}

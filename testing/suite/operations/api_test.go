@@ -208,6 +208,9 @@ func (w *workstation) lookAround() {
 	assert.Contains(w.t, w.as(operator, "doctor").Stdout, " problem") // which fails if it finds something
 	assert.Contains(w.t, w.as(operator, "secret", "show", "web/password").Stderr, "needs the root role")
 	assert.Equal(w.t, w.password, w.must("secret", "show", "web/password"))
+	assert.Contains(w.t, w.as(w.token, "secret", "delete", "holdfast-api/ca").Stderr, "is used by API tokens")
+	rival := w.WriteFile("rival.conf", web("/bin/sleep 3600", w.first))
+	assert.Contains(w.t, w.as(w.token, "validate", rival).Stderr, webIP, "only the cluster knows that the address is taken")
 }
 
 // flood lasts longer than a lease, and ends with more connections than a host may have. It is paced, to leave the processors to other tests.
