@@ -28,7 +28,7 @@ type Group struct {
 	path string
 	kind kind
 
-	untethered bool
+	untethered, promotable bool
 	// deserted is set by Settled.
 	deserted bool
 	// leaders are the start times, by their ids, of the POSIX process groups that WithDescendants found.

@@ -22,7 +22,7 @@ func (g Group) startTethered(cmd *exec.Cmd, attached bool) (bool, error) {
 	if g.untethered || startsInContainer() {
 		return false, nil
 	}
-	channel, err := tether.Prepare(g.path, attached)
+	channel, err := g.prepareTether(attached)
 	if channel == nil {
 		return err != nil, err
 	}
@@ -36,6 +36,35 @@ func (g Group) startTethered(cmd *exec.Cmd, attached bool) (bool, error) {
 	steps := prelude.Steps{Tether: 3 + len(cmd.ExtraFiles)}
 	cmd.ExtraFiles = append(cmd.ExtraFiles, channel)
 	return true, prelude.Start(context.Background(), cmd, steps, func() error { return g.kind.start(g.path, cmd) })
+}
+
+func (g Group) prepareTether(attached bool) (*os.File, error) {
+	if g.promotable {
+		return tether.PrepareOwn(g.path, func(cmd *exec.Cmd) error { return g.kind.start(g.path, cmd) })
+	}
+	return tether.Prepare(g.path, attached)
+}
+
+// Promotable returns the same group, for starting a replica. That ends with no lease until [Group.Promote], and
+// with all its descendants from then on. The group gains a member, the replica's own tether.
+func (g Group) Promotable() Group {
+	g.promotable = true
+	return g
+}
+
+// Promote has the kernel end the group with the lease. It fails unless the lease covers the group.
+func (g Group) Promote() error {
+	pids, err := g.kind.pids(g.path)
+	if err != nil {
+		return err
+	}
+	var ids []int
+	for _, pid := range pids {
+		if id, err := unix.Getpgid(pid); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return tether.Require(g.path, ids)
 }
 
 // startsInContainer is true if the thread's children get another pid namespace, and so end with that.

@@ -33,6 +33,8 @@ type Command struct {
 	Timeout time.Duration
 	// Untethered is [procgroup.Group.Untethered] for Spawn.
 	Untethered bool
+	// Promotable is [procgroup.Group.Promotable] for Spawn.
+	Promotable bool
 	// Relays, if set, is the resource whose output a spawned command passes on, as a container engine does.
 	// [LastOutput] then masks that one's secrets.
 	Relays *sdk.Resource
@@ -170,6 +172,9 @@ func (c Command) Spawn(ctx context.Context) (*Child, error) {
 	group := procgroup.Open(c.Resource.Places.ProcessGroup)
 	if c.Untethered {
 		group = group.Untethered()
+	}
+	if c.Promotable {
+		group = group.Promotable()
 	}
 	steps.Writes = readCaps(ctx, c.Resource)
 	if steps.Umask == nil && steps.Limits == nil && steps.Writes == nil && steps.Inside == nil && !c.Resource.Has("cwd") {

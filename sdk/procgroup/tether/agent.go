@@ -33,21 +33,29 @@ func Connect(socket string, expected bool, timeout time.Duration) (*Connection, 
 		}
 		return &Connection{pid, conn, timeout}, nil
 	}
+	return launch(socket, timeout, func(cmd *exec.Cmd) error {
+		cmd.Stderr = os.Stderr
+		return cmd.Start()
+	})
+}
+
+// launch starts a tether, which listens nowhere if socket is empty.
+func launch(socket string, timeout time.Duration, start func(*exec.Cmd) error) (*Connection, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	theirs := os.NewFile(uintptr(pair[1]), name)
 	defer theirs.Close()
-	conn, err = connOf(os.NewFile(uintptr(pair[0]), name))
+	conn, err := connOf(os.NewFile(uintptr(pair[0]), name))
 	if err != nil {
 		return nil, err
 	}
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{name, socket}, Env: []string{"GOMAXPROCS=1", "GOGC=25"}, Dir: "/",
-		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		ExtraFiles: []*os.File{theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	if err := cmd.Start(); err != nil {
+	if err := start(cmd); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	go cmd.Wait() //nolint:errcheck // only reaps

@@ -229,8 +229,11 @@ func (t *tether) obey(conn *net.UnixConn, r request) (answer reply, err error) {
 		}
 		adopted := &program{group: r.Group}
 		for _, id := range r.Adopt {
-			if t.held[id].of == nil {
-				err = errors.Join(err, t.hold(id, adopted))
+			if t.held[id].of != nil {
+				continue
+			}
+			if failure := t.hold(id, adopted); !errors.Is(failure, unix.ESRCH) {
+				err = errors.Join(err, failure)
 			}
 		}
 	case r.Kill:
@@ -255,17 +258,31 @@ func (t *tether) follow(conn *net.UnixConn, lease Lease) error {
 	if conn != t.agent {
 		return errors.New("another agent has taken over")
 	}
+	var before []string
+	for service := range lease.Covers {
+		before = append(before, t.covers[service]...)
+	}
 	maps.Copy(t.covers, lease.Covers)
+	t.letGo(before)
 	maps.DeleteFunc(t.covers, func(_ string, groups []string) bool { return len(groups) == 0 })
 	maps.Copy(t.gated, lease.Gated)
 	maps.DeleteFunc(t.gated, func(service string, gated bool) bool { return !gated || t.covers[service] == nil })
 	if lease.Deadline != nil {
 		t.deadline = *lease.Deadline
 	}
-	if err := t.setTimer(); err != nil || t.bound != nil {
+	if err := t.setTimer(); err != nil || t.bound != nil || t.socket == "" {
 		return err
 	}
 	return t.keepSocket() // only now can it say what is covered
+}
+
+// letGo releases what was adopted in those of the groups that are covered no more, such as a demoted replica.
+func (t *tether) letGo(groups []string) {
+	for id, h := range t.held {
+		if !h.of.filtered && slices.Contains(groups, h.of.group) && !t.covered(h.of.group) {
+			t.release(id)
+		}
+	}
 }
 
 func (t *tether) setTimer() error {

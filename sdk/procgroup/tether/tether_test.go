@@ -246,3 +246,35 @@ func TestAProgramThatWasNotTetheredIsFoundByDescentAndAdopted(t *testing.T) {
 	n.kill(n.tether)
 	n.awaitEnd(members...)
 }
+
+func TestAReplicaEndsWithTheLeaseOnlyWhileItIsPromoted(t *testing.T) {
+	n := newNode(t, sandbox.GroupRoot(t, sandbox.CgroupV2))
+	gate := filepath.Join(t.TempDir(), "gate")
+	cmd := exec.CommandContext(t.Context(), "bash", "-c", "until [ -e "+gate+" ]; do sleep 0.01; done; "+scatter)
+	require.NoError(t, n.group.Promotable().Start(cmd))
+	go cmd.Process.Wait() //nolint:errcheck // only reaps
+	replica, err := procgroup.Identify(cmd.Process.Pid)
+	require.NoError(t, err)
+	n.kill(n.tether)
+	n.connect(false)
+
+	require.NoError(t, n.group.Promote())
+	require.NoError(t, n.agent.Tell(tether.Lease{Covers: map[string][]string{"web": nil}}))
+	require.ErrorContains(t, n.group.Promote(), "does not cover")
+	n.kill(n.tether)
+	n.connect(false)
+	require.True(t, alive(replica))
+
+	// What begins after the promotion ends too, though the node's tether has never heard of it.
+	require.NoError(t, n.group.Promote())
+	require.NoError(t, os.WriteFile(gate, nil, 0o600))
+	require.Eventually(t, func() bool {
+		name, _ := os.Readlink(filepath.Join("/proc", strconv.Itoa(replica.Pid), "exe"))
+		return filepath.Base(name) == "sleep"
+	}, timeout, 5*time.Millisecond)
+	n.extend(100 * time.Millisecond)
+	require.NoError(t, n.tether.Signal(syscall.SIGSTOP))
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
+	defer cancel()
+	require.NoError(t, n.group.WaitEmpty(ctx))
+}
