@@ -1,7 +1,7 @@
 // Package peers runs other cluster managers on the nodes of a lab: Debian's
-// Pacemaker with corosync, and keepalived.
+// Pacemaker with corosync, keepalived and Patroni.
 //
-// Both are kept away from the machine. The lab already withholds CAP_SYS_BOOT and
+// All are kept away from the machine. The lab already withholds CAP_SYS_BOOT and
 // CAP_SYS_TIME and masks sysrq and the watchdogs; here the daemons also lose
 // CAP_SYS_NICE, stay in the node's cgroups, and write only to the node's own files.
 package peers
