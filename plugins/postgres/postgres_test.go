@@ -96,3 +96,19 @@ func TestAdoptionKeepsTheSettingsThatTheServerUsed(t *testing.T) {
 		}
 	}
 }
+
+func TestProgramsAreThoseOfTheDatasVersionOrTheNewest(t *testing.T) {
+	root := t.TempDir()
+	const debian, redHat, clientOnly = "/usr/lib/postgresql/15/bin/postgres", "/usr/pgsql-17/bin/postgres", "/usr/pgsql-18/bin/psql"
+	for _, path := range []string{debian, redHat, clientOnly} {
+		require.NoError(t, os.MkdirAll(root+filepath.Dir(path), 0o755))
+		require.NoError(t, os.WriteFile(root+path, nil, 0o755))
+	}
+	for version, wanted := range map[string]string{"15": debian, "17": redHat, "": redHat} {
+		found, err := findProgram(root, "postgres", version)
+		require.NoError(t, err)
+		assert.Equal(t, root+wanted, found)
+	}
+	_, err := findProgram(root, "postgres", "18")
+	assert.ErrorContains(t, err, "PostgreSQL 18 is not installed")
+}

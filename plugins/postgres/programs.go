@@ -36,6 +36,11 @@ func (s *server) binary(name, version string) (string, error) {
 		}
 		return filepath.Join(dir, name), nil
 	}
+	return findProgram("/", name, version)
+}
+
+// findProgram looks beneath root in Debian's and Red Hat's places, and then in those without a version.
+func findProgram(root, name, version string) (string, error) {
 	var dirs []string
 	for number := newestVersion; number >= oldestVersion; number-- {
 		if v := strconv.Itoa(number); version == "" || version == v {
@@ -43,7 +48,7 @@ func (s *server) binary(name, version string) (string, error) {
 		}
 	}
 	for _, dir := range append(append(dirs, filepath.SplitList(sdk.SystemPath)...), "/usr/local/pgsql/bin") {
-		if exists(filepath.Join(dir, "postgres")) && exists(filepath.Join(dir, name)) {
+		if dir = filepath.Join(root, dir); exists(filepath.Join(dir, "postgres")) && exists(filepath.Join(dir, name)) {
 			return filepath.Join(dir, name), nil
 		}
 	}

@@ -66,7 +66,9 @@ func (s *server) read(ctx context.Context) (sdk.Replica, error) {
 	if c.Version = found.History.version(position); position == 0 {
 		c.State, c.Detail = sdk.CopyUnreadable, cmp.Or(c.Detail, "its position is known once the server has replayed its log")
 	}
-	if err != nil {
+	if err != nil && (!alive(r.Process) || s.readLock().status != "ready") {
+		c.Detail = cmp.Or(text(&s.activity), "the server is starting or stopping")
+	} else if err != nil {
 		c.Detail = "the server does not tell its position: " + err.Error()
 	}
 	return c, nil

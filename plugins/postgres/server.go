@@ -106,10 +106,30 @@ func (s *server) inHome(name string) string { return filepath.Join(s.home, name)
 
 // openHome makes sure of the directory, as the server's user may own its parent and could put a link in its place.
 func (s *server) openHome() (*os.Root, error) {
-	if err := os.MkdirAll(s.home, 0o755); err != nil {
+	if err := makeDirs(s.home); err != nil {
 		return nil, err
 	}
 	return openDir(s.home, os.Geteuid())
+}
+
+// makeDirs is os.MkdirAll for directories that the server's user has to enter, whatever the agent's umask.
+func makeDirs(path string) error {
+	if exists(path) {
+		return nil
+	}
+	if err := makeDirs(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o755); errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Chmod(0o755), dir.Close(), syncDir(filepath.Dir(path)))
 }
 
 func openDir(path string, owner int) (*os.Root, error) {

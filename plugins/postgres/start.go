@@ -125,7 +125,7 @@ func (s *server) makeSocketDir() error {
 	if _, chosen := s.parameters()["unix_socket_directories"]; chosen || exists(socketDir) {
 		return nil
 	}
-	if err := os.MkdirAll(socketDir, 0o755); err != nil {
+	if err := makeDirs(socketDir); err != nil {
 		return err
 	}
 	return os.Lchown(socketDir, s.uid, s.gid)

@@ -2,7 +2,9 @@ package postgres
 
 import (
 	"os"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -43,7 +45,9 @@ func TestThePrimaryServesThroughTroubleWithConsulReplicasAndSettings(t *testing.
 		n.StopConsul()
 	}
 	s.awaitSays(n1, "Consul", "status")
-	s.writer.Await(n1)
+	for began := time.Now(); time.Since(began) < lab.LongLease*6/5; {
+		s.writer.Await(n1)
+	}
 	for _, n := range s.Nodes() {
 		n.StartConsul()
 	}
@@ -73,9 +77,16 @@ func TestThePrimaryServesThroughTroubleWithConsulReplicasAndSettings(t *testing.
 	s.awaitSays(n1, "no_such_thing", "status", "db")
 	s.query(n1, "alter system set synchronous_standby_names = ''")
 	s.query(n1, "select pg_reload_conf()")
-	s.Apply("db", head+database.Resources(vip, usual+"work_mem=5MB max_connections=50 max_worker_processes=9"))
+	s.query(n1, "create role app login password 'sesame'")
+	s.Apply("db", head+strings.Replace(database.Resources(vip, usual+"work_mem=5MB max_connections=50 max_worker_processes=9"),
+		"hba = ", "hba = host all app 10.77.0.0/24 scram-sha-256\n  ", 1))
 	for _, n := range s.Nodes() {
 		database.Await(s.Lab, n.IP, "show work_mem", "5MB")
+		logIn := func(password string) error {
+			return s.Client().Run(database.BinDir()+"/psql", "-Xwc", "select", "host="+n.IP+" user=app dbname=postgres password="+password).Err()
+		}
+		s.WaitOK("the password to be accepted", func() error { return logIn("sesame") })
+		require.ErrorContains(t, logIn("wrong"), "password authentication failed")
 	}
 	s.settle(2)
 	require.Equal(t, started, s.query(n1, startTime))

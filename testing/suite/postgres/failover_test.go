@@ -41,25 +41,37 @@ func TestNoAcknowledgedRowIsLostAndFormerPrimariesRejoin(t *testing.T) {
 	third.StartAgent()
 	fourth := s.settle(2)
 
-	t.Log("The kernel ends the primary when all of holdfast is killed, with the sessions that began after its promotion.")
-	var session *pgconn.PgConn
-	s.WaitOK("a session", func() (err error) {
-		session, err = database.Connect(t.Context(), s.Lab, fourth.IP)
-		return err
-	})
-	go session.Exec(t.Context(), "do $$ begin loop end loop; end $$").ReadAll() //nolint:errcheck // it never ends by itself
-	s.Wait("the busy session", func() bool { return len(database.Children(fourth, " DO")) > 0 })
-	ours := fourth.Processes("")
-	for _, stop := range []func(lab.Process){lab.Process.Freeze, lab.Process.Kill} {
-		for _, p := range ours {
-			if strings.Contains(p.Args[0], "holdfast") && !strings.HasPrefix(p.Args[0], "postgres") && p.Args[len(p.Args)-1] != "" {
-				stop(p) // all but the replica's own tether, which the node's has to end
-			}
-		}
-	}
-	s.Wait("the server to end", func() bool { return len(fourth.Processes("postgres"))+len(database.Children(fourth, "")) == 0 })
-	s.writer.Await(s.Except(fourth)...)
+	t.Log("The kernel ends the primary when all of holdfast is killed, and when it is frozen.")
+	strikeHoldfast(s, fourth, lab.Process.Freeze, lab.Process.Kill)
 	fourth.StartAgent()
+	for _, p := range strikeHoldfast(s, s.settle(2), lab.Process.Freeze) {
+		p.Thaw()
+	}
 	s.settle(2)
 	s.requireNoLoss()
+}
+
+// strikeHoldfast waits for the primary to end, with a session that began after its promotion, and for the failover.
+func strikeHoldfast(s *story, primary *lab.Node, strikes ...func(lab.Process)) (struck []lab.Process) {
+	var session *pgconn.PgConn
+	s.WaitOK("a session", func() (err error) {
+		session, err = database.Connect(s.t.Context(), s.Lab, primary.IP)
+		return err
+	})
+	go session.Exec(s.t.Context(), "do $$ begin loop end loop; end $$").ReadAll() //nolint:errcheck // it is killed
+	s.Wait("the busy session", func() bool { return len(database.Children(primary, " DO")) > 0 })
+	for _, p := range primary.Processes("") {
+		// All but the replica's own tether, which the node's has to end.
+		if strings.Contains(p.Args[0], "holdfast") && !strings.HasPrefix(p.Args[0], "postgres") && p.Args[len(p.Args)-1] != "" {
+			struck = append(struck, p)
+		}
+	}
+	for _, strike := range strikes {
+		for _, p := range struck {
+			strike(p)
+		}
+	}
+	s.Wait("the server to end", func() bool { return len(primary.Processes("postgres"))+len(database.Children(primary, "")) == 0 })
+	s.writer.Await(s.Except(primary)...)
+	return struck
 }
