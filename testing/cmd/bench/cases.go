@@ -12,6 +12,10 @@ const (
 	idle       caseName = "idle"
 	blip       caseName = "blip"
 	saturated  caseName = "saturation"
+
+	primaryLoss caseName = "pg-power-loss"
+	primaryCut  caseName = "pg-partition"
+	switchover  caseName = "pg-switchover"
 )
 
 type benchCase struct {
@@ -36,6 +40,9 @@ var cases = []benchCase{
 	{crowd, "Power loss with 100 services", crowdLayout, cutCrowdsPower, []systemName{holdfast, pacemakerDefaults}},
 	{blip, "Owner cut off for 2 s", trioLayout, cutOffBriefly, []systemName{holdfast, pacemaker, keepalived}},
 	{saturated, "Processors and disk saturated", trioLayout, saturate, []systemName{holdfast}},
+	{primaryLoss, "PostgreSQL: power loss", databaseLayout, strikePrimary(cutPrimarysPower), []systemName{holdfast, patroni}},
+	{primaryCut, "PostgreSQL: primary cut off from its peers", databaseLayout, strikePrimary(cutPrimaryOff), []systemName{holdfast, patroni}},
+	{switchover, "PostgreSQL: switchover", databaseLayout, strikePrimary(switchPrimary), []systemName{holdfast, patroni}},
 }
 
 func (c benchCase) trials() int {

@@ -1,10 +1,12 @@
-// Command bench runs holdfast, Pacemaker and keepalived, one after another, in the
+// Command bench runs holdfast, Pacemaker, keepalived and Patroni, one after another, in the
 // same kind of lab with the same client and the same service, and compares them.
 //
 // The service is labserver behind a floating address. The client sends it a
 // datagram every 5 ms, and the gap is the longest time without an answer. Faults
 // strike at a random phase of the managers' timers. Consul's data, holdfast's
 // state and Pacemaker's CIB are on the disk of the temporary directory.
+// The cases of PostgreSQL have a client that inserts a row instead, and checks
+// afterwards that each acknowledged one is there.
 //
 // Given files that -json wrote, it runs nothing and reports on them together.
 package main
@@ -60,7 +62,7 @@ func usage() {
 	flag.PrintDefaults()
 	fmt.Fprintln(out, "\nCases, and their usual systems:")
 	for _, c := range cases {
-		fmt.Fprintf(out, "  %-12s %s %v\n", c.name, c.title, c.usual)
+		fmt.Fprintf(out, "  %-13s %s %v\n", c.name, c.title, c.usual)
 	}
 	fmt.Fprintln(out, "\nSystems:")
 	for _, s := range systems {

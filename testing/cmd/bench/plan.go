@@ -28,7 +28,7 @@ type session struct {
 
 func (s selection) plan() (sessions []session) {
 	for _, system := range systems {
-		for _, in := range []layout{trioLayout, pairLayout, crowdLayout} {
+		for _, in := range []layout{trioLayout, pairLayout, crowdLayout, databaseLayout} {
 			chosen := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.layout != in || !s.wants(c, system) })
 			if len(chosen) > 0 {
 				sessions = append(sessions, session{system: system, layout: in, cases: chosen})
@@ -41,6 +41,8 @@ func (s selection) plan() (sessions []session) {
 func (s selection) wants(c benchCase, on system) bool {
 	switch {
 	case len(s.cases) > 0 && !slices.Contains(s.cases, c.name), slices.Contains(on.cannot, c.name), c.trials() == 0:
+		return false
+	case c.layout == databaseLayout && on.startDatabase == nil, c.layout != databaseLayout && on.start == nil:
 		return false
 	case len(s.systems) > 0:
 		return slices.Contains(s.systems, on.name)
@@ -57,7 +59,7 @@ func measure(t lab.T, sessions []session) {
 		if t.Context().Err() != nil {
 			break
 		}
-		if lack := s.system.lack(); lack != "" {
+		if lack := s.lack(); lack != "" {
 			t.Errorf("%s needs %s.", s.system.name, lack)
 			continue
 		}
@@ -76,18 +78,25 @@ func measure(t lab.T, sessions []session) {
 	require.NoError(t, all.print(os.Stdout))
 }
 
-func (s system) lack() string {
-	if _, err := exec.LookPath(s.version[0]); err != nil {
-		return s.version[0] + ": run scripts/install-test-packages.sh"
+func (s session) lack() string {
+	if _, err := exec.LookPath(s.system.version[0]); err != nil {
+		return s.system.version[0] + ": run scripts/install-test-packages.sh"
 	}
-	if s.needsRoot && !sandbox.Privileged() {
+	if (s.system.needsRoot || s.layout == databaseLayout) && !sandbox.Privileged() {
 		return "root"
 	}
 	return ""
 }
 
+func (s session) start(t lab.T) (*lab.Lab, manager) {
+	if s.layout == databaseLayout {
+		return s.system.startDatabase(t)
+	}
+	return s.system.start(t, s.layout)
+}
+
 func (s session) run(t lab.T, record func(sample)) {
-	l, m := s.system.start(t, s.layout)
+	l, m := s.start(t)
 	for _, c := range s.cases {
 		for number := range c.trials() {
 			trial := &trial{t: t, lab: l, manager: m, workload: s.layout.workload, number: number, of: c.trials()}

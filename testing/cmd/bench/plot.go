@@ -29,6 +29,7 @@ var plotted = []struct {
 	metric metric
 }{
 	{powerLoss, gap}, {leaderLoss, gap}, {move, gap}, {kill, gap}, {idle, rss}, {idle, cpu}, {crowd, allRun}, {pairLoss, gap},
+	{primaryLoss, gap}, {switchover, gap},
 }
 
 type panel struct {

@@ -31,6 +31,12 @@ var targets = []target{
 	{idle, cpu, holdfast, 1, pacemaker},
 	{blip, failovers, holdfast, 0, ""},
 	{saturated, failovers, holdfast, 0, ""},
+	{primaryLoss, gap, holdfast, 0.2, patroni},
+	{primaryCut, gap, holdfast, 0.2, patroni},
+	{switchover, gap, holdfast, 0.7, patroni},
+	{primaryLoss, lostRows, holdfast, 0, ""},
+	{primaryCut, lostRows, holdfast, 0, ""},
+	{switchover, lostRows, holdfast, 0, ""},
 }
 
 type verdict string
@@ -49,7 +55,7 @@ func (t target) judge(r results) (float64, verdict) {
 	}
 	value := own.median()
 	switch {
-	case t.metric == failovers:
+	case t.metric.counted():
 		value = own.sum()
 	case t.peer != "":
 		value /= peers.median()
@@ -96,7 +102,7 @@ func (r results) printFigure(table io.Writer, c benchCase, m metric) {
 		}
 		middle, spread, ratio := number(values.median()), number(values[0])+" to "+number(values.max()), "-"
 		switch {
-		case m == failovers:
+		case m.counted():
 			middle, spread = number(values.sum()), "in all"
 		case len(own) > 0 && s.name != holdfast && s.name != holdfastShort:
 			ratio = number(own.median() / values.median())

@@ -30,20 +30,24 @@ const (
 	consulRSS  metric = "consul_rss_mib"
 	consulCPU  metric = "consul_cpu_percent"
 	failovers  metric = "failovers"
+	lostRows   metric = "lost_rows"
 	busy       metric = "busy_percent"
 	lasted     metric = "lasted_s"
 )
 
 // metrics are in the order of the report.
-var metrics = []metric{failovers, gap, afterLease, allRun, firstRuns, rss, pss, cpu, consulRSS, consulCPU, busy, lasted}
+var metrics = []metric{failovers, gap, lostRows, afterLease, allRun, firstRuns, rss, pss, cpu, consulRSS, consulCPU, busy, lasted}
 
 var metricTitles = map[metric]string{
 	gap: "client's gap, s", afterLease: "lease and margin's end to first reply, s",
 	allRun: "until all run, s", firstRuns: "until the first runs, s",
 	rss: "RSS, MiB", pss: "PSS, MiB", cpu: "CPU, % of a core",
 	consulRSS: "Consul's RSS beside it, MiB", consulCPU: "Consul's CPU beside it, % of a core",
-	failovers: "failovers", busy: "processors busy, %", lasted: "length, s",
+	failovers: "failovers", lostRows: "acknowledged rows lost", busy: "processors busy, %", lasted: "length, s",
 }
+
+// counted metrics are summed over the trials.
+func (m metric) counted() bool { return m == failovers || m == lostRows }
 
 type figures map[metric]float64
 
@@ -61,7 +65,7 @@ type sample struct {
 }
 
 func (s sample) String() string {
-	text := fmt.Sprintf("%-18s %-11s", s.System, s.Case)
+	text := fmt.Sprintf("%-18s %-13s", s.System, s.Case)
 	for _, m := range metrics {
 		if value, measured := s.Figures[m]; measured {
 			text += fmt.Sprintf(" %s=%s", m, number(value))

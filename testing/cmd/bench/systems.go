@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/testing/database"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -29,6 +30,7 @@ const (
 	pacemaker         systemName = "pacemaker"
 	pacemakerDefaults systemName = "pacemaker-defaults"
 	keepalived        systemName = "keepalived"
+	patroni           systemName = "patroni"
 )
 
 // system is a manager with its settings.
@@ -40,10 +42,15 @@ type system struct {
 	version   []string
 	needsRoot bool
 	cannot    []caseName
+	// startDatabase, if it can run PostgreSQL, takes the place of start for [databaseLayout].
+	startDatabase func(lab.T) (*lab.Lab, manager)
 }
 
 var systems = []system{
-	{name: holdfast, title: "holdfast", start: startHoldfast(lease.Default), version: []string{"holdfast", "version"}},
+	{
+		name: holdfast, title: "holdfast", start: startHoldfast(lease.Default), startDatabase: startHoldfastDatabase,
+		version: []string{"holdfast", "version"},
+	},
 	{name: holdfastShort, title: "holdfast, 500 ms lease", start: startHoldfast(lease.Shortest), version: []string{"holdfast", "version"}},
 	{
 		name: pacemaker, title: "Pacemaker, token=1000", start: startPacemaker(time.Second),
@@ -58,6 +65,7 @@ var systems = []system{
 		name: keepalived, title: "keepalived", start: startKeepalived,
 		version: []string{"keepalived", "--version"}, cannot: []caseName{leaderLoss, pairLoss, kill, crowd},
 	},
+	{name: patroni, title: "Patroni, synchronous, ttl=20", startDatabase: startPatroni, version: []string{"patroni", "--version"}},
 }
 
 func systemNames() (names []systemName) {
@@ -77,6 +85,8 @@ var (
 	trioLayout  = layout{3, oneService}
 	pairLayout  = layout{2, oneService}
 	crowdLayout = layout{3, manyServices}
+	// databaseLayout has PostgreSQL and no labserver.
+	databaseLayout = layout{nodes: 3}
 )
 
 // workload is how many labservers a lab runs.
@@ -112,6 +122,9 @@ func (w workload) command(l *lab.Lab, number int) string {
 
 // owners are the nodes that have the whole workload, by the kernel's account.
 func (w workload) owners(l *lab.Lab) []*lab.Node {
+	if w == databaseLayout.workload {
+		return l.Holders(database.Primary)
+	}
 	return l.Holders(lab.Claim{HeldBy: func(n *lab.Node) bool {
 		return len(n.Processes("labserver")) == int(w) && (w == manyServices || n.HasAddress(serviceIP))
 	}})
