@@ -24,9 +24,10 @@ const (
 )
 
 var (
-	rounds = flag.Int("rounds", 1, "how many times to cut the power")
-	shell  = flag.Bool("shell", false, "leave the cluster running, with a shell in it")
-	socket = flag.String("tell", "", "pass the arguments to the running demo at this socket")
+	rounds   = flag.Int("rounds", 1, "how many times to cut the power")
+	shell    = flag.Bool("shell", false, "leave the cluster running, with a shell in it")
+	postgres = flag.Bool("postgres", false, "show PostgreSQL failing over instead; it needs root")
+	socket   = flag.String("tell", "", "pass the arguments to the running demo at this socket")
 )
 
 func main() {
@@ -54,10 +55,14 @@ func main() {
 		}
 		say("Starting three nodes, each with a Consul server and an agent.")
 		d := demo{lab.New(t, config), t}
-		d.failOver()
-		if root {
+		switch {
+		case *postgres:
+			d.failDatabaseOver()
+		case root:
+			d.failOver()
 			d.carryDisk()
-		} else {
+		default:
+			d.failOver()
 			say("As root, the demo goes on to carry a disk across a fenced power loss: loop devices need root.")
 		}
 		if *shell {
