@@ -19,15 +19,16 @@ func nothing() {}
 
 // signal sends a signal to the processes that run a program, and perhaps another to undo it.
 func signal(strike, undo unix.Signal, program string, args ...string) func(*run, *lab.Node) func() {
-	return func(_ *run, n *lab.Node) func() {
-		processes := n.Processes(program, args...)
+	return func(_ *run, n *lab.Node) func() { return signalEach(n.Processes(program, args...), strike, undo) }
+}
+
+func signalEach(processes []lab.Process, strike, undo unix.Signal) func() {
+	for _, p := range processes {
+		p.Signal(strike)
+	}
+	return func() {
 		for _, p := range processes {
-			p.Signal(strike)
-		}
-		return func() {
-			for _, p := range processes {
-				p.Signal(undo)
-			}
+			p.Signal(undo)
 		}
 	}
 }
