@@ -9,7 +9,7 @@ GO := GOGC=400 go
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
-.PHONY: build helpers dist test test-slow demo demo-shell simulate fuzz soak bench scale lint proto-baseline generate clean
+.PHONY: build helpers dist test test-slow demo demo-shell simulate fuzz soak soak-postgres bench scale lint proto-baseline generate clean
 
 build:
 	$(GO) build -tags urfave_cli_no_docs -ldflags '-s -w $(LDFLAGS)' -o bin/ ./cmd/...
@@ -26,6 +26,7 @@ dist:
 test: build helpers
 	@scripts/install-test-packages.sh
 	@scripts/fetch-guest-kernel.sh
+	@scripts/fetch-postgresql.sh
 	@scripts/tool.sh nfpm --version >/dev/null
 	@go mod graph >/dev/null # fetches what a test needs to build a driver's own module offline
 	@HOLDFAST_BIN='$(CURDIR)/bin' scripts/test.sh '$(PACKAGES)' $(TESTFLAGS)
@@ -34,9 +35,10 @@ test: build helpers
 test-slow:
 	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations ./testing/suite/drbd'
 
-# As root, the demo also has a disk and fence devices.
+# As root, the demo also has a disk and fence devices. DEMOFLAGS=-postgres shows a database instead.
 demo: build helpers
-	@[ "$$(id -u)" != 0 ] || scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents
+	@[ "$$(id -u)" != 0 ] || scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents \
+		$(if $(findstring -postgres,$(DEMOFLAGS)),postgresql)
 	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/demo $(DEMOFLAGS)
 
 # The demo, left running with a shell in it.
@@ -57,12 +59,17 @@ fuzz: build
 
 soak: build helpers
 	@scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents
-	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/suite/soak -v -count 1 -timeout 2h -seed $(SEED) -faults $(FAULTS) \
+	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/suite/soak -v -count 1 -timeout 2h -run Soak -seed $(SEED) -faults $(FAULTS) \
 		-pair-faults $$(($(FAULTS) / 2))
+
+soak-postgres: build helpers
+	@scripts/install-test-packages.sh postgresql
+	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/suite/soak -v -count 1 -timeout 2h -run PostgreSQL -seed $(SEED) -postgres-faults $(FAULTS)
 
 # Both take many minutes, and want the machine to themselves. docs/performance.md has their flags.
 bench: build helpers
-	@scripts/install-test-packages.sh pacemaker pacemaker-cli-utils corosync resource-agents keepalived
+	@scripts/install-test-packages.sh pacemaker pacemaker-cli-utils corosync resource-agents keepalived \
+		postgresql patroni python3-consul
 	@HOLDFAST_BIN='$(CURDIR)/bin' .tools/bin/bench $(BENCHFLAGS)
 
 SCALEFLAGS ?= -lab 3x100,32x1000 -lease 30s
