@@ -26,10 +26,25 @@ const (
 	inheritedPrefix = "inherited-"
 )
 
-var firstSegment = lazyregexp.New(`START WAL LOCATION: .*\(file ([0-9A-F]{24})\)`)
+var (
+	firstSegment = lazyregexp.New(`START WAL LOCATION: .*\(file ([0-9A-F]{24})\)`)
+	anyPosition  = lazyregexp.New(`\b([0-9A-F]{1,8})/([0-9A-F]{1,8})\b`)
+)
+
+// fork is where pg_rewind says that the servers diverged, or the last position of all. It goes by the timelines' numbers. So it
+// misses the fork if a primary restarted in place and was lost before its heir had heard of the new timeline.
+func fork(output string) lsn {
+	halves := anyPosition.FindStringSubmatch(output)
+	if halves == nil {
+		return ^lsn(0)
+	}
+	high, _ := strconv.ParseUint(halves[1], 16, 32)
+	low, _ := strconv.ParseUint(halves[2], 16, 32)
+	return lsn(high<<32 | low)
+}
 
 // rewind undoes what the copy has beyond the primary's history: commits that nobody confirmed.
-func (s *server) rewind(ctx context.Context, p *source) error {
+func (s *server) rewind(ctx context.Context, p *source, shared lsn) error {
 	defer s.doing(ctx, "rewinding to the primary on "+p.node)()
 	// Until each has made a checkpoint, its control file hides from pg_rewind how far it has got.
 	_ = s.exec(ctx, "checkpoint") // it may accept no session
@@ -42,7 +57,10 @@ func (s *server) rewind(ctx context.Context, p *source) error {
 	if err := s.saveRecord(record{SystemID: uint64(p.SystemID), Filling: true}); err != nil {
 		return err
 	}
-	err := s.fillWith(ctx, "pg_rewind", "", "--target-pgdata", s.data, "--source-server", p.conninfo, "--no-ensure-shutdown")
+	output, err := s.fillWith(ctx, "pg_rewind", "", "--target-pgdata", s.data, "--source-server", p.conninfo, "--no-ensure-shutdown")
+	if err == nil && fork(output) > shared {
+		err = errors.New("this copy and the primary have each begun a timeline of the same number")
+	}
 	label, _ := readWithin(s.data, "backup_label") // there is none if nothing had to be undone
 	if first := firstSegment.FindStringSubmatch(string(label)); err == nil && first != nil && !exists(s.inData("pg_wal/"+first[1])) {
 		err = errors.New("the log since the last common checkpoint is gone")
@@ -82,7 +100,7 @@ func (s *server) clone(ctx context.Context, p *source, reason string, keep bool)
 		return err
 	}
 	defer os.RemoveAll(staging)
-	err = s.fillWith(ctx, "pg_basebackup", strconv.Itoa(p.Version),
+	_, err = s.fillWith(ctx, "pg_basebackup", strconv.Itoa(p.Version),
 		"--pgdata", staging, "--dbname", p.conninfo, "--checkpoint=fast", "--wal-method=stream", "--no-manifest", "--no-password")
 	if err != nil {
 		return err

@@ -109,7 +109,7 @@ func (s *server) align(ctx context.Context, p *source) error {
 			return err
 		}
 		return s.catchUpOrClone(ctx, p)
-	case found.kind == unfinished && found.Filled && (related || found.Inherited):
+	case found.kind == unfinished && found.Filled && (slices.Equal(found.History, p.history) || found.Inherited):
 		return s.catchUpOrClone(ctx, p)
 	case found.kind != whole:
 		return s.clone(ctx, p, s.describe(found), true)
@@ -117,7 +117,7 @@ func (s *server) align(ctx context.Context, p *source) error {
 		return s.clone(ctx, p, "the primary does not descend from the last one that this copy knew", true)
 	}
 	if err := s.start(ctx); errors.Is(err, errStalled) {
-		return s.rewind(ctx, p)
+		return s.rewind(ctx, p, shared)
 	} else if err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func (s *server) align(ctx context.Context, p *source) error {
 	}
 	switch {
 	case position > shared:
-		return s.rewind(ctx, p)
+		return s.rewind(ctx, p, shared)
 	case p.lacks(position):
 		return s.clone(ctx, p, "the primary no longer has the log that this replica needs", false)
 	}

@@ -112,3 +112,8 @@ func TestProgramsAreThoseOfTheDatasVersionOrTheNewest(t *testing.T) {
 	_, err := findProgram(root, "postgres", "18")
 	assert.ErrorContains(t, err, "PostgreSQL 18 is not installed")
 }
+
+func TestARewindThatNamesNoForkIsNotTakenForOne(t *testing.T) {
+	assert.EqualValues(t, 0x1A_00C23208, fork("pg_rewind: servers diverged at WAL location 1A/C23208 on timeline 2\nrewinding from 0/1"))
+	assert.Equal(t, ^lsn(0), fork("pg_rewind: source and target cluster are on the same timeline\npg_rewind: no rewind required"))
+}

@@ -75,14 +75,14 @@ func (s *server) ask(ctx context.Context, name string, args ...string) (string, 
 const fillPurpose = "fill"
 
 // fillWith runs one of those, which ends with the call or the driver.
-func (s *server) fillWith(ctx context.Context, name, version string, args ...string) error {
+func (s *server) fillWith(ctx context.Context, name, version string, args ...string) (output string, _ error) {
 	path, err := s.binary(name, version)
 	if err != nil {
-		return err
+		return "", err
 	}
 	exit, output, err := program.Command{Resource: s.Resource, Argv: append([]string{path}, args...)}.Capture(ctx, fillPurpose)
 	if err == nil && exit.Code() != 0 {
-		return fmt.Errorf("%s %s: %s", name, exit, tool.OneLine(program.Mask(s.Resource, output)))
+		return "", fmt.Errorf("%s %s: %s", name, exit, tool.OneLine(program.Mask(s.Resource, output)))
 	}
-	return err
+	return output, err
 }

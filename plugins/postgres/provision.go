@@ -33,7 +33,7 @@ func (d *driver) Provision(ctx context.Context, r sdk.Resource, leader bool) (cr
 	args := append([]string{
 		"--data-checksums", "--encoding=UTF8", "--locale=C.UTF-8", "--auth-local=peer", "--auth-host=scram-sha-256",
 	}, r.Words("initdb_options")...)
-	if err := s.fillWith(ctx, "initdb", "", append(args, "--username", s.superuser(), "--pgdata", staging)...); err != nil {
+	if _, err := s.fillWith(ctx, "initdb", "", append(args, "--username", s.superuser(), "--pgdata", staging)...); err != nil {
 		return false, err
 	}
 	made, err := readControl(staging)

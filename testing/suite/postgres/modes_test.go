@@ -39,13 +39,29 @@ func TestReadersFollowAReplicaAndStrictCommitsWaitForOne(t *testing.T) {
 	require.NoError(t, <-done)
 	s.Wait("the readers to move back", func() bool { return n2.HasAddress(readers) })
 
+	t.Log("A primary restarts in place and is lost. Its heir picks the same number for its timeline, which hides the fork from pg_rewind.")
+	const timeline = "select timeline_id from pg_control_checkpoint()"
+	s.settle(1)
+	replay := database.Children(n2, "startup")[0]
+	replay.Freeze()
+	database.Children(n1, "checkpointer")[0].Kill()
+	database.Await(s.Lab, n1.IP, timeline, "3")
+	s.query(n1, "set synchronous_commit = local; create table unconfirmed ()")
+	n1.PowerOff()
+	replay.Thaw()
+	database.Await(s.Lab, n2.IP, timeline, "3")
+	n1.PowerOn()
+	require.Equal(t, n2, s.settle(1))
+	n1.WaitLog("a timeline of the same number")
+	require.Equal(t, "0", s.query(n1, "select count(*) from pg_tables where tablename = 'unconfirmed'"))
+
 	t.Log("With synchronous = false commits wait for nobody, and a switchover still loses none.")
 	s.Apply("db", file+"synchronous = false\n")
 	database.Await(s.Lab, vip, "show synchronous_standby_names", "")
 	s.awaitSays(witness, "primary, asynchronous", "status", "db")
-	s.WaitOK("a switchover", func() error { return n1.CLI("switch", "db", "--to", "n2").Err() })
-	s.writer.Await(n2)
+	s.WaitOK("a switchover", func() error { return n1.CLI("switch", "db", "--to", "n1").Err() })
+	s.writer.Await(n1)
 	s.requireNoLoss()
-	s.Wait("the readers to leave the new primary", func() bool { return n1.HasAddress(readers) })
+	s.Wait("the readers to leave the new primary", func() bool { return n2.HasAddress(readers) })
 	database.Await(s.Lab, readers, recovering, "t")
 }
