@@ -307,7 +307,8 @@ func (w *world) editReplication(s *service) {
 			s.replication = oneOf(w, sdk.Synchronous, sdk.Asynchronous)
 		}
 	default:
-		if len(w.machines) > 2 || len(w.machines) == 2 && s.replication != sdk.Strict {
+		keepers := len(slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return m.witness }))
+		if keepers > 2 || keepers == 2 && s.replication != sdk.Strict {
 			left := oneOf(w, w.machines...)
 			for _, m := range w.machines {
 				if m != left {

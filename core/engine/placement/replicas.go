@@ -223,8 +223,10 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 	return required.Version, ruling{}
 }
 
+// yetToAnswer leaves out the owner, which answers only once its start is over.
 func (s *Input) yetToAnswer(svc *Service, node *Node) bool {
-	return s.live(node) && svc.Lists(*node) && svc.unanswered(svc.report(node))
+	return s.live(node) && svc.Lists(*node) && svc.unanswered(svc.report(node)) &&
+		(svc.report(node) == nil || svc.HeldBy(node.Name) == nil || s.owner(svc.HeldBy(node.Name)) == nil)
 }
 
 func because(reason string) string {
@@ -257,7 +259,7 @@ func (s *Input) requiredOfAll(svc *Service, resource string) (furthest requireme
 		case svc.disabledOn(name), node != nil && node.Witness:
 		case node == nil || node.State == "":
 			strangers = append(strangers, name)
-		case !s.live(node), svc.unanswered(svc.report(node)), c == nil && svc.report(node).Unfit != "", c != nil && c.State == sdk.CopyUnreadable:
+		case !s.live(node), s.yetToAnswer(svc, node), c == nil && svc.report(node).Unfit != "", c != nil && c.State == sdk.CopyUnreadable:
 			furthest.unknown = append(furthest.unknown, name)
 		case c != nil && !furthest.Includes(c.Version, s.Cluster):
 			furthest.Version, furthest.holder = c.Version, name

@@ -223,3 +223,15 @@ func TestAnAdoptionThatHasFailedCanBeTriedAgain(t *testing.T) {
 	r.db.Intent.Request = &cluster.Request{ID: 1, Kind: cluster.RequestStart, To: "n1", Before: 7, Adopt: true}
 	assert.Contains(t, r.why(), "it starts on n1")
 }
+
+func TestAnOwnerThatIsGivenADatabaseWaitsForTheOthersAndNotForItself(t *testing.T) {
+	r := newReplicated(sdk.Synchronous)
+	r.db.Slots[0].Primaries, r.db.Intent.Probe, r.db.Instances["n2"].Probe = nil, 2, 2
+	record, refusal := Succeed(r.Input, r.db, "n1", "app#1", 7)
+	assert.Zero(t, record)
+	assert.Empty(t, refusal)
+
+	r.db.Instances["n3"].Probe = 2
+	record, _ = Succeed(r.Input, r.db, "n1", "app#1", 7)
+	assert.Equal(t, "n1", record.Node)
+}
