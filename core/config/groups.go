@@ -33,11 +33,12 @@ var groups = map[string]groupRules{
 	},
 	"disk": {
 		foreign: "create_options options pvs size",
-		types:   "advfs amazon crypt disk drbd gandi gce hpvm ldom md rados rbd vdisk veritas vxdg vxvol zpool zvol",
+		types:   "advfs amazon crypt disk gandi gce hpvm ldom md rados rbd vdisk veritas vxdg vxvol zpool zvol",
 	},
 	"fs": {
 		foreign: "check_read group mkfs_opt perm size snap_size stat_timeout user vg zone",
-		types:   "advfs afs bfs docker f2fs hfs hfsplus hpfs jffs jffs2 jfs2 lofs ncpfs ntfs qnx4 reiserfs4 smbfs tux3 ufs ufs2 vfat vxfs xia zfs",
+		types: `advfs afs bfs docker f2fs hfs hfsplus hpfs jffs jffs2 jfs2 lofs ncpfs ntfs qnx4 reiserfs4 smbfs tux3 ufs ufs2
+			vfat vxfs xia zfs`,
 	},
 	"app": {foreign: foreignProgramKeywords + " check_timeout desc info info_timeout kill status_log", types: "winservice"},
 	"container": {

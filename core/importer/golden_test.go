@@ -100,7 +100,7 @@ func realDrivers(t *testing.T) *drivers.Host {
 	if dir == "" {
 		dir = t.TempDir()
 		arguments := []string{"build", "-o", dir}
-		for _, name := range strings.Fields("app disk drbd fs ip nfs ocf samba script") {
+		for _, name := range strings.Fields("app disk drbd fs ip nfs ocf postgres samba script") {
 			arguments = append(arguments, "../../cmd/holdfast-driver-"+name)
 		}
 		output, err := exec.CommandContext(t.Context(), "go", arguments...).CombinedOutput()

@@ -109,7 +109,8 @@ func (b *builder) combine(light []check, next *share) (combined []check) {
 		}
 	}
 	if len(light) > mostChecks || len(sets) > mostSets {
-		b.service.Disable(b.best(light[0]).at, "the small weights of %d trackers add up in too many ways; write a probe that sums them", len(light))
+		b.service.Disable(b.best(light[0]).at,
+			"the small weights of %d trackers add up in too many ways; write a probe that sums them", len(light))
 		return nil
 	}
 	var used uint

@@ -89,7 +89,8 @@ func (t *translation) parameterValues(m *member) map[string]string {
 		case slices.Contains(managed, name), isFixed && isTrue(n) == always:
 		case isFixed:
 			s.Note(importer.Differs, n.Place, "%s: holdfast always has it %s", n.Label, map[bool]string{true: "on", false: "off"}[always])
-		case name == "restore_command" || strings.HasPrefix(name, "recovery_") && name != "recovery_prefetch" && name != "recovery_init_sync_method":
+		case name == "restore_command" ||
+			strings.HasPrefix(name, "recovery_") && name != "recovery_prefetch" && name != "recovery_init_sync_method":
 			s.Note(importer.Dropped, n.Place, "%s: replicas get their log from the primary alone", n.Label)
 		case name == "wal_keep_size" || name == "wal_keep_segments":
 			t.setKeptLog(values, n, all["wal_keep_size"] != nil)
@@ -130,7 +131,8 @@ func (t *translation) setRules(r *importer.Resource, m *member) {
 	case t.parameters(m)["hba_file"] != nil:
 		t.Dismiss(importer.Unneeded, list, "Patroni ignored it, as hba_file is set")
 	case importer.IsSecret("", text) || strings.Contains(text, "radiussecret") || strings.ContainsAny(text, "{$`"):
-		t.service.Note(importer.Differs, list.Place, "%s has a password or braces, so it stays in the data directory's pg_hba.conf alone", list.Label)
+		t.service.Note(importer.Differs, list.Place,
+			"%s has a password or braces, so it stays in the data directory's pg_hba.conf alone", list.Label)
 	default:
 		r.Set("hba", strings.Join(rules, nextLine))
 	}
