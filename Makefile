@@ -33,7 +33,7 @@ test: build helpers
 
 # What keeps emulated machines busy for minutes.
 test-slow:
-	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations ./testing/suite/drbd'
+	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations ./testing/suite/drbd ./testing/suite/promotable'
 
 # As root, the demo also has a disk and fence devices. DEMOFLAGS=-postgres shows a database instead.
 demo: build helpers
