@@ -298,7 +298,7 @@ func TestAFreezeEndsWithTheLeaseOnlyIfNobodyCanAcknowledge(t *testing.T) {
 		alone := strings.Replace(primaryFrozen, "Connecting", "StandAlone", 1)
 		n.answers[askState] = primaryFrozen
 		n.leadsTo = map[string]string{
-			"drbdadm disconnect --force r0": alone, "drbdsetup detach 0 --force": strings.Replace(alone, "UpToDate", "Failed", 1),
+			"drbdadm disconnect --force r0": alone, "drbdsetup detach 0 --force": strings.Replace(alone, "UpToDate", "Diskless", 1),
 		}
 		assert.Equal(t, refused, n.askHandler(func() {
 			if !ends {
@@ -311,6 +311,19 @@ func TestAFreezeEndsWithTheLeaseOnlyIfNobodyCanAcknowledge(t *testing.T) {
 			assert.Empty(t, n.changes)
 		}
 	}
+}
+
+func TestFrozenWritesAreResumedOnlyOnceTheMetadataAreOutOfReach(t *testing.T) {
+	n, looks := newPrimary(t), 0
+	n.output = func(ctx context.Context, argv ...string) (string, error) {
+		if looks++; argv[1] == "resume-io" {
+			assert.Contains(t, n.answers[askState], "Diskless")
+		}
+		n.answers[askState] = strings.Replace(primaryFrozen, "UpToDate", map[bool]string{true: "Failed", false: "Diskless"}[looks < 4], 1)
+		return n.answer(ctx, argv...)
+	}
+	require.NoError(t, n.failIO(t.Context(), state{standAlone: true, minors: []string{"0"}}))
+	assert.Equal(t, []string{"drbdsetup detach 0 --force", "drbdsetup resume-io 0"}, n.changes)
 }
 
 func TestACopyThatMayHaveMissedWritesIsUnfitUntilInSync(t *testing.T) {
@@ -350,6 +363,8 @@ func TestASplitBrainIsReportedAndLeftAlone(t *testing.T) {
 	assert.Contains(t, n.read().Unfit, "drbdadm connect --discard-my-data r0")
 	require.ErrorContains(t, n.Follow(t.Context(), n.r), "split brain")
 	assert.Empty(t, n.changes)
+	n.answers[askState] = strings.Replace(secondaryCutOff, "StandAlone", "Connected", 1)
+	assert.Contains(t, n.read().Unfit, "split brain", "during the handshake")
 	n.answers[askState] = secondaryInSync
 	assert.Empty(t, n.read().Unfit)
 }

@@ -7,12 +7,17 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 )
 
-const sentinelArgument = "until-the-lease-ends"
+const (
+	sentinelArgument = "until-the-lease-ends"
+	// detachPatience covers the handler that the kernel runs first.
+	detachPatience = 30 * time.Second
+)
 
 // sentinel is an idle process that the guard cuts with the service's programs. Its end tells the handler that the
 // lease has ended, so that no leave to go on will come, and that the stop is waiting for the frozen writes.
@@ -100,11 +105,12 @@ func (res resource) failIO(ctx context.Context, s state) error {
 	}
 	_ = res.disconnect(ctx, s) // the peer would refuse it anyway
 	detaching := res.setup(ctx, s, "detach", "--force")
-	after, err := res.state(ctx)
+	// A resume begins a new generation of the data. In the metadata, that would be a split brain.
+	after, err := res.await(ctx, detachPatience, func(s state) bool { return !s.detaching })
 	if err != nil {
 		return err
 	}
-	if after.bestDisk != diskless {
+	if after.bestDisk != diskless || after.detaching {
 		return errors.Join(fmt.Errorf("%s is frozen, and its disk cannot be detached", res.name), detaching)
 	}
 	return res.setup(ctx, after, "resume-io")

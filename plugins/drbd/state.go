@@ -45,6 +45,8 @@ type state struct {
 	bestDisk              diskState
 	minors                []string
 	outOfSyncBytes        uint64
+	// detaching is set while a disk takes no more data, but its metadata can still be written.
+	detaching bool
 }
 
 // inSync reports whether both disks hold every write.
@@ -73,6 +75,7 @@ func parseState(text string) (state, error) {
 			s.peerPrimary = fields["role"] == "Primary"
 		case "device":
 			s.disk, s.minors = min(s.disk, diskStates[fields["disk"]]), append(s.minors, fields["minor"])
+			s.detaching = s.detaching || fields["disk"] == "Failed" || fields["disk"] == "Detaching"
 			s.bestDisk = max(s.bestDisk, diskStates[fields["disk"]])
 		case "peer-device":
 			kibibytes, _ := strconv.ParseUint(fields["out-of-sync"], 10, 64)

@@ -42,7 +42,8 @@ func (res resource) observe(ctx context.Context) (state, record, error) {
 	if err == nil && diskLost {
 		err = res.unset(markAttached)
 	}
-	if err == nil && s.connected {
+	// The handshake that finds a split brain counts as connected too, but has not learnt of the peer's disk.
+	if err == nil && s.connected && s.peerDisk != unknown && s.peerDisk != outdated {
 		err = res.unset(markSplit)
 	}
 	return s, kept, err
