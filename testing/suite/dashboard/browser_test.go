@@ -14,6 +14,7 @@ import (
 
 	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/performance"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/require"
@@ -27,12 +28,12 @@ var screenshots = flag.String("screenshots", "", "save pictures of the pages in 
 func TestMain(m *testing.M) { lab.Main(m) }
 
 type browser struct {
-	t   *testing.T
+	t   testing.TB
 	ctx context.Context
 }
 
 // newBrowser starts Chromium in a network namespace, by default the test's own. The test fails if a page throws or breaks its policy.
-func newBrowser(t *testing.T, namespace string) browser {
+func newBrowser(t testing.TB, namespace string) browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(sandbox.NeedProgram(t, "chromium")),
 		chromedp.DisableGPU, chromedp.IgnoreCertErrors, chromedp.UserDataDir(t.TempDir()), chromedp.WSURLReadTimeout(3*lab.WaitLimit),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-proxy-server", true),
@@ -55,7 +56,10 @@ func newBrowser(t *testing.T, namespace string) browser {
 	go func() {
 		defer close(watched)
 		for message, err := range messages {
-			if err == nil && message.Source != "network" && (message.Type == chromedp.ConsoleException || message.Type == chromedp.ConsoleError) {
+			if err != nil || message.Source == "network" {
+				continue
+			}
+			if message.Type == chromedp.ConsoleException || message.Type == chromedp.ConsoleError {
 				t.Errorf("%s:%d: %s", message.URL, message.Line+1, message.Text)
 			}
 		}
@@ -90,6 +94,23 @@ func (b browser) press(keys string) {
 		}
 		return nil
 	}))
+}
+
+// busy is the processor time that the page's thread has taken.
+func (b browser) busy() (total time.Duration) {
+	b.do(chromedp.Func(func(ctx context.Context, target *chromedp.Target) error {
+		if _, err := cdp.Call(ctx, target, performance.Enable, performance.EnableParams{TimeDomain: "threadTicks"}); err != nil {
+			return err
+		}
+		result, err := cdp.Call(ctx, target, performance.GetMetrics, cdp.Empty{})
+		for _, metric := range result.Metrics {
+			if metric.Name == "ThreadTime" {
+				total = time.Duration(metric.Value * float64(time.Second))
+			}
+		}
+		return err
+	}))
+	return total
 }
 
 func quote(text string) string {

@@ -64,8 +64,8 @@ func (v *visit) setUp() {
 	v.Apply("web", web+"# "+markup+"\n")
 	v.Apply("cache", v.file("hard_affinity = web\n\n"+app))
 	v.Apply("mail", v.file(app))
-	v.Holdfast("apply", v.WriteFile("db.conf", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\nfencing = lease\n\n[app#1]\ntype = ocf\n"+
-		"agent = pacemaker:Stateful\npromotable = true\nparams = state=%s/state\n", v.heir, v.owner, lab.Local)))
+	v.Holdfast("apply", v.WriteFile("db.conf", fmt.Sprintf("[DEFAULT]\nnodes = %s %s\norchestrate = ha\nfencing = lease\n\n"+
+		"[app#1]\ntype = ocf\nagent = pacemaker:Stateful\npromotable = true\nparams = state=%s/state\n", v.heir, v.owner, lab.Local)))
 	v.WaitUp("db", v.heir)
 	v.WaitUp("cache", v.owner)
 	v.WaitUp("mail", v.owner)
@@ -193,7 +193,8 @@ func (v *visit) failOver() {
 	v.await("getComputedStyle(document.body).colorScheme === 'dark'")
 	v.shoot("timeline-dark")
 	v.resize(375, 720)
-	for page, ready := range map[string]string{"timeline": "chart", "": "owners", "service/db": "ranking", "node/" + v.heir.Name: "forecast"} {
+	pages := map[string]string{"timeline": "chart", "": "owners", "service/db": "ranking", "node/" + v.heir.Name: "forecast"}
+	for page, ready := range pages {
 		v.visit(page)
 		v.see("."+ready, "")
 		v.fits()

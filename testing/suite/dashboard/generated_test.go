@@ -28,7 +28,8 @@ func largeCluster(failure string) report.Status {
 	}
 	for i := range 1000 {
 		owner := status.Nodes[i%32].Name
-		service := report.Service{Summary: report.Summary{Path: spec.Path(fmt.Sprintf("s%03d", i)), Status: spec.Up, RunningOn: []string{owner}}}
+		path := spec.Path(fmt.Sprintf("s%03d", i))
+		service := report.Service{Summary: report.Summary{Path: path, Status: spec.Up, RunningOn: []string{owner}}}
 		for _, node := range status.Nodes {
 			instance := report.Instance{Node: node.Name, Status: spec.Down, Phase: cluster.Idle}
 			if node.Name == owner {
@@ -52,19 +53,20 @@ func largeCluster(failure string) report.Status {
 }
 
 // serveDocuments stands in for an agent. It sends each status that it is given, and loses the connection in the middle of a command.
-func serveDocuments(t *testing.T, statuses <-chan report.Status) string {
+func serveDocuments(t testing.TB, statuses <-chan report.Status) string {
 	mux := http.NewServeMux()
 	answer := func(name string, document any) {
 		mux.HandleFunc("/v1/"+name, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(document) })
 	}
 	mux.Handle("/", dashboard.Handler())
-	answer("session", map[string]any{"name": "ann", "role": "operator", "key": "key", "calls": []string{"doctor"}, "verbs": []string{"VERB_CLEAR"}})
+	answer("session", report.Caller{Name: "ann", Role: "operator", Key: "key", Calls: []string{"doctor"}, Verbs: []string{"VERB_CLEAR"}})
 	answer("doctor", doctor.Diagnosis{Findings: []doctor.Finding{{Severity: doctor.Warning, Message: markup, Fix: markup}}})
 	answer("timeline", report.Ownership{Spans: []report.Span{}, Events: []report.Event{{Time: time.Now(), Node: "n1", Message: markup}}})
 	answer("explain", report.Explanation{Why: markup})
 	answer("simulate", report.Simulation{Forecast: &report.Forecast{Steps: []report.Step{}, Unmet: []report.Unmet{}}})
 	answer("act", report.Result{State: report.Waiting, Operation: 7})
-	answer("operations", report.Operations{Operations: []report.Operation{{ID: 7, Command: "clear", State: report.Done, Message: "cleared"}}})
+	cleared := report.Operation{ID: 7, Command: "clear", State: report.Done, Message: "cleared"}
+	answer("operations", report.Operations{Operations: []report.Operation{cleared}})
 	mux.HandleFunc("/v1/status", func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("follow") == "" {
 			_ = json.NewEncoder(w).Encode(report.Status{Services: []report.Service{}})
@@ -126,4 +128,22 @@ func TestThePagesStaySmallAndUsableWithAThousandServices(t *testing.T) {
 	b.click(confirm, "Clear")
 	b.see("dialog .outcome", "donecleared")
 	b.seeNo("#planted")
+}
+
+// BenchmarkAnUpdateOfAThousandServices reports the page's own processor time, from a status's arrival until it is drawn.
+func BenchmarkAnUpdateOfAThousandServices(b *testing.B) {
+	statuses := make(chan report.Status, 1)
+	address := serveDocuments(b, statuses)
+	page := newBrowser(b, "")
+	page.do(chromedp.Navigate(address))
+	page.signIn("token")
+	statuses <- largeCluster("")
+	page.see(now, "1,000 of 1,000 services up")
+	before := page.busy()
+	for i := 0; b.Loop(); i++ {
+		failure := fmt.Sprint("failure ", i)
+		statuses <- largeCluster(failure)
+		page.see(".why", failure)
+	}
+	b.ReportMetric(float64((page.busy()-before).Milliseconds())/float64(b.N), "page-ms/op")
 }

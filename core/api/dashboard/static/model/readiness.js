@@ -47,7 +47,9 @@ export function shape(status) {
 export function findings(status) {
   const load = async (/** @type {AbortSignal} */ signal) =>
     may("doctor") ? (await call("doctor", { signal })).findings : simulateLosses(status, signal);
-  return query("findings", load, { version: shape(status), every: 60_000, rest: 2000, longestRest: 120_000 });
+  // What was found before a node came or went is void, and a run that still waits for that node is given up.
+  const members = status.nodes.filter(({ state }) => state === "up").map(({ name }) => name);
+  return query(`findings ${members}`, load, { version: shape(status), every: 60_000, rest: 2000, longestRest: 20_000 });
 }
 
 /**

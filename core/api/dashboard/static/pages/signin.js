@@ -29,7 +29,7 @@ export function signInPage() {
       ),
       h("div", { role: "alert" }, session.problem && notes([{ tone: "bad", text: session.problem }])),
       h("button", { class: "primary" }, "Sign in"),
-      h("p", { class: "quiet" }, prose("To get one, run `holdfast token create NAME --role operator` on a node.")),
+      h("p", { class: "quiet" }, prose("To get one, run this on a node: `holdfast token create NAME --role operator`")),
     ),
   );
 }
