@@ -53,7 +53,8 @@ func generate(seed uint64) *generated {
 	for _, top := range g.tops {
 		if g.optIn && !g.oneIn(8) {
 			g.locations = append(g.locations, fmt.Sprintf("<rsc_location id='in-%s' rsc='%[1]s'><rule id='in-%[1]s-rule' score='0'>"+
-				"<expression id='in-%[1]s-e' attribute='#uname' operation='ne' value='%s'/></rule></rsc_location>", top.id, pick(g, "n1", "n3", "none")))
+				"<expression id='in-%[1]s-e' attribute='#uname' operation='ne' value='%s'/></rule></rsc_location>",
+				top.id, pick(g, "n1", "n3", "none")))
 		}
 	}
 	for i := range g.IntN(6) {
@@ -99,7 +100,8 @@ func (g *generated) addTop(id, kind string) {
 		top.xml = fmt.Sprintf("<clone id='%s'>%s%s</clone>",
 			id, nvpairs("meta_attributes", id, "clone-max", pick(g, "2", "3", "3")), primitive(id+"1", "Dummy"))
 	default:
-		top.xml = fmt.Sprintf("<clone id='%s'>%s%s</clone>", id, nvpairs("meta_attributes", id, "promotable", "true"), primitive(id+"1", "Stateful"))
+		top.xml = fmt.Sprintf("<clone id='%s'>%s%s</clone>",
+			id, nvpairs("meta_attributes", id, "promotable", "true"), primitive(id+"1", "Stateful"))
 	}
 	g.tops = append(g.tops, top)
 }
@@ -129,7 +131,8 @@ func (g *generated) addLocation(id string) {
 		if role == "" && g.oneIn(6) {
 			subject += " resource-discovery='exclusive'"
 		}
-		g.locations = append(g.locations, fmt.Sprintf("<rsc_location id='%s' %s%s node='%s' %s/>", id, subject, role, pick(g, generatedNodes...), score))
+		g.locations = append(g.locations, fmt.Sprintf("<rsc_location id='%s' %s%s node='%s' %s/>",
+			id, subject, role, pick(g, generatedNodes...), score))
 		return
 	}
 	if g.oneIn(8) {
@@ -158,12 +161,14 @@ func (g *generated) addLink(id string, follower, leader *generatedTop) {
 	}
 	if g.oneIn(3) {
 		g.others = append(g.others, fmt.Sprintf("<rsc_order id='%s' first='%s'%s then='%s'%s/>", id,
-			g.name(leader), promoted(leader, "first-action", "promote", "start"), g.name(follower), promoted(follower, "then-action", "promote", "start")))
+			g.name(leader), promoted(leader, "first-action", "promote", "start"),
+			g.name(follower), promoted(follower, "then-action", "promote", "start")))
 		return
 	}
 	score := pick(g, "INFINITY", "INFINITY", "INFINITY", "INFINITY", "-INFINITY", "300", "-300")
 	constraint := fmt.Sprintf("<rsc_colocation id='%s' score='%s' rsc='%s'%s with-rsc='%s'%s/>", id, score,
-		g.name(follower), promoted(follower, "rsc-role", "Promoted", "Started"), g.name(leader), promoted(leader, "with-rsc-role", "Promoted", "Started"))
+		g.name(follower), promoted(follower, "rsc-role", "Promoted", "Started"),
+		g.name(leader), promoted(leader, "with-rsc-role", "Promoted", "Started"))
 	if score == "INFINITY" {
 		g.together = append(g.together, constraint)
 	} else {
@@ -184,7 +189,8 @@ func (g *generated) cib(whole bool, status string) string {
 	for _, top := range g.tops {
 		resources = append(resources, top.xml)
 	}
-	return fmt.Sprintf(`<cib validate-with='pacemaker-3.7' admin_epoch='0' epoch='1' num_updates='0' have-quorum='1' dc-uuid='1'><configuration>
+	return fmt.Sprintf(`<cib validate-with='pacemaker-3.7' admin_epoch='0' epoch='1' num_updates='0' have-quorum='1' dc-uuid='1'>
+<configuration>
 <crm_config>%s</crm_config>
 <nodes>
 %s</nodes>
@@ -197,5 +203,6 @@ func (g *generated) cib(whole bool, status string) string {
 <rsc_defaults>%s</rsc_defaults>
 </configuration><status>%s</status></cib>
 `, nvpairs("cluster_property_set", "options", "stonith-enabled", "false", "symmetric-cluster", fmt.Sprint(!g.optIn)), g.nodes,
-		strings.Join(resources, "\n"), strings.Join(constraints, "\n"), nvpairs("meta_attributes", "defaults", "resource-stickiness", "1"), status)
+		strings.Join(resources, "\n"), strings.Join(constraints, "\n"),
+		nvpairs("meta_attributes", "defaults", "resource-stickiness", "1"), status)
 }

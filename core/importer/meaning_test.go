@@ -72,7 +72,8 @@ func TestPacemakersPlacementKeepsItsMeaning(t *testing.T) {
 		{"a leader's ban loses nothing", two + "location l a -inf: n3", lines("a[DEFAULT] nodes = n1 n2"), lines(".*no longer fails.*")},
 		{"a follower without a node leaves its leader running", two + "location l b rule -inf: defined site",
 			lines("a[DEFAULT] nodes = n1 n2 n3", "a[app#2] disable = true", ".*b was kept stopped for want of a node.*"), nil},
-		{"opting in is for each resource", two + "property symmetric-cluster=false\nlocation l a rule 0: site eq east\nlocation m b rule 0: #uname ne n1",
+		{"opting in is for each resource", two +
+			"property symmetric-cluster=false\nlocation l a rule 0: site eq east\nlocation m b rule 0: #uname ne n1",
 			lines("a[DEFAULT] nodes = n2"), nil},
 		{"a preference does not outweigh another resource's ban", two + "location l a 900: n1\nlocation m b -5: n1",
 			lines("a[DEFAULT] nodes = n2 n3"), nil},
@@ -106,10 +107,12 @@ func TestPacemakersResourcesKeepTheirMeaning(t *testing.T) {
 			"primitive a Dummy op monitor interval=P15S\nprimitive b Dummy op monitor interval=2hours timeout=PT5M OCF_CHECK_LEVEL=10\ngroup g a b",
 			lines("g[app#1] check_interval = 15s", "g[app#2] check_interval = 2h", "g[app#2] check_level = 10", "g[DEFAULT] status_timeout = 5m"),
 			lines(".*monitor_schedule.*", "not-translated.*")},
-		{"a slow check is not hurried by status_schedule", "primitive a Dummy op monitor interval=P1D", lines("a[app#1] check_interval = 24h"), nil},
+		{"a slow check is not hurried by status_schedule", "primitive a Dummy op monitor interval=P1D",
+			lines("a[app#1] check_interval = 24h"), nil},
 		{"mounts keep their order", mounts("/srv/second", "/srv/first"), lines("g[fs#1] mnt = /srv/second", "g[fs#1] subset = step1"), nil},
 		{"with no subsets where it is the usual one", mounts("/srv", "/srv/first"), nil, lines(".*subset.*")},
-		{"a stop that was to block says that it fences", "primitive a Dummy op stop on-fail=fence\nprimitive b Dummy op stop on-fail=block\ngroup g a b",
+		{"a stop that was to block says that it fences",
+			"primitive a Dummy op stop on-fail=fence\nprimitive b Dummy op stop on-fail=block\ngroup g a b",
 			lines("g[DEFAULT] on_stop_failure = fence", "differs: g: a failed stop of b was to block.*"), nil},
 		{"and the other way round", "primitive a Dummy\nprimitive b Dummy op stop on-fail=block\ngroup g a b",
 			lines("g[DEFAULT] on_stop_failure = block", "differs: g: a failed stop of a was to fence.*"), nil},
@@ -117,7 +120,8 @@ func TestPacemakersResourcesKeepTheirMeaning(t *testing.T) {
 			"primitive a ocf:vendor:SAPHanaController\nprimitive b ocf:vendor:cmirrord\nprimitive c ocf:pacemaker:HealthCPU",
 			lines("disabled: a: .*only with Pacemaker.*", "disabled: b: .*only with Pacemaker.*", "disabled: c: .*only with Pacemaker.*"), nil},
 		{"the shell's warnings are no statements", "\x1b[33mWARNING\x1b[0m: it's odd\nprimitive a Dummy", lines("a[app#1] instance = a"), nil},
-		{"a hidden password is not taken for the real one", "primitive a mysql test_passwd=******", lines("disabled: a: .*crm has hidden.*"), nil},
+		{"a hidden password is not taken for the real one", "primitive a mysql test_passwd=******",
+			lines("disabled: a: .*crm has hidden.*"), nil},
 		{"defaults, empty elements and tuning are no losses", `primitive a IPaddr2 ip=192.0.2.1 arp_count=9 lvs_support=no \
 			meta priority=0 multiple-active=stop_start op monitor interval=5 start-delay=2 op meta-data timeout=5 utilization cpu=1
 			group g a meta ordered=yes
@@ -141,11 +145,13 @@ func TestRulesOnConnectivityBecomeProbes(t *testing.T) {
 		{"the more the better", ping + "location l a rule pingd: defined pingd", each, nil},
 		{"a node without the agent has no attribute", ping + "location m gws -inf: n3\nlocation l a rule -inf: not_defined pingd or pingd eq 0",
 			lines("a[DEFAULT] nodes = n1 n2", "cluster[probe#gw] nodes = n1 n2"), nil},
-		{"a rule that wants a failure", ping + "location l a rule -inf: pingd gt 0", lines("disabled: a: .*favours the nodes where gw fails"), nil},
+		{"a rule that wants a failure", ping + "location l a rule -inf: pingd gt 0",
+			lines("disabled: a: .*favours the nodes where gw fails"), nil},
 		{"ethmonitor", "primitive a Dummy\nprimitive up ethmonitor interface=eth1\nclone ups up\nlocation l a rule -inf: ethmonitor-eth1 ne 1",
 			lines("a[DEFAULT] probes = up", "cluster[probe#up] type = link", "cluster[probe#up] interface = eth1"), lines("ups.*")},
 		{"another agent goes on setting its attribute",
-			"primitive a Dummy\nprimitive s ocf:site:san name=san op monitor interval=10\nclone ss s\nlocation l a rule -inf: not_defined san or san lt 1",
+			"primitive a Dummy\nprimitive s ocf:site:san name=san op monitor interval=10\nclone ss s\n" +
+				"location l a rule -inf: not_defined san or san lt 1",
 			lines("a[DEFAULT] probes = s", "cluster[probe#s] type = attribute", "cluster[probe#s] fall = 15", "ss[app#1] agent = site:san"), nil},
 	})
 }
@@ -157,13 +163,17 @@ func TestPromotableClonesBecomeReplicas(t *testing.T) {
 		`
 	const withPrimary = db + "colocation c inf: ip dbs:Master\n"
 	checkMeanings(t, "pacemaker", threeNodes, []meaning{
-		{"with what follows the primary", withPrimary + "order o dbs:promote ip:start symmetrical=false\norder p dbs:demote ip:stop symmetrical=false",
-			lines("dbs[app#1] promotable = true", "dbs[app#1] promote_timeout = 40s", "dbs[app#1] check_interval = 9s", "dbs[ip#1] name = 192.0.2.1"),
+		{"with what follows the primary", withPrimary +
+			"order o dbs:promote ip:start symmetrical=false\norder p dbs:demote ip:stop symmetrical=false",
+			lines("dbs[app#1] promotable = true", "dbs[app#1] promote_timeout = 40s", "dbs[app#1] check_interval = 9s",
+				"dbs[ip#1] name = 192.0.2.1"),
 			lines("not-translated: dbs.*", "not-translated: : (op|order).*", ".*topology.*", "ip[.*")},
 		{"a node that may not be promoted keeps its replica", withPrimary + "location l dbs role=Master -inf: n1\nlocation m ip -inf: n2",
 			lines("dbs[DEFAULT] nodes = n1 n2 n3", "dbs[app#1] possible_owners = n3"), nil},
-		{"a ban on replicas is one on all instances", withPrimary + "location l dbs role=Slave -inf: n1", lines("dbs[DEFAULT] nodes = n2 n3"), nil},
-		{"an address for readers", db + "colocation c inf: ip dbs:Slave\norder o dbs ip", lines("ip[DEFAULT] replica_of = dbs"), lines(".*parents.*")},
+		{"a ban on replicas is one on all instances", withPrimary + "location l dbs role=Slave -inf: n1",
+			lines("dbs[DEFAULT] nodes = n2 n3"), nil},
+		{"an address for readers", db + "colocation c inf: ip dbs:Slave\norder o dbs ip", lines("ip[DEFAULT] replica_of = dbs"),
+			lines(".*parents.*")},
 		{"a program between the start and the promotion",
 			withPrimary + "primitive gate Dummy\ncolocation d inf: gate ip\norder o dbs:start gate:start\norder p gate:start dbs:promote",
 			lines("dbs[app#1] instance = gate", "dbs[app#2] instance = db"), nil},
@@ -239,7 +249,8 @@ func TestRgmanagersServicesKeepTheirMeaning(t *testing.T) {
 	service := func(resources string) string { return `<rm><service name="s">` + resources + `</service></rm>` }
 	const mounts = `<fs name="b" device="/dev/sdb" mountpoint="/b"/><fs name="a" device="/dev/sdc" mountpoint="/a"/>`
 	checkMeanings(t, "rgmanager", nodes, []meaning{
-		{"one BMC for two nodes", device(`agent="fence_ipmilan" ipaddr="bmc"`), lines(".*the same machine for n1 and for n2.*"), lines("cluster[fence.*")},
+		{"one BMC for two nodes", device(`agent="fence_ipmilan" ipaddr="bmc"`), lines(".*the same machine for n1 and for n2.*"),
+			lines("cluster[fence.*")},
 		{"an agent that goes by the node's name", device(`agent="fence_xvm"`), lines("cluster[fence#d] nodes = n1 n2"), nil},
 		{"fence_scsi reserves the disks", device(`agent="fence_scsi"`) + service(mounts), lines("s[fs#2] scsireserv = true"), nil},
 		{"mounts keep their order", service(mounts), lines("s[fs#1] mnt = /b", "s[fs#1] subset = step1"), nil},

@@ -20,10 +20,10 @@ func (im *Import) noteReservations(f Fence) {
 			}
 		}
 	}
-	im.Note(Differs, f.At, "the fence device %.80q becomes scsireserv on volume groups and mounted disks, and proves nothing for other resources",
-		f.Device)
-	im.Note(ToDo, f.At, "the fence device %.80q: before adopting, remove its check from /etc/watchdog.d, which resets a node that has lost its key; "+
-		"and give each service disks of its own", f.Device)
+	im.Note(Differs, f.At,
+		"the fence device %.80q becomes scsireserv on volume groups and mounted disks, and proves nothing for other resources", f.Device)
+	im.Note(ToDo, f.At, "the fence device %.80q: before adopting, remove its check from /etc/watchdog.d, "+
+		"which resets a node that has lost its key; and give each service disks of its own", f.Device)
 }
 
 // reserveDisks has the service reserve the disks that it alone uses.

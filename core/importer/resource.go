@@ -122,7 +122,8 @@ func (r *Resource) SetMount(m Mount) (native bool) {
 	r.Text("mnt_opt", r.mountOptions(m))
 	r.Contained, r.mount = m.Type == "tmpfs", m
 	if m.IsShared() && !m.IsRemote() {
-		r.service.Note(ToDo, r.At, "%s: %s needs its lock manager, which holdfast does not run; keep that running by other means", r.Label, m.Type)
+		r.service.Note(ToDo, r.At, "%s: %s needs its lock manager, which holdfast does not run; keep that running by other means",
+			r.Label, m.Type)
 	}
 	return true
 }

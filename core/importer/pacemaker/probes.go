@@ -113,7 +113,8 @@ func (e *evaluation) heedSensor(l location, rule *importer.Node, healthy scores)
 		l.top.note(importer.Differs, rule.Place, "%s becomes probes = %s, which outweighs every preference and stickiness", l.node.Label, names)
 	}
 	if len(groups) > 1 && len(drops) < len(groups) {
-		l.top.note(importer.Differs, rule.Place, "%s: a node that reaches more of the targets of %s is now always the better one", l.node.Label, s.id)
+		l.top.note(importer.Differs, rule.Place,
+			"%s: a node that reaches more of the targets of %s is now always the better one", l.node.Label, s.id)
 	}
 }
 

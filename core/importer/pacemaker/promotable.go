@@ -63,7 +63,8 @@ func (b *builder) asReplica(p *primitive) (timeouts map[string]string) {
 	r := p.resource
 	if p.isDRBD() {
 		if len(b.allowed) > 2 {
-			b.service.Disable(p.node.Place, "%s could run on %d nodes, and holdfast's DRBD has two copies; name those in nodes", p.id, len(b.allowed))
+			b.service.Disable(p.node.Place,
+				"%s could run on %d nodes, and holdfast's DRBD has two copies; name those in nodes", p.id, len(b.allowed))
 		}
 		r.Stage = importer.Disk
 		r.Set("type", "drbd")
@@ -104,7 +105,8 @@ func (l link) relateToReplicas(s, other *importer.Service) (done bool) {
 		s.Note(importer.Differs, at, "it runs beside a healthy replica of %s and, while there is none, beside the primary", other.Name)
 	default:
 		s.Relate(at, importer.HardAffinity, other)
-		s.Note(importer.Differs, at, "it ran beside any instance of %s, and now only beside the promoted one; for the others, there is replica_of",
+		s.Note(importer.Differs, at,
+			"it ran beside any instance of %s, and now only beside the promoted one; for the others, there is replica_of",
 			other.Name)
 	}
 	return true

@@ -179,9 +179,11 @@ func (b *builder) setOnStopFailure() {
 		case action != "block" && action != "fence" && action != "restart":
 			s.Note(importer.Differs, at, "on-fail for the stop of %s: a failed stop blocks the service or fences the node", p.id)
 		case action == "block" && chosen == "fence":
-			s.Note(importer.Differs, at, "a failed stop of %s was to block, and now fences the node, as on_stop_failure is for the whole service", p.id)
+			s.Note(importer.Differs, at,
+				"a failed stop of %s was to block, and now fences the node, as on_stop_failure is for the whole service", p.id)
 		case action == "fence" && chosen == "block":
-			s.Note(importer.Differs, at, "a failed stop of %s was to fence the node, and now blocks, as on_stop_failure is for the whole service", p.id)
+			s.Note(importer.Differs, at,
+				"a failed stop of %s was to fence the node, and now blocks, as on_stop_failure is for the whole service", p.id)
 		}
 	}
 }

@@ -75,7 +75,8 @@ func namesake(head *top, tops []*top) *top {
 	if i := slices.IndexFunc(tops, func(t *top) bool { return t.node.Name == "group" }); i >= 0 {
 		return tops[i]
 	}
-	if i := slices.IndexFunc(tops, func(t *top) bool { return !t.cloned }); i >= 0 && slices.ContainsFunc(head.primitives, (*primitive).isDRBD) {
+	isDisk := slices.ContainsFunc(head.primitives, (*primitive).isDRBD)
+	if i := slices.IndexFunc(tops, func(t *top) bool { return !t.cloned }); i >= 0 && isDisk {
 		return tops[i]
 	}
 	return head

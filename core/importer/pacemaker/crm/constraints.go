@@ -164,7 +164,8 @@ func (s *statement) readRules(owner *importer.Node) error {
 	return nil
 }
 
-var dateKeys = strings.Fields("start end seconds minutes hours days monthdays weekdays yeardays yearsdays months weeks years weekyears moon")
+var dateKeys = strings.Fields("start end seconds minutes hours days monthdays weekdays yeardays yearsdays months weeks years " +
+	"weekyears moon")
 
 func (s *statement) readExpression(rule *importer.Node) error {
 	first := s.take()

@@ -10,7 +10,8 @@ import (
 
 // FuzzParse wants any text refused with its place, or made into a tree that has no element twice.
 func FuzzParse(f *testing.F) {
-	f.Add("node $id=1 n1:member attributes a=b\nrsc_template t ocf:x:y params $p:a='b c' @p:d\nprimitive a @t \\\n op monitor depth=1 op_meta x=y")
+	f.Add("node $id=1 n1:member attributes a=b\nrsc_template t ocf:x:y params $p:a='b c' @p:d\nprimitive a @t \\\n op monitor " +
+		"depth=1 op_meta x=y")
 	f.Add("primitive a lsb:a\nprimitive b Dummy meta $id-ref=a\ngroup g a b\nms m g\nmonitor a:Master 5:6\ntag t: a b\nbundle x primitive c")
 	f.Add("order o 0: a:stop ( b c sequential=true ) [ d ] symmetrical=no\ncolocation c -inf: a b:Slave\nrsc_ticket k site: a")
 	f.Add("location l /^a/ rule $role=Master x: a version:gt meta{b} and date spec hours=1-2\nlocation m { a b } 5: n1")
