@@ -13,10 +13,14 @@ import (
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
-func FuzzRgmanager(f *testing.F)  { fuzz(f, "rgmanager") }
-func FuzzPacemaker(f *testing.F)  { fuzz(f, "pacemaker") }
-func FuzzKeepalived(f *testing.F) { fuzz(f, "keepalived") }
-func FuzzPatroni(f *testing.F)    { fuzz(f, "patroni") }
+func FuzzRgmanager(f *testing.F) { fuzz(f, "rgmanager") }
+func FuzzPacemaker(f *testing.F) { fuzz(f, "pacemaker") }
+func FuzzPatroni(f *testing.F)   { fuzz(f, "patroni") }
+
+func FuzzKeepalived(f *testing.F) {
+	f.Add("vrrp_instance a { track_interface { , } }")
+	fuzz(f, "keepalived")
+}
 
 // fuzz wants any input refused with its place, or turned into files that stay in their directory and can be read.
 func fuzz(f *testing.F, format string) {

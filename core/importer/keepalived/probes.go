@@ -10,12 +10,17 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 // setting is a line of a probe's section.
 type setting struct{ key, value string }
 
-var probeDefaults = map[string]string{"interval": "1s", "timeout": "2s", "fall": "3", "rise": "3"}
+var (
+	probeDefaults = map[string]string{"interval": "1s", "timeout": "2s", "fall": "3", "rise": "3"}
+	// interfaceName is what a probe of type link takes as it is.
+	interfaceName = lazyregexp.New(`^[\w.@+-]+$`)
+)
 
 // probe writes a check to cluster.conf, unless another service has it already, and returns its name.
 func (b *builder) probe(c check) string {
@@ -64,7 +69,7 @@ func (b *builder) probeSettings(c check) (settings []setting) {
 		}
 	}
 	switch {
-	case !some(func(tr *tracker) bool { return tr.device == "" || importer.Quote(tr.device) != tr.device }):
+	case !some(func(tr *tracker) bool { return !interfaceName.MatchString(tr.device) }):
 		settings = []setting{{"type", "link"}, {"interface", best.device}}
 	case some(func(tr *tracker) bool {
 		return tr.account != best.account || !tr.account.isPlain() || importer.IsSecret("", tr.line())
