@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -89,5 +88,11 @@ func TestTheExampleSetsAClusterUpFromGit(t *testing.T) {
 	require.True(t, owner.HasAddress("10.77.0.101"), "the wait ended before the change was in force")
 	require.False(t, program.Alive())
 	require.Len(t, owner.Processes("labserver"), 1)
-	require.False(t, strings.Contains(n2.Holdfast("status"), "blog"))
+	require.NotContains(t, n2.Holdfast("status"), "blog")
+
+	t.Log("a member needs no other to find that it has joined")
+	absent := l.Node("n3")
+	join := "holdfast cluster join " + absent.IP + " " + absent.Holdfast("node", "key")
+	absent.PowerOff()
+	require.Contains(t, must(n2, join), "n2: unchanged")
 }
