@@ -51,5 +51,5 @@ func (driverHost) Close()                            {}
 func (driverHost) Versions() []cluster.DriverVersion { return nil }
 
 func (*call) localDrivers() (*driverHost, error) {
-	return nil, errors.New("this command runs drivers on this machine, and they need Linux; `holdfast validate --address` has a cluster check files")
+	return nil, errors.New("this command runs drivers here, and they need Linux; `holdfast validate --address` has a cluster check files")
 }

@@ -33,7 +33,7 @@ const (
 // remoteFlags have no EnvVars, as it matters whether the command line or the environment gave one.
 func remoteFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringSliceFlag{Name: "address", Usage: "use the network API at `HOST[:PORT]`; several are tried in turn [$" + addressVariable + "]"},
+		&cli.StringSliceFlag{Name: "address", Usage: "use the network API at `HOST[:PORT]`; several, in turn [$" + addressVariable + "]"},
 		&cli.StringFlag{Name: "token-file", Usage: "the `FILE` with the token for it [or the token in $" + tokenVariable + "]"},
 		&cli.StringFlag{Name: "ca-file", Usage: "trust the certificates in `FILE`, if the nodes have your own [$" + caVariable + "]"},
 		&cli.StringFlag{Name: "context", Usage: "take those three from the saved context `NAME` [$" + contextVariable + "]"},
@@ -149,7 +149,7 @@ func (c *call) connectRemote(e endpoint) error {
 func onThisMachine(action cli.ActionFunc) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		if c.IsSet("address") || c.IsSet("context") && c.String("context") != localContext {
-			return usageError("`" + c.Command.HelpName + "` acts on the machine where it runs, so run it on the node, without --address or --context")
+			return usageError("`" + c.Command.HelpName + "` acts on the machine where it runs, so run it on the node without --address or --context")
 		}
 		return action(c)
 	}

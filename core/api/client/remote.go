@@ -146,7 +146,9 @@ func (r *Remote) Invoke(ctx context.Context, method string, request, response an
 }
 
 // NewStream implements [grpc.ClientConnInterface], for calls with one request.
-func (r *Remote) NewStream(ctx context.Context, kind *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+func (r *Remote) NewStream(
+	ctx context.Context, kind *grpc.StreamDesc, method string, options ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	return &remoteCall{remote: r, ctx: ctx, kind: kind, method: method, options: options, readOnly: access.CallOf(method).ReadOnly}, nil
 }
 

@@ -125,7 +125,9 @@ func newSite(t *testing.T, agent Agent, network Network) *site {
 	host, err := drivers.NewHost(drivers.Config{})
 	require.NoError(t, err)
 	t.Cleanup(host.Close)
-	server, err := Listen(Config{Agent: agent, Node: "n1", StateDir: t.TempDir(), Drivers: host, Consul: absentAgent{}, Log: hclog.NewNullLogger()})
+	server, err := Listen(Config{
+		Agent: agent, Node: "n1", StateDir: t.TempDir(), Drivers: host, Consul: absentAgent{}, Log: hclog.NewNullLogger(),
+	})
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
 	network.Listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")

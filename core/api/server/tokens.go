@@ -140,7 +140,8 @@ func validToken(v *view.View, name, hash string) (*cluster.APIToken, error) {
 	case record.Revoked:
 		return nil, unauthenticated("the token %s has been revoked; `holdfast token create` makes another", name)
 	case record.Expired(time.Now()):
-		return nil, unauthenticated("the token %s expired at %s; `holdfast token create` makes another", name, record.Expires.Format(time.RFC3339))
+		return nil, unauthenticated("the token %s expired at %s; `holdfast token create` makes another",
+			name, record.Expires.Format(time.RFC3339))
 	default:
 		return record, nil
 	}

@@ -213,7 +213,8 @@ func (w *workstation) lookAround() {
 	assert.Contains(w.t, w.as(w.token, "validate", rival).Stderr, webIP, "only the cluster knows that the address is taken")
 }
 
-// flood lasts longer than a lease, and ends with more connections than a host may have. It is paced, to leave the processors to other tests.
+// flood lasts longer than a lease, and ends with more connections than a host may have.
+// It is paced, to leave the processors to other tests.
 func (w *workstation) flood() {
 	program, logged := w.first.Process("labserver"), len(w.first.Log())
 	reader := w.must("token", "create", "flood", "--role", "read-only")

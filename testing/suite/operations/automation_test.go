@@ -29,7 +29,8 @@ func TestTheExampleSetsAClusterUpFromGit(t *testing.T) {
 		text, err := os.ReadFile(filepath.Join(repository, name))
 		require.NoError(t, err)
 		require.Regexp(t, pattern, string(text))
-		require.NoError(t, os.WriteFile(filepath.Join(repository, name), regexp.MustCompile(pattern).ReplaceAll(text, []byte(replacement)), 0o644))
+		text = regexp.MustCompile(pattern).ReplaceAll(text, []byte(replacement))
+		require.NoError(t, os.WriteFile(filepath.Join(repository, name), text, 0o644))
 	}
 	run := func(n *lab.Node, script string) lab.Result {
 		return n.Run("sh", "-ec", fmt.Sprintf("cd %s; PATH=%s:$PATH; %s", repository, l.Dir, script))
@@ -53,7 +54,7 @@ func TestTheExampleSetsAClusterUpFromGit(t *testing.T) {
 	}
 	l.WaitMembers()
 	must(n1, "holdfast cluster consul --wait")
-	l.WaitOK("a deployment to fail for its secret", func() error { return contains(run(n2, "./deploy.sh").Stderr, "lacks the secret web/token") })
+	l.WaitOK("a deployment to fail", func() error { return contains(run(n2, "./deploy.sh").Stderr, "lacks the secret web/token") })
 	must(n1, "echo hunter2 | holdfast secret set web/token")
 	require.Contains(t, must(n2, "./deploy.sh"), "web: running on ")
 	owner := l.WaitUp("web")

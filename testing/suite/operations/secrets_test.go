@@ -37,7 +37,9 @@ func TestASecretIsInClearOnlyInItsProgram(t *testing.T) {
 	member := lab.NodeConfig{Consul: lab.NoConsul, AgentFlags: []string{"--lease", "30s"}} // it outlasts the outage of Consul
 	later := member
 	later.NoAgent = true
-	l := lab.New(t, lab.Config{Nodes: 4, BMC: true, NodeConfig: member, PerNode: map[string]lab.NodeConfig{"n3": later, "n4": {NoAgent: true}}})
+	l := lab.New(t, lab.Config{
+		Nodes: 4, BMC: true, NodeConfig: member, PerNode: map[string]lab.NodeConfig{"n3": later, "n4": {NoAgent: true}},
+	})
 	s := &secretStory{Lab: l, t: t, n1: l.Node("n1"), n2: l.Node("n2"), n3: l.Node("n3"), consul: l.Node("n4")}
 	for _, chapter := range []func(){
 		s.start, s.serveDevices, s.admit, s.change, s.outlastConsul, s.revoke, s.search, s.override, s.rebuild,
