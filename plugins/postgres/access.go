@@ -22,7 +22,8 @@ const (
 
 // rules puts holdfast's before the user's, which may then neither lock it out nor let others in as it.
 func (s *server) rules(r run, chosen settings) file {
-	text := fmt.Sprintf("# holdfast writes this file. Set `hba` in the service's file.\nlocal all \"%s\" peer map=holdfast-local\n", s.superuser())
+	text := "# holdfast writes this file. Set `hba` in the service's file.\n"
+	text += fmt.Sprintf("local all \"%s\" peer map=holdfast-local\n", s.superuser())
 	sources := []string{"all"}
 	if chosen["ssl_ca_file"] != "" { // that authority could issue a certificate in a node's name
 		sources = nil

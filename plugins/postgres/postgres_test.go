@@ -56,7 +56,8 @@ func TestFilesThatCouldNotWorkOrCouldLoseCommitsAreRefused(t *testing.T) {
 	} {
 		assert.Contains(t, problems(bad[0], bad[1]), bad[2])
 	}
-	assert.Empty(t, problems("hba", `host "my db", other +staff 10.0.0.0 255.0.0.0 ldap ldapprefix="cn= a" # comment`+"\nhostssl all all .corp cert"))
+	assert.Empty(t, problems("hba", `host "my db", other +staff 10.0.0.0 255.0.0.0 ldap ldapprefix="cn= a" # comment`+
+		"\nhostssl all all .corp cert"))
 }
 
 func TestSettingsAreReadAsTheServerReadsThem(t *testing.T) {
@@ -77,7 +78,8 @@ func TestSettingsAreReadAsTheServerReadsThem(t *testing.T) {
 func TestAdoptionKeepsTheSettingsThatTheServerUsed(t *testing.T) {
 	data, etc := t.TempDir(), t.TempDir()
 	for path, content := range map[string]string{
-		data + "/postmaster.opts": `/bin/postgres "-D" "` + data + `" "--config-file=` + etc + `/main.conf" "-c" "max_connections=300" "-cport=1"`,
+		data + "/postmaster.opts": `/bin/postgres "-D" "` + data + `" "--config-file=` + etc +
+			`/main.conf" "-c" "max_connections=300" "-cport=1"`,
 		data + "/postgresql.conf": "work_mem = 1MB", data + "/pg_hba.conf": "stale", data + "/pg_ident.conf": "in use",
 		etc + "/main.conf": "work_mem = 2MB\nhba_file = '" + etc + "/hba'", etc + "/hba": "rules", etc + "/pg_ident.conf": "never read",
 	} {

@@ -82,7 +82,8 @@ func (d *driver) open(r sdk.Resource) (*server, error) {
 func (m *memory) note(t sdk.Topology) {
 	for {
 		known := m.topology.Load()
-		if known != nil && (len(t.Members) == 0 || t.Cluster == known.Cluster && t.Serial < known.Serial) || m.topology.CompareAndSwap(known, &t) {
+		stale := known != nil && (len(t.Members) == 0 || t.Cluster == known.Cluster && t.Serial < known.Serial)
+		if stale || m.topology.CompareAndSwap(known, &t) {
 			return
 		}
 	}
