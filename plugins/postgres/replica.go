@@ -133,7 +133,7 @@ func (d *driver) WatchReplica(ctx context.Context, r sdk.Resource, changed func(
 			changed()
 		}
 		if last = now; sleep.For(ctx, watchPeriod) != nil {
-			return nil
+			return nil //nolint:nilerr // the watch has been ended
 		}
 	}
 }
