@@ -183,7 +183,9 @@ func (g *generated) cib(whole bool, status string) string {
 		constraints = append(constraints, g.others...)
 	}
 	slices.SortFunc(constraints, func(a, b string) int {
-		return strings.Compare(a[strings.Index(a, " id="):], b[strings.Index(b, " id="):])
+		_, a, _ = strings.Cut(a, " id=")
+		_, b, _ = strings.Cut(b, " id=")
+		return strings.Compare(a, b)
 	})
 	var resources []string
 	for _, top := range g.tops {

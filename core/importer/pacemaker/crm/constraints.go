@@ -71,7 +71,7 @@ func (s *statement) readSets(n *importer.Node, members []word, aspect string) er
 				open, set = text, nil
 			case open+text == "()" || open+text == "[]":
 				open, set = "", nil
-			case strings.Contains("()[]", text):
+			case strings.ContainsAny(text, "()[]"):
 				return s.errorf("the brackets of %s do not match", n.Label)
 			case isOption && set != nil && (name == "sequential" || name == "require-all"):
 				s.set(set, name, value)
