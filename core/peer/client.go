@@ -25,6 +25,8 @@ const (
 	// redialAfter is how long a call may go unanswered before the next one takes a
 	// new connection. After a blip, TCP's own retries would come too late.
 	redialAfter = 200 * time.Millisecond
+	// reconnectAfter takes its place until the host accepts the connection, so that the first retry after a blip gets through.
+	reconnectAfter = 30 * time.Millisecond
 	// longestPatience is reached while connections are made and bring no answer in time. More
 	// handshakes would then only take the processor from a node that is too slow for one.
 	longestPatience = 16 * redialAfter
@@ -58,9 +60,9 @@ type link struct {
 
 // overdue reports whether the next call should take a new connection.
 func (l *link) overdue() bool {
-	limit := redialAfter
+	limit := reconnectAfter
 	if l.accepted.Load() {
-		limit = max(limit, l.patience)
+		limit = max(redialAfter, l.patience)
 	}
 	return !l.silentSince.IsZero() && time.Since(l.silentSince) > limit
 }

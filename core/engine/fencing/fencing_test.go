@@ -57,6 +57,7 @@ func TestNobodyIsFencedForAServiceThatTheLeaseFrees(t *testing.T) {
 func TestAWatchdogGetsItsWholeTimeoutAfterTheLease(t *testing.T) {
 	c := fake.NewCluster(t)
 	c.N1.Watchdog, c.N2.Watchdog = 10*time.Second, 10*time.Second
+	c.Run(fake.Lease) // until the heartbeats state it
 	webOnN1(c, "watchdog")
 	c.N1.PowerOff()
 	c.UntilOn("web", "n2")

@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	// Default is the lease of an agent that is not told otherwise.
-	Default = 3 * time.Second
+	// Default is the lease of an agent that is not told otherwise. It rides out a blip of 2 s, which may
+	// begin half an interval after a renewal and end just after a retry.
+	Default = 2500 * time.Millisecond
 	// Shortest leaves a margin of 50 ms for the cut.
 	Shortest = 500 * time.Millisecond
 	// Longest bounds how long a dead node can hold its services up.
@@ -32,8 +33,8 @@ func Check(lease time.Duration) error {
 // Margin covers the cut and the drift between two nodes' clocks.
 func Margin(lease time.Duration) time.Duration { return lease / 10 }
 
-// Interval is the time between renewals while all is well.
-func Interval(lease time.Duration) time.Duration { return lease / 6 }
+// Interval is the time between heartbeats while all is well. A round of vouches falls midway between two.
+func Interval(lease time.Duration) time.Duration { return lease / 5 }
 
 // Retry is the time between attempts while renewals go unanswered. Each is a new
 // request, since the last may be stuck behind a dead server.

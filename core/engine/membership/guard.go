@@ -102,7 +102,7 @@ func (m *Member) ReconcileGuard() {
 		return
 	}
 	gain := deadline.Sub(g.earliest)
-	urgent := deadline < g.latest || gain > m.Interval()/2 || gain > 0 && deadline > m.Now() && g.earliest.Sub(m.Now()) < m.Config.Lease/2
+	urgent := deadline < g.latest || gain > m.Interval()*3/4 || gain > 0 && deadline > m.Now() && g.earliest.Sub(m.Now()) < m.Config.Lease/2
 	pause := m.Interval()
 	if g.failed {
 		pause = m.Retry()

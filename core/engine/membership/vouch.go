@@ -19,10 +19,13 @@ func (m *Member) askPeers() {
 		holder = nil
 	}
 	if holder != nil {
-		// Once a round has renewed nothing, rounds come quickly until the lease is lost.
 		end := max(holder.Deadline(m.Now()), m.deadline())
-		if end < m.askedAt.Add(m.Config.Lease-pause/2) && m.Now() < end {
-			pause = m.Retry()
+		switch {
+		case m.Now() >= end:
+		case end < m.askedAt.Add(m.Config.Lease-pause*3/4):
+			pause = m.Retry() // renewals have failed, so rounds come quickly until the lease is lost
+		case m.confirmedSent < m.askedAt.Add(-pause):
+			pause /= 2 // rounds stand in for the heartbeats too
 		}
 	}
 	check := m.quorumChecks.open
@@ -32,10 +35,10 @@ func (m *Member) askPeers() {
 		pause = min(pause, m.Timeout()/3)
 	}
 	next := m.askedAt.Add(pause)
-	if m.confirmedSent > m.askedAt {
-		// Peers count from the later of a heartbeat's arrival and a round, so rounds
-		// that fell between heartbeats would only put a takeover off.
-		next = min(next, m.confirmedSent.Add(m.Interval()/5))
+	// Midway between heartbeats, a round halves the age that the last renewal can have when a blip begins.
+	midway := m.confirmedSent.Add(m.Interval() / 2)
+	if m.askedAt < midway.Add(-m.Interval()/4) && (midway < next || pause == m.Interval()) {
+		next = midway
 	}
 	if check != nil && !check.sent && m.follower.Current() {
 		check.sent = true
