@@ -54,6 +54,8 @@ type running struct {
 	Fixed   string   `json:"fixed"`
 	Loaded  string   `json:"loaded"`
 	Trusted []string `json:"trusted"`
+	// Release is the process's, which has to read the files at a reload even if another is installed by then.
+	Release release `json:"release"`
 }
 
 func digest(parts ...[]byte) string { return fmt.Sprintf("%x", sha256.Sum256(bytes.Join(parts, nil))) }
@@ -125,7 +127,7 @@ func (k *Keeper) awaitChange(ctx context.Context, current *running) error {
 
 // converge runs Consul on a data directory. On any but its own it is a client.
 func (k *Keeper) converge(ctx context.Context, current *running, membership Membership, data string) error {
-	wanted, files, err := k.describe(membership, data)
+	wanted, files, err := k.describe(membership, data, current.Release)
 	if err != nil {
 		return err
 	}
@@ -133,6 +135,9 @@ func (k *Keeper) converge(ctx context.Context, current *running, membership Memb
 	wanted.Process = current.Process
 	switch {
 	case !alive || current.Fixed != wanted.Fixed || k.displaced(current.Process):
+		if wanted, files, err = k.describe(membership, data, installedRelease(ctx, current.Release)); err != nil {
+			return err
+		}
 		if err := k.stop(ctx, current.Process, alive); err != nil {
 			return err
 		}
@@ -185,11 +190,11 @@ func (k *Keeper) writeFiles(files map[string][]byte) error {
 }
 
 // describe works out the process that a Consul membership calls for, and its files.
-func (k *Keeper) describe(membership Membership, data string) (wanted running, files map[string][]byte, err error) {
+func (k *Keeper) describe(membership Membership, data string, program release) (wanted running, files map[string][]byte, err error) {
 	self, _ := membership.party(k.public)
 	self.Address, self.Server = k.Listen, self.Server && data == dataDir
 	_, err = os.Stat(k.path(foundingFile))
-	config, configErr := consulConfig(membership, self, data, err == nil)
+	config, configErr := consulConfig(membership, self, data, err == nil, program)
 	trusted := slices.DeleteFunc(slices.Clone(membership.Nodes), func(p Party) bool { return p.ShutOut && p.Key != self.Key })
 	roots, rootsErr := trust(k.Key, trusted)
 	pair, _ := os.ReadFile(k.path(identityFile))
@@ -202,7 +207,7 @@ func (k *Keeper) describe(membership Membership, data string) (wanted running, f
 	if data != dataDir {
 		wanted.Fixed += data
 	}
-	wanted.Loaded = digest(roots, pair)
+	wanted.Loaded, wanted.Release = digest(roots, pair), program
 	for _, party := range trusted {
 		wanted.Trusted = append(wanted.Trusted, party.Key)
 	}
