@@ -58,4 +58,13 @@ func TestACommandReportsItsOwnOutcomeAndThatIsKept(t *testing.T) {
 	}, states)
 	a.isRefused("operations web --id 1", "no operation 1")
 	a.isRefused("status --check", "no service to check")
+
+	t.Log("a drain fails if what it moves does not come up")
+	a.does("node undrain " + owner)
+	n3.Sh("touch /run/fits")
+	l.Apply("picky", "[DEFAULT]\nnodes = n3 n2\norchestrate = ha\nfencing = lease\n"+
+		"[app#1]\ntype = simple\nstart = /bin/sleep 1002\nblocking_pre_start = test -e /run/fits\n")
+	l.WaitUp("picky", n3)
+	a.comesTo(0, "status --check picky")
+	a.isRefused("node drain n3", "picky", "blocking_pre_start")
 }

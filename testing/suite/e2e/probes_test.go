@@ -22,13 +22,14 @@ func TestAServiceLeavesANodeThatFailsAProbeUnlessAllDo(t *testing.T) {
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	for _, n := range l.Nodes() {
 		n.Sh("ip link add up0 type veth peer name cable && ip link set up0 up && ip link set cable up")
+		n.Sh("mkdir /run/data && mount -t tmpfs -o size=1m data /run/data")
 	}
 	// One file makes the gateway's check hang on all nodes at once.
 	dead := l.Dir + "/gateway-is-dead"
 	const timing = "interval = 200ms\nfall = 2\nrise = 2\n"
 	l.Apply("cluster", "[probe#uplink]\ntype = link\ninterface = up0\n"+timing+
 		"[probe#gateway]\ntype = exec\ntimeout = 5s\nfall = 1\nrise = 1\ncommand = /bin/sh -c 'test ! -e "+dead+" || sleep 1000'\n"+
-		"[probe#data]\ntype = disk\npath = "+lab.Local+"\n"+networkProbes(t, l, timing))
+		"[probe#data]\ntype = disk\npath = /run/data\nmin_free = 50%\n"+timing+networkProbes(t, l, timing))
 	web := newService(l, "web", 0)
 	web.general = "probes = uplink gateway\nfailback = true\n"
 	client := web.run(n1, n2)
@@ -85,21 +86,25 @@ func TestAServiceLeavesANodeThatFailsAProbeUnlessAllDo(t *testing.T) {
 	undisturbed = web.undisturbed(t, n2)
 	n1.Start("sh", "-c", "while sleep 1; do ip link set cable up; sleep 1; ip link set cable down; echo >>/run/flaps; done")
 
-	t.Log("meanwhile each kind of network probe moves two services that name each other")
+	t.Log("meanwhile each other kind of probe moves two services that name each other")
 	front, back := newService(l, "front", 1), newService(l, "back", 2)
-	front.general, back.general = "hard_affinity = back\nprobes = ping tcp\n", "hard_affinity = front\nprobes = http dns\n"
+	front.general, back.general = "hard_affinity = back\nprobes = ping tcp data\n", "hard_affinity = front\nprobes = http dns\n"
 	l.Observe(slices.Concat(front.claims(), back.claims())...)
 	from, to := n2, n3
 	n3.Holdfast("apply", l.WriteFile("front.conf", front.text(from, to)), l.WriteFile("back.conf", back.text(from, to)))
 	l.WaitUp("front", from)
-	for i, kind := range networkKinds {
-		from.Must("ip", "route", "add", "unreachable", serverFor(i))
+	moves := func(probe, fault, repair string) {
+		from.Sh(fault)
 		l.WaitUp("back", to)
 		l.WaitUp("front", to)
-		waitSays(l, n3, from.Name+" fails the probe "+kind, "events", "--service", "front")
-		from.Must("ip", "route", "del", "unreachable", serverFor(i))
+		waitSays(l, n3, from.Name+" fails the probe "+probe, "events", "--service", "front")
+		from.Sh(repair)
 		from, to = to, from
 	}
+	for i, kind := range networkKinds {
+		moves(kind, "ip route add unreachable "+serverFor(i), "ip route del unreachable "+serverFor(i))
+	}
+	moves("data", "fallocate -l 900k /run/data/ballast", "rm /run/data/ballast")
 	l.WaitOK("three flaps", func() error { return n1.Run("sh", "-c", "test $(wc -l </run/flaps) -ge 3").Err() })
 	undisturbed()
 }
