@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -25,9 +25,7 @@ template bgp node { local as 65000; passive; error wait time 1, 2; ipv4 { import
 
 func TestARouterFollowsAnAddressThroughAMoveAndPowerLosses(t *testing.T) {
 	bird, birdc := sandbox.NeedProgram(t, "bird"), sandbox.NeedProgram(t, "birdc")
-	manual, err := os.ReadFile("../../../docs/routed-networks.md")
-	require.NoError(t, err)
-	documented := string(regexp.MustCompile("(?s)```bird\n(.*?)```").FindSubmatch(manual)[1])
+	documented := manual.Read(t, "routed-networks.md").Block("bird")
 
 	l := lab.New(t, lab.Config{})
 	n1, n2, n3, router := l.Node("n1"), l.Node("n2"), l.Node("n3"), l.Client()

@@ -28,18 +28,18 @@ func TestGaneshaAndSambaClientsCarryOn(t *testing.T) {
 	}
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	admin := func(n *lab.Node, start string) string {
-		output := n.Sh("cd " + l.Dir + "; exec 2>&1; " + g.command(start))
-		t.Logf("%s$ %s\n%s", n, g.command(start), output)
+		output := n.Sh("cd " + l.Dir + "; exec 2>&1; " + g.Command(start))
+		t.Logf("%s$ %s\n%s", n, g.Command(start), output)
 		return output
 	}
 	l.Observe(lab.Address(ip), lab.Mounted(disk), lab.Running("ganesha.nfsd"), lab.Running("smbd"))
-	l.WriteFile("cluster.conf", g.file("cluster.conf")+l.FenceConfig())
-	l.WriteFile("files.conf", g.file("files.conf"))
+	l.WriteFile("cluster.conf", g.File("cluster.conf")+l.FenceConfig())
+	l.WriteFile("files.conf", g.File("files.conf"))
 	assert.NotContains(t, admin(n1, "holdfast validate"), "will be lost")
 	admin(n1, "holdfast apply cluster.conf files.conf")
 	l.WaitUp("files", n1)
 	admin(n1, "holdfast status")
-	require.NoError(t, n1.RunInput("secret\nsecret\n", "sh", "-c", g.command("smbpasswd")+" -s").Err())
+	require.NoError(t, n1.RunInput("secret\nsecret\n", "sh", "-c", g.Command("smbpasswd")+" -s").Err())
 
 	smb := func(command string) lab.Result {
 		return smbclient(l, "//"+ip+"/data", "-U", "backup%secret", "-c", command)
@@ -56,10 +56,10 @@ func TestGaneshaAndSambaClientsCarryOn(t *testing.T) {
 			require.Equal(t, text, strings.TrimSpace(string(got)))
 		}
 	}
-	require.NoError(t, l.Client().Run("sh", "-c", "echo secret | "+g.command("smbclient")).Err())
+	require.NoError(t, l.Client().Run("sh", "-c", "echo secret | "+g.Command("smbclient")).Err())
 	require.Error(t, smbclient(l, "//"+ip+"/data", "-U", "backup%wrong", "-c", "ls").Err())
 	client.WaitReady()
-	kernel := startKernelWriter(t, client, program, g.command("mount -t nfs4 "+"-o timeo=50 "+ip))
+	kernel := startKernelWriter(t, client, program, g.Command("mount -t nfs4 "+"-o timeo=50 "+ip))
 	libnfs := startLibnfsWriter(t, l, program, "nfs://"+ip+dir)
 	carryOn := func(owner *lab.Node) {
 		t.Helper()
@@ -75,7 +75,7 @@ func TestGaneshaAndSambaClientsCarryOn(t *testing.T) {
 
 	t.Log("a change of clients")
 	server := n1.Process("ganesha.nfsd")
-	l.WriteFile("cluster.conf", strings.Replace(g.file("cluster.conf"), "options = rw", "options = rw,insecure", 1)+l.FenceConfig())
+	l.WriteFile("cluster.conf", strings.Replace(g.File("cluster.conf"), "options = rw", "options = rw,insecure", 1)+l.FenceConfig())
 	admin(n2, "holdfast plan")
 	l.Holdfast("apply", l.Dir+"/cluster.conf")
 	l.WaitOK("the reload", func() error {

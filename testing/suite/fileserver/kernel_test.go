@@ -32,7 +32,7 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 	const ip, dir = "10.77.0.101", "/srv/home"
 	g := readGuide(t, "/dev/mapper/homes", "/dev/vdb", "n1 n2 n3", "vm1 vm2")
 
-	cluster := g.file("cluster.conf")
+	cluster := g.File("cluster.conf")
 	for _, vm := range []*guest.Guest{vm1, vm2} {
 		vm.WaitReady()
 		witness.Holdfast("node", "allow", vm.Name, vm.Must(holdfast, "node", "key"))
@@ -59,16 +59,16 @@ func TestAKernelClientKeepsItsLockOnTheKernelServerAndLVM(t *testing.T) {
 		pair.rideOutAbsences()
 	}
 	pair.moveARoutedAddress()
-	l.WriteFile("home.conf", g.file("home.conf"))
-	assert.NotContains(t, witness.Sh("cd "+l.Dir+"; exec 2>&1; "+g.command("holdfast apply home.conf")), "warning")
-	witness.Sh(g.command("holdfast provision") + " --no-wait")
+	l.WriteFile("home.conf", g.File("home.conf"))
+	assert.NotContains(t, witness.Sh("cd "+l.Dir+"; exec 2>&1; "+g.Command("holdfast apply home.conf")), "warning")
+	witness.Sh(g.Command("holdfast provision") + " --no-wait")
 	runsOn(vm1)
 	twin := witness.CLI("apply", l.WriteFile("twin.conf", "[share#1]\npath = /srv/twin\nopts = *(ro,fsid=root)\n"))
 	assert.Contains(t, twin.Stdout+twin.Stderr, "twin and home both claim fsid 0")
 
 	client := boot("client")
 	client.WaitReady()
-	kernel := startKernelWriter(t, client, program, g.command("mount -t nfs4 -o timeo=50 "+ip))
+	kernel := startKernelWriter(t, client, program, g.Command("mount -t nfs4 -o timeo=50 "+ip))
 	kernel.requireLockedOn(vm1, dir)
 	number := vm1.Must("stat", "-c", "%D", dir)
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/testing/guest"
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -27,35 +28,8 @@ func needPrograms(t *testing.T, names ...string) {
 	}
 }
 
-// guide is docs/file-server.md, in the terms of a lab.
-type guide struct {
-	t    *testing.T
-	text string
-}
-
-func readGuide(t *testing.T, replacements ...string) guide {
-	root, err := lab.Checkout()
-	require.NoError(t, err)
-	text, err := os.ReadFile(filepath.Join(root, "docs/file-server.md"))
-	require.NoError(t, err)
-	return guide{t, strings.NewReplacer(append(replacements, "192.0.2.", "10.77.0.")...).Replace(string(text))}
-}
-
-func (g guide) find(pattern string) string {
-	g.t.Helper()
-	match := regexp.MustCompile(pattern).FindStringSubmatch(g.text)
-	require.NotNil(g.t, match, "the guide has nothing like %s", pattern)
-	return match[1]
-}
-
-// file is the block that starts with a file's name.
-func (g guide) file(name string) string {
-	return g.find("```ini\n(# " + regexp.QuoteMeta(name) + "\n[^`]*)```")
-}
-
-// command is the line that starts so.
-func (g guide) command(start string) string {
-	return g.find("(?m)^(" + regexp.QuoteMeta(start) + ".*)$")
+func readGuide(t *testing.T, replacements ...string) manual.Page {
+	return manual.Read(t, "file-server.md", append(replacements, "192.0.2.", "10.77.0.")...)
 }
 
 // writer is a client that holds one file open, and appends to it. See testdata/writer.c.

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 )
 
 // existing is somebody's own Consul: HTTPS alone, client certificates, and ACLs that deny by default.
@@ -81,7 +82,7 @@ func (e *existing) issue(file, rules string) (token *api.ACLToken) {
 func (e *existing) policy(prefix string) string {
 	nodes := strings.ReplaceAll(prefix, "/", "-")
 	names := strings.NewReplacer(`"holdfast/"`, `"`+prefix+`/"`, `"holdfast-"`, `"`+nodes+`-"`)
-	return names.Replace(codeBlock(e.t, "cluster-membership.md", "hcl"))
+	return names.Replace(manual.Read(e.t, "cluster-membership.md").Block("hcl"))
 }
 
 func (e *existing) initWith(addresses, prefix, tokenFile string) []string {
@@ -95,7 +96,7 @@ func (e *existing) initWith(addresses, prefix, tokenFile string) []string {
 // Each machine is a cluster of its own, whose token may only read what one rule lets it write.
 func TestEveryRuleOfTheDocumentedPolicyIsNeeded(t *testing.T) {
 	t.Parallel()
-	count := strings.Count(codeBlock(t, "cluster-membership.md", "hcl"), "\n")
+	count := strings.Count(manual.Read(t, "cluster-membership.md").Block("hcl"), "\n")
 	l := bareMachines(t, count+2)
 	server, client := l.Nodes()[count], l.Nodes()[count+1]
 	e := startExisting(t, l, server, client)

@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/api/report"
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
@@ -34,21 +35,6 @@ func bareMachines(t *testing.T, count int) *lab.Lab {
 // steadyAgent is for tests in which a service has to outlast restarts of Consul.
 var steadyAgent = []string{"agent", "--lease", lab.LongLease.String()}
 
-// codeBlock returns a manual page's first block in a language.
-func codeBlock(t *testing.T, page, language string) string {
-	t.Helper()
-	block := regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(manual(t, page))
-	require.NotNil(t, block, "%s has no block of %s", page, language)
-	return block[1]
-}
-
-func manual(t *testing.T, page string) string {
-	t.Helper()
-	root, err := lab.Checkout()
-	require.NoError(t, err)
-	return read(t, filepath.Join(root, "docs", page))
-}
-
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
@@ -59,7 +45,7 @@ func read(t *testing.T, path string) string {
 // webFile is the guide's service, with a program that tells which node answers.
 func webFile(t *testing.T, l *lab.Lab) string {
 	t.Helper()
-	text := strings.ReplaceAll(codeBlock(t, "getting-started.md", "ini"), "10.0.0.100", webAddress)
+	text := strings.ReplaceAll(manual.Read(t, "getting-started.md").Block("ini"), "10.0.0.100", webAddress)
 	text = strings.Replace(text, "[ip#1]", lab.LeaseSuffices()+"[ip#1]", 1)
 	return l.WriteFile("web.conf", regexp.MustCompile(`(?m)^start = .*$`).ReplaceAllString(text, "start = "+l.Binary("labserver")))
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 )
 
 const howToClose = `acl { enabled = true, default_policy = "deny" }`
@@ -124,7 +125,8 @@ func TestACLsAreTurnedOnUnderARunningCluster(t *testing.T) {
 	restartConsul("allow")
 	admin := localConsul(t, n, root).ACL()
 	l.WaitOK("a token", func() error {
-		policy, _, err := admin.PolicyCreate(&api.ACLPolicy{Name: uuid.NewString(), Rules: codeBlock(t, "cluster-membership.md", "hcl")}, nil)
+		rules := manual.Read(t, "cluster-membership.md").Block("hcl")
+		policy, _, err := admin.PolicyCreate(&api.ACLPolicy{Name: uuid.NewString(), Rules: rules}, nil)
 		if err == nil {
 			_, _, err = admin.TokenCreate(&api.ACLToken{SecretID: secret, Policies: []*api.ACLLink{{ID: policy.ID}}}, nil)
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 )
 
 // pair is two machines with the guide's service.
@@ -96,7 +97,7 @@ func TestAPairFromTheGuideGoesThroughEveryEvent(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, true)
 	n1, n2 := p.n1, p.n2
-	_, guide, _ := strings.Cut(manual(t, "getting-started.md"), "\n## Two machines\n")
+	guide := manual.Read(t, "getting-started.md").Section("Two machines").Text
 	blocks := regexp.MustCompile("(?s)```(?:ini|sh)\n(.*?)```").FindAllStringSubmatch(guide, 2)
 	// The lab's controllers differ from the guide's only by values for each node.
 	p.WriteFile("cluster.conf", blocks[0][1]+strings.SplitN(p.FenceConfig(), "\n", 3)[2])
