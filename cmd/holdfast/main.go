@@ -13,7 +13,7 @@ import (
 )
 
 // version is set by the linker.
-var version = "0.1.0"
+var version = "0.2.0"
 
 // The exit statuses.
 const (

@@ -23,7 +23,7 @@ const (
 )
 
 // version can be set by the linker.
-var version = "0.1.0"
+var version = "0.2.0"
 
 // action is the name of a keyword that holds a command.
 type action string

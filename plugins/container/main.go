@@ -27,7 +27,7 @@ func (driver) Describe() sdk.Description {
 		}
 	}
 	return sdk.Description{
-		Name: "container", Version: "0.1.0", Help: "Runs containers with podman or docker.",
+		Name: "container", Version: "0.2.0", Help: "Runs containers with podman or docker.",
 		Types: []sdk.Type{
 			kind(typeOCI, "A container of podman's where that is installed, and else of docker's."),
 			kind(string(podman), "A podman container."), kind(string(docker), "A docker container."),

@@ -173,5 +173,5 @@ func (driver) Describe() sdk.Description {
 			types[i].Keywords = append(types[i].Keywords, scsi.Keywords...)
 		}
 	}
-	return sdk.Description{Name: "disk", Version: "0.1.0", Help: "Loop devices, raw devices and LVM.", Types: types}
+	return sdk.Description{Name: "disk", Version: "0.2.0", Help: "Loop devices, raw devices and LVM.", Types: types}
 }

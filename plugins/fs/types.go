@@ -103,7 +103,7 @@ func (driver) Describe() sdk.Description {
 	for i := range types {
 		types[i].Group, types[i].Stage = "fs", sdk.StageFS
 	}
-	return sdk.Description{Name: "fs", Version: "0.1.0", Help: "Mounts, directories and flags.", Types: types}
+	return sdk.Description{Name: "fs", Version: "0.2.0", Help: "Mounts, directories and flags.", Types: types}
 }
 
 var statTimeout = keyword.Keyword{

@@ -16,7 +16,7 @@ type driver struct {
 func (*driver) Describe() sdk.Description {
 	return sdk.Description{
 		Name:    "ip",
-		Version: "0.1.0",
+		Version: "0.2.0",
 		Help:    "Floating IPv4 and IPv6 addresses.",
 		Types: []sdk.Type{{
 			Group: "ip", Name: "host", Default: true, Stage: sdk.StageAddress,

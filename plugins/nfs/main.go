@@ -86,7 +86,7 @@ func (driver) Info(_ context.Context, r sdk.Resource) (map[string]string, error)
 
 func (driver) Describe() sdk.Description {
 	return sdk.Description{
-		Name: "nfs", Version: "0.1.0", Help: "NFS exports.",
+		Name: "nfs", Version: "0.2.0", Help: "NFS exports.",
 		Types: []sdk.Type{
 			{
 				Group: "share", Name: typeKernel, Default: true, Stage: sdk.StageExport,

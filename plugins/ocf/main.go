@@ -59,7 +59,7 @@ func (*driver) Describe() sdk.Description {
 		}
 	}
 	return sdk.Description{
-		Name: "ocf", Version: "0.1.0", Help: "Runs OCF resource agents, such as those of the resource-agents package.",
+		Name: "ocf", Version: "0.2.0", Help: "Runs OCF resource agents, such as those of the resource-agents package.",
 		Types: []sdk.Type{
 			position("ip", sdk.StageAddress, "addresses"), position("disk", sdk.StageDisk, "disks"),
 			position("fs", sdk.StageFS, "file systems"), position("app", sdk.StageApp, "apps"),

@@ -13,7 +13,7 @@ type driver struct{}
 
 func (driver) Describe() sdk.Description {
 	return sdk.Description{
-		Name: "samba", Version: "0.1.0", Help: "SMB shares.",
+		Name: "samba", Version: "0.2.0", Help: "SMB shares.",
 		Types: []sdk.Type{{
 			Group: "share", Name: "samba", Aliases: []string{"smb"}, Stage: sdk.StageShare,
 			Help:     "A share of an smbd that is the service's own, and listens on its addresses.",

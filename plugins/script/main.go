@@ -22,7 +22,7 @@ type driver struct{}
 
 func (driver) Describe() sdk.Description {
 	return sdk.Description{
-		Name: "script", Version: "0.1.0", Help: "Runs LSB init scripts and systemd units.",
+		Name: "script", Version: "0.2.0", Help: "Runs LSB init scripts and systemd units.",
 		Types: []sdk.Type{{
 			Group: "app", Name: typeLSB, Aliases: []string{"script"}, Stage: sdk.StageApp,
 			Encapsulable: true,

@@ -18,7 +18,7 @@ const (
 )
 
 // version can be set by the linker.
-var version = "0.1.0"
+var version = "0.2.0"
 
 // Serve is the body of holdfast-driver-task.
 func Serve() {
