@@ -219,7 +219,7 @@ func renderConsul(t *text, description report.Consul) {
 		if !node.Alive {
 			state, down = cell{"down", red}, append(down, node.Name)
 		}
-		rows = append(rows, append(cells(plain, node.Name, string(node.Role)), state))
+		rows = append(rows, append(cells(plain, node.Name, node.Role), state))
 	}
 	if len(description.Nodes) > 0 {
 		t.table(rows)

@@ -96,7 +96,7 @@ func (r *Remote) watch(l *link) {
 			continue
 		}
 		r.mu.Lock()
-		if r.current == l && !(troubled && next.troubled) {
+		if r.current == l && (!troubled || !next.troubled) {
 			r.use(next)
 		} else {
 			next.close()
