@@ -41,7 +41,7 @@ func TestTwoLoadBalancersAreSetUpChangedAndPatched(t *testing.T) {
 	recipe.Section("Change the configuration").Follow(l, n3)
 	answers(web2, n1)
 
-	l.WaitRedundant()
+	n3.Holdfast("cluster", "consul", "--wait")
 	patching := readRecipe(t, "patching.md")
 	patching.Section("Empty the node").Follow(l, n3)
 	require.True(t, n2.HasAddress(floatingIP))
