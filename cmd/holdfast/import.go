@@ -23,7 +23,8 @@ import (
 
 func importCommand() *cli.Command {
 	return &cli.Command{
-		Name: "import", Usage: "translate the files of rgmanager, pacemaker, keepalived or patroni, without an agent", ArgsUsage: "FORMAT FILE...",
+		Name: "import", ArgsUsage: "FORMAT FILE...",
+		Usage:       "translate the files of rgmanager, pacemaker, keepalived or patroni, without an agent",
 		Description: "For keepalived and patroni, give every node's file, as NODE=FILE. For patroni, add its dynamic configuration.",
 		Flags:       commonFlags(&cli.StringFlag{Name: "out", Usage: "the `DIR` to write to; no file in it is overwritten"}, driverDirsFlag()),
 		Action:      offline(atLeast(1), importFiles),

@@ -41,12 +41,13 @@ func TestFilesAsPeopleSaveThemGiveTheSameResult(t *testing.T) {
 			"trailing spaces":  strings.NewReplacer("\n", " \t\n").Replace,
 			"no final newline": strings.TrimSpace,
 		}
-		if e.format == "keepalived" {
+		switch e.format {
+		case "keepalived":
 			ways["keywords in capitals"] = replacing(`(?m)^\s*(@n\d )?[a-z_]+\b`, strings.ToUpper)
 			ways["tabs between words"] = replacing(`(?m)^\s*[a-z_]+ `, func(word string) string { return word + "\t " })
-		} else if e.format == "patroni" {
+		case "patroni":
 			delete(ways, "tabs")
-		} else {
+		default:
 			ways["names in capitals"] = replacing(`</?[a-z_-]+| [a-z_-]+="`, func(name string) string {
 				if name == ` version="` {
 					return name

@@ -20,10 +20,10 @@ import (
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
-// keywordOf reads a value from one of the files that an import has made.
-func keywordOf(t *testing.T, result *importer.Result, path, key string) string {
-	i := slices.IndexFunc(result.Files, func(f importer.File) bool { return f.Path == path })
-	require.GreaterOrEqual(t, i, 0, path)
+// keywordOf reads a value from the service a that an import has made.
+func keywordOf(t *testing.T, result *importer.Result, key string) string {
+	i := slices.IndexFunc(result.Files, func(f importer.File) bool { return f.Path == "a.conf" })
+	require.GreaterOrEqual(t, i, 0)
 	document, _ := ini.Read(result.Files[i].Text())
 	if i := slices.IndexFunc(document.Entries, func(e ini.Entry) bool { return e.Key == key }); i >= 0 {
 		return document.Entries[i].Value
@@ -33,7 +33,7 @@ func keywordOf(t *testing.T, result *importer.Result, path, key string) string {
 
 // failsAProbe runs the commands of the probes that the service a has on n1, as an agent would.
 func failsAProbe(t *testing.T, result *importer.Result, env ...string) bool {
-	heeded := strings.Fields(keywordOf(t, result, "a.conf", "probes"))
+	heeded := strings.Fields(keywordOf(t, result, "probes"))
 	file, problems := config.ParseCluster(importer.ClusterFile, result.Files[0].Text())
 	require.NoError(t, problems.Err())
 	settings, problems := file.Settings(config.Facts{Nodes: []config.NodeFacts{{Name: "n1"}, {Name: "n2"}}})
@@ -60,7 +60,7 @@ func TestTheBestNodeLosesTheServiceWhenItWouldHaveLostTheElection(t *testing.T) 
 			80+lead, "s0\ns1\ns2\n"[:3*scripts])
 		result, err := translate("keepalived", unchecked, input(text))
 		require.NoError(t, err)
-		require.Equal(t, "n1 n2", keywordOf(t, result, "a.conf", "preferred_owners"))
+		require.Equal(t, "n1 n2", keywordOf(t, result, "preferred_owners"))
 
 		// priority follows keepalived.conf(5), and is negative for a fault.
 		priority := func(base int, failing uint) (_ int, env []string) {
@@ -131,7 +131,7 @@ func TestEachCauseOfAStopRunsItsHook(t *testing.T) {
 		result, err := translate("keepalived", unchecked, input("vrrp_instance a {\n"+hooks+"\n}"))
 		require.NoError(t, err)
 		script := `for HOLDFAST_STOP_CAUSE in move probe fault stop; do echo $HOLDFAST_STOP_CAUSE=$(eval "$0"); done`
-		output, err := exec.CommandContext(t.Context(), "sh", "-c", script, keywordOf(t, result, "a.conf", "post_stop")).Output()
+		output, err := exec.CommandContext(t.Context(), "sh", "-c", script, keywordOf(t, result, "post_stop")).Output()
 		require.NoError(t, err)
 		got := regexp.MustCompile(`told INSTANCE a (\w+) 120`).ReplaceAllString(string(output), "$1")
 		assert.Equal(t, want, strings.Join(strings.Fields(got), " "))
@@ -156,7 +156,7 @@ func TestRoutesComeAndGoAndLeaveTheNodesOwn(t *testing.T) {
 		show; sh -c "$0"; sh -c "$0"; show; sh -c "$1"; show
 		ip addr flush d0; sh -c "$0" || echo refused`
 	output, err := exec.CommandContext(t.Context(), "unshare", "--net", "sh", "-ec", script,
-		keywordOf(t, result, "a.conf", "blocking_post_start"), keywordOf(t, result, "a.conf", "pre_stop")).CombinedOutput()
+		keywordOf(t, result, "blocking_post_start"), keywordOf(t, result, "pre_stop")).CombinedOutput()
 	require.NoError(t, err, string(output))
 	tables := strings.Split(string(output), "\n\n")
 	assert.Len(t, strings.Split(tables[1], "\n"), 8, tables[1])

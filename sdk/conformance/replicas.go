@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 )
@@ -53,8 +54,7 @@ func (s *Subject) checksForReplica(checks []check, replication sdk.Replication) 
 		}
 		return s.expectReplica("blank", func(c sdk.Replica) bool { return c.State == sdk.CopyBlank })
 	}
-	all := append(checks[:preconditions:preconditions], check{"provisioning", provision})
-	return append(append(all, checks[preconditions:]...),
+	return append(slices.Insert(slices.Clone(checks), preconditions, check{"provisioning", provision}),
 		check{"roles", func(s *Subject) error { return checkRoles(s, replication) }},
 		check{"a primary starts as a replica", checkRestartedPrimary}, check{"unprovisioning", unprovision})
 }
@@ -62,7 +62,8 @@ func (s *Subject) checksForReplica(checks []check, replication sdk.Replication) 
 func (s *Subject) expectReplica(what string, holds func(sdk.Replica) bool) error {
 	found, err := s.ReadReplica()
 	if err == nil && !holds(found) {
-		err = fmt.Errorf("the copy should be %s, and is %s, as a %s under the fencing token %d", what, found.State, found.Role, found.Version.Token)
+		err = fmt.Errorf("the copy should be %s, and is %s, as a %s under the fencing token %d",
+			what, found.State, found.Role, found.Version.Token)
 	}
 	return during("reading the replica", err)
 }

@@ -36,7 +36,8 @@ type Replica struct {
 func replicasOf(input *placement.Input, s *placement.Service, node string, report *cluster.Instance) []Replica {
 	return each(report.Replicas, func(c cluster.Replica) Replica {
 		replica := Replica{
-			Resource: c.Resource, Replication: c.Replication, Role: c.Role, State: c.State, Detail: cmp.Or(c.Failed, c.Unattached, c.Unfit, c.Detail),
+			Resource: c.Resource, Replication: c.Replication, Role: c.Role, State: c.State,
+			Detail:  cmp.Or(c.Failed, c.Unattached, c.Unfit, c.Detail),
 			Version: CopyVersion(c.Version), Score: c.Score, Healthy: input.Healthy(s, node, &c),
 			RestartPending: c.RestartPending, SetAside: c.SetAside,
 		}

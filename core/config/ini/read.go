@@ -190,7 +190,8 @@ func (r *reader) readEntry(raw string) {
 	}
 	key, valid := keyName(raw[:separator])
 	if !valid {
-		r.failLine(strings.TrimSpace(raw[:separator]), "what stands before the first '=' or ':' is not a keyword; indent the line if it continues a value")
+		r.failLine(strings.TrimSpace(raw[:separator]),
+			"what stands before the first '=' or ':' is not a keyword; indent the line if it continues a value")
 		return
 	}
 	rest := strings.TrimLeftFunc(raw[separator+1:], unicode.IsSpace)

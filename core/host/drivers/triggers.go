@@ -136,11 +136,12 @@ func (s subject) fire(ctx context.Context, t trigger, grant *sdk.Grant) error {
 		return nil
 	}
 	command := program.Command{Resource: s.commandResource(grant != nil), Argv: t.argv}
-	if grant != nil {
+	switch {
+	case grant != nil:
 		command.Env = []string{"HOLDFAST_FENCING_TOKEN=" + strconv.FormatUint(grant.FencingToken, 10)}
-	} else if t.action == spec.ActionRun {
+	case t.action == spec.ActionRun:
 		command.Env = []string{"HOLDFAST_TASK_ERROR=the run did not finish"}
-	} else if s.cause != "" {
+	case s.cause != "":
 		command.Env = []string{"HOLDFAST_STOP_CAUSE=" + string(s.cause)}
 	}
 	if deadline, bounded := ctx.Deadline(); bounded && !t.blocking {

@@ -73,7 +73,8 @@ func settled(t *testing.T, n *lab.Node) (roles map[managed.Role][]string, tolera
 	require.NoError(t, json.Unmarshal([]byte(n.Holdfast("cluster", "consul", "--wait", "--timeout", "1m", "-o", "json")), &consul))
 	roles = map[managed.Role][]string{}
 	for _, node := range consul.Nodes {
-		roles[node.Role] = append(roles[node.Role], node.Name)
+		role := managed.Role(node.Role)
+		roles[role] = append(roles[role], node.Name)
 	}
 	return roles, consul.Tolerates
 }

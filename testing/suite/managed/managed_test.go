@@ -25,6 +25,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/consul/managed"
 	"github.com/holdfast-ha/holdfast/core/peer"
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 )
 
 // refusedCertificate is how older and newer releases of Consul put it.
@@ -76,7 +77,7 @@ func (s *story) install(n *lab.Node) {
 func (s *story) startAgent(n *lab.Node) { n.Start(filepath.Join(s.bin(n), "holdfast"), steadyAgent...) }
 
 func (s *story) form() {
-	t, n1, guide := s.t, s.members[0], manual(s.t, "getting-started.md")
+	t, n1, guide := s.t, s.members[0], manual.Read(s.t, "getting-started.md").Text
 	for _, command := range []string{
 		"cluster init", "node key", "node allow", "cluster join", "cluster consul --wait", "apply web.conf", "status",
 	} {
