@@ -18,13 +18,13 @@ type target struct {
 }
 
 var targets = []target{
-	{powerLoss, gap, holdfast, 1.05, keepalived},
+	{powerLoss, gap, holdfast, 0.9, keepalived},
 	{powerLoss, gap, holdfast, 0.6, pacemaker},
 	{leaderLoss, gap, holdfast, 0.85, pacemaker},
 	{pairLoss, gap, holdfast, 1, pacemaker},
-	{powerLoss, gap, holdfastShort, 0.25, keepalived},
+	{powerLoss, gap, holdfastShort, 0.12, keepalived},
 	{powerLoss, afterLease, holdfast, 0.1, ""},
-	{move, gap, holdfast, 0.5, pacemaker},
+	{move, gap, holdfast, 0.4, pacemaker},
 	{kill, gap, holdfast, 0.05, pacemaker},
 	{crowd, allRun, holdfast, 0.35, pacemakerDefaults},
 	{idle, rss, holdfast, 0.5, pacemaker},

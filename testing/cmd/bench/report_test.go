@@ -41,9 +41,9 @@ func TestRunsAreMergedJudgedAndPlotted(t *testing.T) {
 	for _, line := range []string{
 		`power-loss .* holdfast +3 +2 to 9 +3 +-`,
 		`power-loss .* keepalived +2.5 +2 to 3 +2 +1.2`,
-		`1.05 x keepalived +1.2 +MISSED`,
+		`0.9 x keepalived +1.2 +MISSED`,
 		`0.6 x pacemaker +0.5 +met`,
-		`move .* 0.5 x pacemaker +- +not measured`,
+		`move .* 0.4 x pacemaker +- +not measured`,
 		`blip +failovers +holdfast +0 +1 +MISSED`,
 	} {
 		assert.Regexp(t, line, report.String())

@@ -76,7 +76,7 @@ func (v *visit) token(name, role string) string {
 }
 
 func (v *visit) enter() {
-	token := v.token("ann", "operator")
+	token := v.token("laptop", "operator")
 	v.do(chromedp.Navigate("https://" + v.home.IP + ":" + apiPort + "/"))
 	v.signIn("not-a-token")
 	v.see("[role=alert]", "token")
@@ -147,7 +147,7 @@ func (v *visit) command() {
 	v.give("Stop", "mail would be interrupted")
 	v.see(".title", "stopped")
 	v.give("Start", "mail starts on")
-	v.see("[aria-label=Commands] .about", "ann")
+	v.see("[aria-label=Commands] .about", "laptop")
 	v.visit("node/" + v.home.Name)
 	v.give("Drain", "Nothing would be interrupted")
 	refused := v.home.CLI("switch", "mail", "--to", v.home.Name, "--dry-run")
@@ -205,7 +205,7 @@ func (v *visit) failOver() {
 }
 
 func (v *visit) beAReader() {
-	token := v.token("bob", "read-only")
+	token := v.token("kiosk", "read-only")
 	v.visit("service/web")
 	v.click("[aria-label='Sign out']", "")
 	v.signIn(token)
@@ -215,7 +215,7 @@ func (v *visit) beAReader() {
 	v.see("main", "The read-only role may not read logs")
 	v.visit("")
 	v.see("[aria-label=Findings]", "web would stay down if")
-	v.home.Holdfast("token", "revoke", "bob")
+	v.home.Holdfast("token", "revoke", "kiosk")
 	v.see(".entrance [role=alert]", "revoked")
 }
 

@@ -59,7 +59,7 @@ func serveDocuments(t testing.TB, statuses <-chan report.Status) string {
 		mux.HandleFunc("/v1/"+name, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(document) })
 	}
 	mux.Handle("/", dashboard.Handler())
-	answer("session", report.Caller{Name: "ann", Role: "operator", Key: "key", Calls: []string{"doctor"}, Verbs: []string{"VERB_CLEAR"}})
+	answer("session", report.Caller{Name: "laptop", Role: "operator", Key: "key", Calls: []string{"doctor"}, Verbs: []string{"VERB_CLEAR"}})
 	answer("doctor", doctor.Diagnosis{Findings: []doctor.Finding{{Severity: doctor.Warning, Message: markup, Fix: markup}}})
 	answer("timeline", report.Ownership{Spans: []report.Span{}, Events: []report.Event{{Time: time.Now(), Node: "n1", Message: markup}}})
 	answer("explain", report.Explanation{Why: markup})

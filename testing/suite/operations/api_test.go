@@ -43,7 +43,7 @@ func TestAWorkstationRunsTheClusterWithOnlyAToken(t *testing.T) {
 	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 3, NodeConfig: lab.NodeConfig{AgentFlags: []string{"--api-listen", "0.0.0.0:7443"}}}))
 	nodes := leaderLast(l)
 	w := &workstation{Lab: l, t: t, first: nodes[0], second: nodes[1], third: nodes[2], password: rand.Text()}
-	w.token = w.first.Holdfast("token", "create", "ann", "--role", "root", "--expires", "1d")
+	w.token = w.first.Holdfast("token", "create", "laptop", "--role", "root", "--expires", "1d")
 	for _, chapter := range []func(){w.apply, w.speakJSON, w.lookAround, w.flood, w.failOver, w.drain, w.revoke} {
 		chapter()
 	}
@@ -279,20 +279,20 @@ func (w *workstation) failOver() {
 	w.awaitHealth("db?role=replica", w.third)
 	w.WaitOK("the events to tell of the failover", func() error { return contains(events.output(), w.second.Name+" start   web") })
 	assert.Equal(w.t, 1, strings.Count(events.output(), "slow: applied"), "the second node repeats nothing")
-	assert.Contains(w.t, events.output(), "(by token:ann)")
+	assert.Contains(w.t, events.output(), "(by token:laptop)")
 }
 
 func (w *workstation) drain() {
-	operator := w.must("token", "create", "bob", "--role", "operator")
+	operator := w.must("token", "create", "kiosk", "--role", "operator")
 	assert.Contains(w.t, w.as(operator, "node", "freeze").Stderr, "name the node")
 	assert.Contains(w.t, w.as(operator, "node", "confirm-down", w.first.Name).Stderr, "needs the on-call role")
 	onCall := w.must("token", "create", "cy", "--role", "on-call")
 	assert.NotContains(w.t, w.as(onCall, "node", "confirm-down", w.first.Name).Stderr, "permission denied")
 
-	w.must("context", "set", "lab", "--address", w.third.IP, "--token-file", w.WriteFile("bob.token", operator))
+	w.must("context", "set", "lab", "--address", w.third.IP, "--token-file", w.WriteFile("kiosk.token", operator))
 	require.NoError(w.t, w.as("", "--context", "lab", "node", "drain", w.second.Name).Err())
 	w.awaitServed(w.third)
-	assert.Contains(w.t, w.must("events", "--address", w.third.IP), "node drain "+w.second.Name+" (by token:bob)")
+	assert.Contains(w.t, w.must("events", "--address", w.third.IP), "node drain "+w.second.Name+" (by token:kiosk)")
 }
 
 func (w *workstation) revoke() {
@@ -306,10 +306,10 @@ func (w *workstation) revoke() {
 
 	following := w.begin("", "mon", "--address", w.second.IP)
 	following.awaitText("seen from")
-	w.third.Holdfast("token", "revoke", "ann")
+	w.third.Holdfast("token", "revoke", "laptop")
 	require.Error(w.t, following.awaitEnd())
-	assert.Contains(w.t, following.output(), "the token ann has been revoked")
+	assert.Contains(w.t, following.output(), "the token laptop has been revoked")
 	w.third.Holdfast("cluster", "restore", backup)
-	assert.Contains(w.t, w.as(w.token, "status").Stderr, "the token ann has been revoked")
+	assert.Contains(w.t, w.as(w.token, "status").Stderr, "the token laptop has been revoked")
 	assert.NotContains(w.t, w.third.Holdfast("token", "list"), "\nann ")
 }
