@@ -15,12 +15,22 @@ import (
 // unusedSuffix marks a file of an adopted data directory that has made way for the one which the server used.
 const unusedSuffix = ".unused"
 
+// adoptedFile is there from an adoption until a new copy takes the data directory's place.
+const adoptedFile = "adopted"
+
+func (s *server) adopted(found dataDir) bool {
+	return found.kind != blank && exists(s.inHome(adoptedFile))
+}
+
 // takeOver stops a foreign server and makes its data holdfast's.
 func (s *server) takeOver(ctx context.Context, rec record) error {
 	if err := s.gatherConfig(); err != nil {
 		return err
 	}
 	if err := s.stopStray(ctx); err != nil {
+		return err
+	}
+	if _, err := s.writeHome(file{name: adoptedFile, durable: true}); err != nil {
 		return err
 	}
 	return s.saveRecord(rec)

@@ -41,6 +41,8 @@ var fixed = settings{
 	"restart_after_crash": "off",
 	// An archive may hold the log of a primary that was lost.
 	"restore_command": "", "primary_slot_name": "", "recovery_min_apply_delay": "0", "recovery_target_timeline": "latest",
+	// A target that a restore has left in postgresql.conf would end a replica's recovery, which promotes it.
+	"recovery_target": "", "recovery_target_lsn": "", "recovery_target_name": "", "recovery_target_time": "", "recovery_target_xid": "",
 }
 
 // reserved reports whether a setting is holdfast's alone.
@@ -157,7 +159,10 @@ func (s *server) config(r run, chosen settings) file {
 
 // dropOverrides undoes what ALTER SYSTEM or another manager has done to holdfast's settings.
 func (s *server) dropOverrides(ctx context.Context) (changed bool, err error) {
-	content, _ := os.ReadFile(s.inData(alteredFile)) // there may be none
+	content, err := readWithin(s.data, alteredFile)
+	if err != nil { // there is none, or it is a link
+		s.asUser(func() { content, _ = os.ReadFile(s.inData(alteredFile)) })
+	}
 	var kept []byte
 	for line := range strings.Lines(string(content)) {
 		name, value := parseSetting(line)

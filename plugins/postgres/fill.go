@@ -138,9 +138,14 @@ func (s *server) install(ctx context.Context, rec record, keep bool) error {
 		if err := s.stopStray(ctx); err != nil {
 			return err
 		}
-		if err := s.retire(ctx, old, keep); err != nil {
+		// A new copy that never caught up has nothing of its own, and must not displace the one that was set aside for it.
+		untouched := old.Fresh && exists(s.inData(standbySignal))
+		if err := s.retire(ctx, old, keep && !untouched); err != nil {
 			return err
 		}
+	}
+	if err := os.RemoveAll(s.inHome(adoptedFile)); err != nil {
+		return err
 	}
 	if err := s.saveRecord(rec); err != nil {
 		return err
@@ -159,7 +164,7 @@ func (s *server) retire(ctx context.Context, old dataDir, keep bool) error {
 		return cmp.Or(os.RemoveAll(path), os.Rename(s.data, path), os.RemoveAll(path))
 	}
 	earlier, name := s.setAside(), divergedPrefix
-	if old.Inherited {
+	if old.Inherited || s.adopted(old) {
 		name = inheritedPrefix
 	}
 	path := s.inHome(name + time.Now().UTC().Format("20060102T150405.000Z"))

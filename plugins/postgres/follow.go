@@ -53,7 +53,7 @@ func (s *server) detach(ctx context.Context) error {
 	err := until(ctx, func() (bool, error) {
 		now, err := s.standing(ctx)
 		if first = cmp.Or(first, now.Replayed); now.Receiver != 0 {
-			_ = syscall.Kill(now.Receiver, syscall.SIGTERM) // it may have ended
+			_ = s.signal(now.Receiver, syscall.SIGTERM) // it may have ended
 		}
 		return now.Receiver == 0 && (!now.Recovering || now.Replayed > first || now.Wait != "" && now.Wait != waitStream), err
 	})

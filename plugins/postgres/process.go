@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -97,6 +98,15 @@ func (s *server) child(title string) (pid int) {
 		}
 	}
 	return 0
+}
+
+// signal is for a number that the server has named, which could be that of any process.
+func (s *server) signal(pid int, signal unix.Signal) error {
+	pids, err := s.group.Pids()
+	if !slices.Contains(pids, pid) {
+		return errors.Join(fmt.Errorf("process %d is not the server's", pid), err)
+	}
+	return unix.Kill(pid, signal)
 }
 
 // nap names the sleep that a process is in. It is empty if the process is awake, or has a signal to reload waiting.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -53,18 +54,36 @@ func (d *driver) Unprovision(ctx context.Context, r sdk.Resource, _ bool) error 
 		if err := errors.Join(s.stop(ctx), s.stopStray(ctx)); err != nil {
 			return err
 		}
-		if found.kind != blank {
-			if err := s.retire(ctx, found, false); err != nil {
-				return err
-			}
-		}
-		entries, _ := os.ReadDir(s.home) // there may be none
-		for _, entry := range entries {
-			if !strings.HasPrefix(entry.Name(), inheritedPrefix) {
-				err = errors.Join(err, os.RemoveAll(s.inHome(entry.Name())))
-			}
-		}
-		_ = os.Remove(s.home) // unless something has been left
-		return err
+		return s.erase(ctx, found)
 	})
+}
+
+func (s *server) erase(ctx context.Context, found dataDir) error {
+	home, err := openDir(s.home, os.Geteuid())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer home.Close()
+	if s.adopted(found) {
+		sdk.Logger(ctx).Warn("keeping data that the service did not make", "data_dir", s.data)
+	} else if found.kind != blank {
+		err = s.retire(ctx, found, false)
+	}
+	if err == nil {
+		// This goes first, as it leaves adopted data foreign.
+		err = home.RemoveAll(recordFile)
+	}
+	if err != nil {
+		return err
+	}
+	entries, err := fs.ReadDir(home.FS(), ".")
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), inheritedPrefix) {
+			err = errors.Join(err, home.RemoveAll(entry.Name()))
+		}
+	}
+	_ = os.Remove(s.home) // unless something has been left
+	return err
 }

@@ -60,23 +60,50 @@ func (d *driver) open(r sdk.Resource) (*server, error) {
 		return nil, err
 	}
 	kept, _ := d.memories.LoadOrStore(r.Places.ProcessGroup, &memory{})
-	data := filepath.Clean(r.String("data_dir"))
-	if target, err := filepath.EvalSymlinks(data); err == nil {
-		data = target
-	}
-	s := &server{
-		Resource: r, memory: kept.(*memory), data: data, home: data + homeSuffix,
-		group: procgroup.Open(r.Places.ProcessGroup), userName: entry.Username,
-	}
+	s := &server{Resource: r, memory: kept.(*memory), group: procgroup.Open(r.Places.ProcessGroup), userName: entry.Username}
 	s.note(r.Topology)
 	s.uid, _ = strconv.Atoi(entry.Uid)
 	s.gid, _ = strconv.Atoi(entry.Gid)
+	s.data = resolve(filepath.Clean(r.String("data_dir")), s.uid)
+	s.home = s.data + homeSuffix
 	if r.Has("group") {
 		gid, err := accounts.GroupID(r.String("group"))
 		s.gid = int(gid)
 		return s, err
 	}
 	return s, nil
+}
+
+// resolve follows links, but somebody else's only to a directory of the server's user. That user could otherwise have any
+// empty directory replaced by one of its own.
+func resolve(path string, uid int) string {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return path
+	}
+	if found, err := os.Lstat(target); err == nil && ownerOf(found) == uid || onlyOwnLinks(path, 0) {
+		return target
+	}
+	return path
+}
+
+func onlyOwnLinks(path string, depth int) bool {
+	const deepest = 10
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		found, err := os.Lstat(path)
+		if err != nil {
+			return false
+		}
+		if found.Mode()&fs.ModeSymlink == 0 {
+			continue
+		}
+		target, err := os.Readlink(path)
+		dir, _ := filepath.EvalSymlinks(filepath.Dir(path))
+		if err != nil || ownerOf(found) != os.Geteuid() || depth == deepest || !onlyOwnLinks(beside(dir, target), depth+1) {
+			return false
+		}
+	}
+	return true
 }
 
 func (m *memory) note(t sdk.Topology) {

@@ -64,7 +64,7 @@ func (s *server) usedUp(ctx context.Context, now standing) (lsn, bool, error) {
 		return now.Replayed, true, nil
 	}
 	// Either the last record is incomplete, or the replica rests before it reads the remainder. One more attempt tells.
-	if err := syscall.Kill(now.Startup, syscall.SIGHUP); err != nil {
+	if err := s.signal(now.Startup, syscall.SIGHUP); err != nil {
 		return 0, false, err
 	}
 	brief, cancel := context.WithTimeout(ctx, lingerLimit)

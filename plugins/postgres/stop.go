@@ -101,7 +101,7 @@ func (s *server) shutDown(ctx context.Context, r run) error {
 		}
 		if time.Since(began) > lingerLimit {
 			for _, sender := range others {
-				_ = sender.Signal(syscall.SIGTERM) // it may have ended
+				_ = s.signal(sender.Pid, syscall.SIGTERM) // it may have ended
 			}
 		}
 		if c, err := readControl(s.data); !r.Primary || err != nil || c.State != shutDown || slices.ContainsFunc(replicas, alive) {

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -100,10 +101,14 @@ func (d *driver) validateOnNode(ctx context.Context, v *sdk.Validation, r sdk.Re
 		v.Errorf("user", "%v", err)
 		return
 	}
+	target, err := filepath.EvalSymlinks(s.data)
+	if _, noLink := os.Readlink(s.data); err == nil && noLink == nil {
+		v.Errorf("data_dir", "a link that is not root's leads to %s, which is not %s's; name that directory itself", target, s.userName)
+	}
 	if mounted, _ := mountinfo.Mounted(s.data); mounted {
 		v.Errorf("data_dir", "%s is a mount point, which cannot be set aside for a new copy; use a directory in it", s.data)
 	}
-	if found, err := s.look(); err == nil && found.kind != foreign {
+	if found, err := s.look(); err == nil && found.kind != foreign && !s.adopted(found) {
 		v.Destroys = []string{s.data, s.home}
 	}
 	if _, err := s.binary("postgres", ""); err != nil {
