@@ -114,8 +114,9 @@ func parseShown(text string) (all options) {
 	return all
 }
 
-// quotedCommand is how drbdadm ends a complaint. It may hold the shared secret, also if its beginning was cut off.
-var quotedCommand = lazyregexp.New(` ?(Command '|\S*shared-secret).*`)
+// quotation is how drbdadm ends a complaint: with a command, or with what it could not read in a file.
+// That may hold the shared secret, also if its beginning was cut off.
+var quotation = lazyregexp.New(`(, but got '| ?(Command '|>>>|\S*shared-secret)).*`)
 
 func (d *driver) run(ctx context.Context, argv ...string) error {
 	_, err := d.ask(ctx, argv...)
@@ -124,8 +125,8 @@ func (d *driver) run(ctx context.Context, argv ...string) error {
 
 func (d *driver) ask(ctx context.Context, argv ...string) (string, error) {
 	output, err := d.output(ctx, argv...)
-	if err != nil && quotedCommand.MatchString(err.Error()) {
-		err = errors.New(quotedCommand.ReplaceAllString(err.Error(), ""))
+	if err != nil && quotation.MatchString(err.Error()) {
+		err = errors.New(quotation.ReplaceAllString(err.Error(), ""))
 	}
 	return output, err
 }

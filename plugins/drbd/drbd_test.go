@@ -215,10 +215,14 @@ drbdsetup-84 attach 2 /dev/y /dev/n 3`)
 }
 
 func TestErrorsLeaveOutTheSecret(t *testing.T) {
-	d := &driver{output: func(context.Context, ...string) (string, error) {
-		return "", errors.New("r0: Failure: (158) Unknown resource Command 'drbdsetup-84 connect r0 --shared-secret=s3 cr' terminated")
-	}}
-	assert.EqualError(t, d.run(t.Context(), "drbdadm"), "r0: Failure: (158) Unknown resource")
+	for cause, rest := range map[string]string{
+		"r0: Failure: (158) Unknown resource":         " Command 'drbdsetup-84 connect r0 --shared-secret=s3 cr' terminated",
+		"r0.res:3: Parse error: ';' expected":         ", but got 's3cr' (TK 282)",
+		"r0.res:3: Unterminated double quoted string": ` >>>"s3cr; } ...<<<`,
+	} {
+		d := &driver{output: func(context.Context, ...string) (string, error) { return "", errors.New(cause + rest) }}
+		assert.EqualError(t, d.run(t.Context(), "drbdadm"), cause)
+	}
 }
 
 func TestWritesWaitUntilThePrimaryIsRecordedAlone(t *testing.T) {
