@@ -73,7 +73,7 @@ func admitRequest(ctx context.Context, request proto.Message) error {
 		return err
 	}
 	time.Sleep(time.Until(ticketOf(ctx).begin))
-	return nil
+	return context.Cause(callerOf(ctx).valid) // a request may come minutes after the header that had the token
 }
 
 func gateUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {

@@ -18,7 +18,9 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -284,6 +286,60 @@ func TestTheStreamsOfATokenEndWithIt(t *testing.T) {
 		assert.Contains(t, followed.text(), says)
 		require.NoError(t, remote.Close())
 	}
+}
+
+// lateBody calls meanwhile when it is first read, which is after its header has been admitted.
+type lateBody struct {
+	io.Reader
+	meanwhile func()
+}
+
+func (b lateBody) Read(p []byte) (int, error) {
+	b.meanwhile()
+	return b.Reader.Read(p)
+}
+
+func TestARequestThatComesAfterItsTokenHasEndedIsRefused(t *testing.T) {
+	agent := newTokenAgent()
+	f := newSite(t, agent, Network{}).server.network.Handler.(*front)
+	ctx := context.WithValue(t.Context(), connKey{}, &networkConn{listener: limitListener(nil), from: newAllowance(1)})
+	for _, call := range []string{"tokens", "status"} {
+		token := agent.create(t, "ann", root)
+		h, err := f.holderOf(ctx, token.Text())
+		require.NoError(t, err)
+		body := lateBody{strings.NewReader("{}"), func() {
+			agent.change("ann", revoke)
+			<-h.valid.Done()
+		}}
+		request, response := httptest.NewRequestWithContext(ctx, http.MethodPost, urlPrefix+call, body), httptest.NewRecorder()
+		request.Header = bearer(token)
+		f.ServeHTTP(response, request)
+		assert.Equal(t, http.StatusUnauthorized, response.Code, call)
+		assert.Contains(t, response.Body.String(), "has been revoked", call)
+	}
+}
+
+func TestFewCallsWaitForATokenThatTheNodeDoesNotKnow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const surplus = 10
+		agent := newTokenAgent()
+		a, token := &api{Config: Config{Agent: agent}}, newTokenAgent().create(t, "ann", reader)
+		var refused, admitted atomic.Int64
+		for range maxUnknownTokens + surplus {
+			go func() {
+				if _, err := a.authenticate(t.Context(), token.Text()); err != nil {
+					refused.Add(1)
+				} else {
+					admitted.Add(1)
+				}
+			}()
+			synctest.Wait()
+		}
+		assert.EqualValues(t, surplus, refused.Load())
+		agent.change("ann", func(record *cluster.APIToken) { *record = cluster.APIToken{Name: "ann", Hash: token.Hash()} })
+		synctest.Wait()
+		assert.EqualValues(t, maxUnknownTokens, admitted.Load())
+	})
 }
 
 func TestASessionNeedsBothItsCookieAndItsKeyAndEndsAtSignOut(t *testing.T) {

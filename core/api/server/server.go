@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -105,6 +106,8 @@ type api struct {
 
 	applier *admission.Applier
 	opened  openedAuthority
+	// unknownTokens counts the calls that wait for their token to reach the view.
+	unknownTokens atomic.Int64
 }
 
 var errEnding = status.Error(codes.Unavailable, "the agent is ending")

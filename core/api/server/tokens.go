@@ -123,8 +123,12 @@ func (a *api) describeCaller(ctx context.Context, from caller) (report.Caller, e
 	return described, err
 }
 
-// newTokenWait is how long a token that another node has just made may take to reach this one's view.
-const newTokenWait = 2 * time.Second
+const (
+	// newTokenWait is how long a token that another node has just made may take to reach this one's view.
+	newTokenWait = 2 * time.Second
+	// maxUnknownTokens is how many calls wait so at once. No rate has counted them yet, and each change of the view wakes them all.
+	maxUnknownTokens = 256
+)
 
 var errUnknownToken = unauthenticated("this cluster does not know the token; `holdfast token create` makes one")
 
@@ -163,15 +167,27 @@ func (a *api) authenticate(ctx context.Context, text string) (*cluster.APIToken,
 		if !errors.Is(err, errUnknownToken) {
 			return record, err
 		}
-		select {
-		case <-changed:
+		if a.awaitToken(ctx, changed, late) {
 			continue
-		case <-late:
-		case <-ctx.Done():
 		}
 		if state.Condition.Trouble != "" {
 			return nil, status.Error(codes.Unavailable, "this node does not know the token, but is out of touch with the cluster; ask another")
 		}
 		return nil, err
 	}
+}
+
+// awaitToken reports whether the view has changed in time.
+func (a *api) awaitToken(ctx context.Context, changed <-chan struct{}, late <-chan time.Time) bool {
+	defer a.unknownTokens.Add(-1)
+	if a.unknownTokens.Add(1) > maxUnknownTokens {
+		return false
+	}
+	select {
+	case <-changed:
+		return true
+	case <-late:
+	case <-ctx.Done():
+	}
+	return false
 }
