@@ -81,6 +81,11 @@ func (c *call) endpoint() (e endpoint, err error) {
 			return e, err
 		}
 	}
+	if name == "" { // the variables win over the context in use
+		if e.CAFile = cmp.Or(os.Getenv(caVariable), e.CAFile); os.Getenv(tokenVariable) != "" {
+			e.TokenFile = ""
+		}
+	}
 	if e = c.withFlags(e); len(e.Addresses) == 0 && (c.IsSet("token-file") || c.IsSet("ca-file")) {
 		return e, usageError("--token-file and --ca-file are for the network API, so give --address too")
 	}
