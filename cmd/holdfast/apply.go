@@ -119,6 +119,11 @@ func planFiles(c *call) error {
 
 // plan has the cluster check the files. Its changes include the deletions of --prune.
 func (c *call) plan(in *inputs) (plan report.Application, deletions []report.FileChange, err error) {
+	if c.Bool("prune") || c.Bool("exit-code") {
+		if err := c.catchUp(); err != nil {
+			return plan, nil, err
+		}
+	}
 	if plan, err = c.apply(&agentv1.ApplyRequest{Files: in.files, Adopt: c.Bool("adopt"), DryRun: true}); err != nil {
 		return plan, nil, err
 	}
@@ -132,6 +137,19 @@ func (c *call) plan(in *inputs) (plan report.Application, deletions []report.Fil
 		plan.Changes = withDeletions(plan.Changes, deletions)
 	}
 	return plan, deletions, err
+}
+
+// catchUp fails unless the node's view is current. A wait for no service does just that.
+func (c *call) catchUp() error {
+	for {
+		stream, err := c.agent.AwaitApplied(c.ctx, &agentv1.AwaitAppliedRequest{})
+		if err == nil {
+			err = receive(stream, func(*agentv1.AwaitAppliedResponse) error { return nil })
+		}
+		if !errors.Is(err, client.ErrNodeLost) {
+			return err
+		}
+	}
 }
 
 func applyFiles(c *call) error {
