@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 	"github.com/holdfast-ha/holdfast/sdk/runfile"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 )
 
 const (
@@ -40,6 +42,7 @@ var (
 		regexp.MustCompile(`(?i)(?:password|passwd|pwd|secret|token|[_-]key|apikey)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|\S+)`),
 		regexp.MustCompile(`(?i)\b(?:bearer|authorization: *basic) +(\S+)`),
 	}
+	valuePath      = lazyregexp.New(valuefile.Root + `/[\w./@+-]+`)
 	escapeSequence = lazyregexp.New(`\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)?)`)
 )
 
@@ -58,6 +61,16 @@ func secrets(r sdk.Resource) (values []string, readable bool) {
 				return nil, false
 			}
 			values = append(values, value)
+		}
+	}
+	// A program may be given a secret's path instead, as an argument or a mount.
+	for _, keyword := range slices.Sorted(maps.Keys(r.Keywords)) {
+		for _, file := range valuePath.Compiled().FindAllString(r.Keywords[keyword], -1) {
+			if name, named := valuefile.NameOf(file); named && name.Kind() == valuefile.Secret {
+				if value, err := r.ReadValue(file); err == nil && !slices.Contains(values, value) {
+					values = append(values, value)
+				}
+			}
 		}
 	}
 	return values, true

@@ -2,6 +2,7 @@ package program
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/valuefile"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
@@ -56,4 +58,19 @@ func TestAUserAndGroupsMayComeFromTheNameService(t *testing.T) {
 	sandbox.ExtraUsers(t, "ann:x:7001:7000::/home/ann:/bin/sh\n", "staffers:x:7000:\ndba:x:7005:ann\nweb:x:7006:\n")
 	r := resource(t, sandbox.GroupRoot(t, sandbox.WeakGroup), values{"user": "ann", "group": "web"})
 	assert.Equal(t, "7001 7006 7000 7005 /home/ann\n", spawned(t, r, "echo $(id -u; id -G) $HOME"))
+}
+
+func TestASecretThatIsGivenByItsPathIsMasked(t *testing.T) {
+	r := sdk.Resource{Places: sdk.Places{SharedRunDir: t.TempDir()}, Keywords: values{
+		"start":         "serve --login=/etc/holdfast/secrets/db/login /etc/holdfast/configs/db/level /etc/holdfast/secrets/not/set",
+		"volume_mounts": "/etc/holdfast/namespaces/test/secrets/db/other:/run/other:ro",
+	}}
+	for name, value := range map[string]string{
+		"secrets/db/login": "hunter2\n", "namespaces/test/secrets/db/other": "sesame", "configs/db/level": "debug",
+	} {
+		file := filepath.Join(valuefile.Dir(r.Places.SharedRunDir), name)
+		require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o700))
+		require.NoError(t, os.WriteFile(file, []byte(value), 0o600))
+	}
+	assert.Equal(t, "debug: neither *** nor ***", Mask(r, "debug: neither hunter2 nor sesame"))
 }
