@@ -2,6 +2,7 @@ package drbd
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -148,7 +149,8 @@ func (res resource) prepareDisks(ctx context.Context) (created bool, err error) 
 	if whole {
 		kept.Made = c.devices()
 	}
-	if _, err := res.amend(func(next *record) { *next = record{Name: res.name, Made: kept.Made} }); err != nil {
+	kept.Mark = cmp.Or(kept.Mark, randomHex())
+	if _, err := res.amend(func(next *record) { *next = record{Name: res.name, Made: kept.Made, Mark: kept.Mark} }); err != nil {
 		return false, err
 	}
 	for _, v := range bare {
@@ -156,12 +158,14 @@ func (res resource) prepareDisks(ctx context.Context) (created bool, err error) 
 			return false, err
 		}
 		// By this, blkid tells the disk from the peer's.
-		if err := res.run(ctx, v.drbdmeta("write-dev-uuid", fmt.Sprintf("%016X", rand.Uint64()))...); err != nil {
+		if err := res.run(ctx, v.drbdmeta("write-dev-uuid", kept.Mark+randomHex())...); err != nil {
 			return false, err
 		}
 	}
 	return true, nil
 }
+
+func randomHex() string { return fmt.Sprintf("%08X", rand.Uint32()) }
 
 func (res resource) checkBlank(ctx context.Context, v volumeConfig) error {
 	if v.sharesMetaDisk() {
@@ -236,7 +240,7 @@ func (d *driver) Unprovision(ctx context.Context, r sdk.Resource, _ bool) error 
 			return fmt.Errorf("%s has not been stopped", res.name)
 		}
 		for _, v := range c.volumes {
-			if err := res.erase(ctx, v); err != nil {
+			if err := res.erase(ctx, v, kept.Mark); err != nil {
 				return err
 			}
 		}
@@ -245,14 +249,19 @@ func (d *driver) Unprovision(ctx context.Context, r sdk.Resource, _ bool) error 
 }
 
 // erase leaves disks that are taken for blank. The metadata go last, so that it can be repeated.
-func (res resource) erase(ctx context.Context, v volumeConfig) error {
+func (res resource) erase(ctx context.Context, v volumeConfig, mark string) error {
 	if _, err := os.Stat(v.disk); err != nil {
 		sdk.Logger(ctx).Warn("nothing to erase, as the device is missing", "device", v.disk)
 		return nil //nolint:nilerr // a volume beneath it has been stopped, and is unprovisioned next
 	}
-	// Without metadata, the name may have passed to another disk.
+	// The name may have passed to another disk, with no metadata or with another resource's.
 	if m, err := res.metadata(ctx, v); err != nil || !m.present {
 		return err
+	}
+	if uuid, err := res.ask(ctx, v.drbdmeta("read-dev-uuid")...); err != nil {
+		return err
+	} else if mark == "" || !strings.HasPrefix(uuid, mark) {
+		return fmt.Errorf("%s is not the disk that was prepared for %s, so it is kept; correct the name in the res file", v.disk, res.name)
 	}
 	for _, device := range v.devices() {
 		if err := blank.Erase(ctx, device); err != nil {

@@ -389,6 +389,23 @@ func TestForeignDataIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestADiskThatHasTakenTheNameOfOursIsNotErased(t *testing.T) {
+	n, disk := newNode(t, "exists -\n"), filepath.Join(t.TempDir(), "disk")
+	n.answers[askFiles] = strings.ReplaceAll(dryRun, "/dev/vdb", disk)
+	drbdmeta := "drbdmeta 0 v08 " + disk + " internal "
+	n.answers[drbdmeta+"get-gi"] = "8000000000000002" + strings.Repeat(":0000000000000000", 3) + ":1:1:0:0:0:0:0\n"
+	n.answers[drbdmeta+"read-dev-uuid"] = "0BADD15C00000001\n"
+	require.NoError(t, os.WriteFile(disk, []byte("data"), 0o600))
+	c, err := n.config(t.Context())
+	require.NoError(t, err)
+	_, err = n.amend(func(next *record) { *next = record{Name: "r0", Made: c.devices(), Mark: "12345678"} })
+	require.NoError(t, err)
+	require.ErrorContains(t, n.Unprovision(t.Context(), n.r, true), "is not the disk that was prepared for r0")
+	content, err := os.ReadFile(disk)
+	require.NoError(t, err)
+	assert.Equal(t, "data", string(content))
+}
+
 func TestADiskWithDataIsNotBlank(t *testing.T) {
 	n, disk := newNode(t, "exists -\n"), filepath.Join(t.TempDir(), "disk")
 	n.answers[askFiles] = strings.ReplaceAll(dryRun, "/dev/vdb", disk)

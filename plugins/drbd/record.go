@@ -28,7 +28,9 @@ const (
 type record struct {
 	Name string `json:"res"`
 	// Made is [config.devices] of the time, if they were blank when holdfast took them.
-	Made    string      `json:"made,omitempty"`
+	Made string `json:"made,omitempty"`
+	// Mark begins the device UUID of each disk that holdfast has prepared.
+	Mark    string      `json:"mark,omitempty"`
 	Version sdk.Version `json:"version,omitzero"`
 	// Promoted is set from just before a promotion to the demotion.
 	Promoted bool `json:"promoted,omitempty"`

@@ -65,7 +65,7 @@ func TestUnprovisionRemovesReceivedCopiesAndNothingElse(t *testing.T) {
 	assert.Equal(t, sdk.CopyBlank, p.copyOn(p.sender).State)
 
 	overlaid := newMirrors(t)
-	overlaid.sh("mkdir dst; echo own > dst/file")
+	overlaid.sh("mkdir dst; echo its own > dst/file")
 	require.NoError(t, overlaid.run())
 	require.ErrorContains(t, overlaid.unprovision(overlaid.receiver), "n2 had files of its own before the first sync")
 	assert.Equal(t, "one", overlaid.sh("cat dst/file"))
