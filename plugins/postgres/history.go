@@ -13,6 +13,12 @@ const longestHistory = 50
 // lsn is a position in the write-ahead log.
 type lsn uint64
 
+// mayEndWithinRecord is true at the edge of a page, the only place but a record's end up to which the log is flushed or sent.
+func (l lsn) mayEndWithinRecord() bool {
+	const smallestPage = 1024
+	return l%smallestPage == 0
+}
+
 // promotion is one owner's time as the primary. A timeline's number cannot stand for it:
 // two nodes choose the same one if the first is lost before anybody has followed it.
 type promotion struct {

@@ -19,6 +19,10 @@ const makeRole = `do $$ begin
 	end if;
 end $$`
 
+// markLog gives a position that follows every commit so far, and that a crash cannot take back. The flush position would
+// not do, as it may lie within a record that is never completed. The transaction id makes the commit flush the mark.
+const markLog = "select pg_create_restore_point('holdfast') - '0/0' as position, pg_current_xact_id()::text"
+
 func (d *driver) Promote(ctx context.Context, r sdk.Resource, grant sdk.Grant, confirming []string) error {
 	return d.inTurn(r, func(s *server) error {
 		found, err := s.look()
@@ -172,11 +176,11 @@ func (s *server) confirm(ctx context.Context, grant sdk.Grant, confirming []stri
 	if err != nil {
 		return sdk.Version{}, err
 	}
-	now, err := s.standing(ctx)
+	base, err := query[struct{ Position lsn }](ctx, s, markLog)
 	if err == nil {
 		err = s.configure(ctx, func(r *run) { r.Waits = len(confirming) > 0 })
 	}
-	return r.History.version(now.Flushed), err
+	return r.History.version(base.Position), err
 }
 
 // names reports whether a sender's client is one of the confirming nodes.

@@ -108,5 +108,8 @@ func (s *server) position(ctx context.Context, r run, now standing) (lsn, error)
 	if !r.Replayed && now.Received == 0 {
 		return 0, nil
 	}
+	if r.Upstream == "" && now.Received > now.Replayed && now.Received.mayEndWithinRecord() {
+		return 0, nil // it would fall back once the replay gets there
+	}
 	return max(now.Received, now.Replayed), nil
 }
