@@ -75,13 +75,14 @@ func ignored(name string) bool { return name == "lost+found" || strings.HasPrefi
 func walkData(ctx context.Context, paths []string, visit func(path string, file fs.DirEntry) bool) error {
 	done := false
 	for _, path := range paths {
+		kernels := kernelMountsBeneath(path)
 		err := filepath.WalkDir(path, func(path string, file fs.DirEntry, err error) error {
 			switch {
 			case ctx.Err() != nil:
 				return context.Cause(ctx)
 			case err != nil:
 				return unlessGone(err)
-			case ignored(file.Name()) && file.IsDir():
+			case file.IsDir() && (ignored(file.Name()) || slices.Contains(kernels, path)):
 				return fs.SkipDir
 			case !ignored(file.Name()) && !visit(path, file):
 				done = true

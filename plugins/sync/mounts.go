@@ -17,6 +17,18 @@ import (
 // kernelTypes are the file systems that show the kernel's state, as in a chroot, and hold no data.
 var kernelTypes = strings.Fields("proc sysfs devtmpfs devpts cgroup cgroup2 debugfs tracefs securityfs mqueue nsfs rpc_pipefs nfsd")
 
+// kernelMountsBeneath spells their mount points as a walk from dir meets them.
+func kernelMountsBeneath(dir string) (points []string) {
+	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter(kernelTypes...)) // the walk then only looks at more
+	top := resolve(dir)
+	for _, mount := range mounts {
+		if below, err := filepath.Rel(top, mount.Mountpoint); err == nil && below != "." && filepath.IsLocal(below) {
+			points = append(points, filepath.Join(dir, below))
+		}
+	}
+	return points
+}
+
 // mountPointOf is empty for a resource that mounts nothing.
 func mountPointOf(r sdk.Resource) string {
 	if r.Group() != "fs" {

@@ -185,6 +185,9 @@ func TestMountsBeneathASourceAreCopied(t *testing.T) {
 	p.sh("mkdir src/part src/proc; mount -t tmpfs part src/part; mount -t proc proc src/proc; echo deep > src/part/file")
 	require.NoError(t, p.run())
 	assert.Equal(t, "deep", p.sh("cat dst/part/file; ls -A dst/proc"))
+	files, _, err := survey(t.Context(), []string{p.dir + "/src/"}, "")
+	require.NoError(t, err)
+	assert.Len(t, files, 2, "what the kernel shows is no data, and never rests")
 
 	p.sh("mount -t tmpfs part dst/part; echo deeper > src/part/file; echo stays > src/part/other")
 	require.NoError(t, p.run())
