@@ -164,6 +164,13 @@ func (b browser) click(selector, text string) {
 
 func (b browser) visit(page string) { b.await("location.hash = " + quote("#/"+page)) }
 
+// open returns once the page of a service or a node is drawn, so that no click lands on the last one.
+func (b browser) open(kind, name string) {
+	b.t.Helper()
+	b.visit(kind + "/" + name)
+	b.see("h1", name)
+}
+
 func (b browser) signIn(token string) {
 	b.t.Helper()
 	b.focused("input[name=token]")

@@ -123,7 +123,7 @@ func TestThePagesStaySmallAndUsableWithAThousandServices(t *testing.T) {
 	b.shoot("lag")
 
 	// The outcome of a command is found even though its call ended first.
-	b.visit("service/s999")
+	b.open("service", "s999")
 	b.click(buttons, "Clear")
 	b.click(confirm, "Clear")
 	b.see("dialog .outcome", "donecleared")

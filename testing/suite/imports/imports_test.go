@@ -95,17 +95,15 @@ func fencedNodes(l *lab.Lab) string {
 	return text.String()
 }
 
-// importFiles returns the files to apply. The passwords stay where they were written, as the nodes share the machine's /etc.
-func importFiles(t *testing.T, l *lab.Lab, format string, inputs ...string) []string {
+// importFiles returns the services' files, and adds to the text of cluster.conf.
+// The passwords stay where they were written, as the nodes share the machine's /etc.
+func importFiles(t *testing.T, l *lab.Lab, cluster *strings.Builder, format string, inputs ...string) []string {
 	dir := filepath.Join(l.Dir, "from-"+format)
 	require.NotContains(t, l.Holdfast(append([]string{"import", format, "--out", dir}, inputs...)...), "disabled")
 	files, err := filepath.Glob(filepath.Join(dir, "*.conf"))
 	require.NoError(t, err)
-	cluster := filepath.Join(dir, "cluster", "cluster.conf")
-	if text, err := os.ReadFile(cluster); err == nil {
-		moved := strings.ReplaceAll(string(text), "/etc/holdfast/secrets", filepath.Join(dir, "cluster", "secrets"))
-		require.NoError(t, os.WriteFile(cluster, []byte(moved), 0o644))
-		files = append(files, cluster)
+	if text, err := os.ReadFile(filepath.Join(dir, "cluster", "cluster.conf")); err == nil {
+		cluster.WriteString(strings.ReplaceAll(string(text), "/etc/holdfast/secrets", filepath.Join(dir, "cluster", "secrets")))
 	}
 	return files
 }
@@ -123,12 +121,13 @@ func TestImportedServicesFailOver(t *testing.T) {
 	for i, n := range []*lab.Node{last, next, best} {
 		perNode = append(perNode, n.Name+"="+l.WriteFile(n.Name+"-keepalived.conf", fmt.Sprintf(keepalivedConf, 100+i, notify)))
 	}
+	var cluster strings.Builder
 	apply := []string{"apply"}
-	apply = append(apply, importFiles(t, l, "rgmanager",
+	apply = append(apply, importFiles(t, l, &cluster, "rgmanager",
 		l.WriteFile("old-cluster.conf", fmt.Sprintf(clusterConf, best, next, last, l.WriteFile("web", initScript), fencedNodes(l))))...)
-	apply = append(apply, importFiles(t, l, "pacemaker", l.WriteFile("cib.xml", fmt.Sprintf(cib, best, next)))...)
-	apply = append(apply, importFiles(t, l, "keepalived", perNode...)...)
-	l.Holdfast(apply...)
+	apply = append(apply, importFiles(t, l, &cluster, "pacemaker", l.WriteFile("cib.xml", fmt.Sprintf(cib, best, next)))...)
+	apply = append(apply, importFiles(t, l, &cluster, "keepalived", perNode...)...)
+	l.Holdfast(append(apply, l.WriteFile("cluster.conf", cluster.String()))...)
 
 	allOn := func(n *lab.Node) {
 		for service, address := range map[string]string{"old-web": rgmanagerAddress, "vip": pacemakerAddress, "vi_1": keepalivedAddress} {
