@@ -2,8 +2,8 @@
 # Usage: test.sh PACKAGES [GO TEST FLAG...]
 # Three streams of tests run side by side, so that two processors are enough:
 #   - what only computes takes, at the lowest priority, the time that the others leave;
-#   - guests mostly compute, so they run one package at a time;
-#   - the other unit tests, and then the labs, mostly wait. At most four labs run at once.
+#   - guests mostly compute, so they run one package at a time. The longest package of labs follows them;
+#   - the other unit tests, and then the other labs, mostly wait. At most six labs run at once.
 # An emulated machine that has a watchdog to feed gets the processors to itself, at the end.
 #
 # Packages that have goroutines are tested under the race detector. That is too slow
@@ -20,7 +20,7 @@ module=$(go list -m)
 # shellcheck disable=SC2086 # one word a pattern
 listing=$(go list -f '{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}' $patterns)
 
-computing=() racing=() unit=() labs=() guests=() partly_guests=() guest_tests=() alone=()
+computing=() racing=() unit=() labs=() longest=() guests=() partly_guests=() guest_tests=() alone=()
 while read -r package imports; do
 	dir=.${package#"$module"}
 	imports=" $imports "
@@ -35,6 +35,8 @@ while read -r package imports; do
 		[ -z "${HOLDFAST_SLOW_TESTS:-}" ] || alone+=("$dir")
 	elif [[ $dir = ./testing/suite/watchdog ]]; then
 		alone+=("$dir")
+	elif [[ $dir = ./testing/suite/e2e ]]; then
+		longest+=("$dir")
 	elif [[ $imports = *" $module/testing/guest "* ]]; then
 		guests+=("$dir")
 	elif [[ $imports = *" $module/testing/lab "* ]]; then
@@ -62,9 +64,10 @@ run() {
 	{
 		run -p 1 -count 1 -- "${guests[@]}"
 		run -p 1 -count 1 -run "^($(IFS='|' && echo "${guest_tests[*]}"))\$" -- "${partly_guests[@]}"
+		run -parallel 2 -count 1 -- "${longest[@]}"
 	} &
 	run -- "${unit[@]}"
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 run -race -tags osusergo -- "${racing[@]}"
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 run -p 3 -race -tags osusergo -- "${racing[@]}"
 	run -p 2 -parallel 2 -count 1 -- "${labs[@]}"
 	wait
 	run -p 1 -count 1 -- "${alone[@]}"
