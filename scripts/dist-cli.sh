@@ -11,6 +11,6 @@ VERSION=${VERSION:-$(sed -n 's/^var version = "\(.*\)"$/\1/p' cmd/holdfast/main.
 
 for target; do
 	export CGO_ENABLED=0 GOOS="${target%/*}" GOARCH="${target#*/}"
-	go build -tags urfave_cli_no_docs,grpcnotrace -ldflags "-s -w -X main.version=$VERSION" \
+	go build -tags urfave_cli_no_docs -ldflags "-s -w -X main.version=$VERSION" \
 		-o "$out/holdfast_${VERSION}_${GOOS}_$GOARCH$(go env GOEXE)" ./cmd/holdfast
 done

@@ -19,7 +19,7 @@ VERSION=${VERSION:-$(sed -n 's/^var version = "\(.*\)"$/\1/p' cmd/holdfast/main.
 export VERSION
 
 # Go links only what is stale in .tools/dist.
-build() { GOOS=linux GOARCH=$1 go build -tags urfave_cli_no_docs,grpcnotrace -ldflags "-s -w -X main.version=$VERSION" -o ".tools/dist/$1/" "$2"; }
+build() { GOOS=linux GOARCH=$1 go build -tags urfave_cli_no_docs -ldflags "-s -w -X main.version=$VERSION" -o ".tools/dist/$1/" "$2"; }
 
 host=$(go env GOHOSTARCH)
 build "$host" ./cmd/holdfast
