@@ -147,5 +147,5 @@ func TestImportedServicesFailOver(t *testing.T) {
 
 	next.Sh("touch /run/ill")
 	l.WaitUp("vi_1", last)
-	require.Equal(t, "INSTANCE VI_1 MASTER 101\nINSTANCE VI_1 BACKUP 101", strings.TrimSpace(next.Sh("cat /run/told")))
+	require.Equal(t, "INSTANCE VI_1 MASTER 101\nINSTANCE VI_1 FAULT 101", strings.TrimSpace(next.Sh("cat /run/told")))
 }
