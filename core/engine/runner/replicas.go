@@ -314,6 +314,11 @@ func (r *Runner) attach(now boottime.Time, u *unit, c *replica, want *Replicatio
 	if t.Token != 0 && uint64(max(c.tried, c.After)) >= t.Token { // a recovery has taken that primary's end back
 		c.detached, c.tried, c.After = 0, 0, 0
 	}
+	// A replica with no data passes its checks, so only the read tells that it has to be filled again.
+	if c.following != 0 && c.Unattached == "" && u.action == nil && c.current() && c.State == sdk.CopyBlank && !r.want.Frozen {
+		c.Unattached = "its data is gone"
+		c.attach.fail(now)
+	}
 	switch role := r.unit(u.ID); {
 	case u.action != nil || role != nil && role.present || r.provisions():
 	case c.detached < want.Ended:

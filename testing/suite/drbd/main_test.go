@@ -34,7 +34,7 @@ const setUp = `
 		activation { monitoring = 0 } backup { backup = 0 archive = 0 }' >/etc/lvm/lvm.conf
 	resource() {
 		echo "resource r$1 { device /dev/drbd$1; disk $2; meta-disk internal; handlers { $3 }
-			disk { c-plan-ahead 0; resync-rate 2M; } net { ping-int 3; ping-timeout 40; connect-int 7; }
+			disk { c-plan-ahead 0; resync-rate 2M; c-min-rate 2M; } net { ping-int 3; ping-timeout 40; connect-int 7; }
 			on one { address 192.0.2.1:779$1; } on two { address 192.0.2.2:779$1; } }" >/etc/drbd.d/r$1.res
 	}
 	resource 0 /dev/local/db 'fence-peer "exit 7";'

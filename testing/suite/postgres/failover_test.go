@@ -41,6 +41,14 @@ func TestNoAcknowledgedRowIsLostAndFormerPrimariesRejoin(t *testing.T) {
 	third.StartAgent()
 	fourth := s.settle(2)
 
+	t.Log("A replica whose data is removed under a freeze is filled again.")
+	fourth.Holdfast("freeze", "db")
+	third.WaitStatus("the freeze", func(status lab.Status) bool { return count(status, `"frozen":true`) > 0 })
+	asPostgres(third, "pg_ctl -s -D "+database.DataDir+" -m immediate stop; rm -r "+database.DataDir)
+	s.awaitSays(fourth, "no data", "status", "db")
+	fourth.Holdfast("thaw", "db")
+	s.settle(2)
+
 	t.Log("The kernel ends the primary when all of holdfast is killed, and when it is frozen.")
 	strikeHoldfast(s, fourth, lab.Process.Freeze, lab.Process.Kill)
 	fourth.StartAgent()

@@ -68,8 +68,8 @@ func soakDatabase(t *testing.T, seed uint64, count int) {
 	r := &run{Lab: l, t: t, random: rand.New(rand.NewPCG(seed, 0))}
 	t.Cleanup(func() { database.LogOnFailure(t, l, "db") })
 	observer := l.Observe(lab.Address(dbAddress), database.Primary)
-	// A server that is killed amid its promotion has failed to start, which rules its node out for that window.
-	l.Apply("db", strings.ReplaceAll(general, "\t", "")+"failure_window = 5s\n"+database.Resources(dbAddress, ""))
+	// A server that is killed amid its promotion has failed to start, which rules its node out for these windows.
+	l.Apply("db", strings.ReplaceAll(general, "\t", "")+"failure_window = 5s\nrestart_window = 5s\n"+database.Resources(dbAddress, ""))
 	l.WaitOK("provisioning", func() error { return l.Nodes()[0].CLI("provision", "db").Err() })
 	writer := database.StartWriter(t, l, dbAddress)
 	r.awaitReplicas(writer)
