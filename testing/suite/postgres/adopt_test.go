@@ -55,6 +55,21 @@ func TestAnAdoptedPrimaryAndStandbyNeverFailOverToAStaleCopy(t *testing.T) {
 	s.requireNoLoss()
 }
 
+func TestALonePrimaryIsAdoptedAndGetsReplicas(t *testing.T) {
+	s := newStory(t, lab.WithLongLease(lab.Config{}))
+	n3 := s.Node("n3")
+	n3.Sh("install -d -m 700 -o postgres " + database.DataDir)
+	asPostgres(n3, "export PGDATA="+database.DataDir+"; initdb --no-sync --wal-segsize=1; pg_ctl -s -l /dev/shm/log -o '-k /dev/shm' start;"+
+		"psql -h /dev/shm -Xc 'create table kept as select 42'")
+	s.Apply("db", head+database.Resources(vip, ""))
+	n3.Holdfast("start", "db", "--adopt")
+	s.writer = database.StartWriter(t, s.Lab, vip)
+	require.Equal(t, n3, s.settle(2))
+	n3.Holdfast("switch", "db")
+	require.Equal(t, "42", s.query(s.settle(2), "select * from kept"))
+	s.requireNoLoss()
+}
+
 // newest is where scripts/fetch-postgresql.sh installs it.
 const newest = "/var/cache/holdfast-tests/postgresql-18/bin"
 
