@@ -15,8 +15,9 @@ import (
 
 // The lab has no systemd, so this stands in for `systemctl enable --now holdfast`.
 const systemctl = `#!/bin/sh
-	[ -e /run/started ] || setsid holdfast agent --lease 30s </dev/null >>"$HOLDFAST_STATE_DIR/../holdfast.log" 2>&1 &
-	touch /run/started`
+	[ ! -e /run/started ] || exit 0
+	touch /run/started
+	setsid holdfast agent --lease 30s </dev/null >>"$HOLDFAST_STATE_DIR/../holdfast.log" 2>&1 &`
 
 func TestTheExampleSetsAClusterUpFromGit(t *testing.T) {
 	t.Parallel()
@@ -41,7 +42,7 @@ func TestTheExampleSetsAClusterUpFromGit(t *testing.T) {
 		l.WaitOK(script, func() error { result = run(n, script); return result.Err() })
 		return result.Stdout
 	}
-	const commit = "git add -A; git -c user.name=ann -c user.email=ann@example.com commit -q --allow-empty -m change"
+	const commit = "git add -A; git -c user.name=lab -c user.email=lab@example.com commit -q --allow-empty -m change"
 	for _, n := range l.Nodes() {
 		edit("nodes", `(?m)^`+n.Name+` .*`, n.Name+" "+n.IP+" "+n.Holdfast("node", "key"))
 	}
