@@ -7,10 +7,12 @@ const (
 	leaderLoss caseName = "leader-loss"
 	pairLoss   caseName = "pair"
 	move       caseName = "move"
+	pythonMove caseName = "python-move"
 	kill       caseName = "kill"
 	crowd      caseName = "hundred"
 	idle       caseName = "idle"
 	blip       caseName = "blip"
+	quiet      caseName = "quiet"
 	saturated  caseName = "saturation"
 
 	primaryLoss caseName = "pg-power-loss"
@@ -23,36 +25,38 @@ type benchCase struct {
 	title  string
 	layout layout
 	run    func(*trial) figures
-	// usual leaves out the systems whose figures no target needs and would tell nothing new.
+	// usual are the systems that a target needs, and the last release where that shows a regression.
 	usual []systemName
 }
 
 // cases run in this order. Idle comes first, while every node's daemons are of one age.
 var cases = []benchCase{
-	{idle, "Idle owner of one service", trioLayout, measureIdle, []systemName{holdfast, pacemaker, keepalived}},
-	{powerLoss, "Power loss", trioLayout, cutPower(follower), []systemName{holdfast, holdfastShort, pacemaker, pacemakerDefaults, keepalived}},
-	{
-		leaderLoss, "Power loss of Consul's leader or the DC", trioLayout, cutPower(leader), []systemName{holdfast, pacemaker, pacemakerDefaults},
-	},
+	{idle, "Idle owner of one service", trioLayout, measureIdle, []systemName{holdfast, released}},
+	{powerLoss, "Power loss", trioLayout, cutPower(follower), []systemName{holdfast, holdfastShort, released, keepalived}},
+	{leaderLoss, "Power loss of Consul's leader", foundedLayout, cutPower(leader), []systemName{holdfast, released}},
 	{pairLoss, "Power loss in a pair", pairLayout, cutPairsPower, []systemName{holdfast, pacemaker}},
-	{move, "Planned move", trioLayout, moveService, []systemName{holdfast, pacemaker, keepalived}},
-	{kill, "Program killed", trioLayout, killProgram, []systemName{holdfast, pacemaker}},
-	{crowd, "Power loss with 100 services", crowdLayout, cutCrowdsPower, []systemName{holdfast, pacemakerDefaults}},
-	{blip, "Owner cut off for 2 s", trioLayout, cutOffBriefly, []systemName{holdfast, pacemaker, keepalived}},
+	{pythonMove, "Planned move of a Python server", pythonLayout, moveService, []systemName{holdfast, released, pacemaker}},
+	{move, "Planned move", trioLayout, moveService, []systemName{holdfast, released}},
+	{kill, "Program killed", trioLayout, killProgram, []systemName{holdfast, released}},
+	{crowd, "Power loss with 100 services", crowdLayout, cutCrowdsPower, []systemName{holdfast, released}},
+	{blip, "Owner cut off for 2 s", trioLayout, cutOffBriefly, []systemName{holdfast, keepalived}},
+	{quiet, "No fault", trioLayout, leaveAlone, []systemName{holdfastShort}},
 	{saturated, "Processors and disk saturated", trioLayout, saturate, []systemName{holdfast}},
 	{primaryLoss, "PostgreSQL: power loss", databaseLayout, strikePrimary(cutPrimarysPower), []systemName{holdfast, patroni}},
 	{primaryCut, "PostgreSQL: primary cut off from its peers", databaseLayout, strikePrimary(cutPrimaryOff), []systemName{holdfast, patroni}},
 	{switchover, "PostgreSQL: switchover", databaseLayout, strikePrimary(switchPrimary), []systemName{holdfast, patroni}},
 }
 
-func (c benchCase) trials() int {
+func (c benchCase) trials(on systemName) int {
 	switch {
-	case c.name != saturated:
-		return *trials
-	case *saturation > 0:
+	case c.name == saturated && *saturation <= 0, c.name == quiet && *quietWindow <= 0:
+		return 0
+	case c.name == saturated, c.name == quiet:
 		return 1
+	case c.name == leaderLoss && on == holdfast:
+		return *leaderTrials
 	}
-	return 0
+	return *trials
 }
 
 func caseNames() (names []caseName) {

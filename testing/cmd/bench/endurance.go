@@ -49,6 +49,13 @@ func cutOffBriefly(t *trial) figures {
 	})
 }
 
+// leaveAlone looks for a failover without a cause.
+func leaveAlone(t *trial) figures {
+	found := t.endure(t.arrange(follower), func() { t.sleep(*quietWindow) })
+	found[lasted] = quietWindow.Seconds()
+	return found
+}
+
 // saturate has every node spin on each processor and write to the disk without
 // pause, in the manager's own cgroups and at its priority.
 func saturate(t *trial) figures {

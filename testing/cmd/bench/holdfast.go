@@ -23,13 +23,13 @@ type holdfastCluster struct {
 func startHoldfast(length time.Duration) func(lab.T, layout) (*lab.Lab, manager) {
 	return func(t lab.T, in layout) (*lab.Lab, manager) {
 		nodes := lab.NodeConfig{AgentFlags: []string{"--lease", length.String()}}
-		if in == pairLayout {
+		if in.managed {
 			nodes.Consul = lab.ManagedConsul
 		}
 		l, w, apply := in.newLab(t, nodes), in.workload, []string{"apply"}
-		for number := range int(w) {
+		for number := range w.services {
 			text := "[DEFAULT]\nnodes = *\norchestrate = ha\nrecovery = restart\n" + lab.LeaseSuffices()
-			if w == oneService {
+			if w.hasAddress() {
 				text += "[ip#1]\nname = " + serviceIP + "\n"
 			}
 			text += "[app#1]\ntype = simple\nstart = " + w.command(l, number)
@@ -37,10 +37,13 @@ func startHoldfast(length time.Duration) func(lab.T, layout) (*lab.Lab, manager)
 		}
 		cluster := holdfastCluster{t: t, lab: l, lease: length}
 		if in == pairLayout {
-			l.Holdfast(append(apply, l.WriteFile("cluster.conf", switchConfig(t, l)))...)
-			return l, holdfastPair{cluster}
+			apply = append(apply, l.WriteFile("cluster.conf", switchConfig(t, l)))
+		} else if in.managed {
+			l.Holdfast("cluster", "consul", "--wait")
 		}
-		l.Holdfast(apply...)
+		if l.Holdfast(apply...); in.managed {
+			return l, managedCluster{cluster}
+		}
 		return l, cluster
 	}
 }

@@ -1,5 +1,5 @@
-// Command bench runs holdfast, Pacemaker, keepalived and Patroni, one after another, in the
-// same kind of lab with the same client and the same service, and compares them.
+// Command bench runs holdfast, its last release, Pacemaker, keepalived and Patroni, one after
+// another, in the same kind of lab with the same client and the same service, and compares them.
 //
 // The service is labserver behind a floating address. The client sends it a
 // datagram every 5 ms, and the gap is the longest time without an answer. Faults
@@ -25,12 +25,14 @@ import (
 )
 
 var (
-	trials     = flag.Int("trials", 5, "`number` of trials of each case on each system")
-	idleWindow = flag.Duration("idle", 10*time.Second, "length of a trial of idle")
-	saturation = flag.Duration("saturation", 10*time.Minute, "length of the one trial of saturation; 0 leaves it out")
-	inMemory   = flag.Bool("in-memory", false, "keep the nodes' files in memory, where a sync costs nothing")
-	jsonPath   = flag.String("json", "", "write every sample to this `file`")
-	svgPath    = flag.String("svg", "", "write a plot to this `file`")
+	trials       = flag.Int("trials", 5, "`number` of trials of each case on each system")
+	leaderTrials = flag.Int("leader-trials", 30, "`number` of trials of leader-loss on holdfast, whose worst counts")
+	quietWindow  = flag.Duration("quiet", 10*time.Minute, "length of the one trial of quiet; 0 leaves it out")
+	idleWindow   = flag.Duration("idle", 10*time.Second, "length of a trial of idle")
+	saturation   = flag.Duration("saturation", 10*time.Minute, "length of the one trial of saturation; 0 leaves it out")
+	inMemory     = flag.Bool("in-memory", false, "keep the nodes' files in memory, where a sync costs nothing")
+	jsonPath     = flag.String("json", "", "write every sample to this `file`")
+	svgPath      = flag.String("svg", "", "write a plot to this `file`")
 )
 
 func main() {
@@ -46,12 +48,15 @@ func main() {
 		}
 		return
 	}
-	if *trials < 1 || *idleWindow <= 0 {
-		log.Fatal("-trials and -idle must be above 0")
+	if *trials < 1 || *leaderTrials < 1 || *idleWindow <= 0 {
+		log.Fatal("-trials, -leader-trials and -idle must be above 0")
 	}
 	sessions := chosen.plan()
 	if len(sessions) == 0 {
 		log.Fatal("none of these cases can be run on these systems: see -help")
+	}
+	if slices.ContainsFunc(sessions, func(s session) bool { return s.system.name == released }) {
+		_, _ = releasedDir() // while there is a network; its sessions report a failure
 	}
 	lab.Program(func(t lab.T) { measure(t, sessions) })
 }

@@ -16,7 +16,8 @@ func cutPower(of role) func(*trial) figures {
 	return func(t *trial) figures {
 		owner := t.arrange(of)
 		var leaseEnded func() time.Time
-		if h, leased := t.manager.(holdfastCluster); leased {
+		// The managed Consul encrypts its traffic, so its heartbeats cannot be told from the rest.
+		if h, visible := t.manager.(holdfastCluster); visible {
 			leaseEnded = h.watchLease(owner)
 			t.sleep(beat) // so that it sees a renewal, however soon the fault comes
 		}
@@ -66,7 +67,7 @@ func cutCrowdsPower(t *trial) figures {
 	owner.PowerOff()
 	require.NoError(t.t, conn.SetReadDeadline(cut.Add(lab.WaitLimit)))
 	listening := map[string]bool{}
-	for buffer := make([]byte, 256); len(listening) < int(t.workload); {
+	for buffer := make([]byte, 256); len(listening) < t.workload.services; {
 		size, err := conn.Read(buffer)
 		require.NoError(t.t, err, "only %d programs have started", len(listening))
 		words := strings.Fields(string(buffer[:size]))

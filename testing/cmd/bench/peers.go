@@ -21,11 +21,11 @@ type pacemakerCluster struct {
 func startPacemaker(token time.Duration) func(lab.T, layout) (*lab.Lab, manager) {
 	return func(t lab.T, in layout) (*lab.Lab, manager) {
 		l, w, config := in.newLab(t, bare), in.workload, peers.PacemakerConfig{Token: token}
-		if w == oneService {
+		if w.hasAddress() {
 			members := []peers.Primitive{peers.Address("address", serviceIP), peers.Program("program", w.command(l, 0))}
 			config.Groups = []peers.Group{{ID: serviceName(0), Members: members}}
 		} else {
-			for number := range int(w) {
+			for number := range w.services {
 				config.Primitives = append(config.Primitives, peers.Program(serviceName(number), w.command(l, number)))
 			}
 		}

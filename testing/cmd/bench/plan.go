@@ -28,7 +28,7 @@ type session struct {
 
 func (s selection) plan() (sessions []session) {
 	for _, system := range systems {
-		for _, in := range []layout{trioLayout, pairLayout, crowdLayout, databaseLayout} {
+		for _, in := range layouts {
 			chosen := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.layout != in || !s.wants(c, system) })
 			if len(chosen) > 0 {
 				sessions = append(sessions, session{system: system, layout: in, cases: chosen})
@@ -40,7 +40,7 @@ func (s selection) plan() (sessions []session) {
 
 func (s selection) wants(c benchCase, on system) bool {
 	switch {
-	case len(s.cases) > 0 && !slices.Contains(s.cases, c.name), slices.Contains(on.cannot, c.name), c.trials() == 0:
+	case len(s.cases) > 0 && !slices.Contains(s.cases, c.name), slices.Contains(on.cannot, c.name), c.trials(on.name) == 0:
 		return false
 	case c.layout == databaseLayout && on.startDatabase == nil, c.layout != databaseLayout && on.start == nil:
 		return false
@@ -79,7 +79,11 @@ func measure(t lab.T, sessions []session) {
 }
 
 func (s session) lack() string {
-	if _, err := exec.LookPath(s.system.version[0]); err != nil {
+	if s.system.name == released {
+		if _, err := releasedDir(); err != nil {
+			return "a build of the last release: " + err.Error()
+		}
+	} else if _, err := exec.LookPath(s.system.version[0]); err != nil {
 		return s.system.version[0] + ": run scripts/install-test-packages.sh"
 	}
 	if (s.system.needsRoot || s.layout == databaseLayout) && !sandbox.Privileged() {
@@ -96,14 +100,25 @@ func (s session) start(t lab.T) (*lab.Lab, manager) {
 }
 
 func (s session) run(t lab.T, record func(sample)) {
-	l, m := s.start(t)
+	var (
+		l *lab.Lab
+		m manager
+	)
+	if !s.layout.fresh {
+		l, m = s.start(t)
+	}
 	for _, c := range s.cases {
-		for number := range c.trials() {
-			trial := &trial{t: t, lab: l, manager: m, workload: s.layout.workload, number: number, of: c.trials()}
-			began, before := time.Now(), trial.processorTimes()
-			found := c.run(trial)
-			stolen := percentOfProcessors(trial.processorTimes().Steal-before.Steal, time.Since(began))
-			record(sample{Case: c.name, System: s.system.name, Figures: found, OwnerLeads: trial.ownerLeads, Load: trial.load, Stolen: stolen})
+		for number := range c.trials(s.system.name) {
+			next := trial{t: t, lab: l, manager: m, workload: s.layout.workload, number: number, of: c.trials(s.system.name)}
+			if !s.layout.fresh {
+				record(next.run(c, s.system.name))
+			} else if !lab.Scope(t.Context(), func(own lab.T) {
+				next.t = own
+				next.lab, next.manager = s.start(own)
+				record(next.run(c, s.system.name))
+			}) {
+				t.FailNow()
+			}
 		}
 	}
 }

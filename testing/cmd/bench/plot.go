@@ -28,7 +28,7 @@ var plotted = []struct {
 	of     caseName
 	metric metric
 }{
-	{powerLoss, gap}, {leaderLoss, gap}, {move, gap}, {kill, gap}, {idle, rss}, {idle, cpu}, {crowd, allRun}, {pairLoss, gap},
+	{powerLoss, gap}, {leaderLoss, gap}, {pythonMove, gap}, {kill, gap}, {idle, rss}, {idle, cpu}, {crowd, allRun}, {pairLoss, gap},
 	{primaryLoss, gap}, {switchover, gap},
 }
 

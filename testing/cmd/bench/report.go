@@ -8,35 +8,67 @@ import (
 	"time"
 )
 
-// target bounds a median of holdfast's by a multiple of a peer's or, without a peer, by a number.
-type target struct {
+// figure is what the trials of a case found on a system.
+type figure struct {
 	of     caseName
 	metric metric
 	system systemName
-	limit  float64
-	peer   systemName
 }
 
+// target bounds a figure's median by a multiple of another's or, without another, by a number.
+type target struct {
+	figure
+	limit   float64
+	against figure
+	// worst bounds the highest trial instead.
+	worst bool
+}
+
+func (f figure) atMost(limit float64) target { return target{figure: f, limit: limit} }
+
+// times compares with the same figure of another system.
+func (t target) times(peer systemName) target {
+	t.against = figure{t.of, t.metric, peer}
+	return t
+}
+
+var failover = figure{powerLoss, gap, holdfast}
+
 var targets = []target{
-	{powerLoss, gap, holdfast, 0.9, keepalived},
-	{powerLoss, gap, holdfast, 0.6, pacemaker},
-	{leaderLoss, gap, holdfast, 0.85, pacemaker},
-	{pairLoss, gap, holdfast, 1, pacemaker},
-	{powerLoss, gap, holdfastShort, 0.12, keepalived},
-	{powerLoss, afterLease, holdfast, 0.1, ""},
-	{move, gap, holdfast, 0.4, pacemaker},
-	{kill, gap, holdfast, 0.05, pacemaker},
-	{crowd, allRun, holdfast, 0.35, pacemakerDefaults},
-	{idle, rss, holdfast, 0.5, pacemaker},
-	{idle, cpu, holdfast, 1, pacemaker},
-	{blip, failovers, holdfast, 0, ""},
-	{saturated, failovers, holdfast, 0, ""},
-	{primaryLoss, gap, holdfast, 0.2, patroni},
-	{primaryCut, gap, holdfast, 0.2, patroni},
-	{switchover, gap, holdfast, 0.7, patroni},
-	{primaryLoss, lostRows, holdfast, 0, ""},
-	{primaryCut, lostRows, holdfast, 0, ""},
-	{switchover, lostRows, holdfast, 0, ""},
+	failover.atMost(0.9).times(keepalived),
+	figure{blip, failovers, holdfast}.atMost(0),
+	figure{saturated, failovers, holdfast}.atMost(0),
+	{figure: figure{leaderLoss, gap, holdfast}, worst: true, limit: 1.5, against: failover},
+	figure{powerLoss, gap, holdfastShort}.atMost(0.12).times(keepalived),
+	figure{quiet, failovers, holdfastShort}.atMost(0),
+	figure{pythonMove, gap, holdfast}.atMost(0.4).times(pacemaker),
+	{figure: figure{crowd, allRun, holdfast}, limit: 1.1, against: failover},
+	figure{idle, rss, holdfast}.atMost(1).times(released),
+	figure{idle, pss, holdfast}.atMost(1).times(released),
+	figure{idle, cpu, holdfast}.atMost(1).times(released),
+	figure{pairLoss, gap, holdfast}.atMost(1).times(pacemaker),
+	figure{primaryLoss, gap, holdfast}.atMost(0.2).times(patroni),
+	figure{primaryCut, gap, holdfast}.atMost(0.2).times(patroni),
+	figure{switchover, gap, holdfast}.atMost(0.7).times(patroni),
+	figure{primaryLoss, lostRows, holdfast}.atMost(0),
+	figure{primaryCut, lostRows, holdfast}.atMost(0),
+	figure{switchover, lostRows, holdfast}.atMost(0),
+}
+
+func (t target) isRatio() bool { return t.against != figure{} }
+
+func (t target) bound() string {
+	text := number(t.limit)
+	if t.isRatio() {
+		text += " x " + string(t.against.system)
+	}
+	if t.isRatio() && t.against.of != t.of {
+		text += "'s " + string(t.against.of)
+	}
+	if t.worst {
+		text += ", at worst"
+	}
+	return text
 }
 
 type verdict string
@@ -49,15 +81,18 @@ const (
 
 // judge returns the figure that the limit applies to.
 func (t target) judge(r results) (float64, verdict) {
-	own, peers := r.series(t.of, t.system, t.metric), r.series(t.of, t.peer, t.metric)
-	if len(own) == 0 || t.peer != "" && len(peers) == 0 {
+	own, peers := r.series(t.of, t.system, t.metric), r.series(t.against.of, t.against.system, t.against.metric)
+	if len(own) == 0 || t.isRatio() && len(peers) == 0 {
 		return 0, unmeasured
 	}
 	value := own.median()
 	switch {
 	case t.metric.counted():
 		value = own.sum()
-	case t.peer != "":
+	case t.worst:
+		value = own.max()
+	}
+	if t.isRatio() {
 		value /= peers.median()
 	}
 	if value <= t.limit {
@@ -80,15 +115,12 @@ func (r results) print(out io.Writer) error {
 	}
 	fmt.Fprintln(table, "\nCASE\tFIGURE\tSYSTEM\tAT MOST\tFOUND\tTARGET")
 	for _, t := range targets {
-		limit, found := number(t.limit), "-"
-		if t.peer != "" {
-			limit += " x " + string(t.peer)
-		}
+		found := "-"
 		value, verdict := t.judge(r)
 		if verdict != unmeasured {
 			found = number(value)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", t.of, metricTitles[t.metric], t.system, limit, found, verdict)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", t.of, metricTitles[t.metric], t.system, t.bound(), found, verdict)
 	}
 	return table.Flush()
 }

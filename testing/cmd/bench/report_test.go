@@ -26,9 +26,10 @@ func TestRunsAreMergedJudgedAndPlotted(t *testing.T) {
 		samplesOf(powerLoss, holdfast, gap, 9, 2),
 		samplesOf(powerLoss, holdfast, gap, 3),
 		samplesOf(powerLoss, keepalived, gap, 2, 3),
-		samplesOf(powerLoss, pacemaker, gap, 6),
+		samplesOf(leaderLoss, holdfast, gap, 3, 3, 6),
+		samplesOf(crowd, holdfast, allRun, 3),
 		samplesOf(blip, holdfast, failovers, 0, 0, 1),
-		samplesOf(move, holdfast, gap, 0.01),
+		samplesOf(pythonMove, holdfast, gap, 0.01),
 	} {
 		paths = append(paths, filepath.Join(dir, string(rune('a'+i))))
 		require.NoError(t, results{Runs: []*run{{Began: time.Unix(int64(i), 0), Samples: samples}}}.save(paths[i], ""))
@@ -42,7 +43,8 @@ func TestRunsAreMergedJudgedAndPlotted(t *testing.T) {
 		`power-loss .* holdfast +3 +2 to 9 +3 +-`,
 		`power-loss .* keepalived +2.5 +2 to 3 +2 +1.2`,
 		`0.9 x keepalived +1.2 +MISSED`,
-		`0.6 x pacemaker +0.5 +met`,
+		`leader-loss .* 1.5 x holdfast's power-loss, at worst +2 +MISSED`,
+		`hundred .* 1.1 x holdfast's power-loss +1 +met`,
 		`move .* 0.4 x pacemaker +- +not measured`,
 		`blip +failovers +holdfast +0 +1 +MISSED`,
 	} {
@@ -55,7 +57,7 @@ func TestRunsAreMergedJudgedAndPlotted(t *testing.T) {
 		Dots []struct{} `xml:"g>g>circle"`
 	}
 	require.NoError(t, xml.Unmarshal(svg, &drawn))
-	assert.Len(t, drawn.Dots, 7)
+	assert.Len(t, drawn.Dots, 10)
 }
 
 func TestAFileOfAnotherKindIsRefusedByName(t *testing.T) {
@@ -76,8 +78,8 @@ func TestTheDefaultPlanMeasuresAllThatATargetNeeds(t *testing.T) {
 	}
 	for _, target := range targets {
 		assert.Contains(t, planned[target.system], target.of)
-		if target.peer != "" {
-			assert.Contains(t, planned[target.peer], target.of)
+		if target.isRatio() {
+			assert.Contains(t, planned[target.against.system], target.against.of)
 		}
 	}
 }

@@ -97,7 +97,7 @@ func describeRun(t lab.T, sessions []session) *run {
 	}
 	commands := [][]string{{"consul", "version"}}
 	for _, s := range sessions {
-		commands = append(commands, s.system.version)
+		commands = append(commands, s.system.versionCommand())
 	}
 	for _, command := range commands {
 		output, err := exec.CommandContext(t.Context(), command[0], command[1:]...).CombinedOutput()

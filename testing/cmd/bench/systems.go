@@ -1,11 +1,9 @@
 package main
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/lease"
-	"github.com/holdfast-ha/holdfast/testing/database"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 )
 
@@ -26,7 +24,8 @@ type systemName string
 
 const (
 	holdfast          systemName = "holdfast"
-	holdfastShort     systemName = "holdfast-500ms"
+	holdfastShort     systemName = "holdfast-shortest"
+	released          systemName = "released"
 	pacemaker         systemName = "pacemaker"
 	pacemakerDefaults systemName = "pacemaker-defaults"
 	keepalived        systemName = "keepalived"
@@ -51,7 +50,11 @@ var systems = []system{
 		name: holdfast, title: "holdfast", start: startHoldfast(lease.Default), startDatabase: startHoldfastDatabase,
 		version: []string{"holdfast", "version"},
 	},
-	{name: holdfastShort, title: "holdfast, 500 ms lease", start: startHoldfast(lease.Shortest), version: []string{"holdfast", "version"}},
+	{
+		name: holdfastShort, title: "holdfast, " + lease.Shortest.String() + " lease", start: startHoldfast(lease.Shortest),
+		version: []string{"holdfast", "version"},
+	},
+	{name: released, title: "holdfast 0.1.0", start: startReleased, cannot: []caseName{pairLoss}},
 	{
 		name: pacemaker, title: "Pacemaker, token=1000", start: startPacemaker(time.Second),
 		version: []string{"pacemakerd", "--version"}, needsRoot: true,
@@ -63,7 +66,7 @@ var systems = []system{
 	// It has no leader, fences nothing and starts no programs.
 	{
 		name: keepalived, title: "keepalived", start: startKeepalived,
-		version: []string{"keepalived", "--version"}, cannot: []caseName{leaderLoss, pairLoss, kill, crowd},
+		version: []string{"keepalived", "--version"}, cannot: []caseName{leaderLoss, pairLoss, pythonMove, kill, crowd},
 	},
 	{name: patroni, title: "Patroni, synchronous, ttl=20", startDatabase: startPatroni, version: []string{"patroni", "--version"}},
 }
@@ -79,56 +82,23 @@ func systemNames() (names []systemName) {
 type layout struct {
 	nodes    int
 	workload workload
+	// managed has holdfast run Consul itself.
+	managed bool
+	// fresh gives each trial a lab of its own.
+	fresh bool
 }
 
 var (
-	trioLayout  = layout{3, oneService}
-	pairLayout  = layout{2, oneService}
-	crowdLayout = layout{3, manyServices}
+	trioLayout    = layout{nodes: 3, workload: oneService}
+	foundedLayout = layout{nodes: 3, workload: oneService, managed: true, fresh: true}
+	pairLayout    = layout{nodes: 2, workload: oneService, managed: true}
+	pythonLayout  = layout{nodes: 3, workload: pythonService}
+	crowdLayout   = layout{nodes: 3, workload: manyServices}
 	// databaseLayout has PostgreSQL and no labserver.
 	databaseLayout = layout{nodes: 3}
+
+	layouts = []layout{trioLayout, foundedLayout, pairLayout, pythonLayout, crowdLayout, databaseLayout}
 )
-
-// workload is how many labservers a lab runs.
-type workload int
-
-const (
-	// oneService has a floating address.
-	oneService workload = 1
-	// manyServices are a program each, which tells the client when it listens.
-	manyServices workload = 100
-)
-
-const (
-	serviceIP    = "10.77.0.100"
-	firstPort    = 8080
-	announcePort = 9000
-)
-
-var endpoint = fmt.Sprint(serviceIP, ":", firstPort)
-
-// servicePrefix starts the name of every service.
-const servicePrefix = "web"
-
-func serviceName(number int) string { return fmt.Sprint(servicePrefix, number) }
-
-func (w workload) command(l *lab.Lab, number int) string {
-	command := fmt.Sprint(l.Binary("labserver"), " -listen :", firstPort+number)
-	if w == manyServices {
-		command += fmt.Sprint(" -announce ", l.Client().IP, ":", announcePort)
-	}
-	return command
-}
-
-// owners are the nodes that have the whole workload, by the kernel's account.
-func (w workload) owners(l *lab.Lab) []*lab.Node {
-	if w == databaseLayout.workload {
-		return l.Holders(database.Primary)
-	}
-	return l.Holders(lab.Claim{HeldBy: func(n *lab.Node) bool {
-		return len(n.Processes("labserver")) == int(w) && (w == manyServices || n.HasAddress(serviceIP))
-	}})
-}
 
 func (in layout) newLab(t lab.T, nodes lab.NodeConfig) *lab.Lab {
 	return lab.New(t, lab.Config{Nodes: in.nodes, NodeConfig: nodes, OnDisk: !*inMemory})

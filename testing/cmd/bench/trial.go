@@ -39,6 +39,13 @@ type trial struct {
 	load       float64
 }
 
+func (t *trial) run(c benchCase, on systemName) sample {
+	began, before := time.Now(), t.processorTimes()
+	found := c.run(t)
+	stolen := percentOfProcessors(t.processorTimes().Steal-before.Steal, time.Since(began))
+	return sample{Case: c.name, System: on, Figures: found, OwnerLeads: t.ownerLeads, Load: t.load, Stolen: stolen}
+}
+
 // arrange makes the cluster whole and idle, with the whole workload on one node
 // in this role, and returns that node. Without a leader any node will do.
 func (t *trial) arrange(wanted role) (owner *lab.Node) {

@@ -23,20 +23,8 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	// The tests have no network, and the release may need modules that this build does not.
-	_, _ = buildReleased(context.Background()) // the test reports a failure
+	_, _ = lab.BuildReleased(context.Background()) // the test reports a failure
 	lab.Main(m)
-}
-
-func buildReleased(ctx context.Context) (dir string, err error) {
-	var problems strings.Builder
-	build := exec.CommandContext(ctx, "../../../scripts/build-released.sh")
-	build.Stderr = &problems
-	output, err := build.Output()
-	if err != nil {
-		return "", fmt.Errorf("%w: %s", err, &problems)
-	}
-	return strings.TrimSpace(string(output)), nil
 }
 
 // story is a lab in which each node has binaries of its own.
@@ -51,7 +39,7 @@ type story struct {
 func newStory(t *testing.T) *story {
 	sandbox.NeedProgram(t, "rsync")
 	sandbox.NeedRoot(t, "rsync's daemon")
-	released, err := buildReleased(t.Context())
+	released, err := lab.BuildReleased(t.Context())
 	if err != nil {
 		sandbox.Lack(t, "a build of the last release: "+err.Error())
 	}
