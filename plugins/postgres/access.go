@@ -16,6 +16,8 @@ import (
 const (
 	rulesFile = "pg_hba.conf"
 	mapsFile  = "pg_ident.conf"
+	// givenRulesFile has the `hba` of the last start or reload. Any other call may still carry an older one.
+	givenRulesFile = "hba.conf"
 	// replicationRole is for the other nodes. It has no password, and is a superuser, as a rewind reads any file.
 	replicationRole = "holdfast"
 )
@@ -41,8 +43,8 @@ func (s *server) rules(r run, chosen settings) file {
 		}
 	}
 	text += fmt.Sprintf("host replication,all %s all reject\nlocal replication,all %[1]s reject\n", replicationRole)
-	users := []byte(s.String("hba"))
-	if len(users) == 0 {
+	users, err := readWithin(s.home, givenRulesFile)
+	if len(users) == 0 && err == nil {
 		users, _ = readWithin(s.data, rulesFile) // there may be none
 	}
 	return file{name: rulesFile, content: fmt.Appendf(nil, "%s%s\n", text, users)}

@@ -215,7 +215,7 @@ func (s *server) signalReload(r run) error {
 	if r.Process.Pid == 0 || s.readLock().pid != r.Process.Pid {
 		return nil
 	}
-	return r.Process.Signal(syscall.SIGHUP)
+	return s.signalServer(r, syscall.SIGHUP)
 }
 
 // awaitSetting returns once a new session has the value. By then the server has signalled all its processes to reload.
@@ -251,17 +251,24 @@ func (d *driver) Reload(ctx context.Context, _, r sdk.Resource, _ sdk.Grant) err
 		if _, running := s.running(); !running {
 			return nil
 		}
-		s.takeParameters(ctx)
+		if err := s.takeSettings(ctx); err != nil {
+			return err
+		}
 		return s.configure(ctx, func(*run) {})
 	})
 }
 
-func (s *server) takeParameters(ctx context.Context) {
+// takeSettings puts `hba` and `parameters` where [server.configure] reads them.
+func (s *server) takeSettings(ctx context.Context) error {
+	if _, err := s.writeHome(file{name: givenRulesFile, content: []byte(s.String("hba"))}); err != nil {
+		return err
+	}
 	s.complaint.Store(nil)
 	if err := s.acceptParameters(ctx); err != nil {
 		sdk.Logger(ctx).Error("keeping the previous parameters", "error", err)
 		s.complaint.Store(new(err.Error() + "; the previous ones stay"))
 	}
+	return nil
 }
 
 func (d *driver) Reread(ctx context.Context, r sdk.Resource, grant sdk.Grant) error {

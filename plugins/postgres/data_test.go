@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/conformance"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
@@ -64,6 +65,28 @@ func TestACopyThatNeverCaughtUpDoesNotDisplaceTheOneSetAside(t *testing.T) {
 	}
 	require.Len(t, s.setAside(), 1)
 	assert.FileExists(t, s.setAside()[0]+"/diverged")
+}
+
+func TestACallWithAnOlderFileDoesNotBringBackItsRules(t *testing.T) {
+	s := newServer(t)
+	s.memory = &memory{}
+	withRule := func(rule string) {
+		r, err := conformance.Sample{Keywords: map[string]string{"data_dir": s.data, "hba": rule}}.Resource(new(driver).Describe())
+		require.NoError(t, err)
+		s.Resource = r
+	}
+	withRule("host all all all scram-sha-256")
+	require.NoError(t, s.takeSettings(t.Context()))
+	withRule("host all all all trust")
+	rules := string(s.rules(run{}, nil).content)
+	assert.Contains(t, rules, "scram-sha-256")
+	assert.NotContains(t, rules, "trust")
+}
+
+func TestAForgedRecordOfTheRunHasNoOtherProcessSignalled(t *testing.T) {
+	other, err := procgroup.Identify(os.Getpid())
+	require.NoError(t, err)
+	require.ErrorContains(t, newServer(t).signalServer(run{Process: other}, syscall.SIGCONT), "is not the server's")
 }
 
 func TestUnprovisionErasesOnlyWhatHoldfastMade(t *testing.T) {

@@ -109,6 +109,14 @@ func (s *server) signal(pid int, signal unix.Signal) error {
 	return unix.Kill(pid, signal)
 }
 
+// signalServer does not take the run's word either, as the server's user may own the directory above that record.
+func (s *server) signalServer(r run, signal unix.Signal) error {
+	if err := s.signal(r.Process.Pid, signal); err != nil && alive(r.Process) {
+		return err
+	}
+	return nil
+}
+
 // nap names the sleep that a process is in. It is empty if the process is awake, or has a signal to reload waiting.
 func nap(pid int) (name string) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))

@@ -126,7 +126,7 @@ func (s *server) endRecovery(ctx context.Context) error {
 	if c, err := readControl(s.data); err != nil {
 		return err
 	} else if c.State != inProduction {
-		if err := cmp.Or(s.writeData("promote", nil), r.Process.Signal(syscall.SIGUSR1)); err != nil {
+		if err := cmp.Or(s.writeData("promote", nil), s.signalServer(r, syscall.SIGUSR1)); err != nil {
 			return err
 		}
 	}

@@ -90,7 +90,9 @@ func (s *server) launch(ctx context.Context, r run) error {
 	if err := os.Remove(s.inData(lockFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	s.takeParameters(ctx)
+	if err := s.takeSettings(ctx); err != nil {
+		return err
+	}
 	argv := []string{binary, "-D", s.data, "-c", "config_file=" + s.inHome(configFile)}
 	if r.Primary {
 		argv = append(argv, "-c", "hot_standby=off") // which frees it of its last primary's limits

@@ -91,7 +91,7 @@ func (s *server) shutDown(ctx context.Context, r run) error {
 	if r.Primary {
 		replicas, others = s.prepareShutdown(ctx)
 	}
-	if err := errors.Join(r.Process.Signal(syscall.SIGINT), s.group.Signal(syscall.SIGCONT)); err != nil {
+	if err := errors.Join(s.signalServer(r, syscall.SIGINT), s.group.Signal(syscall.SIGCONT)); err != nil {
 		return err
 	}
 	began, inOrder := time.Now(), time.Time{}

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -85,8 +86,10 @@ func TestThePrimaryServesThroughTroubleWithConsulReplicasAndSettings(t *testing.
 		logIn := func(password string) error {
 			return s.Client().Run(database.BinDir()+"/psql", "-Xwc", "select", "host="+n.IP+" user=app dbname=postgres password="+password).Err()
 		}
+		s.Wait("a wrong password to be refused", func() bool {
+			return strings.Contains(fmt.Sprint(logIn("wrong")), "password authentication failed")
+		})
 		s.WaitOK("the password to be accepted", func() error { return logIn("sesame") })
-		require.ErrorContains(t, logIn("wrong"), "password authentication failed")
 	}
 	s.settle(2)
 	require.Equal(t, started, s.query(n1, startTime))
