@@ -40,6 +40,7 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 	tests := map[string]int{}
 	broken := false
 	var slowPackages, slowTests []event
+	var causes []string
 	for decoder := json.NewDecoder(in); ; {
 		var e event
 		if err := decoder.Decode(&e); errors.Is(err, io.EOF) {
@@ -66,6 +67,9 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 			} else if e.Elapsed >= slowSeconds {
 				slowTests = append(slowTests, e)
 			}
+			if e.Action == "fail" {
+				causes = append(causes, failedAssertion(held[e.subject])...)
+			}
 			// Passed tests and packages without tests are not worth a line.
 			quiet := e.Test != "" && e.Action == "pass" || e.Test == "" && e.Action == "skip"
 			for other, lines := range held {
@@ -81,6 +85,7 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 	}
 	printSlowest(out, "packages", slowPackages)
 	printSlowest(out, "tests", slowTests)
+	fmt.Fprint(out, strings.Join(causes, ""))
 	fmt.Fprintf(out, "%d passed, %d failed, %d skipped\n", tests["pass"], tests["fail"], tests["skip"])
 	switch {
 	case broken:
@@ -89,6 +94,16 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 		return errors.New("no test may be skipped in CI")
 	}
 	return nil
+}
+
+// failedAssertion is repeated at the end, as the logs of a lab bury it.
+func failedAssertion(lines []string) []string {
+	const longest = 15
+	first := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "Error Trace:") })
+	if first < 0 {
+		return nil
+	}
+	return lines[first:min(len(lines), first+longest)]
 }
 
 func printSlowest(out io.Writer, what string, ended []event) {

@@ -31,6 +31,15 @@ func TestAFailureOrASkipInCIFailsTheRun(t *testing.T) {
 	}
 }
 
+func TestAFailedAssertionIsRepeatedAtTheEnd(t *testing.T) {
+	var out strings.Builder
+	require.Error(t, report(strings.NewReader(`
+		{"Action":"output","Package":"p","Test":"T","Output":"step\n"}
+		{"Action":"output","Package":"p","Test":"T","Output":"Error Trace: x_test.go:7\n"}
+		{"Action":"fail","Package":"p","Test":"T","Elapsed":6}`), &out, true))
+	require.Contains(t, out.String(), "6 s  p T\nError Trace: x_test.go:7\n0 passed")
+}
+
 func TestTheSlowestAreListedFirst(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, report(strings.NewReader(`
