@@ -104,9 +104,13 @@ func (p *planner) decideAll(services []*Service) Plan {
 // decideEach sorts the services by precedence, and leaves their decisions in jobs.
 func (p *planner) decideEach(services []*Service) {
 	slices.SortFunc(services, byPrecedence)
-	for _, svc := range services {
-		p.turn = nil
-		p.decide(svc)
+	// A subgroup decides its leader first. It must not win the leader an earlier turn, which a settled one would not.
+	for _, early := range []bool{false, true} {
+		for _, svc := range services {
+			if p.turn = nil; early == (byPrecedence(svc, p.head(svc)) < 0) {
+				p.decide(svc)
+			}
+		}
 	}
 	// Failback is a luxury: it takes only what the others have left.
 	for _, svc := range services {
