@@ -127,9 +127,9 @@ func (w *world) tidy() {
 			w.apply(s)
 		case stored.Intent.Frozen:
 			w.act(command.Action{Verb: command.Thaw}, s.path)
-		case stored.Intent.Request == nil && stored.Intent.Provisioning == nil && s.replication != "" && lacksData(v, s.path):
+		case stored.Intent.Request == nil && stored.Intent.Provisioning == nil && s.replication != "" && advises(v, s.path, command.Provision):
 			w.act(command.Action{Verb: command.Provision}, s.path)
-		case w.setup.copiesWiped && !stored.Intent.Stopped && strings.Contains(placement.Explain(v.Input(), s.path).Why, "the data is gone"):
+		case w.setup.copiesWiped && !stored.Intent.Stopped && advises(v, s.path, command.Stop):
 			w.act(command.Action{Verb: command.Stop}, s.path) // status then says how to go on
 		case stored.Intent.Request == nil && w.setup.copiesWiped && lacksFitCopy(v, s.path) != "":
 			w.act(command.Action{Verb: command.Start, To: lacksFitCopy(v, s.path), AcceptDataLoss: true}, s.path)
@@ -153,10 +153,10 @@ func lacksFitCopy(v *view.View, path spec.Path) string {
 	return ""
 }
 
-// lacksData reports whether status advises a provision.
-func lacksData(v *view.View, path spec.Path) bool {
+// advises reports whether status names a command on the service as the remedy.
+func advises(v *view.View, path spec.Path, verb command.Verb) bool {
 	wait := placement.Explain(v.Input(), path).Decision.Wait
-	return wait != nil && strings.HasPrefix(wait.Remedy, "holdfast provision ")
+	return wait != nil && wait.Remedy == "holdfast "+string(verb)+" "+string(path)
 }
 
 func needsClear(stored *view.Service) bool {

@@ -89,7 +89,9 @@ func (j *job) rehome() {
 			return
 		}
 		h.Reason = misfit.reason(node) + ", but it cannot move: " + h.Reason
-		if condition := j.sharedCondition(node); condition != "" {
+		if misfit.rule == RuleCondition && j.lostData(j.svc, node) { // what can be done about that takes a free slot
+			h = lasting(j.svc.command("stop"), "%s", h.Reason)
+		} else if condition := j.sharedCondition(node); condition != "" {
 			h = passing("%s, and the same on every other node, so it stays until that has passed", condition)
 		}
 		j.wait(h)

@@ -156,6 +156,16 @@ func (p *planner) ruleOutReplica(svc *Service, node *Node) ruling {
 	return ruling{}
 }
 
+// lostData reports whether an owner's copy no longer holds what it was promoted with.
+func (p *planner) lostData(svc *Service, owner *Node) bool {
+	report := svc.report(owner)
+	return report != nil && slices.ContainsFunc(report.Replicas, func(c cluster.Replica) bool {
+		record := svc.primaryOf(c.Resource)
+		return record != nil && c.Replication != sdk.Scored &&
+			(c.State == sdk.CopyBlank || c.State == sdk.CopyWhole && !c.Version.Includes(record.Base, p.Cluster))
+	})
+}
+
 // judgeReplica returns the version that holds every acknowledged commit, or why the replica may lack some.
 func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (base sdk.Version, _ ruling) {
 	record, request := svc.primaryOf(c.Resource), cmp.Or(p.head(svc).placing(), &cluster.Request{})
