@@ -27,6 +27,9 @@ type checker struct {
 	commits  map[spec.Path]*commits
 	// tolerated names a fault that must evict nobody, while it lasts.
 	tolerated string
+	// overtaken is set for a write that was sent before a restore, and lands before any agent has marked Consul. No condition
+	// can refuse it, as Consul is as it was at the sending. It is one more restored record, on which no start may rest.
+	overtaken bool
 }
 
 type ownership struct {
@@ -77,7 +80,9 @@ func (w *world) checkWrite(entry kv.Entry) {
 		}
 		w.checker.slots[entry.Key] = record
 	case *cluster.Eviction:
-		w.checkProof(w.machine(record.Node), record)
+		if !w.checker.overtaken {
+			w.checkProof(w.machine(record.Node), record)
+		}
 	case *cluster.Member:
 		if m := w.machine(record.Node); record.Live() && record.Epoch <= w.checker.evicted[m] {
 			w.fail(NoEarlyEviction, "a heartbeat of %s has overwritten its eviction", m.name)

@@ -28,6 +28,8 @@ type consul struct {
 	watches []*watch
 	// commits counts what the leaders of a pair have served.
 	commits int
+	// restores counts the times that it has gone back to a snapshot.
+	restores int
 }
 
 type watch struct {
@@ -112,13 +114,16 @@ func lead[T any](a *agent, timeout, holdBack time.Duration, serve func() (T, err
 
 func (p consulPort) Txn(ops []kv.Op, timeout time.Duration, done func(kv.Result, error)) {
 	c := p.world.consul
+	restores := c.restores
 	lead(p.agent, timeout, p.world.ambush(p.agent, ops), func() (kv.Result, error) {
+		p.world.checker.overtaken = restores != c.restores && c.Get(kv.SafeModeKey).Record == nil
 		p.world.meter.wrote(ops)
 		result, written, err := c.Txn(ops)
 		if err != nil {
 			p.world.fail(SoundRun, "%s sent a transaction that Consul refuses: %v", p.name, err)
 		}
 		c.wrote(written)
+		p.world.checker.overtaken = false
 		return result, err
 	}, done)
 }

@@ -38,6 +38,7 @@ func (keys *KV) restore(s snapshot, newServers bool) {
 func (c *consul) restore(s snapshot, newServers bool) {
 	w := c.world
 	c.KV.restore(s, newServers)
+	c.restores++
 	c.committed = slices.Repeat([]instant{math.MinInt64}, int(c.index)+1)
 	for _, watch := range c.watches {
 		watch.expires = w.now + oneOf(w, 0, w.upTo(watchWait))

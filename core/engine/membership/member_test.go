@@ -125,6 +125,25 @@ func TestPeersVouchForANodeThatAloneLacksConsulOnlyForAWhile(t *testing.T) {
 	assert.True(t, n1.services.interrupted)
 }
 
+func TestOneOfTwoOutwaitsItsSilentPeerBeforeItTrustsConsulAgain(t *testing.T) {
+	w := fake.NewWorld(t)
+	w.Found("n1", "n2")
+	n1 := start(w, "n1")
+	w.Until("n1 has its lease", n1.member.Leased)
+	n2 := start(w, "n2")
+	w.Run(2 * fake.Lease)
+	n1.NoConsul, n2.Frozen = true, true
+	w.Run(3 * fake.Lease)
+	require.False(t, n1.member.Leased())
+
+	// For all that n1 knows, n2 has evicted it and held a lease until Consul was restored, a moment ago.
+	n1.NoConsul = false
+	restored := w.Now()
+	w.Until("n1 has its lease again", n1.member.Leased)
+	assert.GreaterOrEqual(t, w.Now().Sub(restored), fake.Lease+lease.Margin(fake.Lease))
+	untilEvicted(w, "n2")
+}
+
 func TestANodeWhoseGuardIsSilentLosesItsLeaseAndIsEvicted(t *testing.T) {
 	w, n1, _, _ := three(t)
 	n1.NoGuard = true

@@ -102,9 +102,11 @@ func (m *Member) ProposeEvictions(b *writer.Batch) {
 func (m *Member) Evict(member view.Member, reason string, proof spec.Proof) *writer.Proposal {
 	evicted := *member.Member
 	evicted.State = cluster.Evicted
+	// A restore can bring back the heartbeat that a delayed copy of this is waiting for.
+	notRestored := []kv.Op{kv.Entry{Key: kv.SafeModeKey}.Unchanged()}
 	return &writer.Proposal{
 		Subject: "evict " + member.Node,
-		Ops:     slices.Concat(member.Entry.Unlock(&evicted), memberChangeOps(&evicted), evictionOps(member.Member, reason, proof)),
+		Ops:     slices.Concat(notRestored, member.Entry.Unlock(&evicted), memberChangeOps(&evicted), evictionOps(member.Member, reason, proof)),
 		Events:  []cluster.Event{{Kind: cluster.EventMember, Message: fmt.Sprintf("evicted %s: %s", member.Node, reason)}},
 		Landed:  func() { m.retire(member.Entry.Session) },
 	}
