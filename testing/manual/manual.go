@@ -47,6 +47,16 @@ func (p Page) Block(language string) string {
 	return p.find("(?s)```" + language + "\n(.*?)```")
 }
 
+// Blocks are all those in a language.
+func (p Page) Blocks(language string) (texts []string) {
+	for _, block := range blocks.FindAllStringSubmatch(p.Text, -1) {
+		if block[1] == language {
+			texts = append(texts, block[2])
+		}
+	}
+	return texts
+}
+
 // File is the block that starts with a file's name as a comment.
 func (p Page) File(name string) string {
 	p.t.Helper()

@@ -97,11 +97,10 @@ func TestAPairFromTheGuideGoesThroughEveryEvent(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, true)
 	n1, n2 := p.n1, p.n2
-	guide := manual.Read(t, "getting-started.md").Section("Two machines").Text
-	blocks := regexp.MustCompile("(?s)```(?:ini|sh)\n(.*?)```").FindAllStringSubmatch(guide, 2)
+	guide := manual.Read(t, "getting-started.md").Section("Two machines")
 	// The lab's controllers differ from the guide's only by values for each node.
-	p.WriteFile("cluster.conf", blocks[0][1]+strings.SplitN(p.FenceConfig(), "\n", 3)[2])
-	n1.Sh("set -e; cd " + p.Dir + "\n" + blocks[1][1])
+	p.WriteFile("cluster.conf", guide.Block("ini")+strings.SplitN(p.FenceConfig(), "\n", 3)[2])
+	n1.Sh("set -e; cd " + p.Dir + "\n" + guide.Block("sh"))
 	p.write(n2)
 
 	p.play(chapter{"the standby is lost, and returns", func() {

@@ -3,8 +3,6 @@ package workloads
 import (
 	"fmt"
 	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -12,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/manual"
 	"github.com/holdfast-ha/holdfast/testing/stage"
 )
 
@@ -23,38 +22,26 @@ func install(n *lab.Node, binary, name string) {
 		lab.Local+"/drivers", binary, name)
 }
 
-// guide holds the code blocks of docs/writing-a-driver.md, by language.
-type guide map[string][]string
-
-func readGuide(t *testing.T, checkout string) guide {
-	page, err := os.ReadFile(filepath.Join(checkout, "docs/writing-a-driver.md"))
+// buildGuidesDriver follows the guide in a module of its own, which also runs the conformance kit.
+func buildGuidesDriver(t *testing.T, guide manual.Page) string {
+	checkout, err := lab.Checkout()
 	require.NoError(t, err)
-	blocks := guide{}
-	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
-		blocks[block[1]] = append(blocks[block[1]], block[2])
-	}
-	return blocks
-}
-
-// build follows the guide in a module of its own, which also runs the conformance kit.
-func (g guide) build(t *testing.T, checkout string) string {
+	sources := guide.Blocks("go")
 	dir := t.TempDir()
-	assert.Less(t, strings.Count(g["go"][0], "\n"), 100)
-	require.NoError(t, os.WriteFile(dir+"/main.go", []byte(g["go"][0]), 0o644))
-	require.NoError(t, os.WriteFile(dir+"/main_test.go", []byte(g["go"][1]), 0o644))
+	assert.Less(t, strings.Count(sources[0], "\n"), 100)
+	require.NoError(t, os.WriteFile(dir+"/main.go", []byte(sources[0]), 0o644))
+	require.NoError(t, os.WriteFile(dir+"/main_test.go", []byte(sources[1]), 0o644))
 	// The sandbox has no network, so modules come from the cache and their sums from the checkout.
 	output := stage.Sh(t,
-		`cd "$1"; cp "$2/go.sum" .; export HOLDFAST_SOURCE="$2" GOPROXY=off GOFLAGS= CGO_ENABLED=0; `+g["sh"][0], dir, checkout)
+		`cd "$1"; cp "$2/go.sum" .; export HOLDFAST_SOURCE="$2" GOPROXY=off GOFLAGS= CGO_ENABLED=0; `+guide.Block("sh"), dir, checkout)
 	assert.Contains(t, output, "passed  adoption after a kill")
 	assert.Contains(t, output, "The driver passes.")
 	return dir + "/holdfast-driver-link"
 }
 
 func TestTheGuidesDriverRunsWhereItIsInstalled(t *testing.T) {
-	checkout, err := lab.Checkout()
-	require.NoError(t, err)
-	g := readGuide(t, checkout)
-	binary := g.build(t, checkout)
+	guide := manual.Read(t, "writing-a-driver.md")
+	binary := buildGuidesDriver(t, guide)
 	l := lab.New(t, lab.WithLongLease(ownDriverDirs))
 	n1, n2, n3 := l.Node("n1"), l.Node("n2"), l.Node("n3")
 	linked := lab.Claim{Name: "the link", HeldBy: func(n *lab.Node) bool {
@@ -66,7 +53,7 @@ func TestTheGuidesDriverRunsWhereItIsInstalled(t *testing.T) {
 	install(n3, binary, "link")
 	install(n2, l.WriteFile("future", "#!/bin/sh\necho '1|99|unix|/run/none|grpc'\nexec sleep 600\n"), "link")
 	waitSays(l, n3, "type = link", "driver", "show", "link")
-	n3.Holdfast("apply", l.WriteFile("web.conf", highlyAvailable(l, n1)+g["ini"][0]))
+	n3.Holdfast("apply", l.WriteFile("web.conf", highlyAvailable(l, n1)+guide.Block("ini")))
 	l.WaitUp("web", n3)
 	require.Equal(t, []*lab.Node{n3}, l.Holders(linked))
 	waitSays(l, n3, "does not speak driver protocol 1", "explain", "web")
@@ -82,11 +69,8 @@ func TestTheGuidesDriverRunsWhereItIsInstalled(t *testing.T) {
 }
 
 func TestAnothersSyncDriverStartsBetweenAddressAndFileSystem(t *testing.T) {
-	checkout, err := lab.Checkout()
-	require.NoError(t, err)
-	g := readGuide(t, checkout)
-	g["go"][0] = strings.NewReplacer(`Group: "app"`, `Group: "sync"`, "sdk.StageApp", "sdk.StageDiskSync").Replace(g["go"][0])
-	binary := g.build(t, checkout)
+	binary := buildGuidesDriver(t,
+		manual.Read(t, "writing-a-driver.md", `Group: "app"`, `Group: "sync"`, "sdk.StageApp", "sdk.StageDiskSync"))
 	config := ownDriverDirs
 	config.Nodes = 1
 	l := lab.New(t, lab.WithLongLease(config))
