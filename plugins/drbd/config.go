@@ -159,10 +159,18 @@ func (res resource) config(ctx context.Context) (config, error) {
 // safeConfig is for whatever hands the files' options to the kernel.
 func (res resource) safeConfig(ctx context.Context) (config, error) {
 	c, err := res.config(ctx)
-	if hazard := c.options.hazard(); err == nil && hazard != "" {
+	if err != nil {
+		return c, err
+	}
+	if hazard := c.options.hazard(); hazard != "" {
 		return c, fmt.Errorf("%s; remove that from /etc/drbd.d on both nodes", hazard)
 	}
-	return c, err
+	// To set it in the kernel would not do, as `drbdadm adjust` takes away what the files lack.
+	if !c.options.freezes(len(c.volumes)) {
+		return c, fmt.Errorf("without `fencing %s` a failover can lose writes; "+
+			"put `disk { fencing %[1]s; }` into `resource %s` in /etc/drbd.d on both nodes", freezing, res.name)
+	}
+	return c, nil
 }
 
 func (res resource) shown(ctx context.Context) (options, error) {
@@ -179,23 +187,13 @@ func (res resource) validateConfig(ctx context.Context, v *sdk.Validation) {
 	if atBoot, _ := res.ask(ctx, "drbdadm", "--dry-run", "sh-b-pri", res.name); strings.Contains(atBoot, " primary ") {
 		v.Errorf("res", "`become-primary-on` has this node promoted at boot; remove that from /etc/drbd.d on both nodes")
 	}
-	for _, override := range res.overrides(ctx, c) {
-		v.Warnf("res", "%s", override)
+	// Unlike the policy, the handler does not pass from the files to the kernel.
+	if handler, _ := res.ask(ctx, "drbdadm", "--dry-run", "fence-peer", res.name); strings.TrimSpace(handler) != "" {
+		v.Warnf("res", "its fence-peer handler is not run, as holdfast answers in its place; remove it from /etc/drbd.d")
 	}
 	if kept, _ := res.record(); kept.Made == c.devices() {
 		for _, volume := range c.volumes {
 			v.Destroys = append(v.Destroys, volume.devices()...)
 		}
 	}
-}
-
-// overrides says where holdfast does not do what the files say.
-func (res resource) overrides(ctx context.Context, c config) (found []string) {
-	if !c.options.freezes(len(c.volumes)) {
-		found = append(found, "holdfast sets `fencing "+freezing+"`; put that in its disk section, so that `drbdadm adjust` keeps it")
-	}
-	if handler, _ := res.ask(ctx, "drbdadm", "--dry-run", "fence-peer", res.name); strings.TrimSpace(handler) != "" {
-		found = append(found, "its fence-peer handler is not run, as holdfast answers in its place; remove it from /etc/drbd.d")
-	}
-	return found
 }

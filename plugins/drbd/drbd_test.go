@@ -171,7 +171,7 @@ func TestOnlyOneResourceCanBeNamed(t *testing.T) {
 	}
 }
 
-func TestUnsafeFilesAreRefusedOrOverridden(t *testing.T) {
+func TestUnsafeFilesAreRefused(t *testing.T) {
 	check := func(change func(*node)) (v sdk.Validation) {
 		n := newNode(t, "")
 		change(n)
@@ -196,12 +196,29 @@ func TestUnsafeFilesAreRefusedOrOverridden(t *testing.T) {
 		v := check(change)
 		assert.True(t, v.Failed())
 	}
-	v := check(func(n *node) {
-		n.answers[askFiles] = strings.Replace(dryRun, freezing, "resource-only", 1)
-		n.answers["drbdadm --dry-run fence-peer r0"] = "/bin/sh -c /usr/lib/drbd/crm-fence-peer.sh\n"
-	})
+	v := check(func(n *node) { n.answers["drbdadm --dry-run fence-peer r0"] = "/bin/sh -c /usr/lib/drbd/crm-fence-peer.sh\n" })
 	assert.False(t, v.Failed())
-	assert.Len(t, v.Problems, 2)
+	assert.Len(t, v.Problems, 1)
+}
+
+func TestFilesWithoutTheFencingPolicyAreRefused(t *testing.T) {
+	const remedy = "put `disk { fencing resource-and-stonith; }` into `resource r0`"
+	for name, files := range map[string]string{
+		"none":              strings.Replace(dryRun, " --fencing="+freezing, "", 1),
+		"another":           strings.Replace(dryRun, freezing, "resource-only", 1),
+		"one volume of two": dryRun + "\ndrbdmeta 1 v08 /dev/vdc internal apply-al\ndrbdsetup-84 attach 1 /dev/vdc /dev/vdc internal",
+	} {
+		n := newSecondary(t)
+		n.answers[askFiles], n.answers[askState] = files, secondaryCutOff
+		var v sdk.Validation
+		n.validateConfig(t.Context(), &v)
+		require.True(t, v.Failed(), name)
+		assert.Contains(t, v.Problems[0].Message, remedy)
+		// They may have been edited since they were validated.
+		require.ErrorContains(t, n.Promote(t.Context(), n.r, grant, nil), remedy)
+		require.ErrorContains(t, n.Follow(t.Context(), n.r), remedy)
+		assert.Empty(t, n.changes)
+	}
 }
 
 func TestVolumesWithExternalMetadata(t *testing.T) {

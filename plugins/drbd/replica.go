@@ -39,8 +39,7 @@ func (d *driver) Start(ctx context.Context, r sdk.Resource, _ sdk.Grant) error {
 
 // bringUp attaches the disks, and connects nothing.
 func (res resource) bringUp(ctx context.Context) (state, error) {
-	c, err := res.safeConfig(ctx)
-	if err != nil {
+	if _, err := res.safeConfig(ctx); err != nil {
 		return state{}, err
 	}
 	s, err := res.state(ctx)
@@ -60,18 +59,13 @@ func (res resource) bringUp(ctx context.Context) (state, error) {
 			return s, err
 		}
 	}
-	if !res.has(markManaged) {
-		for _, override := range res.overrides(ctx, c) {
-			sdk.Logger(ctx).Warn(override)
-		}
-	}
 	if err := errors.Join(writeJSON(res.path(markManaged), s.minors), res.set(markAttached)); err != nil {
 		return s, err
 	}
 	return s, res.takeFencing(ctx, s)
 }
 
-// takeFencing makes holdfast the fence-peer handler, and has I/O wait for it.
+// takeFencing makes holdfast the fence-peer handler, and has I/O wait for it: an adopted resource may be older than its files.
 func (res resource) takeFencing(ctx context.Context, s state) error {
 	if err := res.settleHelper(ctx); err != nil {
 		return fmt.Errorf("becoming DRBD's handler: %w", err)

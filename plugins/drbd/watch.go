@@ -50,6 +50,7 @@ func (d *driver) WatchReplica(ctx context.Context, r sdk.Resource, changed func(
 			err := res.locked(ctx, func() error { return res.mend(ctx) })
 			if err != nil && ctx.Err() == nil && err.Error() != told {
 				sdk.Logger(ctx).Warn("cannot keep the primary connected and fenced", "error", err)
+				changed() // DRBD reports no change of an option, and an unsafe one ends the peer's being in sync
 			}
 			told = fmt.Sprint(err)
 		}
@@ -58,7 +59,7 @@ func (d *driver) WatchReplica(ctx context.Context, r sdk.Resource, changed func(
 }
 
 // mend sees to what a primary cannot be restarted for. DRBD never connects again by itself after a split brain or a
-// refusal, and `drbdadm adjust` takes away a fencing policy that is not in the files.
+// refusal, and its options and helper can be changed by hand.
 func (res resource) mend(ctx context.Context) error {
 	if !res.sentinel().alive() {
 		return nil

@@ -70,7 +70,8 @@ func (b *builder) asReplica(p *primitive) (timeouts map[string]string) {
 		r.Set("type", "drbd")
 		r.Require("res", p.parameters.get("drbd_resource"), "drbd_resource")
 		b.service.Note(importer.ToDo, p.node.Place,
-			"%s: see that /proc/drbd shows version 8.4, and remove the crm-fence-peer and crm-unfence-peer handlers from DRBD's files", p.id)
+			"%s: see that /proc/drbd shows version 8.4 and that DRBD's files have `disk { fencing resource-and-stonith; }`; "+
+				"after the adoption, remove their crm-fence-peer and crm-unfence-peer handlers", p.id)
 		return map[string]string{}
 	}
 	b.asOCF(p)

@@ -54,6 +54,10 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 			m.Must("ip", "route", verb, "blackhole", address)
 		}
 	}
+	for _, m := range []machine{one, two} {
+		m.Must("drbdadm", "adjust", "r0") // which must leave holdfast's policy and handler in force
+	}
+	require.Contains(t, two.Must("drbdsetup", "show", "r0"), "resource-and-stonith")
 	cut(two, "add", one.link)
 	s.confirming("db", two)
 	s.serves(two)
@@ -120,10 +124,16 @@ func TestDisksAreTakenOnlyIfBlankOrAdopted(t *testing.T) {
 	s := newPair(t)
 	l, one, two := s.lab, s.one, s.two
 
-	t.Log("a disk with data is not provisioned, nor does the service start empty on the other node")
+	t.Log("a node whose res file lacks the fencing policy is ruled out, until that is added")
 	one.Sh("printf kept | dd of=/dev/vdc conv=fsync")
-	const old = "\n[disk#1]\ntype = drbd\nres = r1\n"
+	two.Sh("sed -i.whole 's/fencing resource-and-stonith;//' /etc/drbd.d/r1.res")
+	const old, remedy = "\n[disk#1]\ntype = drbd\nres = r1\n", "put `disk { fencing resource-and-stonith; }` into `resource r1`"
 	l.Apply("old", service+old)
+	s.says(remedy, "explain", "old")
+	two.Sh("mv /etc/drbd.d/r1.res.whole /etc/drbd.d/r1.res")
+	s.poll("two to be fit", func() bool { return !strings.Contains(s.cli("explain", "old").Stdout, remedy) })
+
+	t.Log("a disk with data is not provisioned, nor does the service start empty on the other node")
 	require.Contains(t, s.cli("provision", "old").Stderr, "/dev/vdc holds data")
 	require.NotContains(t, s.cli("events").Stdout, "disk#1: provisioned")
 	s.must("delete", "old")
@@ -132,11 +142,12 @@ func TestDisksAreTakenOnlyIfBlankOrAdopted(t *testing.T) {
 	for _, m := range []machine{one, two} {
 		m.Sh("drbdadm create-md --force r1; drbdadm up r1")
 	}
-	one.Sh("drbdadm primary --force r1")
+	one.Sh("drbdadm primary --force r1; drbdsetup disk-options 1 --fencing=resource-only") // as if the file had only just got the policy
 	one.Start("sh", "-c", "exec sleep 3600 </dev/drbd1")
 	l.Apply("old", service+old)
 	s.must("start", "old", "--adopt")
 	s.confirming("old", one, "two")
+	require.Contains(t, one.Must("drbdsetup", "show", "r1"), "resource-and-stonith")
 	require.Equal(t, "kept", two.Must("head", "-c4", "/dev/vdc"))
 
 	t.Log("the secondary's disk is replaced by a blank one, which is filled")

@@ -28,13 +28,14 @@ const (
 	records         = "http://10.77.0.100:8080/records"
 )
 
-// setUp leaves the fencing policy out of the files, and gives r0 a handler that would let anyone be promoted.
+// setUp gives r0 a handler that would let anyone be promoted.
 const setUp = `
 	echo 'devices { global_filter = ["a|/dev/vd[bd]|", "a|/dev/drbd2|", "r|.*|"] }
 		activation { monitoring = 0 } backup { backup = 0 archive = 0 }' >/etc/lvm/lvm.conf
 	resource() {
 		echo "resource r$1 { device /dev/drbd$1; disk $2; meta-disk internal; handlers { $3 }
-			disk { c-plan-ahead 0; resync-rate 2M; c-min-rate 2M; } net { ping-int 3; ping-timeout 40; connect-int 7; }
+			disk { fencing resource-and-stonith; c-plan-ahead 0; resync-rate 2M; c-min-rate 2M; }
+			net { ping-int 3; ping-timeout 40; connect-int 7; }
 			on one { address 192.0.2.1:779$1; } on two { address 192.0.2.2:779$1; } }" >/etc/drbd.d/r$1.res
 	}
 	resource 0 /dev/local/db 'fence-peer "exit 7";'
