@@ -38,6 +38,8 @@ type state struct {
 	exit   int
 	// launching is set while an instance that was just found stopped is being started.
 	launching bool
+	// expected is the node of the last pre-promote that the instance has had since it started or began to follow.
+	expected string
 }
 
 // instance is a promotable resource on this node.

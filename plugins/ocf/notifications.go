@@ -185,7 +185,10 @@ func (p replica) attend(ctx context.Context) {
 	for {
 		s, changed := p.read()
 		if n, found := s.pending(); found {
-			run(func(ctx context.Context) { p.during(n.Plan).tell(ctx, before, n.Action) })
+			run(func(ctx context.Context) {
+				p.during(n.Plan).tell(ctx, before, n.Action)
+				p.note(ctx, func(s *state) { s.expected = n.Plan.Promote })
+			})
 			p.note(ctx, func(s *state) { s.Own.Heard = n.ID })
 		}
 		if s.owesFollow() {

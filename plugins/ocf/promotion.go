@@ -33,6 +33,7 @@ func take(s *state) { s.record.Boot, s.Own.Foreign = s.Own.Boot, false }
 // join records the promotion that the instance follows, which may be none.
 func (s *state) join(promoted promotion) {
 	s.Own.Follows, s.Own.Holds, s.record.Version = promoted.ID, promoted.ID, cmp.Or(promoted.version(), s.record.Version)
+	s.expected = ""
 }
 
 func (p replica) start(ctx context.Context, grant sdk.Grant) error {
@@ -251,6 +252,9 @@ func (p replica) promote(ctx context.Context, grant sdk.Grant) error {
 	})); err != nil {
 		return err
 	}
+	if err := p.settleElection("100"); err != nil {
+		return err
+	}
 	next := promotion{ID: newID(), Cluster: grant.Cluster, Token: grant.FencingToken, Adopted: s.Own.Foreign}
 	p.plan = transition{Promote: s.Node}
 	if last := s.lastPrimary(); slices.Contains(s.running(), last) {
@@ -277,6 +281,15 @@ func (p replica) promote(ctx context.Context, grant sdk.Grant) error {
 		return fmt.Errorf("the promote action succeeded, but %s", cmp.Or(status.Detail, "the monitor finds it unpromoted"))
 	}
 	return p.update(func(s *state) { s.record.Promotion, s.Own.Follows = next, "" })
+}
+
+// settleElection sets this node's score for mariadb's agent, which elects the furthest replica only while no node has one, and
+// counts on that node's promotion. If another is promoted, in place or on request, the next failover must not go by that election.
+func (p replica) settleElection(score string) error {
+	if a, _ := agentOf(p.r); a.name != "mariadb" {
+		return nil
+	}
+	return p.attributes(p.now()).set(key{untilReboot, p.r.Node, scoreName(instanceName(p.r))}, score)
 }
 
 // refused tells a failed promotion from one that the agent has declined in favour of another node.
@@ -371,14 +384,19 @@ func (p replica) follow(ctx context.Context) error {
 			cancel()
 		}()
 		p.detach(ctx)
-		if err := p.during(transition{Promote: primary}).notify(ctx, after, actionPromote); err != nil {
+		told := p.during(transition{Promote: primary})
+		// Pacemaker starts nothing during a promotion, so agents count on both notifications: mariadb's would wait for all nodes next time.
+		if s.expected != primary {
+			told.tell(ctx, before, actionPromote)
+		}
+		if err := told.notify(ctx, after, actionPromote); err != nil {
 			return err
 		}
 	}
-	return p.update(func(s *state) {
+	return errors.Join(p.settleElection(""), p.update(func(s *state) {
 		take(s)
 		s.join(promoted)
-	})
+	}))
 }
 
 // monitor is Status. It gives the last answer if another action takes too long to wait for.

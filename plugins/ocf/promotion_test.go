@@ -119,8 +119,29 @@ func TestAReplicaHearsOfEachPromotionOnceAndNotOfOneBeforeItsStart(t *testing.T)
 	for range 2 {
 		require.NoError(t, a.follow("3"))
 	}
-	assert.Equal(t, "post-demote post-promote", a.did())
+	assert.Equal(t, "post-demote pre-promote post-promote", a.did())
 	assert.True(t, a.replica().Streaming)
+}
+
+func TestAReplicaGetsPrePromoteOnceEvenIfItStartsTooLateForTheNotice(t *testing.T) {
+	for _, inTime := range []bool{false, true} {
+		a := newActor(t)
+		a.meet("{}")
+		require.NoError(t, a.Start())
+		a.did()
+		if inTime {
+			driver, r := a.Driver, a.Resource
+			go func() { _ = driver.WatchReplica(t.Context(), r, func() {}) }()
+			a.Resource.Topology.Members = slices.Clone(r.Topology.Members)
+			a.meet(`{"notice":{"id":"x","action":"promote","plan":{"promote":"n2"}}}`)
+			a.Resource.Topology.Primary, a.Resource.Topology.Members[1].Live = "n2", true
+			heard := func() bool { return strings.Contains(a.replica().Facts[reportFact], `"heard":"x"`) }
+			require.Eventually(t, heard, time.Minute, 10*time.Millisecond)
+			a.Resource.Topology.Members = slices.Clone(a.Resource.Topology.Members)
+		}
+		require.NoError(t, a.follow("2"))
+		assert.Equal(t, "pre-promote post-promote", strings.TrimSpace(strings.ReplaceAll(a.did()+" ", "post-start ", "")))
+	}
 }
 
 func TestAReplicaHearsOfAPrimaryThatIsPromotedAgainInPlace(t *testing.T) {
@@ -135,7 +156,7 @@ func TestAReplicaHearsOfAPrimaryThatIsPromotedAgainInPlace(t *testing.T) {
 	a.meet(`{"role":"primary","promotion":{"id":"again","cluster":"c","fencing_token":2}}`)
 	a.Resource.Topology.Members[1].Live = true
 	require.Eventually(t, func() bool { return a.replica().Streaming }, time.Minute, 10*time.Millisecond)
-	assert.Equal(t, "post-demote post-promote", a.did())
+	assert.Equal(t, "post-demote pre-promote post-promote", a.did())
 }
 
 func TestAStatusDoesNotWaitForAStart(t *testing.T) {
@@ -188,6 +209,18 @@ func TestARedisReplicaThatStartsAfterItsPrimaryWasLostGivesWayToOneThatRanOn(t *
 	assert.Equal(t, "n3 has later data in memory", a.replica().Unfit)
 	topology.Members[2].Live = false
 	assert.Empty(t, a.replica().Unfit)
+}
+
+func TestOnlyThePrimaryKeepsAScoreFromMariaDBsElection(t *testing.T) {
+	a := newActorNamed(t, "mariadb")
+	a.meet("{}")
+	require.NoError(t, a.Start())
+	require.Empty(t, a.replica().Unfit)
+	require.NoError(t, a.follow("2"))
+	assert.Equal(t, "its agent has given it no promotion score", a.replica().Unfit)
+	a.meet("{}")
+	require.NoError(t, a.MakePrimary())
+	assert.EqualValues(t, 100, a.replica().Score)
 }
 
 func TestAPrimaryThatCannotBeDemotedIsStoppedOrTheDemotionFails(t *testing.T) {
