@@ -295,7 +295,8 @@ func (r *Runner) inform(now boottime.Time, u *unit, c *replica) {
 		return
 	}
 	c.told, c.informing = true, &pending{kind: port.CallInform}
-	call := port.Call{Kind: port.CallInform, Resource: u.Resource, Started: u.own, Timeout: copyOverdue}
+	// It may land after a reload that is under way, and must not undo it.
+	call := port.Call{Kind: port.CallInform, Resource: cmp.Or(u.reloadTo, u.Resource), Started: u.own, Timeout: copyOverdue}
 	c.informing.cancel = r.env.Call(call, func(now boottime.Time, result port.Result) {
 		if c.informing, c.readAt = nil, now; result.Err != nil {
 			c.told, c.informAt = false, now.Add(copyInterval)
