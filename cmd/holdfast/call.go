@@ -106,8 +106,8 @@ func (c *call) connect() error {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("permission denied on %s; run this as the agent's user, usually root", c.socket())
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("%w at %s; start `holdfast agent`, or name its directory with --state-dir or HOLDFAST_STATE_DIR",
-			errNoAgent, c.socket())
+		return fmt.Errorf("%w at %s; start `holdfast agent` (from a package: `systemctl start holdfast`; on a new node: "+
+			"`holdfast cluster init` or `join`), or name its directory with --state-dir or HOLDFAST_STATE_DIR", errNoAgent, c.socket())
 	case err != nil:
 		return fmt.Errorf("connecting to %s: %w", c.socket(), err)
 	}

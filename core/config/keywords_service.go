@@ -43,7 +43,7 @@ var placementKeywords = []Declaration{
 		"Words of your choice. Services that share one are kept apart where possible.").unscopable(),
 	declare("replica_of", keyword.String, "",
 		"Run with a healthy replica of this service, or with its primary while there is none.").unscopable(),
-	declare("hard_affinity", keyword.List, "", "Start only on a node where all these services are up.").alias("affinity").unscopable(),
+	declare("hard_affinity", keyword.List, "", "Run only on a node where all these services are up.").alias("affinity").unscopable(),
 	declare("hard_anti_affinity", keyword.List, "",
 		"Start only on a node where none of these services is up.").alias("anti_affinity").unscopable(),
 	declare("soft_affinity", keyword.List, "", "Prefer the nodes where these services are up.").unscopable(),
@@ -54,10 +54,11 @@ var placementKeywords = []Declaration{
 		"Services that start first, on the same node, and move with this one. They can have none of their own.").unscopable(),
 	declare("topology", keyword.String, "failover",
 		"Run on one node at a time, or on flex_target nodes.").oneOf("failover", "flex").alias("cluster_type").unscopable(),
-	declare("flex_min", keyword.Int, "1", "With fewer instances up, a flex service is in warn.").alias("flex_min_nodes").unscopable(),
+	declare("flex_min", keyword.Int, "1", "The least that flex_target may be, and its default.").alias("flex_min_nodes").unscopable(),
 	declare("flex_max", keyword.Int, "{#nodes}",
 		"With more instances up, a flex service is in warn. 0 is no limit.").alias("flex_max_nodes").unscopable(),
-	declare("flex_target", keyword.Int, "{flex_min}", "How many instances of a flex service to run.").unscopable(),
+	declare("flex_target", keyword.Int, "{flex_min}",
+		"How many instances of a flex service to run. With fewer up, it is in warn.").unscopable(),
 	declare("flex_primary", keyword.List, "",
 		"The leading node of a flex service, which @flex_primary matches. By default, the first of nodes."),
 	declare("drp_flex_primary", keyword.List, "", "The node that @drp_flex_primary matches. By default, the first of drpnodes."),
@@ -78,7 +79,7 @@ var behaviourKeywords = []Declaration{
 	declare("failure_window", keyword.Duration, "6h", "How long a failure counts towards failure_limit."),
 	declare("fencing", keyword.String, "auto",
 		"The proof that a lost node is harmless, needed before another takes over. "+
-			"auto is lease if the guard can cut every resource and none has a trigger, else watchdog. fabric says that a fabric "+
+			"auto is lease if the guard can cut every resource and none has a trigger or a stop command, else watchdog. fabric says that a fabric "+
 			"device cuts off all the service's storage.").oneOf("auto", "lease", "fabric", "watchdog", "device").unscopable(),
 	declare("stonith", keyword.Bool, "false", "The same as fencing = device.").unscopable(),
 	declare("on_stop_failure", keyword.String, "", "After a failed stop, block the service or fence the node. "+
