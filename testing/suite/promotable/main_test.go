@@ -138,7 +138,8 @@ func (s server) survive(t *testing.T, l *lab.Lab) {
 				require.Equal(t, strings.Join(words, "\n"), strings.TrimSpace(result.Stdout), result.Stderr)
 				require.Equal(t, n == primary, s.takesWrites(n), "whether it takes writes")
 				if s.electsOne && n != primary { // or a failover would go by an old election, and not to the furthest replica
-					require.Contains(t, primary.CLI("switch", "db", "--to", n.Name, "--dry-run").Stderr, "no promotion score")
+					refusal := primary.CLI("switch", "db", "--to", n.Name, "--dry-run")
+					require.Contains(t, refusal.Stdout+refusal.Stderr, "no promotion score")
 				}
 			}, 2*lab.WaitLimit, 250*time.Millisecond, n.Name)
 		}
