@@ -70,5 +70,5 @@ run() {
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 run -p 3 -race -tags osusergo -- "${racing[@]}"
 	run -p 2 -parallel 2 -count 1 -- "${labs[@]}"
 	wait
-	run -p 1 -count 1 -- "${alone[@]}"
+	run -p 1 -count 1 ${HOLDFAST_SLOW_TESTS:+-timeout 90m} -- "${alone[@]}"
 } | testreport
