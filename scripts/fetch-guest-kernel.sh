@@ -1,32 +1,49 @@
 #!/bin/sh
-# Unpacks Debian's kernel into .tools/guest for testing/guest and gives it an
+# Usage: fetch-guest-kernel.sh [arm64]
+# Unpacks Debian's kernel into .tools/guest, or .tools/guest-arm64, for testing/guest and gives it an
 # initial RAM disk. Nothing is installed on the host.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-guest=$root/.tools/guest
+arch=${1:-amd64}
+guest=$root/.tools/guest${1:+-$1}
 PATH=$PATH:/usr/sbin:/sbin
 
 for program in apt-get busybox cpio depmod xz; do
 	command -v $program >/dev/null || { echo "Without $program, tests in a QEMU guest are skipped." && exit 0; }
 done
-kernel_package() {
-	apt-cache depends linux-image-amd64 2>/dev/null | awk '/Depends: linux-image-/ { print $2; exit }'
+
+# For arm64, apt gets package lists of its own, so that the host's stay as they are.
+apt() {
+	program=apt-$1
+	shift
+	[ "$arch" = amd64 ] || set -- -o APT::Architecture="$arch" -o APT::Architectures="$arch" \
+		-o Dir::State::Lists="$guest/apt" -o Dir::Cache="$guest/apt" -o Dir::State::status=/dev/null "$@"
+	"$program" -o APT::Sandbox::User="$(id -un)" "$@"
 }
 
 if [ ! -e "$guest/vmlinuz" ]; then
-	if [ "$(id -u)" = 0 ]; then apt-get update -qq; fi
-	package=$(kernel_package)
-	[ -n "$package" ] || { echo "Without Debian's linux-image-amd64, tests in a QEMU guest are skipped." && exit 0; }
-	echo "Unpacking $package in $guest"
 	rm -rf "$guest"
-	mkdir -p "$guest"
+	mkdir -p "$guest/apt/partial"
+	if [ "$(id -u)" = 0 ] || [ "$arch" != amd64 ]; then apt get update -qq; fi
+	package=$(apt cache depends "linux-image-$arch" 2>/dev/null | awk '/Depends: linux-image-/ { print $2; exit }')
+	[ -n "$package" ] || { echo "Without Debian's linux-image-$arch, tests in a QEMU guest are skipped." && exit 0; }
+	echo "Unpacking $package in $guest"
 	cd "$guest"
-	apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package"
-	dpkg-deb --extract ./*.deb kernel
-	rm ./*.deb
+	apt get download -qq "$package"
+	[ "$arch" = amd64 ] || apt get download -qq busybox-static coreutils libc6
+	for file in ./*.deb; do dpkg-deb --extract "$file" kernel; done
+	rm -r ./*.deb apt
 	[ -d kernel/lib ] || ln -s usr/lib kernel/lib
 	depmod --basedir kernel "$(ls kernel/lib/modules)"
+	if [ "$arch" != amd64 ]; then
+		# Such a guest cannot run the host's programs, so this is also its root.
+		[ -d kernel/bin ] || ln -s usr/bin kernel/bin
+		(cd kernel && mkdir -p dev etc proc root run sbin sys tmp var)
+		ln -s busybox kernel/bin/sh
+		ln -s ../bin/busybox kernel/sbin/modprobe
+		ln -s vmlinuz vmlinux
+	fi
 	ln -s kernel/boot/vmlinuz-* vmlinuz
 fi
 
@@ -44,7 +61,7 @@ fi
 if [ ! -e initrd ] || [ -n "$(find "$root/testing/guest/init.sh" "$root/scripts/fetch-guest-kernel.sh" -newer initrd)" ]; then
 	rm -rf ramdisk
 	mkdir -p ramdisk/bin ramdisk/modules
-	cp "$(command -v busybox)" ramdisk/bin/
+	cp "$(PATH=$guest/kernel/bin:$PATH command -v busybox)" ramdisk/bin/
 	install "$root/testing/guest/init.sh" ramdisk/init
 	modprobe --dirname kernel --set-version "$(ls kernel/lib/modules)" --all --show-depends \
 		virtio_pci virtio_blk virtio_net virtio_console 9pnet_virtio 9p overlay crc32c_generic ext4 i6300esb |

@@ -52,7 +52,8 @@ func (g *Guest) launch() error {
 	}
 	defer theirPort.Close()
 
-	b := &boot{qemu: exec.CommandContext(context.Background(), qemuProgram, g.qemuArgs()...), port: port, ended: make(chan struct{})}
+	qemu := exec.CommandContext(context.Background(), g.config.machine().qemu, g.qemuArgs()...)
+	b := &boot{qemu: qemu, port: port, ended: make(chan struct{})}
 	b.qemu.Stdout, b.qemu.Stderr = console, console
 	b.qemu.ExtraFiles = []*os.File{theirMonitor, theirPort, g.tap}
 	// A session of its own gets it as large a share of the processors as each node of a lab.

@@ -35,10 +35,13 @@ func (g *Guest) submit(path, stdin, stdout, stderr string, argv []string) (job, 
 	if err != nil {
 		return j, err
 	}
+	if g.config.ARM64 {
+		dir = "/"
+	}
 	// The host's env, unlike the guest's shell, does not prefer busybox's programs to those on PATH.
 	env := []string{
 		"/usr/bin/env", "--ignore-environment", "--default-signal", "--chdir", dir,
-		"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "HOME=/root",
+		"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin:/usr/bin:/bin", "HOME=/root",
 	}
 	env = append(env, lab.OpenConsulEnv)
 	quote := shellquote.Join

@@ -70,6 +70,8 @@ type Config struct {
 	Watchdog WatchdogModel
 	// Patience replaces [WaitLimit].
 	Patience time.Duration
+	// ARM64 makes it such a machine. Of the host's files it then has only [Guest.Dir], and its sh is busybox's.
+	ARM64 bool
 }
 
 // Guest is a virtual machine. It is turned off when its test ends.
@@ -108,7 +110,7 @@ func Boot(t testing.TB, config Config) *Guest {
 // New makes a guest that is off, so that several can boot at once.
 func New(t testing.TB, config Config) *Guest {
 	t.Helper()
-	g := &Guest{Name: cmp.Or(config.Name, "guest"), t: t, config: config, kernel: needKernel(t), id: uuid.New()}
+	g := &Guest{Name: cmp.Or(config.Name, "guest"), t: t, config: config, kernel: needKernel(t, config), id: uuid.New()}
 	number := int(guestCount.Add(1))
 	if config.Lab != nil {
 		if unix.Access("/dev/net/tun", unix.R_OK|unix.W_OK) != nil {
@@ -135,12 +137,12 @@ func New(t testing.TB, config Config) *Guest {
 	return g
 }
 
-func needKernel(t testing.TB) string {
+func needKernel(t testing.TB, config Config) string {
 	t.Helper()
-	sandbox.NeedProgram(t, qemuProgram)
+	sandbox.NeedProgram(t, config.machine().qemu)
 	checkout, err := lab.Checkout()
 	require.NoError(t, err)
-	dir := filepath.Join(checkout, ".tools/guest")
+	dir := filepath.Join(checkout, config.machine().kernel)
 	if _, err = os.Stat(filepath.Join(dir, "initrd")); err != nil {
 		sandbox.Lack(t, "a guest kernel, which scripts/fetch-guest-kernel.sh unpacks")
 	}

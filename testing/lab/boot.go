@@ -81,6 +81,9 @@ func (n *Node) boot() (_ *boot, err error) {
 	if err = n.lab.network.plug(serviceNet, n.host, namespace, b.links); err == nil && n.BMC != nil {
 		err = n.lab.network.plug(managementNet, n.host, namespace, b.links)
 	}
+	if err == nil {
+		err = n.lab.network.updateDetour(n.host)
+	}
 	return b, err
 }
 

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -55,10 +56,8 @@ func makeCgroups(name string) (made []cgroup, err error) {
 			return made, err
 		}
 		made = append(made, group)
-		// A lease runs in real time, so a node comes before the compilers beside it. Only the cpu controller has these files.
-		for file, weight := range map[string]string{"cpu.shares": "4096", "cpu.weight": "400"} {
-			_ = os.WriteFile(filepath.Join(group.dir, file), []byte(weight), 0)
-		}
+		// A lease runs in real time, so a node comes before the compilers beside it.
+		weigh(group.dir, 4)
 		// A new version 1 cpuset has no processors or memory until it is given some.
 		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
 			if value, missing := os.ReadFile(filepath.Join(parent.dir, file)); missing == nil && !group.unified {
@@ -67,6 +66,24 @@ func makeCgroups(name string) (made []cgroup, err error) {
 		}
 	}
 	return made, err
+}
+
+// weigh gives a group so many times the usual share of the processors, if it is the cpu controller's.
+func weigh(dir string, times int) (weighed bool) {
+	for file, usual := range map[string]int{"cpu.shares": 1024, "cpu.weight": 100} {
+		weighed = os.WriteFile(filepath.Join(dir, file), fmt.Append(nil, times*usual), 0) == nil || weighed
+	}
+	return weighed
+}
+
+// ComeFirst puts this process before the nodes of its labs, where cgroups allow that. Call it before the first lab
+// starts. On a busy machine, [Lab.Impair] would otherwise add seconds to the delay that was asked for.
+func ComeFirst() {
+	for _, parent := range ownCgroups() {
+		if dir := filepath.Join(parent.dir, os.Getenv(runVariable)+"-first"); os.Mkdir(dir, 0o755) == nil && weigh(dir, 64) {
+			_ = os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte("0"), 0)
+		}
+	}
 }
 
 // cgroupTree lists a group and those beneath it, children first.

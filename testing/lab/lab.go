@@ -36,6 +36,9 @@ type Config struct {
 	// OnDisk leaves [Lab.Dir], and so Consul's data and the nodes' state, on the
 	// file system of the temporary directory, where a sync takes its real time.
 	OnDisk bool
+	// LoseUnsynced makes a power loss drop what was not synced to a node's state directory, to [Local]
+	// and to Consul's data, as it always does on a [Disk]. It needs root.
+	LoseUnsynced bool
 }
 
 // Lab is a running cluster. It is taken down when its test ends.
@@ -185,6 +188,11 @@ func (l *Lab) close() {
 	}
 	for _, disk := range l.disks {
 		disk.close()
+	}
+	for _, n := range l.Nodes() {
+		for _, v := range n.volumes {
+			errs = append(errs, unix.Unmount(v.dir, unix.MNT_DETACH), v.loop.Close())
+		}
 	}
 	if l.network != nil {
 		l.network.close()

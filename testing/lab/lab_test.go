@@ -53,6 +53,25 @@ func TestRebootKeepsTheMachineAndForgetsTheBoot(t *testing.T) {
 	require.FileExists(t, filepath.Join(clone.StateDir, "kept"))
 }
 
+func TestPowerLossDropsWhatANodeHadNotSynced(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Config{Nodes: 2, NodeConfig: bareNode, LoseUnsynced: true})
+	n1, n2 := l.Node("n1"), l.Node("n2")
+	for range 2 {
+		for _, dir := range []string{n1.StateDir, lab.Local} {
+			n1.Sh("cd " + dir + `; echo synced | tee appended >replaced; sync appended replaced .
+				echo lost | tee -a appended created >new; mv new replaced; sync .`)
+		}
+		n2.Sh("echo spared >" + lab.Local + "/file")
+		n1.PowerOff()
+		n1.PowerOn()
+		for _, dir := range []string{n1.StateDir, lab.Local} {
+			require.Equal(t, "appended:synced", n1.Sh("cd "+dir+"; grep -ao '[a-z]*' appended created replaced; rm created"))
+		}
+		require.Equal(t, "spared", n2.Must("cat", lab.Local+"/file"))
+	}
+}
+
 func TestNodesLackTheRightToRebootOrSetTheClock(t *testing.T) {
 	_, n1, _, _ := bareLab(t)
 	held, err := strconv.ParseUint(n1.Sh("grep CapPrm /proc/self/status | cut -f2"), 16, 64)

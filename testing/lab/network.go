@@ -45,6 +45,8 @@ type network struct {
 
 	mu   sync.Mutex
 	cuts map[cut]bool
+
+	detours detours
 }
 
 func newNamespace() (namespace netns.NsHandle, links *netlink.Handle, err error) {
@@ -58,7 +60,7 @@ func newNamespace() (namespace netns.NsHandle, links *netlink.Handle, err error)
 }
 
 func newNetwork() (_ *network, err error) {
-	w := &network{cuts: map[cut]bool{}}
+	w := &network{cuts: map[cut]bool{}, detours: detours{byHost: map[int]detour{}}}
 	if w.fabric, w.links, err = newNamespace(); err != nil {
 		return nil, err
 	}
@@ -123,6 +125,9 @@ func (w *network) join(s segment, port string) error {
 
 // unplug frees a host's port names now, where the end of its namespace would do so later.
 func (w *network) unplug(host int) {
+	w.detours.Lock()
+	defer w.detours.Unlock()
+	w.closeDetour(host)
 	for _, s := range []segment{serviceNet, managementNet} {
 		if link, err := w.links.LinkByName(s.port(host)); err == nil {
 			_ = w.links.LinkDel(link)

@@ -2,13 +2,20 @@ package lab_test
 
 import (
 	"context"
+	"io"
 	"net"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 type dialer interface {
@@ -70,6 +77,57 @@ func TestCutsDropWhatTheySay(t *testing.T) {
 	require.Equal(t, "0", n1.Sh("cat /sys/class/net/eth0/carrier"))
 	l.Heal()
 	passes(n1, n2.IP, "8080")
+}
+
+func TestImpairmentsDelayAndLoseFrames(t *testing.T) {
+	if unix.Access("/dev/net/tun", unix.R_OK|unix.W_OK) != nil {
+		sandbox.Lack(t, "access to /dev/net/tun")
+	}
+	sandbox.NeedProgram(t, "ping")
+	l, n1, n2, n3 := bareLab(t)
+	large := l.WriteFile("large", strings.Repeat("x", 1<<20))
+	n2.Start("labserver", "-records", large)
+	l.WaitOK("a connection", func() error { return connect(t, n1, n2.IP, "8080") })
+	// ping returns how many of 100 answers came, and the least and the greatest time of one.
+	ping := func(from *lab.Node) (answers int, least, most time.Duration) {
+		output := from.Run("ping", "-n", "-c", "100", "-i", "0.005", "-W", "2", n2.IP).Stdout
+		times := []time.Duration{}
+		for _, match := range regexp.MustCompile(`time=(\S+) ms`).FindAllStringSubmatch(output, -1) {
+			took, err := time.ParseDuration(match[1] + "ms")
+			require.NoError(t, err)
+			times = append(times, took)
+		}
+		require.NotEmpty(t, times, output)
+		return len(times), slices.Min(times), slices.Max(times)
+	}
+
+	const delay, jitter = 20 * time.Millisecond, 20 * time.Millisecond
+	l.Impair(lab.Impairment{Delay: delay, Jitter: jitter}, n1)
+	_, least, most := ping(n1)
+	require.GreaterOrEqual(t, least, 2*delay)
+	require.Greater(t, most, 2*delay+jitter)
+	client := http.Client{Transport: &http.Transport{DialContext: n1.Dial, DisableKeepAlives: true}}
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+n2.IP+":8080/records", nil)
+	require.NoError(t, err)
+	response, err := client.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	size, err := io.Copy(io.Discard, response.Body)
+	require.NoError(t, err)
+	require.EqualValues(t, 1<<20+1, size)
+
+	l.Impair(lab.Impairment{Loss: 0.2}, n1)
+	answers, _, _ := ping(n1)
+	require.Less(t, answers, 95)
+
+	l.Impair(lab.Impairment{Loss: 1}, n1)
+	n1.PowerOff()
+	n1.PowerOn()
+	require.Error(t, connect(t, n1, n2.IP, "8080"))
+	l.WaitOK("another node's connection", func() error { return connect(t, n3, n2.IP, "8080") })
+	l.WaitOK("the client's connection", func() error { return connect(t, l.Client(), n2.IP, "8080") })
+	l.Heal()
+	l.WaitOK("a connection", func() error { return connect(t, n1, n2.IP, "8080") })
 }
 
 func TestProbeReportsTurnsAndGaps(t *testing.T) {

@@ -53,6 +53,8 @@ type Node struct {
 	id    uuid.UUID
 	dir   string
 
+	volumes []volume
+
 	power   sync.Mutex // held while going on or off
 	current atomic.Pointer[boot]
 }
@@ -74,6 +76,9 @@ func (l *Lab) addMachine(name, label string, config NodeConfig) *Node {
 	l.must(os.WriteFile(filepath.Join(n.dir, "machine-id"), fmt.Appendf(nil, "%x\n", n.id[:]), 0o444))
 	if config.StateSize > 0 {
 		l.must(unix.Mount("state", n.StateDir, "tmpfs", 0, fmt.Sprintf("mode=755,size=%d", config.StateSize)))
+	}
+	if l.config.LoseUnsynced {
+		n.addVolumes()
 	}
 	if l.config.BMC {
 		n.BMC = newBMC(n)
@@ -170,7 +175,7 @@ func (n *Node) PowerOn() {
 	n.lab.must(n.powerOn(n.startDaemons))
 }
 
-// PowerOff cuts the power: nothing says goodbye, and what was not synced to a [Disk] is lost.
+// PowerOff cuts the power: nothing says goodbye, and what was not synced to a [Disk] is lost. See also [Config.LoseUnsynced].
 func (n *Node) PowerOff() {
 	n.lab.t.Helper()
 	n.lab.must(n.powerOff())
@@ -224,6 +229,9 @@ func (n *Node) powerOff() error {
 	errs = append(errs, n.halt(b))
 	for _, disk := range disks {
 		errs = append(errs, disk.awaitRelease(n))
+	}
+	for _, v := range n.volumes {
+		errs = append(errs, v.loseUnsynced())
 	}
 	return cmp.Or(append(errs, n.BMC.showPower(false))...)
 }

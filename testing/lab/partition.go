@@ -80,6 +80,7 @@ func (n *Node) Unplug() {
 func (l *Lab) Heal() {
 	l.t.Helper()
 	l.must(l.network.changeCuts(func(cuts map[cut]bool) { clear(cuts) }))
+	l.must(l.endImpairments())
 	for _, n := range l.Nodes() {
 		var err error
 		n.power.Lock()

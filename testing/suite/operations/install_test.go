@@ -47,15 +47,29 @@ func (n installedNode) waitSays(l *lab.Lab, script, text string) {
 	})
 }
 
-func TestTheDebianPackageUnderSystemd(t *testing.T) {
+// packager has the commands for one format of packages. install takes the file, and also replaces the installed package.
+type packager struct{ format, program, install, verify, remove string }
+
+func TestThePackagesUnderSystemd(t *testing.T) {
+	t.Parallel()
+	const dpkg, rpm = "dpkg --admindir /run/dpkg ", "rpm --dbpath /run/rpm "
+	packagers := []packager{{"deb", "dpkg", dpkg + "--force-unsafe-io --install", dpkg + "--verify holdfast", dpkg + "--remove holdfast"}}
+	if sandbox.Slow() {
+		packagers = append(packagers, packager{"rpm", "rpm", rpm + "--upgrade --replacepkgs", rpm + "--verify holdfast", rpm + "--erase holdfast"})
+	}
+	for _, p := range packagers {
+		t.Run(p.format, func(t *testing.T) { runFromPackage(t, p) })
+	}
+}
+
+func runFromPackage(t *testing.T, p packager) {
 	sandbox.NeedRoot(t, "overlay mounts and systemd")
-	for _, program := range []string{"nfpm", "dpkg", "systemctl", "dbus-daemon", "man"} {
+	for _, program := range []string{"nfpm", p.program, "systemctl", "dbus-daemon", "man"} {
 		sandbox.NeedProgram(t, program)
 	}
-	t.Parallel()
 	dist := t.TempDir()
-	sh(t, `GOFLAGS=-buildvcs=false FORMATS=deb "$1/scripts/dist.sh" "$2" "$3"`, checkout(t), dist, runtime.GOARCH)
-	install := "dpkg --admindir /run/dpkg --force-unsafe-io --install " + dist + "/*.deb"
+	sh(t, `GOFLAGS=-buildvcs=false FORMATS=$4 "$1/scripts/dist.sh" "$2" "$3"`, checkout(t), dist, runtime.GOARCH, p.format)
+	install := p.install + " " + dist + "/*." + p.format
 
 	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{NoAgent: true}})
 	order := leaderLast(l)
@@ -142,7 +156,9 @@ func TestTheDebianPackageUnderSystemd(t *testing.T) {
 	second.PowerOff()
 	probe.WaitFor(first.Node, nodes[2].Node)
 
-	first.must(t, "dpkg --admindir /run/dpkg --remove holdfast")
+	t.Log("The upgrade has kept agent.conf, the only file that differs from the package's. A removal hands the service over.")
+	assert.Regexp(t, `^\S+ +c /etc/holdfast/agent.conf\n$`, first.run(p.verify).Stdout)
+	first.must(t, p.remove)
 	probe.WaitFor(nodes[2].Node)
 	assert.Empty(t, first.Processes("holdfast", "agent"))
 }

@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,11 +41,28 @@ func plain(strike func(*run, *lab.Node)) func(*run, *lab.Node) func() {
 	}
 }
 
-func powerLoss(_ *run, n *lab.Node) { n.PowerOff() }
+var (
+	powerLoss       = fault{"power loss", plain(func(_ *run, n *lab.Node) { n.PowerOff() })}
+	wholeNodeFrozen = fault{"whole node frozen", signal(unix.SIGSTOP, unix.SIGCONT, "")}
+	move            = fault{"switch", plain(func(_ *run, n *lab.Node) { n.CLI("switch", "db", "--no-wait") })}
+)
 
-var singleFaults = []fault{
-	{"power loss", plain(powerLoss)},
-	{"power loss", plain(powerLoss)},
+var commonFaults = []fault{
+	powerLoss,
+	powerLoss,
+	{"power loss for an instant", plain(func(_ *run, n *lab.Node) {
+		n.PowerOff()
+		n.PowerOn()
+	})},
+	{"power loss of all nodes", plain(func(r *run, _ *lab.Node) {
+		var all sync.WaitGroup
+		for _, n := range r.Nodes() {
+			all.Go(n.PowerOff)
+		}
+		all.Wait()
+	})},
+	{"slow link", plain(func(r *run, n *lab.Node) { r.Impair(r.drawImpairment(r.lease/2, 0), n) })},
+	{"lossy link", plain(func(r *run, n *lab.Node) { r.Impair(r.drawImpairment(50*time.Millisecond, 0.6), n) })},
 	{"partition", plain(func(r *run, n *lab.Node) { r.Partition(n) })},
 	{"isolation", plain(func(_ *run, n *lab.Node) { n.Isolate() })},
 	{"one-way loss", plain(func(r *run, n *lab.Node) {
@@ -59,44 +77,25 @@ var singleFaults = []fault{
 	{"agent killed", signal(unix.SIGKILL, 0, "holdfast", "agent")},
 	{"guard frozen", signal(unix.SIGSTOP, unix.SIGCONT, "holdfast", "guard")},
 	{"guard killed", signal(unix.SIGKILL, 0, "holdfast", "guard")},
-	{"fs driver killed", signal(unix.SIGKILL, 0, "holdfast-driver-fs")},
-	{"program killed", signal(unix.SIGKILL, 0, "labserver")},
-	{"switch", plain(func(_ *run, n *lab.Node) { n.CLI("switch", "db", "--no-wait") })},
+	move,
 	{"agent restarted", plain(func(_ *run, n *lab.Node) { n.CLI("node", "restart-agent") })},
 }
 
-var wholeNodeFrozen = fault{"whole node frozen", signal(unix.SIGSTOP, unix.SIGCONT, "")}
+func (r *run) draw(choices []fault) fault { return choices[r.random.IntN(len(choices))] }
 
-// consulKilled is for the managed Consul, which its agent starts again.
-var consulKilled = fault{"Consul killed", signal(unix.SIGKILL, 0, "consul")}
-
-// takeover lasts until the other node of a pair has the disk.
-var takeover = fault{"power loss until the takeover", func(r *run, n *lab.Node) func() {
-	n.PowerOff()
-	return func() { r.WaitUp("db", r.Except(n)...) }
-}}
-
-// length ranges from a blip to an outage. In a pair it may also outlast the head start of the node that runs more.
-func (r *run) length() time.Duration {
-	longest := 4 * lease
-	if r.pair && r.random.IntN(4) == 0 {
-		longest = 10 * pairLease
-	}
+func (r *run) upTo(longest time.Duration) time.Duration {
 	return time.Duration(r.random.Int64N(int64(longest)))
 }
 
-// draw picks one fault, or two that overlap on different nodes.
-func (r *run) draw() []fault {
-	choices := singleFaults
-	if r.strict {
-		choices = append([]fault{wholeNodeFrozen, wholeNodeFrozen}, choices...)
+// drawImpairment takes the most for the delay, and again for the jitter, and for the loss.
+func (r *run) drawImpairment(delay time.Duration, loss float64) lab.Impairment {
+	return lab.Impairment{Delay: r.upTo(delay), Jitter: r.upTo(delay), Loss: loss * r.random.Float64()}
+}
+
+// length ranges from a blip to an outage. In a pair it may also outlast the head start of the node that runs more.
+func (r *run) length() time.Duration {
+	if r.isPair() && r.random.IntN(4) == 0 {
+		return r.upTo(10 * r.lease)
 	}
-	if r.pair {
-		choices = append([]fault{consulKilled, {"power loss", plain(powerLoss)}}, choices...)
-	}
-	drawn := make([]fault, 1+r.random.IntN(2))
-	for i := range drawn {
-		drawn[i] = choices[r.random.IntN(len(choices))]
-	}
-	return drawn
+	return r.upTo(4 * time.Second)
 }
