@@ -17,6 +17,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/holdfast-ha/holdfast/core/host/machine"
 )
 
 const (
@@ -72,7 +74,10 @@ func createKey(path string) error {
 	if err := errors.Join(pem.Encode(draft, &pem.Block{Type: "PRIVATE KEY", Bytes: der}), draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
-	return os.Link(draft.Name(), path)
+	if err := os.Link(draft.Name(), path); err != nil {
+		return err
+	}
+	return machine.SyncDir(filepath.Dir(path))
 }
 
 // Public is the key as the allow list holds it.

@@ -301,6 +301,9 @@ func (s *sending) push(ctx context.Context, to sdk.Peer, unchanged func() error,
 		if accepted.Mirror || !last {
 			changed = unchanged()
 		}
+		if accepted.Mirror && changed == nil {
+			changed = flushSources(ctx, s.r)
+		}
 		_ = w.Encode(frame{Last: true, Again: changed != nil}) // a failure is read
 	}
 	_ = stream.CloseWrite()

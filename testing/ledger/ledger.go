@@ -14,6 +14,9 @@ import (
 )
 
 const (
+	// NoteSuffix marks files among a ledger's that are no part of it.
+	NoteSuffix = ".note"
+
 	filesPerDirectory   = 4
 	recordsPerDirectory = 400
 )
@@ -43,7 +46,7 @@ func Append(dir string, r Record) error {
 // Read returns the records in all files beneath a directory, by number.
 func Read(dir string) (records []Record, _ error) {
 	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
+		if err != nil || entry.IsDir() || strings.HasSuffix(path, NoteSuffix) {
 			return err
 		}
 		text, err := os.ReadFile(path)

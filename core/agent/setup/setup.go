@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/holdfast-ha/holdfast/core/host/machine"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 )
 
@@ -61,5 +62,8 @@ func (n Node) Save(stateDir string) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(filepath.Join(stateDir, FileName), append(text, '\n'), 0o600)
+	if err := renameio.WriteFile(filepath.Join(stateDir, FileName), append(text, '\n'), 0o600); err != nil {
+		return err
+	}
+	return machine.SyncDir(stateDir)
 }

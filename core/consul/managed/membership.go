@@ -112,7 +112,7 @@ func Found(stateDir string, founder Party) error {
 	if err := membership.save(stateDir); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(stateDir, dirName, foundingFile), nil, 0o600)
+	return writeDurably(filepath.Join(stateDir, dirName, foundingFile), nil)
 }
 
 // Join prepares a state directory for a node that a member has given the Consul membership.

@@ -83,7 +83,7 @@ type run struct {
 	t      *testing.T
 	random *rand.Rand
 	lease  time.Duration
-	// faults may strike at any time. The opening ones strike only the owner in a sound cluster, and one of them comes first of all.
+	// faults may strike at any time. The opening ones strike only the owner in a sound cluster, and the first comes first of all.
 	faults, opening []fault
 	// impairment is how the network is in this round, from before the faults until the recovery has ended.
 	impairment lab.Impairment
@@ -147,8 +147,11 @@ func (r *run) rounds(recovered func()) {
 	for recovered(); r.nextRound(); recovered() {
 		var undo []func()
 		victim, drawn := r.victim(), []fault{r.draw(r.faults), r.draw(r.faults)}[:1+r.random.IntN(2)]
-		opens := r.struck == 0 || r.random.IntN(len(r.faults)) < 3*len(r.opening)
-		if owner := r.owner(); opens && len(r.opening) > 0 && owner != nil {
+		switch opens, owner := r.random.IntN(len(r.faults)) < 2*len(r.opening), r.owner(); {
+		case owner == nil || len(r.opening) == 0:
+		case r.struck == 0:
+			victim, drawn = owner, r.opening[:1]
+		case opens:
 			victim, drawn = owner, []fault{r.draw(r.opening)}
 		}
 		for _, f := range drawn {

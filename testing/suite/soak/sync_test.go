@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -49,9 +50,9 @@ func soakSync(r *run) string {
 		fault{"power loss amid a sync", amidSync(powerLoss.strike)},
 		fault{"power loss amid a sync", amidSync(powerLoss.strike)})
 	r.opening = []fault{
+		{"power loss after a sync that another node missed", plain(c.loseOwnerAsOldCopyReturns)},
 		{"planned move", plain(func(_ *run, n *lab.Node) { c.planned(n, "switch") })},
 		{"planned stop", plain(c.stopAndStartElsewhere)},
-		{"power loss after a sync that another node missed", plain(c.loseOwnerAsOldCopyReturns)},
 	}
 	observer := r.Observe(lab.Address(dbAddress), lab.Running("labledger"))
 	r.Apply("db", general+fmt.Sprintf(`[ip#1]
@@ -147,7 +148,7 @@ func (c *copies) keepSyncing() (stop func()) {
 	var running sync.WaitGroup
 	running.Go(func() {
 		for ctx.Err() == nil {
-			_ = c.sync()
+			_ = c.sync(c.history().Latest())
 			select {
 			case <-ctx.Done():
 			case <-time.After(rand.N(longestSyncInterval)):
@@ -163,8 +164,7 @@ func (c *copies) keepSyncing() (stop func()) {
 }
 
 // sync counts only if one program ran throughout, as the sync may otherwise have been a successor's.
-func (c *copies) sync() error {
-	before := c.history().Latest()
+func (c *copies) sync(before ledger.Run) error {
 	if before.Last.Number == 0 {
 		return errors.New("nothing has been written")
 	}
@@ -201,12 +201,21 @@ func (c *copies) stopAndStartElsewhere(r *run, owner *lab.Node) {
 	}
 }
 
+// loseOwnerAsOldCopyReturns also sends a file that nobody has flushed. Were the owner to
+// lose it, and be back first, it would start on what is left and send that to the others.
 func (c *copies) loseOwnerAsOldCopyReturns(r *run, owner *lab.Node) {
 	behind := r.other(owner)
 	behind.PowerOff()
-	r.WaitOK("a sync without "+behind.Name, c.sync)
+	note := filepath.Join(ledgerName, fmt.Sprint(r.struck, ledger.NoteSuffix))
+	r.WaitOK("a sync without "+behind.Name, func() error {
+		run := c.history().Latest()
+		owner = r.Node(run.Node)
+		return errors.Join(os.WriteFile(owner.LocalPath(note), []byte(note), 0o644), c.sync(run))
+	})
 	owner.PowerOff()
 	behind.PowerOn()
+	text, _ := os.ReadFile(owner.LocalPath(note))
+	require.Equal(r.t, note, string(text), "what %s has sent is on its own disk", owner)
 }
 
 // amidSync holds a fault back until the node sends or receives, if it does so soon.
