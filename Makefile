@@ -9,7 +9,7 @@ GO := GOGC=400 go
 # PACKAGES and TESTFLAGS narrow a test run: make test PACKAGES=./core/... TESTFLAGS='-run Lease'
 PACKAGES ?= ./...
 
-.PHONY: build helpers dist test test-slow demo demo-shell simulate fuzz soak soak-postgres bench scale lint proto-baseline generate clean
+.PHONY: build helpers dist test test-slow demo demo-shell simulate fuzz soak bench scale lint proto-baseline generate clean
 
 build:
 	$(GO) build -tags urfave_cli_no_docs -ldflags '-s -w $(LDFLAGS)' -o bin/ ./cmd/...
@@ -33,7 +33,9 @@ test: build helpers
 
 # What keeps emulated machines busy for minutes.
 test-slow:
-	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations ./testing/suite/drbd ./testing/suite/promotable'
+	@scripts/install-test-packages.sh rpm qemu-system-arm busybox-static cpio kmod xz-utils
+	@scripts/fetch-guest-kernel.sh arm64
+	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations ./testing/suite/drbd ./testing/suite/promotable ./testing/suite/operations ./testing/suite/arm64'
 
 # As root, the demo also has a disk and fence devices. DEMOFLAGS=-postgres shows a database instead.
 demo: build helpers
@@ -57,14 +59,11 @@ FUZZTIME ?= 30s
 fuzz: build
 	@HOLDFAST_BIN='$(CURDIR)/bin' scripts/fuzz.sh '$(PACKAGES)' -fuzztime $(FUZZTIME) $(TESTFLAGS)
 
+# Its five labs run side by side, and want the machine to themselves.
 soak: build helpers
-	@scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents
-	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/suite/soak -v -count 1 -timeout 2h -run Soak -seed $(SEED) -faults $(FAULTS) \
-		-pair-faults $$(($(FAULTS) / 2))
-
-soak-postgres: build helpers
-	@scripts/install-test-packages.sh postgresql
-	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/suite/soak -v -count 1 -timeout 2h -run PostgreSQL -seed $(SEED) -postgres-faults $(FAULTS)
+	@scripts/install-test-packages.sh e2fsprogs openipmi ipmitool fence-agents rsync postgresql
+	HOLDFAST_BIN='$(CURDIR)/bin' go test ./testing/suite/soak -v -count 1 -timeout 0 -parallel 5 -run Soak $(TESTFLAGS) \
+		-seed $(SEED) -faults $(FAULTS) -logs '$(CURDIR)/.tools/soak'
 
 # Both take many minutes, and want the machine to themselves. docs/performance.md has their flags.
 bench: build helpers

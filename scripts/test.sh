@@ -31,7 +31,7 @@ while read -r package imports; do
 			# shellcheck disable=SC2086 # one word a file
 			mapfile -t -O "${#guest_tests[@]}" guest_tests < <(sed -nE 's/^func (Test\w+).*/\1/p' $files)
 		fi
-	elif [[ $dir = ./testing/suite/reservations || $dir = ./testing/suite/drbd ]]; then
+	elif [[ $dir = ./testing/suite/reservations || $dir = ./testing/suite/drbd || $dir = ./testing/suite/arm64 ]]; then
 		[ -z "${HOLDFAST_SLOW_TESTS:-}" ] || alone+=("$dir")
 	elif [[ $dir = ./testing/suite/watchdog ]]; then
 		alone+=("$dir")

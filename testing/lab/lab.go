@@ -39,6 +39,8 @@ type Config struct {
 	// LoseUnsynced makes a power loss drop what was not synced to a node's state directory, to [Local]
 	// and to Consul's data, as it always does on a [Disk]. It needs root.
 	LoseUnsynced bool
+	// SampleInterval replaces the 5 ms of [Lab.Observe], which cost a tenth of a processor.
+	SampleInterval time.Duration
 }
 
 // Lab is a running cluster. It is taken down when its test ends.

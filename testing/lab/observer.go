@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -96,7 +97,7 @@ type Observer struct {
 func (l *Lab) Observe(claims ...Claim) *Observer {
 	o := &Observer{}
 	last := make([][]*Node, len(claims))
-	o.stop = repeat(sampleInterval, func() {
+	o.stop = repeat(cmp.Or(l.config.SampleInterval, sampleInterval), func() {
 		for i, claim := range claims {
 			holders := l.Holders(claim)
 			if len(holders) > 1 {

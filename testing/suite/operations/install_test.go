@@ -68,7 +68,8 @@ func runFromPackage(t *testing.T, p packager) {
 		sandbox.NeedProgram(t, program)
 	}
 	dist := t.TempDir()
-	sh(t, `GOFLAGS=-buildvcs=false FORMATS=$4 "$1/scripts/dist.sh" "$2" "$3"`, checkout(t), dist, runtime.GOARCH, p.format)
+	sh(t, `GOFLAGS="$GOFLAGS -buildvcs=false" FORMATS=$4 "$1/scripts/dist.sh" "$2" "$3"`,
+		checkout(t), dist, runtime.GOARCH, p.format)
 	install := p.install + " " + dist + "/*." + p.format
 
 	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{NoAgent: true}})

@@ -28,7 +28,9 @@ var (
 const (
 	// longerLease is for labs that keep a busy machine busier, and for a pair, where a node that is late is switched off.
 	longerLease = 2 * time.Second
-	dbAddress   = "10.77.0.100"
+	// sampleInterval leaves the processors to the nodes of five labs.
+	sampleInterval = 20 * time.Millisecond
+	dbAddress      = "10.77.0.100"
 	// A failure count that ran out would leave a service down on purpose.
 	general = `[DEFAULT]
 		nodes = *
@@ -93,7 +95,7 @@ type run struct {
 }
 
 func (r *run) start(config lab.Config, lease time.Duration) {
-	config.LoseUnsynced, config.AgentFlags = true, []string{"--lease", lease.String()}
+	config.LoseUnsynced, config.SampleInterval, config.AgentFlags = true, sampleInterval, []string{"--lease", lease.String()}
 	r.Lab, r.lease, r.faults = lab.New(r.t, config), lease, slices.Clone(commonFaults)
 	if *logs != "" {
 		r.t.Cleanup(r.saveLogs)
