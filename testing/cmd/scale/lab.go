@@ -1,7 +1,6 @@
 package main
 
 import (
-	"log"
 	"slices"
 	"time"
 
@@ -29,11 +28,7 @@ func (c *cluster) traffic() traffic {
 
 func measureLab(t lab.T, s size, lease time.Duration) []figure {
 	c := startCluster(t, s.nodes, lease)
-	log.Print("All nodes have joined.")
-	nodes, began := float64(s.nodes), time.Now()
-	c.applyServices(s.services)
-	figures := []figure{{"apply of all: s until all run", time.Since(began).Seconds()}}
-	log.Print("All services run.")
+	nodes, figures := float64(s.nodes), c.measureAtOnce(s.services)
 	c.awaitQuiet()
 
 	const processor = "process_cpu_seconds_total"
