@@ -155,9 +155,13 @@ func (f *Follower) Follow() {
 	} else {
 		f.watch(&f.live, f.sawLive)
 	}
-	f.watchChangeLogs()
+	f.mirror.ByShards = f.peers.large
 	if !f.reading && f.mirror.Behind() && f.Due(f.readAt) {
 		f.readState()
+	}
+	// In a large cluster a watch brings only the shard versions, as each read does.
+	if !f.reading || !f.peers.large {
+		f.watchChangeLogs()
 	}
 }
 
@@ -183,7 +187,6 @@ func (f *Follower) watch(w *watch, saw func([]kv.Entry)) {
 }
 
 func (f *Follower) watchChangeLogs() {
-	f.mirror.ByShards = f.peers.large
 	f.changeLogs.prefix = f.mirror.Watched()
 	from := f.changeLogs.cursor
 	f.watch(&f.changeLogs, func(entries []kv.Entry) {

@@ -41,3 +41,6 @@ func Interval(lease time.Duration) time.Duration { return lease / 5 }
 func Retry(lease time.Duration) time.Duration {
 	return min(max(lease/30, 40*time.Millisecond), 250*time.Millisecond)
 }
+
+// Resend is [Retry] for what a busy cluster answers slowly, where copies would slow it further. A long lease can wait longer.
+func Resend(lease time.Duration) time.Duration { return max(Retry(lease), min(lease/30, time.Second)) }

@@ -126,6 +126,9 @@ func (l *Loop) Interval() time.Duration { return lease.Interval(l.Config.Lease) 
 // Retry is how soon an unanswered request is repeated.
 func (l *Loop) Retry() time.Duration { return lease.Retry(l.Config.Lease) }
 
+// Resend is how soon an unanswered write is repeated.
+func (l *Loop) Resend() time.Duration { return lease.Resend(l.Config.Lease) }
+
 // Timeout is how long a request to Consul or a peer may take. Others are sent meanwhile.
 func (l *Loop) Timeout() time.Duration { return min(max(l.Config.Lease, time.Second), 3*time.Second) }
 

@@ -120,7 +120,7 @@ func (m *Member) nextBeat(state cluster.MemberState, terms cluster.Terms) bootti
 	case last.session != m.session:
 		return 0
 	case last.sent > m.confirmedSent && m.Now().Sub(m.confirmedSent) < lease.VouchLimit, m.holder == nil:
-		return last.sent.Add(m.Retry())
+		return last.sent.Add(m.Resend())
 	case last.sent <= m.confirmedSent && (last.record.State != state || !last.record.Terms.Equal(terms)):
 		return 0
 	}

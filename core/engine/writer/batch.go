@@ -27,9 +27,12 @@ type Batch struct {
 	writer    *Writer
 	changeLog kv.Entry
 	nonce     uint64
-	ops       []kv.Op
-	size      int
-	proposals []*Proposal
+	// viewIndex is that of the view which the batch was worked out from, at gatheredAt.
+	viewIndex  uint64
+	gatheredAt boottime.Time
+	ops        []kv.Op
+	size       int
+	proposals  []*Proposal
 	// subjects says, for each operation, whose it is.
 	subjects []string
 	written  map[kv.Key]bool

@@ -67,6 +67,8 @@ type Writer struct {
 	current  *Batch
 	// interimSince is when there was first nothing to write but interim changes, or 0.
 	interimSince boottime.Time
+	// quietUntil is how long the node leaves Consul to the others that are writing.
+	quietUntil boottime.Time
 	// abandoned batches were refused once, but a copy may yet land.
 	abandoned []*Batch
 	// awaitView holds writing back until the keys in doubt have been read again.
@@ -140,13 +142,16 @@ func (w *Writer) gather(session kv.Session, proposer Proposer) *Batch {
 	b := &Batch{
 		writer: w, changeLog: w.view().Entry(kv.ChangeLogKey(w.Config.Name)),
 		ops: []kv.Op{kv.HeldBy(kv.MemberKey(w.Config.Name), session)}, subjects: []string{""},
-		written: map[kv.Key]bool{}, shared: map[string]boottime.Time{},
+		written: map[kv.Key]bool{}, shared: map[string]boottime.Time{}, viewIndex: w.view().Index(), gatheredAt: w.Now(),
 	}
 	if w.lockedBy != session {
 		w.lockedBy = session
 		proposer.SessionChanged()
 	}
 	if proposer.ProposeEvictions(b); b.Empty() {
+		if w.givesWay() {
+			return nil
+		}
 		proposer.Propose(b)
 		w.proposeOutcomes(b)
 		w.shared = b.shared
@@ -187,7 +192,7 @@ func (w *Writer) seal(b *Batch) {
 
 // send sends a copy of the batch. The change log's compare-and-set lets only one land.
 func (w *Writer) send(b *Batch) {
-	b.sentAt, b.pause = w.Now(), min(max(2*b.pause, 2*w.Retry()), longestPause)
+	b.sentAt, b.pause = w.Now(), min(max(2*b.pause, 2*w.Resend()), longestPause)
 	if b.applied {
 		w.follower.Suspect() // the watch should have shown it by now
 		return
@@ -264,6 +269,7 @@ func (w *Writer) Resolve() {
 
 func (w *Writer) landed(b *Batch) {
 	w.events = w.events[b.loose:]
+	w.noteCrowd(b)
 	for _, p := range b.proposals {
 		delete(w.cooldowns, p.Subject)
 		for _, event := range p.Events {

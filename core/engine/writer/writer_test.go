@@ -154,3 +154,35 @@ func TestAnInterimChangeWaitsForCompanyButNotForLong(t *testing.T) {
 	tell("c")
 	b.world.Until("it lands by itself", func() bool { return b.count("c") == 1 })
 }
+
+func TestANodeWaitsAfterOthersHaveWrittenBesideItButCommandsDoNot(t *testing.T) {
+	b, others := newBench(t), []string{"n2", "n3", "n4"}
+	for _, name := range others {
+		b.world.Write(kv.Put(kv.MemberKey(name), &cluster.Member{Node: name, State: cluster.Active, Epoch: 1}))
+	}
+	b.world.Until("it knows the others", func() bool { return len(b.follower.View().Live.Members) == 4 })
+	tell := func(name string) (sent bool) {
+		b.writer.Handle(func() {
+			ops := []kv.Op{kv.Put(kv.AllowedKey(name), &cluster.Allowed{Node: name, Order: 1})}
+			b.interim = &writer.Proposal{Subject: name, Ops: ops, Landed: func() { b.interim = nil }}
+			b.writer.Review()
+		})
+		return b.writer.Sending()
+	}
+	landBeside := func(names ...string) {
+		for _, name := range names {
+			b.world.WriteBatch(name, kv.Put(kv.NodeIntentKey(name), &cluster.NodeIntent{}))
+		}
+		b.world.Until("it has landed", func() bool { return b.interim == nil })
+	}
+	require.True(t, tell("a"))
+	landBeside(others[:2]...)
+	require.True(t, tell("b"))
+	landBeside(others...)
+	require.False(t, tell("c"))
+	b.world.Until("it is sent", b.writer.Sending)
+	landBeside(others...)
+	require.False(t, tell("d"))
+	b.writer.Handle(func() { b.writer.Submit(increment("e"), func(command.Change, error) {}) })
+	assert.True(t, b.writer.Sending())
+}
