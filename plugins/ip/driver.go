@@ -23,7 +23,7 @@ func (*driver) Start(ctx context.Context, r sdk.Resource, grant sdk.Grant) error
 	} else if err != nil {
 		return err
 	}
-	entries, err := address.List(addr)
+	entries, err := list(addr)
 	if err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func look(r sdk.Resource, addr netip.Addr) (sighting, error) {
 	if err != nil {
 		return sighting{}, err
 	}
-	entries, err := address.List(addr)
+	entries, err := list(addr)
 	if err != nil {
 		return sighting{}, err
 	}

@@ -2,9 +2,9 @@ package ip
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -93,12 +93,16 @@ func chooseLink(name string, addr netip.Addr, subnets []address.Entry) (netlink.
 
 // freeLabel returns nothing where the link's name leaves no room for a number.
 func freeLabel(link string, entries []address.Entry) string {
+	taken := make(map[string]bool, len(entries))
+	for _, e := range entries {
+		taken[e.Label] = true
+	}
 	for n := 1; ; n++ {
-		label := fmt.Sprintf("%s:%d", link, n)
+		label := link + ":" + strconv.Itoa(n)
 		if len(label) >= unix.IFNAMSIZ {
 			return ""
 		}
-		if !slices.ContainsFunc(entries, func(e address.Entry) bool { return e.Label == label }) {
+		if !taken[label] {
 			return label
 		}
 	}
@@ -110,7 +114,7 @@ func linkCondition(r sdk.Resource, addr netip.Addr) string {
 	var entries []address.Entry
 	if name == "" {
 		var err error
-		if entries, err = address.List(addr); err != nil {
+		if entries, err = list(addr); err != nil {
 			return ""
 		}
 	}

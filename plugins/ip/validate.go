@@ -63,7 +63,7 @@ func (*driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Va
 	}
 	warnOfIdleKeywords(&v, r)
 	if onNode && !v.Failed() {
-		entries, err := address.List(addr)
+		entries, err := list(addr)
 		var marker address.Marker
 		if err == nil {
 			marker, err = locate(r, addr, entries)
