@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -92,7 +93,7 @@ func (p *Process) start(binary string, log hclog.Logger) error {
 		Cmd:          cmd,
 		SkipHostEnv:  true, // the host's may hold a Consul token
 		StartTimeout: launchTimeout,
-		Logger:       pluginLog{log, p.killed},
+		Logger:       pluginLog{log, strings.TrimPrefix(filepath.Base(binary), "holdfast-driver-"), p.killed},
 	})
 	started := make(chan error)
 	go func() {
@@ -142,8 +143,12 @@ func handshakeError(err error) error {
 // lines go through Named, and so are not touched.
 type pluginLog struct {
 	hclog.Logger
+	driver string
 	killed <-chan struct{}
 }
+
+// Named is given the name of the launcher, which the driver began as.
+func (l pluginLog) Named(string) hclog.Logger { return driverLog{l.Logger.Named(l.driver)} }
 
 func (l pluginLog) Warn(message string, args ...any)  { l.Log(l.level(hclog.Warn), message, args...) }
 func (l pluginLog) Error(message string, args ...any) { l.Log(l.level(hclog.Error), message, args...) }
@@ -155,6 +160,22 @@ func (l pluginLog) level(usual hclog.Level) hclog.Level {
 	default:
 		return usual
 	}
+}
+
+// driverLog leaves out the time that go-plugin adds to a driver's lines, as the log has its own.
+type driverLog struct{ hclog.Logger }
+
+func (l driverLog) Trace(message string, args ...any) { l.Log(hclog.Trace, message, untimed(args)...) }
+func (l driverLog) Debug(message string, args ...any) { l.Log(hclog.Debug, message, untimed(args)...) }
+func (l driverLog) Info(message string, args ...any)  { l.Log(hclog.Info, message, untimed(args)...) }
+func (l driverLog) Warn(message string, args ...any)  { l.Log(hclog.Warn, message, untimed(args)...) }
+func (l driverLog) Error(message string, args ...any) { l.Log(hclog.Error, message, untimed(args)...) }
+
+func untimed(args []any) []any {
+	if last := len(args) - 2; last >= 0 && args[last] == "timestamp" {
+		return args[:last]
+	}
+	return args
 }
 
 // Pid is the id of the process and of its process group.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
@@ -19,6 +20,24 @@ type Drivers interface {
 	Validate(ctx context.Context, driver string, r sdk.Resource, onNode bool) (sdk.Validation, error)
 }
 
+// versioned drivers also list those that are installed but cannot be used.
+type versioned interface {
+	Versions() []cluster.DriverVersion
+}
+
+// blameUnusable adds to a message from [catalog.missing] the drivers whose types are unknown, as one may have the type.
+func (c catalog) blameUnusable(message string) string {
+	if installed, knows := c.drivers.(versioned); knows {
+		for _, driver := range installed.Versions() {
+			if driver.Error != "" {
+				message = strings.Replace(message, "no driver is", "no usable driver is", 1) +
+					"; the " + driver.Name + " driver cannot be used: " + driver.Error
+			}
+		}
+	}
+	return message
+}
+
 // resourceType is a type with the driver that offers it.
 type resourceType struct {
 	sdk.Type
@@ -28,20 +47,23 @@ type resourceType struct {
 }
 
 // catalog has the types by group.
-type catalog map[string][]*resourceType
+type catalog struct {
+	drivers Drivers
+	types   map[string][]*resourceType
+}
 
 func newCatalog(drivers Drivers) catalog {
-	c := catalog{}
+	c := catalog{drivers, map[string][]*resourceType{}}
 	for _, manifest := range drivers.Manifests() {
 		for _, t := range manifest.Types {
-			c[t.Group] = append(c[t.Group], &resourceType{Type: t, driver: manifest.Name})
+			c.types[t.Group] = append(c.types[t.Group], &resourceType{Type: t, driver: manifest.Name})
 		}
 	}
 	return c
 }
 
 func (c catalog) find(group, name string) *resourceType {
-	for _, t := range c[group] {
+	for _, t := range c.types[group] {
 		if name == t.Name || slices.Contains(t.Aliases, name) || name == "" && t.Default {
 			if t.index == nil {
 				declarations := make([]Declaration, len(t.Keywords))
@@ -59,12 +81,12 @@ func (c catalog) find(group, name string) *resourceType {
 // missing says why find found nothing.
 func (c catalog) missing(group, name string) string {
 	var names []string
-	for _, t := range c[group] {
+	for _, t := range c.types[group] {
 		names = append(names, t.Name)
 	}
 	slices.Sort(names)
 	rules, known := groups[group]
-	otherGroup, otherType := suggestion(group, slices.Collect(maps.Keys(c))), suggestion(name, names)
+	otherGroup, otherType := suggestion(group, slices.Collect(maps.Keys(c.types))), suggestion(name, names)
 	if known {
 		otherGroup = ""
 	}
@@ -105,10 +127,10 @@ func (e *evaluator) findTypes(c catalog) (complete bool) {
 			continue
 		}
 		if complete = false; !v.failed {
-			if len(c[s.group]) == 0 && !v.set {
+			if len(c.types[s.group]) == 0 && !v.set {
 				v.at = s.place
 			}
-			e.found.add(v.at, e.disabled(s), c.missing(s.group, name))
+			e.found.add(v.at, e.disabled(s), c.blameUnusable(c.missing(s.group, name)))
 		}
 	}
 	return complete
@@ -181,7 +203,7 @@ func (e *evaluator) checkResourceKeys(s *section, t *resourceType) {
 }
 
 func (fc *fileContext) someTypeDeclares(group, name string) bool {
-	return slices.ContainsFunc(fc.catalog[group], func(t *resourceType) bool { return fc.catalog.find(group, t.Name).index[name] != nil })
+	return slices.ContainsFunc(fc.catalog.types[group], func(t *resourceType) bool { return fc.catalog.find(group, t.Name).index[name] != nil })
 }
 
 // checkDefaultKeys accepts in DEFAULT what one of the file's resources can

@@ -77,7 +77,7 @@ func (e *evaluator) whereItRuns(s *section) (_ *evaluator, container string) {
 
 func (fc *fileContext) encapsulableTypes() string {
 	var names []string
-	for group, types := range fc.catalog {
+	for group, types := range fc.catalog.types {
 		for _, t := range types {
 			if t.Encapsulable {
 				names = append(names, group+"."+t.Name)

@@ -147,7 +147,7 @@ func (im *Import) reportProblems(problems config.Problems) {
 
 func (s *Service) reportProblems(at Place, p config.Problem) {
 	switch {
-	case strings.Contains(p.Message, "no driver is installed"):
+	case strings.Contains(p.Message, "driver is installed"):
 		// The nodes may have a driver that this machine lacks.
 		s.Note(ToDo, at, "run `holdfast validate` where the drivers are: %s", finding(p))
 	case p.Warning:

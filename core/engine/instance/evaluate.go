@@ -56,22 +56,12 @@ func (in *instance) evaluate(service *view.Service) {
 		in.touch()
 		switch {
 		case err != nil:
-			in.unfit = cluster.Shorten(err.Error() + s.unusableDrivers())
+			in.unfit = cluster.Shorten(err.Error())
 		case !reflect.DeepEqual(evaluated, in.configured):
 			in.configured = evaluated
 			in.runner.Configure(evaluated)
 		}
 	}))
-}
-
-// unusableDrivers ends a reason for being unfit: the types of such a driver look uninstalled.
-func (s *Services) unusableDrivers() (text string) {
-	for _, driver := range s.drivers {
-		if driver.Error != "" {
-			text += "; the " + driver.Name + " driver cannot be used: " + driver.Error
-		}
-	}
-	return text
 }
 
 // Drivers are those that the node has.

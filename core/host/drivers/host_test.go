@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
@@ -47,6 +48,10 @@ func TestUnusableDriversAreListedWithTheReason(t *testing.T) {
 		assert.ErrorContains(t, err, want[version.Name])
 	}
 	require.Len(t, r.Manifests(), 1)
+	file, _ := config.Parse(config.Source{Path: "web", Text: "[DEFAULT]\nnodes = n1\n[silent#1]\n"})
+	_, problems := file.Instance(t.Context(), config.Facts{}, "n1", r, false)
+	assert.ErrorContains(t, problems.Err(), "no usable driver is installed for silent resources")
+	assert.ErrorContains(t, problems.Err(), "the silent driver cannot be used: launching")
 	for _, name := range []string{"absent", "x/../holdfast-driver-puppet"} {
 		_, err := r.Validate(t.Context(), name, sdk.Resource{}, false)
 		assert.ErrorContains(t, err, "is not installed in "+r.dir+"/bin")
@@ -209,6 +214,8 @@ func TestCallsCarryPlacesAndSiblings(t *testing.T) {
 	assert.Equal(t, []string{"blue to red", "reload"}, r.journal())
 	logged := regexp.MustCompile(`obeying.*(resource="x#1".*service=test/svc/web|service=test/svc/web.*resource="x#1")`)
 	assert.Eventually(t, func() bool { return logged.MatchString(r.log.String()) }, timeout, tick)
+	assert.Contains(t, r.log.String(), " puppet: obeying")
+	assert.NotContains(t, r.log.String(), "timestamp=")
 	assert.ErrorContains(t, r.do(port.CallReset, resource), "no driver makes a reset call")
 }
 
