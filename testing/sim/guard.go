@@ -80,7 +80,7 @@ func (g *guard) enforce() {
 		if at := g.deadline; g.looking == 0 || at < g.looking {
 			g.looking = at
 			// The cut is not instant: that is what the margin is for.
-			m.later(m.until(at)+m.world.upTo(m.world.setup.shortestLease/25), func() {
+			m.later(m.until(at)+m.world.upTo(m.world.setup.longestCut()), func() {
 				if g.looking == at {
 					g.looking = 0
 					g.enforce()

@@ -49,7 +49,7 @@ func (g *guard) endsInKernel(service spec.Path, r *spec.Resource) bool {
 // No deadline changes until it is up again.
 func (g *guard) leaveToKernel() {
 	m, w := g.machine, g.machine.world
-	m.later(max(m.until(g.deadline), 0)+w.upTo(w.setup.shortestLease/25), func() {
+	m.later(max(m.until(g.deadline), 0)+w.upTo(w.setup.longestCut()), func() {
 		m.end("is ended by the kernel", func(r *resource) bool {
 			if !g.down || !g.endsInKernel(r.service, r.spec) {
 				return false

@@ -47,6 +47,9 @@ type setup struct {
 	syncsFailed, copiesWiped bool
 }
 
+// longestCut is what the margin leaves for the cut, beside the clocks' drift.
+func (s *setup) longestCut() time.Duration { return max(s.shortestLease/25, 25*time.Millisecond) }
+
 // service is a service's file, in the parts that edits change.
 type service struct {
 	path spec.Path
@@ -102,7 +105,10 @@ func (s *service) text() string {
 func (w *world) build() {
 	s := &w.setup
 	s.lease = oneOf(w, 500*time.Millisecond, time.Second, 3*time.Second, 3*time.Second, 10*time.Second, 30*time.Second)
-	s.shortestLease = max(500*time.Millisecond, s.lease/3)
+	if s.lease == 2*lease.Shortest && w.chance(0.5) {
+		s.lease = lease.Shortest
+	}
+	s.shortestLease = max(lease.Shortest, min(s.lease/2, 500*time.Millisecond), s.lease/3)
 	s.devices, s.strict, s.driverTrouble = w.chance(0.4), w.chance(0.25), oneOf(w, 0, 0, 0.05, 0.2)
 	s.ambushes = w.chance(0.5)
 	s.maxPeers = oneOf(w, lease.DefaultMaxPeers, lease.DefaultMaxPeers, 2, 2, 4)

@@ -109,7 +109,7 @@ func (h *Holder) Deadline(now boottime.Time) boottime.Time {
 	if h.proposed != nil {
 		renewed, length = min(renewed, h.renewed(now, *h.proposed)), min(length, h.proposed.Lease)
 	}
-	return renewed.Add(time.Duration(length))
+	return renewed.Add(Held(time.Duration(length)))
 }
 
 // renewed is the latest moment from which a lease may be counted under terms.

@@ -240,10 +240,20 @@ func TestTimeoutRunsOutOnlyWhileTheVoterReachesConsul(t *testing.T) {
 	require.True(t, watching().Vouch(at(9000), back, "n1", 1), "Consul has just come back")
 }
 
+func TestEveryLeaseLeavesTimeForTheCut(t *testing.T) {
+	for length := Shortest; length <= Default; length += time.Millisecond {
+		terms := cluster.Terms{Lease: cluster.Duration(length), Peers: []cluster.Peer{{Node: "n2"}, {Node: "n3"}}}
+		voter := NewVoter()
+		voter.Observe(at(1), &cluster.Member{Node: "n1", State: cluster.Active, Terms: terms}, 1)
+		due, _ := voter.Due("n1")
+		require.Equal(t, max(length/10, 50*time.Millisecond), due.Sub(NewHolder(terms, at(1)).Deadline(at(1))), length)
+	}
+}
+
 func TestLeaseMustBeInRange(t *testing.T) {
 	require.NoError(t, Check(Shortest))
 	require.NoError(t, Check(Longest))
-	require.ErrorContains(t, Check(Shortest-1), "500ms to 5m0s")
+	require.ErrorContains(t, Check(Shortest-1), "250ms to 5m0s")
 	require.Error(t, Check(Longest+1))
 }
 

@@ -12,8 +12,10 @@ const (
 	// Default is the lease of an agent that is not told otherwise. It rides out a blip of 2 s, which may
 	// begin half an interval after a renewal and end just after a retry.
 	Default = 2500 * time.Millisecond
-	// Shortest leaves a margin of 50 ms for the cut.
-	Shortest = 500 * time.Millisecond
+	// Shortest has a node send 20 heartbeats a second.
+	Shortest = 250 * time.Millisecond
+	// shortestCut is the least time between a node's deadline and a vote against it.
+	shortestCut = 50 * time.Millisecond
 	// Longest bounds how long a dead node can hold its services up.
 	Longest = 5 * time.Minute
 	// Restart is the lease that an agent publishes before it restarts on purpose.
@@ -32,6 +34,10 @@ func Check(lease time.Duration) error {
 
 // Margin covers the cut and the drift between two nodes' clocks.
 func Margin(lease time.Duration) time.Duration { return lease / 10 }
+
+// Held is for how long a renewal lets a node run services. A lease whose margin is too short for the cut ends early by
+// the difference. The node itself sees to that, so it is safe with voters of any release.
+func Held(lease time.Duration) time.Duration { return lease - max(0, shortestCut-Margin(lease)) }
 
 // Interval is the time between heartbeats while all is well. A round of vouches falls midway between two.
 func Interval(lease time.Duration) time.Duration { return lease / 5 }

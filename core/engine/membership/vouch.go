@@ -22,7 +22,7 @@ func (m *Member) askPeers() {
 		end := max(holder.Deadline(m.Now()), m.deadline())
 		switch {
 		case m.Now() >= end:
-		case end < m.askedAt.Add(m.Config.Lease-pause*3/4):
+		case end < m.askedAt.Add(lease.Held(m.Config.Lease)-pause*3/4):
 			pause = m.Retry() // renewals have failed, so rounds come quickly until the lease is lost
 		case m.confirmedSent < m.askedAt.Add(-pause):
 			pause /= 2 // rounds stand in for the heartbeats too
