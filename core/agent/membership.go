@@ -39,6 +39,13 @@ func (a *Agent) openKeeper(key *peer.Key) (err error) {
 			}
 			return *grant.Membership, nil
 		},
+		Inspect: func(ctx context.Context, other managed.Party) (state managed.RaftState, err error) {
+			text, err := a.peers.InspectRaft(ctx, &cluster.Member{Node: other.Name, Address: other.Address.String()})
+			if err == nil {
+				err = json.Unmarshal(text, &state)
+			}
+			return state, err
+		},
 	})
 	if err == nil {
 		a.config.Consul = a.keeper.ClientConfig()
@@ -94,6 +101,17 @@ func (a *Agent) watchMembership(key string) {
 	}
 	a.log.Error("this node has been revoked")
 	a.Leave()
+}
+
+func (h peerHandler) InspectRaft(ctx context.Context) ([]byte, error) {
+	if h.keeper == nil {
+		return nil, errors.New("it does not use the managed Consul")
+	}
+	state, err := h.keeper.InspectRaft(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(state)
 }
 
 func (h peerHandler) Enrol(ctx context.Context, from, key string, address netip.AddrPort) ([]byte, error) {

@@ -44,7 +44,9 @@ type Config struct {
 	Standing func(context.Context) (Standing, error)
 	// Ask fetches another node's copy of the Consul membership, over the peer channel.
 	Ask func(context.Context, Party) (Membership, error)
-	Log hclog.Logger
+	// Inspect has another node's keeper answer with [Keeper.InspectRaft].
+	Inspect func(context.Context, Party) (RaftState, error)
+	Log     hclog.Logger
 }
 
 // Keeper runs one node's Consul.
@@ -67,6 +69,8 @@ type Keeper struct {
 	complaints sync.Map
 	// failure is set while Consul ends as soon as it is started.
 	failure atomic.Pointer[failure]
+	// stalled is signalled when Consul may have lost its leader.
+	stalled chan struct{}
 	// orders are carried out by the supervisor, which alone starts and stops Consul.
 	orders chan func(context.Context, *running)
 }
@@ -74,7 +78,7 @@ type Keeper struct {
 // Open reads the node's copy of the Consul membership.
 func Open(config Config) (*Keeper, error) {
 	k := &Keeper{Config: config, dir: filepath.Join(config.StateDir, dirName), amended: make(chan struct{}, 1)}
-	k.public, k.orders = config.Key.Public(), make(chan func(context.Context, *running))
+	k.public, k.orders, k.stalled = config.Key.Public(), make(chan func(context.Context, *running)), make(chan struct{}, 1)
 	membership, err := loadMembership(k.dir)
 	if err != nil {
 		return nil, err
@@ -106,6 +110,7 @@ func (k *Keeper) Start(ctx context.Context) {
 	go k.supervise(ctx)
 	go k.watch(ctx)
 	go k.reconcile(ctx)
+	go k.hastenElections(ctx)
 }
 
 // Membership is the newest that this node has seen.
@@ -124,7 +129,7 @@ type bearer struct{ *Keeper }
 func (b bearer) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
 	request.Header.Set("X-Consul-Token", b.Membership().Token)
-	return b.transport.RoundTrip(request)
+	return b.noticeStall(request)
 }
 
 // clientAs acts under another token than the current one.

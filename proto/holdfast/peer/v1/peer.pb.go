@@ -502,6 +502,87 @@ func (x *ExamineResponse) GetCheckup() []byte {
 	return nil
 }
 
+type InspectRaftRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectRaftRequest) Reset() {
+	*x = InspectRaftRequest{}
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectRaftRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectRaftRequest) ProtoMessage() {}
+
+func (x *InspectRaftRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectRaftRequest.ProtoReflect.Descriptor instead.
+func (*InspectRaftRequest) Descriptor() ([]byte, []int) {
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+}
+
+type InspectRaftResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// JSON.
+	State         []byte `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectRaftResponse) Reset() {
+	*x = InspectRaftResponse{}
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectRaftResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectRaftResponse) ProtoMessage() {}
+
+func (x *InspectRaftResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectRaftResponse.ProtoReflect.Descriptor instead.
+func (*InspectRaftResponse) Descriptor() ([]byte, []int) {
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *InspectRaftResponse) GetState() []byte {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
 type LogsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service string                 `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
@@ -514,7 +595,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +607,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +620,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -573,7 +654,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +666,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +679,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogsResponse) GetResource() string {
@@ -630,7 +711,7 @@ type CarryRequest struct {
 
 func (x *CarryRequest) Reset() {
 	*x = CarryRequest{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -642,7 +723,7 @@ func (x *CarryRequest) String() string {
 func (*CarryRequest) ProtoMessage() {}
 
 func (x *CarryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -655,7 +736,7 @@ func (x *CarryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CarryRequest.ProtoReflect.Descriptor instead.
 func (*CarryRequest) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CarryRequest) GetService() string {
@@ -702,7 +783,7 @@ type CarryResponse struct {
 
 func (x *CarryResponse) Reset() {
 	*x = CarryResponse{}
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +795,7 @@ func (x *CarryResponse) String() string {
 func (*CarryResponse) ProtoMessage() {}
 
 func (x *CarryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_holdfast_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +808,7 @@ func (x *CarryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CarryResponse.ProtoReflect.Descriptor instead.
 func (*CarryResponse) Descriptor() ([]byte, []int) {
-	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_holdfast_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CarryResponse) GetData() []byte {
@@ -770,7 +851,10 @@ const file_holdfast_peer_v1_peer_proto_rawDesc = "" +
 	"\aentries\x18\x01 \x01(\fR\aentries\"\x10\n" +
 	"\x0eExamineRequest\"+\n" +
 	"\x0fExamineResponse\x12\x18\n" +
-	"\acheckup\x18\x01 \x01(\fR\acheckup\"U\n" +
+	"\acheckup\x18\x01 \x01(\fR\acheckup\"\x14\n" +
+	"\x12InspectRaftRequest\"+\n" +
+	"\x13InspectRaftResponse\x12\x14\n" +
+	"\x05state\x18\x01 \x01(\fR\x05state\"U\n" +
 	"\vLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x14\n" +
 	"\x05lines\x18\x02 \x01(\rR\x05lines\x12\x16\n" +
@@ -785,12 +869,13 @@ const file_holdfast_peer_v1_peer_proto_rawDesc = "" +
 	"\brevision\x18\x04 \x01(\x04R\brevision\x12\x12\n" +
 	"\x04data\x18\x05 \x01(\fR\x04data\"#\n" +
 	"\rCarryResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xde\x03\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xba\x04\n" +
 	"\vPeerService\x12H\n" +
 	"\x05Vouch\x12\x1e.holdfast.peer.v1.VouchRequest\x1a\x1f.holdfast.peer.v1.VouchResponse\x12N\n" +
 	"\aInquire\x12 .holdfast.peer.v1.InquireRequest\x1a!.holdfast.peer.v1.InquireResponse\x12N\n" +
 	"\aTestify\x12 .holdfast.peer.v1.TestifyRequest\x1a!.holdfast.peer.v1.TestifyResponse\x12N\n" +
-	"\aExamine\x12 .holdfast.peer.v1.ExamineRequest\x1a!.holdfast.peer.v1.ExamineResponse\x12G\n" +
+	"\aExamine\x12 .holdfast.peer.v1.ExamineRequest\x1a!.holdfast.peer.v1.ExamineResponse\x12Z\n" +
+	"\vInspectRaft\x12$.holdfast.peer.v1.InspectRaftRequest\x1a%.holdfast.peer.v1.InspectRaftResponse\x12G\n" +
 	"\x04Logs\x12\x1d.holdfast.peer.v1.LogsRequest\x1a\x1e.holdfast.peer.v1.LogsResponse0\x01\x12L\n" +
 	"\x05Carry\x12\x1e.holdfast.peer.v1.CarryRequest\x1a\x1f.holdfast.peer.v1.CarryResponse(\x010\x01B?Z=github.com/holdfast-ha/holdfast/proto/holdfast/peer/v1;peerv1b\x06proto3"
 
@@ -806,21 +891,23 @@ func file_holdfast_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_holdfast_peer_v1_peer_proto_rawDescData
 }
 
-var file_holdfast_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_holdfast_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_holdfast_peer_v1_peer_proto_goTypes = []any{
-	(*VouchRequest)(nil),    // 0: holdfast.peer.v1.VouchRequest
-	(*VouchResponse)(nil),   // 1: holdfast.peer.v1.VouchResponse
-	(*Transaction)(nil),     // 2: holdfast.peer.v1.Transaction
-	(*InquireRequest)(nil),  // 3: holdfast.peer.v1.InquireRequest
-	(*InquireResponse)(nil), // 4: holdfast.peer.v1.InquireResponse
-	(*TestifyRequest)(nil),  // 5: holdfast.peer.v1.TestifyRequest
-	(*TestifyResponse)(nil), // 6: holdfast.peer.v1.TestifyResponse
-	(*ExamineRequest)(nil),  // 7: holdfast.peer.v1.ExamineRequest
-	(*ExamineResponse)(nil), // 8: holdfast.peer.v1.ExamineResponse
-	(*LogsRequest)(nil),     // 9: holdfast.peer.v1.LogsRequest
-	(*LogsResponse)(nil),    // 10: holdfast.peer.v1.LogsResponse
-	(*CarryRequest)(nil),    // 11: holdfast.peer.v1.CarryRequest
-	(*CarryResponse)(nil),   // 12: holdfast.peer.v1.CarryResponse
+	(*VouchRequest)(nil),        // 0: holdfast.peer.v1.VouchRequest
+	(*VouchResponse)(nil),       // 1: holdfast.peer.v1.VouchResponse
+	(*Transaction)(nil),         // 2: holdfast.peer.v1.Transaction
+	(*InquireRequest)(nil),      // 3: holdfast.peer.v1.InquireRequest
+	(*InquireResponse)(nil),     // 4: holdfast.peer.v1.InquireResponse
+	(*TestifyRequest)(nil),      // 5: holdfast.peer.v1.TestifyRequest
+	(*TestifyResponse)(nil),     // 6: holdfast.peer.v1.TestifyResponse
+	(*ExamineRequest)(nil),      // 7: holdfast.peer.v1.ExamineRequest
+	(*ExamineResponse)(nil),     // 8: holdfast.peer.v1.ExamineResponse
+	(*InspectRaftRequest)(nil),  // 9: holdfast.peer.v1.InspectRaftRequest
+	(*InspectRaftResponse)(nil), // 10: holdfast.peer.v1.InspectRaftResponse
+	(*LogsRequest)(nil),         // 11: holdfast.peer.v1.LogsRequest
+	(*LogsResponse)(nil),        // 12: holdfast.peer.v1.LogsResponse
+	(*CarryRequest)(nil),        // 13: holdfast.peer.v1.CarryRequest
+	(*CarryResponse)(nil),       // 14: holdfast.peer.v1.CarryResponse
 }
 var file_holdfast_peer_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: holdfast.peer.v1.VouchRequest.seen:type_name -> holdfast.peer.v1.Transaction
@@ -829,16 +916,18 @@ var file_holdfast_peer_v1_peer_proto_depIdxs = []int32{
 	3,  // 3: holdfast.peer.v1.PeerService.Inquire:input_type -> holdfast.peer.v1.InquireRequest
 	5,  // 4: holdfast.peer.v1.PeerService.Testify:input_type -> holdfast.peer.v1.TestifyRequest
 	7,  // 5: holdfast.peer.v1.PeerService.Examine:input_type -> holdfast.peer.v1.ExamineRequest
-	9,  // 6: holdfast.peer.v1.PeerService.Logs:input_type -> holdfast.peer.v1.LogsRequest
-	11, // 7: holdfast.peer.v1.PeerService.Carry:input_type -> holdfast.peer.v1.CarryRequest
-	1,  // 8: holdfast.peer.v1.PeerService.Vouch:output_type -> holdfast.peer.v1.VouchResponse
-	4,  // 9: holdfast.peer.v1.PeerService.Inquire:output_type -> holdfast.peer.v1.InquireResponse
-	6,  // 10: holdfast.peer.v1.PeerService.Testify:output_type -> holdfast.peer.v1.TestifyResponse
-	8,  // 11: holdfast.peer.v1.PeerService.Examine:output_type -> holdfast.peer.v1.ExamineResponse
-	10, // 12: holdfast.peer.v1.PeerService.Logs:output_type -> holdfast.peer.v1.LogsResponse
-	12, // 13: holdfast.peer.v1.PeerService.Carry:output_type -> holdfast.peer.v1.CarryResponse
-	8,  // [8:14] is the sub-list for method output_type
-	2,  // [2:8] is the sub-list for method input_type
+	9,  // 6: holdfast.peer.v1.PeerService.InspectRaft:input_type -> holdfast.peer.v1.InspectRaftRequest
+	11, // 7: holdfast.peer.v1.PeerService.Logs:input_type -> holdfast.peer.v1.LogsRequest
+	13, // 8: holdfast.peer.v1.PeerService.Carry:input_type -> holdfast.peer.v1.CarryRequest
+	1,  // 9: holdfast.peer.v1.PeerService.Vouch:output_type -> holdfast.peer.v1.VouchResponse
+	4,  // 10: holdfast.peer.v1.PeerService.Inquire:output_type -> holdfast.peer.v1.InquireResponse
+	6,  // 11: holdfast.peer.v1.PeerService.Testify:output_type -> holdfast.peer.v1.TestifyResponse
+	8,  // 12: holdfast.peer.v1.PeerService.Examine:output_type -> holdfast.peer.v1.ExamineResponse
+	10, // 13: holdfast.peer.v1.PeerService.InspectRaft:output_type -> holdfast.peer.v1.InspectRaftResponse
+	12, // 14: holdfast.peer.v1.PeerService.Logs:output_type -> holdfast.peer.v1.LogsResponse
+	14, // 15: holdfast.peer.v1.PeerService.Carry:output_type -> holdfast.peer.v1.CarryResponse
+	9,  // [9:16] is the sub-list for method output_type
+	2,  // [2:9] is the sub-list for method input_type
 	2,  // [2:2] is the sub-list for extension type_name
 	2,  // [2:2] is the sub-list for extension extendee
 	0,  // [0:2] is the sub-list for field type_name
@@ -855,7 +944,7 @@ func file_holdfast_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_holdfast_peer_v1_peer_proto_rawDesc), len(file_holdfast_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

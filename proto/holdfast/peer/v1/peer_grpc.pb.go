@@ -22,12 +22,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PeerService_Vouch_FullMethodName   = "/holdfast.peer.v1.PeerService/Vouch"
-	PeerService_Inquire_FullMethodName = "/holdfast.peer.v1.PeerService/Inquire"
-	PeerService_Testify_FullMethodName = "/holdfast.peer.v1.PeerService/Testify"
-	PeerService_Examine_FullMethodName = "/holdfast.peer.v1.PeerService/Examine"
-	PeerService_Logs_FullMethodName    = "/holdfast.peer.v1.PeerService/Logs"
-	PeerService_Carry_FullMethodName   = "/holdfast.peer.v1.PeerService/Carry"
+	PeerService_Vouch_FullMethodName       = "/holdfast.peer.v1.PeerService/Vouch"
+	PeerService_Inquire_FullMethodName     = "/holdfast.peer.v1.PeerService/Inquire"
+	PeerService_Testify_FullMethodName     = "/holdfast.peer.v1.PeerService/Testify"
+	PeerService_Examine_FullMethodName     = "/holdfast.peer.v1.PeerService/Examine"
+	PeerService_InspectRaft_FullMethodName = "/holdfast.peer.v1.PeerService/InspectRaft"
+	PeerService_Logs_FullMethodName        = "/holdfast.peer.v1.PeerService/Logs"
+	PeerService_Carry_FullMethodName       = "/holdfast.peer.v1.PeerService/Carry"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -42,6 +43,8 @@ type PeerServiceClient interface {
 	Testify(ctx context.Context, in *TestifyRequest, opts ...grpc.CallOption) (*TestifyResponse, error)
 	// Examine asks what the node lacks, and how fast its disk and its Consul are.
 	Examine(ctx context.Context, in *ExamineRequest, opts ...grpc.CallOption) (*ExamineResponse, error)
+	// InspectRaft asks whether the node's managed Consul still hears a leader, and how far its log goes.
+	InspectRaft(ctx context.Context, in *InspectRaftRequest, opts ...grpc.CallOption) (*InspectRaftResponse, error)
 	// Logs streams the output of a service's programs.
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error)
 	// Carry joins a run on a service's owner to the same resource on this node.
@@ -96,6 +99,16 @@ func (c *peerServiceClient) Examine(ctx context.Context, in *ExamineRequest, opt
 	return out, nil
 }
 
+func (c *peerServiceClient) InspectRaft(ctx context.Context, in *InspectRaftRequest, opts ...grpc.CallOption) (*InspectRaftResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InspectRaftResponse)
+	err := c.cc.Invoke(ctx, PeerService_InspectRaft_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerServiceClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &PeerService_ServiceDesc.Streams[0], PeerService_Logs_FullMethodName, cOpts...)
@@ -140,6 +153,8 @@ type PeerServiceServer interface {
 	Testify(context.Context, *TestifyRequest) (*TestifyResponse, error)
 	// Examine asks what the node lacks, and how fast its disk and its Consul are.
 	Examine(context.Context, *ExamineRequest) (*ExamineResponse, error)
+	// InspectRaft asks whether the node's managed Consul still hears a leader, and how far its log goes.
+	InspectRaft(context.Context, *InspectRaftRequest) (*InspectRaftResponse, error)
 	// Logs streams the output of a service's programs.
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error
 	// Carry joins a run on a service's owner to the same resource on this node.
@@ -165,6 +180,9 @@ func (UnimplementedPeerServiceServer) Testify(context.Context, *TestifyRequest) 
 }
 func (UnimplementedPeerServiceServer) Examine(context.Context, *ExamineRequest) (*ExamineResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Examine not implemented")
+}
+func (UnimplementedPeerServiceServer) InspectRaft(context.Context, *InspectRaftRequest) (*InspectRaftResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method InspectRaft not implemented")
 }
 func (UnimplementedPeerServiceServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
@@ -265,6 +283,24 @@ func _PeerService_Examine_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PeerService_InspectRaft_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InspectRaftRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).InspectRaft(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_InspectRaft_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).InspectRaft(ctx, req.(*InspectRaftRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PeerService_Logs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(LogsRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -305,6 +341,10 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Examine",
 			Handler:    _PeerService_Examine_Handler,
+		},
+		{
+			MethodName: "InspectRaft",
+			Handler:    _PeerService_InspectRaft_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
