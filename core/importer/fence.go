@@ -21,6 +21,8 @@ type Fence struct {
 	Options       []Option
 	PowerOn       bool
 	Timeout       time.Duration
+	// Fabric is set if the input shows that it leaves the node running.
+	Fabric bool
 	// Fault says why the device cannot be used, if it cannot.
 	Fault string
 }
@@ -39,7 +41,15 @@ var (
 	// nameAgents find the machine by the node's name if they are given no plug.
 	nameAgents     = []string{"fence_kdump", "fence_xvm", "fence_virt"}
 	newOptionNames = map[string]string{"ipaddr": "ip", "port": "plug", "domain": "plug"}
+	// mannerOption says how a device is used, and not what it switches.
+	mannerOption = lazyregexp.New(`^(delay|login|username|passw\w+|identity_file|method|retry_on|verbose\w*|debug\w*|\w+_(timeout|wait))$`)
+	// oldFabricAgents are gone from the fence-agents package, so the agents do not know what they are.
+	oldFabricAgents = []string{"fence_gnbd", "fence_mcdata", "fence_vixel"}
 )
+
+func (f Fence) isFabric() bool {
+	return f.Fabric || spec.IsFabricAgent(f.Agent) || slices.Contains(oldFabricAgents, path.Base(f.Agent))
+}
 
 func (f Fence) fault() string {
 	switch {
@@ -80,7 +90,7 @@ func (f Fence) SwitchesOneMachine() bool {
 func (f Fence) machine() string {
 	given := map[string]string{}
 	for _, option := range f.Options {
-		if option.Value != "" {
+		if option.Value != "" && !mannerOption.MatchString(option.Name) {
 			given[cmp.Or(newOptionNames[option.Name], option.Name)] = strings.ToLower(option.Value)
 		}
 	}
@@ -130,7 +140,7 @@ func (im *Import) SetFencing(at Place, all []Fencing) {
 				continue
 			}
 			number++
-			if slices.ContainsFunc(level, func(f Fence) bool { return !spec.IsFabricAgent(f.Agent) }) {
+			if slices.ContainsFunc(level, func(f Fence) bool { return !f.isFabric() }) {
 				im.fenced[fencing.Node] = true
 			}
 			for _, f := range level {
@@ -185,7 +195,8 @@ func (s *fenceSection) add(im *Import, node string, level int, f Fence) {
 		s.values[key][node] = value
 	}
 	set("level", strconv.Itoa(level))
-	set("power_on", strconv.FormatBool(f.PowerOn && !spec.IsFabricAgent(f.Agent)))
+	set("power_on", strconv.FormatBool(f.PowerOn && !f.isFabric() && path.Base(f.Agent) != "fence_kdump"))
+	s.Fabric = s.Fabric || f.Fabric
 	if f.Timeout > 0 {
 		set("timeout", Duration(f.Timeout))
 	}
@@ -203,7 +214,8 @@ func (s *fenceSection) write(im *Import) {
 	section.Comment("The fence device %.80q, line %d", s.Device, s.At.Line)
 	section.Set("agent", s.Agent)
 	section.Set("nodes", strings.Join(s.nodes, " "))
-	if spec.IsFabricAgent(s.Agent) {
+	if s.isFabric() {
+		section.Set("fabric", "true")
 		im.Note(ToDo, s.At,
 			"the fence device %.80q leaves a node running; set fencing = fabric in the services whose storage it cuts off", s.Device)
 	}

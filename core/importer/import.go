@@ -16,10 +16,8 @@ const (
 	MaxDepth = 64
 	// MaxParts bounds the memory that a file of tiny elements can take.
 	MaxParts    = 2_000_000
-	MaxNodes    = 256
-	MaxServices = 10_000
-	// MaxResources is the most that a service file may hold.
-	MaxResources = spec.MaxResources
+	maxNodes    = 256
+	maxServices = 10_000
 )
 
 // Import is a translation under way.
@@ -84,6 +82,14 @@ func (im *Import) NodeName(at Place, written string) string {
 		im.Refuse(at, "the node's name %v", err)
 	}
 	return name
+}
+
+// AllowsNodes refuses the import if so many nodes pass the limit, and reports whether they are within it.
+func (im *Import) AllowsNodes(at Place, count int) bool {
+	if count > maxNodes {
+		im.Refuse(at, "there are more than the limit of %d nodes", maxNodes)
+	}
+	return count <= maxNodes
 }
 
 // ClusterSection adds [KIND#NAME] to cluster.conf, under a name that is valid and free.

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -136,6 +137,35 @@ func TestEachCauseOfAStopRunsItsHook(t *testing.T) {
 		got := regexp.MustCompile(`told INSTANCE a (\w+) 120`).ReplaceAllString(string(output), "$1")
 		assert.Equal(t, want, strings.Join(strings.Fields(got), " "))
 	}
+}
+
+func TestAScriptGetsTheArgumentsThatKeepalivedGaveIt(t *testing.T) {
+	const told = "[INSTANCE][a][MASTER][100]"
+	for _, test := range []struct {
+		script, want string
+		shell        bool
+	}{
+		{"printf [%s] http://h/?a=1&b=2", "[http://h/?a=1&b=2]" + told, false},
+		{"printf [%s] pa$word 'a | b'", "[pa$word][a | b]" + told, false},
+		{"/bin/sh -c 'printf [%s] $0 $3'", "[INSTANCE][100]", false},
+		{"true|true && printf [%s] $(echo x)", "[x]" + told, true},
+		{"A=x printf [%s]", told, true},
+	} {
+		result, err := translate("keepalived", unchecked, input("vrrp_instance a {\nnotify \""+test.script+"\"\n}"))
+		require.NoError(t, err)
+		output, err := exec.CommandContext(t.Context(), "sh", "-c", keywordOf(t, result, "post_start")).Output()
+		assert.NoError(t, err, test.script)
+		assert.Equal(t, test.want, string(output), test.script)
+		assert.Equal(t, test.shell, strings.Contains(strings.Join(notes(result), ""), "under a shell"), test.script)
+	}
+}
+
+func TestAnIncludeFromOutsideTheCopyIsReported(t *testing.T) {
+	local := filepath.Join(t.TempDir(), "priority.conf")
+	require.NoError(t, os.WriteFile(local, []byte("priority 150\n"), 0o644))
+	result, err := translate("keepalived", unchecked, input("vrrp_instance a {\ninclude "+local+"\n}"))
+	require.NoError(t, err)
+	assert.Regexp(t, "in:2: include is read from this machine", notes(result))
 }
 
 func TestRoutesComeAndGoAndLeaveTheNodesOwn(t *testing.T) {

@@ -2,6 +2,7 @@ package importer_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -88,6 +89,20 @@ func TestPacemakersPlacementKeepsItsMeaning(t *testing.T) {
 			lines("a[DEFAULT] nodes = n1 n2 n3", "differs: a: .*#is_dc.*"), nil},
 		{"a ban by an attribute that is set at run time disables", "primitive a Dummy\nlocation l a rule -inf: shipping ne 1",
 			lines(`disabled: a: .*the attribute "shipping".*`), nil},
+		{"so does one that names nodes beside a test of connectivity",
+			"primitive a Dummy\nlocation l a rule -inf: #uname eq n3 or not_defined pingd", lines(`disabled: a: .*keeps it off nodes.*`), nil},
+		{"but not that test alone", "primitive a Dummy\nlocation l a rule -inf: not_defined pingd or pingd lt 1",
+			lines(`not-translated: a: .*"pingd".*`), nil},
+		{"a set's own score counts", "primitive a Dummy\nprimitive b Dummy\n" +
+			`xml <rsc_colocation id="c"><resource_set score="INFINITY"><resource_ref id="a"/><resource_ref id="b"/></resource_set></rsc_colocation>`,
+			lines("a[app#2] instance = b"), lines("not-translated.*")},
+		{"the bootstrap options win over other sets",
+			"primitive a Dummy\nlocation l a 0: n2\nproperty other: symmetric-cluster=true\nproperty symmetric-cluster=false",
+			lines("a[DEFAULT] nodes = n2"), nil},
+		{"an order after a clone waits for the node's own instance", "primitive a Dummy\nprimitive b Dummy\nclone bs b\norder o bs a",
+			lines("a[DEFAULT] parents = bs", "a[DEFAULT] hard_affinity = bs", "differs: a: .*only where bs is up"), nil},
+		{"or says that it does not", "primitive a Dummy\nprimitive b Dummy\nclone bs b\norder o bs a\nlocation l bs -inf: n3",
+			lines("differs: a: .*up on any node.*"), lines("a[DEFAULT] hard_affinity.*")},
 		{"what ran without quorum no longer does", "primitive a Dummy meta requires=nothing", lines("differs: : .*without quorum.*"), nil},
 		{"parameters under rules get scopes",
 			"primitive a IPaddr2 params 2: rule site eq west nic=eth9 params 1: ip=192.0.2.1 nic=eth0",
@@ -111,6 +126,13 @@ func TestPacemakersResourcesKeepTheirMeaning(t *testing.T) {
 			lines("a[app#1] check_interval = 24h"), nil},
 		{"mounts keep their order", mounts("/srv/second", "/srv/first"), lines("g[fs#1] mnt = /srv/second", "g[fs#1] subset = step1"), nil},
 		{"with no subsets where it is the usual one", mounts("/srv", "/srv/first"), nil, lines(".*subset.*")},
+		{"a forced check runs no repair that fsck did not",
+			strings.ReplaceAll(strings.Replace(mounts("/a", "/b"), "xfs", "ext4", 1), "fstype", "run_fsck=force fstype"),
+			lines("g[fs#1] force_fsck = true"), lines("g[fs#2] force_fsck.*", "not-translated.*")},
+		{"a default on-fail is reported for starts too", "primitive a Dummy\nop_defaults on-fail=block",
+			lines("differs: a: on-fail for the start of a.*"), nil},
+		{"what was unmanaged says that it is still restarted", "primitive a Dummy meta is-managed=false",
+			lines("a[DEFAULT] orchestrate = no", "todo: a: .*`holdfast freeze a`"), nil},
 		{"a stop that was to block says that it fences",
 			"primitive a Dummy op stop on-fail=fence\nprimitive b Dummy op stop on-fail=block\ngroup g a b",
 			lines("g[DEFAULT] on_stop_failure = fence", "differs: g: a failed stop of b was to block.*"), nil},
@@ -184,6 +206,8 @@ func TestPromotableClonesBecomeReplicas(t *testing.T) {
 			lines(".*failback = true")},
 		{"an infinite one does", db + "location l dbs role=Promoted inf: n2", lines("dbs[DEFAULT] failback = true"), nil},
 		{"a stopped clone has no replicas", "primitive db Stateful\nms dbs db meta target-role=Stopped", lines("dbs[app#1] disable = true"), nil},
+		{"nor has a stopped cluster", db + "property stop-all-resources=true",
+			lines("dbs[app#1] disable = true", "ip[DEFAULT] orchestrate = no"), nil},
 		{"two primaries", "primitive db Stateful\nms dbs db meta master-max=2", lines("disabled: dbs: .*promoted on 2 nodes at once.*"), nil},
 		{"fewer replicas than nodes", "primitive db Stateful\nms dbs db meta clone-max=2", lines("disabled: dbs: .*which of its 3 nodes.*"), nil},
 		{"unless scores say where", "primitive db Stateful\nms dbs db meta clone-max=2\nlocation l dbs rule 10: site eq east",
@@ -219,8 +243,17 @@ func TestFenceDevicesProveWhatTheySay(t *testing.T) {
 		{"one BMC in two devices", "primitive f stonith:fence_ipmilan ip=bmc username=a pcmk_host_list=n1\n" +
 			"primitive g stonith:fence_ipmilan ipaddr=BMC username=b pcmk_host_list=n2", lines(same), none},
 		{"one outlet", "primitive f stonith:fence_apc ip=pdu pcmk_host_map='n1:4;n2:4'", lines(same, "todo: : two nodes form a pair.*"), none},
+		{"one outlet in two devices", "primitive f stonith:fence_apc ip=pdu plug=4 delay=9 login=a pcmk_host_list=n1\n" +
+			"primitive g stonith:fence_apc ip=pdu port=4 power_wait=5 pcmk_host_list=n2", lines(same), none},
+		{"a DRAC 5 ignores the plug", "primitive f stonith:fence_drac5 ip=bmc", lines("not-translated: : .*it switches one machine.*"), none},
+		{"a chassis does not", "primitive f stonith:fence_drac5 ip=cmc pcmk_host_map='n1:server-1;n2:server-2'",
+			lines("cluster[fence#f] option.plug@n2 = server-2"), nil},
 		{"a pair with a device each", "primitive f stonith:fence_apc ip=pdu delay=9 pcmk_host_map='n1:4;n2:5'\nproperty no-quorum-policy=ignore",
 			lines("cluster[fence#f] option.plug@n2 = 5"), lines("todo:.*", "differs:.*", ".*option.delay.*")},
+	})
+	checkMeanings(t, "pacemaker", "node Web1\nnode Web2\nprimitive f stonith:fence_virsh ip=host %s", []meaning{
+		{"a plug is spelt as the node was", "", lines("cluster[fence#f] option.plug@web1 = Web1"), nil},
+		{"however a list spells it", "pcmk_host_list=web1,WEB2", lines("cluster[fence#f] option.plug@web2 = Web2"), nil},
 	})
 	checkMeanings(t, "pacemaker", threeNodes, []meaning{
 		{"fence_scsi reserves the disks", `primitive f stonith:fence_scsi devices=/dev/sdb meta provides=unfencing
@@ -243,6 +276,13 @@ func TestRgmanagersServicesKeepTheirMeaning(t *testing.T) {
 	const fenced = `<fence><method name="1"><device name="d"/></method></fence>`
 	const nodes = `<cluster><clusternodes><clusternode name="n1">` + fenced + `</clusternode><clusternode name="n2">` + fenced +
 		`</clusternode></clusternodes>%s</cluster>`
+	checkMeanings(t, "rgmanager", `<cluster><clusternodes><clusternode name="n1">`+fenced+`%s/></fencedevices></cluster>`, []meaning{
+		{"an old switch leaves the node running", `</clusternode></clusternodes><fencedevices><fencedevice name="d" agent="fence_mcdata"`,
+			lines("cluster[fence#d] fabric = true", "todo: : .*leaves a node running.*"), nil},
+		{"and so does whatever a node reopens",
+			`<unfence><device name="d"/></unfence></clusternode></clusternodes><fencedevices><fencedevice name="d" agent="fence_site"`,
+			lines("cluster[fence#d] fabric = true", "cluster[fence#d] power_on = false"), nil},
+	})
 	device := func(attributes string) string {
 		return `<fencedevices><fencedevice name="d" ` + attributes + `/></fencedevices>`
 	}
@@ -260,5 +300,34 @@ func TestRgmanagersServicesKeepTheirMeaning(t *testing.T) {
 		{"each check keeps its interval",
 			service(`<ip address="192.0.2.1"/><script file="/x"><action name="status" depth="*" interval="1h"/></script>`),
 			lines("s[ip#1] check_interval = 20s", "s[app#1] check_interval = 1h"), lines(".*monitor_schedule.*")},
+	})
+}
+
+func TestKeepalivedsInstancesKeepTheirMeaning(t *testing.T) {
+	instance := func(node, name string, id int, body string) string {
+		text := fmt.Sprintf("vrrp_instance %s {\nvirtual_router_id %d\n%s\n}\n", name, id, body)
+		return regexp.MustCompile(`(?m)^.`).ReplaceAllString(text, "@"+node+" $0")
+	}
+	const up, one, two = "notify_master /up", "virtual_ipaddress { 192.0.2.1 }", "virtual_ipaddress { 192.0.2.2 }"
+	both := lines("a[DEFAULT] nodes = n1 n2")
+	checkMeanings(t, "keepalived", "%s", []meaning{
+		{"one virtual router has one master, whatever its names", instance("n1", "a", 7, up) + instance("n2", "b", 7, up), both, lines("b[.*")},
+		{"or its addresses", instance("n1", "a", 7, one) + instance("n2", "b", 7, two), both, lines("b[.*")},
+		{"a third node may call it otherwise", instance("n1", "a", 7, up) + instance("n2", "a", 7, up) + instance("n3", "b", 7, up),
+			lines("a[DEFAULT] nodes = n1 n2 n3"), nil},
+		{"another id is another router", instance("n1", "a", 7, up) + instance("n2", "b", 8, up), lines("b[DEFAULT] nodes = n2"), nil},
+		{"so is the same id on another interface",
+			instance("n1", "a", 7, "interface e0\n"+up) + instance("n1", "b", 7, "interface e1\nnotify_master /b1") +
+				instance("n2", "c", 7, "interface e1\nnotify_master /b2") + instance("n2", "d", 7, "interface e0\n"+up),
+			lines("a[DEFAULT] nodes = n1 n2", "b[fs#1] post_start@n2 = /b2"), nil},
+		{"or in another pair",
+			instance("n1", "a", 7, one) + instance("n2", "a", 7, one) + instance("n3", "b", 7, two) + instance("n4", "b", 7, two),
+			lines("a[DEFAULT] nodes = n1 n2", "b[DEFAULT] nodes = n3 n4"), nil},
+		{"a master without a priority has the highest", instance("n1", "a", 7, "priority 200") + instance("n2", "a", 7, "state MASTER"),
+			lines("a[DEFAULT] preferred_owners = n2 n1"), nil},
+		{"the first of two hooks counts", instance("n1", "a", 7, up+"\nnotify_master /other"), lines("a[fs#1] post_start.* = /up"),
+			lines(".*/other.*")},
+		{"a tracker may be defined in a file that is missing", "include none.d/*\n" + instance("n1", "a", 7, "track_script { web }"),
+			lines("disabled: a: .*an include that finds no file.*"), lines(".*ignored it too")},
 	})
 }

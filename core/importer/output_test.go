@@ -67,6 +67,37 @@ func TestTextStaysText(t *testing.T) {
 	})
 }
 
+func TestPasswordsAreWrittenOnlyToSecrets(t *testing.T) {
+	inputs := [][2]string{
+		{"pacemaker", "primitive a Filesystem device=//h/s directory=/s fstype=cifs options=password2=hush,PASS=hush,User=a%hush"},
+		{"patroni", "scope: a\nname: n1\npostgresql:\n  data_dir: /d\n  pg_hba:\n  - host all all all radius radiussecrets=hush"},
+		{"patroni", "scope: a\nname: n1\npostgresql:\n  data_dir: /d\n  parameters:\n    ssl_passphrase_command: echo hush"},
+	}
+	for _, command := range []string{
+		"env AWS_SECRET_ACCESS_KEY=hush wal-g", "env KEY_PASSPHRASE=hush x", "x --token hush", "x --client-secret hush",
+		"mongosh -u admin -p hush", "check_mysql -p hush -u admin", "snmpget -v2c -c hush h", "smbclient -U a%hush //h/s",
+		"sqlplus -s scott/hush@db", "redis-cli --pass hush", "redis-cli -ahush", "curl -H 'Authorization: Bearer hush' h",
+	} {
+		inputs = append(inputs,
+			[2]string{"pacemaker", `primitive a anything cmdline_options="` + command + `"`},
+			[2]string{"keepalived", "vrrp_script s {\nscript \"" + command + "\"\n}\n" +
+				"vrrp_instance a {\ntrack_script { s }\nnotify \"" + command + "\"\n}"},
+			[2]string{"patroni", "scope: a\nname: n1\npostgresql:\n  data_dir: /d\n  parameters:\n    archive_command: \"" + command + `"`})
+	}
+	for _, given := range inputs {
+		result, err := translate(given[0], unchecked, input(given[1]))
+		require.NoError(t, err)
+		for _, file := range result.Files {
+			assert.False(t, !file.Secret && strings.Contains(file.Text(), "hush"), "%s of %s", file.Path, given[1])
+		}
+	}
+	for _, command := range []string{
+		"psql -U a -p 5432 --no-password db", "x --password-file p --credentials /c", "mkdir -p a", "docker run -u 1 -p 80:80",
+	} {
+		assert.False(t, importer.IsSecret("", command), command)
+	}
+}
+
 func TestAFaultInASharedDefinitionDisablesItsUsers(t *testing.T) {
 	const document = `<rm><resources><netfs name="d" host="h" export="/d" mountpoint="/d"/></resources>
 		<service name="a"><netfs ref="d"/></service><service name="b"><netfs ref="d"/></service><service name="c"/></rm>`

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
@@ -53,8 +54,8 @@ func (s *Service) Add(at Place, stage Stage, label string) *Resource {
 	} else {
 		r.Comment("%s, %s", label, at)
 	}
-	if s.Resources = append(s.Resources, r); len(s.Resources) > MaxResources {
-		s.im.Refuse(at, "the service %s has more than the limit of %d resources", s.Name, MaxResources)
+	if s.Resources = append(s.Resources, r); len(s.Resources) > spec.MaxResources {
+		s.im.Refuse(at, "the service %s has more than the limit of %d resources", s.Name, spec.MaxResources)
 	}
 	return r
 }
@@ -88,7 +89,11 @@ func (r *Resource) SetAddress(text string) netip.Addr {
 }
 
 // Mount describes a file system.
-type Mount struct{ Type, Device, Point, Options string }
+type Mount struct {
+	Type, Device, Point, Options string
+	// Fsck is set if `fsck -p` ran before every mount.
+	Fsck bool
+}
 
 var nativeMounts = strings.Fields("auto ext2 ext3 ext4 xfs btrfs jfs " +
 	"reiserfs gfs gfs2 ocfs2 nfs nfs4 cifs ceph glusterfs lustre bind tmpfs")
@@ -113,7 +118,8 @@ func (r *Resource) SetMount(m Mount) (native bool) {
 		m.Type = "cifs"
 	}
 	if m.Type != "" && !slices.Contains(nativeMounts, m.Type) {
-		r.SetOCF("heartbeat:Filesystem", []Option{{"device", m.Device}, {"directory", m.Point}, {"fstype", m.Type}, {"options", m.Options}})
+		r.SetOCF("heartbeat:Filesystem", []Option{{"device", m.Device}, {"directory", m.Point}, {"fstype", m.Type}, {"options", m.Options},
+			{"run_fsck", map[bool]string{true: "force"}[m.Fsck]}})
 		return false
 	}
 	r.Set("type", m.Type)
@@ -121,11 +127,25 @@ func (r *Resource) SetMount(m Mount) (native bool) {
 	r.Require("mnt", m.Point, "mount point")
 	r.Text("mnt_opt", r.mountOptions(m))
 	r.Contained, r.mount = m.Type == "tmpfs", m
+	r.setFsck(m)
 	if m.IsShared() && !m.IsRemote() {
 		r.service.Note(ToDo, r.At, "%s: %s needs its lock manager, which holdfast does not run; keep that running by other means",
 			r.Label, m.Type)
 	}
 	return true
+}
+
+func (r *Resource) setFsck(m Mount) {
+	switch {
+	case !m.Fsck || m.IsShared():
+	case m.Type == "xfs" || m.Type == "btrfs":
+		r.service.Note(Unneeded, r.At, "%s: fsck did nothing for %s; force_fsck would run a real check", r.Label, m.Type)
+	case m.Type == "":
+		r.service.Note(Differs, r.At, "%s: if it is XFS, force_fsck runs xfs_repair, where fsck did nothing", r.Label)
+		fallthrough
+	default:
+		r.Set("force_fsck", "true")
+	}
 }
 
 // mountOptions moves the secrets among them to the files that mount(8) can read them from.
@@ -138,9 +158,12 @@ func (r *Resource) mountOptions(m Mount) string {
 	}
 	for option := range strings.SplitSeq(m.Options, ",") {
 		option = strings.ReplaceAll(strings.TrimSpace(option), comma, ",")
-		switch name, value, _ := strings.Cut(option, "="); {
+		name, value, _ := strings.Cut(option, "=")
+		switch name = strings.ToLower(name); {
 		case name == "password" || name == "pass":
 			credentials = append(credentials, "password="+value)
+		case name == "password2" || name == "pass2":
+			credentials = append(credentials, "password2="+value)
 		case (name == "user" || name == "username") && strings.Contains(value, "%"):
 			user, password, _ := strings.Cut(value, "%")
 			credentials = append(credentials, "username="+user, "password="+password)

@@ -51,8 +51,8 @@ type relation struct {
 // Service adds a service, under a name that is valid and free.
 func (im *Import) Service(at Place, name string) *Service {
 	s := &Service{Section: Section{im: im, At: at, Group: ini.Default}, Name: im.names.take("service", name)}
-	if im.services = append(im.services, s); len(im.services) > MaxServices {
-		im.Refuse(at, "there are more than the limit of %d services", MaxServices)
+	if im.services = append(im.services, s); len(im.services) > maxServices {
+		im.Refuse(at, "there are more than the limit of %d services", maxServices)
 	}
 	if s.Name != strings.ToLower(name) {
 		s.Note(Differs, at, "this is the new name of %.80q, which is taken or is not valid for a service", name)
@@ -84,6 +84,25 @@ func (s *Service) RunOn(nodes []string) {
 		return
 	}
 	s.Set("nodes", strings.Join(nodes, " "))
+}
+
+// RunsOnAllNodesOf reports whether the service has an instance wherever the other may run.
+func (s *Service) RunsOnAllNodesOf(other *Service) bool {
+	lacks := func(node string) bool { return !slices.Contains(s.nodes, node) }
+	return s.value("flex_target") == "{#nodes}" && (s.nodes == nil || other.nodes != nil && !slices.ContainsFunc(other.nodes, lacks))
+}
+
+// SetProbes names each probe once.
+func (s *Service) SetProbes(names []string) {
+	s.Set("probes", strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), " "))
+}
+
+// AddFlag gives a state to a service that has nothing else to show where it runs.
+func (s *Service) AddFlag(inPlaceOf string) *Resource {
+	flag := s.Add(s.At, FS, "a flag, in place of "+inPlaceOf)
+	flag.Set("type", "flag")
+	flag.Contained = true
+	return flag
 }
 
 // Prefer ranks the nodes, the best tier first.
@@ -137,21 +156,18 @@ func (s *Service) StayStopped(at Place, why string) {
 
 // Relate names another service under a keyword, and reports whether holdfast allows that.
 func (s *Service) Relate(at Place, kind Relation, other *Service) bool {
-	has := func(s *Service, kind Relation, other *Service) bool {
-		return slices.ContainsFunc(s.relations, func(r relation) bool { return r.kind == kind && (other == nil || r.other == other) })
-	}
 	switch {
 	case !s.im.Spend(at, len(s.relations)):
 		return false
-	case has(s, kind, other):
+	case s.Names(kind, other):
 		return true
 	case (kind == Parents || kind == Subgroups) && other.waitsFor(s, map[*Service]bool{}):
 		s.Disable(at, "it would wait for %s, which in turn waits for it", other.Name)
 	case kind == Subgroups && other.leader != nil:
 		s.Disable(at, "%s is a subgroup of %s already, and can move with only one", other.Name, other.leader.Name)
-	case kind == Subgroups && (s.leader != nil || has(other, Subgroups, nil)):
+	case kind == Subgroups && (s.leader != nil || other.Names(Subgroups, nil)):
 		s.Disable(at, "%s cannot be its subgroup, since groups nest only one level deep", other.Name)
-	case kind == HardAffinity && has(s, HardAntiAffinity, other), kind == HardAntiAffinity && has(s, HardAffinity, other):
+	case kind == HardAffinity && s.Names(HardAntiAffinity, other), kind == HardAntiAffinity && s.Names(HardAffinity, other):
 		s.Disable(at, "it must run both with %s and apart from it", other.Name)
 	default:
 		if s.relations = append(s.relations, relation{kind, other, at}); kind == Subgroups {
@@ -162,9 +178,9 @@ func (s *Service) Relate(at Place, kind Relation, other *Service) bool {
 	return false
 }
 
-// Follows reports whether the service runs beside a replica of the other.
-func (s *Service) Follows(other *Service) bool {
-	return slices.ContainsFunc(s.relations, func(r relation) bool { return r.kind == ReplicaOf && r.other == other })
+// Names reports whether the service has the other under a keyword, or for nil, any.
+func (s *Service) Names(kind Relation, other *Service) bool {
+	return slices.ContainsFunc(s.relations, func(r relation) bool { return r.kind == kind && (other == nil || r.other == other) })
 }
 
 func (s *Service) waitsFor(other *Service, seen map[*Service]bool) bool {

@@ -6,22 +6,36 @@ import (
 
 	"github.com/holdfast-ha/holdfast/core/importer"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
-// words splits a script's command line. One that needs a shell gets one, as in keepalived 1.
-func (b *builder) words(n *importer.Node, text string) []string {
-	switch {
-	case strings.Contains(text, "/dev/tcp/") || strings.Contains(text, "/dev/udp/"):
-		return []string{"/bin/bash", "-c", text}
-	case strings.ContainsAny(text, "|&;<>`$"):
-		return shell(text)
+var (
+	// literalText is what a shell would take as it is.
+	literalText = lazyregexp.New(`\\.|'[^']*'|"[^"$` + "`" + `]*"`)
+	// shellSyntax makes sense only to a shell, unlike the & in a URL or the $ in a password.
+	shellSyntax = lazyregexp.New("[|;<>`]" + `|&&|\s&|\$\(|^\s*\w+=`)
+)
+
+// words splits a script's command line, and adds arguments. keepalived 1 gave it to a shell, and keepalived 2 does not.
+func (b *builder) words(n *importer.Node, arguments ...string) []string {
+	text := n.Arg(0)
+	switch bare := literalText.ReplaceAllString(text, "_"); {
+	case shellSyntax.MatchString(bare):
+		b.Note(importer.Differs, n.Place, "%s runs under a shell, as in keepalived 1; keepalived 2 passed its operators on as arguments", n.Label)
+		words := shell(strings.TrimSpace(text + " " + importer.Quote(arguments...)))
+		if strings.Contains(text, "/dev/tcp/") || strings.Contains(text, "/dev/udp/") {
+			words[0] = "/bin/bash"
+		}
+		return words
+	case strings.ContainsAny(bare, "$*"):
+		b.Note(importer.Differs, n.Place, "%s has a $ or a * that stays as it is, as in keepalived 2; keepalived 1 expanded it", n.Label)
 	}
 	words, err := keyword.ParseWords(text)
 	if err != nil || len(words) == 0 {
 		b.service.Disable(n.Place, "%s names no command, or has an odd quotation mark", n.Label)
 		return []string{"/bin/false"}
 	}
-	return words
+	return append(words, arguments...)
 }
 
 // account is who runs a script. The zero value is root.

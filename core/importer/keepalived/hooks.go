@@ -9,20 +9,32 @@ import (
 	"github.com/holdfast-ha/holdfast/core/importer"
 )
 
+// hook finds the script of a keyword, or nil.
+func (b *builder) hook(block *importer.Node, name string) *importer.Node {
+	all := block.All(name)
+	if all == nil {
+		return nil
+	}
+	for _, later := range all[1:] {
+		b.Dismiss(importer.Unneeded, later, "keepalived ran only the first")
+	}
+	return all[0]
+}
+
 // hookLine joins what a node runs on entering a state.
 func (b *builder) hookLine(own *share, state string) string {
 	var commands []string
 	for _, block := range own.blocks {
 		// keepalived would have run notify_backup once it was back, and holdfast runs nothing then.
-		hook := block.Last("notify_" + state)
+		hook := b.hook(block, "notify_"+state)
 		if state != "master" {
-			hook = cmp.Or(hook, block.Last("notify_backup"))
+			hook = cmp.Or(hook, b.hook(block, "notify_backup"))
 		}
 		if hook != nil {
 			commands = append(commands, b.hookCommand(own, hook, state))
 		}
-		if hook := block.Last("notify"); hook != nil {
-			kind, told, priority := "INSTANCE", state, b.number(block, "priority", defaultPriority)
+		if hook := b.hook(block, "notify"); hook != nil {
+			kind, told, priority := "INSTANCE", state, b.priorityOf(block)
 			if block.Name == "vrrp_sync_group" {
 				kind, told, priority = "GROUP", strings.Replace(state, "stop", "backup", 1), 0
 			}
@@ -40,11 +52,7 @@ func (b *builder) hookCommand(own *share, hook *importer.Node, state string, arg
 		b.service.Note(importer.Differs, hook.Place,
 			"%s becomes post_stop, which runs on the node that gives the service up, and never on a standby", hook.Name)
 	}
-	words := b.words(hook, hook.Arg(0))
-	if len(words) == 3 && words[1] == "-c" && arguments != nil {
-		words[2], arguments = words[2]+" "+importer.Quote(arguments...), nil
-	}
-	return importer.Quote(b.accountOf(own.view, hook, hook.Arg(1), hook.Arg(2)).wrap(append(words, arguments...))...)
+	return importer.Quote(b.accountOf(own.view, hook, hook.Arg(1), hook.Arg(2)).wrap(b.words(hook, arguments...))...)
 }
 
 // stopLine picks the hooks by the cause of the stop.

@@ -92,9 +92,7 @@ func (t *translation) read(source importer.Source, alone bool) {
 	} else if scout.Err() != nil {
 		t.Fail(scout.Err())
 	}
-	if len(t.views)+len(hosts) > importer.MaxNodes {
-		t.Refuse(at, "there are more than the limit of %d nodes", importer.MaxNodes)
-	}
+	t.AllowsNodes(at, len(t.views)+len(hosts))
 	unheeded := map[importer.Place]int{}
 	for i, host := range hosts {
 		if t.Err() != nil || i > 0 && !t.Spend(at, len(source.Data)) {

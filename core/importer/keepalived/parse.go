@@ -268,6 +268,9 @@ func (p *parser) include(n *importer.Node, depth int) {
 		pattern = filepath.Join(filepath.Dir(n.File), pattern)
 	}
 	names := p.glob(n, pattern)
+	if names != nil && p.liesOutside(pattern) {
+		p.Note(importer.ToDo, n.Place, "include is read from this machine; if the file is another node's, copy what it includes beside it")
+	}
 	if block := p.open[len(p.open)-1]; len(names) > 0 {
 		block.Children = block.Children[:len(block.Children)-1]
 	}
@@ -286,6 +289,12 @@ func (p *parser) include(n *importer.Node, depth int) {
 		}
 		p.readFile(source, depth+1)
 	}
+}
+
+// liesOutside reports whether a path leads from a copy of a node's files to those of the machine that imports it.
+func (p *parser) liesOutside(name string) bool {
+	home, _ := filepath.Abs(p.home)
+	return filepath.IsAbs(name) && home+"/" != usualDir && !strings.HasPrefix(name, home+"/")
 }
 
 func (p *parser) glob(n *importer.Node, pattern string) []string {

@@ -200,9 +200,7 @@ func (b *builder) addAddresses() {
 	}
 	b.disableForNamespace()
 	if len(names) == 0 {
-		flag := s.Add(s.At, importer.FS, "a flag, in place of an address")
-		flag.Set("type", "flag")
-		flag.Contained, b.addresses = true, []*importer.Resource{flag}
+		b.addresses = append(b.addresses, s.AddFlag("an address"))
 		s.Note(importer.ToDo, s.At, "it has no address by which --adopt could find its master, so freeze the other nodes while you apply it")
 	}
 }

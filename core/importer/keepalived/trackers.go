@@ -101,8 +101,11 @@ func (b *builder) readTracker(own *share, kind string, line *importer.Node) *tra
 	if kind != "track_interface" {
 		definition := own.view.definitions[kind].Find(name)
 		if definition == nil || !b.Spend(line.Place, definition.Size()) {
-			b.service.Note(importer.Dropped, line.Place, "%s: nothing defines %.80q, so keepalived ignored it too", kind, name)
-			line.Settle()
+			if line.Settle(); own.view.root.Last("include") != nil {
+				b.service.Disable(line.Place, "%s: %.80q may be defined by an include that finds no file", kind, name)
+			} else {
+				b.service.Note(importer.Dropped, line.Place, "%s: nothing defines %.80q, so keepalived ignored it too", kind, name)
+			}
 			return nil
 		}
 		tr = b.readDefinition(own.view, kind, definition)
@@ -169,7 +172,7 @@ func (b *builder) seconds(block *importer.Node, name string, fallback time.Durat
 
 func (b *builder) readScript(tr *tracker, v *view, n *importer.Node) {
 	if script, user := n.Last("script"), n.Last("user"); script != nil {
-		tr.words, tr.account = b.words(script, script.Arg(0)), b.accountOf(v, script, user.Arg(0), user.Arg(1))
+		tr.words, tr.account = b.words(script), b.accountOf(v, script, user.Arg(0), user.Arg(1))
 	}
 	b.Note(importer.ToDo, n.Place, "%s: only its exit status counts now; if it stops keepalived to give way, have it fail instead", n.Label)
 	const shortest = 100 * time.Millisecond

@@ -30,6 +30,8 @@ func (in *instance) head() *instance {
 	return in
 }
 
+func (in *instance) id() string { return in.Last("virtual_router_id").Arg(0) }
+
 func (in *instance) addresses() []*importer.Node {
 	var lines []*importer.Node
 	for _, block := range in.All("virtual_ipaddress", "virtual_ipaddress_excluded") {
@@ -74,29 +76,71 @@ type share struct {
 // unit is what moves together: an instance or a sync group, in the view of each node that has it.
 type unit []*share
 
+// join makes one service of the instances that have a key in common.
+func join(all []*instance, keys func(*instance) []string) {
+	firstWith := map[string]*instance{}
+	for _, in := range all {
+		for _, key := range keys(in) {
+			if first := firstWith[key]; first == nil {
+				firstWith[key] = in
+			} else if a, b := first.head(), in.head(); a != b {
+				b.joined = a
+			}
+		}
+	}
+}
+
+// joinByID pairs the instances that no address or name has. VRRP knows only the id, and apart each would be a master.
+func (t *translation) joinByID(all []*instance) {
+	views := map[*instance][]*view{}
+	for _, in := range all {
+		views[in.head()] = append(views[in.head()], in.view)
+	}
+	// An id may be used again on another network, so those with one interface are paired first.
+	for _, byInterface := range []bool{true, false} {
+		earlier := map[string][]*instance{}
+		for _, in := range all {
+			key := in.id()
+			if key == "" {
+				continue
+			} else if byInterface {
+				key += " " + in.Last("interface").Arg(0)
+			}
+			for _, other := range earlier[key] {
+				a, b := other.head(), in.head()
+				if !t.Spend(in.Place, len(views[a])+len(views[b])) {
+					return
+				}
+				if min(len(views[a]), len(views[b])) == 1 &&
+					!slices.ContainsFunc(views[a], func(v *view) bool { return slices.Contains(views[b], v) }) {
+					b.joined, views[a] = a, append(views[a], views[b]...)
+					t.Note(importer.ToDo, in.Place, "%s is taken for the peer of %s, as they have one virtual_router_id; "+
+						"if they are on different networks, import them apart", in.Label, other.Label)
+				}
+			}
+			earlier[key] = append(earlier[key], in)
+		}
+	}
+}
+
 func (t *translation) readUnits() []unit {
 	var all []*instance
-	firstWith := map[string]*instance{}
-	join := func(in *instance, key string) {
-		if first := firstWith[key]; first == nil {
-			firstWith[key] = in
-		} else if a, b := first.head(), in.head(); a != b {
-			b.joined = a
-		}
+	for _, v := range t.views {
+		all = append(all, t.readInstances(v)...)
 	}
-	for i, v := range t.views {
-		for _, in := range t.readInstances(v) {
-			all = append(all, in)
-			// Instances are matched by address: names may differ between nodes, and an id may be used again on another network.
-			for _, line := range in.addresses() {
-				join(in, addressOf(line.Peek(""))+in.zoneOf(line))
-			}
-			join(in, "id "+in.Last("virtual_router_id").Arg(0)+" "+strings.ToLower(in.name))
-			if in.group != nil {
-				join(in, "group "+strconv.Itoa(i)+" "+in.group.String())
-			}
+	join(all, func(in *instance) (keys []string) {
+		for _, line := range in.addresses() {
+			keys = append(keys, addressOf(line.Peek(""))+in.zoneOf(line))
 		}
-	}
+		return append(keys, "id "+in.id()+" "+strings.ToLower(in.name))
+	})
+	t.joinByID(all)
+	join(all, func(in *instance) []string {
+		if in.group == nil {
+			return nil
+		}
+		return []string{in.view.node + " " + in.group.String()}
+	})
 	var units []unit
 	index := map[*instance]int{}
 	for _, in := range all {
@@ -181,11 +225,22 @@ const (
 	ownerPriority = 255
 )
 
+func startsAsMaster(instance *importer.Node) bool {
+	return strings.EqualFold(instance.Last("state").Arg(0), "master")
+}
+
+func (t *translation) priorityOf(instance *importer.Node) int {
+	if startsAsMaster(instance) {
+		return t.number(instance, "priority", ownerPriority)
+	}
+	return t.number(instance, "priority", defaultPriority)
+}
+
 // priority is the lowest of the node's instances, since a group is master only where all of them are.
 func (t *translation) priority(own *share) int {
 	lowest := ownerPriority
 	for _, in := range own.instances {
-		lowest = min(lowest, t.number(in.Node, "priority", defaultPriority))
+		lowest = min(lowest, t.priorityOf(in.Node))
 	}
 	return lowest
 }
@@ -195,7 +250,7 @@ func (t *translation) preempts(s *importer.Service, own *share) bool {
 	preempts := true
 	for _, in := range own.instances {
 		in.Last("preempt")
-		master := strings.EqualFold(in.Last("state").Arg(0), "master") || t.priority(own) == ownerPriority
+		master := startsAsMaster(in.Node) || t.priority(own) == ownerPriority
 		if n := in.Last("nopreempt"); n != nil && master {
 			s.Note(importer.Unneeded, n.Place, "nopreempt has no effect with state MASTER, or on the owner of the addresses")
 		} else if n != nil {

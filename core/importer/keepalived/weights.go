@@ -68,7 +68,7 @@ func (b *builder) addProbes() {
 		names, b.hasWeights = append(names, b.probe(c)), b.hasWeights || b.best(c).weight != 0
 		b.noteWeight(b.best(c), len(heeded))
 	}
-	s.Set("probes", strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), " "))
+	s.SetProbes(names)
 }
 
 // noteWeight reports where priorities said more than a count of failing probes does.

@@ -211,13 +211,11 @@ func (b *builder) asMount(p *primitive) map[string]string {
 	} else if tag != nil {
 		device = "LABEL=" + tag[2]
 	}
-	mount := importer.Mount{Type: get("fstype"), Device: device, Point: get("directory"), Options: get("options")}
+	mount := importer.Mount{Type: get("fstype"), Device: device, Point: get("directory"), Options: get("options"),
+		Fsck: p.parameters.lower("run_fsck") == "force"}
 	if !r.SetMount(mount) {
 		r.Text("instance", p.id)
 		return programTimeouts
-	}
-	if fsck := p.parameters.lower("run_fsck"); fsck == "force" && !mount.IsShared() {
-		r.Set("force_fsck", "true")
 	}
 	if force, isFlag := parseFlag(get("force_unmount")); isFlag && !force && !mount.IsRemote() {
 		r.Set("force_unmount", "false")

@@ -88,6 +88,7 @@ func (t *translation) members(constraint *importer.Node, id, aspect string) []me
 }
 
 type resourceSet struct {
+	node       *importer.Node
 	members    []member
 	sequential bool
 }
@@ -96,7 +97,7 @@ func (t *translation) sets(constraint *importer.Node, aspect string) []resourceS
 	var sets []resourceSet
 	for _, n := range constraint.All("resource_set") {
 		n = t.resolve(n)
-		set := resourceSet{sequential: flagOf(n, "sequential")}
+		set := resourceSet{node: n, sequential: flagOf(n, "sequential")}
 		for _, ref := range n.All("resource_ref") {
 			set.members = append(set.members, t.members(constraint, ref.Get("id"), n.Lower(aspect))...)
 		}
@@ -135,26 +136,29 @@ func (t *translation) readColocation(n *importer.Node) {
 	if attribute := n.Get("node-attribute"); attribute != "" && !t.tellsNodesApart(strings.ToLower(attribute)) {
 		fault = "it compares an attribute of the nodes, not the nodes"
 	}
-	add := func(follower, leader member) {
-		if score == infinity && fault == "" {
-			join(follower, leader)
-		}
-		t.links = append(t.links, link{node: n, follower: follower, leader: leader, score: score, fault: fault})
+	add := func(score int, followers, leaders []member) {
+		t.cross(n.Place, followers, leaders, func(follower, leader member) {
+			if score == infinity && fault == "" {
+				join(follower, leader)
+			}
+			t.links = append(t.links, link{node: n, follower: follower, leader: leader, score: score, fault: fault})
+		})
 	}
 	sets := t.sets(n, "role")
 	if len(sets) == 0 {
-		t.cross(n.Place, t.members(n, n.Get("rsc"), n.Lower("rsc-role")), t.members(n, n.Get("with-rsc"), n.Lower("with-rsc-role")), add)
+		add(score, t.members(n, n.Get("rsc"), n.Lower("rsc-role")), t.members(n, n.Get("with-rsc"), n.Lower("with-rsc-role")))
 	}
 	for i, set := range sets {
+		within := t.score(set.node, "score", score)
 		for j := 1; j < len(set.members) && set.sequential; j++ {
 			leaders := set.members[j-1 : j]
-			if score < 0 {
+			if within < 0 {
 				leaders = set.members[:j] // being apart is not transitive
 			}
-			t.cross(n.Place, set.members[j:j+1], leaders, add)
+			add(within, set.members[j:j+1], leaders)
 		}
 		if i > 0 {
-			t.cross(n.Place, sets[i-1].members, set.members, add) // unlike members, a set follows the next
+			add(score, sets[i-1].members, set.members) // unlike members, a set follows the next
 		}
 	}
 }
@@ -277,6 +281,7 @@ func (l link) relate() {
 	case s == other, l.relateToReplicas(s, other):
 	case l.isOrder() && mandatory:
 		s.StartAfter(at, other, l.stopsFirst)
+		l.awaitOwnInstance(s, other)
 	case l.isOrder():
 		s.Note(importer.Dropped, at, "%s is optional; parents = %s would make it a condition", l.node.Label, other.Name)
 	case l.score == infinity:
@@ -296,5 +301,19 @@ func (l link) relate() {
 		s.Relate(at, kind, other)
 		s.Note(importer.Differs, at,
 			"%s becomes %s, which counts only at a start, and after the preferred nodes whatever its score", l.node.Label, kind)
+	}
+}
+
+// awaitOwnInstance completes an order after a clone. Pacemaker waited for every instance that was starting, and any one will do for a parent.
+// A program could then write to a directory on which its node has mounted nothing yet.
+func (l link) awaitOwnInstance(s, other *importer.Service) {
+	switch at := l.node.Place; {
+	case !l.leader.top.cloned || l.leader.top.promotable || s.Names(importer.HardAffinity, other):
+	case other.RunsOnAllNodesOf(s) && !s.Names(importer.HardAntiAffinity, other):
+		s.Relate(at, importer.HardAffinity, other)
+		s.Note(importer.Differs, at, "%s: to wait for its own node's instance, it now runs only where %s is up", l.node.Label, other.Name)
+	default:
+		s.Note(importer.Differs, at, "%s: it starts once %s is up on any node; if it needs it on its own, set hard_affinity = %[2]s",
+			l.node.Label, other.Name)
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 type clusterNode struct {
 	name, id string
+	// uname is the name in the CIB's own case, which fence agents were given.
+	uname string
 	// kind is the value of #kind in rules.
 	kind       string
 	attributes *settings
@@ -31,14 +33,13 @@ func (t *translation) readNodes(configuration *importer.Node) {
 			}
 			continue
 		}
-		node := &clusterNode{name: t.NodeName(n.Place, n.Get("uname", "id")),
+		node := &clusterNode{name: t.NodeName(n.Place, n.Get("uname", "id")), uname: n.Get("uname", "id"),
 			id: n.Get("id"), kind: fullNode, attributes: t.settings(nil, "instance_attributes", n)}
 		if t.node(node.name) != nil {
 			t.Dismiss(importer.Dropped, n, "an earlier node has that name")
 			continue
 		}
-		if t.nodes = append(t.nodes, node); len(t.nodes) > importer.MaxNodes {
-			t.Refuse(n.Place, "there are more than the limit of %d nodes", importer.MaxNodes)
+		if t.nodes = append(t.nodes, node); !t.AllowsNodes(n.Place, len(t.nodes)) {
 			return
 		}
 		for _, state := range [][2]string{{"standby", "drain"}, {"maintenance", "freeze"}} {
@@ -72,9 +73,7 @@ func (t *translation) addOutsider(at importer.Place, name, kind string, definiti
 	}
 	t.outsiders = append(t.outsiders,
 		&clusterNode{name: strings.ToLower(name), id: name, kind: kind, attributes: t.settings(nil, "instance_attributes", definition...)})
-	if len(t.outsiders) > importer.MaxNodes {
-		t.Refuse(at, "there are more than the limit of %d remote nodes", importer.MaxNodes)
-	}
+	t.AllowsNodes(at, len(t.outsiders))
 }
 
 // node finds a member.

@@ -2,7 +2,6 @@ package pacemaker
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -174,11 +173,9 @@ func (t *translation) replace(s *sensor) {
 }
 
 func (b *builder) setProbes(tops []*top) {
-	probes := map[string]bool{}
+	var probes []string
 	for _, top := range tops {
-		for _, name := range top.probes {
-			probes[name] = true
-		}
+		probes = append(probes, top.probes...)
 	}
-	b.service.Set("probes", strings.Join(slices.Sorted(maps.Keys(probes)), " "))
+	b.service.SetProbes(probes)
 }

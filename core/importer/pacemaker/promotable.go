@@ -90,7 +90,7 @@ func (l link) relateToReplicas(s, other *importer.Service) (done bool) {
 		if l.follower.isReplica() && l.score == infinity {
 			s.Note(importer.Differs, at, "%s: only the promotion waits for %s, and the replicas start without it", label, other.Name)
 		}
-		return l.leader.isReplica() && s.Follows(other)
+		return l.leader.isReplica() && s.Names(importer.ReplicaOf, other)
 	case l.score == 0 || !l.follower.isReplica() && !l.leader.isReplica():
 		return false
 	case l.score != infinity && l.score != -infinity:

@@ -155,8 +155,8 @@ func (b *builder) setOnFail(p *primitive, monitor operation) {
 		r.Set("restart", "0")
 		s.Note(importer.Differs, at, "on-fail is %.20s for %s; the service moves at once, and the node is left alone", action, p.id)
 	}
-	if start := b.operation(p, "start"); start.node != nil && !slices.Contains([]string{"", "restart"}, start.get("on-fail")) {
-		s.Note(importer.Differs, start.node.Place,
+	if start := b.operation(p, "start"); !slices.Contains([]string{"", "restart"}, start.get("on-fail")) {
+		s.Note(importer.Differs, cmp.Or(start.node, p.node).Place,
 			"on-fail for the start of %s: a failed start is rolled back, and the next node tries", p.id)
 	}
 }

@@ -30,6 +30,8 @@ type evaluation struct {
 	obstacle string
 	// harmless obstacles tell of a node's health, and not of what it may run.
 	harmless bool
+	// selective is set if the rule reads more than health, so that part of it may hold on a healthy node.
+	selective bool
 }
 
 // scoresOfRule gives a location rule's scores while all is well. What it says of a failing sensor becomes a probe.
@@ -50,7 +52,7 @@ func (t *translation) scoresOfRule(l location, rule *importer.Node) scores {
 	}
 	rule.Settle()
 	bans := t.score(rule, "score", 0) < 0 || rule.Get("score-attribute") != "" || !t.properties.flag(true, "symmetric-cluster")
-	if bans && !e.harmless && !strings.HasPrefix(l.node.Get("id"), "cli-") {
+	if bans && (!e.harmless || e.selective) && !strings.HasPrefix(l.node.Get("id"), "cli-") {
 		l.top.note(importer.Disabled, rule.Place, "%s keeps it off nodes by %s", l.node.Label, e.obstacle)
 	} else {
 		l.top.note(importer.Dropped, rule.Place, "%s depends on %s", l.node.Label, e.obstacle)
@@ -127,7 +129,9 @@ func (e *evaluation) holds(rule *importer.Node, depth int) bool {
 }
 
 func (e *evaluation) attribute(name string) (value string, defined bool) {
-	switch name = strings.ToLower(name); name {
+	name = strings.ToLower(name)
+	e.selective = e.selective || !healthAttribute.MatchString(name)
+	switch name {
 	case "#uname":
 		return e.node.name, true
 	case "#id":

@@ -49,13 +49,13 @@ func isReplaced(p *primitive) bool { return p.replaced }
 // spreadStops marks what Pacemaker keeps stopped along with a stopped resource.
 func (t *translation) spreadStops() {
 	var stopped []*primitive
-	neededBy := map[*primitive][]*primitive{}
+	neededBy, stopAll := map[*primitive][]*primitive{}, t.properties.flag(false, "stop-all-resources")
 	for _, top := range t.tops {
 		for _, p := range top.primitives {
 			for _, needed := range p.needs {
 				neededBy[needed] = append(neededBy[needed], p)
 			}
-			if p.stopped = p.stopped || t.hasNoNode(p); p.stopped {
+			if p.stopped = p.stopped || stopAll || t.hasNoNode(p); p.stopped {
 				stopped = append(stopped, p)
 			}
 		}
@@ -217,13 +217,14 @@ func (b *builder) setState() {
 			s.Note(importer.Differs, p.node.Place, "%s was kept stopped %s, so that resource has disable = true", p.id, why)
 		}
 	}
-	if everyStopped && !slices.ContainsFunc(b.primitives, b.hasNoNode) {
-		s.StayStopped(s.At, "Pacemaker kept it stopped, by a target-role or with something that it needs")
-	} else if everyStopped {
-		s.StayStopped(s.At, "Pacemaker had no node for it")
-	}
-	if b.properties.flag(false, "stop-all-resources") {
+	switch {
+	case !everyStopped:
+	case b.properties.flag(false, "stop-all-resources"):
 		s.StayStopped(b.properties.find("stop-all-resources").node.Place, "stop-all-resources kept it stopped")
+	case slices.ContainsFunc(b.primitives, b.hasNoNode):
+		s.StayStopped(s.At, "Pacemaker had no node for it")
+	default:
+		s.StayStopped(s.At, "Pacemaker kept it stopped, by a target-role or with something that it needs")
 	}
 	var unmanaged *pair
 	if b.properties.flag(false, "maintenance-mode") {
@@ -241,5 +242,7 @@ func (b *builder) setState() {
 	}
 	if unmanaged != nil {
 		s.StayStopped(unmanaged.node.Place, unmanaged.name+" had Pacemaker leave it alone")
+		s.Note(importer.ToDo, unmanaged.node.Place,
+			"once it runs, what fails is restarted in place; to work on it by hand, run `holdfast freeze %s`", s.Name)
 	}
 }

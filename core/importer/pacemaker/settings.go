@@ -42,7 +42,7 @@ func (t *translation) settingsOn(node *clusterNode, parent *settings, kind strin
 		for _, set := range owner.All(kind) {
 			sets = append(sets, t.resolve(set))
 		}
-		slices.SortStableFunc(sets, func(a, b *importer.Node) int { return t.score(b, "score", 0) - t.score(a, "score", 0) })
+		slices.SortStableFunc(sets, func(a, b *importer.Node) int { return t.rank(b) - t.rank(a) })
 		for _, set := range sets {
 			if !t.Spend(set.Place, set.Size()) {
 				return s
@@ -64,6 +64,14 @@ func (t *translation) settingsOn(node *clusterNode, parent *settings, kind strin
 		}
 	}
 	return s
+}
+
+// rank is higher for the set whose pairs win.
+func (t *translation) rank(set *importer.Node) int {
+	if set.Peek("id") == "cib-bootstrap-options" {
+		return infinity + 1
+	}
+	return t.score(set, "score", 0)
 }
 
 func (t *translation) readPairs(s *settings, set *importer.Node) {

@@ -126,7 +126,7 @@ func (t *translation) readDevice(p *primitive) *device {
 	d := &device{Fence: importer.Fence{At: p.node.Place, Device: p.id, Agent: p.agent}, plugs: map[string]string{}, plugOption: "plug"}
 	action := cmp.Or(given.lower("pcmk_reboot_action"), given.lower("action"),
 		t.properties.lower("stonith-action", "fencing-action"), "reboot")
-	d.PowerOn = action == "reboot" && !strings.Contains(p.agent, "kdump")
+	d.PowerOn = action == "reboot"
 	d.Timeout = max(given.duration("pcmk_off_timeout"), given.duration("pcmk_reboot_timeout"))
 	if d.Timeout == 0 {
 		d.Timeout = t.properties.duration("stonith-timeout", "fencing-timeout")
@@ -181,13 +181,13 @@ func (t *translation) readHosts(d *device, p *primitive, hosts string) {
 	given := p.parameters
 	add := func(host, plug string) {
 		if node := t.node(host); node != nil {
-			d.plugs[node.name] = plug
+			d.plugs[node.name] = cmp.Or(plug, node.uname)
 		} else {
 			t.Note(importer.Dropped, d.At, "the fence device %.80q: its host %.80q is not a node of the cluster", p.id, host)
 		}
 	}
 	for _, host := range strings.FieldsFunc(hosts, isSeparator) {
-		add(host, host)
+		add(host, "")
 	}
 	mapped := mapEntry.FindAllStringSubmatch(given.get("pcmk_host_map"), -1)
 	for _, entry := range mapped {
@@ -195,8 +195,9 @@ func (t *translation) readHosts(d *device, p *primitive, hosts string) {
 	}
 	given.get("pcmk_host_check")
 	argument := given.lower("pcmk_host_argument")
+	// The agent for a DRAC 5 serves a chassis too, but only with a map of its slots.
 	fixed := given.peek("plug") != "" || given.peek("port") != "" ||
-		d.SwitchesOneMachine() && argument == "" && mapped == nil
+		(d.SwitchesOneMachine() || d.Agent == "fence_drac5") && argument == "" && mapped == nil
 	switch {
 	case fixed || argument == "none" || d.Agent == "fence_kdump":
 		d.plugOption = ""
@@ -205,7 +206,7 @@ func (t *translation) readHosts(d *device, p *primitive, hosts string) {
 	}
 	if hosts == "" && mapped == nil {
 		for _, node := range t.nodes {
-			d.plugs[node.name] = node.name
+			d.plugs[node.name] = node.uname
 		}
 	}
 	if fixed && len(d.plugs) > 1 && !d.Reserves() {

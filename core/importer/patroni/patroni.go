@@ -83,9 +83,8 @@ func (t *translation) read(root *importer.Node, node string) {
 			t.Refuse(root.Place, "its scope is not that of %s; import each cluster to a directory of its own", other.root.File)
 		}
 	}
-	if t.members = append(t.members, m); len(t.members) > importer.MaxNodes {
-		t.Refuse(root.Place, "there are more than the limit of %d nodes", importer.MaxNodes)
-	}
+	t.members = append(t.members, m)
+	t.AllowsNodes(root.Place, len(t.members))
 }
 
 // setting finds a key of the section postgresql, in which the node's file wins over the dynamic configuration.

@@ -94,7 +94,7 @@ func (t *translation) parameterValues(m *member) map[string]string {
 			s.Note(importer.Dropped, n.Place, "%s: replicas get their log from the primary alone", n.Label)
 		case name == "wal_keep_size" || name == "wal_keep_segments":
 			t.setKeptLog(values, n, all["wal_keep_size"] != nil)
-		case importer.IsSecret("", value) || strings.Contains(name, ".") && importer.IsSecret(name, value):
+		case importer.IsSecret("", value) || name == "ssl_passphrase_command" || strings.Contains(name, ".") && importer.IsSecret(name, value):
 			s.Note(importer.Differs, n.Place, "%s seems to hold a password, so it stays in the data directory's postgresql.conf alone", n.Label)
 		default:
 			values[name] = value
@@ -130,7 +130,7 @@ func (t *translation) setRules(r *importer.Resource, m *member) {
 	switch {
 	case t.parameters(m)["hba_file"] != nil:
 		t.Dismiss(importer.Unneeded, list, "Patroni ignored it, as hba_file is set")
-	case importer.IsSecret("", text) || strings.Contains(text, "radiussecret") || strings.ContainsAny(text, "{$`"):
+	case importer.IsSecret("", text) || strings.ContainsAny(text, "{$`"):
 		t.service.Note(importer.Differs, list.Place,
 			"%s has a password or braces, so it stays in the data directory's pg_hba.conf alone", list.Label)
 	default:

@@ -78,6 +78,8 @@ func (t *translation) readMethod(method *importer.Node, devices *importer.Catalo
 			return nil
 		}
 		fence, action := d.with(options(use))
+		// A node can only undo for itself what has left it running.
+		fence.Fabric = slices.ContainsFunc(unfenced, func(other string) bool { return devices.Find(other) == d })
 		same := slices.IndexFunc(level,
 			func(f importer.Fence) bool { return f.Device == fence.Device && slices.Equal(f.Options, fence.Options) })
 		switch action {
@@ -89,7 +91,7 @@ func (t *translation) readMethod(method *importer.Node, devices *importer.Catalo
 			}
 			continue
 		case "", "reboot":
-			fence.PowerOn = !slices.Contains(unfenced, name) && !slices.Contains(leftOffAgents, d.agent)
+			fence.PowerOn = true
 		case "off", "disable":
 		default:
 			fence.Fault = "its action is neither off nor reboot"
@@ -100,10 +102,6 @@ func (t *translation) readMethod(method *importer.Node, devices *importer.Catalo
 	}
 	return level
 }
-
-// leftOffAgents cut a node's storage or network and leave it running, or only wait for it.
-var leftOffAgents = strings.Fields("fence_brocade fence_cisco_mds " +
-	"fence_ifmib fence_mcdata fence_sanbox2 fence_vixel fence_gnbd fence_kdump")
 
 // with adds a node's options, which win, and takes the action out of them.
 func (d *device) with(own []importer.Option) (_ importer.Fence, action string) {

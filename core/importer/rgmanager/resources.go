@@ -227,7 +227,8 @@ func (b *builder) asAddress(r *importer.Resource, n *importer.Node) {
 }
 
 func (b *builder) asMount(r *importer.Resource, n *importer.Node) {
-	m := importer.Mount{Type: n.Get("fstype"), Device: n.Get("device", "source"), Point: n.Get("mountpoint"), Options: n.Get("options")}
+	m := importer.Mount{Type: n.Get("fstype"), Device: n.Get("device", "source"), Point: n.Get("mountpoint"), Options: n.Get("options"),
+		Fsck: isYes(n.Get("force_fsck"))}
 	host, export := n.Get("host"), n.Get("export", "exportpath")
 	if n.Name == "netfs" {
 		m.Type = cmp.Or(m.Type, "nfs")
@@ -239,15 +240,11 @@ func (b *builder) asMount(r *importer.Resource, n *importer.Node) {
 	default:
 		m.Device = host + ":" + export
 	}
-	force, check := isYes(n.Get("force_unmount", "force_umount")), isYes(n.Get("force_fsck"))
-	native := r.SetMount(m)
-	if native && !m.IsRemote() {
+	force := isYes(n.Get("force_unmount", "force_umount"))
+	if native := r.SetMount(m); native && !m.IsRemote() {
 		r.Set("force_unmount", strconv.FormatBool(force))
 	} else if force {
 		b.service.Note(importer.Dropped, n.Place, "force_unmount of %s: its users are not ended", n.Label)
-	}
-	if check && native && !m.IsShared() {
-		r.Set("force_fsck", "true")
 	}
 	if isYes(n.Get("no_unmount")) {
 		b.service.Note(importer.Dropped, n.Attr("no_unmount").Place,

@@ -83,8 +83,7 @@ func (t *translation) readCluster(root *importer.Node) {
 		if slices.Contains(t.nodes, name) {
 			t.Refuse(n.Place, "the node %s is listed twice", name)
 		}
-		if t.nodes, members = append(t.nodes, name), append(members, n); len(t.nodes) > importer.MaxNodes {
-			t.Refuse(n.Place, "there are more than the limit of %d nodes", importer.MaxNodes)
+		if t.nodes, members = append(t.nodes, name), append(members, n); !t.AllowsNodes(n.Place, len(t.nodes)) {
 			return
 		}
 		if id := n.Get("nodeid"); id != "" && ids[id] != "" {

@@ -114,9 +114,7 @@ func (b *builder) build() {
 	}
 	b.concludeExports()
 	if len(s.Resources) == 0 {
-		flag := s.Add(s.At, importer.FS, "a flag, in place of resources")
-		flag.Set("type", "flag")
-		flag.Contained = true
+		s.AddFlag("resources")
 		s.Note(importer.Differs, s.At, "it has no resources, so a flag shows where it runs")
 	}
 	s.Arrange()
