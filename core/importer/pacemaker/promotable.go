@@ -105,10 +105,10 @@ func (l link) relateToReplicas(s, other *importer.Service) (done bool) {
 		s.Relate(at, importer.ReplicaOf, other)
 		s.Note(importer.Differs, at, "it runs beside a healthy replica of %s and, while there is none, beside the primary", other.Name)
 	default:
-		s.Relate(at, importer.HardAffinity, other)
 		s.Note(importer.Differs, at,
 			"it ran beside any instance of %s, and now only beside the promoted one; for the others, there is replica_of",
 			other.Name)
+		return false
 	}
 	return true
 }
