@@ -40,6 +40,7 @@ var (
 	secretPatterns = []*regexp.Regexp{
 		regexp.MustCompile(`://[^/\s:]*:(\S+)@`),
 		regexp.MustCompile(`(?i)(?:password|passwd|pwd|secret|token|[_-]key|apikey)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|\S+)`),
+		regexp.MustCompile(`(?i)\b(?:password|identified by)\s+E?('(?:[^'\n]|'')*'?)`), // in a statement that a database logs
 		regexp.MustCompile(`(?i)\b(?:bearer|authorization: *basic) +(\S+)`),
 	}
 	valuePath      = lazyregexp.New(valuefile.Root + `/[\w./@+-]+`)

@@ -74,3 +74,8 @@ func TestASecretThatIsGivenByItsPathIsMasked(t *testing.T) {
 	}
 	assert.Equal(t, "debug: neither *** nor ***", Mask(r, "debug: neither hunter2 nor sesame"))
 }
+
+func TestAPasswordInAStatementIsMasked(t *testing.T) {
+	assert.Equal(t, "STATEMENT: create role a password *** logn", Mask(sdk.Resource{}, "STATEMENT: create role a password 'it''s me' logn"))
+	assert.Equal(t, "CREATE USER a IDENTIFIED BY ***", Mask(sdk.Resource{}, "CREATE USER a IDENTIFIED BY 'sesame'"))
+}

@@ -84,7 +84,8 @@ func (m module) call(ctx context.Context, action string) cluster.ModuleResult {
 	exit, output, err := command.Capture(ctx, "module")
 	verdict, known := verdicts[exit.Code()]
 	output = strings.TrimSpace(output)
-	result := cluster.ModuleResult{Verdict: verdict, Detail: strings.TrimSpace(output[strings.LastIndexByte(output, '\n')+1:])}
+	last := program.Mask(command.Resource, output[strings.LastIndexByte(output, '\n')+1:])
+	result := cluster.ModuleResult{Verdict: verdict, Detail: strings.TrimSpace(last)}
 	switch {
 	case err != nil:
 		result = cluster.ModuleResult{Verdict: cluster.Undecided, Detail: action + ": " + err.Error()}

@@ -21,6 +21,7 @@ func TestWhatComesOfAModule(t *testing.T) {
 		want   string
 	}{
 		{"echo first; echo last", true, "m: ok: last"},
+		{"echo want password=sesame", true, "m: ok: want password=***"},
 		{"exit 2", true, "m: n/a"},
 		{"echo oops >&2; exit 3", false, "m: error: check exited with status 3: oops"},
 		{mendable, false, "m: not ok, fixable"},
