@@ -107,7 +107,7 @@ func (m membershipAPI) restoreNodes(ctx context.Context, b backup.Backup) (notes
 		case allowed.Key != saved.Key:
 			notes = append(notes, saved.Node+" keeps its present key.")
 		case len(change.Ops) > 0:
-			notes = append(notes, saved.Node+" is allowed, and has its labels and freeze as saved.")
+			notes = append(notes, saved.Node+" is allowed, and has its labels as saved, and any freeze or drain.")
 		}
 	}
 	return notes, nil

@@ -51,6 +51,8 @@ func TestLoadingAnAllowList(t *testing.T) {
 	b.do(RestoreNode(n2, cluster.NodeIntent{Frozen: true}, "ann"))
 	require.Equal(t, []string{"n3 key3", "n1 key1", "n2 "}, b.allowList(), "a restore undoes no revocation")
 	require.True(t, b.NodeIntent("n2").Frozen)
+	b.do(RestoreNode(n2, cluster.NodeIntent{}, "ann"))
+	require.True(t, b.NodeIntent("n2").Frozen, "nor a freeze")
 }
 
 func TestOnlyANewServiceTakesItsSavedIntent(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 // RestoreNode brings back a node's entry and what was asked of it. A node that the
 // cluster knows keeps its key or its revocation, and one that it has removed stays out.
+// No freeze or drain is lifted, as somebody may be at work on that node.
 func RestoreNode(saved cluster.Allowed, intent cluster.NodeIntent, by string) Command {
 	return func(v *view.View) (Change, error) {
 		var change Change
@@ -26,8 +27,10 @@ func RestoreNode(saved cluster.Allowed, intent cluster.NodeIntent, by string) Co
 			}
 			change.Ops = append(change.Ops, entry.Replace(&saved))
 		}
-		if !reflect.DeepEqual(intent, v.NodeIntent(saved.Node)) {
-			change.Ops = append(change.Ops, v.Entry(kv.NodeIntentKey(saved.Node)).Replace(&intent))
+		present, next := v.NodeIntent(saved.Node), intent
+		next.Frozen, next.Drained = next.Frozen || present.Frozen, next.Drained || present.Drained
+		if !reflect.DeepEqual(next, present) {
+			change.Ops = append(change.Ops, v.Entry(kv.NodeIntentKey(saved.Node)).Replace(&next))
 		}
 		if len(change.Ops) > 0 {
 			change.Events = nodeEvent(by, "restored the node %s", saved.Node)
