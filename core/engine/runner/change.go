@@ -80,6 +80,11 @@ func (r *Runner) carryOver(next *spec.Resource) *unit {
 	}
 	u := r.units[i]
 	if next.Stage == sdk.StageJob && !next.Disabled { // the next run takes the new parameters
+		// Its receivers would take what a sync still sends for a copy of the new paths.
+		if u.Syncs() && (!slices.Equal(u.DataPaths, next.DataPaths) || !slices.Equal(u.Overwrites, next.Overwrites)) && u.job.running != nil {
+			u.job.running.abort()
+			u.job.asked = true
+		}
 		u.Resource, u.disabled, u.checkAt = next, false, 0
 		return u
 	}

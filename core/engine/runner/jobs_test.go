@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/core/port"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
@@ -93,4 +94,20 @@ func TestNoSyncRunsFromStorageThatIsNotUp(t *testing.T) {
 	assert.Empty(t, b.pass(0))
 	_, failures := b.Ran([]string{"sync#1"})
 	assert.Equal(t, "sync#1: fs#1 is not up", failures)
+}
+
+func TestASyncOfPathsThatHaveLeftTheFileBeginsAgain(t *testing.T) {
+	version := func(src, value string) *spec.Instance {
+		in := instanceOf("app#1 sync#1")
+		in.Find("sync#1").DataPaths, in.Find("sync#1").Keywords["v"] = []string{src}, value
+		return in
+	}
+	b := started(version("/old", "first"))
+	b.hangs["run sync#1"] = true
+	require.NoError(t, b.Run([]string{"sync#1"}, false))
+	b.pass(0)
+	b.Configure(version("/old", "second"))
+	assert.Empty(t, b.pass(0))
+	b.Configure(version("/new", "third"))
+	assert.Equal(t, "run sync#1 third", b.pass(0))
 }
