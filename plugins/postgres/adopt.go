@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -24,6 +25,10 @@ func (s *server) adopted(found dataDir) bool {
 
 // takeOver stops a foreign server and makes its data holdfast's.
 func (s *server) takeOver(ctx context.Context, rec record) error {
+	if other := s.readRun(); other.Group != s.group.Path() && alive(other.Process) {
+		theirs, _ := s.readRecord() // it only gives the name
+		return fmt.Errorf("the service %s runs its server in %s; give this one another data_dir, or delete that one", theirs.Service, s.data)
+	}
 	if err := s.gatherConfig(); err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -13,7 +12,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 )
 
 const (
@@ -65,6 +67,9 @@ func (s *server) parameters() settings {
 	return given
 }
 
+// firstCause finds it in PostgreSQL's lines, after the one about the data directory that the check lacks.
+var firstCause = lazyregexp.New(`^(?:.*auto\.conf")?.*?(?:LOG|FATAL): +(.+?)(?: in file "/proc/| \d{4}-\d\d-\d\d \d\d:|$)`)
+
 // checkParameters asks PostgreSQL. One unknown name would have it ignore every reload, and refuse to start.
 func (s *server) checkParameters(ctx context.Context) error {
 	given := s.parameters()
@@ -72,13 +77,22 @@ func (s *server) checkParameters(ctx context.Context) error {
 	if len(given) == 0 || text(&s.accepted) == subject {
 		return nil
 	}
-	args := []string{"-C", "port", "-D", "/", "-c", "config_file=" + os.DevNull}
-	for name, value := range given {
-		args = append(args, "-c", name+"="+value)
+	// They go in a file that has no name, as any user could read a password among them on the command line.
+	fd, err := unix.MemfdCreate(parametersFile, unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
 	}
-	if _, err := s.ask(ctx, "postgres", args...); err != nil {
-		_, cause, _ := strings.Cut(err.Error(), "FATAL: ")
-		return fmt.Errorf("PostgreSQL refuses the parameters: %s", cmp.Or(cause, err.Error()))
+	draft := os.NewFile(uintptr(fd), parametersFile)
+	defer draft.Close()
+	if _, err := draft.WriteString(given.String()); err != nil {
+		return err
+	}
+	if _, err := s.askWith(ctx, draft, "postgres", "-C", "port", "-D", "/", "-c", "config_file=/proc/self/fd/3"); err != nil {
+		cause := err.Error()
+		if found := firstCause.FindStringSubmatch(cause); found != nil {
+			cause = found[1]
+		}
+		return fmt.Errorf("PostgreSQL refuses the parameters: %s", cause)
 	}
 	s.accepted.Store(&subject)
 	return nil

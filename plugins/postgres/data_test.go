@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -151,4 +152,24 @@ func TestTheUsersLinksLeadToNothingOfRoots(t *testing.T) {
 	changed, err := s.dropOverrides(t.Context())
 	require.NoError(t, err)
 	assert.False(t, changed, "the rest of the file would be the user's to read")
+}
+
+func TestParametersAreCheckedWithoutShowingOnACommandLine(t *testing.T) {
+	sandbox.NeedRoot(t, "changing user")
+	program, err := findProgram("/", "postgres", "")
+	require.NoError(t, err)
+	dir, err := os.MkdirTemp("/tmp", "postgres") //nolint:usetesting // a test's own directory is private
+	require.NoError(t, err)
+	defer os.RemoveAll(dir)
+	script := "#!/bin/sh\ncase $* in *sesame*) echo it shows; exit 1; esac\nexec " + program + ` "$@"`
+	require.NoError(t, errors.Join(os.Chmod(dir, 0o755), os.WriteFile(dir+"/postgres", []byte(script), 0o755)))
+	check := func(parameters string) error {
+		s := newServer(t)
+		s.memory, s.uid, s.gid = &memory{}, nobody, nobody
+		s.Keywords = map[string]string{"bin_dir": dir, "parameters": parameters}
+		return s.checkParameters(t.Context())
+	}
+	require.NoError(t, check("app.jwt_secret=sesame"))
+	require.EqualError(t, check("work_mum=1"), `PostgreSQL refuses the parameters: unrecognized configuration parameter "work_mum"`)
+	require.EqualError(t, check("work_mem=much"), `PostgreSQL refuses the parameters: invalid value for parameter "work_mem": "much"`)
 }

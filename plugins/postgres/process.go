@@ -49,10 +49,17 @@ func (r run) file() file {
 	return file{name: runFile, content: content}
 }
 
+// readRun returns the last run in the data directory, whichever service's it was.
+func (s *server) readRun() (r run) {
+	if content, _ := os.ReadFile(s.inHome(runFile)); json.Unmarshal(content, &r) != nil {
+		return run{}
+	}
+	return r
+}
+
 // running returns the run of the server that holdfast started, if that is alive.
 func (s *server) running() (r run, alive bool) {
-	content, _ := os.ReadFile(s.inHome(runFile))
-	if json.Unmarshal(content, &r) != nil || r.Group != s.group.Path() {
+	if r = s.readRun(); r.Group != s.group.Path() {
 		return run{}, false
 	}
 	if alive, _ = r.Process.Alive(); !alive {

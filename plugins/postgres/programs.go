@@ -57,12 +57,17 @@ func findProgram(root, name, version string) (string, error) {
 
 // ask runs a program that only reads, and is soon done.
 func (s *server) ask(ctx context.Context, name string, args ...string) (string, error) {
+	return s.askWith(ctx, nil, name, args...)
+}
+
+// askWith gives it a file as its descriptor 3.
+func (s *server) askWith(ctx context.Context, input *os.File, name string, args ...string) (string, error) {
 	path, err := s.binary(name, "")
 	if err != nil {
 		return "", err
 	}
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Dir, cmd.Env = "/", []string{"LC_ALL=C"}
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = "/", []string{"LC_ALL=C"}, []*os.File{input}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(s.uid), Gid: uint32(s.gid)}}
 	output, err := cmd.CombinedOutput()
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// lingerLimit is how long the archiver and other people's replication clients may hold up a stop.
+	// lingerLimit is how long other people's replication clients, and an archiver whose work the replicas do too, may hold up a stop.
 	lingerLimit = time.Second
 	// inquiryLimit bounds what a stop asks of a server that may hang.
 	inquiryLimit = 5 * time.Second
@@ -95,7 +95,8 @@ func (s *server) shutDown(ctx context.Context, r run) error {
 		return err
 	}
 	began, inOrder := time.Now(), time.Time{}
-	return until(ctx, func() (bool, error) {
+	everyNodeArchives := s.chosen()["archive_mode"] == "always"
+	err := until(ctx, func() (bool, error) {
 		if !alive(r.Process) {
 			return true, nil
 		}
@@ -110,14 +111,15 @@ func (s *server) shutDown(ctx context.Context, r run) error {
 		if inOrder.IsZero() {
 			inOrder = time.Now()
 		}
-		if time.Since(inOrder) < lingerLimit {
-			return false, nil
-		}
-		if s.child("archiver") != 0 {
-			sdk.ReportKill(ctx, "killed PostgreSQL's archiver, so the archive may lack the last of the log: it held up the stop")
-		}
-		return true, nil
+		return time.Since(inOrder) >= lingerLimit && (everyNodeArchives || s.child("archiver") == 0), nil
 	})
+	if inOrder.IsZero() || errors.Is(err, context.Canceled) {
+		return err
+	}
+	if s.child("archiver") != 0 {
+		sdk.ReportKill(ctx, "killed PostgreSQL's archiver, so the archive may lack the last of the log: it held up the stop")
+	}
+	return nil
 }
 
 // prepareShutdown writes out, while clients are still served, what the shutdown would have to. It returns the senders of the log.
