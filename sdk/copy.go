@@ -73,6 +73,8 @@ type Copy struct {
 	Version Version `json:"version,omitzero"`
 	// Ahead names the owner under which it may have been written to since, on this node.
 	Ahead Version `json:"ahead,omitzero"`
+	// Digest is for a whole copy with neither. A first start waits for an operator's choice if two digests differ.
+	Digest string `json:"digest,omitempty"`
 
 	// Mirror is set if what this node receives becomes its copy. A resource with no
 	// mirror on any node is a backup, and has no say in where its service runs.
@@ -138,6 +140,7 @@ func copyToProto(c Copy) *driverv1.Copy {
 	return &driverv1.Copy{
 		State: string(c.State), Detail: wireText(c.Detail), Version: versionToProto(c.Version), Ahead: versionToProto(c.Ahead),
 		Mirror: c.Mirror, Shared: c.Shared, ToNodes: c.ToNodes, ToDrpnodes: c.ToDRP, SetAside: convertAll(c.SetAside, wireText),
+		Digest: wireText(c.Digest),
 	}
 }
 
@@ -151,6 +154,7 @@ func copyFromProto(m *driverv1.Copy, err error) (Copy, error) {
 	return Copy{
 		State: CopyState(m.GetState()), Detail: m.GetDetail(), Version: versionFromProto(m.GetVersion()), Ahead: versionFromProto(m.GetAhead()),
 		Mirror: m.GetMirror(), Shared: m.GetShared(), ToNodes: m.GetToNodes(), ToDRP: m.GetToDrpnodes(), SetAside: m.GetSetAside(),
+		Digest: m.GetDigest(),
 	}, nil
 }
 

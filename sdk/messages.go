@@ -122,6 +122,7 @@ func validationToProto(v Validation) *driverv1.ValidateResponse {
 		Destroys:        v.Destroys,
 		Overwrites:      v.Overwrites,
 		DataPaths:       v.DataPaths,
+		OnlyReads:       v.OnlyReads,
 	}
 }
 
@@ -141,6 +142,7 @@ func validationFromProto(m *driverv1.ValidateResponse) (Validation, error) {
 		Destroys:        m.GetDestroys(),
 		Overwrites:      m.GetOverwrites(),
 		DataPaths:       m.GetDataPaths(),
+		OnlyReads:       m.GetOnlyReads(),
 	}
 	if !slices.Contains([]Replication{"", Synchronous, Strict, Asynchronous, Scored}, v.Replication) {
 		return Validation{}, fmt.Errorf("the driver named the unknown replication %q", v.Replication)

@@ -41,8 +41,10 @@ type Validation struct {
 	// while another service keeps its data in one.
 	Overwrites []string
 	// DataPaths are the files and directories that the resource keeps data in but does not
-	// provide. A snapshot fails if it would leave one out.
+	// provide. A snapshot fails if it would leave one out, and another service's sync if it would replace one.
 	DataPaths []string
+	// OnlyReads says that the resource writes nothing to its DataPaths, so that such a sync may fill them.
+	OnlyReads bool
 }
 
 // Problem is a fault in a resource, or a warning about it.

@@ -137,13 +137,20 @@ func (a *Agent) drained(ctx context.Context) (drained bool) {
 	return a.OnLoop(ctx, func(n *node.Node) { drained = n.Drained() }) == nil && drained
 }
 
-// spare keeps a receive from replacing the data of another service.
+// spare keeps a receive from replacing a replica, or the data of another service.
 func (a *Agent) spare(ctx context.Context, service spec.Path, r *spec.Resource) error {
-	var others []*spec.Instance
-	if err := a.OnLoop(ctx, func(n *node.Node) { others = n.OtherInstances(service) }); err != nil {
+	if len(r.Overwrites) == 0 {
+		return nil
+	}
+	var instances []*spec.Instance
+	if err := a.OnLoop(ctx, func(n *node.Node) { instances = n.Instances() }); err != nil {
 		return err
 	}
-	return drivers.Spare(ctx, r, others)
+	state, err := a.State(ctx)
+	if err != nil {
+		return err
+	}
+	return drivers.Spare(ctx, r, instances, channel.Companions(state.View, service))
 }
 
 // admit waits briefly for the view to admit a request, and returns this node's instance.

@@ -114,7 +114,7 @@ func (b *builder) instance(ctx context.Context, node string, onNode bool) (_ *sp
 			r.Contained = verdict.Contained && !r.HasTriggers()
 			r.Reserves = verdict.Reserves && !r.HasTriggers() && !r.NoAction && !r.NoStatus
 			r.DataDir, r.StartProvisions = verdict.DataDir, verdict.StartProvisions
-			r.DataPaths, r.Devices, r.Overwrites = verdict.DataPaths, verdict.Devices, verdict.Overwrites
+			r.DataPaths, r.OnlyReads, r.Devices, r.Overwrites = verdict.DataPaths, verdict.OnlyReads, verdict.Devices, verdict.Overwrites
 		}
 	}
 	e.dropConsequences()

@@ -1,6 +1,9 @@
 package config
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk"
 )
@@ -29,6 +32,15 @@ func (b *builder) checkPromotable(e *evaluator, in *spec.Instance) {
 		for _, base := range in.Resources[:i] {
 			if base.Stage == sdk.StageFS && !base.Standby && !base.Disabled && base.OrderKey != "" && r.Mentions(base.OrderKey) {
 				e.found.errorf(at, "each node keeps its own copy, but [%s] is mounted only on the owner; set standby = true there", base.ID)
+			}
+		}
+		for _, sync := range in.Resources {
+			for _, data := range r.DataPaths {
+				holds := func(dir string) bool { return strings.HasPrefix(data+"/", strings.TrimSuffix(dir, "/")+"/") }
+				if slices.ContainsFunc(sync.Overwrites, holds) {
+					e.found.errorf(e.byName[sync.ID].place,
+						"it would replace %s, which [%s] replicates by itself; sync only what lies beside that", data, r.ID)
+				}
 			}
 		}
 	}

@@ -4,6 +4,7 @@ package nfs
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/keyword"
@@ -40,6 +41,7 @@ func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Val
 	e, v := readExport(r)
 	e.validate(&v)
 	v.DataPaths = []string{e.path}
+	v.OnlyReads = !slices.ContainsFunc(e.clients, func(c client) bool { return c.last("ro", "rw") == "rw" })
 	handlerOf(e).validate(&v, onNode)
 	if onNode && r.Type == typeGanesha {
 		needGanesha.Validate(ctx, &v)

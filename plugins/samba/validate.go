@@ -35,7 +35,7 @@ var needSamba = program.Need{
 func (driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) sdk.Validation {
 	s := shareOf(r)
 	v := s.validateText()
-	v.Contained, v.DataPaths = true, []string{s.path}
+	v.Contained, v.DataPaths, v.OnlyReads = true, []string{s.path}, r.Bool("read_only")
 	sharing.CheckAgreement(&v, r, serverKeywords...)
 	for _, fellow := range sharing.Fellows(r) {
 		if fellow.ID < r.ID && strings.EqualFold(shareOf(fellow).name, s.name) {

@@ -16,7 +16,8 @@ import (
 
 func TestACopyTellsItsOwnerAndHowFarItGoes(t *testing.T) {
 	p := newMirrors(t)
-	assert.Equal(t, sdk.Copy{State: sdk.CopyWhole, Mirror: true, ToNodes: true, ToDRP: true}, p.copyOn(p.sender), "data without a history")
+	found := p.copyOn(p.sender)
+	assert.Equal(t, sdk.Copy{State: sdk.CopyWhole, Mirror: true, ToNodes: true, ToDRP: true, Digest: found.Digest}, found, "without a history")
 	p.sh("mkdir -p dst/lost+found dst/made/by/a/start; touch dst/lost+found/orphan")
 	assert.Equal(t, sdk.CopyBlank, p.copyOn(p.receiver).State)
 
@@ -229,7 +230,8 @@ func TestTheHistoryOfFormatOneIsRead(t *testing.T) {
 		require.NoError(t, os.WriteFile(historyFile(p.receiver.Resource), []byte(text), 0o600))
 	}
 	write(`{"received":{"node":"n1","good":"2026-01-02T03:04:05Z"}}`)
-	assert.Equal(t, sdk.Copy{State: sdk.CopyWhole, Mirror: true, ToNodes: true, ToDRP: true}, p.copyOn(p.receiver))
+	old := p.copyOn(p.receiver)
+	assert.Equal(t, sdk.Copy{State: sdk.CopyWhole, Mirror: true, ToNodes: true, ToDRP: true, Digest: old.Digest}, old)
 	write(`{"received":{"node":"n1","good":"2026-01-02T03:04:05Z","trouble":"is incomplete"}}`)
 	assert.Equal(t, sdk.CopyPartial, p.copyOn(p.receiver).State)
 
@@ -269,4 +271,12 @@ func TestAChangeByHandIsNoticedWhateverItsTime(t *testing.T) {
 		p.sh("echo mended > src/file")
 		assert.Equal(t, uint64(1), p.copyOn(p.sender).Ahead.Token)
 	})
+}
+
+func TestFilesWithoutAHistoryAreToldApart(t *testing.T) {
+	p := newMirrors(t)
+	p.sh("echo same > src/file; cp -a src dst")
+	assert.Equal(t, p.copyOn(p.sender).Digest, p.copyOn(p.receiver).Digest)
+	p.sh("echo later > dst/file")
+	assert.NotEqual(t, p.copyOn(p.sender).Digest, p.copyOn(p.receiver).Digest)
 }

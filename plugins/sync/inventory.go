@@ -33,6 +33,12 @@ func (i inventory) lacks(hash uint64) bool {
 	return i != nil && !found
 }
 
+func (i inventory) digest() string {
+	sum := fnv.New64a()
+	_ = binary.Write(sum, binary.LittleEndian, []uint64(i)) // a hash takes all
+	return fmt.Sprintf("%x", sum.Sum64())
+}
+
 // survey also returns the latest time of modification at some paths, in nanoseconds. That leaves
 // out the directory that holds a work directory, as every receive changes it.
 func survey(ctx context.Context, paths []string, work string) (files inventory, newest int64, err error) {

@@ -89,7 +89,7 @@ func (*driver) Describe() sdk.Description {
 var rateForm = regexp.MustCompile(`(?i)^\d{1,9}(\.\d{1,3})?([kmg](i?b)?)?$`)
 
 func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Validation {
-	v := sdk.Validation{Contained: true, DataPaths: r.Words("src")}
+	v := sdk.Validation{Contained: true, DataPaths: r.Words("src"), OnlyReads: true, Overwrites: landingsOf(r.String("dst"), topsOf(r))}
 	for _, source := range r.Words("src") {
 		if !filepath.IsAbs(source) {
 			v.Errorf("src", "%q is not an absolute path; put a backslash before a space in a name", source)
@@ -132,7 +132,6 @@ func (*driver) Validate(_ context.Context, r sdk.Resource, onNode bool) sdk.Vali
 		}
 		v.Cuts = []sdk.Cut{{ProcessGroup: r.Places.ProcessGroup}}
 		v.Contained = groupOf(r).Confines()
-		v.Overwrites = landingsOf(r.String("dst"), topsOf(r))
 		if h, err := readHistory(r); err == nil {
 			v.Destroys = h.receivedCopy(r)
 		}

@@ -150,6 +150,7 @@ func hasOwnSync(r sdk.Resource, point string) bool {
 
 // closedMounts lists the mount points beneath a destination that a receive must leave alone: the
 // service's own while they are bare, and mounts that the sender lacks, whose files it would delete.
+// So must it the copy's history, which lies with the node's key.
 func closedMounts(r sdk.Resource, root string, o offer, sender string) (map[string]string, error) {
 	closed := map[string]string{}
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(root))
@@ -165,6 +166,9 @@ func closedMounts(r sdk.Resource, root string, o offer, sender string) (map[stri
 			path, _ := filepath.Rel(root, resolve(mountPointOf(mount)))
 			closed[path] = fmt.Sprintf("%v, %s, or leave it out with --exclude", bare, hiddenAdvice)
 		}
+	}
+	if path, _ := filepath.Rel(root, resolve(r.Places.StateDir)); filepath.IsLocal(path) {
+		closed[path] = "it is in holdfast's state directory, which is each node's own; leave that out with --exclude"
 	}
 	return closed, err
 }

@@ -230,3 +230,12 @@ func TestACopyIsAsPrivateAsItsSource(t *testing.T) {
 	require.NoError(t, closeParents([]string{open + "/private/data"}, theirs, "n1"))
 	assert.Equal(t, "750 1234", p.sh("stat -c '%a %g' "+open+"/private"))
 }
+
+func TestTheStateDirectoryIsNotReceived(t *testing.T) {
+	p := newMirrors(t)
+	p.receiver.Resource.Places.StateDir = p.dir + "/dst/holdfast/sync#1"
+	p.sh("mkdir -p src/holdfast/sync#1 dst/holdfast; echo n1 | tee src/holdfast/node.key src/holdfast/sync#1/syncs.json")
+	p.sh("echo n2 > dst/holdfast/node.key")
+	require.ErrorContains(t, p.run(), "holdfast's state directory")
+	assert.Equal(t, "n2", p.sh("cat dst/holdfast/node.key"))
+}

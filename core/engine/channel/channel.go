@@ -2,6 +2,7 @@
 package channel
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -43,6 +44,24 @@ func Peers(v *view.View, path spec.Path, self string) []sdk.Peer {
 		peers = append(peers, peer)
 	}
 	return peers
+}
+
+// Companions lists the services that run with a service: its leader, the subgroups, and those bound to it by hard_affinity.
+func Companions(v *view.View, path spec.Path) (companions []spec.Path) {
+	headOf := func(path spec.Path) spec.Path {
+		leader, _ := v.Plan().LeaderOf(path)
+		return cmp.Or(leader, path)
+	}
+	follows := func(path, other spec.Path) bool {
+		service := v.Service(path)
+		return service != nil && service.Policy != nil && slices.Contains(service.Policy.HardAffinity, other)
+	}
+	for _, other := range v.Paths() {
+		if headOf(other) == headOf(path) || follows(other, path) || follows(path, other) {
+			companions = append(companions, other)
+		}
+	}
+	return companions
 }
 
 // Live returns a node's record, or nil if it is no live member.

@@ -242,12 +242,12 @@ func (s *Services) neighbours(other *view.Service, destroying bool) (found []por
 	return found
 }
 
-// OtherInstances lists the services of this node but one.
-func (s *Services) OtherInstances(but spec.Path) (others []*spec.Instance) {
+// Instances lists the services of this node.
+func (s *Services) Instances() (all []*spec.Instance) {
 	for _, path := range slices.Sorted(maps.Keys(s.instances)) {
-		if instance := s.instances[path].runner.Spec(); instance != nil && path != but {
-			others = append(others, instance)
+		if instance := s.instances[path].runner.Spec(); instance != nil {
+			all = append(all, instance)
 		}
 	}
-	return others
+	return all
 }

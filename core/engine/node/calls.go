@@ -102,8 +102,8 @@ func (n *Node) Drained() bool { return n.services.Drained() }
 // InstanceOf is [instance.Services.InstanceOf].
 func (n *Node) InstanceOf(path spec.Path) *spec.Instance { return n.services.InstanceOf(path) }
 
-// OtherInstances is [instance.Services.OtherInstances].
-func (n *Node) OtherInstances(but spec.Path) []*spec.Instance { return n.services.OtherInstances(but) }
+// Instances is [instance.Services.Instances].
+func (n *Node) Instances() []*spec.Instance { return n.services.Instances() }
 
 // Routines is [instance.Services.Routines].
 func (n *Node) Routines(paths []spec.Path) []Routine { return n.services.Routines(paths) }

@@ -218,6 +218,8 @@ func (s *scenario) setCopy(svc *Service, node string, given map[string]string) {
 			c.Version.Position = uint64(s.number(value))
 		case "foreign":
 			c.Version = sdk.Version{Cluster: "another", Token: uint64(s.number(value))}
+		case "files":
+			c.Digest = value
 		case "ahead":
 			c.Ahead = owner
 		case "shared":

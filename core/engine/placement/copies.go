@@ -49,7 +49,11 @@ func (p *planner) shortfall(svc *Service, node *Node, provisioning bool) ruling 
 			}
 		}
 		if why != "" {
-			return ruling{rule: RuleCopy, passing: passing, words: words{why}, recency: n.copies[node.Name], running: sender != nil && !svc.flex()}
+			r := ruling{rule: RuleCopy, passing: passing, words: words{why}, recency: n.copies[node.Name], running: sender != nil && !svc.flex()}
+			if n.digests != nil {
+				r.advice = p.head(svc).command("start") + " --to NODE"
+			}
+			return r
 		}
 	}
 	return ruling{}
@@ -86,6 +90,8 @@ func (p *planner) lack(svc *Service, node *Node, n newest) string {
 		return " cannot read its copy of " + n.resource + ": " + c.Detail
 	case c != nil && c.State == sdk.CopyPartial:
 		return " has no whole copy of " + n.resource + ": " + c.Detail
+	case n.digests[node.Name] != "" && !p.chosen(svc, node):
+		return " has files of " + n.resource + " that differ from those on " + n.rivalOf(node.Name) + ", and no sync tells which are newer"
 	case has.compare(n.recency) >= 0, svc.flex() && (c == nil || has.origin == noHistory):
 		return ""
 	}
@@ -94,6 +100,8 @@ func (p *planner) lack(svc *Service, node *Node, n newest) string {
 		holder += " (down)"
 	}
 	switch {
+	case n.unheard && has.origin != noData:
+		return " has a copy of " + n.resource + " from an earlier cluster, and " + holder + " may have a newer one"
 	case n.unheard:
 		return " has no data of " + n.resource + ", and " + holder + " may have some"
 	case has.origin == noData:
@@ -106,6 +114,12 @@ func (p *planner) lack(svc *Service, node *Node, n newest) string {
 		return " has an older copy of " + n.resource + " than " + holder
 	}
 	return fmt.Sprintf(" lacks what was written to %s after %s UTC, which is on %s", n.resource, c.Version.Time.Format(time.DateTime), holder)
+}
+
+// chosen reports whether an operator has picked a node's files, by naming the node or by adopting what runs on them.
+func (p *planner) chosen(svc *Service, node *Node) bool {
+	request := p.head(svc).placing()
+	return request != nil && (request.To == node.Name || request.Adopt)
 }
 
 // undelivered says, like lack, why a node would not get what the owner sends.

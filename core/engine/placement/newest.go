@@ -48,6 +48,8 @@ type newest struct {
 	holder *Node
 	// unheard is set if the holder only may have it, as it has never said.
 	unheard bool
+	// digests are those of the copies without a history, if they differ and nothing tells which is the newest.
+	digests map[string]string
 	// copies is what each node could start on.
 	copies map[string]recency
 }
@@ -59,7 +61,11 @@ func (p *planner) newestData(svc *Service) []newest {
 		return all
 	}
 	for _, resource := range p.mirrored(svc) {
-		all = append(all, p.findNewest(svc, resource))
+		n := p.findNewest(svc, resource)
+		if len(svc.Slots) == 0 && svc.Policy != nil && !svc.flex() {
+			p.doubtBeforeFirstStart(svc, &n)
+		}
+		all = append(all, n)
 	}
 	if len(all) > 0 && !svc.flex() && !slices.ContainsFunc(all, func(n newest) bool { return n.origin != noData }) {
 		// Blank copies will do, unless the first data may be on a node that cannot be asked.
@@ -72,6 +78,36 @@ func (p *planner) newestData(svc *Service) []newest {
 	}
 	p.data[svc] = all
 	return all
+}
+
+// doubtBeforeFirstStart is for data that is older than the service's records, as after a rename or in a cluster that was formed anew.
+func (p *planner) doubtBeforeFirstStart(svc *Service, n *newest) {
+	digests := map[string]string{}
+	for i := range p.Nodes {
+		node := &p.Nodes[i]
+		if node.Witness || position(svc.Policy, node, i) < 0 || svc.disabledOn(node.Name) {
+			continue
+		}
+		switch c := svc.copyOn(node.Name, n.resource); {
+		case n.origin == earlierCluster && c == nil && !p.live(node):
+			n.token, n.holder, n.unheard = math.MaxUint64, node, true
+		case n.origin == noHistory && c != nil && c.Digest != "":
+			digests[node.Name] = c.Digest
+		}
+	}
+	if len(slices.Compact(slices.Collect(maps.Values(digests)))) > 1 {
+		n.digests = digests
+	}
+}
+
+// rivalOf names a node whose files without a history are not those of this one.
+func (n newest) rivalOf(node string) string {
+	for _, other := range slices.Sorted(maps.Keys(n.digests)) {
+		if n.digests[other] != n.digests[node] {
+			return other
+		}
+	}
+	return ""
 }
 
 // mirrored lists the resources that some node receives in the place where the service reads them.

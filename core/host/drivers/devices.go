@@ -3,7 +3,9 @@ package drivers
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-ha/holdfast/core/config"
 	"github.com/holdfast-ha/holdfast/core/host/storage"
@@ -122,22 +124,33 @@ func (h *Host) describeDisabled(ctx context.Context, instance *spec.Instance) {
 	}
 }
 
-// Spare fails if a receive would replace data that one of the node's other services keeps.
-func Spare(ctx context.Context, r *spec.Resource, others []*spec.Instance) error {
-	if len(r.Overwrites) == 0 {
-		return nil
+// keptIn lists where a resource keeps data that the receives of a service must not replace.
+func keptIn(r *spec.Resource, receiver string, companions []spec.Path) (paths []string) {
+	stranger := r.Service != receiver && !slices.Contains(companions, spec.Path(r.Service))
+	if r.Promotable() || stranger && !r.OnlyReads {
+		paths = append(paths, r.DataPaths...)
 	}
+	if stranger && r.Storage() { // a bind mount's source, or an image
+		paths = append(paths, r.String("dev"), r.String("file"))
+	}
+	if r.Service != receiver {
+		paths = append(append(paths, r.DataDir), r.Overwrites...)
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return !filepath.IsAbs(path) || strings.HasPrefix(path, "/dev/") })
+}
+
+// Spare fails if a receive would replace a replica, or data that one of the node's other services keeps.
+// Companions are the services that run only with the receiver's, and so may work in its copy.
+func Spare(ctx context.Context, r *spec.Resource, instances []*spec.Instance, companions []spec.Path) error {
 	targets, err := storage.Targets(ctx, r.ID, r.Overwrites)
 	if err != nil {
 		return err
 	}
 	var names []storage.Name
-	for _, other := range others {
-		for _, kept := range other.Resources {
-			for _, dir := range append([]string{kept.DataDir}, kept.Overwrites...) {
-				if dir != "" {
-					names = append(names, storage.Name{Service: spec.Path(kept.Service), Text: dir})
-				}
+	for _, instance := range instances {
+		for i := range instance.Resources {
+			for _, path := range keptIn(&instance.Resources[i], r.Service, companions) {
+				names = append(names, storage.Name{Service: spec.Path(instance.Resources[i].Service), Text: path})
 			}
 		}
 	}

@@ -95,8 +95,9 @@ type Resource struct {
 	// DataDir and StartProvisions are the driver's; see [sdk.Validation].
 	DataDir         string `json:"data_dir,omitempty"`
 	StartProvisions bool   `json:"start_provisions,omitempty"`
-	// So are DataPaths, Devices and Overwrites.
+	// So are DataPaths, OnlyReads, Devices and Overwrites.
 	DataPaths  []string `json:"data_paths,omitempty"`
+	OnlyReads  bool     `json:"only_reads,omitempty"`
 	Devices    []string `json:"devices,omitempty"`
 	Overwrites []string `json:"overwrites,omitempty"`
 

@@ -102,6 +102,15 @@ func TestNoCommandStartsAServiceOnOldData(t *testing.T) {
 		waitHas(l, "seeded/file", "only", n1, n2, n3)
 	})
 
+	t.Run("files without a history that differ wait for the operator's choice", func(t *testing.T) {
+		write(n1, "renamed/file", "stale")
+		write(n2, "renamed/file", "newest")
+		l.Apply("renamed", "[DEFAULT]\nnodes = n1 n2 n3\n"+idleApp+mirror("renamed"))
+		requireFails(t, n1, "differ from those on n2", "start", "renamed")
+		n1.Holdfast("start", "renamed", "--to", "n2")
+		waitHas(l, "renamed/file", "newest", n1, n3)
+	})
+
 	t.Run("a failure hands the latest data over", func(t *testing.T) {
 		apply(l, "frail", "recovery = relocate", "[app#1]\ntype = simple\nstart = sleep 601\n", mirror("frail"))
 		l.WaitUp("frail", n1)

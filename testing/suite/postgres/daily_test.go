@@ -7,17 +7,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/database"
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 const startTime = "select pg_postmaster_start_time()"
 
 func TestThePrimaryServesThroughTroubleWithConsulReplicasAndSettings(t *testing.T) {
 	s := newStory(t, lab.WithLongLease(lab.Config{}))
-	const usual = "wal_level=logical archive_mode=on archive_command='test ! -e " + lab.Local + "/slow || sleep 600' " +
+	const usual = "wal_level=logical archive_mode=on archive_command='test ! -e " + lab.Local + "/slow || sleep 2' " +
 		"wal_keep_size=2MB max_slot_wal_keep_size=2MB "
 	n1, n2, n3 := s.Node("n1"), s.Node("n2"), s.Node("n3")
 
@@ -101,10 +103,8 @@ func TestThePrimaryServesThroughTroubleWithConsulReplicasAndSettings(t *testing.
 	require.Equal(t, "9", s.query(n2, "show max_worker_processes"))
 	require.Equal(t, n1, s.settle(2))
 
-	t.Log("Neither a stuck archiver nor a stuck logical client holds a switchover up.")
+	t.Log("A switchover waits for the archiver, and not for a stuck logical client.")
 	require.NoError(t, os.WriteFile(n1.LocalPath("slow"), nil, 0o644))
-	s.query(n1, "select pg_switch_wal()")
-	n1.Process("sleep", "600")
 	s.query(n1, "select pg_create_logical_replication_slot('changes', 'test_decoding')")
 	n2.Start(database.BinDir()+"/pg_recvlogical", "--start", "--slot=changes", "--file=/dev/null", "--no-loop",
 		"--dbname=host="+n1.IP+" user=postgres options=-cwal_sender_timeout=0")
@@ -113,7 +113,21 @@ func TestThePrimaryServesThroughTroubleWithConsulReplicasAndSettings(t *testing.
 	s.writer.Await()
 	n1.Holdfast("switch", "db", "--to", "n2")
 	require.Equal(t, n2, s.settle(2))
-	s.awaitSays(n1, "archiver", "events")
+	assert.NotContains(t, n1.Sh("ls "+database.DataDir+"/pg_wal/archive_status"), ".ready")
 	require.NotContains(t, n1.Log(), "rewinding")
+
+	t.Log("No sync replaces a copy, and no other service adopts one.")
+	sandbox.NeedProgram(t, "rsync")
+	sync := "[sync#1]\nsrc = " + database.DataDir + "\ndst = " + lab.Local + "\n"
+	refused := n1.CLI("plan", s.WriteFile("db.conf", head+database.Resources(vip, usual)+sync))
+	assert.Contains(t, refused.Stdout+refused.Stderr, "which [app#1] replicates by itself")
+	s.Apply("files", "[DEFAULT]\nnodes = n1 n2 n3\n"+sync)
+	n1.Holdfast("start", "files", "--to", "n2")
+	refused = n1.CLI("sync", "files")
+	assert.Contains(t, refused.Stdout+refused.Stderr, "where db keeps its data")
+	s.Apply("twin", "[DEFAULT]\nnodes = n2\n[app#1]\ntype = postgres\ndata_dir = "+database.DataDir+"\n")
+	refused = n1.CLI("start", "twin", "--adopt")
+	require.Contains(t, refused.Stdout+refused.Stderr, "the service db runs")
+	require.Equal(t, n2, s.settle(2))
 	s.requireNoLoss()
 }

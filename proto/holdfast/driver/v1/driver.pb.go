@@ -708,7 +708,9 @@ type ValidateResponse struct {
 	// A start locks every earlier owner out of the resource's disks before it uses them.
 	Reserves bool `protobuf:"varint,12,opt,name=reserves,proto3" json:"reserves,omitempty"`
 	// Set for a promotable resource. One of: synchronous, strict, asynchronous, scored.
-	Replication   string `protobuf:"bytes,13,opt,name=replication,proto3" json:"replication,omitempty"`
+	Replication string `protobuf:"bytes,13,opt,name=replication,proto3" json:"replication,omitempty"`
+	// The resource writes nothing to its data_paths.
+	OnlyReads     bool `protobuf:"varint,14,opt,name=only_reads,json=onlyReads,proto3" json:"only_reads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -832,6 +834,13 @@ func (x *ValidateResponse) GetReplication() string {
 		return x.Replication
 	}
 	return ""
+}
+
+func (x *ValidateResponse) GetOnlyReads() bool {
+	if x != nil {
+		return x.OnlyReads
+	}
+	return false
 }
 
 type Problem struct {
@@ -2621,7 +2630,9 @@ type Copy struct {
 	ToNodes    bool `protobuf:"varint,7,opt,name=to_nodes,json=toNodes,proto3" json:"to_nodes,omitempty"`
 	ToDrpnodes bool `protobuf:"varint,8,opt,name=to_drpnodes,json=toDrpnodes,proto3" json:"to_drpnodes,omitempty"`
 	// Where data is kept that had diverged, oldest first.
-	SetAside      []string `protobuf:"bytes,9,rep,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	SetAside []string `protobuf:"bytes,9,rep,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	// Tells apart the data of whole copies that have no history.
+	Digest        string `protobuf:"bytes,10,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2717,6 +2728,13 @@ func (x *Copy) GetSetAside() []string {
 		return x.SetAside
 	}
 	return nil
+}
+
+func (x *Copy) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
 }
 
 type ReadCopyRequest struct {
@@ -3890,7 +3908,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\rprocess_group\x18\x05 \x01(\tR\fprocessGroup\"d\n" +
 	"\x0fValidateRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\x12\x17\n" +
-	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\xc4\x03\n" +
+	"\aon_node\x18\x02 \x01(\bR\x06onNode\"\xe3\x03\n" +
 	"\x10ValidateResponse\x127\n" +
 	"\bproblems\x18\x01 \x03(\v2\x1b.holdfast.driver.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06claims\x18\x02 \x03(\tR\x06claims\x12+\n" +
@@ -3908,7 +3926,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"data_paths\x18\v \x03(\tR\tdataPaths\x12\x1a\n" +
 	"\breserves\x18\f \x01(\bR\breserves\x12 \n" +
-	"\vreplication\x18\r \x01(\tR\vreplication\"W\n" +
+	"\vreplication\x18\r \x01(\tR\vreplication\x12\x1d\n" +
+	"\n" +
+	"only_reads\x18\x0e \x01(\bR\tonlyReads\"W\n" +
 	"\aProblem\x12\x18\n" +
 	"\akeyword\x18\x01 \x01(\tR\akeyword\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -4012,7 +4032,7 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12#\n" +
 	"\rfencing_token\x18\x02 \x01(\x04R\ffencingToken\x12\x1a\n" +
 	"\bposition\x18\x03 \x01(\x04R\bposition\x12\x1b\n" +
-	"\tunix_time\x18\x04 \x01(\x03R\bunixTime\"\xa7\x02\n" +
+	"\tunix_time\x18\x04 \x01(\x03R\bunixTime\"\xbf\x02\n" +
 	"\x04Copy\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x125\n" +
@@ -4023,7 +4043,9 @@ const file_holdfast_driver_v1_driver_proto_rawDesc = "" +
 	"\bto_nodes\x18\a \x01(\bR\atoNodes\x12\x1f\n" +
 	"\vto_drpnodes\x18\b \x01(\bR\n" +
 	"toDrpnodes\x12\x1b\n" +
-	"\tset_aside\x18\t \x03(\tR\bsetAside\"K\n" +
+	"\tset_aside\x18\t \x03(\tR\bsetAside\x12\x16\n" +
+	"\x06digest\x18\n" +
+	" \x01(\tR\x06digest\"K\n" +
 	"\x0fReadCopyRequest\x128\n" +
 	"\bresource\x18\x01 \x01(\v2\x1c.holdfast.driver.v1.ResourceR\bresource\"@\n" +
 	"\x10ReadCopyResponse\x12,\n" +
