@@ -106,7 +106,8 @@ func (l link) relate() (done bool) {
 	case s == other && !l.isOrder() && l.score == infinity && (l.follower.isUnpromoted() || l.leader.isUnpromoted()):
 		s.Disable(at, "%s puts beside a replica what other constraints put beside the primary", l.node.Label)
 	case s == other && l.isOrder() && mandatory && l.follower.isReplica() && !l.leader.isReplica():
-		s.Note(importer.Differs, at, "%s: only the promotion waits for %s, and the replicas start without it", l.node.Label, l.leader.top.id)
+		s.Note(importer.Differs, at,
+			"%s: only the promotion waits for %s, and the replicas start without it", l.node.Label, l.leader.top.id)
 	case s == other, l.relateToReplicas(s, other):
 	case l.isOrder() && mandatory:
 		s.StartAfter(at, other, l.stopsFirst)
