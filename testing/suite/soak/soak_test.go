@@ -50,7 +50,7 @@ var kinds = []struct {
 	{"pair", 1, soakPair},
 	{"disk", 5, soakDisk},
 	{"fenced-disk", 5, soakFencedDisk},
-	{"sync", 2, soakSync},
+	{"sync", 1, soakSync},
 	{"postgresql", burst, soakDatabase},
 }
 
