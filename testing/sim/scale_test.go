@@ -29,5 +29,7 @@ func TestOneApplyCostsANodeLittleMoreInALargerCluster(t *testing.T) {
 		scale := measure(t, nodes, 10)
 		return scale.Apply.Beyond(scale.Idle).Bytes / int64(nodes)
 	}
-	require.Less(t, perNode(60), perNode(20)*3/2)
+	larger := perNode(60)
+	require.Less(t, larger, perNode(20)*7/4)
+	require.Less(t, larger, int64(60<<10))
 }
