@@ -150,8 +150,8 @@ func (l link) runWithLeader() {
 	}
 }
 
-// awaitOwnInstance completes an order after a clone. Pacemaker waited for every instance that was starting, and any one will do for a parent.
-// A program could then write to a directory on which its node has mounted nothing yet.
+// awaitOwnInstance completes an order after a clone. Pacemaker waited for every instance that was starting, and any one will do
+// for a parent. A program could then write to a directory on which its node has mounted nothing yet.
 func (l link) awaitOwnInstance() {
 	at := l.node.Place
 	switch s, other := l.services(); {
