@@ -196,7 +196,9 @@ func TestUnsafeFilesAreRefused(t *testing.T) {
 		v := check(change)
 		assert.True(t, v.Failed())
 	}
-	v := check(func(n *node) { n.answers["drbdadm --dry-run fence-peer r0"] = "/bin/sh -c /usr/lib/drbd/crm-fence-peer.sh\n" })
+	v := check(func(n *node) {
+		n.answers["drbdadm --dry-run fence-peer r0"] = "/bin/sh -c /usr/lib/drbd/crm-fence-peer.sh\n"
+	})
 	assert.False(t, v.Failed())
 	assert.Len(t, v.Problems, 1)
 }
