@@ -203,7 +203,8 @@ func (e *evaluator) checkResourceKeys(s *section, t *resourceType) {
 }
 
 func (fc *fileContext) someTypeDeclares(group, name string) bool {
-	return slices.ContainsFunc(fc.catalog.types[group], func(t *resourceType) bool { return fc.catalog.find(group, t.Name).index[name] != nil })
+	c := fc.catalog
+	return slices.ContainsFunc(c.types[group], func(t *resourceType) bool { return c.find(group, t.Name).index[name] != nil })
 }
 
 // checkDefaultKeys accepts in DEFAULT what one of the file's resources can
