@@ -126,7 +126,8 @@ func nominee(states map[string]RaftState, voters int) (name string) {
 			return ""
 		}
 		best := states[name]
-		if name == "" || cmp.Or(cmp.Compare(state.LogTerm, best.LogTerm), cmp.Compare(state.LogIndex, best.LogIndex), cmp.Compare(name, other)) > 0 {
+		later := cmp.Or(cmp.Compare(state.LogTerm, best.LogTerm), cmp.Compare(state.LogIndex, best.LogIndex))
+		if name == "" || later > 0 || later == 0 && other < name {
 			name = other
 		}
 	}
