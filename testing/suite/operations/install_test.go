@@ -55,7 +55,8 @@ func TestThePackagesUnderSystemd(t *testing.T) {
 	const dpkg, rpm = "dpkg --admindir /run/dpkg ", "rpm --dbpath /run/rpm "
 	packagers := []packager{{"deb", "dpkg", dpkg + "--force-unsafe-io --install", dpkg + "--verify holdfast", dpkg + "--remove holdfast"}}
 	if sandbox.Slow() {
-		packagers = append(packagers, packager{"rpm", "rpm", rpm + "--upgrade --replacepkgs", rpm + "--verify holdfast", rpm + "--erase holdfast"})
+		packagers = append(packagers,
+			packager{"rpm", "rpm", rpm + "--upgrade --replacepkgs", rpm + "--verify holdfast", rpm + "--erase holdfast"})
 	}
 	for _, p := range packagers {
 		t.Run(p.format, func(t *testing.T) { runFromPackage(t, p) })
