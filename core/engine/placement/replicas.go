@@ -92,7 +92,7 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 	running := record != nil && !p.ended(svc, record)
 	accepted := request.AcceptDataLoss && request.To == node.Name
 	refuse := func(advice string, why ...string) (sdk.Version, ruling) {
-		passing := c.Starting || !running && (record != nil && c.After < record.Token || p.awaitedReplicas(svc) != nil)
+		passing := c.Starting || c.Slow || !running && (record != nil && c.After < record.Token || p.awaitedReplicas(svc) != nil)
 		r := ruling{rule: RuleCopy, words: words{strings.Join(why, "")}, passing: passing, running: running, advice: advice}
 		if advice != noAdvice {
 			r.recency = later(recency{origin: noHistory}, p.recencyOf(c.Version))
@@ -141,7 +141,8 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 		base, r := refuse("", " may lack commits of ", c.Resource, " that are on ", p.describeUnknown(svc, c.Resource, required.unknown))
 		r.passing = r.passing || slices.ContainsFunc(required.unknown, func(name string) bool {
 			other := p.replicaOn(svc, name, c.Resource)
-			return other != nil && (other.Starting || record != nil && other.After < record.Token) || p.yetToAnswer(svc, p.node(name))
+			return other != nil && (other.Starting || other.Slow || record != nil && other.After < record.Token) ||
+				p.yetToAnswer(svc, p.node(name))
 		})
 		return base, r
 	case !c.Version.Includes(required.Version, p.Cluster), record != nil && c.Version.IsZero() && node.Name != record.Node:

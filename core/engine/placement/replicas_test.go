@@ -119,6 +119,19 @@ func TestTheHighestScoreIsPromoted(t *testing.T) {
 	assert.Contains(t, r.why(), "it starts on n2")
 }
 
+func TestASlowReplicaIsNotGivenUpAndHoldsNoOtherUp(t *testing.T) {
+	r := newReplicated(sdk.Scored)
+	r.lose("n1")
+	for _, node := range []string{"n2", "n3"} {
+		r.replica(node).Slow, r.replica(node).Unfit = true, "it is not running"
+	}
+	wait := Explain(r.Input, "db").Decision.Wait
+	assert.False(t, wait.Stuck)
+	assert.Empty(t, wait.Remedy)
+	r.replica("n3").Slow, r.replica("n3").Unfit = false, ""
+	assert.Contains(t, r.why(), "it starts on n3")
+}
+
 func TestDataWithoutARecordStartsOnTheFurthestCopyOfAll(t *testing.T) {
 	r := newReplicated(sdk.Synchronous)
 	r.db.Slots = nil

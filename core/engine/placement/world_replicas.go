@@ -17,7 +17,7 @@ func (w *world) settleReplicas(svc *Service, node *Node) {
 	report.Replicas = slices.Clone(report.Replicas)
 	for i := range report.Replicas {
 		c := &report.Replicas[i]
-		c.Starting = false
+		c.Starting, c.Slow = false, false
 		record, ended := w.PrimaryOf(svc, c.Resource)
 		if record == nil || ended && c.After >= record.Token {
 			continue

@@ -263,11 +263,12 @@ func (r *Runner) noteStarting(now boottime.Time, u *unit, c *replica) {
 		c.Failed = ""
 	}
 	if !r.wanted(u) || c.Failed != "" || u.started && c.seen >= c.started {
-		c.Starting, c.startingAt = false, 0
+		c.Starting, c.Slow, c.startingAt = false, false, 0
 		return
 	}
 	c.startingAt = cmp.Or(c.startingAt, now)
 	c.Starting = !r.due(now, c.startingAt.Add(copyOverdue))
+	c.Slow = !c.Starting && (u.started || u.action != nil && u.action.kind == port.CallStart)
 }
 
 func (r *Runner) watchReplica(now boottime.Time, u *unit, c *replica) {

@@ -65,3 +65,13 @@ func TestOnlyANodeThatCouldTakeAllOverConfirmsCommits(t *testing.T) {
 		assert.Equal(t, c.spare, spare, name)
 	}
 }
+
+func TestAReplicaIsReportedAsSlowWhileItsStartGoesOn(t *testing.T) {
+	b := newReplicaBench("app#1")
+	b.hangs["start app#1"] = true
+	b.pass(0)
+	assert.True(t, b.report().Replicas[0].Starting)
+	b.pass(copyOverdue)
+	assert.False(t, b.report().Replicas[0].Starting)
+	assert.True(t, b.report().Replicas[0].Slow)
+}

@@ -17,6 +17,8 @@ type Replica struct {
 	Promoted Token `json:"promoted,omitempty"`
 	// Starting is set for a short while before it has been started and read again.
 	Starting bool `json:"starting,omitempty"`
+	// Slow is set for as long as that goes on afterwards. Other nodes no longer wait for it, but nobody gives it up.
+	Slow bool `json:"slow,omitempty"`
 	// Failed says why it does not run, and Unattached why it does not follow the primary. The node tries again by itself.
 	Failed     string `json:"failed,omitempty"`
 	Unattached string `json:"unattached,omitempty"`
