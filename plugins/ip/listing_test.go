@@ -18,7 +18,7 @@ func TestCallsShareAListButNeverGetOneFromBeforeTheCall(t *testing.T) {
 		added, reads atomic.Int64
 		running      sync.WaitGroup
 	)
-	read := func() ([]address.Entry, error) {
+	read := func() ([]address.Entry, error) { //nolint:unparam // get takes this type
 		reads.Add(1)
 		entries := []address.Entry{{LinkIndex: int(added.Load())}}
 		runtime.Gosched()
