@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc"
 
 	driverv1 "github.com/holdfast-ha/holdfast/proto/holdfast/driver/v1"
-	"github.com/holdfast-ha/holdfast/sdk/resident"
 )
 
 // Protocol is the version of the driver protocol that this SDK speaks.
@@ -30,7 +29,6 @@ var handshake = plugin.HandshakeConfig{MagicCookieKey: "HOLDFAST_DRIVER", MagicC
 // Serve runs a driver until the agent ends it. Nothing may be printed before it.
 func Serve(driver Driver) {
 	log := hclog.New(&hclog.LoggerOptions{Output: os.Stderr, JSONFormat: true, Level: hclog.Debug})
-	time.AfterFunc(resident.StartUp, resident.Release)
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig:  handshake,
 		VersionedPlugins: pluginSets(&server{driver: driver, log: log}),

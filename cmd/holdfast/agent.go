@@ -26,7 +26,6 @@ import (
 	"github.com/holdfast-ha/holdfast/core/host/logs"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
 	"github.com/holdfast-ha/holdfast/sdk/inherit"
-	"github.com/holdfast-ha/holdfast/sdk/resident"
 )
 
 const (
@@ -101,7 +100,6 @@ func runAgent(c *cli.Context) error {
 		return err
 	}
 	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // there may be no systemd
-	time.AfterFunc(resident.StartUp, resident.Release)
 	go obeySignals(c.Context, running, signals, log)
 	if err = running.Wait(); errors.Is(err, agent.ErrRestart) {
 		flush()

@@ -19,7 +19,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
-	"github.com/holdfast-ha/holdfast/sdk/resident"
 )
 
 const (
@@ -83,7 +82,6 @@ type program struct {
 
 func run(socket string) (err error) {
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGUSR2)
-	resident.Release() // the kernel keeps the deadline, and needs none of the tether's code for that
 	shield()
 	t := &tether{
 		socket: socket, covers: map[string][]string{}, gated: map[string]bool{}, waiting: make(chan struct{}),

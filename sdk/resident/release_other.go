@@ -1,6 +1,0 @@
-//go:build !linux
-
-package resident
-
-// Release does nothing where no daemon runs.
-func Release() {}
