@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/host/machine"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 )
 
 const (
@@ -77,7 +77,7 @@ func createKey(path string) error {
 	if err := os.Link(draft.Name(), path); err != nil {
 		return err
 	}
-	return machine.SyncDir(filepath.Dir(path))
+	return durable.SyncDir(filepath.Dir(path))
 }
 
 // Public is the key as the allow list holds it.

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 )
 
 // loop is an image on a loop device. The device is the resource's if it bears
@@ -284,7 +285,7 @@ func (l loop) provision(context.Context) (bool, error) {
 	if err != nil {
 		return true, err
 	}
-	return true, renameio.WriteFile(l.receiptFile(), []byte(identity), 0o600, renameio.WithTempDir(l.r.Places.StateDir))
+	return true, durable.WriteFile(l.receiptFile(), []byte(identity))
 }
 
 func (l loop) unprovision(ctx context.Context) error {

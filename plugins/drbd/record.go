@@ -10,10 +10,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 	"github.com/holdfast-ha/holdfast/sdk/runfile"
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
@@ -65,15 +65,7 @@ func (res resource) amend(change func(*record)) (record, error) {
 	if err = errors.Join(err, os.MkdirAll(res.r.Places.StateDir, 0o700)); err != nil {
 		return before, err
 	}
-	if err := renameio.WriteFile(res.recordFile(), text, 0o600, renameio.WithTempDir(res.r.Places.StateDir)); err != nil {
-		return before, err
-	}
-	// The rename must be on disk before anything is written on the strength of it.
-	dir, err := os.Open(res.r.Places.StateDir)
-	if err != nil {
-		return before, err
-	}
-	return after, errors.Join(dir.Sync(), dir.Close())
+	return after, durable.WriteFile(res.recordFile(), text)
 }
 
 // mark is a file in the resource's run directory, by which the driver and the handler tell each other things.

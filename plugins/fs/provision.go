@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-ha/holdfast/plugins/internal/blank"
 	"github.com/holdfast-ha/holdfast/plugins/internal/receipt"
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 )
 
 // A receipt is a file in the resource's state directory that names something the
@@ -26,7 +27,7 @@ func writeReceipt(r sdk.Resource, thing string) error {
 	if err := os.MkdirAll(r.Places.StateDir, 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(receiptFile(r, thing), []byte(thing+"\n"), 0o600)
+	return durable.WriteFile(receiptFile(r, thing), []byte(thing+"\n"))
 }
 
 func hasReceipt(r sdk.Resource, thing string) bool {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
 	"github.com/holdfast-ha/holdfast/sdk/program"
 )
@@ -154,7 +155,7 @@ func (s *server) install(ctx context.Context, rec record, keep bool) error {
 	if err := syscall.Rename(s.inHome(stagingDir), s.data); err != nil {
 		return fmt.Errorf("moving the new data to %s: %w", s.data, err)
 	}
-	return syncDir(filepath.Dir(s.data))
+	return durable.SyncDir(filepath.Dir(s.data))
 }
 
 func (s *server) retire(ctx context.Context, old dataDir, keep bool) error {

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 	"github.com/holdfast-ha/holdfast/sdk/nss"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
@@ -157,7 +158,7 @@ func makeDirs(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Chmod(0o755), dir.Close(), syncDir(filepath.Dir(path)))
+	return errors.Join(dir.Chmod(0o755), dir.Close(), durable.SyncDir(filepath.Dir(path)))
 }
 
 func openDir(path string, owner int) (*os.Root, error) {
@@ -231,18 +232,9 @@ func (s *server) replace(dir *os.Root, f file) error {
 		return err
 	}
 	if f.durable {
-		return syncDir(dir.Name())
+		return durable.SyncDir(dir.Name())
 	}
 	return nil
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
 }
 
 func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }

@@ -12,10 +12,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 	"github.com/holdfast-ha/holdfast/sdk/sleep"
 )
 
@@ -108,14 +108,7 @@ func (l *ledger) change(r sdk.Resource, edit func(*history)) (history, error) {
 		err = os.MkdirAll(r.Places.StateDir, 0o700)
 	}
 	if err == nil {
-		err = renameio.WriteFile(historyFile(r), text, 0o600, renameio.WithTempDir(r.Places.StateDir))
-	}
-	var dir *os.File
-	if err == nil {
-		dir, err = os.Open(r.Places.StateDir)
-	}
-	if err == nil {
-		err = errors.Join(dir.Sync(), dir.Close())
+		err = durable.WriteFile(historyFile(r), text)
 	}
 	if err != nil {
 		return h, fmt.Errorf("the history of the copy on %s cannot be kept: %w", r.Node, err)

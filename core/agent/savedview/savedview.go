@@ -23,9 +23,9 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/holdfast-ha/holdfast/core/engine/view"
-	"github.com/holdfast-ha/holdfast/core/host/machine"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 )
 
 const (
@@ -187,7 +187,7 @@ func (w *Writer) SaveWhole(v *view.View, at time.Time) error {
 		return err
 	}
 	// Were the log emptied before the rename is on the disk, a power loss could leave the old view.json without it.
-	if err = machine.SyncDir(w.StateDir); err == nil {
+	if err = durable.SyncDir(w.StateDir); err == nil {
 		err = log.Truncate(0)
 	}
 	if err = errors.Join(err, log.Close()); err == nil {

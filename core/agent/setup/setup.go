@@ -11,10 +11,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
-	"github.com/holdfast-ha/holdfast/core/host/machine"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 )
 
 // FileName is the settings' file in the state directory.
@@ -62,8 +60,5 @@ func (n Node) Save(stateDir string) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(stateDir, FileName), append(text, '\n'), 0o600); err != nil {
-		return err
-	}
-	return machine.SyncDir(stateDir)
+	return durable.WriteFile(filepath.Join(stateDir, FileName), append(text, '\n'))
 }

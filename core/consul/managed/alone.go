@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 )
 
 // A server that has lost its quorum makes itself the only one through Consul's peers.json. Saving the Consul membership
@@ -122,7 +123,7 @@ func (k *Keeper) Refound(ctx context.Context) error {
 }
 
 func (k *Keeper) foundAnew() error {
-	return errors.Join(k.setRaftAside(), writeDurably(k.path(foundingFile), nil))
+	return errors.Join(k.setRaftAside(), durable.WriteFile(k.path(foundingFile), nil))
 }
 
 func (k *Keeper) stepDown(ctx context.Context, decide func(was Membership, self Party) (Alone, error)) error {
@@ -169,7 +170,7 @@ func (k *Keeper) prepareSeat(self Party, alone Alone) error {
 	if err != nil {
 		return err
 	}
-	return writeDurably(k.path(pendingPeers(alone)), peers)
+	return durable.WriteFile(k.path(pendingPeers(alone)), peers)
 }
 
 // prepareRaft comes before each start of Consul, which removes peers.json once it has carried that out.
@@ -188,7 +189,8 @@ func (k *Keeper) setRaftAside() error {
 	if _, err := os.Stat(k.path(raftDir)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return errors.Join(os.RemoveAll(k.path(formerRaftDir)), os.Rename(k.path(raftDir), k.path(formerRaftDir)), syncDir(k.path(dataDir)))
+	return errors.Join(os.RemoveAll(k.path(formerRaftDir)), os.Rename(k.path(raftDir), k.path(formerRaftDir)),
+		durable.SyncDir(k.path(dataDir)))
 }
 
 // readmit trusts the former servers again that gossip as clients. It needs no member in touch, since a recovery waits for it.
@@ -215,7 +217,7 @@ func (k *Keeper) readmit(ctx context.Context) error {
 		membership.Nodes[i].ShutOut = p.ShutOut && !returned(p)
 	}
 	// A peers.json that came back after a power loss would unseat the servers that are added from now on.
-	if err := syncDir(k.path(raftDir)); err != nil {
+	if err := durable.SyncDir(k.path(raftDir)); err != nil {
 		return err
 	}
 	return k.write(ctx, was, membership)

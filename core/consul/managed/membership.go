@@ -16,8 +16,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/google/renameio/v2"
 	"github.com/google/uuid"
+
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 )
 
 // The files of the directory, which is in the state directory.
@@ -112,7 +113,7 @@ func Found(stateDir string, founder Party) error {
 	if err := membership.save(stateDir); err != nil {
 		return err
 	}
-	return writeDurably(filepath.Join(stateDir, dirName, foundingFile), nil)
+	return durable.WriteFile(filepath.Join(stateDir, dirName, foundingFile), nil)
 }
 
 // Join prepares a state directory for a node that a member has given the Consul membership.
@@ -135,22 +136,7 @@ func (c Membership) save(stateDir string) error {
 	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
-	return writeDurably(filepath.Join(dir, membershipFile), text)
-}
-
-func writeDurably(path string, text []byte) error {
-	if err := renameio.WriteFile(path, text, 0o600); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(path))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.WriteFile(filepath.Join(dir, membershipFile), text)
 }
 
 func loadMembership(dir string) (membership Membership, err error) {

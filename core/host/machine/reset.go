@@ -7,10 +7,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/core/port"
+	"github.com/holdfast-ha/holdfast/sdk/durable"
 )
 
 const (
@@ -63,10 +63,7 @@ func NoteReset(stateDir string, reset port.Reset) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(stateDir, noteFile), text, 0o600); err != nil {
-		return err
-	}
-	return SyncDir(stateDir)
+	return durable.WriteFile(filepath.Join(stateDir, noteFile), text)
 }
 
 // WithdrawReset removes the note, as the reset is not going to happen.
@@ -74,7 +71,7 @@ func WithdrawReset(stateDir string) error {
 	if err := os.Remove(filepath.Join(stateDir, noteFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return SyncDir(stateDir)
+	return durable.SyncDir(stateDir)
 }
 
 // TakeReset moves the note, if there is one, to a directory that lasts for this boot.
@@ -97,13 +94,4 @@ func ReadReset(dir string) (*port.Reset, error) {
 	}
 	var reset port.Reset
 	return &reset, json.Unmarshal(text, &reset)
-}
-
-// SyncDir makes the names in a directory outlast a crash.
-func SyncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
