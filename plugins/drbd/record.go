@@ -65,7 +65,10 @@ func (res resource) amend(change func(*record)) (record, error) {
 	if err = errors.Join(err, os.MkdirAll(res.r.Places.StateDir, 0o700)); err != nil {
 		return before, err
 	}
-	return after, durable.WriteFile(res.recordFile(), text)
+	if err := durable.WriteFile(res.recordFile(), text); err != nil {
+		return before, err
+	}
+	return after, nil
 }
 
 // mark is a file in the resource's run directory, by which the driver and the handler tell each other things.
