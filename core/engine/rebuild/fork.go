@@ -11,15 +11,32 @@ import (
 )
 
 // diverged lists the nodes whose copies have transactions that the newest lacks. There
-// are some only if an agent wrote to the restored Consul before anyone had noticed.
+// are some only if an agent wrote to the restored Consul before anyone had noticed. A heartbeat counts if services run on it.
 func (t Views) diverged() []string {
 	_, newest := t.newest()
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(t)), func(name string) bool {
+		seen, _ := newest.Live.Member(name)
+		outlived := t.outlived(seen.Member)
 		return !t[name].Live.Identity.SameGeneration(newest.Live.Identity) || !slices.ContainsFunc(t[name].Entries(), func(entry kv.Entry) bool {
-			changeLog, ok := entry.Record.(*cluster.ChangeLog)
-			return ok && !kv.Includes(newest.Entry(entry.Key), changeLog.Sequence, entry.Index)
+			switch record := entry.Record.(type) {
+			case *cluster.ChangeLog:
+				return !kv.Includes(newest.Entry(entry.Key), record.Sequence, entry.Index)
+			case *cluster.Instance:
+				path, _ := entry.Key.Service()
+				return outlived && entry.Key == kv.InstanceKey(path, name) && record.Phase != cluster.Idle
+			}
+			return false
 		})
 	})
+}
+
+// outlived reports whether a node has had a heartbeat confirmed after its eviction, as only a restored Consul allows.
+func (t Views) outlived(evicted *cluster.Member) bool {
+	if evicted == nil || evicted.State != cluster.Evicted || !t.isMember(evicted.Node, evicted.Epoch) {
+		return false
+	}
+	own, _ := t[evicted.Node].Live.Member(evicted.Node)
+	return own.Heartbeat > evicted.Heartbeat
 }
 
 // merged is the newest copy with the changes of those that have diverged from it.

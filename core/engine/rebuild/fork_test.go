@@ -49,3 +49,27 @@ func TestWritesToTheRestoredConsulDoNotDisplaceWhatItLost(t *testing.T) {
 	require.False(t, plan.Records[webSlot].(*cluster.Slot).Held())
 	require.NotContains(t, plan.Records, kv.ClaimKey(claim))
 }
+
+func TestANodeThatHasItsLeaseFromTheRestoredConsulIsNotEvicted(t *testing.T) {
+	renewed := member("n2", cluster.Active, 1)
+	renewed.Heartbeat++
+	evicted := records{n2: member("n2", cluster.Evicted, 1)}
+	onRestored := records{n2: renewed}
+	views := func() rebuild.Views {
+		return rebuild.Views{"n1": writtenOn("n1", 20, evicted), "n2": copyAt(10, onRestored)}
+	}
+
+	t.Log("n1 has seen the member's record, but not the eviction record")
+	plan := planOf(t, views())
+	require.Equal(t, renewed, plan.Records[n2])
+	require.NotContains(t, plan.Records, kv.EvictionKey("n2", 1))
+
+	t.Log("the eviction record stands while n2 runs nothing")
+	evicted[kv.EvictionKey("n2", 1)] = &cluster.Eviction{Node: "n2", Epoch: 1, Proof: spec.ProofLease}
+	require.Contains(t, planOf(t, views()).Records, kv.EvictionKey("n2", 1))
+
+	onRestored[kv.InstanceKey("web", "n2")] = &cluster.Instance{Phase: cluster.Running}
+	plan = planOf(t, views())
+	require.Equal(t, renewed, plan.Records[n2])
+	require.NotContains(t, plan.Records, kv.EvictionKey("n2", 1))
+}

@@ -47,6 +47,8 @@ func (t Views) members() map[string]view.Member {
 			members[name] = own
 		} else if known && diverged && (seen == nil || own.Epoch >= seen.Epoch) {
 			members[name] = own // the other side's indexes, and its evictions, say nothing about this node
+		} else if t.outlived(seen) && newest.Eviction(name, seen.Epoch) == nil {
+			members[name] = own // it may have its lease again, and without the eviction record nobody has taken over
 		}
 	}
 	return members
