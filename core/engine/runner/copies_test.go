@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -184,4 +185,14 @@ func TestARestartInPlaceLooksAtTheCopyAgain(t *testing.T) {
 	b.copy.State = sdk.CopyPartial
 	b.Interrupt(b.now)
 	assert.NotContains(t, b.pass(0), "start app#1")
+}
+
+func TestFilesThatVanishWhileALastSyncWaitsForTheGuardAreNotSent(t *testing.T) {
+	b := mirroring()
+	b.pass(0)
+	b.want.Ownership.Recorded = false
+	b.crash("app#1")
+	require.NotContains(t, b.pass(0), "run")
+	b.copy.State, b.want.Ownership.Recorded = sdk.CopyPartial, true
+	assert.Equal(t, "stop fs#1, stop ip#1", b.pass(0))
 }

@@ -102,7 +102,9 @@ type lastSyncs struct {
 	owed bool
 	// ran is set if the instance had come up, and read once the copies were asked for after its programs.
 	ran, read bool
-	begun     []*unit
+	// waited is set while the guard lacks the record. That can take long, so the copies are read again afterwards.
+	waited bool
+	begun  []*unit
 }
 
 // owesLateSync is true of an instance that stopped while it could make no last sync, and is now to be given up.
@@ -153,7 +155,10 @@ func (r *Runner) lastSync(now boottime.Time) bool {
 		r.rereadCopies()
 	}
 	unread := func(_ *unit, c *localCopy) bool { return !c.current() }
-	if !ownership.Recorded || r.anyCopy(unread) {
+	if last.waited && ownership.Recorded {
+		r.rereadCopies()
+	}
+	if last.waited = !ownership.Recorded; last.waited || r.anyCopy(unread) {
 		return true
 	}
 	grant := ownership.Grant
