@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -120,7 +121,9 @@ func (w *world) rideOutSharedFault() {
 	spared := slices.ContainsFunc(w.machines, func(m *machine) bool {
 		return m.uplink.lastSpan < time.Duration(w.setup.probe.fall)*w.setup.probe.interval
 	})
-	if w.troubled = false; !spared && !slices.Equal(before, w.everything()) {
+	// A synced service fails back only once the other node has a copy, which may be now.
+	failsBack := slices.ContainsFunc(w.setup.services, func(s *service) bool { return s.synced && strings.Contains(s.text(), "failback") })
+	if w.troubled = false; !spared && !failsBack && !slices.Equal(before, w.everything()) {
 		w.fail(RidesOut, "a probe that failed on all nodes has interrupted a service")
 	}
 }
