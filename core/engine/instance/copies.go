@@ -18,7 +18,7 @@ func (in *instance) wantOfCopies(want *runner.Want, service *view.Service, slot 
 	if want.Ended = input.Ended(&service.Service); slot == nil || service.Policy == nil {
 		return
 	}
-	want.Lacking = map[string][]cluster.Peer{}
+	want.Lacking, want.Flex = map[string][]cluster.Peer{}, service.Policy.Topology == spec.Flex
 	for _, c := range copies {
 		want.Lacking[c.Resource] = placement.Lacking(input, &service.Service, in.set.Config.Name, c)
 	}

@@ -196,3 +196,22 @@ func TestFilesThatVanishWhileALastSyncWaitsForTheGuardAreNotSent(t *testing.T) {
 	b.copy.State, b.want.Ownership.Recorded = sdk.CopyPartial, true
 	assert.Equal(t, "stop fs#1, stop ip#1", b.pass(0))
 }
+
+func TestACopyThatCannotBeReadIsNotSentAfterAFailedStart(t *testing.T) {
+	b := mirroring()
+	b.copy.Ahead = sdk.Version{Token: 1}
+	b.fails["start app#1"], b.hangs["stop app#1"] = true, true
+	b.pass(0)
+	b.copy.State, b.hangs["stop app#1"] = sdk.CopyUnreadable, false
+	b.release()
+	assert.Equal(t, "stop fs#1, stop ip#1", b.pass(0))
+}
+
+func TestAFlexServiceWaitsForItsReceiversReportsBeforeItSyncsAgain(t *testing.T) {
+	b := mirroring()
+	b.want.Flex = true
+	b.pass(0)
+	b.want.Lacking = map[string][]cluster.Peer{"sync#1": {{Node: "n2", Since: 1}}}
+	assert.Empty(t, b.pass(firstSyncRetry/2))
+	assert.Equal(t, "run sync#1", b.pass(firstSyncRetry))
+}

@@ -67,7 +67,7 @@ type Want struct {
 	// Notes are those in the slot.
 	Notes map[string]string
 	// Leads is false for all but one instance of a flex service.
-	Leads bool
+	Leads, Flex bool
 	// Provision is the id of a request to provision each resource before its start, or 0.
 	Provision uint64
 	// ProvisionAsked is set on every node while such a request is under way.

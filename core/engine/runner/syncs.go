@@ -25,6 +25,8 @@ type firstSync struct {
 	failed  bool
 	pause   time.Duration
 	retryAt boottime.Time
+	// reportedBy is when the receivers should have told of the last run.
+	reportedBy boottime.Time
 }
 
 // owesFirstSync reports whether a sync is to run now, whatever its schedule: until
@@ -39,7 +41,9 @@ func (r *Runner) owesFirstSync(now boottime.Time, u *unit) bool {
 	if c.State != sdk.CopyWhole || !c.current() || r.owesPromotion(u, c) {
 		return false
 	}
-	return f.owed || len(lacking) > len(f.tried) || f.failed && len(lacking) > 0 && r.due(now, f.retryAt)
+	// The other nodes of a flex service lack each sync until their reports of it have come.
+	newcomer := len(lacking) > len(f.tried) && (!r.want.Flex || r.due(now, f.reportedBy))
+	return f.owed || newcomer || f.failed && len(lacking) > 0 && r.due(now, f.retryAt)
 }
 
 // beginSync returns what is to be told how a run ended.
@@ -55,7 +59,7 @@ func (r *Runner) beginSync(u *unit) func(boottime.Time, error) {
 		if f.failed, f.pause = err != nil, min(max(2*f.pause, firstSyncRetry), longestRetry); err == nil {
 			f.pause = 0
 		}
-		f.retryAt = now.Add(f.pause)
+		f.retryAt, f.reportedBy = now.Add(f.pause), now.Add(firstSyncRetry)
 	}
 }
 
@@ -125,6 +129,8 @@ func (r *Runner) hasNews(u *unit) bool {
 	case sdk.CopyPartial:
 		// Under a healthy service it may be an emptied spool. Otherwise its loss may be what failed.
 		return r.last.ran && r.want.Ownership.planned()
+	case sdk.CopyUnreadable:
+		return r.last.ran // no program vouches for what is there otherwise
 	default:
 		return r.last.ran || !c.Ahead.IsZero()
 	}
