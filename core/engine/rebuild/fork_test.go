@@ -73,3 +73,11 @@ func TestANodeThatHasItsLeaseFromTheRestoredConsulIsNotEvicted(t *testing.T) {
 	require.Equal(t, renewed, plan.Records[n2])
 	require.NotContains(t, plan.Records, kv.EvictionKey("n2", 1))
 }
+
+func TestARestoredMemberRecordWithANewIndexDoesNotTakeAnEpochBack(t *testing.T) {
+	rejoined := member("n2", cluster.Active, 2)
+	entries := copyAt(10, nil).Entries()
+	entries[slices.IndexFunc(entries, func(entry kv.Entry) bool { return entry.Key == n2 })].Index = 30
+	plan := planOf(t, rebuild.Views{"n1": view.Restore("", entries), "n2": copyAt(20, records{n2: rejoined})})
+	require.Equal(t, rejoined, plan.Records[n2])
+}

@@ -33,7 +33,10 @@ func (t Views) members() map[string]view.Member {
 	members := map[string]view.Member{}
 	for _, v := range t {
 		for _, member := range v.Live.Members {
-			if v.Live.Identity.SameGeneration(newest.Live.Identity) && member.Entry.Index >= members[member.Node].Entry.Index {
+			// The end of a session gives a restored record a new index, so the epoch comes first.
+			known, found := members[member.Node]
+			if v.Live.Identity.SameGeneration(newest.Live.Identity) &&
+				(!found || cmp.Or(cmp.Compare(member.Epoch, known.Epoch), cmp.Compare(member.Entry.Index, known.Entry.Index)) >= 0) {
 				members[member.Node] = member
 			}
 		}
