@@ -48,6 +48,10 @@ func (r *Runner) Probed() bool {
 // look begins the checks and watches that are due.
 func (r *Runner) look(now boottime.Time) {
 	for _, u := range r.units {
+		if r.beingDemoted(u) {
+			u.stopLooking()
+			continue
+		}
 		// While the instance starts or stops, only what has been started is worth a look.
 		changing := r.phase == cluster.Stopping || r.phase == cluster.Starting && !u.started && r.wanted(u)
 		if changing || u.action != nil || r.mustStop(u) {

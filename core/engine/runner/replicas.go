@@ -386,6 +386,15 @@ func (u *unit) busyReplica() bool {
 	return u.IsReplica() && (u.action != nil || u.bounce)
 }
 
+// beingDemoted is true of a replica while its primary role is stopped. That may stop the replica too, which is no failure.
+func (r *Runner) beingDemoted(u *unit) bool {
+	if !u.IsReplica() {
+		return false
+	}
+	role := r.unit(u.ID)
+	return role != nil && role.Primary && role.action != nil && role.action.kind == port.CallStop
+}
+
 func (u *unit) catchingUp() bool { return u.action != nil && u.action.kind == port.CallFollow }
 
 // awaitsReplica holds up a start. A replica that has been the primary is read before it starts again, as the next primary waits for that.
