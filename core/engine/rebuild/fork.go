@@ -23,7 +23,8 @@ func (t Views) diverged() []string {
 				return !kv.Includes(newest.Entry(entry.Key), record.Sequence, entry.Index)
 			case *cluster.Instance:
 				path, _ := entry.Key.Service()
-				return outlived && entry.Key == kv.InstanceKey(path, name) && record.Phase != cluster.Idle
+				runs := record.Phase == cluster.Starting || record.Phase == cluster.Running
+				return outlived && runs && entry.Key == kv.InstanceKey(path, name)
 			}
 			return false
 		})

@@ -64,8 +64,9 @@ func TestANodeThatHasItsLeaseFromTheRestoredConsulIsNotEvicted(t *testing.T) {
 	require.Equal(t, renewed, plan.Records[n2])
 	require.NotContains(t, plan.Records, kv.EvictionKey("n2", 1))
 
-	t.Log("the eviction record stands while n2 runs nothing")
+	t.Log("the eviction record stands unless n2 has started something again")
 	evicted[kv.EvictionKey("n2", 1)] = &cluster.Eviction{Node: "n2", Epoch: 1, Proof: spec.ProofLease}
+	onRestored[kv.InstanceKey("web", "n2")] = &cluster.Instance{Phase: cluster.StopFailed}
 	require.Contains(t, planOf(t, views()).Records, kv.EvictionKey("n2", 1))
 
 	onRestored[kv.InstanceKey("web", "n2")] = &cluster.Instance{Phase: cluster.Running}
