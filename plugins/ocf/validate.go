@@ -81,7 +81,7 @@ func (d *driver) Validate(ctx context.Context, r sdk.Resource, onNode bool) (v s
 	if dir := given["directory"]; r.Group() == "fs" && filepath.IsAbs(dir) {
 		v.OrderKey = filepath.Clean(dir)
 	}
-	v.DataDir = dataDir(a, given)
+	v.DataDir, v.DataPaths = dataDir(a, given), databaseDirs(a, given, onNode)
 	switch mode := given["rep_mode"]; {
 	case r.Bool("promotable"):
 		validatePromotable(&v, r, a)

@@ -96,7 +96,7 @@ func inspect(ctx context.Context, r sdk.Resource, h history) sdk.Copy {
 			c.Ahead = sdk.Version{Cluster: own.Version.Cluster, Token: own.Version.Token}
 		}
 	}
-	if err == nil && filled && c.State == sdk.CopyWhole && c.Mirror && !c.Shared && c.Version.IsZero() && c.Ahead.IsZero() {
+	if err == nil && filled && c.State == sdk.CopyWhole && !c.Shared && c.Version.IsZero() && c.Ahead.IsZero() {
 		var files inventory
 		files, _, err = survey(ctx, sources, workOf(r))
 		c.Digest = files.digest()

@@ -91,7 +91,7 @@ func (p *planner) lack(svc *Service, node *Node, n newest) string {
 	case c != nil && c.State == sdk.CopyPartial:
 		return " has no whole copy of " + n.resource + ": " + c.Detail
 	case n.digests[node.Name] != "" && !p.chosen(svc, node):
-		return " has files of " + n.resource + " that differ from those on " + n.rivalOf(node.Name) + ", and no sync tells which are newer"
+		return n.doubtOf(node.Name)
 	case has.compare(n.recency) >= 0, svc.flex() && (c == nil || has.origin == noHistory):
 		return ""
 	}

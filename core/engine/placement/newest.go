@@ -48,8 +48,10 @@ type newest struct {
 	holder *Node
 	// unheard is set if the holder only may have it, as it has never said.
 	unheard bool
-	// digests are those of the copies without a history, if they differ and nothing tells which is the newest.
+	// digests are those of the copies without a history, if nothing tells which is the newest.
 	digests map[string]string
+	// silent is a node that is down, and may have other files without a history.
+	silent *Node
 	// copies is what each node could start on.
 	copies map[string]recency
 }
@@ -93,21 +95,29 @@ func (p *planner) doubtBeforeFirstStart(svc *Service, n *newest) {
 			n.token, n.holder, n.unheard = math.MaxUint64, node, true
 		case n.origin == noHistory && c != nil && c.Digest != "":
 			digests[node.Name] = c.Digest
+		case n.origin == noHistory && !p.live(node) && !svc.hasLooked(node):
+			n.silent = node
 		}
 	}
-	if len(slices.Compact(slices.Collect(maps.Values(digests)))) > 1 {
+	if n.silent != nil && len(digests) > 0 || len(slices.Compact(slices.Collect(maps.Values(digests)))) > 1 {
 		n.digests = digests
 	}
 }
 
-// rivalOf names a node whose files without a history are not those of this one.
-func (n newest) rivalOf(node string) string {
+// doubtOf says, like lack, why a node's files without a history may not be the newest.
+func (n newest) doubtOf(node string) string {
 	for _, other := range slices.Sorted(maps.Keys(n.digests)) {
 		if n.digests[other] != n.digests[node] {
-			return other
+			return " has files of " + n.resource + " that differ from those on " + other + ", and no sync tells which are newer"
 		}
 	}
-	return ""
+	return " has files of " + n.resource + " that no sync brought, and " + n.silent.Name + " (down) may have newer ones"
+}
+
+// hasLooked reports whether a node has ever told of its copies.
+func (s *Service) hasLooked(node *Node) bool {
+	report := s.Instances[node.Name]
+	return report != nil && report.Probe != 0
 }
 
 // mirrored lists the resources that some node receives in the place where the service reads them.
@@ -140,7 +150,7 @@ func (p *planner) unheardOf(svc *Service) *Node {
 		if p.live(node) || node.State == "" || node.Witness || position(svc.Policy, node, i) < 0 || svc.disabledOn(node.Name) {
 			continue
 		}
-		if report := svc.Instances[node.Name]; last != nil && last.Owner == node.Name && lost(last) || report == nil || report.Probe == 0 {
+		if last != nil && last.Owner == node.Name && lost(last) || !svc.hasLooked(node) {
 			return node
 		}
 	}

@@ -90,7 +90,8 @@ func TestSyncsCopyDataToTheOtherNodes(t *testing.T) {
 		n1.Sh("mkdir " + lab.Local + "/site; echo new > " + lab.Local + "/site/page")
 		n2.Sh("cd " + lab.Local + "; mkdir site asked; echo outdated > site/page") // of another size, as both may get the same time
 		apply(l, "site", "", idleApp, mirror("site")+"dst@n1 = "+lab.Local+"/asked\ndisable@n3 = true\noptions = --backup --backup-dir=../asked")
-		l.WaitUp("site", n1)
+		waitSays(l, n1, "differ from those on n2", "explain", "site") // though n1 receives elsewhere
+		n1.Holdfast("start", "site", "--to", "n1")
 		n1.Holdfast("sync", "site")
 		require.Equal(t, "new", read(n2, "site/page"))
 		require.Empty(t, n2.Must("ls", "-A", lab.Local+"/asked"))

@@ -60,6 +60,7 @@ func redis(t *testing.T, adopted bool) {
 			}
 			n.Sh("install -d -o redis /run/redis; runuser -u redis -- " + command)
 		})
+		refusesASyncOverTheReplicas(t, l)
 	} else {
 		l.Apply("db", file)
 	}
@@ -72,6 +73,15 @@ func redis(t *testing.T, adopted bool) {
 		read:        func(n *lab.Node) lab.Result { return ask(n.IP, "zrange", "words", "0", "-1") },
 		takesWrites: func(n *lab.Node) bool { return strings.HasPrefix(ask(n.IP, "role").Stdout, "master") },
 	}.survive(t, l)
+}
+
+func refusesASyncOverTheReplicas(t *testing.T, l *lab.Lab) {
+	sandbox.NeedProgram(t, "rsync")
+	l.Apply("files", "[DEFAULT]\nnodes = n1 n2 n3\n[sync#1]\nsrc = "+dataDir+"\ndst = "+lab.Local+"\n")
+	l.Holdfast("start", "files", "--to", "n2")
+	refused := l.Node("n2").CLI("sync", "files")
+	assert.Contains(t, refused.Stdout+refused.Stderr, "where db keeps its data")
+	l.Holdfast("stop", "files")
 }
 
 // copyData gives the other nodes what the first has made.
