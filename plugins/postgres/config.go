@@ -163,6 +163,10 @@ func (s *server) config(r run, chosen settings) file {
 		"ssl_ca_file":               s.inHome(authoritiesFile),
 		"synchronous_standby_names": r.standbyNames(), "primary_conninfo": r.Upstream, historySetting: r.historyText(),
 	})
+	if r.Joining && r.Upstream != "" {
+		// A new timeline begins with a new file, and the primary's commits would wait while that is filled with zeros.
+		own["wal_init_zero"] = "off"
+	}
 	if authority, _, _ := s.serverIdentity(chosen); authority == "" {
 		own["ssl_cert_file"], own["ssl_key_file"] = s.inHome(identityFile), s.inHome(identityFile)
 	}

@@ -163,10 +163,14 @@ func (s *server) mayFollow(found dataDir, p *source) error {
 
 // stream returns once the replica receives the primary's present timeline, under the name by which it confirms commits.
 func (s *server) stream(ctx context.Context, p *source) error {
-	if err := s.configure(ctx, p.attach(standbyName(s.Node, p.token))); err != nil {
+	attach := p.attach(standbyName(s.Node, p.token))
+	if err := s.configure(ctx, func(r *run) { attach(r); r.Joining = true }); err != nil {
 		return err
 	}
-	return s.awaitStream(ctx, p, 0)
+	if err := s.awaitStream(ctx, p, 0); err != nil {
+		return err
+	}
+	return s.configure(ctx, func(r *run) { r.Joining = false })
 }
 
 // awaitStream also waits until the log is replayed up to goal.

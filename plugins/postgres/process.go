@@ -36,6 +36,8 @@ type run struct {
 	Timeline uint32 `json:"timeline,omitempty"`
 	// Attached stays set after Upstream is cleared, until the receiver is known to be gone.
 	Attached bool `json:"attached,omitempty"`
+	// Joining is set until the receiver has reached the primary's timeline.
+	Joining bool `json:"joining,omitempty"`
 
 	Primary    bool     `json:"primary,omitempty"`
 	Confirming []string `json:"confirming,omitempty"`
