@@ -35,7 +35,8 @@ test: build helpers
 test-slow:
 	@scripts/install-test-packages.sh rpm qemu-system-arm busybox-static cpio kmod xz-utils
 	@scripts/fetch-guest-kernel.sh arm64
-	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./testing/suite/fileserver ./testing/suite/reservations ./testing/suite/drbd ./testing/suite/promotable ./testing/suite/operations ./testing/suite/arm64'
+	@scripts/fetch-old-programs.sh
+	@HOLDFAST_SLOW_TESTS=1 $(MAKE) --no-print-directory test PACKAGES='./plugins/container ./plugins/nfs ./testing/suite/fileserver ./testing/suite/reservations ./testing/suite/drbd ./testing/suite/promotable ./testing/suite/operations ./testing/suite/arm64'
 
 # As root, the demo also has a disk and fence devices. DEMOFLAGS=-postgres shows a database instead.
 demo: build helpers

@@ -12,7 +12,11 @@ func TestAnOldEngineRulesTheNodeOut(t *testing.T) {
 		t.Run(string(e), func(t *testing.T) {
 			r := resource(t)
 			r.Type = string(e)
-			versiontest.RulesOut(t, needs[e], old, func() sdk.Validation { return driver{}.Validate(t.Context(), r, true) })
+			validate := func() sdk.Validation { return driver{}.Validate(t.Context(), r, true) }
+			versiontest.RulesOut(t, needs[e], old, validate)
+			if e == podman {
+				versiontest.RulesOutDebian11(t, needs[e], validate)
+			}
 		})
 	}
 }

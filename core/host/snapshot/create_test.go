@@ -151,6 +151,31 @@ func TestAWriterThatCannotBePausedFailsTheSnapshotUnlessItsPathIsExcluded(t *tes
 	assert.NoError(t, os.Remove(dir+"/logs"), "it is there, and empty")
 }
 
+func TestFilesThatVanishUnderResticDoNotFailTheSnapshot(t *testing.T) {
+	s := newShop(t)
+	const queued = 500
+	// The names count down, so that the file that goes next is the one that restic comes to last.
+	name := func(n uint64) string { return fmt.Sprint(s.b, "/queue/", 999_999_999-n) }
+	for n := range uint64(queued) {
+		s.write(name(n), "")
+	}
+	bin, complains := t.TempDir(), needRestic.Found(t.Context()) < "0.18"
+	wrapper := fmt.Sprintf("#!/bin/sh\n%s \"$@\"\nstatus=$?\ntouch %s/status-$status\nexit $status", sandbox.NeedProgram(t, "restic"), bin)
+	require.NoError(t, os.WriteFile(bin+"/restic", []byte(wrapper), 0o700))
+	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	s.keepDoing(func(n uint64) { _ = os.Rename(name(n), name(n+queued)) })
+
+	for tries, met := 0, false; !met; tries++ {
+		require.Less(t, tries, 10, "restic never met a file that had vanished")
+		require.NoError(t, s.save())
+		files, err := os.ReadDir(s.restored("fs#2") + "/queue")
+		require.NoError(t, err)
+		require.Len(t, files, queued)
+		_, err = os.Stat(fmt.Sprint(bin, "/status-", exitIncomplete))
+		met = err == nil || !complains
+	}
+}
+
 func TestDataThatWouldBeLeftOutFailsTheSnapshot(t *testing.T) {
 	s := newShop(t)
 	s.source.Resources = append(s.source.Resources, storage("fs#nfs", sdk.StageFS, ""), storage("disk#raw", sdk.StageDisk, ""))
