@@ -156,7 +156,7 @@ func (t Views) Plan(confirmedDown []string) (Plan, error) {
 	return plan, nil
 }
 
-// addMissingEvictions is for a node that had just joined again when Consul lost its
+// addMissingEvictions is for a node that had just left, or joined again, when Consul lost its
 // records. Without an eviction record, no proof could ever free the slots of its earlier epoch.
 func (p Plan) addMissingEvictions(newest *view.View, members map[string]view.Member) {
 	for _, entry := range newest.Entries() {
@@ -165,7 +165,7 @@ func (p Plan) addMissingEvictions(newest *view.View, members map[string]view.Mem
 			continue
 		}
 		key, owner := kv.EvictionKey(slot.Owner, slot.Epoch), members[slot.Owner].Member
-		if p.Records[key] != nil || owner == nil || owner.Epoch <= slot.Epoch {
+		if p.Records[key] != nil || owner == nil || owner.Epoch < slot.Epoch || owner.Epoch == slot.Epoch && owner.State != cluster.Left {
 			continue
 		}
 		eviction := &cluster.Eviction{Node: slot.Owner, Epoch: slot.Epoch, Reason: "its epoch ended just before Consul lost its records"}

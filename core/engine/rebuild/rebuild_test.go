@@ -122,6 +122,13 @@ func TestTermsAreThoseOfTheLatestHeartbeat(t *testing.T) {
 	}
 }
 
+func TestSlotOfANodeThatHasSinceLeftGetsItsEviction(t *testing.T) {
+	left := member("n2", cluster.Left, 1)
+	plan := planOf(t, rebuild.Views{"n1": copyAt(10, records{n2: left})})
+	require.Equal(t, left, plan.Records[n2])
+	require.Equal(t, spec.ProofLease, eviction(plan).Proof)
+}
+
 func TestSlotOfAnEarlierEpochGetsItsEviction(t *testing.T) {
 	back := member("n2", cluster.Active, 2)
 	found := func() *cluster.Eviction {
