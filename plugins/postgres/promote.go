@@ -77,6 +77,9 @@ func (s *server) prepare(ctx context.Context, grant sdk.Grant, confirming []stri
 		return err
 	}
 	position, err := s.awaitReplay(ctx)
+	if err == nil {
+		err = s.completeFirstSegment()
+	}
 	if err != nil {
 		return err
 	}

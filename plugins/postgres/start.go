@@ -81,7 +81,7 @@ func (s *server) launch(ctx context.Context, r run) error {
 	}
 	rec, err := s.readRecord()
 	if rec.StoppedAt = 0; err == nil {
-		err = errors.Join(s.saveRecord(rec), s.makeIdentity(), s.keepStandbySignal(), s.makeSocketDir())
+		err = errors.Join(s.saveRecord(rec), s.makeIdentity(), s.keepStandbySignal(), s.makeSocketDir(), s.completeFirstSegment())
 	}
 	if err != nil {
 		return err

@@ -1,8 +1,11 @@
 package postgres
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -36,16 +39,22 @@ func TestConformance(t *testing.T) {
 	conformance.Test(t, driver, sample)
 }
 
-func TestAConfirmedVersionOutlastsACrashAmidARecord(t *testing.T) {
+func lonePrimary(t *testing.T) (_ *conformance.Subject, dir string) {
 	driver, dir, sample := loneServer(t)
-	s, ctx := conformance.Open(t, driver, sample), t.Context()
+	s := conformance.Open(t, driver, sample)
 	s.Resource.Topology = sdk.Topology{
 		Serial: 1, Cluster: s.Grant.Cluster, Members: []sdk.Member{{Node: s.Resource.Node, Address: "127.0.0.1", Live: true}},
 	}
-	_, err := s.Driver.Provision(ctx, s.Resource, true)
+	_, err := s.Driver.Provision(t.Context(), s.Resource, true)
 	require.NoError(t, err)
 	require.NoError(t, s.Start())
 	require.NoError(t, s.MakePrimary())
+	return s, dir
+}
+
+func TestAConfirmedVersionOutlastsACrashAmidARecord(t *testing.T) {
+	s, dir := lonePrimary(t)
+	ctx := t.Context()
 
 	// Of a record in a transaction that is still open, the server flushes only the whole pages.
 	session, err := pgconn.Connect(ctx, "user=postgres host="+dir)
@@ -69,4 +78,60 @@ func TestAConfirmedVersionOutlastsACrashAmidARecord(t *testing.T) {
 	found, err := s.ReadReplica()
 	require.NoError(t, err)
 	require.True(t, found.Version.Includes(confirmed, grant.Cluster), "%+v lacks %+v", found.Version, confirmed)
+}
+
+func TestAReplicaKeepsItsCommitsIfItsPrimaryIsLostAsANewTimelineBegins(t *testing.T) {
+	s, dir := lonePrimary(t)
+	ctx := t.Context()
+	ask := func(sql string) string {
+		session, err := pgconn.Connect(ctx, "user=postgres host="+dir)
+		require.NoError(t, err)
+		defer session.Close(ctx)
+		results, err := session.Exec(ctx, sql).ReadAll()
+		require.NoError(t, err)
+		return string(results[len(results)-1].Rows[0][0])
+	}
+	crash := func() sdk.Version {
+		require.NoError(t, s.Group().Kill())
+		require.NoError(t, s.Group().WaitEmpty(ctx))
+		require.NoError(t, s.Start())
+		found, err := s.ReadReplica()
+		require.NoError(t, err)
+		return found.Version
+	}
+	ask("create table rows (n int); select 1")
+	for round, restarts := range []bool{true, false} {
+		ask("select pg_switch_wal(); insert into rows select generate_series(1, 1000); select 1")
+		segment := ask("select pg_walfile_name(pg_current_wal_lsn())")
+		confirmed := crash()
+		next := beginTimeline(t, dir+"/pg/pg_wal/", segment, confirmed.Position)
+		if restarts {
+			require.Equal(t, confirmed, crash())
+		} else {
+			require.Eventually(t, func() bool {
+				log, _ := os.ReadFile(s.Resource.Places.LogFile) // the next look tries again
+				return strings.Contains(string(log), fmt.Sprint("new target timeline is ", next))
+			}, lab.WaitLimit, 10*time.Millisecond)
+		}
+		s.Grant.FencingToken++
+		require.NoError(t, s.MakePrimary())
+		require.Equal(t, fmt.Sprint(1000*(round+1)), ask("select count(*) from rows"))
+	}
+}
+
+// beginTimeline leaves what a replica has once it has received the history of the next timeline, and only the first page of its log.
+func beginTimeline(t *testing.T, dir, segment string, fork uint64) (next uint64) {
+	parent, err := strconv.ParseUint(segment[:8], 16, 32)
+	require.NoError(t, err)
+	history, err := os.ReadFile(dir + segment[:8] + ".history")
+	require.NoError(t, err)
+	log, err := os.ReadFile(dir + segment)
+	require.NoError(t, err)
+	clear(log[8192:])
+	name := fmt.Sprintf("%s%08X", dir, parent+1)
+	require.NoError(t, os.WriteFile(dir+"draft", fmt.Appendf(history, "%d\t%X/%X\tlost\n", parent, fork>>32, uint32(fork)), 0o644))
+	require.NoError(t, os.WriteFile(name+segment[8:], log, 0o600))
+	require.NoError(t, exec.CommandContext(t.Context(), "chown", "postgres:", name+segment[8:]).Run())
+	require.NoError(t, os.Rename(dir+"draft", name+".history"))
+	return parent + 1
 }
