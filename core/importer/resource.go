@@ -94,22 +94,22 @@ type Option struct{ Name, Value string }
 var parameterName = lazyregexp.New(`^\w[\w.-]*$`)
 
 // SetOCF has an OCF agent run the resource.
-func (r *Resource) SetOCF(agent string, parameters []Option) {
+func (r *Resource) SetOCF(agent string, parameters []Option, emptied ...string) {
 	r.ocf = true
 	r.Set("type", "ocf")
 	r.Text("agent", agent)
-	r.SetParameters(parameters)
+	r.SetParameters(parameters, emptied...)
 }
 
-// SetParameters writes an agent's parameters, with the passwords in files.
-func (r *Resource) SetParameters(parameters []Option) {
+// SetParameters writes an agent's parameters, with the passwords in files. It leaves out those without a value, unless they are emptied.
+func (r *Resource) SetParameters(parameters []Option, emptied ...string) {
 	var plain, secret []string
 	for _, p := range parameters {
 		switch {
-		case p.Value == "":
+		case p.Value == "" && !slices.Contains(emptied, p.Name):
 		case !parameterName.MatchString(p.Name):
 			r.service.Disable(r.At, "%s: %.80q is not the name of a parameter", r.Label, p.Name)
-		case IsSecret(p.Name, p.Value):
+		case p.Value != "" && IsSecret(p.Name, p.Value):
 			secret = append(secret, "OCF_RESKEY_"+p.Name+"="+r.im.Secret(r.At, r.service.Name, p.Name, p.Value))
 		default:
 			plain = append(plain, p.Name+"="+p.Value)

@@ -160,8 +160,12 @@ func checkParameters(v *sdk.Validation, a agent, m metadata, given parameters, v
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
+		report := v.Errorf
+		if given[name] == "" { // forms of other cluster managers leave such behind
+			report = v.Warnf
+		}
 		if !slices.Contains(declared, name) && name != "trace_ra" { // the shell library's own
-			v.Errorf("params", "%s has no parameter %s%s", a.name, name, suggestion(name, declared))
+			report("params", "%s has no parameter %s%s", a.name, name, suggestion(name, declared))
 		}
 	}
 }

@@ -17,6 +17,7 @@ func TestParametersAreCheckedAgainstTheMetadata(t *testing.T) {
 		"":                     "params: puppet requires the parameter key",
 		"key=1 prot=81":        "params: puppet has no parameter prot; did you mean port?",
 		"key=1 port=http":      "params: port must be a whole number",
+		"key=1 prot=":          "warning: params: puppet has no parameter prot; did you mean port?",
 		"key=1 mode=c":         "params: mode must be one of: a, b",
 		"key=1 key=2":          "params: key is given twice",
 		"key=1 hunter2":        "params: word 2 is not NAME=value; put no space around the =, and quote a value that has spaces",

@@ -66,8 +66,10 @@ type Want struct {
 	RunsElsewhere map[string]time.Time
 	// Notes are those in the slot.
 	Notes map[string]string
+	// Flex is set for a service that runs on several nodes at once.
+	Flex bool
 	// Leads is false for all but one instance of a flex service.
-	Leads, Flex bool
+	Leads bool
 	// Provision is the id of a request to provision each resource before its start, or 0.
 	Provision uint64
 	// ProvisionAsked is set on every node while such a request is under way.

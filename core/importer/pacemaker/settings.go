@@ -13,6 +13,8 @@ type pair struct {
 	name, value string
 	node        *importer.Node
 	read        bool
+	// asksDefault is set if the value was #default, which reads as an empty one.
+	asksDefault bool
 }
 
 // settings are the pairs that apply to something. Reading one counts it as translated.
@@ -90,7 +92,7 @@ func (t *translation) readPairs(s *settings, set *importer.Node) {
 			if p.name == "" {
 				p.name = source.Peek("name")
 			}
-			if p.value == "#default" {
+			if p.asksDefault = p.value == "#default"; p.asksDefault {
 				p.value = ""
 			}
 			s.pairs, s.byName[strings.ToLower(p.name)] = append(s.pairs, p), append(s.byName[strings.ToLower(p.name)], p)
@@ -141,6 +143,16 @@ func (s *settings) rest() []*pair {
 		}
 	}
 	return rest
+}
+
+// emptied names the parameters that are set to nothing, which to an agent is not the same as leaving them out.
+func (s *settings) emptied() (names []string) {
+	for _, p := range s.pairs {
+		if p.value == "" && !p.asksDefault && p.name != "" && s.byName[strings.ToLower(p.name)][0] == p {
+			names = append(names, p.name)
+		}
+	}
+	return names
 }
 
 // parsed reads a setting. One that does not parse gives the fallback, and a note that ends in the complaint.
