@@ -147,8 +147,10 @@ func (r *Runner) owesPromotion(u *unit, c *localCopy) bool {
 // awaitsPromotion reports whether a resource's start has to wait. A copy that no sync has touched
 // is promoted before all else, so that it stays the chosen one even if the start fails early.
 func (r *Runner) awaitsPromotion(next *unit) bool {
-	return !next.Standby && r.anyCopy(func(u *unit, c *localCopy) bool {
-		return r.phase == cluster.Starting && r.owesPromotion(u, c) && (next.writes() || c.unsynced())
+	// An agent that has ended between a last sync and the release leaves a running instance whose copy is not promoted.
+	restarting := r.phase == cluster.Running && next.writes() && !next.started
+	return !next.Standby && (r.phase == cluster.Starting || restarting) && r.anyCopy(func(u *unit, c *localCopy) bool {
+		return r.owesPromotion(u, c) && (next.writes() || c.unsynced())
 	})
 }
 

@@ -187,6 +187,22 @@ func TestARestartInPlaceLooksAtTheCopyAgain(t *testing.T) {
 	assert.NotContains(t, b.pass(0), "start app#1")
 }
 
+func TestAProgramIsNotRestartedOnACopyThatItsLastSyncHasLeft(t *testing.T) {
+	b := mirroring()
+	in := instanceOf("app#1 sync#1")
+	in.Find("sync#1").Copies, in.Find("app#1").Restart, in.Find("app#1").RestartWindow = true, 1, time.Hour
+	b.Configure(in)
+	b.pass(0)
+	b.copy.Ahead = sdk.Version{}
+	b.CopyChanged("sync#1")
+	b.hangs["promote sync#1"] = true
+	b.crash("app#1")
+	assert.NotContains(t, b.pass(time.Second), "start app#1")
+	b.release()
+	assert.Contains(t, b.pass(0), "start app#1")
+	assert.Equal(t, cluster.Running, b.Phase())
+}
+
 func TestFilesThatVanishWhileALastSyncWaitsForTheGuardAreNotSent(t *testing.T) {
 	b := mirroring()
 	b.pass(0)
