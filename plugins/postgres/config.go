@@ -228,6 +228,16 @@ func (s *server) configure(ctx context.Context, change func(*run)) error {
 	return s.signalReload(r)
 }
 
+// amendRun changes a part of the run's record that no setting follows from, and so spares the server a reload.
+func (s *server) amendRun(change func(*run)) error {
+	s.configuring.Lock()
+	defer s.configuring.Unlock()
+	r, _ := s.running()
+	change(&r)
+	_, err := s.writeHome(r.file())
+	return err
+}
+
 // signalReload leaves alone a server that is too young to handle the signal.
 func (s *server) signalReload(r run) error {
 	if r.Process.Pid == 0 || s.readLock().pid != r.Process.Pid {

@@ -60,7 +60,7 @@ func (s *server) detach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.configure(ctx, func(r *run) { r.Attached = false })
+	return s.amendRun(func(r *run) { r.Attached = false })
 }
 
 func (d *driver) Follow(ctx context.Context, r sdk.Resource) error {

@@ -68,7 +68,7 @@ func (s *server) checkpoint(ctx context.Context) {
 	}
 }
 
-// prepare leaves a replica that has a primary's record and settings.
+// prepare leaves a replica that has a primary's record, and has been told to read a primary's settings.
 func (s *server) prepare(ctx context.Context, grant sdk.Grant, confirming []string) error {
 	if err := s.start(ctx); err != nil {
 		return err
@@ -99,10 +99,7 @@ func (s *server) prepare(ctx context.Context, grant sdk.Grant, confirming []stri
 	if r, _ := s.running(); r.Raised {
 		return s.relaunchWithOwnLimits(ctx, promoted)
 	}
-	if err := s.configure(ctx, promoted); err != nil {
-		return err
-	}
-	return s.awaitSetting(ctx, historySetting, run{History: rec.History}.historyText())
+	return s.configure(ctx, promoted)
 }
 
 // relaunchWithOwnLimits is how a limit comes down: only a primary can run with a lower one than the last primary had.
@@ -129,9 +126,13 @@ func (s *server) endRecovery(ctx context.Context) error {
 	if c, err := readControl(s.data); err != nil {
 		return err
 	} else if c.State != inProduction {
-		if err := cmp.Or(s.writeData("promote", nil), s.signalServer(r, syscall.SIGUSR1)); err != nil {
+		if err := cmp.Or(s.putData(file{name: "promote", private: true}), s.signalServer(r, syscall.SIGUSR1)); err != nil {
 			return err
 		}
+	}
+	// The settings may come during the promotion, as a replica's let no commit through.
+	if err := s.awaitSetting(ctx, historySetting, r.historyText()); err != nil {
+		return err
 	}
 	return until(ctx, func() (bool, error) {
 		if !alive(r.Process) {

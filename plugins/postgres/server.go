@@ -202,12 +202,16 @@ func (s *server) writeHome(files ...file) (changed bool, err error) {
 }
 
 func (s *server) writeData(name string, content []byte) error {
+	return s.putData(file{name: name, content: content, private: true, durable: true})
+}
+
+func (s *server) putData(f file) error {
 	dir, err := openDir(s.data, s.uid)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	return s.replace(dir, file{name: name, content: content, private: true, durable: true})
+	return s.replace(dir, f)
 }
 
 func (s *server) replace(dir *os.Root, f file) error {
