@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"crypto/rand"
+	"fmt"
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/sdk"
@@ -17,6 +18,11 @@ type lsn uint64
 func (l lsn) mayEndWithinRecord() bool {
 	const smallestPage = 1024
 	return l%smallestPage == 0
+}
+
+// segment is the name of the file that holds a position, without its timeline.
+func (l lsn) segment(size lsn) string {
+	return fmt.Sprintf("%08X%08X", uint64(l>>32), uint64(l&0xFFFFFFFF/size))
 }
 
 // promotion is one owner's time as the primary. A timeline's number cannot stand for it:

@@ -22,14 +22,14 @@ const sector = 512
 
 var segmentName = lazyregexp.New(`^[0-9A-F]{24}$`)
 
-// pageHeader begins each page of the log. The sizes are only in a segment's first.
+// pageHeader begins each page of the log. PageSize is only in a segment's first.
 type pageHeader struct {
-	_, _                  uint16
-	_                     uint32
-	Address               lsn
-	_, _                  uint32
-	_                     uint64
-	SegmentSize, PageSize uint32
+	_, _        uint16
+	_           uint32
+	Address     lsn
+	_, _        uint32
+	_           uint64
+	_, PageSize uint32
 }
 
 // completeFirstSegment gives the newest timeline's first segment what it lacks of its parent's. No receiver may run.
@@ -57,7 +57,7 @@ func completeFirstSegment(dir string) error {
 		return err
 	}
 	size := lsn(first.Size())
-	segment := fmt.Sprintf("%08X%08X", begin>>32, lsn(uint32(begin))/size)
+	segment := begin.segment(size)
 	return fillSegment(dir+"/"+timeline+segment, fmt.Sprintf("%s/%08X%s", dir, parent, segment), begin-begin%size, int(begin%size))
 }
 

@@ -86,7 +86,7 @@ func (p *source) timeline() uint32 {
 
 // lacks reports whether the primary has dropped the log from a position on.
 func (p *source) lacks(position lsn) bool {
-	return fmt.Sprintf("%08X%08X", uint64(position>>32), uint64(position&0xFFFFFFFF/max(p.SegmentSize, 1))) < p.Oldest
+	return position.segment(max(p.SegmentSize, 1)) < p.Oldest
 }
 
 // keepLog has the primary keep its log from now on, up to max_slot_wal_keep_size, for as long as this session lasts.
