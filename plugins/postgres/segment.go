@@ -47,16 +47,17 @@ func completeFirstSegment(dir string) error {
 	if len(files) == 0 {
 		return err
 	}
-	timeline := files[len(files)-1].Name()[:8]
+	newest := files[len(files)-1] // a running replica may remove an older one at any moment
+	timeline := newest.Name()[:8]
 	parent, begin, err := readFork(dir + "/" + timeline + ".history")
 	if err != nil {
 		return err
 	}
-	first, err := files[0].Info()
-	if err != nil || first.Size() == 0 {
+	info, err := newest.Info()
+	if err != nil || info.Size() == 0 {
 		return err
 	}
-	size := lsn(first.Size())
+	size := lsn(info.Size())
 	segment := begin.segment(size)
 	return fillSegment(dir+"/"+timeline+segment, fmt.Sprintf("%s/%08X%s", dir, parent, segment), begin-begin%size, int(begin%size))
 }
