@@ -80,14 +80,6 @@ func (w *world) restoreConsul() {
 			undo()
 		}
 	}
-	// To a node that remembers nothing later, half of the members being off looks like their power loss.
-	if len(w.machines) == 2 {
-		other := w.machines[1-slices.Index(w.machines, absent)]
-		for other.powerOn(); other.agent == nil && w.failure == nil; other.powerOn() {
-			other.startAgent() // a shutdown may have ended only after the faults did
-			w.runFor(w.setup.lease)
-		}
-	}
 	newServers := w.chance(0.5)
 	w.faults++
 	w.tell("consul", "FAULT is restored, on new servers: %t", newServers)
@@ -98,8 +90,7 @@ func (w *world) restoreConsul() {
 	w.drop("others", "lose Consul", span, func(from, to int) bool {
 		return !touching(from, to) && (from == consul || to == consul) && away>>(from+to-consul)&1 != 0
 	})
-	// Of two nodes, either may go on alone once it has been a member, and so cannot tell.
-	if (poweredOff && absent.agent != nil && absent.agent.epoch() == 0 || len(w.machines) > 2) && w.chance(0.5) {
+	if w.chance(0.5) {
 		w.drop(absent.name, "reaches only Consul", oneOf(w, span, w.upTo(span)), func(from, to int) bool {
 			return touching(from, to) && from != consul && to != consul
 		})

@@ -125,7 +125,7 @@ func TestPeersVouchForANodeThatAloneLacksConsulOnlyForAWhile(t *testing.T) {
 	assert.True(t, n1.services.interrupted)
 }
 
-func TestOneOfTwoOutwaitsItsSilentPeerBeforeItTrustsConsulAgain(t *testing.T) {
+func TestOneOfTwoThatHasLostItsLeaseWaitsForItsPeerOrAnOperator(t *testing.T) {
 	w := fake.NewWorld(t)
 	w.Found("n1", "n2")
 	n1 := start(w, "n1")
@@ -136,11 +136,13 @@ func TestOneOfTwoOutwaitsItsSilentPeerBeforeItTrustsConsulAgain(t *testing.T) {
 	w.Run(3 * fake.Lease)
 	require.False(t, n1.member.Leased())
 
-	// For all that n1 knows, n2 has evicted it and held a lease until Consul was restored, a moment ago.
+	// For all that n1 knows, n2 has evicted it and gone on until Consul was restored.
 	n1.NoConsul = false
-	restored := w.Now()
+	w.Run(10 * fake.Lease)
+	require.False(t, n1.member.Leased())
+	require.Contains(t, n1.member.Trouble(), "no answer from n2")
+	n1.member.ConfirmDown("n2", "operator", func(err error) { require.NoError(t, err) })
 	w.Until("n1 has its lease again", n1.member.Leased)
-	assert.GreaterOrEqual(t, w.Now().Sub(restored), fake.Lease+lease.Margin(fake.Lease))
 	untilEvicted(w, "n2")
 }
 

@@ -3,9 +3,7 @@ package membership
 import (
 	"fmt"
 	"strings"
-	"time"
 
-	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -66,8 +64,7 @@ func (m *Member) mayTrustConsul() bool {
 
 // unanswered reports whether the node has waited for so long that it had better be evicted.
 func (m *Member) unanswered() bool {
-	c := m.quorumChecks.open
-	return m.awaitsMembers() && m.Now().Sub(c.began) >= m.Config.Lease && !m.halfAnswered(c)
+	return m.awaitsMembers() && m.Now().Sub(m.quorumChecks.open.began) >= m.Config.Lease
 }
 
 // audience is whom the node asks for vouches.
@@ -118,24 +115,8 @@ func (m *Member) enoughAnswers(c *quorumCheck) bool {
 	if !allTried && !m.Due(c.began.Add(m.Timeout()/3)) {
 		return false
 	}
-	// A node that has its lease has not been evicted.
-	return majority || m.guarding.leased || m.halfAnswered(c) && m.Due(c.began.Add(m.longestLease(silent)))
-}
-
-// halfAnswered is enough for a node that was a member in this run, as half can evict. The other half may have evicted it
-// in what Consul has lost. They cannot renew their leases by themselves, so it waits until those have run out.
-func (m *Member) halfAnswered(c *quorumCheck) bool {
-	answers, silent, _ := m.count(c)
-	return m.holder != nil && m.quorumChecks.over > 0 && answers == len(silent)
-}
-
-// longestLease includes the margin.
-func (m *Member) longestLease(names []string) (longest time.Duration) {
-	for _, name := range names {
-		member, _ := m.view().Live.Member(name)
-		longest = max(longest, time.Duration(member.Terms.Lease))
-	}
-	return longest + lease.Margin(longest)
+	// A node that has its lease has not been evicted. For any other, half would not do, as the other half can evict.
+	return majority || m.guarding.leased
 }
 
 // QuorumCheckOver reports whether the quorum check with a number, or a later one, is over.

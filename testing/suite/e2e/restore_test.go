@@ -13,8 +13,7 @@ import (
 )
 
 // outsideConsul is a cluster whose Consul has a machine to itself, the last.
-func outsideConsul(t *testing.T, lease time.Duration) (l *lab.Lab, nodes []*lab.Node, consul *lab.Node) {
-	const members = 3
+func outsideConsul(t *testing.T, members int, lease time.Duration) (l *lab.Lab, nodes []*lab.Node, consul *lab.Node) {
 	l = lab.New(t, lab.Config{
 		Nodes: members + 1, NodeConfig: lab.NodeConfig{Consul: lab.NoConsul, AgentFlags: []string{"--lease", lease.String()}},
 		PerNode: map[string]lab.NodeConfig{fmt.Sprint("n", members+1): {NoAgent: true}},
@@ -34,7 +33,7 @@ func restoreOn(l *lab.Lab, n, old *lab.Node, snapshot []byte) {
 
 func TestAJoinerLearnsFromItsPeersThatItsConsulIsBehind(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t, lab.LongLease)
+	l, nodes, consul := outsideConsul(t, 3, lab.LongLease)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
@@ -63,18 +62,16 @@ func TestAJoinerLearnsFromItsPeersThatItsConsulIsBehind(t *testing.T) {
 	require.Greater(t, probe.WaitFor(n3).Token, token)
 }
 
-// The snapshot has the last heartbeat of n1, so nothing in Consul looks wrong to it.
+// The snapshot has the last heartbeat of n1, so nothing in Consul looks wrong to it. It is half of the members, and so could evict n2.
 func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t, lab.LongLease)
+	l, nodes, consul := outsideConsul(t, 2, lab.LongLease)
 	n1, n2 := nodes[0], nodes[1]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
 	n1.BlockConsul()
-	for _, other := range nodes[1:] {
-		l.Drop(n1, other)
-		l.Drop(other, n1)
-	}
+	l.Drop(n1, n2)
+	l.Drop(n2, n1)
 	snapshot := l.SaveSnapshot()
 	probe.WaitFor(n2)
 	undisturbed := web.undisturbed(t, n2)
@@ -84,8 +81,9 @@ func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 	consul.PowerOn()
 	l.RestoreSnapshot(snapshot)
 	n1.UnblockConsul()
-	waitSays(l, n1, "no answer from n2, n3", "status")
-	keepFor(lab.LongLease)
+	waitSays(l, n1, "no answer from n2", "status")
+	keepFor(2 * lab.LongLease)
+	require.NotContains(t, n1.Log(), "the lease holds again")
 	l.Heal()
 	for _, n := range nodes {
 		waitSays(l, n, "holdfast cluster recover", "status")
@@ -97,7 +95,7 @@ func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 
 func TestAClusterStartsAfterATotalPowerLoss(t *testing.T) {
 	t.Parallel()
-	l, nodes, _ := outsideConsul(t, defaultLease)
+	l, nodes, _ := outsideConsul(t, 3, defaultLease)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	probe := web.run(nodes...)
@@ -126,7 +124,7 @@ func TestAClusterStartsAfterATotalPowerLoss(t *testing.T) {
 
 func TestAClusterFoundedOnAWipedConsulIsHaltedByTheEarlierOne(t *testing.T) {
 	t.Parallel()
-	l, nodes, consul := outsideConsul(t, lab.LongLease)
+	l, nodes, consul := outsideConsul(t, 3, lab.LongLease)
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	web := newService(l, "web", 0)
 	web.run(n2, n1, n3)
