@@ -164,8 +164,8 @@ func (r *Runner) checked(now boottime.Time, u *unit, status spec.Status, detail 
 			c.changes++
 		}
 	}
-	// Why a start failed says more than that the resource is still down.
-	if !u.faulty() || status != u.status && !u.unrestored {
+	// Why a start failed says more than that the resource is still down, or than what is found before that has been judged.
+	if !u.faulty() || status != u.status && !u.unrestored && !u.unjudged {
 		u.status, u.detail = status, cluster.Shorten(detail)
 	}
 	u.unchecked, u.checkedAt, u.checkAt = false, now, r.nextCheck(now, u)

@@ -69,6 +69,23 @@ func TestAStartThatFailsOfAConditionBeneathItCountsNothing(t *testing.T) {
 	assert.Equal(t, "fs#1: it is away", b.Condition())
 }
 
+func TestAFailedStartKeepsItsCauseThoughACheckComesBeforeItIsJudged(t *testing.T) {
+	in := instanceOf("fs#1 app#1")
+	in.Resources[1].CheckInterval = time.Second
+	b := newBench(in)
+	b.hangs["start app#1"] = true
+	b.pass(time.Second)
+	b.fails["start app#1"], b.hangs["status fs#1"] = true, true
+	b.says = map[string]sdk.Status{"app#1": {State: sdk.Up, Foreign: true, Detail: "another's program runs"}}
+	b.release()
+	b.hangs["status fs#1"] = true
+	b.pass(2 * time.Second)
+	b.release()
+	b.pass(0)
+	verdict, _ := b.GaveUp()
+	assert.Equal(t, "app#1: start failed: it broke", verdict.Reason)
+}
+
 func TestStartsThatMeetAConditionComeAtGrowingPauses(t *testing.T) {
 	b := newBench(instanceOf("app#1"))
 	b.fails["start app#1"], b.breakage = true, sdk.Condition(errors.New("no registry"))
