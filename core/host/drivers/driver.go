@@ -72,7 +72,7 @@ func (d *driver) acquire(ctx context.Context, r request) (*process, error) {
 		d.mu.Unlock()
 		fallBack = !pending.wait(ctx, alone)
 		if !fallBack && pending.file == file && pending.err != nil {
-			if fallBack = true; alone {
+			if fallBack = true; alone && (!pending.cutShort || launches == maxRepeats) {
 				return nil, pending.err
 			}
 		}

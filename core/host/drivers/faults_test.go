@@ -44,6 +44,22 @@ func TestCallIsRepeatedAfterACrashOnceTheOldCommandsAreDead(t *testing.T) {
 	assert.Equal(t, serving, registered[1])
 }
 
+func TestCallOutlivesAKillOfItsDriverDuringTheLaunch(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(c *Config) {
+		c.Dirs = []string{filepath.Dir(c.RunDir) + "/unlucky"}
+		script := "#!/bin/sh\ncd " + c.Dirs[0] + "/..; { rmdir once || test -d always; } && kill -9 $$; exec bin/holdfast-driver-puppet"
+		(&rig{t: t, dir: c.Dirs[0]}).write("holdfast-driver-puppet", script)
+	})
+	require.Len(t, r.Manifests(), 1)
+	require.NoError(t, os.Mkdir(r.dir+"/once", 0o755))
+	require.NoError(t, r.do(port.CallStart, r.puppet(values{"start": "first-time-only crash"})))
+	assert.NoDirExists(t, r.dir+"/once")
+
+	require.NoError(t, os.Mkdir(r.dir+"/always", 0o755))
+	assert.Error(t, r.do(port.CallStop, r.puppet(values{"stop": "crash"})))
+}
+
 func TestRepeatsAreBounded(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

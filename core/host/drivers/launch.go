@@ -31,6 +31,8 @@ type launch struct {
 	done  chan struct{}
 	file  binary
 	err   error
+	// cutShort is set if a file that has run before has failed at once, as it does when its process is killed.
+	cutShort bool
 }
 
 // wait reports whether the launch has ended. Unless unlimited, it gives up after launchTimeout.
@@ -83,8 +85,9 @@ func (d *driver) launch(file binary) *launch {
 			p, manifest, err := startProcess(d.host.open, file, d.host.socketDir, d.log)
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			d.launching, pending.err = nil, err
-			d.noteLaunch(description{file, manifest, err}, time.Since(pending.began) >= launchTimeout)
+			late := time.Since(pending.began) >= launchTimeout
+			d.noteLaunch(description{file, manifest, err}, late)
+			d.launching, pending.err, pending.cutShort = nil, err, err != nil && d.known.err == nil && !late
 			if err == nil {
 				d.install(p)
 			}
