@@ -108,17 +108,22 @@ func (s *Input) requiredOfAll(svc *Service, resource string) (furthest requireme
 	return furthest
 }
 
-func (s *Input) describeUnknown(svc *Service, resource string, names []string) string {
-	described := make([]string, len(names))
-	for i, name := range names {
+// whereCommitsAre ends a sentence on the commits that a node lacks. It is among the holders only if it has lost some.
+func (s *Input) whereCommitsAre(svc *Service, resource, lacking string, holders []string) string {
+	var described []string
+	for _, name := range holders {
 		switch c := s.replicaOn(svc, name, resource); {
+		case name == lacking:
 		case !s.live(s.node(name)):
-			described[i] = name + " (down)"
+			described = append(described, name+" (down)")
 		case c == nil || c.State == sdk.CopyWhole:
-			described[i] = name
+			described = append(described, name)
 		default:
-			described[i] = name + " (its copy is " + string(c.State) + ")"
+			described = append(described, name+" (its copy is "+string(c.State)+")")
 		}
 	}
-	return strings.Join(described, " or ")
+	if described == nil {
+		return " that it once had"
+	}
+	return " that are on " + strings.Join(described, " or ")
 }

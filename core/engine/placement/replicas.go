@@ -138,7 +138,7 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 	required := p.required(svc, c.Resource, record)
 	switch {
 	case required.unknown != nil:
-		base, r := refuse("", " may lack commits of ", c.Resource, " that are on ", p.describeUnknown(svc, c.Resource, required.unknown))
+		base, r := refuse("", " may lack commits of ", c.Resource, p.whereCommitsAre(svc, c.Resource, node.Name, required.unknown))
 		r.passing = r.passing || slices.ContainsFunc(required.unknown, func(name string) bool {
 			other := p.replicaOn(svc, name, c.Resource)
 			return other != nil && (other.Starting || other.Slow || record != nil && other.After < record.Token) ||
@@ -147,7 +147,7 @@ func (p *planner) judgeReplica(svc *Service, node *Node, c *cluster.Replica) (ba
 		return base, r
 	case !c.Version.Includes(required.Version, p.Cluster), record != nil && c.Version.IsZero() && node.Name != record.Node:
 		if required.holder == "" {
-			return refuse("", " lacks commits of ", c.Resource, " that are on ", p.describeUnknown(svc, c.Resource, []string{record.Node}))
+			return refuse("", " lacks commits of ", c.Resource, p.whereCommitsAre(svc, c.Resource, node.Name, []string{record.Node}))
 		}
 		return refuse("", " is behind ", required.holder, " in ", c.Resource)
 	}

@@ -248,3 +248,12 @@ func TestAnOwnerThatIsGivenADatabaseWaitsForTheOthersAndNotForItself(t *testing.
 	record, _ = Succeed(r.Input, r.db, "n1", "app#1", 7)
 	assert.Equal(t, "n1", record.Node)
 }
+
+func TestAPrimaryThatHasLostCommitsIsNotSaidToHoldThem(t *testing.T) {
+	r := newReplicated(sdk.Synchronous)
+	r.db.Slots[0].Primaries[0].Base = sdk.Version{Cluster: "c", Token: 7, Position: 200}
+	r.lose()
+	r.db.rest("n1")
+	r.db.Slots[0].Released = cluster.ReleaseLost
+	assert.Equal(t, "n1 may lack commits of app#1 that it once had", DataLoss(r.Input, "db", "n1"))
+}
