@@ -101,12 +101,16 @@ func (r *Resource) SetOCF(agent string, parameters []Option, emptied ...string) 
 	r.SetParameters(parameters, emptied...)
 }
 
-// SetParameters writes an agent's parameters, with the passwords in files. It leaves out those without a value, unless they are emptied.
+// SetParameters writes an agent's parameters, with the passwords in files.
+// It leaves out those without a value, and sets the emptied to nothing.
 func (r *Resource) SetParameters(parameters []Option, emptied ...string) {
+	parameters = slices.DeleteFunc(slices.Clone(parameters), func(p Option) bool { return p.Value == "" })
+	for _, name := range emptied {
+		parameters = append(parameters, Option{Name: name})
+	}
 	var plain, secret []string
 	for _, p := range parameters {
 		switch {
-		case p.Value == "" && !slices.Contains(emptied, p.Name):
 		case !parameterName.MatchString(p.Name):
 			r.service.Disable(r.At, "%s: %.80q is not the name of a parameter", r.Label, p.Name)
 		case p.Value != "" && IsSecret(p.Name, p.Value):

@@ -242,15 +242,11 @@ func (b *builder) asOCF(p *primitive) {
 			parameters = append(parameters, importer.Option{Name: given.name, Value: given.value})
 		}
 	}
-	emptied := slices.DeleteFunc(p.parameters.emptied(), isMeta)
-	for _, name := range emptied {
-		parameters = append(parameters, importer.Option{Name: name})
-	}
 	provider := cmp.Or(p.provider, "heartbeat")
 	if strings.EqualFold(provider, "heartbeat") {
 		provider = "heartbeat"
 	}
-	r.SetOCF(provider+":"+p.agent, parameters, emptied...)
+	r.SetOCF(provider+":"+p.agent, parameters, slices.DeleteFunc(p.parameters.emptied(), isMeta)...)
 	r.Text("instance", p.id)
 	if monitor := p.monitor(); monitor.node != nil {
 		given := b.settings(nil, "instance_attributes", monitor.node)
