@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
@@ -28,14 +30,17 @@ const submitWindow = node.MaxOps
 // reporter sends the results that have changed.
 type reporter struct {
 	send func(documents [][]byte) error
+	mu   sync.Mutex
 	last map[string]report.Result
 }
 
-func newReporter(send func([][]byte) error) reporter {
-	return reporter{send: send, last: map[string]report.Result{}}
+func newReporter(send func([][]byte) error) *reporter {
+	return &reporter{send: send, last: map[string]report.Result{}}
 }
 
-func (r reporter) tell(results ...report.Result) error {
+func (r *reporter) tell(results ...report.Result) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	var documents [][]byte
 	for _, result := range results {
 		if reflect.DeepEqual(r.last[result.Name], result) {
@@ -82,8 +87,9 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 	for i, path := range s.selected {
 		positions[path] = i
 	}
+	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActResponse{Documents: documents}) })
 	submit := func(path spec.Path) error {
-		operation, err := a.beginAction(ctx, s.view, request, path)
+		operation, err := a.beginAction(ctx, s.view, request, path, progress)
 		switch i, name := positions[path], string(path); {
 		case err != nil:
 			results[i] = report.Result{Name: name, State: report.Failed, Message: strings.TrimPrefix(err.Error(), name+": ")}
@@ -104,7 +110,6 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 			return err
 		}
 	}
-	progress := newReporter(func(documents [][]byte) error { return stream.Send(&agentv1.ActResponse{Documents: documents}) })
 	if err := progress.tell(results...); err != nil {
 		return err
 	}
@@ -112,7 +117,9 @@ func (a *api) Act(request *agentv1.ActRequest, stream grpc.ServerStreamingServer
 }
 
 // beginAction stores the action on one service, unless the start that an apply has stored is to be followed.
-func (a *api) beginAction(ctx context.Context, v *view.View, request *agentv1.ActRequest, path spec.Path) (begun, error) {
+func (a *api) beginAction(
+	ctx context.Context, v *view.View, request *agentv1.ActRequest, path spec.Path, progress *reporter,
+) (begun, error) {
 	subject, action := cluster.Subject{Service: path}, actionOf(request, callerName(ctx))
 	if id := request.GetAwaitRequest(); id != 0 && action.Verb == command.Start {
 		if operation, kept := v.Operations(subject).Find(id); kept {
@@ -122,6 +129,22 @@ func (a *api) beginAction(ctx context.Context, v *view.View, request *agentv1.Ac
 	}
 	if action.Verb == command.Snapshot {
 		action.SnapshotID = uuid.NewString()
+	}
+	change, err := a.submit(ctx, action.On(path))
+	operation := begun{subject, change.Operations[subject]}
+	if joined := change.Intents[path] == nil; err != nil || !joined || action.Verb != command.Sync && action.Verb != command.Snapshot {
+		return operation, err
+	}
+	// One that was under way may have read the data before its last change. Any that begins once it has ended will do.
+	earlier := fmt.Sprintf("an earlier %s is under way as operation %d", action.Verb, operation.operation.ID)
+	if request.GetNoWait() {
+		return begun{}, errors.New(earlier + ", and may miss the latest changes; leave out --no-wait to have another follow it")
+	}
+	if err := progress.tell(report.Result{Name: string(path), State: report.Waiting, Message: "waiting: " + earlier}); err != nil {
+		return begun{}, err
+	}
+	if done, err := a.awaitOutcome(ctx, operation); !done {
+		return operation, err
 	}
 	return a.begin(ctx, subject, action.On(path))
 }

@@ -103,7 +103,7 @@ func (a *api) planDrain(ctx context.Context, name string, force bool) (drain com
 
 // prove has the node get a proof. The result names no operation if Consul cannot take one yet.
 func (a *api) prove(
-	ctx context.Context, verb command.NodeVerb, how func(n *node.Node, target, by string, done func(error)), target string, progress reporter,
+	ctx context.Context, verb command.NodeVerb, how func(n *node.Node, target, by string, done func(error)), target string, progress *reporter,
 ) error {
 	id, err := await(ctx, a.Agent, func(n *node.Node, done func(uint64, error)) {
 		since := uint64(n.View().Token())

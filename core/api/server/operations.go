@@ -113,8 +113,18 @@ func (b begun) accepted() report.Result {
 	}
 }
 
+// awaitOutcome reports whether an operation ends as done.
+func (a *api) awaitOutcome(ctx context.Context, b begun) (done bool, err error) {
+	err = a.watch(ctx, command.Selector{}, func(s moment) (bool, error) {
+		state := b.in(s.view).State
+		done = state == report.Done
+		return state != report.Waiting, nil
+	})
+	return done, err
+}
+
 // follow tells how operations stand, until each has its outcome.
-func (a *api) follow(ctx context.Context, operations []begun, progress reporter, kills *killLog) error {
+func (a *api) follow(ctx context.Context, operations []begun, progress *reporter, kills *killLog) error {
 	// The stops of a service's subgroups are part of its own.
 	leaders, nodes := map[string]string{}, map[string]bool{}
 	return a.watch(ctx, command.Selector{}, func(s moment) (bool, error) {

@@ -42,3 +42,21 @@ func requireFails(t *testing.T, n *lab.Node, why string, args ...string) {
 	require.Equal(t, 1, result.Status, result.Stdout+result.Stderr)
 	require.Contains(t, result.Stdout+result.Stderr, why)
 }
+
+// whileHeld is for a script in which [overtake] holds a command up.
+const whileHeld = "while [ -e " + lab.Local + "/hold ]; do echo yes > " + lab.Local + "/held; sleep 0.1; done"
+
+// overtake makes a change while a command is held up, and gives the command again. It returns what the second says.
+func overtake(t *testing.T, l *lab.Lab, n *lab.Node, change string, args ...string) string {
+	n.Sh("touch " + lab.Local + "/hold")
+	n.Holdfast(append(args, "--no-wait")...)
+	l.Wait("the first command to be held up", func() bool { return read(n, "held") != "" })
+	n.Sh(change)
+	requireFails(t, n, "may miss the latest changes", append(args, "--no-wait")...)
+	n.Start("sh", "-c", "exec >"+lab.Local+"/second 2>&1; holdfast "+strings.Join(args, " ")+"; echo exit $?")
+	l.Wait("the second to wait", func() bool { return strings.Contains(read(n, "second"), "is under way as operation") })
+	n.Sh("rm " + lab.Local + "/hold")
+	l.Wait("the second to end", func() bool { return strings.Contains(read(n, "second"), "\nexit ") })
+	require.Contains(t, read(n, "second"), "\nexit 0")
+	return read(n, "second")
+}

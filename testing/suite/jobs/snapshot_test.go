@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -73,10 +74,18 @@ func TestSnapshotsSaveAndRestoreAServicesData(t *testing.T) {
 
 	// This restic stalls when it has restored, and leaves a file cut short.
 	stall := l.WriteFile("stall", "#!/bin/sh\n"+restic+` "$@" || exit
+		[ "$1" != backup ] || `+whileHeld+`
 		[ "$1" = restore ] || exit 0
 		: > "${4#--target=}/.big"
 		exec sleep 555`)
 	n1.Must("sh", "-ec", `mount -t tmpfs bin /usr/local/sbin; cp "$0" /usr/local/sbin/restic`, stall)
+
+	t.Run("a snapshot that finds another under way is one of its own", func(t *testing.T) {
+		said := overtake(t, l, n1, "true", "snapshot", "create", "shop")
+		ids := regexp.MustCompile(`(?m)^[0-9a-f-]{36}`).FindAllString(n2.Holdfast("snapshot", "list", "shop"), -1)
+		require.Len(t, ids, 3)
+		assert.Contains(t, said, ids[2])
+	})
 
 	t.Run("a restore that is cut short is finished by the next owner", func(t *testing.T) {
 		l.Apply("copy", strings.Replace(saved, first.Path, second.Path, 1)+"\n[DEFAULT]\ndisable = true")

@@ -117,6 +117,15 @@ func TestSyncsCopyDataToTheOtherNodes(t *testing.T) {
 		l.WaitUp("picky", n1)
 	})
 
+	t.Run("a sync that finds another under way sends what that has missed", func(t *testing.T) {
+		n1.Sh("mkdir " + lab.Local + "/twice; touch " + lab.Local + "/twice/first")
+		apply(l, "twice", "", idleApp, mirror("twice")+"blocking_post_run = "+l.WriteFile("held", "#!/bin/sh\n"+whileHeld))
+		l.WaitUp("twice", n1)
+		n1.Holdfast("sync", "twice")
+		overtake(t, l, n1, "echo news > "+lab.Local+"/twice/late", "sync", "twice")
+		require.Equal(t, "news", read(n3, "twice/late"))
+	})
+
 	t.Run("a takeover ends the old owner's sync, and a node that is down goes stale", func(t *testing.T) {
 		n1.Sh("mkdir " + lab.Local + "/slow; cd " + lab.Local + "/slow; for i in $(seq 40); do echo $i > old$i; done")
 		apply(l, "slow", "", idleApp, mirror("slow")+"bwlimit = 10")
