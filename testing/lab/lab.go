@@ -158,7 +158,13 @@ func (l *Lab) Wait(what string, condition func() bool) {
 // WaitOK is [Lab.Wait] for a condition that can say why it does not hold.
 func (l *Lab) WaitOK(what string, attempt func() error) {
 	l.t.Helper()
-	for deadline := time.Now().Add(WaitLimit); ; {
+	l.WaitOKWithin(WaitLimit, what, attempt)
+}
+
+// WaitOKWithin is [Lab.WaitOK] for what may take longer than [WaitLimit].
+func (l *Lab) WaitOKWithin(limit time.Duration, what string, attempt func() error) {
+	l.t.Helper()
+	for deadline := time.Now().Add(limit); ; {
 		began := time.Now()
 		err := attempt()
 		if err == nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/testing/database"
 	"github.com/holdfast-ha/holdfast/testing/lab"
 	"github.com/holdfast-ha/holdfast/testing/sandbox"
@@ -99,11 +100,14 @@ func (r *run) strikeBriefly(f fault, victim *lab.Node) (undo func()) {
 	return undo
 }
 
+// recoveryLimit allows for a node that loses power during a planned restart of its agent, and so under a long lease.
+const recoveryLimit = lab.WaitLimit + 2*lease.Restart
+
 // awaitReplicas switches nodes on, and starts an agent that has lost its guard too, as systemd would. It gives holdfast no command.
 func (r *run) awaitReplicas(writer *database.Writer) {
 	r.heal()
 	began := time.Now()
-	r.WaitOK("the primary and both replicas to be back", func() error {
+	r.WaitOKWithin(recoveryLimit, "the primary and both replicas to be back", func() error {
 		for _, n := range r.Nodes() {
 			if n.PowerOn(); len(n.Processes("holdfast", "agent")) == 0 {
 				n.StartAgent()
@@ -120,7 +124,7 @@ func (r *run) awaitReplicas(writer *database.Writer) {
 
 // diagnosis is left out of the first attempts, which it would slow.
 func (r *run) diagnosis(began time.Time) string {
-	if time.Since(began) < lab.WaitLimit/2 {
+	if time.Since(began) < recoveryLimit/2 {
 		return ""
 	}
 	n := r.Nodes()[0]
