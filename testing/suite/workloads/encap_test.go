@@ -86,7 +86,10 @@ func TestResourcesRunInsideAContainer(t *testing.T) {
 	l.WaitUp("inn", n1)
 	require.True(t, web.Alive() && daemon.Alive(), "a new agent adopts them")
 
+	// A child that serves a check looks like a new server, so the trigger tells of the restart.
+	n1.Sh("echo old > " + lab.Local + "/root/www/index.html")
 	web.Kill()
+	l.Wait("the app's restart", func() bool { return inside(n1, "www/index.html") == "box" })
 	web = n1.Process("httpd")
 	l.WaitUp("inn", n1)
 	require.True(t, first.Alive() && daemon.Alive(), "a failed app restarts alone")
