@@ -33,7 +33,7 @@ func (w *world) play() {
 		w.cutLink()
 	case kind <= 3:
 		w.restored = true
-		w.restoreConsul()
+		oneOf(w, w.restoreConsul, w.restoreConsul, w.restoreBehindMany)()
 	case kind <= 5 && w.setup.probe.interval > 0:
 		w.rideOutSharedFault()
 	case kind == 6:

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/engine/membership"
 	"github.com/holdfast-ha/holdfast/core/engine/rebuild"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -80,10 +81,7 @@ func (w *world) restoreConsul() {
 			undo()
 		}
 	}
-	newServers := w.chance(0.5)
-	w.faults++
-	w.tell("consul", "FAULT is restored, on new servers: %t", newServers)
-	w.consul.restore(saved, newServers)
+	w.restore(saved)
 	absent.powerOn()
 
 	span, consul, away := w.between(w.setup.lease, 5*w.setup.lease), w.consulEnd(), oneOf(w, w.random.Uint32(), math.MaxUint32)
@@ -95,6 +93,67 @@ func (w *world) restoreConsul() {
 			return touching(from, to) && from != consul && to != consul
 		})
 	}
+	w.runFor(span)
+}
+
+func (w *world) restore(saved snapshot) {
+	newServers := w.chance(0.5)
+	w.faults++
+	w.tell("consul", "FAULT is restored, on new servers: %t", newServers)
+	w.consul.restore(saved, newServers)
+}
+
+// restoreBehindMany lets a few nodes go on while the others, often a majority, are away.
+// After the restore it is the other way round, so that no node that is there remembers.
+func (w *world) restoreBehindMany() {
+	w.runFor(w.setup.lease + w.upTo(w.setup.lease))
+	present := map[int]bool{oneOf(w, w.machines...).number: true, oneOf(w, w.machines...).number: w.chance(0.4)}
+	if owner := w.checker.started[w.setup.services[0].path].machine; owner != nil && w.chance(0.5) {
+		present = map[int]bool{owner.number: true}
+	}
+	consul := w.consulEnd()
+	away := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return present[m.number] })
+	w.random.Shuffle(len(away), func(a, b int) { away[a], away[b] = away[b], away[a] })
+	pause, off := oneOf(w, 0, 0, 2*w.setup.lease), oneOf(w, 0, 0.5, 1)
+	for _, m := range away {
+		w.runFor(w.upTo(pause))
+		if w.chance(off) {
+			m.powerOff("power loss")
+		}
+		w.drop(m.name, "is cut off", time.Hour, func(from, to int) bool {
+			other := from + to - m.number
+			return (from == m.number || to == m.number) && (other == consul || present[other])
+		})
+	}
+	w.runFor(w.upTo(w.setup.lease))
+	saved := w.consul.save()
+	w.tell("operator", "saves a snapshot at index %d", saved.index)
+	age := max(membership.LongAbsence, 4*w.setup.lease) * 11 / 10
+	for range w.random.IntN(8) {
+		w.after(w.upTo(age), func() {
+			a := w.machines[oneOf(w, slices.Sorted(maps.Keys(present))...)].agent
+			if m := oneOf(w, w.machines...); a != nil && !m.on() {
+				a.node.ConfirmDown(m.name, "operator", func(err error) { w.tell("operator", "on %s: confirm-down %s: %v", a.name, m.name, err) })
+			} else {
+				w.meddle()
+			}
+		})
+	}
+	w.runFor(age)
+	for _, undo := range w.undo {
+		undo()
+	}
+	span := w.between(2*w.setup.lease, 8*w.setup.lease)
+	w.drop("those that remember", "are cut off", span, func(from, to int) bool { return present[from] != present[to] })
+	for _, m := range w.machines {
+		if !present[m.number] {
+			w.after(w.upTo(w.setup.lease/10), m.powerOn)
+		} else if w.chance(0.3) {
+			m.powerOff("power loss")
+		}
+	}
+	w.restore(saved)
+	clear(w.checker.started) // nobody who is there can know the tokens that were lost
 	w.runFor(span)
 }
 

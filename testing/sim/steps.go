@@ -56,8 +56,8 @@ var steps = map[string]step{
 	"lose-leader":    func(t *teller, _ []string) { t.consul.elections = 1 },
 	"elect-leader":   func(t *teller, _ []string) { t.consul.elections = 0 },
 	"busy-leader":    func(t *teller, _ []string) { t.consul.busy = true },
-	"save-consul":    func(t *teller, _ []string) { t.saved = t.consul.save() },
-	"restore-consul": func(t *teller, _ []string) { t.restored = true; t.consul.restore(t.saved, false) },
+	"save-consul":    func(t *teller, _ []string) { t.restored, t.saved = true, t.consul.save() },
+	"restore-consul": func(t *teller, _ []string) { t.consul.restore(t.saved, false) },
 
 	"power-off":    onNodes(func(m *machine) { m.powerOff("power loss") }),
 	"power-on":     onNodes((*machine).powerOn),

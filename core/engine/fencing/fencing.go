@@ -281,7 +281,7 @@ func (f *Fencer) fenceOutcome(member view.Member, job *fenceJob) *writer.Proposa
 			f.listenFor(member, job)
 			return nil
 		default:
-			p = f.member.Evict(member, "it was fenced", job.proof)
+			p = f.member.Evict(member, cluster.Eviction{Reason: "it was fenced", Proof: job.proof})
 		}
 	}
 	if !member.Live() {

@@ -310,7 +310,7 @@ func (f *Fencer) proposeLoss(b *writer.Batch) {
 	if loss.Proof == spec.ProofOperator {
 		verb, reason, message = command.NodeConfirmDown, "an operator confirmed it down", loss.Node+" is confirmed down"
 	}
-	p := f.member.Evict(partner, reason, loss.Proof)
+	p := f.member.Evict(partner, cluster.Eviction{Reason: reason, Proof: loss.Proof})
 	p.Events = append(p.Events, cluster.Event{Kind: cluster.EventFence, Message: message, By: loss.By})
 	if loss.By != "" {
 		p.Ops = append(p.Ops, verb.Ended(f.view(), loss.Node, loss.By, time.Time{}, nil)...)

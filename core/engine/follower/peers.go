@@ -15,6 +15,8 @@ type peerSet struct {
 	// named are the peers for the node's terms, and naming are the members whose terms name it.
 	named  []cluster.Peer
 	naming []string
+	// vouches is [cluster.Terms.Vouches].
+	vouches int
 	// endedAt is the index at which a member's epoch last ended.
 	endedAt uint64
 }
@@ -34,8 +36,38 @@ func (f *Follower) choosePeers() {
 	}
 	c.named = lease.Choose(f.Config.Name, others, f.Config.MaxPeers)
 	c.large = len(others) >= maxWatched || len(others) > len(c.named)
+	c.vouches = f.vouchesNeeded(c.named)
 	f.peers = c
 }
+
+// vouchesNeeded allows for evicted members, which a restore of Consul would make voters again. With the node itself,
+// its vouches must then be half of those that it would name if no epoch had ended.
+func (f *Follower) vouchesNeeded(named []cluster.Peer) int {
+	var all []cluster.Peer
+	evicted := false
+	for _, member := range f.view.Live.Members {
+		if member.Node != f.Config.Name {
+			all, evicted = append(all, member.Peer()), evicted || member.State == cluster.Evicted
+		}
+	}
+	if !evicted {
+		return 0
+	}
+	all = lease.Choose(f.Config.Name, all, f.Config.MaxPeers)
+	needed := len(all) / 2
+	for _, peer := range named {
+		if !slices.Contains(all, peer) {
+			needed++
+		}
+	}
+	if needed <= (len(named)+1)/2 {
+		return 0
+	}
+	return needed
+}
+
+// Vouches is how many of [Follower.Named] must vouch if Consul may be restored behind a majority's back, or 0 if a majority will do.
+func (f *Follower) Vouches() int { return f.peers.vouches }
 
 // LivePeers are the other live members.
 func (f *Follower) LivePeers() []*cluster.Member {

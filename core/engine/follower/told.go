@@ -62,19 +62,21 @@ func (f *Follower) viewLacks(t port.Transaction) bool {
 	return t.LackedBy(f.view.Live.Identity, f.view.Entry(kv.ChangeLogKey(t.Node)))
 }
 
-// Hear notes what a peer has seen.
-func (f *Follower) Hear(by string, seen port.Seen) {
+// Hear notes what a peer has seen, and reports whether the view lacks any of it.
+func (f *Follower) Hear(by string, seen port.Seen) (lacks bool) {
 	t := &f.telling
 	for _, heard := range seen {
 		if heard.Index == 0 || heard == t.newest || !f.viewLacks(heard) {
 			continue
 		}
+		lacks = true
 		if earlier, known := t.told[heard.Node]; !known {
 			t.told[heard.Node] = told{heard, by, f.Now()}
 		} else if heard.Compare(earlier.Transaction) > 0 {
 			t.told[heard.Node] = told{heard, by, earlier.since}
 		}
 	}
+	return lacks
 }
 
 // CheckTold forgets what the view has come to show. Of the rest, a verification tells whether Consul has it.

@@ -225,7 +225,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		return want
 	}
 	entitled := want.Mode == runner.Active && in.recordedAs(true) && covers(slot, in.runner.Holdings())
-	want.Hold = !in.admitted || !entitled || !s.member.QuorumCheckOver(in.quorumCheck)
+	want.Hold = !in.admitted || !entitled || !s.member.QuorumCheckOver(in.quorumCheck) || in.awaitedMember(service) != ""
 	if in.idle() && (!want.Hold || !want.Frozen) || entitled && !in.idle() {
 		want.Grant = in.grant(slot)
 	}

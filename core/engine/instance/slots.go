@@ -89,7 +89,7 @@ func (in *instance) slotChange() *writer.Proposal {
 	amended.Primaries, _ = in.primaries(service, slot.Primaries, slot.Token)
 	entry := s.view().Entry(kv.SlotKey(in.path, slot.Number))
 	claims, free := s.claimOps(in.path, slot, amended.Claims)
-	if !free {
+	if !free || !covers(slot, in.runner.Holdings()) && in.awaitedMember(service) != "" {
 		// The instance waits, but its proof must not, nor a service that waits for what it has given up.
 		amended.Claims = slices.DeleteFunc(amended.Claims, func(claim sdk.Claim) bool { return !slices.Contains(slot.Claims, claim) })
 		if claims, free = s.claimOps(in.path, slot, amended.Claims); !free {
@@ -234,7 +234,7 @@ func (in *instance) take(start *placement.Start) *writer.Proposal {
 	slot.Notes = previous.Notes
 	claims, free := s.claimOps(in.path, previous, slot.Claims)
 	switch {
-	case !free, s.fencing.MayStillHold(in.path, previous):
+	case !free, s.fencing.MayStillHold(in.path, previous), in.awaitedMember(service) != "":
 		return nil
 	case len(claims) > spec.MaxClaims:
 		return s.release(service, previous, cluster.ReleaseLost, "") // too much for one transaction

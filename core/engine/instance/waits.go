@@ -27,6 +27,9 @@ func (in *instance) waiting(service *view.Service) string {
 		return ""
 	}
 	in.due(s.Now().Add(longWait)) // not every end of a wait touches the instance
+	if name := in.awaitedMember(service); name != "" && in.idle() {
+		return name + " has not been heard from since this node came back; start it or, if it is off, run `holdfast node confirm-down " + name + "`"
+	}
 	if slot == nil {
 		if previous := service.Slot(start.Slot); previous != nil && s.fencing.MayStillHold(in.path, previous) {
 			return "one of its addresses still answers: run `holdfast node fence " + previous.Owner + "`, or remove it from the host that has it"
@@ -48,4 +51,9 @@ func (in *instance) waiting(service *view.Service) string {
 		return "another service is starting, stopping or destroying one of its devices"
 	}
 	return ""
+}
+
+// awaitedMember names a member that may run the service unknown to Consul, if there is one.
+func (in *instance) awaitedMember(service *view.Service) string {
+	return in.set.member.AwaitedMember(func(name string) bool { return service.Lists(in.set.view().InputOf().FindNode(name)) })
 }

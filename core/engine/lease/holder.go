@@ -116,8 +116,10 @@ func (h *Holder) Deadline(now boottime.Time) boottime.Time {
 func (h *Holder) renewed(now boottime.Time, terms cluster.Terms) boottime.Time {
 	// With the node itself, this many peers are a strict majority.
 	needed := (len(terms.Peers) + 1) / 2
-	if needed == 0 {
+	if needed = max(needed, terms.Vouches); needed == 0 {
 		return now
+	} else if needed > len(terms.Peers) {
+		return h.heartbeatSent
 	}
 	asked := make([]boottime.Time, 0, 16)
 	for _, peer := range terms.Peers {

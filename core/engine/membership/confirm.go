@@ -74,7 +74,7 @@ func (m *Member) confirmation(member view.Member, hearer, by string) command.Com
 			return command.Change{}, fmt.Errorf("%s is not down: %s has heard from it within its lease", target, hearer)
 		case hearer != "":
 		case present.Live():
-			ops = append(ops, m.Evict(present, "an operator confirmed it down", spec.ProofOperator).Ops...)
+			ops = append(ops, m.Evict(present, cluster.Eviction{Reason: "an operator confirmed it down", Proof: spec.ProofOperator}).Ops...)
 		default:
 			ops = append(ops, present.Entry.Unchanged())
 		}
@@ -96,8 +96,7 @@ func (m *Member) excuse(member view.Member, by string) bool {
 	w := &downConfirmation{member: member, by: by}
 	m.quorumChecks.down[member.Node] = w
 	if c := m.quorumChecks.open; c != nil {
-		answers, silent, _ := m.count(c)
-		w.submitted = answers > len(silent)
+		w.submitted, _, _ = m.count(c)
 	}
 	return w.submitted
 }

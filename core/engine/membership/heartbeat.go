@@ -27,6 +27,7 @@ type epochState struct {
 	voter    *lease.Voter
 	recalled recalled
 	pairing  pairing
+	arrival  arrival
 
 	session   kv.Session
 	sessionAt boottime.Time
@@ -70,6 +71,9 @@ func (m *Member) wantedTerms() cluster.Terms {
 	terms := cluster.Terms{Lease: cluster.Duration(m.Config.Lease), Watchdog: cluster.Duration(m.guarding.watchdog), Peers: m.follower.Named()}
 	if terms.Partner = m.wantedPartner(); terms.Partner.Node != "" {
 		terms.Peers = nil
+	}
+	if !m.hostsConsul() {
+		terms.Vouches = m.follower.Vouches()
 	}
 	if m.shutdown.paused != nil {
 		terms.Lease = max(terms.Lease, cluster.Duration(lease.Restart))
@@ -137,6 +141,9 @@ func (m *Member) sendBeat(state cluster.MemberState, terms cluster.Terms) {
 	m.beats = append(m.beats[max(0, len(m.beats)-maxBeats):], sent)
 	based, viewed := m.entry, m.view()
 	ops := based.Lock(&record, m.session)
+	if based.Session != "" && !m.InTouch() {
+		ops = slices.Insert(ops, 0, kv.HeldBy(based.Key, based.Session)) // a restored Consul can give its eviction the same index
+	}
 	if !record.SameStanding(m.record()) {
 		ops = slices.Insert(ops, len(ops)-1, append(memberChangeOps(&record), kv.LatestOp(record.Node, m.Ports.Clock.Random()))...)
 	}
@@ -159,6 +166,7 @@ func (m *Member) sendBeat(state cluster.MemberState, terms cluster.Terms) {
 }
 
 func (m *Member) confirm(b beat) {
+	m.noteArrival(m.entry.Index)
 	m.confirmedSent, m.recording.outdated = max(m.confirmedSent, b.sent), true
 	// Those sent since were based on an older index, and cannot land.
 	m.beats = slices.DeleteFunc(m.beats, func(other beat) bool { return other.record.Heartbeat > b.record.Heartbeat })
@@ -180,6 +188,7 @@ func (m *Member) confirm(b beat) {
 func (m *Member) Observe() {
 	m.observeSelf()
 	m.observePeers()
+	m.observeHeartbeats()
 }
 
 // observeSelf learns from the view what became of the node's own record.

@@ -195,7 +195,7 @@ func (m *Member) joinOps(own view.Member) []kv.Op {
 			record.Since, proof, reason = record.Epoch, "", "another machine has taken its name"
 		}
 		if own.Live() {
-			ops = append(ops, evictionOps(own.Member, reason, proof)...)
+			ops = append(ops, evictionOps(own.Member, cluster.Eviction{Reason: reason, Proof: proof})...)
 		}
 	}
 	ops = append(append(ops, kv.Entry{Key: kv.SafeModeKey}.Unchanged()), memberChangeOps(record)...)

@@ -75,7 +75,7 @@ func (m *Member) audience(leased bool) []*cluster.Member {
 		case member.Node == m.Config.Name:
 		case member.Live():
 			// Any member may come to fence a node without a lease, so all must hear from that.
-			if !leased || m.holder.CountsOn(member.Node) {
+			if !leased || m.holder.CountsOn(member.Node) || m.unseen(member.Node) && m.InTouch() {
 				members = append(members, member.Member)
 			}
 		case m.awaitsMembers():
@@ -88,12 +88,17 @@ func (m *Member) audience(leased bool) []*cluster.Member {
 	return members
 }
 
-// count says how many have answered, this node included, and which live members have not.
-func (m *Member) count(c *quorumCheck) (answers int, silent []string, allTried bool) {
-	answers, allTried = 1, true
+// count says whether a majority has answered, this node included, and which live members have not.
+func (m *Member) count(c *quorumCheck) (majority bool, silent []string, allTried bool) {
+	answers, live, allTried := 1, 0, true
+	if m.follower.IsLive(m.Config.Name) {
+		live++
+	}
 	for _, member := range m.audience(m.guarding.leased && m.holder != nil) {
 		answered, tried := c.answered[member.Node]
 		switch {
+		case answered && member.Live():
+			answers, live = answers+1, live+1
 		case answered:
 			answers++
 		case m.quorumChecks.down[member.Node] != nil, m.Seating().Loss.Proves(member):
@@ -103,12 +108,12 @@ func (m *Member) count(c *quorumCheck) (answers int, silent []string, allTried b
 		}
 		allTried = allTried && tried
 	}
-	return answers, silent, allTried
+	// Members whose epochs have ended may only break a tie, or the live ones could have gone on without any of those that answer.
+	return answers > len(silent) && (live >= len(silent) || m.hostsConsul()), silent, allTried
 }
 
 func (m *Member) enoughAnswers(c *quorumCheck) bool {
-	answers, silent, allTried := m.count(c)
-	majority := answers > len(silent)
+	majority, _, allTried := m.count(c)
 	if majority && (m.epoch != 0 || m.guarding.leased) {
 		return true
 	}

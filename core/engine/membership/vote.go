@@ -92,32 +92,34 @@ func (m *Member) Vote() {
 // ProposeEvictions ends the epochs that have been voted out (rule 8).
 func (m *Member) ProposeEvictions(b *writer.Batch) {
 	for _, peer := range m.view().Live.Members {
-		if peer.Node != m.Config.Name && lease.VotedOut(peer.Member, peer.Entry.Index, m.view().Live.Votes) {
-			b.Propose(m.Evict(peer, fmt.Sprintf("its peers heard nothing from it for its lease of %s", peer.Terms.Lease), spec.ProofLease))
+		if peer.Node != m.Config.Name && lease.VotedOut(peer.Member, peer.Entry.Index, m.view().Live.Votes) && m.mayEvict(peer) {
+			eviction := cluster.Eviction{Proof: spec.ProofLease}
+			eviction.Reason = fmt.Sprintf("its peers heard nothing from it for its lease of %s", peer.Terms.Lease)
+			if m.unseen(peer.Node) {
+				eviction.UnseenAt = m.view().Token()
+			}
+			b.Propose(m.Evict(peer, eviction))
 		}
 	}
 }
 
-// Evict is the change that ends a member's epoch.
-func (m *Member) Evict(member view.Member, reason string, proof spec.Proof) *writer.Proposal {
+// Evict is the change that ends a member's epoch. It fills in whose eviction that is.
+func (m *Member) Evict(member view.Member, eviction cluster.Eviction) *writer.Proposal {
 	evicted := *member.Member
 	evicted.State = cluster.Evicted
 	// A restore can bring back the heartbeat that a delayed copy of this is waiting for.
 	notRestored := []kv.Op{kv.Entry{Key: kv.SafeModeKey}.Unchanged()}
 	return &writer.Proposal{
 		Subject: "evict " + member.Node,
-		Ops:     slices.Concat(notRestored, member.Entry.Unlock(&evicted), memberChangeOps(&evicted), evictionOps(member.Member, reason, proof)),
-		Events:  []cluster.Event{{Kind: cluster.EventMember, Message: fmt.Sprintf("evicted %s: %s", member.Node, reason)}},
+		Ops:     slices.Concat(notRestored, member.Entry.Unlock(&evicted), memberChangeOps(&evicted), evictionOps(member.Member, eviction)),
+		Events:  []cluster.Event{{Kind: cluster.EventMember, Message: fmt.Sprintf("evicted %s: %s", member.Node, eviction.Reason)}},
 		Landed:  func() { m.retire(member.Entry.Session) },
 	}
 }
 
-func evictionOps(member *cluster.Member, reason string, proof spec.Proof) []kv.Op {
-	eviction := &cluster.Eviction{
-		Node: member.Node, Epoch: member.Epoch, Machine: member.Machine,
-		Reason: reason, Watchdog: member.Terms.Watchdog, Proof: proof,
-	}
-	return []kv.Op{kv.Put(kv.EvictionKey(member.Node, member.Epoch), eviction), kv.DeleteTree(kv.VotesAgainst(member.Node))}
+func evictionOps(member *cluster.Member, eviction cluster.Eviction) []kv.Op {
+	eviction.Node, eviction.Epoch, eviction.Machine, eviction.Watchdog = member.Node, member.Epoch, member.Machine, member.Terms.Watchdog
+	return []kv.Op{kv.Put(kv.EvictionKey(member.Node, member.Epoch), &eviction), kv.DeleteTree(kv.VotesAgainst(member.Node))}
 }
 
 // AmendEvictions writes those of a node's eviction records that amend changes.

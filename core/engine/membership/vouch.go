@@ -62,7 +62,9 @@ func (m *Member) askPeers() {
 	}
 	for _, peer := range audience {
 		m.Ports.Peers.Vouch(peer, request, m.Timeout(), loop.Then(m.Loop, func(answer port.VouchAnswer, err error) {
-			m.follower.Hear(peer.Node, answer.Seen)
+			if lacks := m.follower.Hear(peer.Node, answer.Seen); err == nil && !lacks && asked >= m.arrival.at {
+				m.see(peer.Node)
+			}
 			check.note(peer.Node, err == nil)
 			if err == nil && answer.Granted && holder != nil {
 				holder.Vouched(cluster.Peer{Node: peer.Node, Since: answer.Since}, asked)

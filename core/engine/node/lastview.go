@@ -15,7 +15,7 @@ import (
 type Testimony struct {
 	node string
 	view *view.View
-	// own is nil between epochs.
+	// own is nil between epochs, unless it has to say that a boot has ended the last.
 	own    *cluster.Member
 	phases map[spec.Path]cluster.Phase
 }
@@ -30,7 +30,12 @@ func (n *Node) LastView() (*Testimony, error) {
 	case n.View().Live.Identity == nil || n.View().Index() == 0:
 		return nil, errors.New("this node has no copy of the cluster's records; run this on another")
 	}
-	return &Testimony{node: n.loop.Config.Name, view: n.View().Freeze(), own: n.Condition().Member, phases: n.services.Phases()}, nil
+	config, own := n.loop.Config, n.Condition().Member
+	if last, known := n.View().Live.Member(config.Name); known && last.Live() && last.Machine == config.Machine && last.Boot != config.Boot {
+		ended := *last.Member
+		own, ended.State = &ended, cluster.Evicted
+	}
+	return &Testimony{node: config.Name, view: n.View().Freeze(), own: own, phases: n.services.Phases()}, nil
 }
 
 // Entries are the node's last view, with its own record and phases as they were when it testified.

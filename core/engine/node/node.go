@@ -62,6 +62,7 @@ func (n *Node) round() {
 	n.member.ReconcilePair()
 	n.member.Renew()
 	n.member.ReconcileGuard()
+	n.member.ReconcileUnseen()
 	n.member.Vote()
 	n.member.ReconcileRecord()
 	n.fencer.PingLatePeers()

@@ -181,6 +181,10 @@ func (j *job) pause() *hindrance {
 		return heldDisabled
 	case !svc.flex() && len(j.owned)+len(j.inDoubt) > 1:
 		return passing("it is a failover service, and more than one node still holds it")
+	case j.yetToStart():
+		if h := j.awaitUnseen(); h != nil {
+			return h
+		}
 	}
 	return j.awaitParents(svc)
 }

@@ -33,6 +33,9 @@ func (j *job) readiness() (only []string, h *hindrance) {
 	if h := j.broken(); h != nil && !j.svc.flex() {
 		return nil, h
 	}
+	if h := j.awaitUnseen(); h != nil {
+		return nil, h
+	}
 	return only, j.awaitParents(j.svc)
 }
 

@@ -121,6 +121,8 @@ type Terms struct {
 	Lease Duration `json:"lease"`
 	// Peers are sorted by name.
 	Peers []Peer `json:"peers"`
+	// Vouches is how many of them must vouch, where a majority is not enough. If it is more than there are, only Consul renews the lease.
+	Vouches int `json:"vouches,omitempty"`
 	// Watchdog is the timeout of the node's armed watchdog, or 0.
 	Watchdog Duration `json:"watchdog,omitzero"`
 	// Partner is set in a pair, in place of Peers. Nobody can vote such a node out, so its lease needs no answer.
@@ -143,7 +145,8 @@ func (t Terms) Names(node string) bool {
 
 // Equal reports whether two terms say the same.
 func (t Terms) Equal(other Terms) bool {
-	return t.Lease == other.Lease && t.Watchdog == other.Watchdog && t.Partner == other.Partner && slices.Equal(t.Peers, other.Peers)
+	return t.Lease == other.Lease && t.Watchdog == other.Watchdog && t.Partner == other.Partner && t.Vouches == other.Vouches &&
+		slices.Equal(t.Peers, other.Peers)
 }
 
 // Vote is one peer's vote against one heartbeat.
@@ -165,6 +168,9 @@ type Eviction struct {
 	Watchdog Duration `json:"watchdog,omitzero"`
 	// Proof is the strongest so far. It is empty if another machine took the name.
 	Proof spec.Proof `json:"proof,omitempty"`
+	// UnseenAt is set, to its view's token, by a member that has not heard from the node since it was itself away
+	// from Consul. If that was restored meanwhile, the node may have done more than it shows.
+	UnseenAt Token `json:"unseen_at,omitempty"`
 	// FenceError is why the last attempt to fence the node failed.
 	FenceError string `json:"fence_error,omitempty"`
 }

@@ -93,6 +93,29 @@ func TestAnEvictedNodeGetsNoLeaseFromARestoredConsul(t *testing.T) {
 	undisturbed()
 }
 
+func TestALoneSurvivorGivesWayToAMajorityOnARestoredConsul(t *testing.T) {
+	t.Parallel()
+	l, nodes, consul := outsideConsul(t, 3, defaultLease)
+	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
+	web := newService(l, "web", 0)
+	probe := web.run(nodes...)
+	n1.PowerOff()
+	n2.PowerOff()
+	snapshot := l.SaveSnapshot()
+	waitObeys(l, n3, "node", "confirm-down", "n1")
+	waitObeys(l, n3, "node", "confirm-down", "n2")
+	probe.WaitFor(n3)
+
+	l.Partition(n3)
+	consul.PowerOff() // or its answers to n3's watches would arrive in the end
+	consul.PowerOn()
+	l.RestoreSnapshot(snapshot)
+	n1.PowerOn()
+	n2.PowerOn()
+	probe.WaitFor(n1)
+	web.requireNowhere(t, n3)
+}
+
 func TestAClusterStartsAfterATotalPowerLoss(t *testing.T) {
 	t.Parallel()
 	l, nodes, _ := outsideConsul(t, 3, defaultLease)
