@@ -41,7 +41,8 @@ func (f *Follower) choosePeers() {
 }
 
 // vouchesNeeded allows for evicted members, which a restore of Consul would make voters again. With the node itself,
-// its vouches must then be half of those that it would name if no epoch had ended.
+// its vouches must then be a majority of those that it would name if no epoch had ended. One of two needs none,
+// as the other gets no lease without its answer.
 func (f *Follower) vouchesNeeded(named []cluster.Peer) int {
 	var all []cluster.Peer
 	evicted := false
@@ -50,11 +51,11 @@ func (f *Follower) vouchesNeeded(named []cluster.Peer) int {
 			all, evicted = append(all, member.Peer()), evicted || member.State == cluster.Evicted
 		}
 	}
-	if !evicted {
+	if !evicted || len(all) == 1 {
 		return 0
 	}
 	all = lease.Choose(f.Config.Name, all, f.Config.MaxPeers)
-	needed := len(all) / 2
+	needed := (len(all) + 1) / 2
 	for _, peer := range named {
 		if !slices.Contains(all, peer) {
 			needed++

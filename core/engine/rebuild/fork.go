@@ -59,6 +59,8 @@ func (t Views) merged() *view.View {
 				}
 			case *cluster.Slot:
 				slots[entry.Key] = append(slots[entry.Key], record)
+			case *cluster.Operations:
+				entry.Record = abandoned(record)
 			}
 			if known, found := entries[entry.Key]; !found || entry.Index > known.Index {
 				entries[entry.Key] = entry
@@ -76,6 +78,18 @@ func (t Views) merged() *view.View {
 		}
 	}
 	return view.Restore("", slices.Collect(maps.Values(entries)))
+}
+
+// abandoned ends the operations that are under way, as what they asked for may give way to the other side's wishes.
+func abandoned(record *cluster.Operations) *cluster.Operations {
+	ended := &cluster.Operations{Subject: record.Subject, Latest: slices.Clone(record.Latest)}
+	for i := range ended.Latest {
+		if operation := &ended.Latest[i]; operation.State == cluster.Waiting {
+			const lost = "Consul was restored while it was under way, and its outcome is not known; run `holdfast status`"
+			operation.End(cluster.Progress{State: cluster.Failed, Message: lost})
+		}
+	}
+	return ended
 }
 
 // isMember reports whether a node has testified that it is a member in an epoch.
@@ -99,9 +113,19 @@ func (t Views) settle(key kv.Key, versions []*cluster.Slot) *cluster.Slot {
 			running = append(running, slot)
 		}
 	}
+	// Those who took the owner for lost have released the slot as they knew it, without what it has recorded since.
+	authority := func(slot *cluster.Slot) int {
+		switch {
+		case !slot.Held() && slot.Released != cluster.ReleaseLost:
+			return 2
+		case t[slot.Owner] != nil && t[slot.Owner].Entry(key).Record == slot:
+			return 1
+		}
+		return 0
+	}
 	latest := func(slots []*cluster.Slot) *cluster.Slot {
 		return slices.MaxFunc(slots, func(a, b *cluster.Slot) int {
-			return cmp.Or(cmp.Compare(a.Token, b.Token), cmp.Compare(len(a.Released), len(b.Released)),
+			return cmp.Or(cmp.Compare(a.Token, b.Token), cmp.Compare(authority(a), authority(b)), cmp.Compare(len(a.Released), len(b.Released)),
 				cmp.Compare(len(a.Claims), len(b.Claims)))
 		})
 	}

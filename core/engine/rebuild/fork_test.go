@@ -82,3 +82,19 @@ func TestARestoredMemberRecordWithANewIndexDoesNotTakeAnEpochBack(t *testing.T) 
 	plan := planOf(t, rebuild.Views{"n1": view.Restore("", entries), "n2": copyAt(20, records{n2: rejoined})})
 	require.Equal(t, rejoined, plan.Records[n2])
 }
+
+func TestTheOwnersVersionOfASlotOutweighsItsReleaseAsLost(t *testing.T) {
+	alone := cluster.Primaries{{Resource: "app#1", Node: "n1", Token: 9, Replication: sdk.Synchronous}}
+	lost := writtenOn("n1", 20, records{webSlot: &cluster.Slot{Owner: "n1", Epoch: 1, Token: 9, Primaries: alone}})
+	restored := writtenOn("n2", 30, records{webSlot: &cluster.Slot{Owner: "n1", Epoch: 1, Token: 9, Released: cluster.ReleaseLost}})
+	plan := planOf(t, rebuild.Views{"n1": lost, "n2": restored})
+	require.NotNil(t, plan.Records[webSlot].(*cluster.Slot).Primaries.Of("app#1"))
+}
+
+func TestAMergeEndsTheOperationsThatAreUnderWay(t *testing.T) {
+	web := cluster.Subject{Service: "web"}
+	waiting := cluster.Operation{ID: 19, Goal: &cluster.Goal{}, Progress: cluster.Progress{State: cluster.Waiting}}
+	lost := writtenOn("n1", 20, records{kv.OperationsKey(web): &cluster.Operations{Subject: web, Latest: []cluster.Operation{waiting}}})
+	plan := planOf(t, rebuild.Views{"n1": lost, "n2": writtenOn("n2", 30, records{})})
+	require.Equal(t, cluster.Failed, plan.Records[kv.OperationsKey(web)].(*cluster.Operations).Latest[0].State)
+}
