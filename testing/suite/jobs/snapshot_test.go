@@ -81,10 +81,12 @@ func TestSnapshotsSaveAndRestoreAServicesData(t *testing.T) {
 	n1.Must("sh", "-ec", `mount -t tmpfs bin /usr/local/sbin; cp "$0" /usr/local/sbin/restic`, stall)
 
 	t.Run("a snapshot that finds another under way is one of its own", func(t *testing.T) {
-		said := overtake(t, l, n1, "true", "snapshot", "create", "shop")
+		said := overtake(t, l, n1, "echo news > "+lab.Local+"/shop/late", "snapshot", "create", "shop")
 		ids := regexp.MustCompile(`(?m)^[0-9a-f-]{36}`).FindAllString(n2.Holdfast("snapshot", "list", "shop"), -1)
 		require.Len(t, ids, 3)
 		assert.Contains(t, said, ids[2])
+		find := []string{"--repo", l.Dir + "/vault", "--no-cache", "find", "--tag", "id=" + ids[2], "late"}
+		assert.Contains(t, n1.Must("env", append([]string{"RESTIC_PASSWORD=" + password, restic}, find...)...), "/late")
 	})
 
 	t.Run("a restore that is cut short is finished by the next owner", func(t *testing.T) {
