@@ -37,16 +37,7 @@ type record struct {
 
 func recordPath(r sdk.Resource) string { return filepath.Join(r.Places.RunDir, "app.json") }
 
-func (rec record) save(r sdk.Resource) error {
-	content, err := json.Marshal(rec)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(r.Places.RunDir, 0o700); err != nil {
-		return err
-	}
-	return runfile.Write(recordPath(r), content)
-}
+func (rec record) save(r sdk.Resource) error { return runfile.WriteJSON(recordPath(r), rec) }
 
 func forget(r sdk.Resource) error {
 	if err := os.Remove(recordPath(r)); !errors.Is(err, fs.ErrNotExist) {

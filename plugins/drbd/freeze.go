@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 const (
@@ -66,7 +67,7 @@ func (res resource) keepSentinel() (err error) {
 	if s.ServiceGroup = ""; silenceable(res.r.Siblings) {
 		s.ServiceGroup = res.r.Places.ServiceGroup()
 	}
-	return writeJSON(res.path(markSentinel), s)
+	return runfile.WriteJSON(res.path(markSentinel), s)
 }
 
 // silenceable reports whether all that may use the disk is in the service's process group. A share may be served by the kernel.

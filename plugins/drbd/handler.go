@@ -14,6 +14,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/holdfast-ha/holdfast/sdk/lazyregexp"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 // The kernel runs one program for all of DRBD's handlers, normally drbdadm, which looks the handler up in the files. While
@@ -73,7 +74,7 @@ func (d *driver) settleHelper(ctx context.Context) error {
 		if err != nil || present == d.helperLink() {
 			return err
 		}
-		if err := writeJSON(d.formerHelperFile(), present); err != nil {
+		if err := runfile.WriteJSON(d.formerHelperFile(), present); err != nil {
 			return err
 		}
 		return os.WriteFile(d.helperParameter(), []byte(d.helperLink()), 0o644)

@@ -98,7 +98,7 @@ func (res resource) has(m mark) bool {
 	return err == nil
 }
 
-func (res resource) set(m mark) error { return writeJSON(res.path(m), true) }
+func (res resource) set(m mark) error { return runfile.WriteJSON(res.path(m), true) }
 
 func (res resource) unset(marks ...mark) (err error) {
 	for _, m := range marks {
@@ -141,14 +141,6 @@ func readJSON[T any](file string, value *T) error {
 		return fmt.Errorf("%s: %w", file, err)
 	}
 	return nil
-}
-
-func writeJSON[T any](file string, value T) error {
-	text, err := json.Marshal(value)
-	if err = errors.Join(err, os.MkdirAll(filepath.Dir(file), 0o700)); err != nil {
-		return err
-	}
-	return runfile.Write(file, text)
 }
 
 func removeIfPresent(file string) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-ha/holdfast/sdk"
+	"github.com/holdfast-ha/holdfast/sdk/runfile"
 )
 
 const (
@@ -59,7 +60,7 @@ func (res resource) bringUp(ctx context.Context) (state, error) {
 			return s, err
 		}
 	}
-	if err := errors.Join(writeJSON(res.path(markManaged), s.minors), res.set(markAttached)); err != nil {
+	if err := errors.Join(runfile.WriteJSON(res.path(markManaged), s.minors), res.set(markAttached)); err != nil {
 		return s, err
 	}
 	return s, res.takeFencing(ctx, s)

@@ -4,11 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/thread"
 )
 
 // namespace is a mount namespace. The zero value is the driver's own.
@@ -60,7 +61,7 @@ func (n namespace) visit(f func(table) error) error {
 		}
 		return f(t)
 	}
-	return onSpareThread(func() error {
+	return thread.OnSpare(func() error {
 		// The namespace may have another /proc, or none.
 		self, err := os.OpenRoot("/proc/thread-self")
 		if err != nil {
@@ -89,21 +90,6 @@ func (n namespace) visit(f func(table) error) error {
 		}
 		return f(t)
 	})
-}
-
-// onSpareThread runs f on a thread that ends with it.
-func onSpareThread(f func() error) error {
-	outcome := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != os.Getpid() {
-			outcome <- f()
-			return
-		}
-		defer runtime.UnlockOSThread() // the first thread would stay, and /proc/self would follow it
-		outcome <- onSpareThread(f)
-	}()
-	return <-outcome
 }
 
 // usersOf returns the processes that use one of the namespace's mounts. The caller releases them.

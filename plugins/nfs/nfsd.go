@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"github.com/holdfast-ha/holdfast/plugins/internal/sharing"
 	"github.com/holdfast-ha/holdfast/sdk"
 	"github.com/holdfast-ha/holdfast/sdk/procgroup"
+	"github.com/holdfast-ha/holdfast/sdk/thread"
 	"github.com/holdfast-ha/holdfast/sdk/tool"
 )
 
@@ -151,19 +151,15 @@ func mountControls(ctx context.Context, fsType, dir string) error {
 // underHostName gives the programs that act starts another host name. The
 // kernel takes its server's scope from that of whoever starts it.
 func underHostName(name string, act func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // for good: the thread ends with its namespace
-		err := unix.Unshare(unix.CLONE_NEWUTS)
-		if err == nil {
-			err = unix.Sethostname([]byte(name))
+	return thread.OnSpare(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWUTS); err != nil {
+			return err
 		}
-		if err == nil {
-			err = act()
+		if err := unix.Sethostname([]byte(name)); err != nil {
+			return err
 		}
-		done <- err
-	}()
-	return <-done
+		return act()
+	})
 }
 
 func stopThreads() error {

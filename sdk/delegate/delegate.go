@@ -61,16 +61,7 @@ func load(r sdk.Resource) (rec record, err error) {
 	return rec, err
 }
 
-func (rec record) save(r sdk.Resource) error {
-	content, err := json.Marshal(rec)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(r.Places.RunDir, 0o700); err != nil {
-		return err
-	}
-	return runfile.Write(recordPath(r), content)
-}
+func (rec record) save(r sdk.Resource) error { return runfile.WriteJSON(recordPath(r), rec) }
 
 // Start is [sdk.Driver.Start]. A resource that is found broken is started over:
 // that is how a crashed owner's files on a shared disk make it look.

@@ -3,6 +3,7 @@
 package runfile
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -22,4 +23,13 @@ func Write(path string, content []byte) error {
 		_ = os.Remove(draft.Name())
 	}
 	return err
+}
+
+// WriteJSON is [Write] for a value. It makes the directory if need be, with mode 0700.
+func WriteJSON[T any](path string, value T) error {
+	text, err := json.Marshal(value)
+	if err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+		return err
+	}
+	return Write(path, text)
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -16,6 +15,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/thread"
 )
 
 const (
@@ -124,7 +125,7 @@ func (b *boot) start(cmd *exec.Cmd) error {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	}
-	return onSpareThread(func() error {
+	return thread.OnSpare(func() error {
 		for _, group := range b.cgroups {
 			if !group.unified {
 				// Version 1 can hold a single thread, whose children then start there.
@@ -175,22 +176,6 @@ func dropInheritableCapabilities() error {
 	}
 	sets[0].Inheritable, sets[1].Inheritable = 0, 0
 	return unix.Capset(&header, &sets[0])
-}
-
-// onSpareThread runs f on a thread that ends afterwards, so f may change it at will.
-func onSpareThread(f func() error) error {
-	result := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			result <- f()
-			return
-		}
-		// The main thread never ends, and /proc/self speaks of it.
-		defer runtime.UnlockOSThread()
-		result <- onSpareThread(f)
-	}()
-	return <-result
 }
 
 // settle repeats a step that fails until the kernel has caught up.

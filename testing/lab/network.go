@@ -12,6 +12,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/thread"
 )
 
 // segment is a bridge with its subnets.
@@ -50,7 +52,7 @@ type network struct {
 }
 
 func newNamespace() (namespace netns.NsHandle, links *netlink.Handle, err error) {
-	err = onSpareThread(func() (err error) {
+	err = thread.OnSpare(func() (err error) {
 		if namespace, err = netns.New(); err == nil {
 			links, err = netlink.NewHandle(unix.NETLINK_ROUTE)
 		}
@@ -183,7 +185,7 @@ func (l *Lab) Tap() *os.File {
 }
 
 func within(namespace netns.NsHandle, f func() error) error {
-	return onSpareThread(func() error {
+	return thread.OnSpare(func() error {
 		if err := netns.Set(namespace); err != nil {
 			return err
 		}
@@ -197,7 +199,7 @@ func (n *Node) InNetwork(f func() error) error {
 	if b == nil {
 		return fmt.Errorf("%s is off", n)
 	}
-	return onSpareThread(func() error {
+	return thread.OnSpare(func() error {
 		if err := b.enter(unix.CLONE_NEWNET); err != nil {
 			return err
 		}

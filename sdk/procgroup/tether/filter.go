@@ -12,6 +12,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-ha/holdfast/sdk/thread"
 )
 
 // convention is one way to call the kernel, with its numbers for the two calls that make process groups, and for mount.
@@ -87,7 +89,7 @@ func Tie(fd int) error {
 // A child that was started is left to the caller to kill, should there be an error.
 func Start(channel *os.File, start func() error) error {
 	fd := int(channel.Fd())
-	return onSpareThread(func() error {
+	return thread.OnSpare(func() error {
 		// The child inherits the filter, which shows the tether its setsid.
 		if err := sendFilter(fd, 0); err != nil {
 			return err
@@ -116,21 +118,6 @@ func awaitHold(fd int) error {
 		return errLeaseEnded
 	}
 	return nil
-}
-
-// onSpareThread runs f on a thread that ends with it, as a filter cannot be taken off.
-func onSpareThread(f func() error) error {
-	outcome := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != os.Getpid() {
-			outcome <- f()
-			return
-		}
-		defer runtime.UnlockOSThread() // the first thread would stay
-		outcome <- onSpareThread(f)
-	}()
-	return <-outcome
 }
 
 // notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
@@ -215,7 +202,7 @@ var available = sync.OnceValue(func() error {
 			return errors.New("in this user namespace the kernel would not kill other users' programs")
 		}
 	}
-	return onSpareThread(tryFilter)
+	return thread.OnSpare(tryFilter)
 })
 
 func tryFilter() error {
