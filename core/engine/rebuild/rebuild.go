@@ -31,7 +31,8 @@ func (t Views) newest() (string, *view.View) {
 func (t Views) members() map[string]view.Member {
 	_, newest := t.newest()
 	members := map[string]view.Member{}
-	for _, v := range t {
+	for _, name := range slices.Sorted(maps.Keys(t)) {
+		v := t[name]
 		for _, member := range v.Live.Members {
 			// The end of a session gives a restored record a new index, so the epoch comes first.
 			known, found := members[member.Node]
@@ -48,6 +49,8 @@ func (t Views) members() map[string]view.Member {
 		if seen := members[name].Member; known && own.Live() && seen != nil && seen.Live() &&
 			seen.Epoch == own.Epoch && own.Heartbeat >= seen.Heartbeat {
 			members[name] = own
+		} else if known && !own.Live() && seen != nil && seen.Live() && seen.Epoch == own.Epoch {
+			members[name] = own // it has booted since
 		} else if known && diverged && (seen == nil || own.Epoch >= seen.Epoch) {
 			members[name] = own // the other side's indexes, and its evictions, say nothing about this node
 		} else if t.outlived(seen) && newest.Eviction(name, seen.Epoch) == nil {

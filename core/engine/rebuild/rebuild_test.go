@@ -111,6 +111,12 @@ func TestAnEvictionOutweighsTheEvictedNodesOwnView(t *testing.T) {
 	}
 }
 
+func TestANodeKnowsBestThatItHasBooted(t *testing.T) {
+	booted := copyAt(10, records{kv.MemberKey("n1"): member("n1", cluster.Evicted, 1)})
+	plan := planOf(t, rebuild.Views{"n1": booted, "n2": copyAt(10, nil)})
+	require.Equal(t, spec.ProofLease, plan.Records[kv.EvictionKey("n1", 1)].(*cluster.Eviction).Proof)
+}
+
 func TestTermsAreThoseOfTheLatestHeartbeat(t *testing.T) {
 	paused := member("n2", cluster.Active, 1)
 	paused.Heartbeat, paused.Terms.Lease = 9, cluster.Duration(time.Minute)
