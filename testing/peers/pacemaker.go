@@ -81,16 +81,23 @@ func (p *Pacemaker) Start(nodes ...*lab.Node) {
 	}
 }
 
-// Stop shuts Pacemaker down on these nodes, and then corosync, as their units would.
-func (p *Pacemaker) Stop(nodes ...*lab.Node) {
+// Stop shuts Pacemaker down on all nodes, and then corosync, as their units would. The coordinator
+// goes last, as a node that loses it while shutting down can hang in the election.
+func (p *Pacemaker) Stop() {
 	p.t.Helper()
-	for _, program := range []string{"pacemakerd", "corosync"} {
-		for _, n := range nodes {
-			n.Process(program).Signal(unix.SIGTERM)
-		}
-		for _, n := range nodes {
-			waitGone(p.lab, n, n.Processes(program))
-		}
+	coordinator := p.WaitIdle()
+	p.terminate("pacemakerd", p.lab.Except(coordinator)...)
+	p.terminate("pacemakerd", coordinator)
+	p.terminate("corosync", p.lab.Nodes()...)
+}
+
+func (p *Pacemaker) terminate(program string, nodes ...*lab.Node) {
+	p.t.Helper()
+	for _, n := range nodes {
+		n.Process(program).Signal(unix.SIGTERM)
+	}
+	for _, n := range nodes {
+		waitGone(p.lab, n, n.Processes(program))
 	}
 }
 

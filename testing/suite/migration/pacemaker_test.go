@@ -48,7 +48,7 @@ func TestAGroupMovesFromPacemakerWithoutAGapAndBack(t *testing.T) {
 	owner.Must("crm_attribute", "--name", "maintenance-mode", "--update", "true")
 	owner.Must("crm_resource", "--wait")
 	adopt(t, l, imported, "web", owner)
-	pacemaker.Stop(l.Nodes()...)
+	pacemaker.Stop()
 
 	requireAllAnswered()
 	require.False(t, removed(), "the address was removed")

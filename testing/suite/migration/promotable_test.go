@@ -91,7 +91,7 @@ func TestTwoNodesWithAPromotableRedisMoveFromPacemakerAndOutlastAPowerLoss(t *te
 		run(standby, steps.Command(start))
 	}
 	require.Equal(t, owner, l.WaitUp(service))
-	pacemaker.Stop(l.Nodes()...)
+	pacemaker.Stop()
 
 	write("under-holdfast", owner, standby)
 	l.WaitRedundant()
