@@ -28,7 +28,7 @@ func (in *instance) waiting(service *view.Service) string {
 	}
 	in.due(s.Now().Add(longWait)) // not every end of a wait touches the instance
 	if name := in.awaitedMember(service); name != "" && in.idle() {
-		return name + " has not been heard from since this node came back; start it or, if it is off, run `holdfast node confirm-down " + name + "`"
+		return name + " has not been seen since this node came back; start it or, if it is off, run `holdfast node confirm-down " + name + "`"
 	}
 	if slot == nil {
 		if previous := service.Slot(start.Slot); previous != nil && s.fencing.MayStillHold(in.path, previous) {
