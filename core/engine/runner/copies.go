@@ -23,6 +23,8 @@ const (
 	copyOverdue = 10 * time.Second
 	// copyInterval is how soon a copy is read again that is unreadable, or blank under a running service.
 	copyInterval = 2 * time.Second
+
+	notRead = "it has yet to be read"
 )
 
 // localCopy is what the runner knows of this node's copy of one resource's data.
@@ -72,7 +74,7 @@ func (r *Runner) copyOf(id string) *localCopy {
 		if r.copies == nil {
 			r.copies = map[string]*localCopy{}
 		}
-		r.copies[id] = &localCopy{Copy: sdk.Copy{State: sdk.CopyUnreadable, Detail: "it has yet to be read"}, changes: 1, probe: 1}
+		r.copies[id] = &localCopy{Copy: sdk.Copy{State: sdk.CopyUnreadable, Detail: notRead}, changes: 1, probe: 1}
 	}
 	return r.copies[id]
 }
@@ -85,11 +87,18 @@ func (r *Runner) anyCopy(test func(*unit, *localCopy) bool) bool {
 // RecallCopies takes back what an earlier run of the agent reported, which stands until the copies can be read.
 func (r *Runner) RecallCopies(copies cluster.Copies) {
 	for _, earlier := range copies {
-		if c := r.copyOf(earlier.Resource); c.seen == 0 {
-			c.hadFiles = earlier.State != sdk.CopyBlank
-			earlier.State, earlier.Detail = c.State, c.Detail
-			c.Copy = earlier.Copy
+		c := r.copyOf(earlier.Resource)
+		// While Consul was away, a read may have failed, or have found nothing and not known that there was something.
+		if c.seen != 0 && (c.hadFiles || hasHistory(c.Copy) || !hasHistory(earlier.Copy)) {
+			continue
 		}
+		if c.State == sdk.CopyBlank {
+			c.State, c.Detail = sdk.CopyUnreadable, notRead
+			c.changes++
+		}
+		c.hadFiles = earlier.State != sdk.CopyBlank
+		earlier.State, earlier.Detail = c.State, c.Detail
+		c.Copy = earlier.Copy
 	}
 }
 

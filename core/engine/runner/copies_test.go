@@ -170,6 +170,20 @@ func TestACopyThatVanishesWithItsHistoryIsPartialEvenAfterARestart(t *testing.T)
 	assert.Equal(t, earlier, b.report().Copies)
 }
 
+func TestAnEarlierReportCountsThoughConsulShowsItOnlyAfterARead(t *testing.T) {
+	for state, hangs := range map[sdk.CopyState]bool{sdk.CopyUnreadable: true, sdk.CopyPartial: false} {
+		b := mirroring()
+		earlier := cluster.Copies{{Resource: "sync#1", Copy: b.copy}}
+		b.want.Mode, b.want.Ownership, b.copy = Passive, nil, sdk.Copy{State: sdk.CopyBlank, Mirror: true}
+		b.hangs["read copy sync#1"] = hangs
+		b.pass(2 * copyOverdue)
+		b.RecallCopies(earlier)
+		b.pass(0)
+		assert.Equal(t, state, b.report().Copies[0].State)
+		assert.Equal(t, earlier[0].Version, b.report().Copies[0].Version)
+	}
+}
+
 func TestAPromotionDoesNotWaitForWhatStartsAfterAProgram(t *testing.T) {
 	b := mirroring()
 	in := instanceOf("fs#1 app#1 ip#1 app#2 sync#1")

@@ -119,7 +119,7 @@ func (r *Runner) Topology(id string) sdk.Topology { return r.replicaOf(id).topol
 // RecallReplicas takes back what an earlier run of the agent reported, which stands until the replicas can be read.
 func (r *Runner) RecallReplicas(earlier cluster.Replicas) {
 	for _, reported := range earlier {
-		if c := r.replicaOf(reported.Resource); c.seen == 0 {
+		if c := r.replicaOf(reported.Resource); c.seen == 0 || c.State == sdk.CopyUnreadable && c.Version.IsZero() {
 			c.Version, c.Facts, c.SetAside = reported.Version, reported.Facts, reported.SetAside
 		}
 	}
