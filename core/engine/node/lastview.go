@@ -35,7 +35,14 @@ func (n *Node) LastView() (*Testimony, error) {
 		ended := *last.Member
 		own, ended.State = &ended, cluster.Evicted
 	}
-	return &Testimony{node: config.Name, view: n.View().Freeze(), own: own, phases: n.services.Phases()}, nil
+	phases := n.services.Phases()
+	for service := range n.View().Services {
+		// An agent that was restarted into safe mode has instances only of what its guard knew to be running.
+		if _, known := phases[service.Path]; !known && service.Instances[config.Name] != nil {
+			phases[service.Path] = cluster.Idle
+		}
+	}
+	return &Testimony{node: config.Name, view: n.View().Freeze(), own: own, phases: phases}, nil
 }
 
 // Entries are the node's last view, with its own record and phases as they were when it testified.
