@@ -46,14 +46,16 @@ func (t Views) members() map[string]view.Member {
 	for name, v := range t {
 		// A restarted agent's own copy comes from its disk, and may have older terms.
 		own, known := v.Live.Member(name)
-		if seen := members[name].Member; known && own.Live() && seen != nil && seen.Live() &&
-			seen.Epoch == own.Epoch && own.Heartbeat >= seen.Heartbeat {
+		seen := members[name].Member
+		sameEpoch := known && seen != nil && seen.Live() && seen.Epoch == own.Epoch
+		switch {
+		case sameEpoch && own.Live() && own.Heartbeat >= seen.Heartbeat:
 			members[name] = own
-		} else if known && !own.Live() && seen != nil && seen.Live() && seen.Epoch == own.Epoch {
+		case sameEpoch && !own.Live():
 			members[name] = own // it has booted since
-		} else if known && diverged && (seen == nil || own.Epoch >= seen.Epoch) {
+		case known && diverged && (seen == nil || own.Epoch >= seen.Epoch):
 			members[name] = own // the other side's indexes, and its evictions, say nothing about this node
-		} else if t.outlived(seen) && newest.Eviction(name, seen.Epoch) == nil {
+		case t.outlived(seen) && newest.Eviction(name, seen.Epoch) == nil:
 			members[name] = own // it may have its lease again, and without the eviction record nobody has taken over
 		}
 	}
