@@ -117,6 +117,9 @@ func (w *world) checkDeadline(m *machine, epoch cluster.Epoch) {
 	if epoch != 0 {
 		w.checker.granted[m] = epoch
 	}
+	if w.consul.restores > 0 && m.raisedUnleased {
+		return // the guarantee assumes that the snapshot shows its lease
+	}
 	if left := m.guard.deadline.Sub(m.clock()); left > 0 && w.checker.granted[m] != 0 && w.checker.granted[m] <= w.checker.evicted[m] {
 		w.fail(NoEarlyEviction, "%s is evicted from epoch %d with %s of its lease left", m.name, w.checker.granted[m], left)
 	}

@@ -173,7 +173,9 @@ func losePower(w *world, m *machine) {
 // restartAgent is a planned restart, perhaps with another lease.
 func restartAgent(w *world, m *machine) {
 	m.pauseAgent(func() {
+		before := m.lease
 		m.lease = oneOf(w, w.setup.lease, w.setup.shortestLease, 2*w.setup.lease)
+		m.raisedUnleased = m.raisedUnleased || m.lease > before && m.clock() >= m.guard.deadline
 		w.during(m.name, "restarts its agent", w.span()/4, m.startAgent)
 	})
 }

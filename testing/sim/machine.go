@@ -42,6 +42,8 @@ type machine struct {
 	miswired bool
 	// deviceDead is set while that does not answer.
 	deviceDead bool
+	// raisedUnleased is set once it was given a longer lease while it had none, and so could write no batch for its peers to miss.
+	raisedUnleased bool
 	// conditions has each as often as it has struck.
 	conditions []condition
 	uplink     uplink
