@@ -144,6 +144,7 @@ func (m *Member) tryJoin(own view.Member, peers []*cluster.Member) {
 			switch liveness := answers[peer.Node]; {
 			case liveness.InSafeMode:
 				m.wait(peer.Node + " has found Consul wiped or restored")
+				m.follower.Suspect() // a watch from before the restore may wait for an index that is far off
 				return
 			case liveness.Leased && own.Member != nil && own.Live():
 				m.wait(peer.Node + " has heard from another holder of this name within its lease")

@@ -75,3 +75,13 @@ func TestAReplicaIsReportedAsSlowWhileItsStartGoesOn(t *testing.T) {
 	assert.False(t, b.report().Replicas[0].Starting)
 	assert.True(t, b.report().Replicas[0].Slow)
 }
+
+func TestAChangeLeftFromAnEarlierSlotDoesNotHideARefusal(t *testing.T) {
+	b := newReplicaBench("app#1")
+	b.pass(0)
+	b.replicaOf("app#1").confirmation = confirmation{token: 7, stage: widening}
+	b.want.Replications["app#1"].Refusal = "n1 is behind n3"
+	role := *b.units[0].Resource
+	role.Primary = true
+	assert.False(t, b.awaitsReplica(&unit{Resource: &role}))
+}
