@@ -26,6 +26,13 @@ func (o observer) Changed() {
 	o.changed = make(chan struct{})
 }
 
+func (o observer) SaveView(done func()) {
+	go func() {
+		o.saveView(o.saver.Save)
+		o.loop.post(done)
+	}()
+}
+
 func (o observer) Event(event cluster.Event) {
 	o.monitors.tell(event)
 	log := o.log

@@ -72,6 +72,8 @@ type Host interface {
 type Observer interface {
 	// Changed follows each change of the view other than a heartbeat.
 	Changed()
+	// SaveView has the view saved without the usual delay. done follows the attempt.
+	SaveView(done func())
 	// Event is called once for each event of this node's.
 	Event(cluster.Event)
 	// Ended says that the node has left, with nil, or cannot go on.

@@ -110,6 +110,7 @@ func (c clock) Random() uint64          { c.world.random++; return c.world.rando
 type observer struct{ *Machine }
 
 func (observer) Changed()                {}
+func (o observer) SaveView(done func())  { o.deliver(done) }
 func (o observer) Event(e cluster.Event) { o.Events = append(o.Events, e) }
 func (o observer) Ended(error)           { o.Machine.Ended = true }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/holdfast-ha/holdfast/core/engine/node"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 	"github.com/holdfast-ha/holdfast/core/model/spec"
@@ -19,6 +20,9 @@ import (
 
 // bootTakes is what a machine's clock shows when its agent first starts.
 const bootTakes = 5 * time.Second
+
+// savePause is the longest that an agent takes to save a view by itself.
+const savePause = 300 * time.Millisecond
 
 // machine is one node's hardware, kernel and disk.
 type machine struct {
@@ -139,6 +143,9 @@ type agent struct {
 	slowGuard bool
 	// steppingDown is set while it makes its Consul the only server.
 	steppingDown bool
+	// saved is the last view that surely is on the disk, and saveDue is set while a later one waits to be.
+	saved   *view.View
+	saveDue bool
 
 	wakeAt boottime.Time
 	// alarm is the time of the earliest wake-up that is scheduled, or 0.
@@ -182,8 +189,12 @@ func (m *machine) killAgent() {
 	if a == nil {
 		return
 	}
-	// The view is saved with a delay, so the disk may have an older one. A restore is noticed only if somebody remembers.
-	if v := a.node.View(); v.Live.Identity != nil && v.Index() != 0 && (m.world.restored || m.world.chance(0.5)) {
+	// The view is saved with a delay, so the disk may have an older one.
+	v := a.saved
+	if m.world.restored && !a.saveDue || m.world.chance(0.5) {
+		v = a.node.View()
+	}
+	if v != nil && v.Live.Identity != nil && v.Index() != 0 {
 		if m.remembered = v.Entries(); m.world.chance(0.1) { // seldom, as it is slow
 			text, err := json.Marshal(m.remembered)
 			if err = errors.Join(err, json.Unmarshal(text, &m.remembered)); err != nil {
@@ -244,7 +255,22 @@ func (a *agent) WakeAt(at boottime.Time) {
 	})
 }
 
-func (a *agent) Changed() {}
+// Changed has the view saved after a pause, as the agent does. That matters only to a restore.
+func (a *agent) Changed() {
+	if a.world.restored && !a.saveDue {
+		a.saveDue = true
+		a.world.after(a.world.upTo(savePause), func() {
+			a.deliver(func() { a.saveDue, a.saved = false, a.node.View().Freeze() })
+		})
+	}
+}
+
+func (a *agent) SaveView(done func()) {
+	a.soon(func() {
+		a.saved = a.node.View().Freeze()
+		done()
+	})
+}
 
 func (a *agent) Event(event cluster.Event) {
 	a.noteEvent(event)

@@ -32,7 +32,7 @@ func (w *world) play() {
 	case kind <= 3 && w.setup.paired:
 		w.cutLink()
 	case kind <= 3:
-		w.restored = true
+		w.expectRestore()
 		oneOf(w, w.restoreConsul, w.restoreConsul, w.restoreBehindMany)()
 	case kind <= 5 && w.setup.probe.interval > 0:
 		w.rideOutSharedFault()

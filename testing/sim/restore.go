@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
+	"github.com/holdfast-ha/holdfast/core/model/spec"
 )
 
 // snapshot is what a [KV] needs to go back to an index.
@@ -47,6 +48,16 @@ func (c *consul) restore(s snapshot, newServers bool) {
 	}
 	c.watches = nil
 	w.forgetRecords()
+}
+
+// expectRestore begins to follow what each agent has saved.
+func (w *world) expectRestore() {
+	for _, m := range w.machines {
+		if m.agent != nil && !w.restored {
+			m.agent.saved = m.agent.node.View().Freeze()
+		}
+	}
+	w.restored = true
 }
 
 // forgetRecords leaves the checker with what is true on the machines, which a restore does not change.
@@ -128,7 +139,17 @@ func (w *world) restoreBehindMany() {
 	w.runFor(w.upTo(w.setup.lease))
 	saved := w.consul.save()
 	w.tell("operator", "saves a snapshot at index %d", saved.index)
-	age := max(membership.LongAbsence, 4*w.setup.lease) * 11 / 10
+	owedThen := map[spec.Path]*owed{}
+	for path, o := range w.checker.owed {
+		owedThen[path] = new(*o)
+	}
+	age := oneOf(w, 0, w.upTo(membership.LongAbsence), membership.LongAbsence+4*w.setup.lease)
+	for _, m := range w.machines {
+		age = max(age, max(m.lease, membership.ShortestAbsence)*11/10)
+	}
+	if m := w.machines[oneOf(w, slices.Sorted(maps.Keys(present))...)]; w.chance(0.2) {
+		w.after(w.upTo(age), func() { m.pauseAgent(func() { w.tell(m.name, "leaves its agent stopped") }) })
+	}
 	for range w.random.IntN(8) {
 		w.after(w.upTo(age), func() {
 			a := w.machines[oneOf(w, slices.Sorted(maps.Keys(present))...)].agent
@@ -154,6 +175,9 @@ func (w *world) restoreBehindMany() {
 	}
 	w.restore(saved)
 	clear(w.checker.started) // nobody who is there can know the tokens that were lost
+	if age < membership.LongAbsence {
+		w.checker.owed = owedThen // to the others, an owner that has synced or stopped since was lost before it could
+	}
 	w.runFor(span)
 }
 

@@ -56,7 +56,7 @@ var steps = map[string]step{
 	"lose-leader":    func(t *teller, _ []string) { t.consul.elections = 1 },
 	"elect-leader":   func(t *teller, _ []string) { t.consul.elections = 0 },
 	"busy-leader":    func(t *teller, _ []string) { t.consul.busy = true },
-	"save-consul":    func(t *teller, _ []string) { t.restored, t.saved = true, t.consul.save() },
+	"save-consul":    func(t *teller, _ []string) { t.expectRestore(); t.saved = t.consul.save() },
 	"restore-consul": func(t *teller, _ []string) { t.consul.restore(t.saved, false) },
 
 	"power-off":    onNodes(func(m *machine) { m.powerOff("power loss") }),

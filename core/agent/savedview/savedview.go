@@ -132,6 +132,9 @@ type Writer struct {
 // Save takes a frozen view that was current at the given time. If it fails, the files still hold an earlier one.
 func (w *Writer) Save(v *view.View, at time.Time) error {
 	last := w.last
+	if v == last {
+		return nil
+	}
 	keys, known := v.Since(last)
 	if !known || w.room <= 0 {
 		return w.SaveWhole(v, at)

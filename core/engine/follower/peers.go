@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/core/model/kv"
 )
@@ -42,16 +43,27 @@ func (f *Follower) choosePeers() {
 
 // vouchesNeeded allows for evicted members, which a restore of Consul would make voters again. With the node itself,
 // its vouches must then be a majority of those that it would name if no epoch had ended. One of two needs none,
-// as the other gets no lease without its answer.
+// as the other gets no lease without its answer. A node that was added after an eviction may be missing
+// from the snapshot, and does not count.
 func (f *Follower) vouchesNeeded(named []cluster.Peer) int {
-	var all []cluster.Peer
-	evicted := false
-	for _, member := range f.view.Live.Members {
-		if member.Node != f.Config.Name {
-			all, evicted = append(all, member.Peer()), evicted || member.State == cluster.Evicted
+	others := slices.DeleteFunc(slices.Clone(f.view.Live.Members), func(member view.Member) bool { return member.Node == f.Config.Name })
+	var evictedAt []uint64
+	for _, member := range others {
+		if member.State == cluster.Evicted {
+			evictedAt = append(evictedAt, max(member.Entry.Index, f.view.Live.IdentityIndex()))
 		}
 	}
-	if !evicted || len(all) == 1 {
+	if evictedAt == nil {
+		return 0
+	}
+	var all []cluster.Peer
+	first := slices.Min(evictedAt)
+	for _, member := range others {
+		if !member.Live() || f.view.Entry(kv.AllowedKey(member.Node)).Index <= first {
+			all = append(all, member.Peer())
+		}
+	}
+	if len(all) == 1 {
 		return 0
 	}
 	all = lease.Choose(f.Config.Name, all, f.Config.MaxPeers)

@@ -29,13 +29,12 @@ type instance struct {
 	evaluation
 	following
 	recordKeeping
+	durability durability
 
 	// token is that of the slot under which the runner runs, or last ran.
 	token cluster.Token
 	// wroteSlot is the token of the last slot that has been seen under this run's session.
 	wroteSlot cluster.Token
-	// quorumCheck is the number of the one that the first start under that slot waits for.
-	quorumCheck uint64
 	// release is why that slot is being given up. Once it is set, nothing starts under it.
 	release cluster.ReleaseCause
 	// leftFor is the rule that the node broke, if that is why.
@@ -105,6 +104,7 @@ func (in *instance) advance() {
 		in.carryOut(service)
 	}
 	in.reconcileOwnership(slot)
+	in.reconcileDurability(slot)
 	phase, changing := in.runner.Phase(), in.runner.Changing()
 	want := in.want(service, slot)
 	in.wakeAt = min(in.wakeAt, in.runner.Advance(s.Now(), want))
@@ -140,7 +140,6 @@ func (in *instance) reconcileOwnership(slot *cluster.Slot) {
 		return
 	case slot.Token != in.token && in.idle():
 		in.token, in.release, in.freshBoot = slot.Token, "", false
-		in.quorumCheck = s.member.CheckQuorumForStart()
 		in.adopting = in.report != nil && in.report.Obstacle != "" && in.askedToAdopt()
 		in.runner.ForgetVerdict()
 		in.runner.ForgetNotes()
@@ -225,7 +224,7 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 		return want
 	}
 	entitled := want.Mode == runner.Active && in.recordedAs(true) && covers(slot, in.runner.Holdings())
-	want.Hold = !in.admitted || !entitled || !s.member.QuorumCheckOver(in.quorumCheck) || in.awaitedMember(service) != ""
+	want.Hold = !in.admitted || !entitled || !in.durable() || in.awaitedMember(service) != ""
 	if in.idle() && (!want.Hold || !want.Frozen) || entitled && !in.idle() {
 		want.Grant = in.grant(slot)
 	}

@@ -31,7 +31,7 @@ func (in *instance) wantOfReplicas(want *runner.Want, service *view.Service, slo
 		if slot == nil || slot.Token != in.token {
 			continue
 		}
-		r.Adopt = in.askedToAdopt()
+		r.Adopt, r.Durable = in.askedToAdopt(), in.durable()
 		r.Others, r.Available = input.Others(&service.Service, s.Config.Name)
 		r.Heirs = placement.Heirs(input, &service.Service, r.Available)
 		r.DataElsewhere = input.DataElsewhere(&service.Service, s.Config.Name, id)

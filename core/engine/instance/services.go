@@ -100,9 +100,6 @@ func (s *Services) view() *view.View { return s.follower.View() }
 // ReviewAll has every service looked at in the next round.
 func (s *Services) ReviewAll() { s.reviewAll = true }
 
-// ReviewStarts has those looked at that are starting or stopping.
-func (s *Services) ReviewStarts() { maps.Copy(s.dirty, s.working) }
-
 // RewriteAll has every slot and report compared with Consul's in the next batch.
 func (s *Services) RewriteAll() {
 	for path := range s.instances {

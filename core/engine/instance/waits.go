@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/engine/membership"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
 )
 
@@ -45,7 +46,9 @@ func (in *instance) waiting(service *view.Service) string {
 		}
 	case !covers(slot, in.runner.Holdings()):
 		return "another service holds an address or a device that it needs"
-	case in.idle() && !s.member.QuorumCheckOver(in.quorumCheck):
+	case in.durability.wait != nil && s.member.AwaitsMajority(in.durability.wait):
+		return membership.SilentMajority
+	case in.idle() && !in.durable():
 		return "Consul has yet to show all that the other nodes have seen"
 	case len(in.runner.AwaitedDevices()) > 0:
 		return "another service is starting, stopping or destroying one of its devices"

@@ -105,18 +105,28 @@ func (h *Holder) Propose(now boottime.Time, terms cluster.Terms) bool {
 
 // Deadline is when the node must have stopped, unless it is renewed before.
 func (h *Holder) Deadline(now boottime.Time) boottime.Time {
-	renewed, length := h.renewed(now, h.terms), h.terms.Lease
+	return h.DeadlineWithin(now, time.Duration(h.terms.Lease))
+}
+
+// DeadlineWithin is [Holder.Deadline] for a node that takes no longer lease than this, whatever its terms.
+func (h *Holder) DeadlineWithin(now boottime.Time, longest time.Duration) boottime.Time {
+	renewed, length := h.renewed(now, h.terms), min(h.terms.Lease, cluster.Duration(longest))
 	if h.proposed != nil {
 		renewed, length = min(renewed, h.renewed(now, *h.proposed)), min(length, h.proposed.Lease)
 	}
 	return renewed.Add(Held(time.Duration(length)))
 }
 
+// VouchesNeeded is how many peers make a strict majority with the node itself, unless the terms ask for more.
+func VouchesNeeded(terms cluster.Terms) int {
+	needed := (len(terms.Peers) + 1) / 2
+	return max(needed, terms.Vouches)
+}
+
 // renewed is the latest moment from which a lease may be counted under terms.
 func (h *Holder) renewed(now boottime.Time, terms cluster.Terms) boottime.Time {
-	// With the node itself, this many peers are a strict majority.
-	needed := (len(terms.Peers) + 1) / 2
-	if needed = max(needed, terms.Vouches); needed == 0 {
+	needed := VouchesNeeded(terms)
+	if needed == 0 {
 		return now
 	} else if needed > len(terms.Peers) {
 		return h.heartbeatSent

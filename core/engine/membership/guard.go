@@ -3,6 +3,7 @@ package membership
 import (
 	"time"
 
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -58,11 +59,20 @@ func (m *Member) deadline() boottime.Time {
 	case m.shutdown.silent, m.awaitsMembers():
 		return 0
 	case m.holder != nil:
-		return m.holder.Deadline(m.Now())
+		return m.deadlineOf(m.holder)
 	case m.recalled.holder != nil:
-		return max(m.guarding.inherited, m.recalled.holder.Deadline(m.Now()))
+		return max(m.guarding.inherited, m.deadlineOf(m.recalled.holder))
 	}
 	return m.guarding.inherited
+}
+
+// deadlineOf renews the long lease of a planned restart only once no restore can hide it. Until then, what the guard has stands.
+func (m *Member) deadlineOf(holder *lease.Holder) boottime.Time {
+	deadline := holder.Deadline(m.Now())
+	if m.hostsConsul() || m.shutdown.pause.known {
+		return deadline
+	}
+	return min(deadline, max(m.guarding.earliest, holder.DeadlineWithin(m.Now(), m.Config.Lease)))
 }
 
 // NoticeLapse stops everything once the deadline has passed. The node keeps its

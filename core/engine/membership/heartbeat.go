@@ -75,7 +75,7 @@ func (m *Member) wantedTerms() cluster.Terms {
 	if !m.hostsConsul() {
 		terms.Vouches = m.follower.Vouches()
 	}
-	if m.shutdown.paused != nil {
+	if m.Pausing() {
 		terms.Lease = max(terms.Lease, cluster.Duration(lease.Restart))
 	}
 	return terms
@@ -171,7 +171,7 @@ func (m *Member) confirm(b beat) {
 	// Those sent since were based on an older index, and cannot land.
 	m.beats = slices.DeleteFunc(m.beats, func(other beat) bool { return other.record.Heartbeat > b.record.Heartbeat })
 	m.writer.HeartbeatConfirmed(b.sent)
-	if !m.guarding.leased && (m.holder == nil || m.holder.Deadline(m.Now()) <= m.Now()) {
+	if !m.guarding.leased && (m.holder == nil || m.deadlineOf(m.holder) <= m.Now()) {
 		m.CheckQuorum() // it may have been evicted in what Consul has lost
 	}
 	if m.holder == nil {

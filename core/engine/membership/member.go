@@ -37,9 +37,8 @@ type Services interface {
 
 	// Interrupt stops everything, as the lease has ended.
 	Interrupt()
-	// ReviewAll follows a change of the lease or the epoch, and ReviewStarts the end of a quorum check.
+	// ReviewAll follows a change of the lease or the epoch.
 	ReviewAll()
-	ReviewStarts()
 }
 
 // Member is this node as a member of the cluster.
@@ -53,6 +52,7 @@ type Member struct {
 	epochState
 	joining      joining
 	quorumChecks quorumChecks
+	durabilities durabilities
 	guarding     guarding
 	recording    recording
 	shutdown     shutdown
@@ -68,7 +68,7 @@ type Member struct {
 // New returns a member that has the lease which an earlier run left with the guard, if any.
 func New(l *loop.Loop, f *follower.Follower, w *writer.Writer) *Member {
 	m := &Member{Loop: l, follower: f, writer: w, quorumChecks: quorumChecks{down: map[string]*downConfirmation{}}, heard: map[string]call{}}
-	m.startedAt = l.Now()
+	m.startedAt, m.durabilities.answered = l.Now(), map[string]uint64{}
 	m.guarding.inherit(l.Now(), l.Config.Deadline)
 	m.recall(l.Config.LeaseRecord)
 	return m

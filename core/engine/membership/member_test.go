@@ -29,7 +29,6 @@ func (s *services) OnlyStuck() bool                  { return !s.armed }
 func (s *services) Stopped(bool) (bool, []spec.Path) { return !s.armed, nil }
 func (s *services) Interrupt()                       { s.interrupted = true }
 func (s *services) ReviewAll()                       {}
-func (s *services) ReviewStarts()                    {}
 
 // node is a member with only the parts that it rests on.
 type node struct {

@@ -40,8 +40,8 @@ func (m *Member) CheckQuorum() {
 	m.Again()
 }
 
-// CheckQuorumForStart returns the number of a quorum check whose requests have yet to be sent.
-func (m *Member) CheckQuorumForStart() uint64 {
+// checkQuorumForStart returns the number of a quorum check whose requests have yet to be sent.
+func (m *Member) checkQuorumForStart() uint64 {
 	m.quorumChecks.wanted = m.quorumChecks.begun + 1
 	m.Again()
 	return m.quorumChecks.wanted
@@ -124,9 +124,6 @@ func (m *Member) enoughAnswers(c *quorumCheck) bool {
 	return majority || m.guarding.leased
 }
 
-// QuorumCheckOver reports whether the quorum check with a number, or a later one, is over.
-func (m *Member) QuorumCheckOver(number uint64) bool { return m.quorumChecks.over >= number }
-
 // ReconcileQuorumCheck begins a quorum check that is wanted, and ends one that has answers enough.
 func (m *Member) ReconcileQuorumCheck() {
 	m.follower.CheckTold()
@@ -151,7 +148,6 @@ func (m *Member) ReconcileQuorumCheck() {
 	}
 	r.open, r.over = nil, r.begun
 	m.Again()
-	m.services.ReviewStarts()
 }
 
 // quorumCheckObstacle says for whom the node waits, once that is more than a moment.

@@ -1,12 +1,10 @@
 package membership
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
 	"github.com/holdfast-ha/holdfast/core/engine/writer"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
@@ -26,9 +24,7 @@ type shutdown struct {
 	abandoning bool
 	touchAt    boottime.Time
 
-	// paused is told when the agent may exit for a planned restart.
-	paused    func(error)
-	pauseEnds boottime.Time
+	pause pause
 
 	// failedStops are the services whose failed stops call for this node's fencing.
 	failedStops map[spec.Path]bool
@@ -41,9 +37,6 @@ func (m *Member) Leaving() bool { return m.shutdown.leaving }
 
 // Abandoning reports whether it is to stop them without a handover, as Consul is out of reach.
 func (m *Member) Abandoning() bool { return m.shutdown.abandoning }
-
-// Pausing reports whether the agent is about to restart.
-func (m *Member) Pausing() bool { return m.shutdown.paused != nil }
 
 // AwaitsFencing reports whether a failed stop calls for this node to be fenced.
 func (m *Member) AwaitsFencing() bool { return len(m.shutdown.failedStops) > 0 }
@@ -59,33 +52,10 @@ func (m *Member) Leave() {
 	})
 }
 
-// Pause prepares a planned restart. Once done gets nil the node has ended, with
-// a lease long enough for the next run to adopt its services.
-func (m *Member) Pause(done func(error)) {
-	m.Handle(func() {
-		switch p := &m.shutdown; {
-		case p.leaving || p.paused != nil:
-			done(loop.ErrEnded)
-		case m.Trouble() != "" && m.services.Armed():
-			done(fmt.Errorf("a restart now would interrupt services: %s", m.Trouble()))
-		default:
-			p.paused, p.pauseEnds = done, m.Now().Add(writer.CommandTimeout)
-		}
-	})
-}
-
-func (m *Member) resumeFromPause(err error) {
-	if done := m.shutdown.paused; done != nil {
-		m.shutdown.paused = nil
-		m.Again()
-		done(err)
-	}
-}
-
 // ReconcileShutdown takes the next step on the way out, if the node is on one.
 func (m *Member) ReconcileShutdown() {
 	p := &m.shutdown
-	if p.paused != nil {
+	if m.Pausing() {
 		m.reconcilePause()
 	}
 	if len(p.failedStops) > 0 || p.silent {
@@ -93,22 +63,6 @@ func (m *Member) ReconcileShutdown() {
 	}
 	if p.leaving {
 		m.reconcileLeaving()
-	}
-}
-
-func (m *Member) reconcilePause() {
-	busy := m.services.Busy()
-	holder := m.holder
-	leased := holder != nil && time.Duration(holder.Terms().Lease) >= lease.Restart && m.guarding.end().Sub(m.Now()) > lease.Restart*3/4
-	switch {
-	case !busy && (leased && m.writer.Idle() || m.Trouble() != "" && !m.services.Armed()):
-		m.Stop()
-		m.resumeFromPause(nil)
-	case !m.Due(m.shutdown.pauseEnds):
-	case busy:
-		m.resumeFromPause(errors.New("a start or a stop is still under way; try again when it has ended"))
-	default:
-		m.resumeFromPause(errors.New("the other nodes could not be told of the restart: " + cmp.Or(m.Trouble(), "Consul does not confirm it")))
 	}
 }
 

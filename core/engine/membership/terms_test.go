@@ -23,3 +23,33 @@ func TestAnEvictedPeerStaysInTheTermsUntilTheViewHasTheBatch(t *testing.T) {
 	w.WriteBatch("n3")
 	w.Until("n1 counts on n2 alone", func() bool { return peers() == 1 })
 }
+
+func TestNewNodesMakeNoMajorityAgainstEvictedOnes(t *testing.T) {
+	w, n1, n2, n3 := three(t)
+	n3.Frozen = true
+	untilEvicted(w, "n3")
+	w.Run(fake.Lease)
+	n2.Frozen = true
+	untilEvicted(w, "n2")
+	for _, name := range []string{"n4", "n5"} {
+		w.WriteBatch("n3", kv.Put(kv.AllowedKey(name), &cluster.Allowed{Node: name, Key: "key of " + name}))
+		w.Until(name+" has its lease", start(w, name).member.Leased)
+	}
+	w.Run(fake.Lease)
+	n1.NoConsul = true
+	w.Until("n1 has lost its lease", func() bool { return !n1.member.Leased() })
+}
+
+func TestTheLastOfThreeRefusesAPlannedRestart(t *testing.T) {
+	w, n1, n2, n3 := three(t)
+	n3.Frozen = true
+	untilEvicted(w, "n3")
+	w.Run(fake.Lease)
+	n2.Frozen = true
+	untilEvicted(w, "n2")
+	w.Run(fake.Lease)
+	var refusal error
+	n1.services.armed = true
+	n1.member.Pause(func(err error) { refusal = err })
+	assert.ErrorContains(t, refusal, "holdfast node remove")
+}

@@ -3,43 +3,59 @@ package membership
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/core/engine/view"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
 )
 
 // A Consul that others run takes the writes of a minority too. Once it is restored, a majority that was away meanwhile
 // finds nothing wrong with it. The rule that this file keeps: such a majority and that minority never both run a service.
 
-// LongAbsence is the least age of a snapshot that is taken into account. A node that was away from Consul
-// for less has had a heartbeat in what a restore loses, and so notices the restore by itself.
-const LongAbsence = 30 * time.Second
+const (
+	// ShortestAbsence is the least time in which a snapshot is taken and restored. It outlasts a quick
+	// election, which thus delays no eviction.
+	ShortestAbsence = 5 * time.Second
+	// LongAbsence is how long a minority waits before it acts on a write, as [Durability] has it.
+	// So a node that was away for less, and kept its lease, has missed no start and no commit.
+	LongAbsence = 30 * time.Second
+)
 
-// arrival is the node's first heartbeat in an epoch or a run, or after a long absence.
+// arrival is the node's first heartbeat in an epoch or a run, or after an absence from Consul.
 type arrival struct {
 	at    boottime.Time
 	index uint64
-	// seen are the members that have had a heartbeat since, or have answered with nothing that the view lacks.
-	seen map[string]bool
-	// awaited is [Member.obstacles] as of when a start began to wait, or 0.
-	awaited int
+	// longAt is when the node last arrived after a long absence, or one in which it may have been evicted.
+	longAt boottime.Time
+	// seen has the last arrival after which each member has had a heartbeat, or has answered with nothing that the view lacks.
+	seen map[string]boottime.Time
+	// awaited is as of when a start began to wait.
+	awaited obstacles
 }
+
+// obstacles counts the unseen members, and those of them that may have a lease.
+type obstacles struct{ unseen, leased int }
 
 // hostsConsul is true of the managed Consul. Most of its servers have any write, and their agents tell of a restore.
 func (m *Member) hostsConsul() bool { return m.Ports.Server != nil }
 
 // noteArrival begins afresh if the node has been away. Heartbeats above index count as new.
 func (m *Member) noteArrival(index uint64) {
-	if m.holder == nil || m.Now().Sub(m.confirmedSent) >= max(LongAbsence, m.Config.Lease) {
-		m.arrival = arrival{at: m.Now(), index: index, seen: map[string]bool{}, awaited: m.arrival.awaited}
+	a, away := &m.arrival, m.Now().Sub(m.confirmedSent)
+	if m.hostsConsul() || m.holder != nil && away < max(ShortestAbsence, m.Config.Lease) {
+		return
+	}
+	if a.at, a.index = m.Now(), index; m.holder == nil || away >= LongAbsence || !m.guarding.leased || m.guarding.regained > m.confirmedSent {
+		a.longAt, a.seen = a.at, map[string]boottime.Time{}
 	}
 }
 
 func (m *Member) see(name string) {
 	if m.arrival.at != 0 {
-		m.arrival.seen[name] = true
+		m.arrival.seen[name] = m.arrival.at
 	}
 }
 
@@ -52,9 +68,21 @@ func (m *Member) observeHeartbeats() {
 	}
 }
 
-func (m *Member) unseen(name string) bool { return !m.hostsConsul() && !m.arrival.seen[name] }
+func (m *Member) unseen(name string) bool { return m.arrival.seen[name] != m.arrival.at }
 
-// latestLeaseEnd allows for heartbeats of an unseen member that a restore has lost.
+func (m *Member) longUnseen(name string) bool { return m.arrival.seen[name] < m.arrival.longAt }
+
+// mayHaveActed reports whether a member that is voted out may have acted on writes that a restore has lost. If this node's absence
+// was short, that takes a majority which knew of them, and so a voter that has forgotten.
+func (m *Member) mayHaveActed(member view.Member) bool {
+	if m.longUnseen(member.Node) || !m.unseen(member.Node) {
+		return m.longUnseen(member.Node)
+	}
+	votes := slices.DeleteFunc(slices.Clone(m.view().Live.Votes), func(vote *cluster.Vote) bool { return vote.Unseen })
+	return !lease.VotedOut(member.Member, member.Entry.Index, votes)
+}
+
+// latestLeaseEnd allows for a member's heartbeats that a restore has lost.
 func (m *Member) latestLeaseEnd(member view.Member) boottime.Time {
 	length := time.Duration(member.Terms.Lease)
 	return m.arrival.at.Add(length + lease.Margin(length))
@@ -62,7 +90,10 @@ func (m *Member) latestLeaseEnd(member view.Member) boottime.Time {
 
 // mayEvict gives the first turn to those who have seen a member, as their eviction asks for nothing more.
 func (m *Member) mayEvict(member view.Member) bool {
-	return !m.unseen(member.Node) || member.Terms.Names(m.Config.Name) && !m.writer.Later(m.latestLeaseEnd(member).Add(m.Interval()))
+	if m.mayHaveActed(member) {
+		return member.Terms.Names(m.Config.Name) && !m.writer.Later(m.latestLeaseEnd(member).Add(m.Interval()))
+	}
+	return m.hostsConsul() || !m.writer.Later(m.latestLeaseEnd(member))
 }
 
 // unseenMembers has one whose epoch has ended until the view shows the batch that ended it.
@@ -87,11 +118,10 @@ func (m *Member) AwaitedMember(ofService func(name string) bool) string {
 	return ""
 }
 
-// obstacles counts the unseen members, and once more those that may have a lease.
-func (m *Member) obstacles() (count int) {
+func (m *Member) obstacles() (count obstacles) {
 	for member := range m.unseenMembers {
-		if count++; !m.Due(m.latestLeaseEnd(member)) {
-			count++
+		if count.unseen++; !m.Due(m.latestLeaseEnd(member)) {
+			count.leased++
 		}
 	}
 	return count
@@ -103,8 +133,8 @@ func (m *Member) ReconcileUnseen() {
 	if m.Now().Sub(m.arrival.at) >= m.Config.Lease {
 		m.noteArrival(math.MaxUint64)
 	}
-	if m.arrival.awaited != 0 && m.arrival.awaited != m.obstacles() {
-		m.arrival.awaited = 0
+	if m.arrival.awaited.unseen > 0 && m.arrival.awaited != m.obstacles() {
+		m.arrival.awaited = obstacles{}
 		m.services.ReviewAll()
 		m.writer.Review()
 	}

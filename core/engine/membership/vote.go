@@ -75,7 +75,7 @@ func (m *Member) Vote() {
 			continue
 		}
 		heartbeat, against := m.voter.Judge(m.Now(), m.standing(), peer.Node)
-		vote := cluster.Vote{Voter: self, Target: peer.Node, Heartbeat: heartbeat}
+		vote := cluster.Vote{Voter: self, Target: peer.Node, Heartbeat: heartbeat, Unseen: m.longUnseen(peer.Node)}
 		written := slices.ContainsFunc(m.view().Live.Votes, func(v *cluster.Vote) bool { return *v == vote })
 		if !against || written || heartbeat != peer.Entry.Index || !m.Due(m.voteAt[peer.Node]) || !m.mayVoteAgainst(peer.Node) {
 			continue
@@ -95,7 +95,7 @@ func (m *Member) ProposeEvictions(b *writer.Batch) {
 		if peer.Node != m.Config.Name && lease.VotedOut(peer.Member, peer.Entry.Index, m.view().Live.Votes) && m.mayEvict(peer) {
 			eviction := cluster.Eviction{Proof: spec.ProofLease}
 			eviction.Reason = fmt.Sprintf("its peers heard nothing from it for its lease of %s", peer.Terms.Lease)
-			if m.unseen(peer.Node) {
+			if m.mayHaveActed(peer) {
 				eviction.UnseenAt = m.view().Token()
 			}
 			b.Propose(m.Evict(peer, eviction))

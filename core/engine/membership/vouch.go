@@ -19,7 +19,7 @@ func (m *Member) askPeers() {
 		holder = nil
 	}
 	if holder != nil {
-		end := max(holder.Deadline(m.Now()), m.deadline())
+		end := max(m.deadlineOf(holder), m.deadline())
 		switch {
 		case m.Now() >= end:
 		case end < m.askedAt.Add(lease.Held(m.Config.Lease)-pause*3/4):
@@ -60,12 +60,16 @@ func (m *Member) askPeers() {
 			}
 		}
 	}
+	m.durabilities.round++
+	round := m.durabilities.round
 	for _, peer := range audience {
 		m.Ports.Peers.Vouch(peer, request, m.Timeout(), loop.Then(m.Loop, func(answer port.VouchAnswer, err error) {
 			if lacks := m.follower.Hear(peer.Node, answer.Seen); err == nil && !lacks && asked >= m.arrival.at {
 				m.see(peer.Node)
 			}
-			check.note(peer.Node, err == nil)
+			if check.note(peer.Node, err == nil); err == nil {
+				m.durabilities.answered[peer.Node] = max(m.durabilities.answered[peer.Node], round)
+			}
 			if err == nil && answer.Granted && holder != nil {
 				holder.Vouched(cluster.Peer{Node: peer.Node, Since: answer.Since}, asked)
 			}

@@ -63,6 +63,7 @@ func (n *Node) round() {
 	n.member.Renew()
 	n.member.ReconcileGuard()
 	n.member.ReconcileUnseen()
+	n.member.ReconcileDurability()
 	n.member.Vote()
 	n.member.ReconcileRecord()
 	n.fencer.PingLatePeers()

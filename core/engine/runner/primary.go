@@ -139,6 +139,7 @@ func (r *Runner) confirm(now boottime.Time, u *unit, replica *replica, want *Rep
 	}
 	switch {
 	case u.Replication == sdk.Scored || role.action != nil || grant == nil:
+	case c.stage == enforcing && !want.Durable:
 	case c.stage == enforcing:
 		r.enforce(role, c, *grant)
 	case c.stage == unchanging && replica.seen != 0 && r.due(now, c.retry.at):

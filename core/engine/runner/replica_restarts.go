@@ -36,7 +36,8 @@ func (r *Runner) awaitsReplica(u *unit) bool {
 	case u.started && !r.owesProvision(u):
 		return false
 	case u.Primary:
-		return undecided || !c.current() || want.Record != nil && (c.confirmation.stage == widening || outdatedBy(u, want.Record))
+		return undecided || !c.current() ||
+			want.Record != nil && (!want.Durable || c.confirmation.stage == widening || outdatedBy(u, want.Record))
 	case r.owesProvision(u):
 		return undecided
 	}

@@ -36,6 +36,8 @@ type Replication struct {
 	Record  *cluster.Primary
 	Refusal string
 	Adopt   bool
+	// Durable is set once no restore of Consul can lose Record unnoticed. The driver is told of it only then.
+	Durable bool
 	// Grant is set with Record while the node has its lease, even as it gives the service up.
 	Grant *sdk.Grant
 	// Others are the service's other nodes. Available are those that are to keep a replica,

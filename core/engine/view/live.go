@@ -46,6 +46,9 @@ func ReadLive(entries []kv.Entry) Live {
 	return live
 }
 
+// IdentityIndex is above the index of every record that a recovery has written.
+func (l *Live) IdentityIndex() uint64 { return l.identityIndex }
+
 // Entries returns the identity and the members.
 func (l *Live) Entries() (entries []kv.Entry) {
 	if l.Identity != nil {

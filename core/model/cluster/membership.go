@@ -155,6 +155,8 @@ type Vote struct {
 	Target string `json:"target"`
 	// Heartbeat is the ModifyIndex of the target's member key.
 	Heartbeat uint64 `json:"heartbeat_index"`
+	// Unseen is set by a voter that has not heard from the target since a long absence of its own.
+	Unseen bool `json:"unseen,omitempty"`
 }
 
 // Eviction records an epoch that ended without a clean leave. It is kept while

@@ -100,10 +100,12 @@ func report(in io.Reader, out io.Writer, strict bool) error {
 func failedAssertion(lines []string) []string {
 	const longest = 15
 	first := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "Error Trace:") })
-	if first < 0 {
-		return nil
+	if first >= 0 {
+		return lines[first:min(len(lines), first+longest)]
 	}
-	return lines[first:min(len(lines), first+longest)]
+	// Without an assertion, the cause is what the test said last before the lab's logs.
+	logs := slices.IndexFunc(lines, func(line string) bool { return strings.HasSuffix(line, " ---\n") })
+	return lines[max(0, logs-longest):max(0, logs)]
 }
 
 func printSlowest(out io.Writer, what string, ended []event) {

@@ -40,6 +40,15 @@ func TestAFailedAssertionIsRepeatedAtTheEnd(t *testing.T) {
 	require.Contains(t, out.String(), "6 s  p T\nError Trace: x_test.go:7\n0 passed")
 }
 
+func TestWhatALabSaidBeforeItsLogsIsRepeatedAtTheEnd(t *testing.T) {
+	var out strings.Builder
+	require.Error(t, report(strings.NewReader(`
+		{"Action":"output","Package":"p","Test":"T","Output":"waiting for web\n"}
+		{"Action":"output","Package":"p","Test":"T","Output":"--- holdfast on n1 ---\n"}
+		{"Action":"fail","Package":"p","Test":"T","Elapsed":6}`), &out, true))
+	require.Contains(t, out.String(), "6 s  p T\nwaiting for web\n0 passed")
+}
+
 func TestTheSlowestAreListedFirst(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, report(strings.NewReader(`

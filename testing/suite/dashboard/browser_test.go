@@ -17,6 +17,7 @@ import (
 	"github.com/chromedp/cdproto/performance"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
@@ -60,7 +61,7 @@ func newBrowser(t testing.TB, namespace string) browser {
 				continue
 			}
 			if message.Type == chromedp.ConsoleException || message.Type == chromedp.ConsoleError {
-				t.Errorf("%s:%d: %s", message.URL, message.Line+1, message.Text)
+				assert.Failf(t, message.Text, "%s:%d", message.URL, message.Line+1)
 			}
 		}
 	}()
@@ -130,7 +131,7 @@ func (b browser) await(expression string) {
 	}
 	page, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText"))
 	b.shoot("failure")
-	b.t.Fatalf("gave up waiting for %s (%v). The page says:\n%.4000s", expression, err, page)
+	require.FailNowf(b.t, "gave up waiting for "+expression, "(%v) The page says: %.4000q", err, page)
 }
 
 func element(selector, text string) string {

@@ -1,0 +1,91 @@
+package membership
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-ha/holdfast/core/engine/lease"
+	"github.com/holdfast-ha/holdfast/core/engine/loop"
+	"github.com/holdfast-ha/holdfast/core/engine/writer"
+	"github.com/holdfast-ha/holdfast/core/model/cluster"
+	"github.com/holdfast-ha/holdfast/sdk/boottime"
+)
+
+var errFewMembers = errors.New("a restart now could interrupt services, as most members are out of the cluster; " +
+	"start them, or run `holdfast node remove NODE` for those that are gone for good")
+
+// pause is the way to a planned restart.
+type pause struct {
+	// done is told when the agent may exit.
+	done func(error)
+	ends boottime.Time
+	// later begins with the long lease, and known is set once as many peers would miss that as must vouch.
+	later laterHeartbeats
+	known bool
+}
+
+// Pausing reports whether the agent is about to restart.
+func (m *Member) Pausing() bool { return m.shutdown.pause.done != nil }
+
+// Pause prepares a planned restart. Once done gets nil the node has ended, with
+// a lease long enough for the next run to adopt its services.
+func (m *Member) Pause(done func(error)) {
+	m.Handle(func() {
+		switch terms := m.wantedTerms(); {
+		case m.shutdown.leaving || m.Pausing():
+			done(loop.ErrEnded)
+		case m.Trouble() != "" && m.services.Armed():
+			done(fmt.Errorf("a restart now would interrupt services: %s", m.Trouble()))
+		case terms.Vouches > len(terms.Peers) && m.Config.Lease < lease.Restart && m.services.Armed():
+			done(errFewMembers)
+		default:
+			m.shutdown.pause = pause{done: done, ends: m.Now().Add(writer.CommandTimeout + 2*m.Interval())}
+		}
+	})
+}
+
+func (m *Member) resumeFromPause(err error) {
+	if done := m.shutdown.pause.done; done != nil {
+		m.shutdown.pause = pause{}
+		m.Again()
+		done(err)
+	}
+}
+
+func (m *Member) reconcilePause() {
+	busy, armed := m.services.Busy(), m.services.Armed()
+	stated := m.holder != nil && time.Duration(m.holder.Terms().Lease) >= lease.Restart
+	if stated && !m.shutdown.pause.known {
+		m.notePeersThatKnow(m.holder.Terms())
+	}
+	leased := stated && (m.guarding.end().Sub(m.Now()) > lease.Restart*3/4 || !armed && !m.hostsConsul())
+	switch {
+	case !busy && (leased && m.writer.Idle() || m.Trouble() != "" && !armed):
+		m.Stop()
+		m.resumeFromPause(nil)
+	case !m.Due(m.shutdown.pause.ends):
+	case busy:
+		m.resumeFromPause(errors.New("a start or a stop is still under way; try again when it has ended"))
+	case stated && !m.shutdown.pause.known && !m.hostsConsul():
+		m.resumeFromPause(errors.New("the other nodes could not be told of the restart: most do not reach Consul; see `holdfast status`"))
+	default:
+		m.resumeFromPause(errors.New("the other nodes could not be told of the restart: " + cmp.Or(m.Trouble(), "Consul does not confirm it")))
+	}
+}
+
+func (m *Member) notePeersThatKnow(terms cluster.Terms) {
+	p, knowing := &m.shutdown.pause, 0
+	if p.later.first == nil {
+		p.later = heartbeatsAfter(m.entry.Index)
+	}
+	for _, peer := range terms.Peers {
+		if m.hasWrittenSince(p.later, peer) {
+			knowing++
+		}
+	}
+	if p.known = knowing >= lease.VouchesNeeded(terms); p.known {
+		m.Again()
+	}
+}
