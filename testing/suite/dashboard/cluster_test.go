@@ -170,13 +170,19 @@ func (v *visit) give(button, preview string) {
 	v.seeNo("dialog")
 }
 
+// seeFinding looks beyond the first few, as the test's own machine can add some, such as a full disk.
+func (v *visit) seeFinding(text string) {
+	v.t.Helper()
+	v.await(element("[aria-label=Findings]", text) + " || " + element("[aria-label=Findings] button", "Show more") + "?.click()")
+}
+
 func (v *visit) failOver() {
 	v.visit("")
 	v.see(now, "Everything is all right")
 	v.owner.PowerOff()
 	v.see(fmt.Sprintf("[data-service=web] [data-node=%s]", v.heir), "up")
 	v.see(now, v.owner.Name+" is out of the cluster", "4 of 4 services up")
-	v.see("[aria-label=Findings]", v.owner.Name+" is not in the cluster")
+	v.seeFinding(v.owner.Name + " is not in the cluster")
 	v.see(next, "Not ready for a failure")
 	v.see(".grid tbody tr:first-child", "No other node could take app#1 over from "+v.heir.Name)
 	v.see(".episodes a", "failed over to "+v.heir.Name)
@@ -214,7 +220,7 @@ func (v *visit) beAReader() {
 	v.click(".tabs a", "Logs")
 	v.see("main", "The read-only role may not read logs")
 	v.visit("")
-	v.see("[aria-label=Findings]", "web would stay down if")
+	v.seeFinding("web would stay down if")
 	v.home.Holdfast("token", "revoke", "kiosk")
 	v.see(".entrance [role=alert]", "revoked")
 }

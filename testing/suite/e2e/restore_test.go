@@ -105,6 +105,7 @@ func TestALoneSurvivorGivesWayToAMajorityOnARestoredConsul(t *testing.T) {
 	waitObeys(l, n3, "node", "confirm-down", "n1")
 	waitObeys(l, n3, "node", "confirm-down", "n2")
 	probe.WaitFor(n3)
+	require.ErrorContains(t, n3.CLI("node", "restart-agent").Err(), "holdfast node remove", "the others would not know of its longer lease")
 
 	l.Partition(n3)
 	consul.PowerOff() // or its answers to n3's watches would arrive in the end
@@ -114,6 +115,31 @@ func TestALoneSurvivorGivesWayToAMajorityOnARestoredConsul(t *testing.T) {
 	n2.PowerOn()
 	probe.WaitFor(n1)
 	web.requireNowhere(t, n3)
+}
+
+// To n2 and n3 this is an election in which n1 died. The lab fails the test if they start while n1 has its lease.
+func TestAMajorityWaitsForTheLeaseThatAYoungSnapshotHides(t *testing.T) {
+	t.Parallel()
+	l, nodes, consul := outsideConsul(t, 3, lab.LongLease)
+	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
+	web := newService(l, "web", 0)
+	probe := web.run(nodes...)
+	for _, n := range []*lab.Node{n2, n3} {
+		n.BlockConsul()
+		l.Drop(n1, n)
+		l.Drop(n, n1)
+	}
+	snapshot := l.SaveSnapshot()
+	keepFor(lab.LongLease + lab.LongLease/5)
+
+	consul.PowerOff() // or its answers to the others' watches would arrive in the end
+	l.Partition(n1)
+	consul.PowerOn()
+	l.RestoreSnapshot(snapshot)
+	n2.UnblockConsul()
+	n3.UnblockConsul()
+	probe.WaitFor(n2)
+	web.requireNowhere(t, n1)
 }
 
 func TestAClusterStartsAfterATotalPowerLoss(t *testing.T) {

@@ -23,6 +23,7 @@ func TestCommitsOutliveARestoreThatOnlyThePrimaryWouldNotice(t *testing.T) {
 	snapshot := s.SaveSnapshot()
 	n2.PowerOff()
 	n3.PowerOff()
+	s.awaitSays(n1, "most members are silent", "events")
 	s.settle(0)
 	s.writer.Await(n1)
 	n1.PowerOff()
