@@ -143,6 +143,9 @@ func (w *world) everything() []*resource {
 // settle is the last promise: once all is healed, every service runs again.
 func (w *world) settle(occasion string) {
 	giveUp := w.now + 3*lease.Restart + 30*w.setup.lease
+	if w.restored {
+		giveUp += time.Duration(len(w.machines)) * lease.Restart // nodes that lost power amid planned restarts join one after another
+	}
 	for round := 0; w.failure == nil; round++ {
 		if round%4 == 0 {
 			for _, m := range w.machines {

@@ -125,8 +125,12 @@ func (w *world) restoreBehindMany() {
 	consul := w.consulEnd()
 	away := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return present[m.number] })
 	w.random.Shuffle(len(away), func(a, b int) { away[a], away[b] = away[b], away[a] })
-	pause, off := oneOf(w, 0, 0, 2*w.setup.lease), oneOf(w, 0, 0.5, 1)
+	pause, off, restarting := oneOf(w, 0, 0, 2*w.setup.lease), oneOf(w, 0, 0.5, 1), oneOf(w, 0, 0, 0, 0.7)
 	for _, m := range away {
+		if w.chance(restarting) {
+			m.pauseAgent(func() {})
+			w.runFor(w.upTo(w.setup.lease))
+		}
 		w.runFor(w.upTo(pause))
 		if w.chance(off) {
 			m.powerOff("power loss")
@@ -147,8 +151,8 @@ func (w *world) restoreBehindMany() {
 	for _, m := range w.machines {
 		age = max(age, max(m.lease, membership.ShortestAbsence)*11/10)
 	}
-	if m := w.machines[oneOf(w, slices.Sorted(maps.Keys(present))...)]; w.chance(0.2) {
-		w.after(w.upTo(age), func() { m.pauseAgent(func() { w.tell(m.name, "leaves its agent stopped") }) })
+	if m := w.machines[oneOf(w, slices.Sorted(maps.Keys(present))...)]; w.chance(0.2 + restarting) {
+		w.after(w.upTo(age), func() { m.pauseAgent(func() {}) })
 	}
 	for range w.random.IntN(8) {
 		w.after(w.upTo(age), func() {
@@ -168,7 +172,7 @@ func (w *world) restoreBehindMany() {
 	w.drop("those that remember", "are cut off", span, func(from, to int) bool { return present[from] != present[to] })
 	for _, m := range w.machines {
 		if !present[m.number] {
-			w.after(w.upTo(w.setup.lease/10), m.powerOn)
+			w.after(w.upTo(w.setup.lease/10), func() { m.powerOn(); m.startAgent() })
 		} else if w.chance(0.3) {
 			m.powerOff("power loss")
 		}

@@ -158,7 +158,9 @@ func (t *teller) addNodes(args []string) {
 		m := t.newMachine(i)
 		m.watchdog, t.machines = watchdog, append(t.machines, m)
 	}
-	if t.connect(); managed {
+	if t.connect(); managed && len(t.machines) != 2 {
+		t.fail(SoundRun, "only two nodes can be managed")
+	} else if managed {
 		t.pairUp()
 	}
 }

@@ -284,6 +284,9 @@ func (f *Follower) absorb(prefixes []kv.Key, entries []kv.Entry) {
 	}
 	facts := f.view.FactsVersion()
 	changes := f.view.Apply(*update)
+	if changes.Nodes {
+		f.choosePeers() // for the allow list
+	}
 	f.listener.SawState()
 	f.viewChanged(changes, facts)
 }

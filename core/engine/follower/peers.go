@@ -46,7 +46,10 @@ func (f *Follower) choosePeers() {
 // as the other gets no lease without its answer. A node that was added after an eviction may be missing
 // from the snapshot, and does not count.
 func (f *Follower) vouchesNeeded(named []cluster.Peer) int {
-	others := slices.DeleteFunc(slices.Clone(f.view.Live.Members), func(member view.Member) bool { return member.Node == f.Config.Name })
+	others := slices.DeleteFunc(slices.Clone(f.view.Live.Members), func(member view.Member) bool {
+		removed := !member.Live() && f.view.Entry(kv.AllowedKey(member.Node)).Record == nil
+		return removed || member.Node == f.Config.Name
+	})
 	var evictedAt []uint64
 	for _, member := range others {
 		if member.State == cluster.Evicted {

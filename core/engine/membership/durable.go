@@ -54,7 +54,7 @@ func heartbeatsAfter(index uint64) laterHeartbeats {
 // hasWrittenSince takes two heartbeats, as a member may never learn that the first has landed.
 func (m *Member) hasWrittenSince(later laterHeartbeats, peer cluster.Peer) bool {
 	member, known := m.view().Live.Member(peer.Node)
-	if !known || member.Entry.Index <= later.index || member.Entry.Session == "" {
+	if !known || !member.BeatAfter(later.index) {
 		return false
 	}
 	later.first[peer.Node] = cmp.Or(later.first[peer.Node], member.Entry.Index)

@@ -75,7 +75,7 @@ func (m *Member) wantedTerms() cluster.Terms {
 	if !m.hostsConsul() {
 		terms.Vouches = m.follower.Vouches()
 	}
-	if m.Pausing() {
+	if m.Pausing() || m.awaitsHiddenPause() {
 		terms.Lease = max(terms.Lease, cluster.Duration(lease.Restart))
 	}
 	return terms

@@ -45,6 +45,9 @@ func (m *Member) Join() {
 		return
 	}
 	own, known := m.view().Live.Member(m.Config.Name)
+	if known && own.Live() {
+		m.noteReturn(own.Terms)
+	}
 	switch {
 	case m.view().Live.Identity == nil && m.Config.Joined:
 		m.wait("Consul lacks the cluster that this node has joined; if it was wiped, run `holdfast cluster recover` on a member")

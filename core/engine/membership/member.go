@@ -59,6 +59,8 @@ type Member struct {
 	// heard holds each peer's latest request.
 	heard     map[string]call
 	startedAt boottime.Time
+	// pausesEnd is when the last planned restart is over that a peer may have begun during this node's own.
+	pausesEnd boottime.Time
 
 	// goingAlone is set while Consul is being made this node's alone.
 	goingAlone     bool

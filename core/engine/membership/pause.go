@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/holdfast-ha/holdfast/core/engine/lease"
 	"github.com/holdfast-ha/holdfast/core/engine/loop"
+	"github.com/holdfast-ha/holdfast/core/engine/view"
 	"github.com/holdfast-ha/holdfast/core/engine/writer"
 	"github.com/holdfast-ha/holdfast/core/model/cluster"
 	"github.com/holdfast-ha/holdfast/sdk/boottime"
@@ -21,7 +23,7 @@ type pause struct {
 	// done is told when the agent may exit.
 	done func(error)
 	ends boottime.Time
-	// later begins with the long lease, and known is set once as many peers would miss that as must vouch.
+	// later begins with the long lease, and known is set once as many peers as must vouch would miss that, or allow for it.
 	later laterHeartbeats
 	known bool
 }
@@ -57,7 +59,9 @@ func (m *Member) resumeFromPause(err error) {
 func (m *Member) reconcilePause() {
 	busy, armed := m.services.Busy(), m.services.Armed()
 	stated := m.holder != nil && time.Duration(m.holder.Terms().Lease) >= lease.Restart
-	if stated && !m.shutdown.pause.known {
+	if m.awaitsHiddenPause() {
+		stated, m.shutdown.pause.known = false, false
+	} else if stated && !m.shutdown.pause.known {
 		m.notePeersThatKnow(m.holder.Terms())
 	}
 	leased := stated && (m.guarding.end().Sub(m.Now()) > lease.Restart*3/4 || !armed && !m.hostsConsul())
@@ -68,8 +72,8 @@ func (m *Member) reconcilePause() {
 	case !m.Due(m.shutdown.pause.ends):
 	case busy:
 		m.resumeFromPause(errors.New("a start or a stop is still under way; try again when it has ended"))
-	case stated && !m.shutdown.pause.known && !m.hostsConsul():
-		m.resumeFromPause(errors.New("the other nodes could not be told of the restart: most do not reach Consul; see `holdfast status`"))
+	case m.InTouch() && !m.shutdown.pause.known && !m.hostsConsul():
+		m.resumeFromPause(errors.New("the other nodes could not be told of the restart, as too many are silent; see `holdfast status`"))
 	default:
 		m.resumeFromPause(errors.New("the other nodes could not be told of the restart: " + cmp.Or(m.Trouble(), "Consul does not confirm it")))
 	}
@@ -81,11 +85,44 @@ func (m *Member) notePeersThatKnow(terms cluster.Terms) {
 		p.later = heartbeatsAfter(m.entry.Index)
 	}
 	for _, peer := range terms.Peers {
-		if m.hasWrittenSince(p.later, peer) {
+		if m.hasWrittenSince(p.later, peer) || m.allowsForPause(peer.Node) {
 			knowing++
 		}
 	}
 	if p.known = knowing >= lease.VouchesNeeded(terms); p.known {
 		m.Again()
 	}
+}
+
+// allowsForPause is true of a peer that is amid a planned restart of its own, and so will go by [Member.hiddenPauseEnd].
+func (m *Member) allowsForPause(name string) bool {
+	peer, known := m.view().Live.Member(name)
+	return known && peer.Live() && time.Duration(peer.Terms.Lease) >= lease.Restart &&
+		!slices.ContainsFunc(m.view().Live.Votes, func(v *cluster.Vote) bool { return v.Voter.Node == name && v.Target == m.Config.Name })
+}
+
+// noteReturn is given the terms that this node had in Consul while it was away.
+func (m *Member) noteReturn(own cluster.Terms) {
+	// The lease that a quick restart inherits was renewed too lately for a restore since.
+	quick := m.guarding.inherited.Sub(m.Now()) > lease.Restart-ShortestAbsence/2
+	if !m.hostsConsul() && !quick && time.Duration(own.Lease) >= lease.Restart {
+		m.pausesEnd = m.Now().Add(lease.Restart + lease.Margin(lease.Restart))
+	}
+}
+
+// hiddenPauseEnd is when a member's lease ends if it has begun a planned restart that a restore has lost, or 0.
+func (m *Member) hiddenPauseEnd(member view.Member) boottime.Time {
+	if member.BeatAfter(m.arrival.index) {
+		return 0
+	}
+	return m.pausesEnd
+}
+
+// awaitsHiddenPause reports whether this node holds a vote back for that. Meanwhile it keeps the long lease in
+// its terms and makes no quick restart, so that its next run holds the vote back too.
+func (m *Member) awaitsHiddenPause() bool {
+	return m.Now() < m.pausesEnd && slices.ContainsFunc(m.follower.Naming(), func(name string) bool {
+		peer, _ := m.view().Live.Member(name)
+		return time.Duration(peer.Terms.Lease) < lease.Restart && !m.Due(m.hiddenPauseEnd(peer))
+	})
 }

@@ -40,7 +40,7 @@ func TestNewNodesMakeNoMajorityAgainstEvictedOnes(t *testing.T) {
 	w.Until("n1 has lost its lease", func() bool { return !n1.member.Leased() })
 }
 
-func TestTheLastOfThreeRefusesAPlannedRestart(t *testing.T) {
+func TestTheLastOfThreeRefusesAPlannedRestartUntilTheOthersAreRemoved(t *testing.T) {
 	w, n1, n2, n3 := three(t)
 	n3.Frozen = true
 	untilEvicted(w, "n3")
@@ -52,4 +52,9 @@ func TestTheLastOfThreeRefusesAPlannedRestart(t *testing.T) {
 	n1.services.armed = true
 	n1.member.Pause(func(err error) { refusal = err })
 	assert.ErrorContains(t, refusal, "holdfast node remove")
+
+	w.WriteBatch("n3", kv.Delete(kv.AllowedKey("n2")), kv.Delete(kv.AllowedKey("n3")))
+	w.Run(fake.Lease)
+	n1.member.Pause(func(err error) { refusal = err })
+	w.Until("n1 may restart", func() bool { return refusal == nil })
 }

@@ -48,6 +48,9 @@ func (m *Member) noteArrival(index uint64) {
 	if m.hostsConsul() || m.holder != nil && away < max(ShortestAbsence, m.Config.Lease) {
 		return
 	}
+	if m.epoch != 0 {
+		m.noteReturn(m.record().Terms)
+	}
 	if a.at, a.index = m.Now(), index; m.holder == nil || away >= LongAbsence || !m.guarding.leased || m.guarding.regained > m.confirmedSent {
 		a.longAt, a.seen = a.at, map[string]boottime.Time{}
 	}
@@ -61,8 +64,7 @@ func (m *Member) see(name string) {
 
 func (m *Member) observeHeartbeats() {
 	for _, member := range m.view().Live.Members {
-		// The end of its session changes a member's key too.
-		if member.Entry.Index > m.arrival.index && member.Entry.Session != "" {
+		if member.BeatAfter(m.arrival.index) {
 			m.see(member.Node)
 		}
 	}
@@ -72,7 +74,7 @@ func (m *Member) unseen(name string) bool { return m.arrival.seen[name] != m.arr
 
 func (m *Member) longUnseen(name string) bool { return m.arrival.seen[name] < m.arrival.longAt }
 
-// mayHaveActed reports whether a member that is voted out may have acted on writes that a restore has lost. If this node's absence
+// mayHaveActed reports whether a member that is to be evicted may have acted on writes that a restore has lost. If this node's absence
 // was short, that takes a majority which knew of them, and so a voter that has forgotten.
 func (m *Member) mayHaveActed(member view.Member) bool {
 	if m.longUnseen(member.Node) || !m.unseen(member.Node) {
@@ -85,7 +87,7 @@ func (m *Member) mayHaveActed(member view.Member) bool {
 // latestLeaseEnd allows for a member's heartbeats that a restore has lost.
 func (m *Member) latestLeaseEnd(member view.Member) boottime.Time {
 	length := time.Duration(member.Terms.Lease)
-	return m.arrival.at.Add(length + lease.Margin(length))
+	return max(m.arrival.at.Add(length+lease.Margin(length)), m.hiddenPauseEnd(member))
 }
 
 // mayEvict gives the first turn to those who have seen a member, as their eviction asks for nothing more.

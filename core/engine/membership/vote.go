@@ -71,7 +71,7 @@ func (m *Member) Vote() {
 	for _, name := range m.follower.Naming() {
 		peer, _ := m.view().Live.Member(name)
 		due, live := m.voter.Due(peer.Node)
-		if !live || !m.Due(due) || !slices.Contains(peer.Terms.Peers, self) {
+		if !live || !m.Due(max(due, m.hiddenPauseEnd(peer))) || !slices.Contains(peer.Terms.Peers, self) {
 			continue
 		}
 		heartbeat, against := m.voter.Judge(m.Now(), m.standing(), peer.Node)
@@ -95,9 +95,6 @@ func (m *Member) ProposeEvictions(b *writer.Batch) {
 		if peer.Node != m.Config.Name && lease.VotedOut(peer.Member, peer.Entry.Index, m.view().Live.Votes) && m.mayEvict(peer) {
 			eviction := cluster.Eviction{Proof: spec.ProofLease}
 			eviction.Reason = fmt.Sprintf("its peers heard nothing from it for its lease of %s", peer.Terms.Lease)
-			if m.mayHaveActed(peer) {
-				eviction.UnseenAt = m.view().Token()
-			}
 			b.Propose(m.Evict(peer, eviction))
 		}
 	}
@@ -105,6 +102,9 @@ func (m *Member) ProposeEvictions(b *writer.Batch) {
 
 // Evict is the change that ends a member's epoch. It fills in whose eviction that is.
 func (m *Member) Evict(member view.Member, eviction cluster.Eviction) *writer.Proposal {
+	if eviction.Proof != spec.ProofOperator && m.mayHaveActed(member) {
+		eviction.UnseenAt = m.view().Token()
+	}
 	evicted := *member.Member
 	evicted.State = cluster.Evicted
 	// A restore can bring back the heartbeat that a delayed copy of this is waiting for.

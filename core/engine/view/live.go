@@ -26,6 +26,9 @@ type Member struct {
 	Entry kv.Entry
 }
 
+// BeatAfter reports whether its last heartbeat is known to be later than an index. The end of its session changes its key too.
+func (m Member) BeatAfter(index uint64) bool { return m.Entry.Index > index && m.Entry.Session != "" }
+
 // ReadLive picks the membership out of one read's entries, which may repeat.
 func ReadLive(entries []kv.Entry) Live {
 	live := Live{Members: make([]Member, 0, min(len(entries), 16))}

@@ -105,7 +105,6 @@ func TestALoneSurvivorGivesWayToAMajorityOnARestoredConsul(t *testing.T) {
 	waitObeys(l, n3, "node", "confirm-down", "n1")
 	waitObeys(l, n3, "node", "confirm-down", "n2")
 	probe.WaitFor(n3)
-	require.ErrorContains(t, n3.CLI("node", "restart-agent").Err(), "holdfast node remove", "the others would not know of its longer lease")
 
 	l.Partition(n3)
 	consul.PowerOff() // or its answers to n3's watches would arrive in the end
@@ -115,6 +114,28 @@ func TestALoneSurvivorGivesWayToAMajorityOnARestoredConsul(t *testing.T) {
 	n2.PowerOn()
 	probe.WaitFor(n1)
 	web.requireNowhere(t, n3)
+}
+
+func TestASurvivorIsItsOwnMajorityOnceTheOthersAreRemoved(t *testing.T) {
+	t.Parallel()
+	l, nodes, consul := outsideConsul(t, 3, defaultLease)
+	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
+	web := newService(l, "web", 0)
+	web.run(nodes...)
+	undisturbed := web.undisturbed(t, n1)
+	n2.PowerOff()
+	n3.PowerOff()
+	waitObeys(l, n1, "node", "confirm-down", "n2")
+	waitObeys(l, n1, "node", "confirm-down", "n3")
+	require.ErrorContains(t, n1.CLI("node", "restart-agent").Err(), "holdfast node remove", "the others would not know of its longer lease")
+
+	n1.Holdfast("node", "remove", "n2")
+	n1.Holdfast("node", "remove", "n3")
+	n1.Holdfast("node", "restart-agent")
+	l.WaitMembers(n1)
+	consul.PowerOff()
+	keepFor(2 * defaultLease)
+	undisturbed()
 }
 
 // To n2 and n3 this is an election in which n1 died. The lab fails the test if they start while n1 has its lease.
