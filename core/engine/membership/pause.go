@@ -35,17 +35,23 @@ func (m *Member) Pausing() bool { return m.shutdown.pause.done != nil }
 // a lease long enough for the next run to adopt its services.
 func (m *Member) Pause(done func(error)) {
 	m.Handle(func() {
-		switch terms := m.wantedTerms(); {
+		switch {
 		case m.shutdown.leaving || m.Pausing():
 			done(loop.ErrEnded)
 		case m.Trouble() != "" && m.services.Armed():
 			done(fmt.Errorf("a restart now would interrupt services: %s", m.Trouble()))
-		case terms.Vouches > len(terms.Peers) && m.Config.Lease < lease.Restart && m.services.Armed():
+		case m.amongFew() && m.services.Armed():
 			done(errFewMembers)
 		default:
 			m.shutdown.pause = pause{done: done, ends: m.Now().Add(writer.CommandTimeout + 2*m.Interval())}
 		}
 	})
+}
+
+// amongFew reports whether too few members are live for the long lease ever to be known.
+func (m *Member) amongFew() bool {
+	terms := m.wantedTerms()
+	return terms.Vouches > len(terms.Peers) && m.Config.Lease < lease.Restart
 }
 
 func (m *Member) resumeFromPause(err error) {
@@ -64,12 +70,12 @@ func (m *Member) reconcilePause() {
 	} else if stated && !m.shutdown.pause.known {
 		m.notePeersThatKnow(m.holder.Terms())
 	}
-	leased := stated && (m.guarding.end().Sub(m.Now()) > lease.Restart*3/4 || !armed && !m.hostsConsul())
+	leased, overdue := stated && m.guarding.end().Sub(m.Now()) > lease.Restart*3/4, m.Due(m.shutdown.pause.ends)
 	switch {
-	case !busy && (leased && m.writer.Idle() || m.Trouble() != "" && !armed):
+	case !busy && (leased && m.writer.Idle() || !armed && (m.Trouble() != "" || m.amongFew() || overdue)):
 		m.Stop()
 		m.resumeFromPause(nil)
-	case !m.Due(m.shutdown.pause.ends):
+	case !overdue:
 	case busy:
 		m.resumeFromPause(errors.New("a start or a stop is still under way; try again when it has ended"))
 	case m.InTouch() && !m.shutdown.pause.known && !m.hostsConsul():
@@ -104,7 +110,7 @@ func (m *Member) allowsForPause(name string) bool {
 // noteReturn is given the terms that this node had in Consul while it was away.
 func (m *Member) noteReturn(own cluster.Terms) {
 	// The lease that a quick restart inherits was renewed too lately for a restore since.
-	quick := m.guarding.inherited.Sub(m.Now()) > lease.Restart-ShortestAbsence/2
+	quick := m.guarding.inherited.Sub(m.Now()) > lease.Restart-m.shortestAbsence()/2
 	if !m.hostsConsul() && !quick && time.Duration(own.Lease) >= lease.Restart {
 		m.pausesEnd = m.Now().Add(lease.Restart + lease.Margin(lease.Restart))
 	}

@@ -42,10 +42,12 @@ type obstacles struct{ unseen, leased int }
 // hostsConsul is true of the managed Consul. Most of its servers have any write, and their agents tell of a restore.
 func (m *Member) hostsConsul() bool { return m.Ports.Server != nil }
 
+func (m *Member) shortestAbsence() time.Duration { return max(ShortestAbsence, m.Config.Lease) }
+
 // noteArrival begins afresh if the node has been away. Heartbeats above index count as new.
 func (m *Member) noteArrival(index uint64) {
 	a, away := &m.arrival, m.Now().Sub(m.confirmedSent)
-	if m.hostsConsul() || m.holder != nil && away < max(ShortestAbsence, m.Config.Lease) {
+	if m.hostsConsul() || m.holder != nil && away < m.shortestAbsence() {
 		return
 	}
 	if m.epoch != 0 {
