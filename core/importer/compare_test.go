@@ -267,8 +267,10 @@ func TestTheShellsTextGivesTheSameFilesAsTheCIB(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(document), 0o600))
 		command := exec.CommandContext(t.Context(), "crm", "configure", "show")
 		command.Env = append(os.Environ(), "CIB_file="+path, "HOME="+dir, "TMPDIR="+dir)
+		var complaint strings.Builder
+		command.Stderr = &complaint
 		text, err := command.Output()
-		require.NoError(t, err)
+		require.NoError(t, err, complaint.String())
 		assert.Equal(t, withoutComments(document), withoutComments(string(text)), "-seed %d:\n%s", seed, text)
 	}
 }

@@ -98,7 +98,7 @@ func TestANodesConditionsPassWithNoCommandTyped(t *testing.T) {
 	n3.Holdfast("switch", "db", "--to", "n1")
 
 	t.Log("the next node's /run is full as the owner is lost")
-	n2.Sh("mount -o remount,size=16m /run && ! cat /dev/zero >/run/ballast")
+	n2.Sh("mount --options-mode ignore -o remount,size=16m /run && ! cat /dev/zero >/run/ballast")
 	n3.Holdfast("clear", "db")
 	n1.PowerOff()
 	l.WaitUp("web", n3)

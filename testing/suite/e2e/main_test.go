@@ -50,8 +50,10 @@ func (s *service) text(nodes ...*lab.Node) string {
 		names[i] = n.Name
 	}
 	start, disk, general := fmt.Sprint(s.lab.Binary("labserver"), " -listen :", s.port), "", lab.LeaseSuffices()+s.general
-	if s.disk != nil {
+	if s.disk != nil || strings.Contains(s.general, "stonith") {
 		general = s.general
+	}
+	if s.disk != nil {
 		start += " -records " + s.mount() + "/records"
 		disk = fmt.Sprintf("[fs#1]\ntype = ext4\ndev = %s\nmnt = %s\n", s.disk.Path, s.mount())
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 // spoiled starts the agent as a careless shell might.
@@ -35,6 +36,9 @@ func TestProgramsStartAfreshAndTheirOutputIsBoundedShownAndRemoved(t *testing.T)
 	l := lab.New(t, lab.WithLongLease(lab.Config{Nodes: 1, NodeConfig: lab.NodeConfig{NoAgent: true}}))
 	n := l.Node("n1")
 	n.Config.AgentBinary = l.WriteFile("spoiled/holdfast", spoiled)
+	if !sandbox.Privileged() { // only root can take a lowered priority back
+		n.Config.AgentBinary = l.WriteFile("spoiled/holdfast", strings.Replace(spoiled, "nice -n 3 ", "", 1))
+	}
 	n.StartAgent()
 	l.WaitMembers(n)
 	logOf := func(service string) string { return filepath.Join(n.StateDir, "logs", service, "app#1.log") }

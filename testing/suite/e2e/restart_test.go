@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-ha/holdfast/testing/lab"
+	"github.com/holdfast-ha/holdfast/testing/sandbox"
 )
 
 func TestCrashesAndRestartsOfHoldfastInterruptNothing(t *testing.T) {
@@ -172,6 +173,7 @@ func TestTwoNodesWithAWitness(t *testing.T) {
 
 func TestAFullStateDiskStopsNothing(t *testing.T) {
 	t.Parallel()
+	sandbox.NeedRoot(t, "cgroups, without which a start writes to the state directory")
 	l := lab.New(t, lab.Config{NodeConfig: lab.NodeConfig{StateSize: 1 << 20}})
 	owner := follower(l)
 	heir := l.Except(owner)[0]
