@@ -251,6 +251,7 @@ func (c comparison) isExcused(of *generatedTop, ours, theirs []string) bool {
 
 func TestTheShellsTextGivesTheSameFilesAsTheCIB(t *testing.T) {
 	sandbox.NeedProgram(t, "crm")
+	sandbox.NeedRoot(t, "crm, which writes to its log in /var/log")
 	withoutComments := func(text string) (files map[string]string) {
 		result, err := translate("pacemaker", unchecked, input(text))
 		require.NoError(t, err, text)
