@@ -223,7 +223,8 @@ func (in *instance) want(service *view.Service, slot *cluster.Slot) runner.Want 
 	if in.runner.Spec() == nil || in.runner.Changing() || !in.recordedAs(false) {
 		return want
 	}
-	entitled := want.Mode == runner.Active && in.recordedAs(true) && covers(slot, in.runner.Holdings())
+	entitled := want.Mode == runner.Active && in.recordedAs(true) && covers(slot, in.runner.Holdings()) &&
+		in.durableProof().Covers(in.runner.Holdings().Proof)
 	want.Hold = !in.admitted || !entitled || !in.durable() || in.awaitedMember(service) != ""
 	if in.idle() && (!want.Hold || !want.Frozen) || entitled && !in.idle() {
 		want.Grant = in.grant(slot)
