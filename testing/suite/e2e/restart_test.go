@@ -185,6 +185,9 @@ func TestAFullStateDiskStopsNothing(t *testing.T) {
 
 	undisturbed := web.undisturbed(t, owner)
 	owner.Holdfast("node", "restart-agent")
+	l.Wait("the restart's long lease to end", func() bool {
+		return strings.Count(heir.Holdfast("node", "list", "-o", "json"), `"`+defaultLease.String()+`"`) == len(l.Nodes())
+	})
 	undisturbed()
 	owner.PowerOff()
 	probe.WaitFor(heir)
