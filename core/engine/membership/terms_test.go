@@ -24,13 +24,19 @@ func TestAnEvictedPeerStaysInTheTermsUntilTheViewHasTheBatch(t *testing.T) {
 	w.Until("n1 counts on n2 alone", func() bool { return peers() == 1 })
 }
 
-func TestNewNodesMakeNoMajorityAgainstEvictedOnes(t *testing.T) {
+// lastOfThree has the others evicted one after the other.
+func lastOfThree(t *testing.T) (*fake.World, *node) {
 	w, n1, n2, n3 := three(t)
 	n3.Frozen = true
 	untilEvicted(w, "n3")
 	w.Run(fake.Lease)
 	n2.Frozen = true
 	untilEvicted(w, "n2")
+	return w, n1
+}
+
+func TestNewNodesMakeNoMajorityAgainstEvictedOnes(t *testing.T) {
+	w, n1 := lastOfThree(t)
 	for _, name := range []string{"n4", "n5"} {
 		w.WriteBatch("n3", kv.Put(kv.AllowedKey(name), &cluster.Allowed{Node: name, Key: "key of " + name}))
 		w.Until(name+" has its lease", start(w, name).member.Leased)
@@ -41,12 +47,7 @@ func TestNewNodesMakeNoMajorityAgainstEvictedOnes(t *testing.T) {
 }
 
 func TestTheLastOfThreeRefusesAPlannedRestartUntilTheOthersAreRemoved(t *testing.T) {
-	w, n1, n2, n3 := three(t)
-	n3.Frozen = true
-	untilEvicted(w, "n3")
-	w.Run(fake.Lease)
-	n2.Frozen = true
-	untilEvicted(w, "n2")
+	w, n1 := lastOfThree(t)
 	w.Run(fake.Lease)
 	var refusal error
 	n1.services.armed = true
